@@ -1,1 +1,42 @@
-fn main() {}
+//! Developer commands, run as `cargo xtask COMMAND`. docs/development.md is their manual.
+
+mod cache;
+mod ebpf;
+mod process;
+mod setup;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::workspace::Workspace;
+
+/// Developer commands for sonde. Each installs what it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Rebuild the checked-in eBPF object
+    Ebpf {
+        /// Write nothing, and fail if the checked-in object is stale
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    let workspace = Workspace::locate()?;
+    match task {
+        Task::Ebpf { check: true } => ebpf::check(&workspace)?,
+        Task::Ebpf { check: false } => ebpf::update(&workspace)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

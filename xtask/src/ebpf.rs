@@ -1,0 +1,75 @@
+//! Builds the eBPF object. It is checked in, so that building sonde takes nothing but cargo.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::Run;
+use crate::setup::{self, BpfTools};
+use crate::workspace::{Workspace, build_binary};
+
+pub const PACKAGE: &str = "sonde-ebpf";
+const OBJECT: &str = "userspace/src/kernel/sonde.bpf.o";
+
+const RUSTFLAGS: &[&str] = &[
+    "--cfg=bpf_target_arch=\"x86_64\"",
+    // Version 3 has 32-bit jumps, and atomics that return the old value.
+    "-Ctarget-cpu=v3",
+    // The linker derives BTF from the debug information.
+    "-Cdebuginfo=2",
+    "-Clink-arg=--btf",
+];
+
+/// Rebuilds the checked-in object.
+pub fn update(workspace: &Workspace) -> Result<()> {
+    let object = build(workspace, &setup::bpf_tools()?)?;
+    let path = workspace.root.join(OBJECT);
+    // Writing the same bytes again would make cargo rebuild sonde.
+    if fs::read(&path).is_ok_and(|old| old == object) {
+        eprintln!("{OBJECT} is up to date");
+        return Ok(());
+    }
+    fs::write(&path, &object).with_context(|| format!("cannot write {}", path.display()))?;
+    eprintln!("wrote {OBJECT} ({} bytes)", object.len());
+    Ok(())
+}
+
+/// Fails unless the sources build to exactly the checked-in object.
+pub fn check(workspace: &Workspace) -> Result<()> {
+    let checked_in = fs::read(workspace.root.join(OBJECT))
+        .with_context(|| format!("cannot read {OBJECT}; `cargo xtask ebpf` writes it"))?;
+    let tools = setup::bpf_tools()?;
+    ensure!(
+        build(workspace, &tools)? == checked_in,
+        "{OBJECT} is not what the sources build to with {}; \
+         run `cargo xtask ebpf` and commit the result",
+        tools.versions
+    );
+    Ok(())
+}
+
+/// A cargo subcommand, such as `build` or `clippy`, on the eBPF crate.
+pub fn cargo(workspace: &Workspace, tools: &BpfTools, subcommand: &str) -> Command {
+    let mut cargo = workspace.cargo();
+    cargo
+        .args([subcommand, "--package", PACKAGE, "--profile=ebpf", "--target=bpfel-unknown-none"])
+        // Lets a stable toolchain take the -Z options.
+        .env("RUSTC_BOOTSTRAP", "1")
+        .arg("-Zbuild-std=core")
+        // BTF names source files. This maps away the checkout, the registry and the sysroot.
+        .args(["-Ztrim-paths", "--config", "profile.ebpf.trim-paths='all'"])
+        // This variable outranks every other source of flags, so the user's cannot leak in.
+        .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &tools.linker);
+    cargo
+}
+
+fn build(workspace: &Workspace, tools: &BpfTools) -> Result<Vec<u8>> {
+    let linked = build_binary(&mut cargo(workspace, tools, "build"), PACKAGE)?;
+    let stripped = linked.with_extension("stripped.o");
+    // DWARF is most of the file, and the kernel reads only .BTF and .BTF.ext.
+    Command::new(&tools.objcopy).arg("--strip-debug").arg(&linked).arg(&stripped).run()?;
+    fs::read(&stripped).with_context(|| format!("cannot read {}", stripped.display()))
+}
