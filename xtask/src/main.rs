@@ -2,15 +2,19 @@
 
 mod cache;
 mod ebpf;
+mod guest;
 mod process;
 mod setup;
 mod workspace;
 
+use std::env;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 
+use crate::guest::Guest;
 use crate::workspace::Workspace;
 
 /// Developer commands for sonde. Each installs what it needs.
@@ -22,6 +26,14 @@ enum Task {
         /// Write nothing, and fail if the checked-in object is stale
         #[arg(long)]
         check: bool,
+    },
+    /// Run a command as root in an emulated machine with two NUMA nodes and this machine's files
+    Guest {
+        #[command(flatten)]
+        guest: Guest,
+        /// The program and its arguments; no shell reads them
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
     },
 }
 
@@ -37,6 +49,9 @@ fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Ebpf { check: true } => ebpf::check(&workspace)?,
         Task::Ebpf { check: false } => ebpf::update(&workspace)?,
+        Task::Guest { guest, command } => {
+            return Ok(guest.run(&workspace, &env::current_dir()?, &command)?.into());
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -2,6 +2,12 @@
 
 pub mod apt;
 mod bpf;
+mod emulator;
+mod kernel;
 mod rust;
+mod unavailable;
 
 pub use bpf::{BpfTools, bpf_tools};
+pub use emulator::{busybox, qemu};
+pub use kernel::{Kernel, Series, kernel};
+pub use unavailable::Unavailable;

@@ -1,0 +1,70 @@
+//! The emulated hardware, as a QEMU command line.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::setup::{self, Kernel};
+
+const KERNEL_ARGUMENTS: &[&str] = &[
+    "console=ttyS0",
+    // Warnings and worse: the emulated serial port is slow.
+    "loglevel=5",
+    // An oops becomes a panic and a panic a reboot, at which QEMU exits.
+    "oops=panic",
+    "panic=-1",
+    // On a busy host the emulated timer fails this check, and the kernel panics.
+    "no_timer_check",
+    "rdinit=/busybox -- sh /init.sh",
+];
+
+pub fn command(
+    kernel: &Kernel,
+    initramfs: &Path,
+    memory_gib: u32,
+    writable: &[&Path],
+    exchange: &Path,
+) -> Result<Command> {
+    let mut qemu = setup::qemu()?;
+    qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"])
+        .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "4,sockets=2"])
+        .args(["-m", &format!("{memory_gib}G"), "-serial", "stdio"]);
+    let node_mib = u64::from(memory_gib) * 512;
+    for (node, cpus) in ["0-1", "2-3"].into_iter().enumerate() {
+        qemu.args(["-object", &format!("memory-backend-ram,id=m{node},size={node_mib}M")])
+            .args(["-numa", &format!("node,nodeid={node},cpus={cpus},memdev=m{node}")]);
+    }
+    qemu.arg("-kernel").arg(&kernel.image).arg("-initrd").arg(initramfs);
+    qemu.args(["-append", &KERNEL_ARGUMENTS.join(" ")]);
+
+    qemu.arg("-virtfs").arg(share("host", Path::new("/"), "on"));
+    qemu.arg("-virtfs").arg(share("exchange", exchange, "off"));
+    for (index, folder) in writable.iter().enumerate() {
+        qemu.arg("-virtfs").arg(share(&format!("writable{index}"), folder, "off"));
+    }
+    Ok(qemu)
+}
+
+fn share(tag: &str, folder: &Path, readonly: &str) -> OsString {
+    // Without `remap`, files on two of the host's file systems can share an inode number.
+    let options = format!(
+        "local,mount_tag={tag},security_model=none,multidevs=remap,readonly={readonly},path="
+    );
+    // QEMU reads two commas as one that is part of the value.
+    let pieces: Vec<_> = folder.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
+    OsString::from_vec([options.into_bytes(), pieces.join(&b",,"[..])].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comma_in_a_path_starts_no_option() {
+        let share = share("host", Path::new("/a,readonly=off"), "on");
+        assert!(share.as_bytes().ends_with(b",readonly=on,path=/a,,readonly=off"));
+    }
+}
