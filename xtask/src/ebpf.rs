@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::process::Run;
 use crate::setup::{self, BpfTools};
-use crate::workspace::{Workspace, build_binary};
+use crate::workspace::{Workspace, build_binaries};
 
 pub const PACKAGE: &str = "sonde-ebpf";
 const OBJECT: &str = "userspace/src/kernel/sonde.bpf.o";
@@ -67,7 +67,7 @@ pub fn cargo(workspace: &Workspace, tools: &BpfTools, subcommand: &str) -> Comma
 }
 
 fn build(workspace: &Workspace, tools: &BpfTools) -> Result<Vec<u8>> {
-    let linked = build_binary(&mut cargo(workspace, tools, "build"), PACKAGE)?;
+    let [linked] = build_binaries(&mut cargo(workspace, tools, "build"), [PACKAGE])?;
     let stripped = linked.with_extension("stripped.o");
     // DWARF is most of the file, and the kernel reads only .BTF and .BTF.ext.
     Command::new(&tools.objcopy).arg("--strip-debug").arg(&linked).arg(&stripped).run()?;

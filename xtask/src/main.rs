@@ -1,10 +1,12 @@
 //! Developer commands, run as `cargo xtask COMMAND`. docs/development.md is their manual.
 
 mod cache;
+mod demo;
 mod ebpf;
 mod guest;
 mod process;
 mod setup;
+mod test;
 mod workspace;
 
 use std::env;
@@ -21,6 +23,13 @@ use crate::workspace::Workspace;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Profile a bundled MPI job and show the report
+    Demo,
+    /// Run the lints, and the unit, end-to-end and guest tests
+    Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
     /// Rebuild the checked-in eBPF object
     Ebpf {
         /// Write nothing, and fail if the checked-in object is stale
@@ -47,6 +56,8 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<ExitCode> {
     let workspace = Workspace::locate()?;
     match task {
+        Task::Demo => demo::run(&workspace)?,
+        Task::Test { filter } => return Ok(test::run(&workspace, filter.as_deref())),
         Task::Ebpf { check: true } => ebpf::check(&workspace)?,
         Task::Ebpf { check: false } => ebpf::update(&workspace)?,
         Task::Guest { guest, command } => {

@@ -35,9 +35,12 @@ impl Workspace {
         command
     }
 
-    /// Builds the binary that is named after `package`, and returns its path.
-    pub fn build_release(&self, package: &str) -> Result<PathBuf> {
-        build_binary(self.cargo().args(["build", "--release", "--package", package]), package)
+    /// Builds the binaries that are named after `packages`, and returns their paths.
+    ///
+    /// It takes one call to cargo, so that their dependencies get one set of features.
+    pub fn build_release<const N: usize>(&self, packages: [&str; N]) -> Result<[PathBuf; N]> {
+        let selection = packages.map(|package| format!("--package={package}"));
+        build_binaries(self.cargo().args(["build", "--release"]).args(selection), packages)
     }
 
     /// A folder for one command's output, inside the target folder.
@@ -51,16 +54,23 @@ pub fn cargo() -> Command {
     Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
 }
 
-/// Runs a `cargo build`, and returns the path at which it left the binary `name`.
-pub fn build_binary(build: &mut Command, name: &str) -> Result<PathBuf> {
+/// Runs a `cargo build`, and returns the paths at which it left the binaries `names`.
+pub fn build_binaries<const N: usize>(
+    build: &mut Command,
+    names: [&str; N],
+) -> Result<[PathBuf; N]> {
     build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
-    build
-        .read()?
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == name)
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .with_context(|| format!("cargo built no binary named {name}"))
+    let messages: Vec<Value> =
+        build.read()?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let mut paths = names.map(|_| PathBuf::new());
+    for (path, name) in paths.iter_mut().zip(names) {
+        *path = messages
+            .iter()
+            .filter(|message| message["target"]["name"] == name)
+            .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+            .with_context(|| format!("cargo built no binary named {name}"))?;
+    }
+    Ok(paths)
 }
 
 /// Creates the folder if need be, and returns its canonical path.

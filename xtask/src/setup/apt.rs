@@ -7,6 +7,7 @@ use std::sync::Once;
 
 use anyhow::{Context, Result};
 
+use super::Unavailable;
 use crate::cache;
 use crate::process::{Run, as_root};
 
@@ -81,8 +82,9 @@ fn refresh() {
 }
 
 fn tool(name: &str) -> Result<Command> {
-    let path = which::which(name)
-        .with_context(|| format!("there is no {name}: setup works on Debian and Ubuntu only"))?;
+    let path = which::which(name).map_err(|_| {
+        Unavailable(format!("there is no {name}: setup works on Debian and Ubuntu only"))
+    })?;
     let mut command = Command::new(path);
     command.env("LC_ALL", "C");
     Ok(command)

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::{apt, rust};
+use super::{Unavailable, apt, rust};
 use crate::cache;
 use crate::process::Run;
 use crate::workspace::cargo;
@@ -48,8 +48,10 @@ fn llvm_prefix(major: &str) -> Result<PathBuf> {
     let package = format!("llvm-{major}-dev");
     ensure!(
         !apt::search(&format!("^{package}$"))?.is_empty(),
-        "building eBPF needs LLVM {major}, like rustc, and no apt source offers {package}; \
-         add the LLVM project's apt repository, or put the `{config}` of another build on PATH"
+        Unavailable(format!(
+            "building eBPF needs LLVM {major}, like rustc, and no apt source offers {package}; \
+             add the LLVM project's apt repository, or put another build's `{config}` on PATH"
+        ))
     );
     apt::install(&[&package])?;
     prefix()

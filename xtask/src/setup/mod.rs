@@ -4,10 +4,13 @@ pub mod apt;
 mod bpf;
 mod emulator;
 mod kernel;
+mod packages;
 mod rust;
 mod unavailable;
 
 pub use bpf::{BpfTools, bpf_tools};
 pub use emulator::{busybox, qemu};
 pub use kernel::{Kernel, Series, kernel};
+pub use packages::{Purpose, packages};
+pub use rust::linters;
 pub use unavailable::Unavailable;

@@ -1,0 +1,32 @@
+//! Profiles a bundled MPI job and shows the report.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::process::{Run, is_root};
+use crate::setup::{self, Purpose};
+use crate::workspace::Workspace;
+
+const WORKLOAD: &str = "tests/workloads/ring.c";
+
+pub fn run(workspace: &Workspace) -> Result<()> {
+    setup::packages(Purpose::Demo)?;
+    let [sonde] = workspace.build_release(["sonde"])?;
+    let folder = workspace.output_folder("demo")?;
+    Command::new("mpicc.openmpi")
+        .args(["-g", "-O2", WORKLOAD, "-o"])
+        .arg(folder.join("ring"))
+        .current_dir(&workspace.root)
+        .run_aside()?;
+
+    let profile = folder.join("ring.sonde");
+    let mut record = Command::new(&sonde);
+    record.args(["record", "-o"]).arg(&profile).current_dir(&folder);
+    record.args(["--", "mpirun.openmpi", "--oversubscribe", "-np", "2", "./ring"]);
+    if is_root() {
+        record.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
+    }
+    record.run_aside()?;
+    Command::new(&sonde).arg("report").arg(&profile).run()
+}

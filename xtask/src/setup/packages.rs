@@ -1,0 +1,37 @@
+//! The Debian packages that the commands install.
+
+use anyhow::Result;
+
+use super::apt;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Demo,
+    Test,
+}
+
+use Purpose::{Demo, Test};
+
+const PACKAGES: &[(&str, &[Purpose])] = &[
+    ("binutils", &[Test]),
+    ("g++", &[Test]),
+    ("gcc", &[Demo, Test]),
+    ("gfortran", &[Test]),
+    ("git", &[Test]),
+    ("lammps", &[Test]),
+    ("libc6-dev", &[Demo, Test]),
+    ("libmpich-dev", &[Test]),
+    ("libopenmpi-dev", &[Demo, Test]),
+    ("mpich", &[Test]),
+    ("openmpi-bin", &[Demo, Test]),
+    ("shellcheck", &[Test]),
+    ("sudo", &[Test]),
+    // For `setpriv`. All else that a guest needs is unpacked into the cache.
+    ("util-linux", &[Test]),
+];
+
+/// Installs what `purpose` needs and the machine lacks.
+pub fn packages(purpose: Purpose) -> Result<()> {
+    let needed = PACKAGES.iter().filter(|(_, purposes)| purposes.contains(&purpose));
+    apt::install(&needed.map(|&(name, _)| name).collect::<Vec<_>>())
+}

@@ -1,0 +1,65 @@
+//! Runs the `sonde-tests` binary as root, here and in the guests.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use crate::guest::Guest;
+use crate::process::{Run, as_root, is_root};
+use crate::setup::Series;
+use crate::workspace::Workspace;
+
+pub struct Suite<'a> {
+    workspace: &'a Workspace,
+    filter: Option<&'a str>,
+    sonde: PathBuf,
+    tests: PathBuf,
+    /// Compiled workloads. The host fills it, so that nothing is compiled under emulation.
+    cache: PathBuf,
+}
+
+impl<'a> Suite<'a> {
+    pub fn build(workspace: &'a Workspace, filter: Option<&'a str>) -> Result<Self> {
+        let [sonde, tests] = workspace.build_release(["sonde", "sonde-tests"])?;
+        Ok(Self { workspace, filter, sonde, tests, cache: workspace.output_folder("workloads")? })
+    }
+
+    pub fn run_on_host(&self) -> Result<()> {
+        let outcome = as_root("env")?
+            .arg(assignment("PATH", env::var_os("PATH").unwrap_or_default()))
+            .args(self.env_arguments())
+            .current_dir(&self.workspace.root)
+            .run();
+        // QEMU and `cargo clean` run as the user, and cannot change what root has made.
+        if !is_root() {
+            let target = &self.workspace.target;
+            as_root("chown")?.args(["-R", "--reference"]).arg(target).arg(&self.cache).run()?;
+        }
+        outcome
+    }
+
+    pub fn run_in_guest(&self, series: Series) -> Result<()> {
+        let mut command = vec!["env".into(), "SONDE_TEST_GUEST=1".into()];
+        command.extend(self.env_arguments());
+        let status = Guest::new(series).run(self.workspace, &self.workspace.root, &command)?;
+        ensure!(status == 0, "the tests failed in the guest (exit status: {status})");
+        Ok(())
+    }
+
+    /// Neither sudo nor the guest passes variables on, so `env` sets them.
+    fn env_arguments(&self) -> Vec<OsString> {
+        let mut words = vec![
+            assignment("SONDE", &self.sonde),
+            assignment("SONDE_TEST_CACHE", &self.cache),
+            self.tests.clone().into(),
+        ];
+        words.extend(self.filter.map(OsString::from));
+        words
+    }
+}
+
+fn assignment(name: &str, value: impl AsRef<OsStr>) -> OsString {
+    [name.as_ref(), value.as_ref()].join(OsStr::new("="))
+}

@@ -1,0 +1,73 @@
+//! Formatting and lints, with every warning an error.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::ebpf;
+use crate::process::Run;
+use crate::setup::{self, Unavailable};
+use crate::workspace::Workspace;
+
+const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
+
+pub fn rustfmt(workspace: &Workspace) -> Result<()> {
+    setup::linters()?;
+    workspace.cargo().args(["fmt", "--all", "--check"]).run()
+}
+
+pub fn clippy(workspace: &Workspace) -> Result<()> {
+    setup::linters()?;
+    workspace
+        .cargo()
+        // The release profile shares build scripts and macros with the later steps.
+        .args(["clippy", "--release", "--all-targets", "--workspace", "--exclude", ebpf::PACKAGE])
+        .args(DENY_WARNINGS)
+        .run()
+}
+
+pub fn clippy_ebpf(workspace: &Workspace) -> Result<()> {
+    setup::linters()?;
+    ebpf::cargo(workspace, &setup::bpf_tools()?, "clippy").args(DENY_WARNINGS).run()
+}
+
+pub fn shellcheck(workspace: &Workspace) -> Result<()> {
+    let root = &workspace.root;
+    ensure!(root.join(".git").exists(), Unavailable("this is not a git checkout".into()));
+    let shellcheck =
+        which::which("shellcheck").map_err(|_| Unavailable("shellcheck is missing".into()))?;
+    let tracked = Command::new("git").args(["ls-files", "-z"]).current_dir(root).read()?;
+    let scripts = tracked
+        .split_terminator('\0')
+        .filter(|name| first_line(&root.join(name)).is_some_and(|line| is_script(name, &line)));
+    Command::new(shellcheck).arg("--").args(scripts).current_dir(root).run()
+}
+
+/// Nothing for a file that is deleted, empty or not text.
+fn first_line(path: &Path) -> Option<String> {
+    BufReader::new(File::open(path).ok()?).lines().next()?.ok()
+}
+
+fn is_script(name: &str, first_line: &str) -> bool {
+    let is_shell = |word| matches!(word, "sh" | "bash" | "dash" | "ksh");
+    Path::new(name).extension().and_then(|extension| extension.to_str()).is_some_and(is_shell)
+        || first_line.starts_with("#!") && first_line.split(['/', ' ']).any(is_shell)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_is_known_by_its_extension_or_its_interpreter() {
+        assert!(is_script("lib.sh", "x=1"));
+        assert!(is_script(".ci/run", "#!/bin/sh -e"));
+        assert!(is_script("run", "#!/usr/bin/env bash"));
+        assert!(!is_script("run", "#!/usr/bin/env python3"));
+        assert!(!is_script("main.rs", "#![no_std]"));
+        assert!(!is_script("README.md", "Run it with sh"));
+    }
+}

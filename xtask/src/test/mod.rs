@@ -1,0 +1,44 @@
+//! Every check that a change must pass, the quickest first.
+
+mod end_to_end;
+mod lint;
+mod summary;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use self::end_to_end::Suite;
+use self::summary::Summary;
+use crate::ebpf;
+use crate::process::Run;
+use crate::setup::{self, Purpose, Series, Unavailable};
+use crate::workspace::Workspace;
+
+/// Runs every step even after a failure, so that one run shows all that is wrong.
+pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
+    let mut summary = Summary::default();
+    summary.step("packages", || setup::packages(Purpose::Test));
+    summary.step("rustfmt", || lint::rustfmt(workspace));
+    summary.step("shellcheck", || lint::shellcheck(workspace));
+    summary.step("clippy", || lint::clippy(workspace));
+    summary.step("clippy on eBPF", || lint::clippy_ebpf(workspace));
+    summary.step("eBPF object", || ebpf::check(workspace));
+    summary.step("unit tests", || unit_tests(workspace, filter));
+
+    let suite = summary.step("build", || Suite::build(workspace, filter));
+    let suite = || suite.as_ref().ok_or_else(|| Unavailable("the build failed".into()));
+    summary.step("end-to-end tests", || suite()?.run_on_host());
+    for &series in Series::value_variants() {
+        summary.step(&format!("guest {series}"), || suite()?.run_in_guest(series));
+    }
+
+    eprint!("\n{summary}");
+    if summary.failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn unit_tests(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
+    // The release profile shares its compiled dependencies with the end-to-end tests.
+    workspace.cargo().args(["test", "--release", "--no-fail-fast", "--"]).args(filter).run()
+}
