@@ -1,1 +1,12 @@
+//! What sonde's eBPF programs and their loader share: map keys and values, events, and the table
+//! of MPI operations.
+//!
+//! Every type here crosses the kernel boundary as raw bytes, so none has padding.
+
 #![no_std]
+
+pub mod config;
+pub mod event;
+pub mod loss;
+pub mod mpi;
+pub mod task;

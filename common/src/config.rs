@@ -1,0 +1,69 @@
+//! Settings that the loader fixes before the programs are verified, and the few that change later.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The read-only global `CONFIG`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Config {
+    /// Messages of at least this many bytes are counted as large.
+    pub message_threshold: u64,
+    /// The inode number of the collector's PID namespace. All process ids are in its terms.
+    pub pid_namespace: u32,
+    /// Non-zero to log through aya-log.
+    pub debug: u32,
+    pub offsets: Offsets,
+}
+
+/// The inode number of the first PID namespace, the same on every kernel.
+pub const ROOT_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
+
+/// Where the running kernel keeps the fields that the programs read. Rust has no CO-RE.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Offsets {
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_mm: u32,
+    pub task_signal: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_utask: u32,
+    pub signal_live: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub namespace_inum: u32,
+    pub mm_exec_vm: u32,
+    pub utask_vaddr: u32,
+    pub trace_uprobe_offset: u32,
+}
+
+/// The slots of the array `STATE`.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug)]
+pub enum State {
+    /// The last number given to an image or an epoch.
+    Serial,
+    /// The collector has dealt with every file mapped up to this time.
+    CaughtUp,
+    /// Non-zero once holds are no use: the collector is gone, or has kept a thread waiting too long.
+    NoHolds,
+    /// Non-zero once the recording is over, so that the maps stand still while they are read.
+    Stopped,
+}
+
+impl State {
+    pub const SLOTS: u32 = Self::Stopped as u32 + 1;
+}
+
+/// Set in a link's cookie when its probes share that one cookie, as those of a tracefs event do.
+/// Each probe's own is then in the map `COOKIES`.
+pub const SHARED_COOKIE: u64 = 1 << 63;
+
+/// The key of `COOKIES`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CookieKey {
+    pub link: u64,
+    pub file_offset: u64,
+}

@@ -1,0 +1,18 @@
+//! What crosses a ring buffer.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::task::Pid;
+
+/// A thread has loaded code, and waits in the dynamic loader until the collector has caught up
+/// with `time_ns`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Hold {
+    pub time_ns: u64,
+    pub pid: Pid,
+    pub reserved: u32,
+}
+
+/// The longest that a thread is held. After one such wait no thread is held again.
+pub const HOLD_LIMIT_NS: u64 = 5_000_000_000;

@@ -1,0 +1,31 @@
+//! The ways in which a program can lose an event. Each has a slot in the array `LOSSES`.
+
+macro_rules! losses {
+    ($($name:ident => $cause:literal,)*) => {
+        #[repr(u32)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Loss {
+            $($name,)*
+        }
+
+        impl Loss {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// What the report says about it.
+            pub fn cause(self) -> &'static str {
+                match self {
+                    $(Self::$name => $cause,)*
+                }
+            }
+        }
+    };
+}
+
+losses! {
+    Process => "processes not followed: too many at once (raise --max-tasks)",
+    Hold => "library loads that went ahead before sonde had probed them",
+    MpiThread => "MPI calls not counted: too many threads or ranks (raise --max-tasks)",
+    MpiSite => "MPI calls not counted: too many sites (raise --max-sites)",
+    MpiStack => "MPI calls not counted: the stack was unreadable",
+    MpiAbandoned => "MPI calls not counted: left by a long jump",
+}

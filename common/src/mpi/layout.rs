@@ -1,0 +1,78 @@
+//! How to answer `MPI_Type_size` and the like from outside the library.
+//!
+//! The loader derives these from the library's own code, so no version needs a table of offsets.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The most loads that lead to an answer.
+pub const MAX_LOADS: usize = 4;
+
+/// One load of a [`Chain`]. The factors apply to the parts of an MPICH handle.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Load {
+    pub offset: i64,
+    pub per_index: u32,
+    pub per_block: u32,
+}
+
+/// A walk along pointers that ends in a number.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Chain {
+    pub loads: [Load; MAX_LOADS],
+    /// The bits of the last load that count.
+    pub mask: u64,
+    /// Unless 0, the answer is whether those bits have this value.
+    pub equals: u32,
+    /// How many of `loads` there are; 0 if the way to the answer is not known.
+    pub length: u16,
+    /// Non-zero to start at the handle, zero to start at the library's load bias.
+    pub from_handle: u16,
+}
+
+/// A chain for each kind of MPICH handle: builtin, direct, indirect. Open MPI has only the first.
+pub type Query = [Chain; 3];
+
+/// The value of `MPI_LIBRARIES`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Layout {
+    pub type_size: Query,
+    pub comm_rank: Query,
+    pub comm_size: Query,
+    pub comm_remote_size: Query,
+    pub comm_is_inter: Query,
+    /// `MPI_COMM_WORLD`: the handle itself for MPICH, a link-time address for Open MPI.
+    pub world: u64,
+    pub in_place: u64,
+    /// Non-zero if `world` is the address of a slot that holds the handle.
+    pub world_is_slot: u32,
+    /// Non-zero for MPICH's 32-bit handles, zero for pointers.
+    pub integer_handles: u32,
+    pub proc_null: i32,
+    pub root: i32,
+}
+
+/// The parts of an MPICH handle.
+pub mod mpich {
+    pub const BUILTIN: u32 = 1;
+    pub const DIRECT: u32 = 2;
+    pub const INDIRECT: u32 = 3;
+
+    pub fn kind(handle: u32) -> u32 {
+        handle >> 30
+    }
+
+    pub fn index(handle: u32) -> u32 {
+        handle & if kind(handle) == INDIRECT { 0xfff } else { 0x03ff_ffff }
+    }
+
+    pub fn block(handle: u32) -> u32 {
+        if kind(handle) == INDIRECT { (handle >> 12) & 0x3fff } else { 0 }
+    }
+
+    pub fn builtin_type_size(handle: u32) -> u32 {
+        (handle >> 8) & 0xff
+    }
+}

@@ -1,0 +1,160 @@
+//! The MPI collector's keys and values.
+
+pub mod layout;
+pub mod operations;
+pub mod recipe;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::task::{Image, Pid};
+
+/// How many MPI libraries one recording can probe.
+pub const MAX_LIBRARIES: u32 = 64;
+
+/// How many operations the table may expand to.
+pub const MAX_OPERATIONS: u32 = 1024;
+
+/// More than any MPI function has, and a power of two so that a mask bounds an index.
+pub const MAX_ARGUMENTS: usize = 16;
+
+/// Where a process stands with MPI.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Phase(u32);
+
+impl Phase {
+    pub const UNSEEN: Self = Self(0);
+    pub const STARTING: Self = Self(1);
+    pub const COUNTING: Self = Self(2);
+    /// Switched off by `MPI_Pcontrol`.
+    pub const PAUSED: Self = Self(3);
+    pub const FINALIZED: Self = Self(4);
+}
+
+/// What an entry probe knows about itself: its cookie.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Probe(pub u64);
+
+impl Probe {
+    /// `None` if the link-time address does not fit.
+    pub fn new(operation: u16, library: u8, address: u64) -> Option<Self> {
+        (address >> 39 == 0)
+            .then_some(Self(address << 24 | u64::from(library) << 16 | u64::from(operation)))
+    }
+
+    pub fn operation(self) -> u32 {
+        self.0 as u16 as u32
+    }
+
+    pub fn library(self) -> u32 {
+        (self.0 >> 16) as u8 as u32
+    }
+
+    /// The link-time address of the probed instruction.
+    pub fn address(self) -> u64 {
+        self.0 >> 24
+    }
+}
+
+/// The key of `MPI_SITES`. Each thread has its own entries, so their sums need no atomics.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SiteKey {
+    pub return_address: u64,
+    pub image: Image,
+    pub epoch: u32,
+    /// The kernel's own id of the thread.
+    pub thread: u32,
+    pub operation: u32,
+}
+
+/// The value of `MPI_SITES`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SiteSums {
+    /// A time at which the return address meant this site.
+    pub first_ns: u64,
+    pub last_ns: u64,
+    pub calls: u64,
+    /// The calls whose time is in the sums below: all of them, unless the operation polls.
+    pub timed: u64,
+    pub time_ns: u64,
+    pub min_ns: u64,
+    pub max_ns: u64,
+    /// The low and the high half: one call of 4.3 s overflows 64 bits.
+    pub squared_ns: [u64; 2],
+    /// The calls whose size is in the sums below.
+    pub sized: u64,
+    pub bytes: u64,
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    /// The calls that reached the message threshold.
+    pub large: u64,
+}
+
+/// The value of `MPI_RANKS`, whose key is an [`Image`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Rank {
+    /// When counting began, or `MPI_Pcontrol` last reset it. Older sites do not count.
+    pub start_ns: u64,
+    /// App time up to the last pause.
+    pub app_ns: u64,
+    /// When the present stretch of app time began; 0 while none runs.
+    pub since_ns: u64,
+    pub pid: Pid,
+    /// Negative where the library did not tell.
+    pub world_rank: i32,
+    pub world_size: i32,
+    /// Non-zero if it was first seen after `MPI_Init`.
+    pub late: u32,
+}
+
+/// A call that has begun.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    /// Where its return address is on the stack; 0 once it has ended.
+    pub slot: u64,
+    pub start_ns: u64,
+    pub site: SiteKey,
+}
+
+/// The value of `MPI_THREADS`, whose key is the kernel's own id of the thread.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Thread {
+    pub call: Call,
+    /// The last polling call. Only while a return probe is on does anything end it.
+    pub poll: Call,
+    pub probe: Probe,
+    /// Run-time minus link-time addresses, in the library that `call` went to.
+    pub bias: u64,
+    /// Non-zero if `call` began while its rank was counting.
+    pub counted: u64,
+    pub arguments: [u64; MAX_ARGUMENTS],
+}
+
+/// The key of `MPI_HANDLES`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct HandleKey {
+    pub handle: u64,
+    pub image: Image,
+    /// Open MPI's handles are addresses, and a freed request's may come back as a communicator.
+    pub is_request: u32,
+}
+
+/// What a constructor's arguments said about a persistent request or a communicator.
+///
+/// Nothing is forgotten when a handle is freed: the libraries hand the same few out again, and
+/// every constructor whose result can be looked up overwrites the entry.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct HandleFacts {
+    /// The bytes that a request sends, or the neighbours that a rank sends to. Negative if unknown.
+    pub amount: i64,
+    /// One bit for each Cartesian neighbour that is `MPI_PROC_NULL`.
+    pub absent: u64,
+}

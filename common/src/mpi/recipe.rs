@@ -1,0 +1,158 @@
+//! What the probes do for one MPI function.
+
+use bytemuck::NoUninit;
+
+/// What a call means besides its time.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+pub enum Kind {
+    Plain,
+    /// Called in tight loops, so counted at its entry alone.
+    Poll,
+    Init,
+    Finalize,
+    Pcontrol,
+    /// Makes a request whose bytes count each time that it is started.
+    Persistent,
+    Start,
+    Startall,
+    CartCreate,
+    CartSub,
+    GraphCreate,
+    /// Its caller names its own neighbours.
+    AdjacentCreate,
+    /// Its caller does not know its neighbours until it asks for them.
+    DistributedCreate,
+    /// The question that answers it. It is local and cheap, so it is not itself counted.
+    NeighbourCount,
+    /// The new communicator has the topology of the old.
+    Duplicate,
+}
+
+impl Kind {
+    /// Whether the call shows in the profile.
+    pub fn is_counted(self) -> bool {
+        !matches!(self, Self::Init | Self::Finalize | Self::Pcontrol | Self::NeighbourCount)
+    }
+}
+
+/// Which column a call's bytes go to.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+pub enum Volume {
+    None,
+    Sent,
+    Io,
+    Rma,
+}
+
+/// What the count argument is.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+pub enum Count {
+    One,
+    Scalar,
+    /// An array with an entry for each rank of the group that the data goes to.
+    PerPeer,
+    /// An array with an entry for each rank of the caller's own group.
+    PerMember,
+    /// An array with an entry for each outgoing neighbour.
+    PerNeighbour,
+}
+
+/// What the rank argument decides.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+pub enum Peer {
+    None,
+    /// Nothing goes to `MPI_PROC_NULL`.
+    Destination,
+    /// Likewise, and the `MPI_ROOT` of an intercommunicator only receives.
+    ReceivingRoot,
+    /// Only the root sends.
+    SendingRoot,
+}
+
+/// The position of an argument that a function does not have.
+pub const ABSENT: u8 = u8::MAX;
+
+/// The value of `MPI_RECIPES`. The fields that end in `_at` are positions in the argument list.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+pub struct Recipe {
+    pub kind: Kind,
+    pub volume: Volume,
+    pub count: Count,
+    pub peer: Peer,
+    /// Counts are 64-bit `MPI_Count`s.
+    pub large_counts: bool,
+    /// The type argument is an array, like the counts.
+    pub many_types: bool,
+    /// How many leading arguments the probes need.
+    pub arguments: u8,
+    pub buffer_at: u8,
+    pub count_at: u8,
+    pub partitions_at: u8,
+    pub type_at: u8,
+    pub peer_at: u8,
+    pub comm_at: u8,
+    pub result_at: u8,
+}
+
+impl Recipe {
+    /// Reads a signature, which has a letter for each argument:
+    ///
+    /// | Letter | Argument |
+    /// |---|---|
+    /// | `.` | of no interest |
+    /// | `x` | read by the code for the function's [`Kind`] |
+    /// | `b` | a send buffer: if it is `MPI_IN_PLACE`, the send count and type are ignored |
+    /// | `n`, `N`, `M`, `H` | a count; counts for each peer, each member, each neighbour |
+    /// | `k` | a number of partitions |
+    /// | `t`, `T` | a type; a type for each count |
+    /// | `p`, `g`, `s` | a destination; a root that gathers; a root that scatters |
+    /// | `c` | the communicator |
+    /// | `o` | where the new handle goes |
+    pub fn parse(
+        kind: Kind,
+        volume: Volume,
+        signature: impl Iterator<Item = u8>,
+        large_counts: bool,
+    ) -> Self {
+        let mut recipe = Self {
+            kind,
+            volume,
+            count: Count::One,
+            peer: Peer::None,
+            large_counts,
+            many_types: false,
+            arguments: 0,
+            buffer_at: ABSENT,
+            count_at: ABSENT,
+            partitions_at: ABSENT,
+            type_at: ABSENT,
+            peer_at: ABSENT,
+            comm_at: ABSENT,
+            result_at: ABSENT,
+        };
+        for (at, letter) in (0..).zip(signature).filter(|&(_, letter)| letter != b'.') {
+            recipe.arguments = at + 1;
+            match letter {
+                b'b' => recipe.buffer_at = at,
+                b'n' => (recipe.count, recipe.count_at) = (Count::Scalar, at),
+                b'N' => (recipe.count, recipe.count_at) = (Count::PerPeer, at),
+                b'M' => (recipe.count, recipe.count_at) = (Count::PerMember, at),
+                b'H' => (recipe.count, recipe.count_at) = (Count::PerNeighbour, at),
+                b'k' => recipe.partitions_at = at,
+                b't' | b'T' => (recipe.many_types, recipe.type_at) = (letter == b'T', at),
+                b'p' => (recipe.peer, recipe.peer_at) = (Peer::Destination, at),
+                b'g' => (recipe.peer, recipe.peer_at) = (Peer::ReceivingRoot, at),
+                b's' => (recipe.peer, recipe.peer_at) = (Peer::SendingRoot, at),
+                b'c' => recipe.comm_at = at,
+                b'o' => recipe.result_at = at,
+                _ => {}
+            }
+        }
+        recipe
+    }
+}

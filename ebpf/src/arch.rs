@@ -1,0 +1,51 @@
+//! What is particular to x86-64: registers and the calling convention.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::pt_regs;
+
+/// The arguments that travel in registers. The others follow the return address on the stack.
+pub const REGISTER_ARGUMENTS: usize = 6;
+
+/// The user registers at a probe.
+#[derive(Clone, Copy)]
+pub struct Registers(*const pt_regs);
+
+macro_rules! register {
+    ($registers:expr, $name:ident) => {
+        // SAFETY: a probe's context is a `pt_regs`. The read is volatile because the verifier
+        // wants each one at a constant offset from the context, which merged reads are not.
+        unsafe { (&raw const (*$registers.0).$name).read_volatile() }
+    };
+}
+
+impl Registers {
+    pub fn of(context: &impl EbpfContext) -> Self {
+        Self(context.as_ptr().cast())
+    }
+
+    pub fn ip(self) -> u64 {
+        register!(self, rip)
+    }
+
+    pub fn sp(self) -> u64 {
+        register!(self, rsp)
+    }
+
+    /// At a return probe: where the return address was.
+    pub fn returned_slot(self) -> u64 {
+        self.sp().wrapping_sub(8)
+    }
+
+    pub fn result(self) -> u64 {
+        register!(self, rax)
+    }
+
+    pub fn save_arguments(self, arguments: &mut [u64]) {
+        arguments[0] = register!(self, rdi);
+        arguments[1] = register!(self, rsi);
+        arguments[2] = register!(self, rdx);
+        arguments[3] = register!(self, rcx);
+        arguments[4] = register!(self, r8);
+        arguments[5] = register!(self, r9);
+    }
+}

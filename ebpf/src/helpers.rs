@@ -1,0 +1,122 @@
+//! Safe forms of the kernel's helpers.
+
+use core::ffi::c_void;
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+use core::ops::ControlFlow;
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::generated as bpf;
+use aya_ebpf::maps::HashMap;
+use bytemuck::Pod;
+
+pub fn now_ns() -> u64 {
+    // SAFETY: it takes no arguments.
+    unsafe { bpf::bpf_ktime_get_ns() }
+}
+
+/// The kernel's own id of the running thread, whatever PID namespace it is in.
+pub fn thread_id() -> u32 {
+    aya_ebpf::helpers::bpf_get_current_pid_tgid() as u32
+}
+
+/// The address of the running thread's `task_struct`.
+pub fn current_task() -> u64 {
+    // SAFETY: it takes no arguments.
+    unsafe { bpf::bpf_get_current_task() }
+}
+
+/// A field of a kernel structure, or zero if it cannot be read.
+#[inline(always)]
+pub fn field<T: Pod>(structure: u64, offset: u32) -> T {
+    let mut value = T::zeroed();
+    let address = structure.wrapping_add(offset.into()) as *const c_void;
+    // SAFETY: the helper checks the source, and any bytes make a `T`.
+    unsafe { bpf::bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address) };
+    value
+}
+
+/// Reads the process's memory, faulting it in if need be. Only for sleepable programs.
+///
+/// A read that cannot fault would fail now and then on a NUMA machine, where the kernel makes
+/// pages inaccessible for a moment to learn who uses them.
+#[inline(always)]
+pub fn read_user<T: Pod>(address: u64) -> Option<T> {
+    let mut value = T::zeroed();
+    read_user_into(core::slice::from_mut(&mut value), address).then_some(value)
+}
+
+#[inline(always)]
+pub fn read_user_into<T: Pod>(values: &mut [T], address: u64) -> bool {
+    let (to, size) = (values.as_mut_ptr().cast(), size_of_val(values) as u32);
+    // SAFETY: the helper checks the source, and any bytes make a `T`.
+    unsafe { bpf::bpf_copy_from_user(to, size, address as *const c_void) == 0 }
+}
+
+/// Lets another thread have the CPU if one is due. Only for sleepable programs.
+///
+/// No helper sleeps or yields, but this one pins a page, and that passes `cond_resched`.
+pub fn give_way(readable_address: u64) {
+    let mut byte = 0u8;
+    let from = readable_address as *const c_void;
+    // SAFETY: the helper checks the source, and writes one byte.
+    unsafe {
+        let task = bpf::bpf_get_current_task_btf();
+        bpf::bpf_copy_from_user_task((&raw mut byte).cast(), 1, from, task, 0);
+    }
+}
+
+/// The most rounds that [`repeat`] can make.
+pub const MAX_ROUNDS: u32 = 1 << 23;
+
+/// A loop that the verifier checks once, not once a round. False if `rounds` is too many.
+#[inline(always)]
+pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(rounds: u32, mut body: F) -> bool {
+    extern "C" fn round<F: FnMut(u32) -> ControlFlow<()>>(index: u64, body: &mut F) -> u64 {
+        body(index as u32).is_break().into()
+    }
+    // SAFETY: `round` has the signature that the helper calls, and `body` outlives the call.
+    unsafe { bpf::bpf_loop(rounds, round::<F> as *mut c_void, (&raw mut body).cast(), 0) >= 0 }
+}
+
+/// Adds atomically, and gives the old value. A uprobe's program can be preempted, so even a
+/// per-CPU `+=` can lose counts.
+#[inline(always)]
+pub fn fetch_add(counter: &mut u64, amount: u64) -> u64 {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(counter, amount) }
+}
+
+/// Entries of a hash map, in place.
+pub trait Entries<K, V> {
+    fn entry(&self, key: &K) -> Option<&'static mut V>;
+
+    /// The entry, which is `fresh` if there was none. `None` if the map is full.
+    fn entry_or(&self, key: &K, fresh: &V) -> Option<&'static mut V>;
+}
+
+impl<K, V> Entries<K, V> for HashMap<K, V> {
+    #[inline(always)]
+    fn entry(&self, key: &K) -> Option<&'static mut V> {
+        // SAFETY: the kernel keeps an entry's memory until the program ends. Values are plain
+        // numbers; each is one thread's own, or written in single words.
+        self.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+    }
+
+    #[inline(always)]
+    fn entry_or(&self, key: &K, fresh: &V) -> Option<&'static mut V> {
+        self.entry(key).or_else(|| {
+            // Another thread may have been first, so the second look decides.
+            let _ = self.insert(key, fresh, BPF_NOEXIST.into());
+            self.entry(key)
+        })
+    }
+}
+
+/// Zeroes for new entries, in read-only data: some values are too big for the stack.
+#[inline(always)]
+pub fn zeroes<T: Pod>() -> &'static T {
+    static ZEROES: [u64; 32] = [0; 32];
+    const { assert!(size_of::<T>() <= size_of::<[u64; 32]>() && align_of::<T>() <= 8) };
+    // SAFETY: size and alignment are checked above, and zeroes make a `T`.
+    unsafe { &*ZEROES.as_ptr().cast() }
+}

@@ -1,0 +1,167 @@
+//! Times MPI calls, and sums them by thread and site.
+
+mod bytes;
+mod call;
+mod handles;
+mod rank;
+mod sites;
+
+use aya_ebpf::macros::{map, raw_tracepoint, uprobe, uretprobe};
+use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
+use sonde_common::loss::Loss;
+use sonde_common::mpi::layout::Layout;
+use sonde_common::mpi::recipe::{Kind, Recipe, Volume};
+use sonde_common::mpi::{
+    Call, MAX_ARGUMENTS, MAX_LIBRARIES, MAX_OPERATIONS, Phase, Probe, SiteKey, Thread,
+};
+
+use self::call::View;
+use crate::arch::{REGISTER_ARGUMENTS, Registers};
+use crate::helpers::{Entries, now_ns, read_user, read_user_into, thread_id, zeroes};
+use crate::state::{OrLose, cookie, growing, lose};
+use crate::tasks;
+
+#[map]
+static MPI_RECIPES: Array<Recipe> = Array::with_max_entries(MAX_OPERATIONS, 0);
+
+#[map]
+static MPI_LIBRARIES: Array<Layout> = Array::with_max_entries(MAX_LIBRARIES, 0);
+
+#[map]
+static MPI_THREADS: HashMap<u32, Thread> = growing();
+
+#[uprobe(sleepable)]
+pub fn mpi_enter(context: ProbeContext) {
+    enter(&context);
+}
+
+#[uretprobe(sleepable)]
+pub fn mpi_return(context: RetProbeContext) {
+    leave(Registers::of(&context));
+}
+
+/// Attached in bursts, to time some of the polling calls.
+#[uretprobe(sleepable)]
+pub fn mpi_poll_return(context: RetProbeContext) {
+    let end_ns = now_ns();
+    let Some(thread) = MPI_THREADS.entry(&thread_id()) else { return };
+    if thread.call.slot == 0 && thread.poll.slot == Registers::of(&context).returned_slot() {
+        thread.poll.slot = 0;
+        sites::time_poll(&thread.poll, end_ns);
+    }
+}
+
+/// On `sched_process_exit`. A thread that dies inside a call stays, for the collector to report.
+#[raw_tracepoint]
+pub fn mpi_thread_exit(_: RawTracePointContext) {
+    let id = thread_id();
+    if MPI_THREADS.entry(&id).is_some_and(|thread| thread.call.slot == 0) {
+        let _ = MPI_THREADS.remove(id);
+    }
+}
+
+#[inline(always)]
+fn enter(context: &ProbeContext) -> Option<()> {
+    let process = tasks::current()?;
+    let registers = Registers::of(context);
+    let slot = registers.sp();
+    let id = thread_id();
+    let thread = MPI_THREADS.entry_or(&id, zeroes()).or_lose(Loss::MpiThread)?;
+    if thread.call.slot != 0 && thread.call.site.image == process.image {
+        if encloses(&thread.call, slot) {
+            return None;
+        }
+        lose(Loss::MpiAbandoned);
+    }
+    thread.call.slot = 0;
+
+    let probe = Probe(cookie(context)?);
+    let recipe = MPI_RECIPES.get(probe.operation())?;
+    thread.probe = probe;
+    thread.bias = registers.ip().wrapping_sub(probe.address());
+    let site = SiteKey {
+        return_address: read_user(slot).or_lose(Loss::MpiStack)?,
+        image: process.image,
+        epoch: process.epoch,
+        thread: id,
+        operation: probe.operation(),
+    };
+    if process.mpi == Phase::UNSEEN {
+        match recipe.kind {
+            Kind::Init => process.mpi = Phase::STARTING,
+            // The standard allows it before Init, where it means nothing.
+            Kind::Pcontrol => return None,
+            _ => rank::begin(process, &view(thread)?, true),
+        }
+    }
+    let counted = process.mpi == Phase::COUNTING && recipe.kind.is_counted();
+
+    if recipe.kind == Kind::Poll {
+        thread.poll = Call { slot: if counted { slot } else { 0 }, start_ns: now_ns(), site };
+        return counted.then(|| sites::count_poll(&thread.poll));
+    }
+    registers.save_arguments(&mut thread.arguments);
+    let arguments = usize::from(recipe.arguments);
+    if (REGISTER_ARGUMENTS + 1..=MAX_ARGUMENTS).contains(&arguments) {
+        let on_stack = &mut thread.arguments[REGISTER_ARGUMENTS..arguments];
+        read_user_into(on_stack, slot + 8).then_some(()).or_lose(Loss::MpiStack)?;
+    }
+    match recipe.kind {
+        Kind::Finalize => rank::finalize(process),
+        Kind::Pcontrol => rank::control(process, thread.arguments[0] as i32),
+        _ => {}
+    }
+    thread.counted = counted.into();
+    thread.call = Call { slot, start_ns: now_ns(), site };
+    Some(())
+}
+
+/// Whether `outer` is still running, now that another call has its return address at `slot`.
+///
+/// An error handler can jump out of a call, and then no return is ever seen. While a call runs, its
+/// return address is replaced by the kernel's trampoline, which is the start of a page.
+#[inline(always)]
+fn encloses(outer: &Call, slot: u64) -> bool {
+    slot <= outer.slot
+        && read_user::<u64>(outer.slot).is_some_and(|address| address != 0 && address % 4096 == 0)
+}
+
+#[inline(always)]
+fn leave(registers: Registers) -> Option<()> {
+    let end_ns = now_ns();
+    let process = tasks::current()?;
+    let thread = MPI_THREADS.entry(&thread_id())?;
+    if thread.call.slot != registers.returned_slot() || thread.call.site.image != process.image {
+        return None;
+    }
+    thread.call.slot = 0;
+
+    // Arguments are looked at only now: a call that failed has moved nothing.
+    let succeeded = registers.result() as i32 == 0;
+    let view = view(thread)?;
+    let mut bytes = 0;
+    if succeeded {
+        match view.recipe.kind {
+            Kind::Init => rank::begin(process, &view, false),
+            Kind::Plain if view.recipe.volume == Volume::None => {}
+            Kind::Plain | Kind::Start | Kind::Startall | Kind::Persistent => {
+                bytes = bytes::of(&view);
+            }
+            _ => handles::learn_topology(&view),
+        }
+        if view.recipe.kind == Kind::Persistent {
+            handles::learn_request(&view, core::mem::take(&mut bytes));
+        }
+    }
+    (thread.counted != 0).then(|| sites::count(&thread.call, end_ns, bytes))
+}
+
+#[inline(always)]
+fn view(thread: &Thread) -> Option<View<'_>> {
+    Some(View {
+        thread,
+        recipe: MPI_RECIPES.get(thread.probe.operation())?,
+        layout: MPI_LIBRARIES.get(thread.probe.library())?,
+    })
+}

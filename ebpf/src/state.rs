@@ -1,0 +1,98 @@
+//! What all families share: settings, losses and cookies.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap};
+use sonde_common::config::{Config, CookieKey, SHARED_COOKIE, State};
+use sonde_common::loss::Loss;
+
+use crate::helpers::{Entries, current_task, fetch_add, field};
+
+#[unsafe(no_mangle)]
+pub static CONFIG: Config = bytemuck::zeroed();
+
+/// A field of `CONFIG`.
+macro_rules! config {
+    ($($field:ident).+) => {
+        // SAFETY: a static is valid. The read is volatile because the loader overwrites it.
+        unsafe { (&raw const $crate::state::CONFIG.$($field).+).read_volatile() }
+    };
+}
+pub(crate) use config;
+
+/// A hash map that takes memory as it fills. The loader sets its capacity.
+pub const fn growing<K, V>() -> HashMap<K, V> {
+    HashMap::with_max_entries(1, BPF_F_NO_PREALLOC)
+}
+
+#[map]
+static STATE: Array<u64> = Array::with_max_entries(State::SLOTS, 0);
+
+#[map]
+static LOSSES: Array<u64> = Array::with_max_entries(Loss::ALL.len() as u32, 0);
+
+#[map]
+static COOKIES: HashMap<CookieKey, u64> = growing();
+
+#[inline(always)]
+fn slot(array: &Array<u64>, index: u32) -> Option<&'static mut u64> {
+    // SAFETY: an array's memory lasts as long as the program, and slots are single words.
+    array.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
+}
+
+#[inline(always)]
+pub fn get(state: State) -> u64 {
+    slot(&STATE, state as u32).map_or(0, |value| *value)
+}
+
+#[inline(always)]
+pub fn set(state: State) {
+    if let Some(value) = slot(&STATE, state as u32) {
+        *value = 1;
+    }
+}
+
+/// A number that no image or epoch has had.
+#[inline(always)]
+pub fn serial() -> u32 {
+    slot(&STATE, State::Serial as u32).map_or(0, |last| fetch_add(last, 1) as u32 + 1)
+}
+
+#[inline(always)]
+pub fn lose(loss: Loss) {
+    if let Some(count) = slot(&LOSSES, loss as u32) {
+        fetch_add(count, 1);
+    }
+}
+
+/// Counts a loss where there is nothing.
+pub trait OrLose {
+    fn or_lose(self, loss: Loss) -> Self;
+}
+
+impl<T> OrLose for Option<T> {
+    #[inline(always)]
+    fn or_lose(self, loss: Loss) -> Self {
+        if self.is_none() {
+            lose(loss);
+        }
+        self
+    }
+}
+
+/// The cookie of the uprobe that was hit.
+#[inline(always)]
+pub fn cookie(context: &impl EbpfContext) -> Option<u64> {
+    // SAFETY: the argument is the program's context.
+    let link = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
+    if link & SHARED_COOKIE == 0 {
+        return Some(link);
+    }
+    // While tracefs dispatches a hit, `utask->vaddr` points at a pointer to its `trace_uprobe`.
+    let utask = field(current_task(), config!(offsets.task_utask));
+    let probe = field(field(utask, config!(offsets.utask_vaddr)), 0);
+    let file_offset = field(probe, config!(offsets.trace_uprobe_offset));
+    COOKIES.entry(&CookieKey { link, file_offset }).map(|cookie| *cookie)
+}

@@ -1,0 +1,96 @@
+//! Follows the process tree, so that the other programs know whose events count.
+
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::HashMap;
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::debug;
+use sonde_common::config::{ROOT_PID_NAMESPACE, State};
+use sonde_common::loss::Loss;
+use sonde_common::task::{Image, Pid, Process, Role};
+
+use crate::helpers::{Entries, current_task, field};
+use crate::state::{self, config, growing, lose, serial};
+
+#[map]
+static PROCESSES: HashMap<Pid, Process> = growing();
+
+/// The kernel's `MAX_PID_NS_LEVEL`.
+const MAX_NAMESPACE_DEPTH: u32 = 32;
+
+/// The id of a task's process in the collector's namespace; 0 if it has none there.
+#[inline(never)]
+fn process_id(task: u64) -> u32 {
+    let leader = field(task, config!(offsets.task_group_leader));
+    let pid = field(leader, config!(offsets.task_thread_pid));
+    let depth: u32 = field(pid, config!(offsets.pid_level));
+    for level in 0..=depth.min(MAX_NAMESPACE_DEPTH) {
+        // A `struct upid`: the number, and the namespace that it is valid in.
+        let [number, namespace]: [u64; 2] = field(pid, config!(offsets.pid_numbers) + level * 16);
+        if field::<u32>(namespace, config!(offsets.namespace_inum)) == config!(pid_namespace) {
+            return number as u32;
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn current_process_id() -> Pid {
+    Pid(if config!(pid_namespace) == ROOT_PID_NAMESPACE {
+        (bpf_get_current_pid_tgid() >> 32) as u32
+    } else {
+        process_id(current_task())
+    })
+}
+
+/// The running process, if its events count.
+#[inline(always)]
+pub fn current() -> Option<&'static mut Process> {
+    let process = PROCESSES.entry(&current_process_id())?;
+    match process.role {
+        Role::TARGET if state::get(State::Stopped) == 0 => Some(process),
+        Role::COLLECTOR => Some(process),
+        _ => None,
+    }
+}
+
+#[raw_tracepoint]
+pub fn sched_process_fork(context: RawTracePointContext) {
+    let Some(parent) = PROCESSES.entry(&current_process_id()) else { return };
+    let task: u64 = context.arg(1);
+    let is_thread = field::<u32>(task, config!(offsets.task_pid))
+        != field::<u32>(task, config!(offsets.task_tgid));
+    if is_thread || parent.role == Role::COLLECTOR {
+        return;
+    }
+    let pid = Pid(process_id(task));
+    let code_pages = parent.code_pages;
+    let child = Process { code_pages, ..Process::new(pid, Image(serial()), Role::TARGET) };
+    if PROCESSES.insert(pid, child, 0).is_err() {
+        lose(Loss::Process);
+    }
+    if config!(debug) != 0 {
+        debug!(&context, "process {} forks {}", parent.pid.0, pid.0);
+    }
+}
+
+#[raw_tracepoint]
+pub fn sched_process_exec(context: RawTracePointContext) {
+    let Some(process) = PROCESSES.entry(&current_process_id()) else { return };
+    *process = Process::new(process.pid, Image(serial()), process.role);
+    if config!(debug) != 0 {
+        debug!(&context, "process {} becomes image {}", process.pid.0, process.image.0);
+    }
+}
+
+#[raw_tracepoint]
+pub fn sched_process_exit(_: RawTracePointContext) {
+    let Some(process) = PROCESSES.entry(&current_process_id()) else { return };
+    let signal = field(current_task(), config!(offsets.task_signal));
+    if field::<u32>(signal, config!(offsets.signal_live)) == 0 {
+        if process.role == Role::COLLECTOR {
+            state::set(State::NoHolds);
+        }
+        let _ = PROCESSES.remove(process.pid);
+    }
+}

@@ -1,0 +1,113 @@
+//! Typed access to a BPF map, with the batched reads that aya lacks.
+
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::MapData;
+use aya_obj::generated::bpf_cmd::*;
+use bytemuck::{NoUninit, Pod};
+
+use super::bpf::{self, address, address_mut, number};
+
+/// Far more entries than one bucket of a hash map holds, which is the least that a batch may.
+const BATCH: usize = 1024;
+
+pub struct Map<K, V> {
+    name: &'static str,
+    fd: Arc<OwnedFd>,
+    types: PhantomData<fn(K) -> V>,
+}
+
+#[repr(C)]
+struct Element {
+    map: u64,
+    key: u64,
+    value: u64,
+}
+
+#[repr(C)]
+struct Batch {
+    resume_from: u64,
+    resume_to: u64,
+    keys: u64,
+    values: u64,
+    count: u32,
+    map: u32,
+}
+
+impl<K, V> Clone for Map<K, V> {
+    fn clone(&self) -> Self {
+        Self { fd: self.fd.clone(), ..*self }
+    }
+}
+
+impl<K: Pod, V: NoUninit> Map<K, V> {
+    /// `fd` is not a per-CPU map, whose values are longer than it says.
+    pub(super) fn new(name: &'static str, fd: Arc<OwnedFd>) -> Result<Self> {
+        let info = MapData::from_fd(fd.try_clone()?)?.info()?;
+        ensure!(
+            (info.key_size() as usize, info.value_size() as usize)
+                == (size_of::<K>(), size_of::<V>()),
+            "the map {name} has other types than sonde expects; run `cargo xtask ebpf`"
+        );
+        Ok(Self { name, fd, types: PhantomData })
+    }
+
+    pub fn insert(&self, key: K, value: V) -> Result<()> {
+        // SAFETY: `new` checked both sizes, and the kernel only reads.
+        unsafe { bpf::call(BPF_MAP_UPDATE_ELEM, &mut self.element(&key, address(&value))) }
+            .map(drop)
+            .with_context(|| format!("cannot write to the map {}", self.name))
+    }
+
+    /// Does nothing if there is no such entry.
+    pub fn remove(&self, key: K) {
+        // SAFETY: `new` checked the key's size, and the kernel only reads.
+        let _ = unsafe { bpf::call(BPF_MAP_DELETE_ELEM, &mut self.element(&key, 0)) };
+    }
+
+    fn element(&self, key: &K, value: u64) -> Element {
+        Element { map: number(&self.fd).into(), key: address(key), value }
+    }
+}
+
+impl<K: Pod, V: Pod> Map<K, V> {
+    pub fn get(&self, key: K) -> Option<V> {
+        let mut value = V::zeroed();
+        let mut element = self.element(&key, address_mut(&mut value));
+        // SAFETY: `new` checked both sizes, and any bytes make a `V`.
+        unsafe { bpf::call(BPF_MAP_LOOKUP_ELEM, &mut element) }.ok().map(|_| value)
+    }
+
+    pub fn entries(&self) -> Result<Vec<(K, V)>> {
+        let (mut keys, mut values) = (vec![K::zeroed(); BATCH], vec![V::zeroed(); BATCH]);
+        let mut entries = Vec::new();
+        let (mut position, mut started) = (0u32, false);
+        loop {
+            let position = address_mut(&mut position);
+            let mut batch = Batch {
+                resume_from: if started { position } else { 0 },
+                resume_to: position,
+                keys: address_mut(&mut keys[..]),
+                values: address_mut(&mut values[..]),
+                count: BATCH as u32,
+                map: number(&self.fd),
+            };
+            // SAFETY: there is room for `count` entries, any bytes make one, and the position of a
+            // hash map or an array is 32 bits.
+            let more = match unsafe { bpf::call(BPF_MAP_LOOKUP_BATCH, &mut batch) } {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+                result => result.map(|_| true).context(format!("cannot read {}", self.name))?,
+            };
+            let read = keys.iter().copied().zip(values.iter().copied());
+            entries.extend(read.take(batch.count as usize));
+            if !more {
+                return Ok(entries);
+            }
+            started = true;
+        }
+    }
+}

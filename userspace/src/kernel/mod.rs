@@ -1,0 +1,13 @@
+//! The kernel's interfaces, made safe. This is the only home of `unsafe`.
+
+#![expect(unsafe_code, reason = "no library wraps these system calls")]
+
+mod bpf;
+pub mod map;
+mod offsets;
+pub mod perf;
+pub mod programs;
+pub mod signals;
+pub mod stubs;
+pub mod system;
+pub mod uprobes;

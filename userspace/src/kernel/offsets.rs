@@ -1,0 +1,49 @@
+//! Finds the fields of kernel structures in the running kernel's BTF.
+
+use anyhow::{Context, Result};
+use btf_rs::{Btf, Type};
+use sonde_common::config::Offsets;
+
+const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+
+pub fn read() -> Result<Offsets> {
+    let btf = Btf::from_file(KERNEL_BTF).with_context(|| {
+        format!("cannot read {KERNEL_BTF}; sonde needs a kernel built with CONFIG_DEBUG_INFO_BTF")
+    })?;
+    let field = |structure: &str, name: &str| {
+        let candidates = btf.resolve_types_by_name(structure).unwrap_or_default();
+        let offset = candidates.iter().find_map(|candidate| offset_in(&btf, candidate, name));
+        offset.with_context(|| {
+            format!("this kernel has no field {structure}.{name}; is it built with CONFIG_UPROBE_EVENTS?")
+        })
+    };
+    Ok(Offsets {
+        task_pid: field("task_struct", "pid")?,
+        task_tgid: field("task_struct", "tgid")?,
+        task_mm: field("task_struct", "mm")?,
+        task_signal: field("task_struct", "signal")?,
+        task_group_leader: field("task_struct", "group_leader")?,
+        task_thread_pid: field("task_struct", "thread_pid")?,
+        task_utask: field("task_struct", "utask")?,
+        signal_live: field("signal_struct", "live")?,
+        pid_level: field("pid", "level")?,
+        pid_numbers: field("pid", "numbers")?,
+        namespace_inum: field("pid_namespace", "ns")? + field("ns_common", "inum")?,
+        mm_exec_vm: field("mm_struct", "exec_vm")?,
+        utask_vaddr: field("uprobe_task", "vaddr")?,
+        trace_uprobe_offset: field("trace_uprobe", "offset")?,
+    })
+}
+
+/// Looks inside anonymous structures and unions too.
+fn offset_in(btf: &Btf, structure: &Type, name: &str) -> Option<u32> {
+    let (Type::Struct(structure) | Type::Union(structure)) = structure else { return None };
+    structure.members.iter().find_map(|member| {
+        let inner = match btf.resolve_name(member).unwrap_or_default().as_str() {
+            "" => offset_in(btf, &btf.resolve_chained_type(member).ok()?, name)?,
+            found if found == name => 0,
+            _ => return None,
+        };
+        Some(member.bit_offset() / 8 + inner)
+    })
+}

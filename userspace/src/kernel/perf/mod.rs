@@ -1,0 +1,79 @@
+//! Perf events. aya's own fix too many of the attributes.
+
+mod ring;
+pub mod sideband;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use aya_obj::generated::{bpf_attach_type, bpf_cmd};
+pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
+use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+use sonde_common::task::Pid;
+
+use super::bpf;
+
+/// Whose activity an event sees.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject {
+    Thread(Pid),
+    Everyone,
+}
+
+pub struct Event(OwnedFd);
+
+pub fn attributes(kind: u32, config: u64) -> Attributes {
+    Attributes { type_: kind, config, size: size_of::<Attributes>() as u32, ..Default::default() }
+}
+
+/// An event that counts nothing.
+pub fn dummy() -> Attributes {
+    attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_DUMMY.into())
+}
+
+/// Whether an error only says that the thread has exited.
+pub fn is_gone(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ESRCH)
+}
+
+impl Event {
+    /// Without a `cpu` it follows its thread to any.
+    pub fn open(mut attributes: Attributes, subject: Subject, cpu: Option<u32>) -> io::Result<Self> {
+        let pid = match subject {
+            Subject::Thread(thread) => thread.0 as i32,
+            Subject::Everyone => -1,
+        };
+        let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), bindings::PERF_FLAG_FD_CLOEXEC);
+        // SAFETY: the kernel reads the attributes, and at most writes their size back.
+        match unsafe { perf_event_open(&mut attributes, pid, cpu, -1, flags.into()) } {
+            ..0 => Err(io::Error::last_os_error()),
+            // SAFETY: nothing else owns a new descriptor.
+            fd => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) })),
+        }
+    }
+
+    /// Runs `program` at each overflow, for as long as the returned link is open.
+    pub fn link(&self, program: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+        let kind = bpf_attach_type::BPF_PERF_EVENT as u32;
+        #[repr(C)]
+        struct Link([u32; 4], u64);
+        let mut link = Link([bpf::number(program), bpf::number(self), kind, 0], cookie);
+        // SAFETY: these are the program, the target, the type, the flags and the cookie.
+        unsafe { bpf::create(bpf_cmd::BPF_LINK_CREATE, &mut link) }
+    }
+
+    /// Sends this event's records to the ring of `owner`, which is on the same CPU.
+    fn share_ring(&self, owner: &Self) -> io::Result<()> {
+        // SAFETY: the request takes a descriptor, and no memory.
+        match unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+impl AsFd for Event {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,89 @@
+//! sonde's eBPF object in the kernel: its maps, and the programs that aya loads.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use aya::maps::{MapData, RingBuf};
+use aya::programs::RawTracePoint;
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use bytemuck::{NoUninit, Pod};
+use hashbrown::HashMap;
+use sonde_common::config::Config;
+
+use super::map::Map;
+use super::offsets;
+use super::uprobes::Uprobes;
+
+/// Built from the crate `sonde-ebpf` by `cargo xtask ebpf`.
+fn object() -> &'static [u8] {
+    aya::include_bytes_aligned!("sonde.bpf.o")
+}
+
+pub type Ring = RingBuf<MapData>;
+pub type Logger = EbpfLogger<&'static dyn log::Log>;
+
+pub struct Programs {
+    ebpf: Ebpf,
+    maps: HashMap<String, Arc<OwnedFd>>,
+}
+
+impl Programs {
+    /// Creates the maps, with the given `capacities`. Each program is verified at its first use.
+    /// The fields of `config` that describe the kernel are filled in here.
+    pub fn load(mut config: Config, capacities: &[(&str, u32)]) -> Result<Self> {
+        config.offsets = offsets::read()?;
+        let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc")?;
+        config.pid_namespace = namespace.ino() as u32;
+        let mut loader = EbpfLoader::new();
+        loader.btf(None).override_global("CONFIG", bytemuck::bytes_of(&config), true);
+        for &(map, entries) in capacities {
+            loader.map_max_entries(map, entries);
+        }
+        let ebpf = loader.load(object()).context(
+            "the kernel refuses eBPF; in a container, sonde needs CAP_SYS_ADMIN and the bpf call",
+        )?;
+        let mut maps = HashMap::new();
+        for (name, map) in ebpf.maps() {
+            use aya::maps::Map::*;
+            if let Array(data) | HashMap(data) | PerCpuArray(data) | PerfEventArray(data)
+            | RingBuf(data) = map
+            {
+                maps.insert(name.to_owned(), Arc::new(data.fd().as_fd().try_clone_to_owned()?));
+            }
+        }
+        Ok(Self { ebpf, maps })
+    }
+
+    pub fn map<K: Pod, V: NoUninit>(&self, name: &'static str) -> Result<Map<K, V>> {
+        Map::new(name, self.maps.get(name).with_context(|| missing(name))?.clone())
+    }
+
+    pub fn ring(&mut self, name: &str) -> Result<Ring> {
+        Ok(self.ebpf.take_map(name).with_context(|| missing(name))?.try_into()?)
+    }
+
+    /// Passes what the programs log on to the `log` crate, whenever it is flushed.
+    pub fn logger(&mut self) -> Result<Logger> {
+        Ok(EbpfLogger::init(&mut self.ebpf)?)
+    }
+
+    pub fn uprobes(&self) -> Result<Uprobes> {
+        Uprobes::new(object(), self.maps.clone(), self.map("COOKIES")?)
+    }
+
+    /// The program stays on the tracepoint for as long as `self` lives.
+    pub fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+        let program: &mut RawTracePoint =
+            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        program.load().with_context(|| format!("the kernel refuses the program {name}"))?;
+        program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
+        Ok(())
+    }
+}
+
+pub(super) fn missing(name: &str) -> String {
+    format!("the eBPF object has no {name}; run `cargo xtask ebpf`")
+}

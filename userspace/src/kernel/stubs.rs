@@ -1,0 +1,29 @@
+//! Functions that do nothing, for sonde to measure its probes on. Each returns 0.
+
+use std::arch::naked_asm;
+
+pub type Stub = extern "C" fn() -> u32;
+
+macro_rules! stub {
+    ($(#[$doc:meta])* $name:ident: $($instruction:literal),+) => {
+        $(#[$doc])*
+        // SAFETY: the body restores what it saves, sets only the result, and returns.
+        #[unsafe(naked)]
+        pub extern "C" fn $name() -> u32 {
+            naked_asm!($($instruction),+)
+        }
+    };
+}
+
+stub! {
+    /// The kernel emulates its first instruction.
+    emulated: "push rbx", "pop rbx", "xor eax, eax", "ret"
+}
+stub! {
+    /// The same, for a return probe.
+    returning: "push rbp", "pop rbp", "xor eax, eax", "ret"
+}
+stub! {
+    /// The kernel single-steps its first instruction.
+    stepped: "xor eax, eax", "ret"
+}

@@ -1,0 +1,59 @@
+//! Facts about the machine: its clock, its CPUs, its names.
+
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::time::ClockId;
+
+/// The clock of the eBPF programs and of the perf records.
+pub fn now_ns() -> u64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// The CPUs that exist, whether they are online or not.
+pub fn present_cpus() -> Result<Vec<u32>> {
+    read_list(Path::new("/sys/devices/system/cpu/present"))
+}
+
+/// Reads a sysfs list, such as `0-3,8`.
+pub fn read_list(path: &Path) -> Result<Vec<u32>> {
+    let cannot = || format!("cannot read {}", path.display());
+    parse_list(&fs::read_to_string(path).with_context(cannot)?).with_context(cannot)
+}
+
+fn parse_list(text: &str) -> Option<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for range in text.trim().split_terminator(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        numbers.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
+    }
+    Some(numbers)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+/// A path that leads to an open file, even one that is deleted or in another mount namespace.
+pub fn path_of(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_have_ranges_and_gaps() {
+        assert_eq!(parse_list("0-2,5,8-9\n"), Some(vec![0, 1, 2, 5, 8, 9]));
+        assert_eq!(parse_list("\n"), Some(vec![]));
+        assert_eq!(parse_list("0-x"), None);
+    }
+}

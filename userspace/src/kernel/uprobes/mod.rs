@@ -1,0 +1,202 @@
+//! Attaches programs to user code, many probes at a time.
+
+mod loader;
+mod multi;
+mod tracefs;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, anyhow};
+use hashbrown::HashMap;
+use perf_event_open_sys::bindings::{PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT};
+use sonde_common::config::{CookieKey, SHARED_COOKIE};
+use sonde_common::task::Pid;
+
+use self::loader::Loader;
+use self::tracefs::{Definition, Tracefs};
+use super::map::Map;
+use super::perf::{self, Attributes, Event, Subject};
+
+/// The kernel's own `ENOTSUPP`, with which it refuses to probe an instruction.
+const REFUSED: i32 = 524;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub file_offset: u64,
+    pub cookie: u64,
+}
+
+/// Which processes get the breakpoints.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope<'a> {
+    /// All that map the file, now or later. A hit costs the same however many they are.
+    File,
+    /// These threads' processes, and all that descend from them. Nobody else pays.
+    Family(&'a [Pid]),
+}
+
+/// Probes that stay in place until this is dropped.
+#[derive(Default)]
+pub struct Link {
+    // In the order in which they must be closed.
+    links: Vec<OwnedFd>,
+    events: Vec<Event>,
+    definitions: Vec<Definition>,
+    /// The file offsets of the instructions that the kernel would not probe.
+    pub refused: Vec<u64>,
+}
+
+pub struct Uprobes {
+    loader: Loader,
+    cookies: Map<CookieKey, u64>,
+    shared_cookies: AtomicU64,
+    has_multi: OnceLock<bool>,
+    tracefs: OnceLock<Result<Arc<Tracefs>>>,
+}
+
+impl Uprobes {
+    pub(super) fn new(
+        object: &[u8],
+        maps: HashMap<String, Arc<OwnedFd>>,
+        cookies: Map<CookieKey, u64>,
+    ) -> Result<Self> {
+        Ok(Self {
+            loader: Loader::new(object, maps)?,
+            cookies,
+            shared_cookies: AtomicU64::new(SHARED_COOKIE),
+            has_multi: OnceLock::new(),
+            tracefs: OnceLock::new(),
+        })
+    }
+
+    /// Whether the kernel has uprobe_multi links.
+    pub fn has_multi(&self) -> bool {
+        *self.has_multi.get_or_init(|| {
+            let program = self.loader.load("loader_reports", true);
+            program.is_ok_and(|program| multi::is_supported(program.fd.as_fd()))
+        })
+    }
+
+    /// Has the kernel verify a program ahead of its use with [`Scope::File`].
+    pub fn verify(&self, program: &'static str) -> Result<()> {
+        self.loader.load(program, self.has_multi()).map(drop)
+    }
+
+    pub fn check_tracefs(&self) -> Result<()> {
+        self.tracefs().map(drop)
+    }
+
+    /// The probes go in in the order of `points`.
+    pub fn attach(
+        &self,
+        program: &'static str,
+        file: &File,
+        points: &[Point],
+        scope: Scope,
+    ) -> Result<Link> {
+        let mut link = Link::default();
+        let mut batches = vec![points];
+        while let Some(batch) = batches.pop() {
+            let Err(error) = self.attach_batch(program, file, batch, scope, &mut link) else {
+                continue;
+            };
+            if error.downcast_ref().and_then(io::Error::raw_os_error) != Some(REFUSED) {
+                return Err(error);
+            }
+            // One refusal fails its whole batch, and does not say which probe it was.
+            match batch.split_at(batch.len() / 2) {
+                ([], refused) => link.refused.extend(refused.iter().map(|at| at.file_offset)),
+                (first, second) => batches.extend([second, first]),
+            }
+        }
+        Ok(link)
+    }
+
+    fn attach_batch(
+        &self,
+        program: &'static str,
+        file: &File,
+        points: &[Point],
+        scope: Scope,
+        link: &mut Link,
+    ) -> Result<()> {
+        if points.is_empty() {
+            return Ok(());
+        }
+        let batched = matches!(scope, Scope::File) && self.has_multi();
+        let program = self.loader.load(program, batched)?;
+        if batched {
+            link.links.push(multi::link(&program, file, points)?);
+            return Ok(());
+        }
+        // All probes of one tracefs event are closed in one grace period, but share one cookie.
+        let definition = self.tracefs()?.define(file, points, program.at_return)?;
+        let shared = self.shared_cookies.fetch_add(1, Ordering::Relaxed);
+        for point in points.iter().filter(|point| point.cookie != 0) {
+            let key = CookieKey { link: shared, file_offset: point.file_offset };
+            self.cookies.insert(key, point.cookie)?;
+        }
+        let attributes = perf::attributes(PERF_TYPE_TRACEPOINT, definition.id);
+        let events = match scope {
+            // The program belongs to the trace event, so it runs on every CPU.
+            Scope::File => vec![Event::open(attributes, Subject::Everyone, Some(0))?],
+            Scope::Family(threads) => open_inherited(attributes, threads)?,
+        };
+        if let Some(event) = events.first() {
+            link.links.push(event.link(program.fd.as_fd(), shared)?);
+        }
+        link.events.extend(events);
+        link.definitions.push(definition);
+        Ok(())
+    }
+
+    fn tracefs(&self) -> Result<&Arc<Tracefs>> {
+        let tracefs = self.tracefs.get_or_init(|| Tracefs::mount().map(Arc::new));
+        tracefs.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+}
+
+/// At a context switch the kernel may swap the events of a thread with the copies that a relative
+/// inherited. The filter of a uprobe still names the first owner, so when either exits the other
+/// loses its probes. Events that would sample their own count are exempt, where they are allowed.
+fn unswappable(mut attributes: Attributes) -> Attributes {
+    attributes.set_inherit(1);
+    attributes.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
+    attributes
+}
+
+fn needs_pins() -> bool {
+    static NEEDS: OnceLock<bool> = OnceLock::new();
+    let own = Subject::Thread(Pid(0));
+    *NEEDS.get_or_init(|| Event::open(unswappable(perf::dummy()), own, None).is_err())
+}
+
+/// Keeps a thread's inherited probes its own, on a kernel that would swap them: no swap involves
+/// a thread with an event that is not inherited. `None` where there is no need.
+pub fn pin(thread: Pid) -> Option<Event> {
+    needs_pins().then(|| Event::open(perf::dummy(), Subject::Thread(thread), None).ok())?
+}
+
+fn open_inherited(mut attributes: Attributes, threads: &[Pid]) -> Result<Vec<Event>> {
+    attributes.set_inherit(1);
+    if !needs_pins() {
+        attributes = unswappable(attributes);
+    }
+    let opened = threads.iter().map(|&id| Event::open(attributes, Subject::Thread(id), None));
+    let alive = opened.filter(|event| !event.as_ref().is_err_and(perf::is_gone));
+    alive.collect::<io::Result<_>>().context("cannot open a uprobe event")
+}
+
+/// Closes links side by side, since each waits for a grace period.
+pub fn detach(links: Vec<Link>) {
+    std::thread::scope(|scope| {
+        for link in links {
+            // If no thread can be had, dropping the closure closes the link here.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(link));
+        }
+    });
+}
