@@ -1,5 +1,6 @@
 //! Developer commands, run as `cargo xtask COMMAND`. docs/development.md is their manual.
 
+mod bench;
 mod cache;
 mod demo;
 mod ebpf;
@@ -11,6 +12,7 @@ mod workspace;
 
 use std::env;
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -29,6 +31,14 @@ enum Task {
     Test {
         /// Run only the tests whose names contain this
         filter: Option<String>,
+    },
+    /// Measure the overhead beside other tools', as ratios from one run
+    Bench {
+        /// Run only the benchmarks whose names contain this
+        filter: Option<String>,
+        /// How often to run each arm of a benchmark
+        #[arg(long, value_name = "N", default_value = "6")]
+        rounds: NonZeroUsize,
     },
     /// Rebuild the checked-in eBPF object
     Ebpf {
@@ -58,6 +68,9 @@ fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo => demo::run(&workspace)?,
         Task::Test { filter } => return Ok(test::run(&workspace, filter.as_deref())),
+        Task::Bench { filter, rounds } => {
+            bench::run(&workspace, &filter.unwrap_or_default(), rounds)?;
+        }
         Task::Ebpf { check: true } => ebpf::check(&workspace)?,
         Task::Ebpf { check: false } => ebpf::update(&workspace)?,
         Task::Guest { guest, command } => {

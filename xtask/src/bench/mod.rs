@@ -1,0 +1,63 @@
+//! Measures sonde's overhead beside its peers', as ratios from one run.
+
+mod lab;
+mod mpi;
+mod mpi_job;
+mod pairing;
+mod profile;
+mod table;
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, ensure};
+
+use self::lab::Lab;
+use self::table::Row;
+use crate::setup::apt;
+use crate::workspace::Workspace;
+
+struct Benchmark {
+    name: &'static str,
+    /// What it needs besides `PACKAGES`.
+    packages: &'static [&'static str],
+    run: fn(&Lab) -> Result<Vec<Row>>,
+}
+
+const PACKAGES: &[&str] = &["gcc", "libc6-dev", "libopenmpi-dev", "openmpi-bin"];
+
+const BENCHMARKS: &[Benchmark] = &[
+    Benchmark { name: "mpi-call", packages: &[], run: mpi::call },
+    Benchmark { name: "mpi-idle-ranks", packages: &[], run: mpi::idle_ranks },
+    Benchmark { name: "mpi-hpcc", packages: &["hpcc"], run: mpi::hpcc },
+    Benchmark { name: "mpi-lammps", packages: &["lammps"], run: mpi::lammps },
+];
+
+/// A missed target is a result, not a failure: on a busy machine it may be noise.
+pub fn run(workspace: &Workspace, filter: &str, rounds: NonZeroUsize) -> Result<()> {
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|bench| bench.name.contains(filter)).collect();
+    ensure!(
+        !chosen.is_empty(),
+        "no benchmark's name contains `{filter}`; the names are {}",
+        BENCHMARKS.iter().map(|bench| bench.name).collect::<Vec<_>>().join(", ")
+    );
+    let packages = chosen.iter().flat_map(|bench| bench.packages).chain(PACKAGES);
+    apt::install(&packages.copied().collect::<Vec<_>>())?;
+    let lab = Lab::new(workspace, rounds.get())?;
+
+    let (mut rows, mut failed) = (Vec::new(), Vec::new());
+    for bench in chosen {
+        eprintln!("\n==> {}", bench.name);
+        match (bench.run)(&lab) {
+            Ok(results) => rows.extend(results.into_iter().map(|row| (bench.name, row))),
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                failed.push(bench.name);
+            }
+        }
+    }
+    if !rows.is_empty() {
+        print!("\n{}", table::render(&rows));
+    }
+    ensure!(failed.is_empty(), "no result from {}", failed.join(", "));
+    Ok(())
+}

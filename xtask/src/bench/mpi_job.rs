@@ -1,0 +1,104 @@
+//! Runs an Open MPI job: plain, or under one of the profilers.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use super::lab::Lab;
+use super::profile::{self, Profile};
+use crate::process::{Run, as_root};
+
+const MPIRUN: &str = "/usr/bin/mpirun.openmpi";
+
+/// Shared memory and loopback only: a search for fabrics adds time that varies from run to run.
+const OPTIONS: &str = "--allow-run-as-root --oversubscribe \
+                       --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo";
+
+pub struct Job<'a> {
+    lab: &'a Lab,
+    /// For mpirun, split at spaces as bpftrace's `-c` does it.
+    arguments: &'a str,
+}
+
+pub struct Outcome {
+    output: String,
+    /// For the whole command, with the profiler's start and the writing of its results.
+    pub seconds: f64,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(lab: &'a Lab, arguments: &'a str) -> Self {
+        Self { lab, arguments }
+    }
+
+    pub fn plain(&self) -> Result<Outcome> {
+        Outcome::of(self.lab.command(MPIRUN).args(self.words()))
+    }
+
+    pub fn under_sonde(&self) -> Result<(Outcome, Profile)> {
+        let mut record = self.lab.command(&self.lab.sonde);
+        record.args(["record", "-o", profile::FILE, "--collect", "mpi", "--", MPIRUN]);
+        Ok((Outcome::of(record.args(self.words()))?, Profile::take(self.lab)?))
+    }
+
+    pub fn under_mpip(&self, library: &Path) -> Result<Outcome> {
+        let mut mpirun = self.lab.command(MPIRUN);
+        // MPIP holds mpiP's options, and the targets are set against its defaults.
+        mpirun.env_remove("MPIP").arg("-x").arg(format!("LD_PRELOAD={}", library.display()));
+        let outcome = Outcome::of(mpirun.args(self.words()))?;
+        // The loader only warns about a library that it cannot preload.
+        ensure!(
+            outcome.output.contains("Storing mpiP output"),
+            "{} wrote no report; MPIP_LIB must be a libmpiP.so built for Open MPI",
+            library.display()
+        );
+        Ok(outcome)
+    }
+
+    /// With an entry and a return probe on `function` that only count, and must count `calls`.
+    pub fn under_bare_probes(&self, function: &str, calls: u64) -> Result<Outcome> {
+        // bpftrace 0.17 traps every process that maps a probed file, so the job gets its own copy.
+        let copy = "./libmpi-probed.so";
+        let folder = Command::new("mpicc.openmpi").arg("--showme:libdirs").read()?;
+        let library = Path::new(&folder).join("libmpi.so");
+        fs::copy(&library, self.lab.folder().join(copy))
+            .with_context(|| format!("cannot copy {}", library.display()))?;
+
+        let script = format!(
+            "uprobe:{copy}:{function} {{ @entries = count(); }} \
+             uretprobe:{copy}:{function} {{ @returns = count(); }}"
+        );
+        let job = format!("{MPIRUN} -x LD_PRELOAD={copy} {OPTIONS} {}", self.arguments);
+        let mut bpftrace = as_root("bpftrace")?;
+        bpftrace.current_dir(self.lab.folder()).args(["-e", &script, "-c", &job]);
+        let outcome = Outcome::of(&mut bpftrace)?;
+        for counter in ["@entries:", "@returns:"] {
+            let hits = outcome.number_after(counter)?;
+            ensure!(hits == calls as f64, "bpftrace printed {counter} {hits}, not {calls}");
+        }
+        Ok(outcome)
+    }
+
+    fn words(&self) -> impl Iterator<Item = &str> {
+        OPTIONS.split(' ').chain(self.arguments.split(' '))
+    }
+}
+
+impl Outcome {
+    fn of(command: &mut Command) -> Result<Self> {
+        let start = Instant::now();
+        let output = command.read()?;
+        Ok(Self { output, seconds: start.elapsed().as_secs_f64() })
+    }
+
+    /// The number that follows `label` at the start of a line of output.
+    pub fn number_after(&self, label: &str) -> Result<f64> {
+        let mut rests = self.output.lines().filter_map(|line| line.strip_prefix(label));
+        rests
+            .find_map(|rest| rest.split_whitespace().next()?.parse().ok())
+            .with_context(|| format!("no number follows `{label}` in:\n{}", self.output))
+    }
+}
