@@ -1,0 +1,57 @@
+//! What the tests were given, and what this machine lets them do.
+
+use std::path::{self, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
+
+use super::{Place, Skip};
+
+pub fn place() -> Place {
+    match env::var_os("SONDE_TEST_GUEST") {
+        Some(value) if value == "1" => Place::Guest,
+        _ => Place::Host,
+    }
+}
+
+/// How long a command may take before it is taken to hang.
+pub fn patience() -> Duration {
+    Duration::from_secs(match place() {
+        Place::Host => 60,
+        Place::Guest => 240,
+    })
+}
+
+/// The binary under test.
+pub fn sonde() -> Result<PathBuf> {
+    path_in("SONDE")
+}
+
+/// The folder for compiled workloads.
+pub fn cache() -> Result<PathBuf> {
+    path_in("SONDE_TEST_CACHE")
+}
+
+/// Finds a program on `PATH`, or skips the case.
+pub fn program(name: &str) -> Result<PathBuf> {
+    Ok(which::which(name).map_err(|_| Skip(format!("{name} is not installed")))?)
+}
+
+/// Skips the case unless probes can be loaded. Asking sonde would let its faults pass as skips.
+pub fn require_root() -> Result<()> {
+    const CAP_SYS_ADMIN: u32 = 21;
+    ensure!(geteuid().is_root(), Skip("needs root".into()));
+    let status = fs::read_to_string("/proc/self/status")?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let mask = u64::from_str_radix(mask.context("no capabilities are listed")?.trim(), 16)?;
+    ensure!(mask >> CAP_SYS_ADMIN & 1 == 1, Skip("needs CAP_SYS_ADMIN".into()));
+    Ok(())
+}
+
+fn path_in(variable: &str) -> Result<PathBuf> {
+    let value = env::var_os(variable)
+        .with_context(|| format!("{variable} is not set: use `cargo xtask test`"))?;
+    Ok(path::absolute(value)?)
+}

@@ -1,0 +1,20 @@
+//! What the cases share. Nothing here links to sonde: it is tested through its command line.
+
+pub mod ledger;
+pub mod machine;
+mod mpi;
+mod process;
+mod record;
+mod report;
+mod scratch;
+mod suite;
+pub mod user;
+mod workload;
+
+pub use mpi::Mpi;
+pub use process::{Run, Running};
+pub use record::{PROFILE, record_words};
+pub use report::{Report, Row};
+pub use scratch::Scratch;
+pub use suite::{Place, Skip, Suite};
+pub use workload::{Workload, source};

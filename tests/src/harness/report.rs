@@ -1,0 +1,104 @@
+//! The tables of `sonde report --format json`.
+
+use std::fmt;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{PROFILE, Run, Scratch};
+
+pub struct Report(Value);
+
+impl Scratch {
+    /// The report of the profile that was recorded here.
+    pub fn report(&self) -> Result<Report> {
+        Report::parse(
+            &self.sonde()?.args(["report", PROFILE, "--format", "json"]).succeed()?.stdout,
+        )
+    }
+}
+
+impl Report {
+    pub fn parse(text: &str) -> Result<Self> {
+        let tables: Value = serde_json::from_str(text).context("the report is not JSON")?;
+        ensure!(tables["version"] == 1, "the report's version is {}", tables["version"]);
+        Ok(Self(tables))
+    }
+
+    pub fn rows(&self, table: &str) -> Result<Vec<Row<'_>>> {
+        self.select(table, json!({}))
+    }
+
+    /// The rows that have all the values of the object `pattern`.
+    pub fn select(&self, table: &str, pattern: Value) -> Result<Vec<Row<'_>>> {
+        let rows = self.0[table].as_array().with_context(|| format!("no table {table}"))?;
+        Ok(rows.iter().map(Row).filter(|row| row.matches(&pattern)).collect())
+    }
+
+    /// The only row that has all the values of `pattern`.
+    pub fn one(&self, table: &str, pattern: Value) -> Result<Row<'_>> {
+        match self.select(table, pattern.clone())?[..] {
+            [row] => Ok(row),
+            _ => bail!("expected one row like {pattern} in {}", self.show(table)?),
+        }
+    }
+
+    pub fn expect_rows(&self, table: &str, count: usize) -> Result<()> {
+        ensure!(self.rows(table)?.len() == count, "expected {count} rows in {}", self.show(table)?);
+        Ok(())
+    }
+
+    /// The sum of a column over the rows that have all the values of `pattern`.
+    pub fn sum(&self, table: &str, pattern: Value, column: &str) -> Result<u64> {
+        self.select(table, pattern)?.iter().map(|row| row.whole(column)).sum()
+    }
+
+    pub fn show(&self, table: &str) -> Result<String> {
+        let rows: Vec<_> = self.rows(table)?.iter().map(Row::to_string).collect();
+        Ok(format!("{table}:\n{}", rows.join("\n")))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a>(&'a Value);
+
+impl<'a> Row<'a> {
+    /// Checks for all the values of the object `pattern`. A missing column is not a null.
+    pub fn expect(self, pattern: Value) -> Result<Self> {
+        match self.mismatch(&pattern) {
+            Some((column, value)) => bail!("expected {column} to be {value} in {self}"),
+            None => Ok(self),
+        }
+    }
+
+    pub fn matches(self, pattern: &Value) -> bool {
+        self.mismatch(pattern).is_none()
+    }
+
+    pub fn value(self, column: &str) -> Result<&'a Value> {
+        self.0.get(column).with_context(|| format!("no column {column} in {self}"))
+    }
+
+    pub fn whole(self, column: &str) -> Result<u64> {
+        self.value(column)?.as_u64().with_context(|| format!("{column} is no count in {self}"))
+    }
+
+    pub fn real(self, column: &str) -> Result<f64> {
+        self.value(column)?.as_f64().with_context(|| format!("{column} is no number in {self}"))
+    }
+
+    pub fn text(self, column: &str) -> Result<&'a str> {
+        self.value(column)?.as_str().with_context(|| format!("{column} is no text in {self}"))
+    }
+
+    fn mismatch(self, pattern: &Value) -> Option<(&String, &Value)> {
+        let mut wanted = pattern.as_object().expect("a pattern is an object").iter();
+        wanted.find(|&(column, value)| self.0.get(column) != Some(value))
+    }
+}
+
+impl fmt::Display for Row<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}

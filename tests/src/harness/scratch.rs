@@ -1,0 +1,68 @@
+//! A case's own folder, and the commands that run in it.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::{machine, mpi};
+
+pub struct Scratch {
+    folder: TempDir,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        // Not in TMPDIR: other users must reach it, and the sockets in it need short paths.
+        Ok(Self { folder: TempDir::with_prefix_in("sonde-test-", "/tmp")? })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.path(name).exists()
+    }
+
+    pub fn copy(&self, file: &Path, name: &str) -> Result<PathBuf> {
+        fs::copy(file, self.path(name)).with_context(|| format!("copying {}", file.display()))?;
+        Ok(self.path(name))
+    }
+
+    pub fn script(&self, name: &str, body: &str) -> Result<PathBuf> {
+        fs::write(self.path(name), format!("#!/bin/sh\n{body}\n"))?;
+        fs::set_permissions(self.path(name), Permissions::from_mode(0o755))?;
+        Ok(self.path(name))
+    }
+
+    /// The command leads a session without a terminal, and inherits no ignored signal and no
+    /// variable but `PATH`. `SUDO_UID` above all would change what sonde does.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("setsid");
+        command
+            .args(["env", "--default-signal"])
+            .arg(program)
+            .current_dir(self.folder())
+            .stdin(Stdio::null())
+            .env_clear()
+            .env("PATH", env::var_os("PATH").unwrap_or_default())
+            .env("HOME", self.folder())
+            .env("TMPDIR", self.folder())
+            .envs(mpi::SETTINGS);
+        command
+    }
+
+    pub fn sonde(&self) -> Result<Command> {
+        Ok(self.command(machine::sonde()?))
+    }
+}

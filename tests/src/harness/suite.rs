@@ -1,0 +1,88 @@
+//! The list of cases, and how each one's result is reported.
+
+use std::any::type_name_of_val;
+use std::fmt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use super::{Mpi, Scratch, machine};
+
+/// Where a case runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Host,
+    /// An emulated machine: slow, but free to disturb, and with another kernel.
+    Guest,
+}
+
+/// The error of a case that this machine cannot run.
+#[derive(Debug)]
+pub struct Skip(pub String);
+
+impl fmt::Display for Skip {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Skip {}
+
+/// A case is named after its function's path.
+#[derive(Default)]
+pub struct Suite {
+    trials: Vec<Trial>,
+}
+
+impl Suite {
+    pub fn add(
+        &mut self,
+        places: &[Place],
+        case: impl Fn(&Scratch) -> Result<()> + Send + 'static,
+    ) {
+        self.push(places, name_of(&case).to_owned(), case);
+    }
+
+    pub fn add_for_each_mpi(
+        &mut self,
+        places: &[Place],
+        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
+    ) {
+        for mpi in [Mpi::Open, Mpi::Mpich] {
+            let name = format!("{}::{}", name_of(&case), mpi.name());
+            self.push(places, name, move |scratch| case(scratch, mpi));
+        }
+    }
+
+    pub fn run(self) -> ExitCode {
+        let mut arguments = Arguments::from_args();
+        // Ranks spin while they wait, so jobs that share CPUs finish later than jobs that queue.
+        arguments.test_threads.get_or_insert(1);
+        libtest_mimic::run(&arguments, self.trials).exit_code()
+    }
+
+    fn push(
+        &mut self,
+        places: &[Place],
+        name: String,
+        case: impl Fn(&Scratch) -> Result<()> + Send + 'static,
+    ) {
+        if !places.contains(&machine::place()) {
+            return;
+        }
+        self.trials.push(Trial::ignorable_test(name, move || {
+            match machine::require_root().and_then(|()| case(&Scratch::new()?)) {
+                Ok(()) => Ok(Completion::Completed),
+                Err(error) => match error.downcast_ref::<Skip>() {
+                    Some(reason) => Ok(Completion::ignored_with(reason)),
+                    None => Err(format!("{error:#}").into()),
+                },
+            }
+        }));
+    }
+}
+
+fn name_of<F>(case: &F) -> &'static str {
+    type_name_of_val(case).trim_start_matches("sonde_tests::cases::")
+}

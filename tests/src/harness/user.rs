@@ -1,0 +1,81 @@
+//! Runs commands as an ordinary user, without changing the machine's users or its sudoers.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::{Run, Scratch, Skip, machine};
+
+/// The user and the group `nobody`.
+pub const ID: u32 = 65534;
+
+/// Like Debian's, but it keeps the MPI settings, and neither asks, logs nor mails.
+const SUDO_DEFAULTS: &str = "\
+Defaults env_reset, use_pty, secure_path=\"/usr/sbin:/usr/bin:/sbin:/bin\"
+Defaults env_keep += \"HWLOC_* HYDRA_* OMPI_MCA_* TMPDIR UCX_*\"
+Defaults !authenticate, !fqdn, !mail_no_user, !pam_acct_mgmt, !pam_session, !syslog
+";
+
+pub struct User<'a> {
+    scratch: &'a Scratch,
+    /// Only root can change what is in here.
+    system: Scratch,
+    /// A copy, because the checkout may be closed to other users.
+    pub sonde: PathBuf,
+}
+
+impl<'a> User<'a> {
+    /// Hands `scratch` over to the user.
+    pub fn new(scratch: &'a Scratch) -> Result<Self> {
+        let system = Scratch::new()?;
+        fs::set_permissions(system.folder(), Permissions::from_mode(0o755))?;
+        let sonde = system.copy(&machine::sonde()?, "sonde")?;
+        fs::set_permissions(&sonde, Permissions::from_mode(0o755))?;
+        chown(scratch.folder(), Some(ID), Some(ID))?;
+        Ok(Self { scratch, system, sonde })
+    }
+
+    /// A command line to add to, with no `sudo` on `PATH`, nor anything else.
+    pub fn without_sudo(&self) -> Result<Command> {
+        let mut command = self.scratch.command(machine::program("setpriv")?);
+        command.args(identity()).args(["env", "PATH=/none"]);
+        Ok(command)
+    }
+
+    /// A command line to add to, for which `sudo` runs sonde and nothing else.
+    pub fn with_sudo(&self) -> Result<Command> {
+        self.with_sudoers(&format!("#{ID} ALL=(root) {}\n", self.sonde.display()))
+    }
+
+    /// A command line to add to, for which `sudo` runs nothing.
+    pub fn with_refusing_sudo(&self) -> Result<Command> {
+        self.with_sudoers("")
+    }
+
+    fn with_sudoers(&self, rules: &str) -> Result<Command> {
+        machine::program("sudo")?;
+        let sudoers = self.system.path("sudoers");
+        fs::write(&sudoers, [SUDO_DEFAULTS, rules].concat())?;
+        fs::set_permissions(&sudoers, Permissions::from_mode(0o440))?;
+
+        let (unshare, setpriv) = (machine::program("unshare")?, machine::program("setpriv")?);
+        let command = || {
+            let mut command = self.scratch.command(&unshare);
+            command.args(["--mount", "--propagation=private", "sh", "-c"]);
+            command.arg(r#"mount --bind "$0" /etc/sudoers && exec "$@""#).arg(&sudoers);
+            command.arg(&setpriv).args(identity());
+            command
+        };
+        let trial = command().args(["sudo", "--version"]).finish()?;
+        let complaint = trial.stderr.trim();
+        ensure!(complaint.is_empty(), Skip(format!("no private sudoers: {complaint}")));
+        Ok(command())
+    }
+}
+
+fn identity() -> [String; 3] {
+    [format!("--reuid={ID}"), format!("--regid={ID}"), "--clear-groups".into()]
+}

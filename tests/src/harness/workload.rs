@@ -1,0 +1,79 @@
+//! Compiles the programs in `tests/workloads`, each variant once.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::{Run, machine};
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads");
+
+/// The path of a file in `tests/workloads`, as the debug information has it.
+pub fn source(name: &str) -> PathBuf {
+    Path::new(FOLDER).join(name)
+}
+
+#[derive(Hash)]
+pub struct Workload {
+    compiler: String,
+    source: PathBuf,
+    flags: Vec<OsString>,
+}
+
+impl Workload {
+    /// Optimised and with debug information, unless a later flag says otherwise.
+    pub fn new(compiler: &str, name: &str) -> Self {
+        Self { compiler: compiler.into(), source: source(name), flags: Vec::new() }
+            .flags(["-O2", "-g", "-Wall", "-pthread"])
+    }
+
+    pub fn flags(mut self, flags: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.flags.extend(flags.into_iter().map(Into::into));
+        self
+    }
+
+    pub fn shared(self) -> Self {
+        self.flags(["-shared", "-fPIC"])
+    }
+
+    pub fn build(self) -> Result<PathBuf> {
+        let stem = self.source.file_stem().context("the source has no name")?;
+        let folder = machine::cache()?.join(format!("{:016x}", self.key()?));
+        let binary = folder.join(stem);
+        if !binary.exists() {
+            let compiler = machine::program(&self.compiler)?;
+            fs::create_dir_all(&folder)?;
+            // An interrupted compiler must not leave half a binary in the cache.
+            let staging = TempDir::new_in(&folder)?;
+            let staged = staging.path().join(stem);
+            Command::new(compiler)
+                .arg(&self.source)
+                .args(&self.flags)
+                .arg("-o")
+                .arg(&staged)
+                .succeed()?;
+            fs::rename(staged, &binary)?;
+        }
+        Ok(binary)
+    }
+
+    /// Covers every header, since any of them may be included.
+    fn key(&self) -> Result<u64> {
+        let mut texts = BTreeMap::new();
+        for entry in fs::read_dir(FOLDER)? {
+            let path = entry?.path();
+            if path == self.source || path.extension().is_some_and(|extension| extension == "h") {
+                texts.insert(path.clone(), fs::read(path)?);
+            }
+        }
+        let mut hasher = DefaultHasher::new();
+        (self, texts).hash(&mut hasher);
+        Ok(hasher.finish())
+    }
+}
