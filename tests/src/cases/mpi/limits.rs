@@ -1,0 +1,50 @@
+//! Past a limit, every call is still either counted or reported as lost.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::cases::HOST;
+use crate::harness::ledger::Ledger;
+use crate::harness::{Mpi, Report, Run, Scratch, Suite};
+
+pub fn register(suite: &mut Suite) {
+    suite.add_for_each_mpi(HOST, with_too_many_sites_counted_and_lost_make_the_total);
+    suite.add(HOST, with_too_many_tasks_the_loss_is_reported);
+}
+
+fn with_too_many_sites_counted_and_lost_make_the_total(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    let job = mpi.job(2, "point_to_point.c")?;
+    let outcome = scratch.record("mpi", &["--max-sites", "5"])?.args(job).succeed()?;
+    ensure!(outcome.stderr.contains("--max-sites"), "the summary hides the loss: {outcome}");
+
+    let (report, ledger) = (scratch.report()?, Ledger::read(scratch)?);
+    let counted = report.sum("mpi_sites", json!({}), "calls")?;
+    let (lost, total) = (lost_to(&report, "--max-sites")?, ledger.calls().count() as u64);
+    ensure!(
+        counted > 0 && lost > 0 && counted + lost == total,
+        "{counted} counted and {lost} lost, of {total}"
+    );
+    for (site, calls) in &ledger.sites {
+        for row in report.select("mpi_sites", site.pattern())? {
+            if row.whole("calls")? != calls.len() as u64 {
+                row.expect(json!({"exact": false}))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn with_too_many_tasks_the_loss_is_reported(scratch: &Scratch) -> Result<()> {
+    let job = Mpi::Mpich.job(2, "threads.c")?;
+    scratch.record("mpi", &["--max-tasks", "2"])?.args(job).succeed()?;
+    let report = scratch.report()?;
+    ensure!(lost_to(&report, "--max-tasks")? > 0, "no such loss in {}", report.show("losses")?);
+    Ok(())
+}
+
+/// How much was lost for causes that name the flag which would have helped.
+fn lost_to(report: &Report, flag: &str) -> Result<u64> {
+    let losses = report.rows("losses")?;
+    let named = losses.iter().filter(|loss| loss.text("cause").is_ok_and(|why| why.contains(flag)));
+    named.map(|loss| loss.whole("count")).sum()
+}

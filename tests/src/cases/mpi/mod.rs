@@ -1,0 +1,29 @@
+//! The MPI collector.
+
+mod figures;
+mod jobs;
+mod libraries;
+mod limits;
+mod operations;
+mod processes;
+mod sites;
+
+use anyhow::Result;
+
+use crate::harness::{Mpi, Report, Run, Scratch, Suite, ledger};
+
+pub fn register(suite: &mut Suite) {
+    jobs::register(suite);
+    operations::register(suite);
+    figures::register(suite);
+    sites::register(suite);
+    processes::register(suite);
+    libraries::register(suite);
+    limits::register(suite);
+}
+
+/// Records a workload, and checks the profile against its ledger.
+fn check_workload(scratch: &Scratch, mpi: Mpi, ranks: u32, name: &str) -> Result<Report> {
+    scratch.record("mpi", &[])?.args(mpi.job(ranks, name)?).succeed()?;
+    ledger::check(scratch)
+}
