@@ -48,6 +48,8 @@ pub enum State {
     CaughtUp,
     /// Non-zero once holds are no use: the collector is gone, or has kept a thread waiting too long.
     NoHolds,
+    /// How many polling calls have paid for a return probe.
+    TimedPolls,
     /// Non-zero once the recording is over, so that the maps stand still while they are read.
     Stopped,
 }

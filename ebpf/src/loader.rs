@@ -44,9 +44,8 @@ pub fn loader_reports(context: ProbeContext) {
 fn hold(pid: Pid, stack: u64) {
     let time_ns = now_ns();
     let released = move || state::get(State::CaughtUp) >= time_ns;
-    let is_over = move || {
-        released() || state::get(State::NoHolds) != 0 || now_ns() - time_ns > HOLD_LIMIT_NS
-    };
+    let is_over =
+        move || released() || state::get(State::NoHolds) != 0 || now_ns() - time_ns > HOLD_LIMIT_NS;
     if HOLDS.output::<Hold>(Hold { time_ns, pid, reserved: 0 }, 0).is_ok() {
         for _ in 0..LOOPS {
             repeat(MAX_ROUNDS, |_| {

@@ -54,10 +54,16 @@ pub fn set(state: State) {
     }
 }
 
+/// Adds one, and gives the sum.
+#[inline(always)]
+pub fn count(state: State) -> u64 {
+    slot(&STATE, state as u32).map_or(0, |last| fetch_add(last, 1) + 1)
+}
+
 /// A number that no image or epoch has had.
 #[inline(always)]
 pub fn serial() -> u32 {
-    slot(&STATE, State::Serial as u32).map_or(0, |last| fetch_add(last, 1) as u32 + 1)
+    count(State::Serial) as u32
 }
 
 #[inline(always)]

@@ -29,7 +29,8 @@ pub fn of(view: &View) -> i64 {
         _ if recipe.many_types => return summed(view),
         _ => summed(view),
     };
-    let partitions = if recipe.partitions_at == ABSENT { 1 } else { view.int(recipe.partitions_at) };
+    let partitions =
+        if recipe.partitions_at == ABSENT { 1 } else { view.int(recipe.partitions_at) };
     sized(view, count.wrapping_mul(partitions.into()), view.handle(recipe.type_at))
 }
 

@@ -9,6 +9,7 @@ mod sites;
 use aya_ebpf::macros::{map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
+use sonde_common::config::State;
 use sonde_common::loss::Loss;
 use sonde_common::mpi::layout::Layout;
 use sonde_common::mpi::recipe::{Kind, Recipe, Volume};
@@ -19,7 +20,7 @@ use sonde_common::mpi::{
 use self::call::View;
 use crate::arch::{REGISTER_ARGUMENTS, Registers};
 use crate::helpers::{Entries, now_ns, read_user, read_user_into, thread_id, zeroes};
-use crate::state::{OrLose, cookie, growing, lose};
+use crate::state::{self, OrLose, cookie, growing, lose};
 use crate::tasks;
 
 #[map]
@@ -45,6 +46,8 @@ pub fn mpi_return(context: RetProbeContext) {
 #[uretprobe(sleepable)]
 pub fn mpi_poll_return(context: RetProbeContext) {
     let end_ns = now_ns();
+    // Those of other processes count too: they pay as much.
+    state::count(State::TimedPolls);
     let Some(thread) = MPI_THREADS.entry(&thread_id()) else { return };
     if thread.call.slot == 0 && thread.poll.slot == Registers::of(&context).returned_slot() {
         thread.poll.slot = 0;

@@ -6,6 +6,7 @@ mod bpf;
 pub mod map;
 mod offsets;
 pub mod perf;
+pub mod proc;
 pub mod programs;
 pub mod signals;
 pub mod stubs;

@@ -12,6 +12,8 @@ use aya_log::EbpfLogger;
 use bytemuck::{NoUninit, Pod};
 use hashbrown::HashMap;
 use sonde_common::config::Config;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::map::Map;
 use super::offsets;
@@ -22,7 +24,7 @@ fn object() -> &'static [u8] {
     aya::include_bytes_aligned!("sonde.bpf.o")
 }
 
-pub type Ring = RingBuf<MapData>;
+pub type Ring = AsyncFd<RingBuf<MapData>>;
 pub type Logger = EbpfLogger<&'static dyn log::Log>;
 
 pub struct Programs {
@@ -62,7 +64,10 @@ impl Programs {
     }
 
     pub fn ring(&mut self, name: &str) -> Result<Ring> {
-        Ok(self.ebpf.take_map(name).with_context(|| missing(name))?.try_into()?)
+        let ring = RingBuf::try_from(self.ebpf.take_map(name).with_context(|| missing(name))?)?;
+        // SAFETY: it owns its descriptor.
+        let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
+        Ok(ring.map_err(std::io::Error::from)?)
     }
 
     /// Passes what the programs log on to the `log` crate, whenever it is flushed.

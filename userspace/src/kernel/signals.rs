@@ -49,7 +49,9 @@ impl Signals {
         let source = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         // While it is ignored, the kernel discards the exit status of children.
         let sigchld_was_ignored = set_ignored(Signal::SIGCHLD, false);
-        Ok(Self { source: AsyncFd::new(source)?, mask_before, sigchld_was_ignored })
+        // SAFETY: it owns its descriptor.
+        let source = unsafe { AsyncFd::register(source) }.map_err(std::io::Error::from)?;
+        Ok(Self { source, mask_before, sigchld_was_ignored })
     }
 
     pub fn restore_in(&self, command: &mut Command) {

@@ -38,7 +38,11 @@ pub fn is_gone(error: &io::Error) -> bool {
 
 impl Event {
     /// Without a `cpu` it follows its thread to any.
-    pub fn open(mut attributes: Attributes, subject: Subject, cpu: Option<u32>) -> io::Result<Self> {
+    pub fn open(
+        mut attributes: Attributes,
+        subject: Subject,
+        cpu: Option<u32>,
+    ) -> io::Result<Self> {
         let pid = match subject {
             Subject::Thread(thread) => thread.0 as i32,
             Subject::Everyone => -1,

@@ -28,12 +28,25 @@ pub struct Record {
 #[derive(Debug, PartialEq)]
 pub enum Change {
     /// A new thread; the first of a new process if `parent` is another one.
-    Fork { parent: Pid, thread: Pid, parent_thread: Pid },
-    Exec { name: String },
-    Rename { thread: Pid, name: String },
+    Fork {
+        parent: Pid,
+        thread: Pid,
+        parent_thread: Pid,
+    },
+    Exec {
+        name: String,
+    },
+    Rename {
+        thread: Pid,
+        name: String,
+    },
     Map(Mapped),
-    Exit { thread: Pid },
-    Lost { records: u64 },
+    Exit {
+        thread: Pid,
+    },
+    Lost {
+        records: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +77,10 @@ impl Sideband {
             owner.__bindgen_anon_2.wakeup_watermark = 1;
             let event = Event::open(owner, Subject::Thread(Pid(0)), Some(cpu))
                 .context("the kernel refuses perf events; in a container, allow perf_event_open")?;
-            Ok((cpu, AsyncFd::with_interest(Ring::new(event, bytes)?, Interest::READABLE)?))
+            let ring = Ring::new(event, bytes)?;
+            // SAFETY: it owns its descriptor.
+            let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
+            Ok((cpu, ring.map_err(std::io::Error::from)?))
         };
         let rings = present_cpus()?.into_iter().map(ring).collect::<Result<_>>()?;
         Ok(Self { rings, events: Vec::new(), young: Vec::new() })

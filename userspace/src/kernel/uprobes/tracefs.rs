@@ -57,13 +57,20 @@ impl Tracefs {
         Ok(tracefs)
     }
 
-    pub fn define(self: &Arc<Self>, file: &File, at: &[Point], on_return: bool) -> Result<Definition> {
+    pub fn define(
+        self: &Arc<Self>,
+        file: &File,
+        at: &[Point],
+        on_return: bool,
+    ) -> Result<Definition> {
         let name = format!("{}/e{}", self.group, self.events.fetch_add(1, Ordering::Relaxed));
         let mut definition = Definition { tracefs: self.clone(), name, id: 0 };
-        let (kind, name, path) = (if on_return { 'r' } else { 'p' }, &definition.name, path_of(file));
+        let (kind, name, path) =
+            (if on_return { 'r' } else { 'p' }, &definition.name, path_of(file));
         let line = |at: &Point| format!("{kind}:{name} {}:{:#x}\n", path.display(), at.file_offset);
         self.write(&at.iter().map(line).collect::<String>()).context("cannot define a uprobe")?;
-        definition.id = fs::read_to_string(self.path(&format!("events/{name}/id")))?.trim().parse()?;
+        definition.id =
+            fs::read_to_string(self.path(&format!("events/{name}/id")))?.trim().parse()?;
         Ok(definition)
     }
 

@@ -1,0 +1,52 @@
+//! A profile in, named flat tables out. docs/formats.md lists their columns.
+
+mod mpi;
+mod run;
+mod spot;
+pub mod table;
+
+use std::cell::OnceCell;
+
+use self::table::Table;
+use crate::profile::Profile;
+
+/// A profile, and the sums that several of its tables share.
+pub struct Analysis<'p> {
+    pub profile: &'p Profile,
+    mpi: OnceCell<mpi::Sites<'p>>,
+}
+
+type Build = for<'a> fn(&'a Analysis<'a>) -> Table<'a>;
+
+const TABLES: &[(&str, Build)] = &[
+    ("runs", run::runs),
+    ("processes", run::processes),
+    ("losses", run::losses),
+    ("notes", run::notes),
+    ("overhead", run::overhead),
+    ("mpi_ranks", mpi::tables::ranks),
+    ("mpi_ops", mpi::tables::ops),
+    ("mpi_sites", mpi::tables::sites),
+    ("mpi_site_ranks", mpi::tables::site_ranks),
+    ("mpi_in_flight", mpi::tables::in_flight),
+];
+
+pub fn table_names() -> impl Iterator<Item = &'static str> {
+    TABLES.iter().map(|&(name, _)| name)
+}
+
+impl<'p> Analysis<'p> {
+    pub fn new(profile: &'p Profile) -> Self {
+        Self { profile, mpi: OnceCell::new() }
+    }
+
+    /// Empty if there is none of that name.
+    pub fn table(&'p self, name: &str) -> Table<'p> {
+        let found = TABLES.iter().find(|&&(own, _)| own == name);
+        found.map_or(Table { rows: 0, columns: Vec::new() }, |(_, build)| build(self))
+    }
+
+    fn mpi(&self) -> &mpi::Sites<'p> {
+        self.mpi.get_or_init(|| mpi::Sites::of(self.profile))
+    }
+}

@@ -1,0 +1,64 @@
+//! Tables about the recording itself.
+
+use super::Analysis;
+use super::table::Unit::*;
+use super::table::{Table, percent, total};
+use crate::profile::{Id, Overhead, Run};
+
+fn cost_ns(overhead: &Overhead) -> u64 {
+    overhead.hits.saturating_mul(overhead.each_ns)
+}
+
+pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let profile = analysis.profile;
+    // Probes are measured when the recording ends.
+    let overhead_ns = |run: &Run| (!run.partial).then(|| total(run.overhead.iter().map(cost_ns)));
+    // The cost is spread over the ranks, which run side by side.
+    let busy_ns = |id: Id<Run>| {
+        let ranks =
+            profile.mpi.ranks.iter().filter(|rank| profile.processes[rank.process].run == id);
+        Some(total(ranks.map(|rank| rank.app_ns))).filter(|&time| time > 0)
+    };
+    Table::of(profile.runs.with_ids())
+        .plain("host", |(_, run)| &run.host)
+        .plain("kernel", |(_, run)| &run.kernel)
+        .plain("command", |(_, run)| run.command.join(" "))
+        .plain("started_s", |(_, run)| run.started_s)
+        .with("duration_ns", Nanoseconds, |(_, run)| run.duration_ns)
+        .plain("partial", |(_, run)| run.partial)
+        .with("overhead_ns", Nanoseconds, move |(_, run)| overhead_ns(run))
+        .with("overhead_percent", Percent, move |(id, run)| {
+            percent(overhead_ns(run)?, busy_ns(id).unwrap_or(run.duration_ns))
+        })
+        .done()
+}
+
+pub fn overhead<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let runs = analysis.profile.runs.iter();
+    Table::of(runs.flat_map(|run| run.overhead.iter().map(move |overhead| (run, overhead))))
+        .plain("host", |(run, _)| &run.host)
+        .plain("source", |(_, overhead)| &overhead.source)
+        .with("hits", Count, |(_, overhead)| overhead.hits)
+        .with("each_ns", Nanoseconds, |(_, overhead)| overhead.each_ns)
+        .with("time_ns", Nanoseconds, |(_, overhead)| cost_ns(overhead))
+        .done()
+}
+
+pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    Table::of(analysis.profile.processes.iter())
+        .plain("host", |process| &analysis.profile.runs[process.run].host)
+        .plain("pid", |process| process.pid)
+        .plain("name", |process| &process.name)
+        .done()
+}
+
+pub fn losses<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    Table::of(&analysis.profile.losses)
+        .plain("cause", |loss| &loss.cause)
+        .with("count", Count, |loss| loss.count)
+        .done()
+}
+
+pub fn notes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    Table::of(&analysis.profile.notes).plain("text", |text| text).done()
+}

@@ -1,0 +1,51 @@
+//! A place in the source, as the tables name it.
+
+use super::table::{Builder, Unit};
+use crate::profile::Id;
+use crate::profile::code::{Code, Location};
+
+/// Addresses on one source line are the same spot; without a line, each address is its own.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spot<'a> {
+    pub function: Option<&'a str>,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    pub module: Option<&'a str>,
+    pub offset: Option<u64>,
+}
+
+pub type SpotKey<'a> = (Option<&'a str>, Option<&'a str>, u64);
+
+impl<'a> Spot<'a> {
+    /// The innermost frame of a location.
+    pub fn of(code: &'a Code, location: Id<Location>) -> Self {
+        let location = &code.locations[location];
+        let (frame, path) = (location.frames.first(), |id| &*code.paths[id]);
+        Self {
+            function: frame.and_then(|frame| Some(&*code.functions[frame.function?].name)),
+            file: frame.and_then(|frame| frame.file.map(path)),
+            line: frame.and_then(|frame| frame.line),
+            module: location.module.map(path),
+            offset: location.module.map(|_| location.offset),
+        }
+    }
+
+    pub fn key(&self) -> SpotKey<'a> {
+        // DWARF gives an inlined copy of a static function no parameter list.
+        let name = self.function.and_then(|name| name.split('(').next());
+        match self.line {
+            Some(line) => (name, self.file, line.into()),
+            None => (None, self.module, self.offset.unwrap_or(0)),
+        }
+    }
+}
+
+impl<'a, R: Copy + 'a> Builder<'a, R> {
+    pub fn spot(self, spot: impl Fn(R) -> Spot<'a> + Copy + 'a) -> Self {
+        self.plain("function", move |row| spot(row).function)
+            .plain("file", move |row| spot(row).file)
+            .plain("line", move |row| spot(row).line)
+            .plain("module", move |row| spot(row).module)
+            .with("offset", Unit::Address, move |row| spot(row).offset)
+    }
+}

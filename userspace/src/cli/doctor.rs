@@ -1,0 +1,122 @@
+//! `sonde doctor`: tries what a recording would do.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, FromArgMatches};
+use nix::unistd::Uid;
+
+use crate::collect::load_programs;
+use crate::collect::mpi::library::Library;
+use crate::collect::protocol::Settings;
+use crate::kernel::perf::sideband::Sideband;
+use crate::kernel::system::kernel_release;
+use crate::render::words::inert;
+use crate::symbols::elf::Elf;
+use crate::target::{foresee, user};
+
+enum Verdict {
+    Works,
+    /// Recording works without it.
+    Limited,
+    Broken,
+}
+
+struct Check {
+    verdict: Verdict,
+    subject: &'static str,
+    text: String,
+}
+
+fn needed(subject: &'static str, outcome: Result<String>) -> Check {
+    match outcome {
+        Ok(text) => Check { verdict: Verdict::Works, subject, text },
+        Err(error) => Check { verdict: Verdict::Broken, subject, text: format!("{error:#}") },
+    }
+}
+
+fn wanted(subject: &'static str, outcome: Result<String>) -> Check {
+    let verdict = if outcome.is_ok() { Verdict::Works } else { Verdict::Limited };
+    Check { verdict, ..needed(subject, outcome) }
+}
+
+/// Exits with 1 if recording cannot work.
+pub async fn run() -> Result<u8> {
+    let mut checks = vec![needed("privileges", privileges())];
+    if Uid::effective().is_root() {
+        checks.extend(kernel()?);
+    } else {
+        let text = "not tried without root; run `sudo sonde doctor`".into();
+        checks.push(Check { verdict: Verdict::Limited, subject: "eBPF", text });
+    }
+    checks.push(wanted("MPI", mpi()));
+
+    let mut out = io::stdout().lock();
+    writeln!(out, "sonde {} on Linux {}\n", env!("CARGO_PKG_VERSION"), kernel_release())?;
+    for Check { verdict, subject, text } in &checks {
+        let verdict = match verdict {
+            Verdict::Works => "ok",
+            Verdict::Limited => "limited",
+            Verdict::Broken => "BROKEN",
+        };
+        let lines: Vec<_> = text.lines().map(inert).collect();
+        writeln!(out, "{verdict:8} {subject:16} {}", lines.join(&format!("\n{:26}", "")))?;
+    }
+    Ok(checks.iter().any(|check| matches!(check.verdict, Verdict::Broken)).into())
+}
+
+fn privileges() -> Result<String> {
+    if Uid::effective().is_root() {
+        return Ok("running as root".into());
+    }
+    which::which("sudo").ok().context("not root, and there is no sudo; run sonde as root")?;
+    Ok("`sonde record` will ask sudo to start its collector".into())
+}
+
+fn kernel() -> Result<Vec<Check>> {
+    let defaults = Settings::augment_args(clap::Command::new("")).get_matches_from([""]);
+    let perf = needed("perf events", Sideband::new(0).map(|_| "available".into()));
+    let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?)
+        .and_then(|all| all.uprobes())
+    {
+        Ok(uprobes) => uprobes,
+        Err(error) => return Ok(vec![perf, needed("eBPF", Err(error))]),
+    };
+    let programs = ["loader_reports", "mpi_enter", "mpi_return", "mpi_poll_return"];
+    let verified = programs.into_iter().try_for_each(|program| uprobes.verify(program));
+    let batches = uprobes.has_multi().then(|| "uprobe_multi".into());
+    Ok(vec![
+        perf,
+        needed("eBPF", verified.map(|()| "the kernel accepts sonde's programs".into())),
+        needed("uprobes", uprobes.check_tracefs().map(|()| "available".into())),
+        wanted(
+            "batched probes",
+            batches.context("no uprobe_multi, so detaching is slower; Linux 6.6 has it"),
+        ),
+    ])
+}
+
+/// The libraries behind the MPI tools on the path.
+fn mpi() -> Result<String> {
+    let tools = ["ompi_info", "mpichversion", "mpivars"].map(Into::into);
+    let describe = |path: &Path| {
+        let elf = Elf::open(user::open(path, None).ok()?).ok()?;
+        let layout = match Library::recognise(&elf, path) {
+            Ok(library) => library?.layout(),
+            Err(error) => return Some(format!("{error:#}")),
+        };
+        let sized = layout.type_size.iter().any(|chain| chain.length > 0);
+        Some(format!(
+            "{}: {}",
+            path.display(),
+            if sized { "calls, times and bytes" } else { "calls and times" }
+        ))
+    };
+    let found: Vec<_> =
+        foresee::binaries(&tools).iter().filter_map(|path| describe(path)).collect();
+    if found.is_empty() {
+        bail!("no Open MPI or MPICH is on the path; sonde uses whichever the job loads");
+    }
+    Ok(found.join("\n"))
+}

@@ -1,0 +1,41 @@
+//! Starts the collector as root, and connects to it.
+
+use std::hash::{BuildHasher, RandomState};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::unistd::Uid;
+
+const NEEDS_ROOT: &str = "recording needs root for eBPF";
+
+pub fn address(name: &str) -> Result<SocketAddr> {
+    Ok(SocketAddr::from_abstract_name(format!("sonde/{name}"))?)
+}
+
+pub fn connect() -> Result<UnixStream> {
+    let name = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
+    let own = std::env::current_exe().context("cannot find sonde's own file")?;
+    let mut command = Command::new(&own);
+    if !Uid::effective().is_root() {
+        command = Command::new("sudo");
+        command.arg(&own);
+    }
+    // sudo asks for a password on the terminal, and must not read the job's input.
+    let started = command.args(["collector", &name]).stdin(Stdio::null()).output();
+    let started = started
+        .with_context(|| format!("{NEEDS_ROOT}; run sonde as root, since sudo cannot be run"))?;
+    ensure!(
+        started.status.success(),
+        "{NEEDS_ROOT}; run sonde as root, or ask for the right to `sudo {} collector`, which failed: {}",
+        own.display(),
+        String::from_utf8_lossy(&started.stderr).trim().replace('\n', "; "),
+    );
+    let socket =
+        UnixStream::connect_addr(&address(&name)?).context("cannot reach the collector")?;
+    ensure!(getsockopt(&socket, PeerCredentials)?.uid() == 0, "the collector is not root's");
+    Ok(socket)
+}

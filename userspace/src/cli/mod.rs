@@ -1,0 +1,61 @@
+//! The command line, one module for each subcommand.
+
+mod collector;
+mod doctor;
+mod elevate;
+mod output;
+mod record;
+mod report;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::render::words::inert;
+
+/// As with `env` and `timeout`, so that it is not taken for the status of the command.
+const FAILED: u8 = 125;
+
+/// Finds where a program's time goes, with no rebuild and no preload.
+#[derive(Parser)]
+#[command(name = "sonde", version)]
+enum Command {
+    /// Run a command and profile it
+    Record(record::Arguments),
+    /// Show a stored profile; needs no root
+    Report(report::Arguments),
+    /// Say what this machine can measure, and how to fix what it cannot
+    Doctor,
+    /// The privileged half of `record`, which starts it
+    #[command(hide = true)]
+    Collector(collector::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Record(arguments) => block_on(record::run(arguments)),
+        Command::Report(arguments) => report::run(&arguments),
+        Command::Doctor => block_on(doctor::run()),
+        Command::Collector(arguments) => block_on(collector::run(&arguments)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        // The reader has seen enough.
+        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        say(&format!("{error:#}"));
+        FAILED
+    }))
+}
+
+fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// A message on standard error, which may be closed.
+fn say(message: &str) {
+    let lines: Vec<_> = message.lines().map(inert).collect();
+    let _ = writeln!(io::stderr(), "sonde: {}", lines.join("\n       "));
+}

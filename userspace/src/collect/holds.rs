@@ -1,0 +1,84 @@
+//! Probes the dynamic loader, so that a process waits until the code that it loaded is probed.
+//!
+//! Every process maps the loader, so these probes go to the target's family alone.
+
+use anyhow::Result;
+use hashbrown::{HashMap, HashSet};
+use sonde_common::task::Pid;
+
+use super::recording::Recording;
+use crate::kernel::perf::Event;
+use crate::kernel::programs::Ring;
+use crate::kernel::uprobes::{self, Link, Point, Scope};
+use crate::symbols::elf::Elf;
+use crate::symbols::placement::branches_to;
+use crate::symbols::table::Symbols;
+use crate::target::modules::{Module, ModuleId};
+
+/// An empty function that the loader calls for debuggers to break on.
+const REPORT: &str = "_dl_debug_state";
+
+pub struct Holds {
+    ring: Ring,
+    launcher: Pid,
+    seen: HashSet<ModuleId>,
+    pins: HashMap<Pid, Event>,
+    pub links: Vec<Link>,
+}
+
+impl Holds {
+    pub fn new(recording: &mut Recording, launcher: Pid) -> Result<Self> {
+        let ring = recording.programs.ring("HOLDS")?;
+        let (seen, pins, links) = Default::default();
+        let mut holds = Self { ring, launcher, seen, pins, links };
+        holds.born(launcher);
+        Ok(holds)
+    }
+
+    pub fn born(&mut self, pid: Pid) {
+        self.pins.extend(uprobes::pin(pid).map(|pin| (pid, pin)));
+    }
+
+    pub fn died(&mut self, pid: Pid) {
+        self.pins.remove(&pid);
+    }
+
+    pub fn mapped(&mut self, recording: &Recording, module: &Module) -> Result<()> {
+        let Some(elf) = module.elf().filter(|_| self.seen.insert(module.id)) else { return Ok(()) };
+        if let Some(points) = reports(elf) {
+            let threads: Vec<_> = recording.spaces.threads().chain([self.launcher]).collect();
+            let scope = Scope::Family(&threads);
+            self.links.push(recording.uprobes.attach(
+                "loader_reports",
+                &elf.file,
+                &points,
+                scope,
+            )?);
+        }
+        Ok(())
+    }
+
+    /// Returns once a thread is waiting.
+    pub async fn waiting(&mut self) {
+        if let Ok(mut ready) = self.ring.readable_mut().await {
+            while ready.get_inner_mut().next().is_some() {}
+            ready.clear_ready();
+        }
+    }
+}
+
+/// Where to probe, if `elf` is a dynamic loader.
+fn reports(elf: &Elf) -> Option<Vec<Point>> {
+    if elf.is_executable || elf.entry == 0 || !elf.mentions(REPORT) {
+        return None;
+    }
+    let report = Symbols::read([elf]).find(REPORT)?.address;
+    let text = elf.section_range(".text").unwrap_or_default();
+    let mut addresses =
+        branches_to(&elf.read(text.start, text.end - text.start), text.start, report);
+    if addresses.is_empty() {
+        addresses.push(report);
+    }
+    let point = |address| Some(Point { file_offset: elf.file_offset_of(address)?, cookie: 0 });
+    addresses.into_iter().map(point).collect()
+}

@@ -1,0 +1,154 @@
+//! Recognises an MPI library by its symbols, and learns its layout from its code.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use bytemuck::Zeroable;
+use hashbrown::HashMap;
+use sonde_common::mpi::layout::{Chain, Layout, Query, mpich};
+
+use crate::symbols::accessor::{Accessors, Root, Term};
+use crate::symbols::elf::Elf;
+use crate::symbols::table::{Kind, Symbol, Symbols, import_slots};
+
+const OPEN_MPI_WORLD: &str = "ompi_mpi_comm_world";
+
+/// Bits 29-26 of an MPICH handle.
+const MPICH_COMM: u32 = 1;
+const MPICH_DATATYPE: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Family {
+    OpenMpi,
+    /// And its descendants: MVAPICH, Intel MPI, Cray MPICH.
+    Mpich,
+}
+
+pub struct Library<'a> {
+    elf: &'a Elf,
+    family: Family,
+    /// Without `MPI_`.
+    functions: HashMap<String, Symbol>,
+    world: Option<Symbol>,
+}
+
+impl<'a> Library<'a> {
+    /// `None` if it is no MPI library, and an error if it is one that sonde does not know.
+    pub fn recognise(elf: &'a Elf, path: &Path) -> Result<Option<Self>> {
+        if !elf.mentions("MPI_Init\0") {
+            return Ok(None);
+        }
+        let symbols = Symbols::read([elf]);
+        // A profiling layer defines MPI_Init too, but passes the call on.
+        let is_layer = elf.is_executable || symbols.imports("PMPI_Init");
+        if symbols.find("PMPI_Init").is_none() && (is_layer || symbols.find("MPI_Init").is_none()) {
+            return Ok(None);
+        }
+        let world = symbols.find(OPEN_MPI_WORLD).copied();
+        let family = if world.is_some() {
+            Family::OpenMpi
+        } else if symbols.iter().any(|(name, _)| name.starts_with(b"MPIR_")) {
+            Family::Mpich
+        } else {
+            bail!(
+                "{} is an MPI library that sonde does not know: it profiles Open MPI, MPICH and \
+                 their descendants. To record without MPI calls, leave mpi out of --collect",
+                path.display()
+            );
+        };
+        let mut functions = HashMap::new();
+        // Where there are several, the later prefix wins: all calls end up at PMPI_.
+        for prefix in ["MPI_", "PMPIX_", "PMPI_"] {
+            for (name, symbol) in symbols.iter().filter(|(_, symbol)| symbol.kind == Kind::Function)
+            {
+                if let Some(name) = name.strip_prefix(prefix.as_bytes()) {
+                    functions.insert(String::from_utf8_lossy(name).into_owned(), *symbol);
+                }
+            }
+        }
+        Ok(Some(Self { elf, family, functions, world }))
+    }
+
+    pub fn function(&self, name: &str) -> Option<&Symbol> {
+        self.functions.get(name)
+    }
+
+    pub fn layout(&self) -> Layout {
+        let mut accessors = Accessors::new(self.elf);
+        let mut query = |names: &[&str], object| {
+            let mut found =
+                names.iter().filter_map(|name| self.query(&mut accessors, name, object));
+            found.find(|query| *query != Query::default()).unwrap_or_default()
+        };
+        let queries = Layout {
+            // A type may be larger than an `int` can say.
+            type_size: query(&["Type_size_x", "Type_size"], MPICH_DATATYPE),
+            comm_rank: query(&["Comm_rank"], MPICH_COMM),
+            comm_size: query(&["Comm_size"], MPICH_COMM),
+            comm_remote_size: query(&["Comm_remote_size"], MPICH_COMM),
+            comm_is_inter: query(&["Comm_test_inter"], MPICH_COMM),
+            ..Layout::zeroed()
+        };
+        match self.family {
+            Family::OpenMpi => {
+                // The program may have its own copy of the object, and the slot points at that.
+                let slots = import_slots(self.elf);
+                let slot = slots.iter().find(|(_, name)| name == OPEN_MPI_WORLD.as_bytes());
+                let world = slot.map(|&(slot, _)| slot).or(self.world.map(|world| world.address));
+                let (world, world_is_slot) = (world.unwrap_or(0), slot.is_some().into());
+                Layout { world, world_is_slot, in_place: 1, proc_null: -2, root: -4, ..queries }
+            }
+            Family::Mpich => Layout {
+                world: mpich_handle(mpich::BUILTIN, MPICH_COMM).into(),
+                // Without a single answer, its handles may not be MPICH's own kind at all.
+                integer_handles: (queries.comm_size[0].length + queries.type_size[1].length > 0)
+                    .into(),
+                in_place: u64::MAX,
+                proc_null: -1,
+                root: -3,
+                ..queries
+            },
+        }
+    }
+
+    fn query(&self, accessors: &mut Accessors, function: &str, object: u32) -> Option<Query> {
+        let address = self.function(function)?.address;
+        let mut ask = |handle| accessors.answer(address, handle).map(chain);
+        if self.family == Family::OpenMpi {
+            return Some([ask(Term::new(Root::Handle, 0))?, Chain::default(), Chain::default()]);
+        }
+        // Neighbouring handles show how the index and the block enter into each address.
+        let mut of_kind = |kind| {
+            let mut ask = |rest: u32| ask(Term::number((mpich_handle(kind, object) | rest).into()));
+            let (mut first, next_index) = (ask(0)?, ask(1)?);
+            let next_block = if kind == mpich::INDIRECT { ask(1 << 12)? } else { first };
+            for (step, load) in first.loads.iter_mut().enumerate() {
+                let stride = |next: &Chain| {
+                    u32::try_from(next.loads[step].offset.checked_sub(load.offset)?).ok()
+                };
+                (load.per_index, load.per_block) = (stride(&next_index)?, stride(&next_block)?);
+            }
+            Some(first)
+        };
+        Some(
+            [mpich::BUILTIN, mpich::DIRECT, mpich::INDIRECT]
+                .map(|kind| of_kind(kind).unwrap_or_default()),
+        )
+    }
+}
+
+fn mpich_handle(kind: u32, object: u32) -> u32 {
+    kind << 30 | object << 26
+}
+
+fn chain(term: Term) -> Chain {
+    let mut chain = Chain {
+        mask: term.mask,
+        equals: term.equals,
+        length: term.loads().len() as u16,
+        from_handle: (term.root == Root::Handle).into(),
+        ..Chain::default()
+    };
+    chain.loads.iter_mut().zip(term.loads()).for_each(|(load, &offset)| load.offset = offset);
+    chain
+}

@@ -1,0 +1,52 @@
+//! The table of MPI operations, expanded to one entry for each function.
+
+use std::sync::LazyLock;
+
+use sonde_common::mpi::operations::{Form, ROWS};
+use sonde_common::mpi::recipe::Recipe;
+
+pub struct Operation {
+    /// Without `MPI_`.
+    pub name: String,
+    pub recipe: Recipe,
+}
+
+/// The programs know an operation by its index here.
+pub static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
+    let mut all = Vec::new();
+    for row in ROWS {
+        for (name, &form) in
+            row.names.iter().flat_map(|name| row.forms.iter().map(move |form| (name, form)))
+        {
+            let name = match form {
+                Form::Own => (*name).to_owned(),
+                Form::Nonblocking => format!("I{}", name.to_lowercase()),
+                Form::PersistentMessage | Form::PersistentCollective => format!("{name}_init"),
+            };
+            all.push(Operation { name: name.clone(), recipe: row.recipe(form, false) });
+            all.push(Operation { name: name + "_c", recipe: row.recipe(form, true) });
+        }
+    }
+    all
+});
+
+#[cfg(test)]
+mod tests {
+    use hashbrown::HashSet;
+    use sonde_common::mpi::{MAX_ARGUMENTS, MAX_OPERATIONS};
+
+    use super::*;
+
+    #[test]
+    fn the_table_fits_its_maps_and_names_nothing_twice() {
+        let names: HashSet<_> = OPERATIONS.iter().map(|operation| &*operation.name).collect();
+        assert_eq!(names.len(), OPERATIONS.len());
+        assert!(OPERATIONS.len() <= MAX_OPERATIONS as usize);
+        assert!(OPERATIONS.iter().all(|each| usize::from(each.recipe.arguments) <= MAX_ARGUMENTS));
+        assert!(
+            ["Ineighbor_alltoallw_c", "Bsend_init", "Ibarrier"]
+                .iter()
+                .all(|name| names.contains(name))
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! Measures what a probe costs on this machine, by probing sonde's own empty functions.
+
+use std::fs::File;
+use std::hint::black_box;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use sonde_common::task::Pid;
+
+use crate::kernel::proc;
+use crate::kernel::stubs::Stub;
+use crate::kernel::uprobes::{Link, Point, Scope, Uprobes};
+use crate::symbols::elf::Elf;
+
+const ROUNDS: usize = 5;
+const CALLS: u32 = 100;
+
+/// sonde's own binary, as it is mapped.
+pub struct Stubs {
+    elf: Elf,
+    /// Run-time addresses minus file offsets.
+    shift: u64,
+}
+
+impl Stubs {
+    pub fn locate() -> Result<Self> {
+        let here = crate::kernel::stubs::emulated as Stub as usize as u64;
+        let mappings = proc::mappings(Pid(std::process::id()));
+        let code = mappings.iter().find(|mapped| mapped.range.contains(&here));
+        let code = code.context("cannot find sonde's own code in /proc")?;
+        let elf = Elf::open(File::open("/proc/self/exe")?)?;
+        Ok(Self { elf, shift: code.range.start.wrapping_sub(code.file_offset) })
+    }
+
+    /// Each stub comes with the cookie of its probe.
+    pub fn probe(
+        &self,
+        uprobes: &Uprobes,
+        program: &'static str,
+        stubs: &[(Stub, u64)],
+    ) -> Result<Link> {
+        let point = |&(stub, cookie): &(Stub, u64)| Point {
+            file_offset: (stub as usize as u64).wrapping_sub(self.shift),
+            cookie,
+        };
+        let points: Vec<_> = stubs.iter().map(point).collect();
+        uprobes.attach(program, &self.elf.file, &points, Scope::File)
+    }
+}
+
+/// The median of a few rounds.
+pub fn cost_ns(stub: Stub) -> u64 {
+    let mut rounds = [(); ROUNDS].map(|()| {
+        let start = Instant::now();
+        for _ in 0..CALLS {
+            black_box(stub)();
+        }
+        (start.elapsed() / CALLS).as_nanos() as u64
+    });
+    rounds.sort_unstable();
+    rounds[ROUNDS / 2]
+}

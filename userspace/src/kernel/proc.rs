@@ -1,0 +1,76 @@
+//! What `/proc` says about a process. One that has gone has nothing to say.
+//!
+//! Names and paths are the target's own bytes, and need not be UTF-8.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use sonde_common::task::Pid;
+
+use super::perf::sideband::Mapped;
+
+fn read(Pid(pid): Pid, file: &str) -> Option<Vec<u8>> {
+    fs::read(format!("/proc/{pid}/{file}")).ok()
+}
+
+pub fn name(pid: Pid) -> Option<String> {
+    Some(String::from_utf8_lossy(read(pid, "comm")?.strip_suffix(b"\n")?).into_owned())
+}
+
+pub fn threads(Pid(pid): Pid) -> Vec<Pid> {
+    numbered(&format!("/proc/{pid}/task"))
+}
+
+fn numbered(directory: &str) -> Vec<Pid> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid)).collect()
+}
+
+/// The first of `names` that the process started with, as a number.
+pub fn numeric_variable(pid: Pid, names: &[&str]) -> Option<u32> {
+    let environment = read(pid, "environ")?;
+    names.iter().find_map(|name| {
+        let mut variables = environment.split(|&byte| byte == 0);
+        let value =
+            variables.find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        str::from_utf8(value?).ok()?.parse().ok()
+    })
+}
+
+pub fn mappings(pid: Pid) -> Vec<Mapped> {
+    // The first thread may have exited, and has no memory then.
+    let of_thread = |thread| read(thread, "maps").filter(|maps| !maps.is_empty());
+    let maps = threads(pid).into_iter().find_map(of_thread).unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(mapping).collect()
+}
+
+fn mapping(line: &[u8]) -> Option<Mapped> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
+    let ((major, minor), inode) = (text()?.split_once(':')?, text()?);
+    Some(Mapped {
+        range: hex(start)?..hex(end)?,
+        file_offset: hex(offset)?,
+        device: (hex(major)? as u32, hex(minor)? as u32),
+        inode: inode.parse().ok()?,
+        executable: access.contains('x'),
+        shared: access.contains('s'),
+        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_may_hold_any_bytes() {
+        let found = mapping(b"5000-7000 r-xp 00002000 fe:01 77     /opt/a b/\xff.so").unwrap();
+        assert_eq!((found.range, found.file_offset), (0x5000..0x7000, 0x2000));
+        assert_eq!((found.device, found.inode, found.executable), ((254, 1), 77, true));
+        assert_eq!(found.path.as_os_str().as_bytes(), b"/opt/a b/\xff.so");
+    }
+}

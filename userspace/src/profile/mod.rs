@@ -1,0 +1,75 @@
+//! What a recording found: plain data that needs neither the binaries nor the machine.
+//!
+//! A stored profile opens in every later release. So a field is never renamed or given another
+//! meaning, and a new one has a default.
+
+pub mod code;
+pub mod file;
+mod id;
+mod interner;
+pub mod mpi;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::id::{Id, List};
+pub use self::interner::Interner;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    /// One for each host.
+    pub runs: List<Run>,
+    pub processes: List<Process>,
+    pub losses: Vec<Loss>,
+    /// What could not be measured, and why.
+    pub notes: Vec<String>,
+    pub code: code::Code,
+    pub mpi: mpi::Mpi,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub host: String,
+    pub kernel: String,
+    /// The command, or what was attached to.
+    pub command: Vec<String>,
+    /// Since 1970.
+    pub started_s: u64,
+    pub duration_ns: u64,
+    /// Written while the recording was still going on.
+    pub partial: bool,
+    pub overhead: Vec<Overhead>,
+}
+
+/// What one kind of probe cost the target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overhead {
+    pub source: String,
+    pub hits: u64,
+    /// Measured on the recording machine.
+    pub each_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub run: Id<Run>,
+    pub pid: u32,
+    /// After its last exec.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    pub cause: String,
+    pub count: u64,
+}
+
+impl Profile {
+    /// Whether every id names something, so that indexing cannot fail.
+    fn is_whole(&self) -> bool {
+        self.processes.iter().all(|process| self.runs.has(process.run))
+            && self.code.is_whole()
+            && self.mpi.is_whole(self)
+    }
+}

@@ -1,0 +1,5 @@
+//! Shows the tables of an analysis, one module for each format.
+
+pub mod json;
+pub mod text;
+pub mod words;

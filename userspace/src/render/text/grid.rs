@@ -1,0 +1,106 @@
+//! Lays one table out in aligned columns.
+
+use std::io::{self, Write};
+
+use comfy_table::{CellAlignment, presets};
+
+use super::views::{FUNCTION, MOVED, SOURCE};
+use crate::analyze::table::{Cell, Table, Unit, total};
+use crate::render::words::{self, inert, shortened};
+
+const WIDTH: usize = 100;
+const MIN_NAME_WIDTH: usize = 20;
+const GAP: usize = 2;
+
+/// Which marks have been printed, and so need explaining.
+#[derive(Default)]
+pub struct Marks {
+    pub estimate: bool,
+    pub lower_bound: bool,
+}
+
+/// `columns` are names and headings.
+pub fn write(
+    table: &Table,
+    columns: &[(&str, &str)],
+    rows: usize,
+    marks: &mut Marks,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let shown = rows.min(table.rows);
+    let mut texts: Vec<Vec<_>> = columns
+        .iter()
+        .map(|&(name, heading)| {
+            let cells = (0..shown).map(|row| text(table, row, name, marks));
+            [heading.to_owned()].into_iter().chain(cells).collect()
+        })
+        .collect();
+
+    // Names share the room that the other columns leave.
+    let is_name = |index: &usize| columns[*index].0 == FUNCTION;
+    let (names, others): (Vec<_>, Vec<_>) = (0..columns.len()).partition(is_name);
+    let width =
+        |index: &usize| texts[*index].iter().map(|text| text.chars().count()).max().unwrap_or(0);
+    let room = WIDTH.saturating_sub(others.iter().map(width).sum::<usize>() + GAP * columns.len());
+    for &index in &names {
+        let width = MIN_NAME_WIDTH.max(room / names.len());
+        texts[index].iter_mut().for_each(|name| *name = shortened(name, width));
+    }
+
+    let mut grid = comfy_table::Table::new();
+    grid.load_preset(presets::NOTHING);
+    grid.add_rows((0..=shown).map(|row| texts.iter().map(move |column| &column[row])));
+    for (column, &(name, _)) in grid.column_iter_mut().zip(columns) {
+        let is_number = |row| matches!(table.cell(row, name), Cell::Whole(_) | Cell::Real(_));
+        column.set_padding((GAP as u16, 0));
+        if name == MOVED || (0..shown).any(is_number) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    writeln!(out, "{}", grid.trim_fmt())?;
+    if shown < table.rows {
+        writeln!(out, "  and {} more", words::count((table.rows - shown) as u64))?;
+    }
+    Ok(())
+}
+
+fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
+    let cell = |name| table.cell(row, name);
+    let whole = |name| if let Cell::Whole(value) = cell(name) { Some(value) } else { None };
+    let last_part = |name| match cell(name) {
+        Cell::Text(path) => path.rsplit('/').next().map(inert),
+        _ => None,
+    };
+    let (value, unit) = match name {
+        FUNCTION if cell("function") == Cell::Null => {
+            return format!("[{}]", last_part("module").unwrap_or("unknown".into()));
+        }
+        FUNCTION => (cell("function"), Unit::Plain),
+        SOURCE => {
+            return match (last_part("file"), whole("line"), whole("offset")) {
+                (Some(file), Some(line), _) => format!("{file}:{line}"),
+                (_, _, Some(offset)) => format!("+{offset:#x}"),
+                (file, ..) => file.or(last_part("module")).unwrap_or_default(),
+            };
+        }
+        MOVED => {
+            let kinds: Option<Vec<_>> =
+                ["sent_bytes", "io_bytes", "rma_bytes"].map(whole).into_iter().collect();
+            (kinds.map(total).into(), Unit::Bytes)
+        }
+        _ => (cell(name), table.column(name).map_or(Unit::Plain, |column| column.unit)),
+    };
+    let is_estimate =
+        matches!(name, "time_ns" | "mpi_ns" | "mean_ns") && cell("estimated") == Cell::Flag(true);
+    let is_lower_bound = matches!(name, "calls" | "mpi_ns") && cell("exact") == Cell::Flag(false)
+        || name == MOVED && whole("unsized_calls") > Some(0);
+    let mark = match value {
+        Cell::Null => "",
+        _ if is_lower_bound => ">=",
+        _ if is_estimate => "~",
+        _ => "",
+    };
+    marks.estimate |= mark == "~";
+    marks.lower_bound |= mark == ">=";
+    format!("{mark}{}", words::cell(&value, unit))
+}

@@ -1,0 +1,108 @@
+//! The report for a terminal.
+
+mod grid;
+mod views;
+
+use std::io::{self, Write};
+
+use self::grid::Marks;
+use self::views::VIEWS;
+use super::words::{self, shortened};
+use crate::analyze::Analysis;
+use crate::analyze::table::{Cell, Table, Unit};
+
+/// How much to show.
+pub enum Extent<'a> {
+    /// One screen, after a recording.
+    Summary,
+    Report {
+        rows: usize,
+    },
+    Tables {
+        names: &'a [&'a str],
+        rows: usize,
+    },
+}
+
+pub fn write<'a>(
+    analysis: &'a Analysis<'a>,
+    extent: &Extent,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let whole = !matches!(extent, Extent::Tables { .. });
+    let chosen: Vec<_> = match *extent {
+        Extent::Summary => VIEWS.iter().map(|view| (view.table, view.summary_rows)).collect(),
+        Extent::Report { rows } => {
+            VIEWS.iter().filter(|view| view.in_report).map(|view| (view.table, rows)).collect()
+        }
+        Extent::Tables { names, rows } => names.iter().map(|&name| (name, rows)).collect(),
+    };
+    if whole {
+        heading(analysis, out)?;
+    }
+    let mut marks = Marks::default();
+    for (index, (name, rows)) in chosen.into_iter().filter(|&(_, rows)| rows > 0).enumerate() {
+        let table = analysis.table(name);
+        if whole && table.rows == 0 {
+            continue;
+        }
+        let view = VIEWS.iter().find(|view| view.table == name);
+        let all: Vec<_> = table.columns.iter().map(|column| (column.name, column.name)).collect();
+        let gap = if whole || index > 0 { "\n" } else { "" };
+        writeln!(out, "{gap}{}", view.map_or(name, |view| view.title))?;
+        grid::write(&table, view.map_or(&all, |view| view.columns), rows, &mut marks, out)?;
+    }
+    let mut lines = Vec::new();
+    lines.extend(
+        marks.estimate.then(|| "~ marks an estimate: only some polling calls are timed.".into()),
+    );
+    lines.extend(marks.lower_bound.then(|| ">= marks a lower bound.".into()));
+    if whole {
+        lines.extend(caveats(analysis));
+    }
+    if !lines.is_empty() {
+        writeln!(out, "\n{}", lines.join("\n"))?;
+    }
+    Ok(())
+}
+
+fn shown(table: &Table, row: usize, name: &str) -> String {
+    words::cell(
+        &table.cell(row, name),
+        table.column(name).map_or(Unit::Plain, |column| column.unit),
+    )
+}
+
+fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()> {
+    let runs = analysis.table("runs");
+    let processes = analysis.profile.processes.len() as u64;
+    let processes = format!(
+        "{} {}",
+        words::count(processes),
+        if processes == 1 { "process" } else { "processes" }
+    );
+    for row in 0..runs.rows {
+        let show = |name| shown(&runs, row, name);
+        writeln!(out, "{}", shortened(&show("command"), 100))?;
+        write!(out, "{} on {}, {processes}. ", show("duration_ns"), show("host"))?;
+        if runs.cell(row, "partial") == Cell::Flag(true) {
+            writeln!(out, "Partial: written while the recording still ran.")?;
+        } else {
+            writeln!(
+                out,
+                "Estimated overhead of sonde: {} ({}).",
+                show("overhead_percent"),
+                show("overhead_ns")
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
+    let (losses, notes) = (analysis.table("losses"), analysis.table("notes"));
+    let lost =
+        |row| format!("Lost: {} {}.", shown(&losses, row, "count"), shown(&losses, row, "cause"));
+    let note = |row| format!("Note: {}.", shown(&notes, row, "text"));
+    (0..losses.rows).map(lost).chain((0..notes.rows).map(note)).collect()
+}

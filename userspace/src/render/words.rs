@@ -1,0 +1,106 @@
+//! Numbers and names, for people.
+
+use crate::analyze::table::{Cell, Unit};
+
+/// `text` with nothing in it that a terminal acts on.
+pub fn inert(text: &str) -> String {
+    let reorders = |letter| matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let escape = |letter: char| match letter.is_control() || reorders(letter) {
+        true => letter.escape_default().collect(),
+        false => String::from(letter),
+    };
+    text.chars().map(escape).collect()
+}
+
+pub fn cell(cell: &Cell, unit: Unit) -> String {
+    let number = match *cell {
+        Cell::Null => return "-".into(),
+        Cell::Flag(value) => return if value { "yes" } else { "no" }.into(),
+        Cell::Text(ref text) => return inert(text),
+        Cell::Whole(value) if unit == Unit::Count => return count(value),
+        Cell::Whole(value) if unit == Unit::Address => return format!("{value:#x}"),
+        Cell::Whole(value) if unit == Unit::Plain => return value.to_string(),
+        Cell::Whole(value) => value as f64,
+        Cell::Real(value) => value,
+    };
+    match unit {
+        Unit::Nanoseconds => scaled(number, 1000.0, &["ns", "us", "ms", "s"]),
+        Unit::Bytes => scaled(number, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
+        Unit::Percent => format!("{number:.1}%"),
+        _ => format!("{number:.2}"),
+    }
+}
+
+pub fn count(value: u64) -> String {
+    match value {
+        ..1000 => value.to_string(),
+        _ => format!("{},{:03}", count(value / 1000), value % 1000),
+    }
+}
+
+/// Three significant digits.
+fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / step, unit + 1);
+    }
+    let decimals =
+        if unit == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+/// A function's name in at most `width` letters: first without parameters and template arguments,
+/// then without its start.
+pub fn shortened(name: &str, width: usize) -> String {
+    if name.chars().count() <= width {
+        return name.to_owned();
+    }
+    let name = name.replace("(anonymous namespace)::", "");
+    let (mut short, mut depth) = (String::new(), 0usize);
+    for letter in name.chars() {
+        let is_operator =
+            depth == 0 && short.trim_end_matches(['<', '>', '(', '-']).ends_with("operator");
+        match letter {
+            // Rust writes a method as `<Type as Trait>::name`.
+            '<' | '(' if !is_operator && !short.is_empty() => depth += 1,
+            '>' | ')' if depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push(letter),
+            _ => {}
+        }
+    }
+    let short = short.trim_end_matches(" const");
+    match short.chars().count().checked_sub(width) {
+        None | Some(0) => short.to_owned(),
+        Some(excess) => "..".chars().chain(short.chars().skip(excess + 2)).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_have_three_digits_and_a_unit() {
+        let time = |value| cell(&Cell::Whole(value), Unit::Nanoseconds);
+        assert_eq!(
+            [0, 999, 1234, 999_600, 45_600_000].map(time),
+            ["0 ns", "999 ns", "1.23 us", "1.00 ms", "45.6 ms"]
+        );
+        assert_eq!(time(7_200_000_000_000), "7200 s");
+        assert_eq!(cell(&Cell::Whole(3 << 20), Unit::Bytes), "3.00 MiB");
+        assert_eq!(count(4_005_060), "4,005,060");
+    }
+
+    #[test]
+    fn escapes_and_newlines_are_shown_not_obeyed() {
+        assert_eq!(inert("a\x1b[2J\n\u{9b}é\u{202e}"), r"a\u{1b}[2J\n\u{9b}é\u{202e}");
+    }
+
+    #[test]
+    fn long_names_keep_their_end() {
+        let name = "grid::Halo<std::vector<int> >::swap(int, double (*)(int)) const";
+        assert_eq!(shortened(name, 30), "grid::Halo::swap");
+        assert_eq!(shortened(name, 12), "..Halo::swap");
+        assert_eq!(shortened("Set::operator()(int, int, int)", 20), "Set::operator()");
+    }
+}

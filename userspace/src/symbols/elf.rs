@@ -1,0 +1,174 @@
+//! The segments and sections of an ELF file.
+//!
+//! The file is read, never mapped: its owner may truncate it at any moment.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use object::elf::{self, CompressionHeader64, FileHeader64, SectionHeader64};
+use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
+use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache};
+
+use super::x86::MACHINE;
+
+/// The most that is read or unpacked for one section.
+const MAX_SECTION_BYTES: u64 = 2 << 30;
+
+pub struct Elf {
+    pub file: File,
+    length: u64,
+    segments: Vec<Segment>,
+    sections: Vec<SectionHeader64<LE>>,
+    section_names: Vec<u8>,
+    pub interpreter: Option<PathBuf>,
+    pub entry: u64,
+    /// A main program, as opposed to a library.
+    pub is_executable: bool,
+}
+
+struct Segment {
+    address: u64,
+    file_offset: u64,
+    file_size: u64,
+    is_code: bool,
+}
+
+impl Elf {
+    /// Fails for anything but a 64-bit ELF file of this architecture.
+    pub fn open(file: File) -> Result<Self> {
+        let data = ReadCache::new(&file);
+        let header = FileHeader64::<LE>::parse(&data)?;
+        ensure!(header.e_machine(LE) == MACHINE, "it is for another architecture");
+        let (mut segments, mut interpreter, mut is_dynamic) = (Vec::new(), None, false);
+        for segment in header.program_headers(LE, &data)? {
+            match segment.p_type(LE) {
+                elf::PT_LOAD => segments.push(Segment {
+                    address: segment.p_vaddr(LE),
+                    file_offset: segment.p_offset(LE),
+                    file_size: segment.p_filesz(LE),
+                    is_code: segment.p_flags(LE).contains(elf::PF_X),
+                }),
+                elf::PT_DYNAMIC => is_dynamic = true,
+                elf::PT_INTERP if segment.p_filesz(LE) <= libc::PATH_MAX as u64 => {
+                    let path = segment.interpreter(LE, &data).ok().flatten();
+                    interpreter = path.map(|path| OsStr::from_bytes(path).into());
+                }
+                _ => {}
+            }
+        }
+        let sections = header.section_headers(LE, &data).unwrap_or_default().to_vec();
+        let (names, entry) = (header.shstrndx(LE, &data).unwrap_or(0), header.e_entry(LE));
+        let is_executable = !is_dynamic || header.e_type(LE) == elf::ET_EXEC;
+        let mut elf = Self {
+            length: file.metadata()?.len(),
+            file,
+            segments,
+            sections,
+            section_names: Vec::new(),
+            interpreter,
+            entry,
+            is_executable,
+        };
+        elf.section_names = elf.section_at(names).unwrap_or_default();
+        elf.is_executable |= elf.is_position_independent_program();
+        Ok(elf)
+    }
+
+    /// libc has an interpreter too, and a static PIE has none. Only the linker's flag tells.
+    fn is_position_independent_program(&self) -> bool {
+        const DT_FLAGS_1: u64 = 0x6fff_fffb;
+        const DF_1_PIE: u64 = 1 << 27;
+        const DT_DEBUG: u64 = 21;
+        let dynamic = self.section(".dynamic").unwrap_or_default();
+        let mut entries = dynamic.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
+        entries.any(|[tag, value]| tag == DT_DEBUG || tag == DT_FLAGS_1 && value & DF_1_PIE != 0)
+    }
+
+    /// The address of code, given where it is in the file.
+    pub fn address_of(&self, file_offset: u64) -> Option<u64> {
+        self.segments.iter().filter(|segment| segment.is_code).find_map(|segment| {
+            let inside = file_offset.checked_sub(segment.file_offset)?;
+            segment.address.checked_add(inside).filter(|_| inside < segment.file_size)
+        })
+    }
+
+    pub fn file_offset_of(&self, address: u64) -> Option<u64> {
+        self.in_file(address).map(|range| range.start)
+    }
+
+    /// The file offsets from `address` to the end of its segment.
+    fn in_file(&self, address: u64) -> Option<Range<u64>> {
+        self.segments.iter().find_map(|segment| {
+            let inside =
+                address.checked_sub(segment.address).filter(|&at| at < segment.file_size)?;
+            let end = segment.file_offset.checked_add(segment.file_size)?;
+            Some(segment.file_offset + inside..end)
+        })
+    }
+
+    /// Up to `length` bytes; fewer where the segment ends.
+    pub fn read(&self, address: u64, length: u64) -> Vec<u8> {
+        let read = |at: Range<u64>| self.read_file(at.start, length.min(at.end - at.start));
+        self.in_file(address).and_then(read).unwrap_or_default()
+    }
+
+    fn read_file(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        if offset.checked_add(length)? > self.length || length > MAX_SECTION_BYTES {
+            return None;
+        }
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+
+    fn header(&self, name: &str) -> Option<&SectionHeader64<LE>> {
+        let is_named = |header: &&SectionHeader64<LE>| {
+            string_at(&self.section_names, header.sh_name(LE)) == name.as_bytes()
+        };
+        self.sections.iter().filter(|header| header.sh_type(LE) != elf::SHT_NOBITS).find(is_named)
+    }
+
+    pub fn section_range(&self, name: &str) -> Option<Range<u64>> {
+        let header = self.header(name)?;
+        Some(header.sh_addr(LE)..header.sh_addr(LE).checked_add(header.sh_size(LE))?)
+    }
+
+    pub fn section(&self, name: &str) -> Option<Vec<u8>> {
+        self.contents(self.header(name)?)
+    }
+
+    fn section_at(&self, index: u32) -> Option<Vec<u8>> {
+        self.contents(self.sections.get(index as usize)?)
+    }
+
+    fn contents(&self, header: &SectionHeader64<LE>) -> Option<Vec<u8>> {
+        let bytes = self.read_file(header.sh_offset(LE), header.sh_size(LE))?;
+        if !header.sh_flags(LE).contains(elf::SHF_COMPRESSED) {
+            return Some(bytes);
+        }
+        let (packing, data) = object::from_bytes::<CompressionHeader64<LE>>(&bytes).ok()?;
+        let format = match packing.ch_type(LE) {
+            elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+            elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+            _ => return None,
+        };
+        let uncompressed_size = Some(packing.ch_size(LE)).filter(|&n| n <= MAX_SECTION_BYTES)?;
+        Some(CompressedData { format, data, uncompressed_size }.decompress().ok()?.into_owned())
+    }
+
+    /// Whether any symbol's name may contain `text`. Far quicker than reading the symbols.
+    pub fn mentions(&self, text: &str) -> bool {
+        let mut names = [".dynstr", ".strtab"].into_iter().filter_map(|name| self.section(name));
+        names.any(|names| memchr::memmem::find(&names, text.as_bytes()).is_some())
+    }
+}
+
+/// An entry of a string table; empty if there is none.
+pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
+    let rest = table.get(offset as usize..).unwrap_or_default();
+    CStr::from_bytes_until_nul(rest).map_or(&[], CStr::to_bytes)
+}

@@ -1,0 +1,13 @@
+//! What a binary says about itself: symbols, source lines, and the meaning of its instructions.
+//!
+//! An *address* here is a link-time address. Binaries belong to the traced program, so nothing in
+//! them is trusted.
+
+pub mod debug_file;
+pub mod elf;
+pub mod names;
+pub mod source;
+pub mod table;
+mod x86;
+
+pub use x86::{SYSTEM_LOADER, accessor, placement};

@@ -1,0 +1,64 @@
+//! Symbol names as their author wrote them.
+
+use std::borrow::Cow;
+
+/// What compilers append to a copy or a rarely run part of a function, which is still that function.
+const SAME_FUNCTION: [&str; 6] = ["cold", "constprop", "isra", "lto_priv", "llvm", "localalias"];
+
+/// Longer names are left as they are: demangling can multiply their length.
+const MAX_MANGLED_BYTES: usize = 4096;
+
+pub fn readable(symbol: &[u8]) -> String {
+    let symbol = String::from_utf8_lossy(symbol);
+    let name = without_suffixes(&symbol);
+    if name.len() > MAX_MANGLED_BYTES {
+        return name.to_owned();
+    }
+    fortran(name).unwrap_or_else(|| addr2line::demangle_auto(Cow::from(name), None).into_owned())
+}
+
+fn without_suffixes(mut name: &str) -> &str {
+    loop {
+        let unnumbered = match name.rsplit_once('.') {
+            Some((rest, number)) if number.bytes().all(|digit| digit.is_ascii_digit()) => rest,
+            _ => name,
+        };
+        match unnumbered.rsplit_once('.') {
+            Some((rest, suffix)) if SAME_FUNCTION.contains(&suffix) => name = rest,
+            _ => return name,
+        }
+    }
+}
+
+/// A module procedure, from gfortran, flang or Intel's compiler.
+fn fortran(name: &str) -> Option<String> {
+    let (module, procedure) = None
+        .or_else(|| name.strip_prefix("__")?.split_once("_MOD_"))
+        .or_else(|| name.strip_prefix("_QM")?.split_once('P'))
+        .or_else(|| {
+            name.strip_suffix('_').filter(|_| !name.starts_with('_'))?.split_once("_mp_")
+        })?;
+    Some(format!("{module}::{procedure}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_of_each_language_are_readable() {
+        for (symbol, name) in [
+            ("_ZN4grid4haloEi", "grid::halo(int)"),
+            ("_ZN4grid4haloEi.isra.0.cold", "grid::halo(int)"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            ("__solver_MOD_relax", "solver::relax"),
+            ("_QMsolverPrelax", "solver::relax"),
+            ("solver_mp_relax_", "solver::relax"),
+            ("step.constprop.3", "step"),
+            ("step.part.0", "step.part.0"),
+            ("main.(*T).run", "main.(*T).run"),
+        ] {
+            assert_eq!(readable(symbol.as_bytes()), name);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The symbols of a binary, by address and by name.
+
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use object::elf::{self, Rela64, Sym64};
+use object::read::elf::Sym;
+
+use super::elf::{Elf, string_at};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Function,
+    /// Its code picks the function to call under this name.
+    Resolver,
+    Object,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Symbol {
+    pub address: u64,
+    /// 0 if hand-written code did not state it.
+    pub size: u64,
+    pub kind: Kind,
+    is_local: bool,
+    name: u32,
+    /// The source file of a local symbol, as a name.
+    file: u32,
+}
+
+impl Symbol {
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+}
+
+#[derive(Default)]
+pub struct Symbols {
+    names: Vec<u8>,
+    /// By address; of those that share one, the best name is last.
+    defined: Vec<Symbol>,
+    imported: Vec<u32>,
+}
+
+impl Symbols {
+    /// `files` are a binary, and perhaps its debug file.
+    pub fn read<'a>(files: impl IntoIterator<Item = &'a Elf>) -> Self {
+        let mut all = Self { names: vec![0], ..Self::default() };
+        for elf in files {
+            all.add(elf, ".dynsym", ".dynstr");
+            all.add(elf, ".symtab", ".strtab");
+        }
+        let mut defined = std::mem::take(&mut all.defined);
+        defined.sort_unstable_by(|a, b| {
+            let merit = |symbol: &Symbol| {
+                let name = all.name(symbol);
+                let underscores = name.iter().take_while(|&&letter| letter == b'_').count();
+                (symbol.size == 0, symbol.is_local, underscores, name.len(), name)
+            };
+            a.address.cmp(&b.address).then_with(|| merit(b).cmp(&merit(a)))
+        });
+        defined.dedup_by(|a, b| a.address == b.address && all.name(a) == all.name(b));
+        Self { defined, ..all }
+    }
+
+    fn add(&mut self, elf: &Elf, symbols: &str, names: &str) -> Option<()> {
+        let (symbols, names) = (elf.section(symbols)?, elf.section(names)?);
+        let base = u32::try_from(self.names.len()).ok()?;
+        self.names.extend(names);
+        self.names.push(0);
+        let mut file = 0;
+        for symbol in object::slice_from_all_bytes::<Sym64<LE>>(&symbols).ok()? {
+            let name = base.saturating_add(symbol.st_name(LE));
+            let (address, size) = (symbol.st_value(LE), symbol.st_size(LE));
+            let kind = match symbol.st_type() {
+                _ if symbol.is_undefined(LE) => {
+                    self.imported.push(name);
+                    continue;
+                }
+                elf::STT_FILE => {
+                    file = name;
+                    continue;
+                }
+                elf::STT_FUNC => Kind::Function,
+                elf::STT_GNU_IFUNC => Kind::Resolver,
+                elf::STT_OBJECT => Kind::Object,
+                _ => continue,
+            };
+            let is_local = symbol.is_local();
+            let file = if is_local { file } else { 0 };
+            self.defined.push(Symbol { address, size, kind, is_local, name, file });
+        }
+        Some(())
+    }
+
+    /// Without its version.
+    pub fn name(&self, symbol: &Symbol) -> &[u8] {
+        self.unversioned(symbol.name)
+    }
+
+    fn unversioned(&self, name: u32) -> &[u8] {
+        let name = string_at(&self.names, name);
+        &name[..memchr::memchr(b'@', name).unwrap_or(name.len())]
+    }
+
+    pub fn source_file(&self, symbol: &Symbol) -> Option<&[u8]> {
+        Some(string_at(&self.names, symbol.file)).filter(|name| !name.is_empty())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Symbol)> {
+        self.defined.iter().map(|symbol| (self.name(symbol), symbol))
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Symbol> {
+        self.iter().find(|(own, _)| *own == name.as_bytes()).map(|(_, symbol)| symbol)
+    }
+
+    pub fn imports(&self, name: &str) -> bool {
+        self.imported.iter().any(|&own| self.unversioned(own) == name.as_bytes())
+    }
+
+    /// The last symbol that starts at or before `address`. It may well end before it.
+    pub fn before(&self, address: u64) -> Option<&Symbol> {
+        self.defined[..self.defined.partition_point(|symbol| symbol.address <= address)].last()
+    }
+
+    /// The symbol that covers `address`: never a neighbour of code that has lost its own.
+    pub fn at(&self, address: u64) -> Option<&Symbol> {
+        self.before(address).filter(|symbol| symbol.range().contains(&address))
+    }
+}
+
+/// The slots that the dynamic loader fills with the address of a symbol, and that symbol's name.
+pub fn import_slots(elf: &Elf) -> Vec<(u64, Vec<u8>)> {
+    let section = |name| elf.section(name).unwrap_or_default();
+    let (symbols, names) = (section(".dynsym"), section(".dynstr"));
+    let symbols = object::slice_from_all_bytes::<Sym64<LE>>(&symbols).unwrap_or_default();
+    let relocations = [section(".rela.dyn"), section(".rela.plt")].concat();
+    let relocations = object::slice_from_all_bytes::<Rela64<LE>>(&relocations).unwrap_or_default();
+    let slot = |relocation: &Rela64<LE>| {
+        let symbol = symbols.get(relocation.r_sym(LE, false) as usize)?;
+        let fills_slot = super::x86::SLOT_RELOCATIONS.contains(&relocation.r_type(LE, false));
+        let name = string_at(&names, symbol.st_name(LE));
+        fills_slot.then(|| (relocation.r_offset.get(LE), name.to_vec()))
+    };
+    relocations.iter().filter_map(slot).collect()
+}

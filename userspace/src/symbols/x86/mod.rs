@@ -1,0 +1,28 @@
+//! What is particular to x86-64.
+
+pub mod accessor;
+pub mod placement;
+mod term;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
+use object::elf;
+
+pub const MACHINE: elf::Machine = elf::EM_X86_64;
+
+pub const SLOT_RELOCATIONS: [elf::RelocationType; 2] =
+    [elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT];
+
+pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+
+const MAX_INSTRUCTION_BYTES: u64 = 15;
+
+const ARGUMENTS: [Register; 6] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
+
+fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+}
+
+fn direct_target(instruction: &Instruction) -> Option<u64> {
+    Some(instruction.near_branch_target()).filter(|&target| target != 0)
+}

@@ -1,0 +1,138 @@
+//! Where to probe a function.
+//!
+//! The kernel emulates a few instructions and single-steps the rest, which costs up to ten times
+//! as much. So the probe goes on the first emulated instruction that runs exactly once a call.
+
+use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register};
+
+use super::{ARGUMENTS, decode, direct_target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub address: u64,
+    /// How far above the stack pointer the return address is by then.
+    pub frame_bytes: u32,
+    pub is_emulated: bool,
+    /// False if the function jumps back to it.
+    pub once_a_call: bool,
+}
+
+/// What must still be as the caller left it.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    pub arguments: usize,
+    /// A return probe takes the return address from the top of the stack.
+    pub stack_pointer: bool,
+}
+
+/// `code` is the whole function, or empty if its extent is not known.
+pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
+    let body: Vec<_> = decode(code, start).collect();
+    let jumps = body.iter().filter(|instruction| instruction.flow_control() != FlowControl::Call);
+    let first_target = jumps.filter_map(direct_target).filter(|&target| target >= start).min();
+    let first_target = first_target.unwrap_or(u64::MAX);
+    // A jump table can lead anywhere, but never back to where registers are saved.
+    let has_table = body.iter().any(|at| at.flow_control() == FlowControl::IndirectBranch);
+    let first = Placement {
+        address: start,
+        frame_bytes: 0,
+        is_emulated: body.first().is_some_and(is_emulated),
+        once_a_call: first_target != start,
+    };
+
+    let kept = &ARGUMENTS[..needs.arguments.min(ARGUMENTS.len())];
+    let mut facts = InstructionInfoFactory::new();
+    let mut frame_bytes = 0u32;
+    for instruction in body.iter().take_while(|instruction| instruction.ip() < first_target) {
+        if is_emulated(instruction) && (!has_table || instruction.code() == Code::Push_r64) {
+            return Placement {
+                address: instruction.ip(),
+                frame_bytes,
+                is_emulated: true,
+                ..first
+            };
+        }
+        let used = facts.info(instruction).used_registers();
+        let written = used
+            .iter()
+            .filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead));
+        let mut written = written.map(|used| used.register().full_register());
+        match reserved(instruction).and_then(|bytes| frame_bytes.checked_add(bytes)) {
+            Some(bytes) if !needs.stack_pointer => frame_bytes = bytes,
+            _ if instruction.flow_control() != FlowControl::Next => break,
+            _ if written.any(|register| register == Register::RSP || kept.contains(&register)) => {
+                break;
+            }
+            _ => {}
+        }
+    }
+    first
+}
+
+fn reserved(instruction: &Instruction) -> Option<u32> {
+    let subtracts = matches!(instruction.code(), Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32);
+    (subtracts && instruction.op0_register() == Register::RSP)
+        .then(|| u32::try_from(instruction.immediate(1)).ok())?
+}
+
+/// Prefixed forms are left out: the kernel steps or refuses some of them.
+fn is_emulated(instruction: &Instruction) -> bool {
+    let unprefixed_length = match instruction.code() {
+        Code::Push_r64 => 1 + usize::from(instruction.op0_register() >= Register::R8),
+        Code::Nopd => 1,
+        Code::Jmp_rel8_64 => 2,
+        Code::Call_rel32_64 | Code::Jmp_rel32_64 => 5,
+        _ if instruction.is_jcc_short() => 2,
+        _ if instruction.is_jcc_near() => 6,
+        _ => return false,
+    };
+    instruction.len() == unprefixed_length
+}
+
+/// The direct calls and jumps to `target`, among `code` that starts at `start`. Unlike the `ret`
+/// that is all there is to some functions, they are emulated.
+pub fn branches_to(code: &[u8], start: u64, target: u64) -> Vec<u64> {
+    let branches = decode(code, start).filter(|at| direct_target(at) == Some(target));
+    branches.map(|instruction| instruction.ip()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ENDBR: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+    const PUSH_RBX: &[u8] = &[0x53];
+    const SUB_RSP_24: &[u8] = &[0x48, 0x83, 0xec, 0x18];
+    const CALL: &[u8] = &[0xe8, 0x00, 0x10, 0, 0];
+    const CLEAR_ESI: &[u8] = &[0x31, 0xf6];
+    const RET: &[u8] = &[0xc3];
+    const ENTRY: Needs = Needs { arguments: 0, stack_pointer: false };
+
+    fn placed(code: &[&[u8]], needs: Needs) -> (u64, u32, bool, bool) {
+        let at = place(&code.concat(), 0x1000, needs);
+        (at.address - 0x1000, at.frame_bytes, at.is_emulated, at.once_a_call)
+    }
+
+    #[test]
+    fn skips_to_an_emulated_instruction() {
+        assert_eq!(placed(&[ENDBR, PUSH_RBX, RET], ENTRY), (4, 0, true, true));
+        assert_eq!(placed(&[SUB_RSP_24, CALL, RET], ENTRY), (4, 24, true, true));
+        assert_eq!(placed(&[CLEAR_ESI, RET, PUSH_RBX], ENTRY), (0, 0, false, true));
+    }
+
+    #[test]
+    fn keeps_what_the_probe_needs() {
+        let returns = Needs { stack_pointer: true, ..ENTRY };
+        assert_eq!(placed(&[SUB_RSP_24, CALL, RET], returns), (0, 0, false, true));
+        let with = |arguments| placed(&[CLEAR_ESI, PUSH_RBX], Needs { arguments, ..ENTRY });
+        assert_eq!(with(1), (2, 0, true, true));
+        assert_eq!(with(2), (0, 0, false, true));
+    }
+
+    #[test]
+    fn stays_out_of_loops() {
+        let back = |bytes: u8| [0x75, bytes.wrapping_neg()];
+        assert_eq!(placed(&[ENDBR, CLEAR_ESI, &back(4), RET], ENTRY), (0, 0, false, true));
+        assert_eq!(placed(&[CLEAR_ESI, &back(4), RET], ENTRY), (0, 0, false, false));
+    }
+}

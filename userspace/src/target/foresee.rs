@@ -1,0 +1,46 @@
+//! The binaries that a command will probably load, so that they can be checked before it starts.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::user;
+use crate::symbols::SYSTEM_LOADER;
+use crate::symbols::elf::Elf;
+
+/// A launcher, a wrapper or two, and the programs of an MPMD job.
+const MAX_PROGRAMS: usize = 8;
+
+/// Each word that names a program, and what the loader would bring in for it. No code of theirs runs.
+pub fn binaries(command: &[OsString]) -> Vec<PathBuf> {
+    // A launcher looks in the working directory too.
+    let find = |word: &OsString| {
+        which::which(word).or_else(|_| which::which_in(word, Some("."), ".")).ok()
+    };
+    let open = |path: PathBuf| Some((Elf::open(user::open(&path, None).ok()?).ok()?, path));
+    let mut paths = Vec::new();
+    for (elf, path) in command.iter().filter_map(find).filter_map(open).take(MAX_PROGRAMS) {
+        if let Some(interpreter) = elf.interpreter {
+            paths.extend(libraries(path.as_os_str()));
+            paths.push(interpreter);
+        }
+        paths.push(path);
+    }
+    let mut paths: Vec<_> = paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+fn libraries(program: &OsStr) -> Vec<PathBuf> {
+    let mut list = Command::new(SYSTEM_LOADER);
+    list.arg("--list").arg(program).env_remove("LD_AUDIT").stdin(Stdio::null());
+    let listing = list.output().map(|output| output.stdout).unwrap_or_default();
+    // "\tlibc.so.6 => /lib/libc.so.6 (0x7f...)"
+    let path = |line: &[u8]| {
+        let rest = &line[memchr::memmem::find(line, b" => ")? + 4..];
+        Some(OsStr::from_bytes(&rest[..memchr::memmem::rfind(rest, b" (0x")?]).into())
+    };
+    listing.split(|&byte| byte == b'\n').filter_map(path).collect()
+}

@@ -1,0 +1,8 @@
+//! What is profiled: starting it, and following its processes and their mappings.
+
+pub mod foresee;
+pub mod job;
+mod layout;
+pub mod modules;
+pub mod spaces;
+pub mod user;

@@ -1,0 +1,164 @@
+//! The binaries that the target has mapped. Each is opened at once and kept open, so it can be read
+//! after it was deleted, replaced or unloaded.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use hashbrown::HashMap;
+use sonde_common::task::Pid;
+
+use super::user::{self, User};
+use crate::kernel::perf::sideband::Mapped;
+use crate::symbols::debug_file::Search;
+use crate::symbols::elf::Elf;
+use crate::symbols::source::Source;
+use crate::symbols::table::Symbols;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ModuleId(usize);
+
+pub struct Module {
+    pub id: ModuleId,
+    pub path: PathBuf,
+    elf: Option<(Elf, Stamp)>,
+    access: Arc<Access>,
+    debug: OnceLock<Option<(Elf, PathBuf)>>,
+    symbols: OnceLock<Symbols>,
+}
+
+/// Where debug files are looked for, and with whose rights.
+pub struct Access {
+    pub debug_directories: Vec<PathBuf>,
+    pub user: Option<User>,
+}
+
+/// Changes when a file is written over in place.
+type Stamp = (u64, i64, i64);
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    (metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+}
+
+impl Module {
+    /// `None` if it is no binary that sonde can read.
+    pub fn elf(&self) -> Option<&Elf> {
+        self.elf.as_ref().map(|(elf, _)| elf)
+    }
+
+    pub fn file_name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Whether the file still holds what the target mapped.
+    pub fn is_intact(&self) -> bool {
+        let unchanged =
+            |(elf, old): &(Elf, Stamp)| elf.file.metadata().is_ok_and(|new| stamp(&new) == *old);
+        self.elf.as_ref().is_some_and(unchanged)
+    }
+
+    /// Its own and its debug file's.
+    pub fn symbols(&self) -> &Symbols {
+        let files = || self.elf().into_iter().chain(self.debug().map(|(elf, _)| elf));
+        self.symbols.get_or_init(|| Symbols::read(files()))
+    }
+
+    pub fn source(&self) -> Option<Source> {
+        let (elf, path) = self.debug().or(self.elf().map(|elf| (elf, &*self.path)))?;
+        Some(Source::read(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
+    }
+
+    fn debug(&self) -> Option<(&Elf, &Path)> {
+        let lacking = || self.elf().filter(|elf| elf.section_range(".debug_info").is_none());
+        let find = || self.search(|search| search.debug_file(lacking()?, &self.path));
+        self.debug.get_or_init(find).as_ref().map(|(elf, path)| (elf, &**path))
+    }
+
+    fn search<T>(&self, find: impl FnOnce(Search) -> T) -> T {
+        let open = |path: &Path| user::open(path, self.access.user.as_ref());
+        find(Search { directories: &self.access.debug_directories, open: &open })
+    }
+}
+
+pub struct Modules {
+    access: Arc<Access>,
+    count: usize,
+    /// As the kernel's records name a file. On overlayfs and btrfs, `stat` says otherwise.
+    by_mapping: HashMap<((u32, u32), u64), Arc<Module>>,
+    by_inode: HashMap<(u64, u64), Arc<Module>>,
+    unreadable: HashMap<PathBuf, Arc<Module>>,
+}
+
+impl Modules {
+    pub fn new(access: Access) -> Self {
+        let (by_mapping, by_inode, unreadable) = Default::default();
+        Self { access: Arc::new(access), count: 0, by_mapping, by_inode, unreadable }
+    }
+
+    /// A file that the user named.
+    pub fn named(&mut self, path: &Path) -> io::Result<Arc<Module>> {
+        Ok(self.opened(user::open(path, self.access.user.as_ref())?, path))
+    }
+
+    pub fn mapped(&mut self, pid: Pid, mapped: &Mapped) -> Arc<Module> {
+        let key = (mapped.device, mapped.inode);
+        if let Some(module) = self.by_mapping.get(&key).filter(|module| module.is_intact()) {
+            return module.clone();
+        }
+        let path = mapped.path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
+        let path = path.map_or(&*mapped.path, Path::new);
+        let Some(file) = open_mapped(pid, mapped) else { return self.without_file(path) };
+        let module = self.opened(file, path);
+        self.by_mapping.insert(key, module.clone());
+        module
+    }
+
+    fn opened(&mut self, file: File, path: &Path) -> Arc<Module> {
+        let Ok(metadata) = file.metadata() else { return self.without_file(path) };
+        let key = (metadata.dev(), metadata.ino());
+        if let Some(module) = self.by_inode.get(&key).filter(|module| module.is_intact()) {
+            return module.clone();
+        }
+        let Ok(elf) = Elf::open(file) else { return self.without_file(path) };
+        let module = self.add(path, Some((elf, stamp(&metadata))));
+        self.by_inode.insert(key, module.clone());
+        module
+    }
+
+    fn without_file(&mut self, path: &Path) -> Arc<Module> {
+        let module = self.unreadable.get(path).cloned().unwrap_or_else(|| self.add(path, None));
+        self.unreadable.insert(path.to_owned(), module.clone());
+        module
+    }
+
+    fn add(&mut self, path: &Path, elf: Option<(Elf, Stamp)>) -> Arc<Module> {
+        self.count += 1;
+        Arc::new(Module {
+            id: ModuleId(self.count),
+            path: path.to_owned(),
+            elf,
+            access: self.access.clone(),
+            debug: OnceLock::new(),
+            symbols: OnceLock::new(),
+        })
+    }
+}
+
+/// The process may have unmapped it or exited by now, and its name may be another file's.
+fn open_mapped(Pid(pid): Pid, mapped: &Mapped) -> Option<File> {
+    let inside = mapped.path.strip_prefix("/").ok().filter(|_| mapped.inode != 0)?;
+    let range = &mapped.range;
+    let link = PathBuf::from(format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end));
+    // Older overlayfs reports the inode of a lower layer, so the link's name has to do.
+    if link.read_link().is_ok_and(|path| path == mapped.path)
+        && let Ok(file) = user::open(&link, None)
+    {
+        return Some(file);
+    }
+    let paths = [link, Path::new(&format!("/proc/{pid}/root")).join(inside), mapped.path.clone()];
+    let is_it = |path: &&PathBuf| path.metadata().is_ok_and(|found| found.ino() == mapped.inode);
+    let mut files = paths.iter().filter(is_it).filter_map(|path| user::open(path, None).ok());
+    files.find(|file| file.metadata().is_ok_and(|found| found.ino() == mapped.inode))
+}

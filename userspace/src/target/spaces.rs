@@ -1,0 +1,191 @@
+//! The target's processes through time, rebuilt from the kernel's records.
+//!
+//! Events are resolved a moment after they happened, when a process id or an address may mean
+//! something else already. So every question names its time.
+
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+use sonde_common::task::Pid;
+
+use super::layout::{Layout, Region};
+use super::modules::{Module, Modules};
+use crate::kernel::perf::sideband::{Change, Mapped, Record};
+use crate::kernel::proc;
+use crate::profile::{Id, List, Process};
+
+/// One process, from its fork to its exit.
+pub struct Life {
+    pub process: Id<Process>,
+    born_ns: u64,
+    pub died_ns: Option<u64>,
+    threads: HashSet<Pid>,
+    code: Layout<Arc<Module>>,
+}
+
+/// An instruction.
+pub struct Place<'a> {
+    pub module: &'a Arc<Module>,
+    /// A link-time address; a file offset if the module cannot be read.
+    pub address: u64,
+}
+
+impl Life {
+    pub fn place(&self, address: u64, time_ns: u64) -> Option<Place<'_>> {
+        let region = self.code.at(address, time_ns)?;
+        let offset = (address - region.range.start).wrapping_add(region.file_offset);
+        let address = region.contents.elf().map_or(Some(offset), |elf| elf.address_of(offset))?;
+        Some(Place { module: &region.contents, address })
+    }
+}
+
+/// What the collectors may have to act on.
+pub enum News {
+    Born(Pid),
+    Mapped(Pid, Arc<Module>),
+    Died(Pid),
+}
+
+pub struct Spaces {
+    pub modules: Modules,
+    pub processes: List<Process>,
+    pub lost_records: u64,
+    /// Oldest first.
+    lives: HashMap<Pid, Vec<Life>>,
+    /// sonde's own processes.
+    ignored: [Pid; 2],
+    news: Vec<News>,
+}
+
+impl Spaces {
+    pub fn new(modules: Modules, ignored: [Pid; 2]) -> Self {
+        let (processes, lives, news) = Default::default();
+        Self { modules, processes, lost_records: 0, lives, ignored, news }
+    }
+
+    pub fn life(&self, pid: Pid, time_ns: u64) -> Option<&Life> {
+        self.lives.get(&pid)?.iter().rfind(|life| life.born_ns <= time_ns)
+    }
+
+    /// Those that are alive.
+    pub fn threads(&self) -> impl Iterator<Item = Pid> {
+        self.lives.values().flatten().flat_map(|life| &life.threads).copied()
+    }
+
+    pub fn take_news(&mut self) -> Vec<News> {
+        std::mem::take(&mut self.news)
+    }
+
+    pub fn apply(&mut self, Record { time_ns, pid, change }: Record) {
+        if self.ignored.contains(&pid) {
+            return;
+        }
+        match change {
+            Change::Lost { records } => {
+                self.lost_records += records;
+                let pids: Vec<_> = self.lives.keys().copied().collect();
+                pids.into_iter().for_each(|pid| self.read_again(pid, time_ns));
+            }
+            Change::Fork { parent, .. } if parent != pid => {
+                let inherited = self.alive(parent).map(|life| (life.process, life.code.fork()));
+                let (name, code) = inherited
+                    .map(|(process, code)| (self.processes[process].name.clone(), code))
+                    .unwrap_or_default();
+                self.begin(pid, name, code, time_ns);
+            }
+            Change::Exit { thread } => {
+                let Some(life) = self.alive(pid) else { return };
+                life.threads.remove(&thread);
+                if life.threads.is_empty() {
+                    self.end(pid, time_ns);
+                }
+            }
+            Change::Fork { thread, .. } => {
+                self.known(pid).map(|life| life.threads.insert(thread));
+            }
+            Change::Exec { name } => {
+                let Some(life) = self.known(pid) else { return };
+                life.threads = [pid].into();
+                life.code.clear(time_ns);
+                let process = life.process;
+                self.processes[process].name = name;
+            }
+            Change::Map(mapped) => {
+                if self.known(pid).is_some() {
+                    self.map(pid, &mapped, time_ns);
+                }
+            }
+            Change::Rename { .. } => {}
+        }
+    }
+
+    /// Takes on a process whose start was not seen. False if it is gone.
+    pub fn adopt(&mut self, pid: Pid) -> bool {
+        let Some(name) = proc::name(pid) else { return false };
+        let since_ns = self.lives.get(&pid).and_then(|lives| lives.last()?.died_ns).unwrap_or(0);
+        self.begin(pid, name, Layout::default(), since_ns);
+        self.read_proc(pid, since_ns);
+        true
+    }
+
+    /// Every event from before this time has been resolved.
+    pub fn forget_before(&mut self, time_ns: u64) {
+        self.lives.retain(|_, lives| {
+            lives.retain(|life| life.died_ns.is_none_or(|died| died > time_ns));
+            lives.iter_mut().for_each(|life| life.code.forget_before(time_ns));
+            !lives.is_empty()
+        });
+    }
+
+    fn alive(&mut self, pid: Pid) -> Option<&mut Life> {
+        self.lives.get_mut(&pid)?.last_mut().filter(|life| life.died_ns.is_none())
+    }
+
+    fn known(&mut self, pid: Pid) -> Option<&mut Life> {
+        if self.alive(pid).is_none() {
+            self.adopt(pid);
+        }
+        self.alive(pid)
+    }
+
+    fn begin(&mut self, pid: Pid, name: String, code: Layout<Arc<Module>>, born_ns: u64) {
+        self.end(pid, born_ns);
+        let process = self.processes.add(Process { run: Id::new(0), pid: pid.0, name });
+        let life = Life { process, born_ns, died_ns: None, threads: [pid].into(), code };
+        self.lives.entry(pid).or_default().push(life);
+        self.news.push(News::Born(pid));
+    }
+
+    fn end(&mut self, pid: Pid, time_ns: u64) {
+        if let Some(life) = self.alive(pid) {
+            life.died_ns = Some(time_ns);
+            life.threads.clear();
+            self.news.push(News::Died(pid));
+        }
+    }
+
+    fn read_again(&mut self, pid: Pid, time_ns: u64) {
+        match proc::name(pid) {
+            Some(_) => self.read_proc(pid, time_ns),
+            None => self.end(pid, time_ns),
+        }
+    }
+
+    fn read_proc(&mut self, pid: Pid, since_ns: u64) {
+        let Some(life) = self.alive(pid) else { return };
+        life.threads.extend(proc::threads(pid));
+        proc::mappings(pid).iter().for_each(|mapped| self.map(pid, mapped, since_ns));
+    }
+
+    fn map(&mut self, pid: Pid, mapped: &Mapped, since_ns: u64) {
+        if !mapped.executable {
+            return;
+        }
+        let contents = self.modules.mapped(pid, mapped);
+        self.news.push(News::Mapped(pid, contents.clone()));
+        let (range, file_offset) = (mapped.range.clone(), mapped.file_offset);
+        if let Some(life) = self.alive(pid) {
+            life.code.map(Region { range, file_offset, since_ns, contents });
+        }
+    }
+}
