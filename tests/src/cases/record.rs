@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, leaves_ctrl_c_to_the_command);
     suite.add(HOST, describes_the_run);
     suite.add(HOST, refuses_an_output_that_cannot_be_written);
+    suite.add(HOST, refuses_a_bad_option);
 }
 
 fn exits_with_the_commands_status(scratch: &Scratch) -> Result<()> {
@@ -108,5 +109,13 @@ fn refuses_an_output_that_cannot_be_written(scratch: &Scratch) -> Result<()> {
         scratch.sonde()?.args(words).finish()?.refused(output)?;
         ensure!(!scratch.has("started"), "the job started, though {output} cannot be written");
     }
+    Ok(())
+}
+
+/// The status 2, which is usual for this, could be the command's own.
+fn refuses_a_bad_option(scratch: &Scratch) -> Result<()> {
+    let mut command = scratch.record("mpi", &["--duration", "soon"])?;
+    command.args(["touch", "started"]).finish()?.refused("soon")?;
+    ensure!(!scratch.has("started"), "the job started");
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite};
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, text_names_the_sites_and_the_overhead);
     suite.add(HOST, prints_only_the_table_asked_for);
+    suite.add(HOST, refuses_an_unknown_table);
     suite.add(HOST, takes_the_format_from_the_outputs_extension);
     suite.add(HOST, needs_neither_root_nor_the_binaries);
     suite.add(HOST, refuses_a_damaged_profile);
@@ -38,15 +39,20 @@ fn text_names_the_sites_and_the_overhead(scratch: &Scratch) -> Result<()> {
 fn prints_only_the_table_asked_for(scratch: &Scratch) -> Result<()> {
     scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
     let table = |name, format| {
-        scratch.sonde()?.args(["report", PROFILE, "--table", name, "--format", format]).finish()
+        scratch.sonde()?.args(["report", PROFILE, "--table", name, "--format", format]).succeed()
     };
-    let report = Report::parse(&table("mpi_ops", "json")?.exited_with(0)?.stdout)?;
+    let report = Report::parse(&table("mpi_ops", "json")?.stdout)?;
     report.expect_rows("mpi_ops", 4)?;
     ensure!(report.rows("mpi_sites").is_err(), "mpi_sites came with mpi_ops");
 
-    let text = table("mpi_ops", "text")?.exited_with(0)?.stdout;
+    let text = table("mpi_ops", "text")?.stdout;
     ensure!(text.contains("Scatter") && !text.contains("sites.c"), "not just operations:\n{text}");
-    table("mpi_opps", "text")?.refused("mpi_opps")?;
+    Ok(())
+}
+
+fn refuses_an_unknown_table(scratch: &Scratch) -> Result<()> {
+    scratch.record("mpi", &[])?.arg("true").succeed()?;
+    scratch.sonde()?.args(["report", PROFILE, "--table", "gossip"]).finish()?.refused("gossip")?;
     Ok(())
 }
 

@@ -101,6 +101,7 @@ fn calls_after_the_duration_are_left_out(scratch: &Scratch) -> Result<()> {
     // The job is left to finish.
     ledger::Ledger::read(scratch)?;
     let report = scratch.report()?;
-    report.one("runs", json!({"partial": true}))?;
+    let run = report.one("runs", json!({}))?;
+    ensure!(run.whole("duration_ns")? >= 200_000_000, "it stopped early: {run}");
     report.expect_rows("mpi_sites", 0)
 }
