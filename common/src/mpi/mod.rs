@@ -17,6 +17,9 @@ pub const MAX_OPERATIONS: u32 = 1024;
 /// More than any MPI function has, and a power of two so that a mask bounds an index.
 pub const MAX_ARGUMENTS: usize = 16;
 
+/// The most arguments that are read from the stack.
+pub const MAX_ON_STACK: usize = 7;
+
 /// Where a process stands with MPI.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

@@ -14,7 +14,7 @@ use sonde_common::loss::Loss;
 use sonde_common::mpi::layout::Layout;
 use sonde_common::mpi::recipe::{Kind, Recipe, Volume};
 use sonde_common::mpi::{
-    Call, MAX_ARGUMENTS, MAX_LIBRARIES, MAX_OPERATIONS, Phase, Probe, SiteKey, Thread,
+    Call, MAX_LIBRARIES, MAX_ON_STACK, MAX_OPERATIONS, Phase, Probe, SiteKey, Thread,
 };
 
 use self::call::View;
@@ -105,9 +105,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
         return counted.then(|| sites::count_poll(&thread.poll));
     }
     registers.save_arguments(&mut thread.arguments);
-    let arguments = usize::from(recipe.arguments);
-    if (REGISTER_ARGUMENTS + 1..=MAX_ARGUMENTS).contains(&arguments) {
-        let on_stack = &mut thread.arguments[REGISTER_ARGUMENTS..arguments];
+    // A mask, because older verifiers lose track of a bound that was only compared with.
+    let words = usize::from(recipe.arguments).saturating_sub(REGISTER_ARGUMENTS) & MAX_ON_STACK;
+    if words != 0 {
+        let on_stack = &mut thread.arguments[REGISTER_ARGUMENTS..][..words];
         read_user_into(on_stack, slot + 8).then_some(()).or_lose(Loss::MpiStack)?;
     }
     match recipe.kind {

@@ -41,7 +41,7 @@ pub fn load_programs(settings: &Settings) -> Result<Programs> {
         ("MPI_THREADS", tasks),
         ("MPI_RANKS", tasks),
         ("MPI_SITES", sites),
-        ("MPI_HANDLES", sites),
+        ("MPI_HANDLES", sites.div_ceil(4)),
         ("COOKIES", 1 << 18),
     ];
     let mut programs = Programs::load(config, &capacities)?;

@@ -7,9 +7,10 @@ use sonde_common::config::Offsets;
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 pub fn read() -> Result<Offsets> {
-    let btf = Btf::from_file(KERNEL_BTF).with_context(|| {
+    let bytes = std::fs::read(KERNEL_BTF).with_context(|| {
         format!("cannot read {KERNEL_BTF}; sonde needs a kernel built with CONFIG_DEBUG_INFO_BTF")
     })?;
+    let btf = Btf::from_bytes(&bytes).with_context(|| format!("cannot parse {KERNEL_BTF}"))?;
     let field = |structure: &str, name: &str| {
         let candidates = btf.resolve_types_by_name(structure).unwrap_or_default();
         let offset = candidates.iter().find_map(|candidate| offset_in(&btf, candidate, name));

@@ -30,7 +30,9 @@ pub fn command(
 ) -> Result<Command> {
     let mut qemu = setup::qemu()?;
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"])
-        .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "4,sockets=2"])
+        // With a thread for each CPU, QEMU 7 can keep running a breakpoint that the kernel has
+        // removed, and the guest hangs.
+        .args(["-accel", "tcg,thread=single", "-cpu", "max", "-smp", "4,sockets=2"])
         .args(["-m", &format!("{memory_gib}G"), "-serial", "stdio"]);
     let node_mib = u64::from(memory_gib) * 512;
     for (node, cpus) in ["0-1", "2-3"].into_iter().enumerate() {

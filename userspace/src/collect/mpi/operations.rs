@@ -33,7 +33,7 @@ pub static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
 #[cfg(test)]
 mod tests {
     use hashbrown::HashSet;
-    use sonde_common::mpi::{MAX_ARGUMENTS, MAX_OPERATIONS};
+    use sonde_common::mpi::{MAX_ON_STACK, MAX_OPERATIONS};
 
     use super::*;
 
@@ -42,7 +42,9 @@ mod tests {
         let names: HashSet<_> = OPERATIONS.iter().map(|operation| &*operation.name).collect();
         assert_eq!(names.len(), OPERATIONS.len());
         assert!(OPERATIONS.len() <= MAX_OPERATIONS as usize);
-        assert!(OPERATIONS.iter().all(|each| usize::from(each.recipe.arguments) <= MAX_ARGUMENTS));
+        assert!(
+            OPERATIONS.iter().all(|each| usize::from(each.recipe.arguments) <= 6 + MAX_ON_STACK)
+        );
         assert!(
             ["Ineighbor_alltoallw_c", "Bsend_init", "Ibarrier"]
                 .iter()

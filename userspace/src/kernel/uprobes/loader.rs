@@ -2,6 +2,7 @@
 //! uprobe_multi links.
 
 use std::collections::HashSet;
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -79,9 +80,9 @@ impl Loader {
         let program = self.submit(name, for_multi, &mut []).or_else(|_| {
             let mut log = vec![0; 16 << 20];
             self.submit(name, for_multi, &mut log).with_context(|| {
-                let log = String::from_utf8_lossy(&log);
-                let lines: Vec<_> = log.trim_end_matches('\0').lines().collect();
-                let last = lines[lines.len().saturating_sub(30)..].join("\n");
+                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+                let lines: Vec<_> = log.lines().collect();
+                let last = lines[lines.len().saturating_sub(12)..].join("\n");
                 format!("the kernel refuses the program {name}; sonde needs Linux 6.1:\n{last}")
             })
         })?;

@@ -141,15 +141,17 @@ impl Uprobes {
             self.cookies.insert(key, point.cookie)?;
         }
         let attributes = perf::attributes(PERF_TYPE_TRACEPOINT, definition.id);
-        let events = match scope {
-            // The program belongs to the trace event, so it runs on every CPU.
-            Scope::File => vec![Event::open(attributes, Subject::Everyone, Some(0))?],
-            Scope::Family(threads) => open_inherited(attributes, threads)?,
+        // The program belongs to the trace event, so it runs wherever a probe is hit. Its carrier
+        // is not inherited: from Linux 6.10, a child that exits detaches the program of its copy.
+        let carrier = match scope {
+            Scope::File => Event::open(attributes, Subject::Everyone, Some(0))?,
+            Scope::Family(_) => Event::open(attributes, Subject::Thread(Pid(0)), None)?,
         };
-        if let Some(event) = events.first() {
-            link.links.push(event.link(program.fd.as_fd(), shared)?);
+        link.links.push(carrier.link(program.fd.as_fd(), shared)?);
+        if let Scope::Family(threads) = scope {
+            link.events.extend(open_inherited(attributes, threads)?);
         }
-        link.events.extend(events);
+        link.events.push(carrier);
         link.definitions.push(definition);
         Ok(())
     }
