@@ -22,8 +22,11 @@ use crate::tasks;
 #[map]
 static HOLDS: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
 
-/// Even at 100 ns a round, this many runs of the longest loop outlast [`HOLD_LIMIT_NS`].
-const LOOPS: u32 = (HOLD_LIMIT_NS / 100 / MAX_ROUNDS as u64) as u32 + 1;
+/// Giving way takes a lock that the collector needs for each probe, so it must be rare.
+const GIVE_WAY_EVERY_NS: u64 = 200_000;
+
+/// Even at 25 ns a round, this many runs of the longest loop outlast [`HOLD_LIMIT_NS`].
+const LOOPS: u32 = (HOLD_LIMIT_NS / 25 / MAX_ROUNDS as u64) as u32 + 1;
 
 #[uprobe(sleepable)]
 pub fn loader_reports(context: ProbeContext) {
@@ -47,12 +50,16 @@ fn hold(pid: Pid, stack: u64) {
     let is_over =
         move || released() || state::get(State::NoHolds) != 0 || now_ns() - time_ns > HOLD_LIMIT_NS;
     if HOLDS.output::<Hold>(Hold { time_ns, pid, reserved: 0 }, 0).is_ok() {
+        let mut gave_way_ns = 0;
         for _ in 0..LOOPS {
             repeat(MAX_ROUNDS, |_| {
                 if is_over() {
                     return ControlFlow::Break(());
                 }
-                give_way(stack);
+                if now_ns() - gave_way_ns > GIVE_WAY_EVERY_NS {
+                    give_way(stack);
+                    gave_way_ns = now_ns();
+                }
                 ControlFlow::Continue(())
             });
         }

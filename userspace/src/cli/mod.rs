@@ -10,8 +10,9 @@ mod report;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Parser;
+use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
 
 use crate::render::words::inert;
 
@@ -34,12 +35,12 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = parse().and_then(|command| match command {
         Command::Record(arguments) => block_on(record::run(arguments)),
         Command::Report(arguments) => report::run(&arguments),
         Command::Doctor => block_on(doctor::run()),
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
-    };
+    });
     ExitCode::from(outcome.unwrap_or_else(|error| {
         // The reader has seen enough.
         if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
@@ -48,6 +49,21 @@ pub fn main() -> ExitCode {
         say(&format!("{error:#}"));
         FAILED
     }))
+}
+
+/// A mistake on the command line is an error like any other: one message, and sonde's own status.
+fn parse() -> Result<Command> {
+    Command::try_parse().map_err(|error| {
+        if !error.use_stderr() || error.kind() == DisplayHelpOnMissingArgumentOrSubcommand {
+            error.exit();
+        }
+        let text = error.to_string();
+        let parts = text.trim_start_matches("error: ").split("\n\n");
+        let parts =
+            parts.filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+        let lines = parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "));
+        anyhow!("{}; see --help", lines.collect::<Vec<_>>().join("; "))
+    })
 }
 
 fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {

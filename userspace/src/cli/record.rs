@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use hashbrown::HashSet;
 use nix::sys::signal::Signal::{self, *};
 
 use super::output::{Output, PRIVATE};
@@ -55,7 +56,13 @@ pub async fn run(mut arguments: Arguments) -> Result<u8> {
     let socket = early.map_or_else(elevate::connect, Ok)?;
 
     let signals = Signals::take(FORWARDED.into_iter().chain([SIGCHLD]))?;
-    let mut link = Link { inbox: protocol::inbox(&socket)?, socket, output, outcome: None };
+    let mut link = Link {
+        inbox: protocol::inbox(&socket)?,
+        socket,
+        output,
+        said: HashSet::new(),
+        outcome: None,
+    };
     protocol::send(&link.socket, &ToCollector::Record(Box::new(request)), &[])?;
     if let Some(signal) = link.until_ready(&signals).await? {
         return Ok(128 + signal as u8);
@@ -125,6 +132,8 @@ struct Link {
     socket: UnixStream,
     inbox: Inbox<FromCollector>,
     output: Output,
+    /// What the summary need not repeat.
+    said: HashSet<String>,
     /// The last profile and whether it was stored; or `None` in it, if there will be none.
     outcome: Option<Option<(Vec<u8>, bool)>>,
 }
@@ -158,7 +167,10 @@ impl Link {
         };
         match message {
             FromCollector::Ready => {}
-            FromCollector::Notice(text) => say(&text),
+            FromCollector::Notice(text) => {
+                say(&text);
+                self.said.insert(text);
+            }
             FromCollector::Failed(text) => {
                 say(&format!("{text}; the job goes on, but is no longer recorded"));
                 self.outcome.get_or_insert(None);
@@ -177,7 +189,8 @@ impl Link {
     fn summarise(self) -> bool {
         let Some(Some((bytes, stored))) = self.outcome else { return false };
         let show = || -> Result<()> {
-            let profile = file::decode(&bytes[..], u64::MAX)?;
+            let mut profile = file::decode(&bytes[..], u64::MAX)?;
+            profile.notes.retain(|note| !self.said.contains(note));
             let mut summary = vec![b'\n'];
             text::write(&Analysis::new(&profile), &Extent::Summary, &mut summary)?;
             Ok(io::stderr().write_all(&summary)?)

@@ -161,7 +161,7 @@ impl Recorder {
         let duration_ns = time_ns - self.start_ns;
         profile.runs.add(Run { duration_ns, partial: true, ..self.run.clone() });
         profile.processes = recording.spaces.processes.clone();
-        profile.losses = recording.losses()?;
+        profile.losses = recording.losses();
         profile.notes = recording.notes.clone();
         Ok(profile)
     }

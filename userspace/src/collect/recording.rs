@@ -24,6 +24,7 @@ pub struct Recording {
     pub places: Places,
     pub state: Map<u32, u64>,
     pub notes: Vec<String>,
+    losses: Map<u32, u64>,
     adopted: u32,
 }
 
@@ -58,6 +59,7 @@ impl Recording {
             settings,
             uprobes: Arc::new(programs.uprobes()?),
             state: programs.map("STATE")?,
+            losses: programs.map("LOSSES")?,
             programs,
             spaces,
             places: Places::default(),
@@ -85,12 +87,15 @@ impl Recording {
         }
     }
 
-    pub fn losses(&self) -> Result<Vec<profile::Loss>> {
-        let counts = self.programs.map::<u32, u64>("LOSSES")?;
-        let count = |loss: Loss| (loss.cause(), counts.get(loss as u32).unwrap_or(0));
+    pub fn has_lost(&self, losses: &[Loss]) -> bool {
+        losses.iter().any(|&loss| self.losses.get(loss as u32) > Some(0))
+    }
+
+    pub fn losses(&self) -> Vec<profile::Loss> {
+        let count = |loss: Loss| (loss.cause(), self.losses.get(loss as u32).unwrap_or(0));
         let records = ("forks, mappings and exits that came too fast", self.spaces.lost_records);
         let all = Loss::ALL.iter().copied().map(count).chain([records]);
         let lost = all.filter(|&(_, count)| count > 0);
-        Ok(lost.map(|(cause, count)| profile::Loss { cause: cause.into(), count }).collect())
+        lost.map(|(cause, count)| profile::Loss { cause: cause.into(), count }).collect()
     }
 }

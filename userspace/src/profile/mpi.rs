@@ -11,6 +11,8 @@ use super::{Id, List, Process, Profile};
 pub struct Mpi {
     /// Messages of at least this many bytes are counted as large.
     pub message_threshold: u64,
+    /// Some calls were lost, so every count is a lower bound.
+    pub incomplete: bool,
     pub sites: List<Site>,
     pub ranks: Vec<Rank>,
 }

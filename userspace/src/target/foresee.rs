@@ -37,9 +37,9 @@ fn libraries(program: &OsStr) -> Vec<PathBuf> {
     let mut list = Command::new(SYSTEM_LOADER);
     list.arg("--list").arg(program).env_remove("LD_AUDIT").stdin(Stdio::null());
     let listing = list.output().map(|output| output.stdout).unwrap_or_default();
-    // "\tlibc.so.6 => /lib/libc.so.6 (0x7f...)"
+    // "\tlibc.so.6 => /lib/libc.so.6 (0x7f...)", without the arrow if it was linked by path.
     let path = |line: &[u8]| {
-        let rest = &line[memchr::memmem::find(line, b" => ")? + 4..];
+        let rest = line.get(memchr::memmem::find(line, b" => ").map_or(1, |arrow| arrow + 4)..)?;
         Some(OsStr::from_bytes(&rest[..memchr::memmem::rfind(rest, b" (0x")?]).into())
     };
     listing.split(|&byte| byte == b'\n').filter_map(path).collect()

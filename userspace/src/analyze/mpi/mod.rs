@@ -17,7 +17,7 @@ pub struct Figures {
     pub sums: Sums,
     /// Measured, or for polls estimated. `None` if not one such poll was timed.
     pub time_ns: Option<u64>,
-    /// A rank was probed late.
+    /// A rank was probed late, or calls were lost.
     pub is_lower_bound: bool,
 }
 
@@ -96,7 +96,11 @@ fn by_line<'a>(profile: &'a Profile, ranks: &[(&Rank, u64)]) -> Vec<Group<'a>> {
     let group_of: Vec<_> = profile.mpi.sites.iter().map(&mut group_of).collect();
     for (index, (rank, _)) in ranks.iter().enumerate() {
         for &(site, sums) in &rank.sites {
-            let figures = Figures { sums, time_ns: None, is_lower_bound: rank.late };
+            let figures = Figures {
+                sums,
+                time_ns: None,
+                is_lower_bound: rank.late || profile.mpi.incomplete,
+            };
             let group = &mut groups[group_of[site.index()]];
             group.all.add(&figures);
             match group.ranks.last_mut() {

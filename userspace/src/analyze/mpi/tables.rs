@@ -19,7 +19,7 @@ pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("estimated", |(rank, _)| {
             rank.sites.iter().any(|&(site, _)| profile.mpi.sites[site].polls)
         })
-        .plain("exact", |(rank, _)| !rank.late)
+        .plain("exact", |(rank, _)| !rank.late && !profile.mpi.incomplete)
         .done()
 }
 

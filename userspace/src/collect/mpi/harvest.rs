@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
+use sonde_common::loss::Loss;
 use sonde_common::mpi::recipe::{Kind, Volume};
 use sonde_common::mpi::{self as raw, HandleFacts, HandleKey, SiteKey, SiteSums};
 use sonde_common::task::{Image, Pid};
@@ -18,6 +19,9 @@ use crate::target::modules::ModuleId;
 /// What launchers tell a rank, for a library that does not tell sonde.
 const RANK_VARIABLES: [&str; 5] =
     ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID"];
+
+const LOSSES: [Loss; 5] =
+    [Loss::Process, Loss::MpiThread, Loss::MpiSite, Loss::MpiStack, Loss::MpiAbandoned];
 
 pub struct Ranks {
     /// Modules whose calls are the library's own.
@@ -87,8 +91,10 @@ impl Ranks {
             self.publish(now_ns)?;
         }
         let message_threshold = recording.settings.message_threshold;
+        let incomplete = recording.has_lost(&LOSSES);
         Ok(mpi::Mpi {
             message_threshold,
+            incomplete,
             sites: self.sites.list.clone(),
             ranks: self.ranks.clone(),
         })
