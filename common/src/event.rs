@@ -14,5 +14,6 @@ pub struct Hold {
     pub reserved: u32,
 }
 
-/// The longest that a thread is held. After one such wait no thread is held again.
-pub const HOLD_LIMIT_NS: u64 = 5_000_000_000;
+/// The longest that a thread is held: enough to read a large library from a slow file system.
+/// After one such wait no thread is held again.
+pub const HOLD_LIMIT_NS: u64 = 15_000_000_000;

@@ -19,7 +19,7 @@ use crate::kernel::perf::Subject;
 use crate::kernel::perf::sideband::Sideband;
 use crate::kernel::programs::Logger;
 use crate::kernel::system::{host_name, kernel_release, now_ns};
-use crate::kernel::uprobes::{self, Link};
+use crate::kernel::uprobes;
 use crate::profile::{Id, Profile, Run};
 use crate::symbols::SYSTEM_LOADER;
 use crate::target::modules::{Access, Module, Modules};
@@ -170,7 +170,9 @@ impl Recorder {
         self.recording.set(State::Stopped, 1)?;
         let mut profile = self.harvest()?;
         self.recording.set(State::CaughtUp, u64::MAX)?;
-        let mut links: Vec<Link> = std::mem::take(&mut self.holds.links);
+        let holds = std::mem::take(&mut self.holds.links);
+        let holds = std::thread::Builder::new().spawn(|| uprobes::detach(holds))?;
+        let mut links = Vec::new();
         let run = &mut profile.runs[Id::new(0)];
         run.partial = false;
         for collector in &mut self.collectors {
@@ -181,6 +183,7 @@ impl Recorder {
         }
         writer.finish(profile, self.recording.places.take_fresh(), true);
         uprobes::detach(links);
+        let _ = holds.join();
         Ok(())
     }
 }

@@ -36,10 +36,12 @@ impl Programs {
     /// Creates the maps, with the given `capacities`. Each program is verified at its first use.
     /// The fields of `config` that describe the kernel are filled in here.
     pub fn load(mut config: Config, capacities: &[(&str, u32)]) -> Result<Self> {
-        config.offsets = offsets::read()?;
+        // Each parses the kernel's BTF, which is most of sonde's start-up.
+        let offsets = std::thread::Builder::new().spawn(offsets::read)?;
+        let mut loader = EbpfLoader::new();
+        config.offsets = offsets.join().ok().context("cannot read the kernel's BTF")??;
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc")?;
         config.pid_namespace = namespace.ino() as u32;
-        let mut loader = EbpfLoader::new();
         loader.btf(None).override_global("CONFIG", bytemuck::bytes_of(&config), true);
         for &(map, entries) in capacities {
             loader.map_max_entries(map, entries);

@@ -2,30 +2,37 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use tokio::io::unix::AsyncFd;
 
-static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+/// A bit for each signal that was ignored when sonde started.
+static IGNORED: AtomicU64 = AtomicU64::new(0);
 
-/// Rust's runtime ignores SIGPIPE before `main`, and forgets how it was.
+/// Rust's runtime ignores SIGPIPE before `main`, glibc takes a signal for its threads, and both
+/// forget how it was.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_RUNTIME: extern "C" fn() = {
     extern "C" fn look() {
-        SIGPIPE_WAS_IGNORED.store(set_ignored(Signal::SIGPIPE, true), Ordering::Relaxed);
+        let ignored = (0..u64::BITS).filter(|bit| action(bit + 1, None) == libc::SIG_IGN);
+        IGNORED.store(ignored.map(|bit| 1 << bit).sum(), Ordering::Relaxed);
     }
     look
 };
 
-/// Returns whether it was ignored before.
-fn set_ignored(which: Signal, ignored: bool) -> bool {
-    let action = if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
-    // SAFETY: neither action runs any code.
-    matches!(unsafe { signal(which, action) }, Ok(SigHandler::SigIgn))
+/// Gives a signal's action, and perhaps sets whether it is ignored. glibc hides its own signals.
+fn action(signal: u32, ignore: Option<bool>) -> libc::sighandler_t {
+    // The kernel's `sigaction`: the handler, flags, a restorer and a mask.
+    let new = ignore.map(|ignore| [if ignore { libc::SIG_IGN } else { libc::SIG_DFL }, 0, 0, 0]);
+    let new = new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    let mut old = [libc::SIG_DFL; 4];
+    // SAFETY: both have the kernel's layout, and neither action runs any code.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, new, &raw mut old, size_of::<u64>()) };
+    old[0]
 }
 
 pub struct Received {
@@ -38,7 +45,6 @@ pub struct Received {
 pub struct Signals {
     source: AsyncFd<SignalFd>,
     mask_before: SigSet,
-    sigchld_was_ignored: bool,
 }
 
 impl Signals {
@@ -48,17 +54,18 @@ impl Signals {
         let mask_before = set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let source = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         // While it is ignored, the kernel discards the exit status of children.
-        let sigchld_was_ignored = set_ignored(Signal::SIGCHLD, false);
+        action(Signal::SIGCHLD as u32, Some(false));
         // SAFETY: it owns its descriptor.
         let source = unsafe { AsyncFd::register(source) }.map_err(std::io::Error::from)?;
-        Ok(Self { source, mask_before, sigchld_was_ignored })
+        Ok(Self { source, mask_before })
     }
 
     pub fn restore_in(&self, command: &mut Command) {
-        let (mask, sigchld) = (self.mask_before, self.sigchld_was_ignored);
+        let (mask, ignored) = (self.mask_before, IGNORED.load(Ordering::Relaxed));
         let restore = move || {
-            set_ignored(Signal::SIGCHLD, sigchld);
-            set_ignored(Signal::SIGPIPE, SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed));
+            for bit in 0..u64::BITS {
+                action(bit + 1, Some(ignored >> bit & 1 != 0));
+            }
             Ok(mask.thread_set_mask()?)
         };
         // SAFETY: `restore` makes only calls that are safe between fork and exec.

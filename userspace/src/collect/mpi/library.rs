@@ -119,6 +119,10 @@ impl<'a> Library<'a> {
         }
         // Neighbouring handles show how the index and the block enter into each address.
         let mut of_kind = |kind| {
+            // The handle of a builtin type holds its size.
+            if (kind, object) == (mpich::BUILTIN, MPICH_DATATYPE) {
+                return None;
+            }
             let mut ask = |rest: u32| ask(Term::number((mpich_handle(kind, object) | rest).into()));
             let (mut first, next_index) = (ask(0)?, ask(1)?);
             let next_block = if kind == mpich::INDIRECT { ask(1 << 12)? } else { first };

@@ -18,12 +18,12 @@ use crate::target::modules::Module;
 /// Timing this many a second costs about 1% of one CPU.
 const RARE_PER_SECOND: f64 = 10_000.0;
 
-const WATCH: Duration = Duration::from_millis(100);
-const BURST: Duration = Duration::from_millis(10);
-const MIN_PAUSE: Duration = Duration::from_millis(200);
+const WATCH: Duration = Duration::from_millis(50);
+const BURST: Duration = Duration::from_millis(3);
+const MIN_PAUSE: Duration = Duration::from_millis(400);
 
-/// A pause is this many times as long as the burst before it took, with attaching and detaching.
-const PAUSE_FACTOR: u32 = 20;
+/// A pause is at least this many times as long as attaching and detaching took.
+const PAUSE_FACTOR: u32 = 10;
 
 /// The bursts end when this is stopped or dropped.
 pub struct Bursts {

@@ -45,6 +45,11 @@ impl<'a> Accessors<'a> {
 
     /// The simplest answer that the function at `address` gives, unless two are as simple.
     pub fn answer(&mut self, address: u64, handle: Term) -> Option<Term> {
+        // Calls mostly report errors, and the paths behind them are many.
+        [false, true].into_iter().find_map(|past_calls| self.search(address, handle, past_calls))
+    }
+
+    fn search(&mut self, address: u64, handle: Term, past_calls: bool) -> Option<Term> {
         let mut start = Machine {
             ip: address,
             registers: [None; 16],
@@ -68,7 +73,7 @@ impl<'a> Accessors<'a> {
             if let Some(value) = machine.answer_stored(&instruction) {
                 answers.extend(value.filter(|term| !term.loads().is_empty() && term.offset == 0));
             } else if branches {
-                self.branch(machine, &instruction, &mut open);
+                self.branch(machine, &instruction, past_calls, &mut open);
             } else {
                 self.compute(machine, &instruction, &mut open);
             }
@@ -85,7 +90,13 @@ impl<'a> Accessors<'a> {
         })
     }
 
-    fn branch(&self, mut machine: Machine, at: &Instruction, open: &mut VecDeque<Machine>) {
+    fn branch(
+        &self,
+        mut machine: Machine,
+        at: &Instruction,
+        past_calls: bool,
+        open: &mut VecDeque<Machine>,
+    ) {
         match (at.flow_control(), direct_target(at)) {
             (FlowControl::UnconditionalBranch, Some(target)) => machine.ip = target,
             (FlowControl::ConditionalBranch, Some(target)) => match machine.decides(at) {
@@ -97,7 +108,7 @@ impl<'a> Accessors<'a> {
                 machine.push(None);
                 machine.returns.push(std::mem::replace(&mut machine.ip, target));
             }
-            (FlowControl::Call | FlowControl::IndirectCall, _) => {
+            (FlowControl::Call | FlowControl::IndirectCall, _) if past_calls => {
                 let scratch = [Register::RAX, Register::R10, Register::R11];
                 ARGUMENTS.iter().chain(&scratch).for_each(|&register| machine.set(register, None));
                 machine.compared = None;
