@@ -12,6 +12,9 @@ pub struct Config {
     pub pid_namespace: u32,
     /// Non-zero to log through aya-log.
     pub debug: u32,
+    /// The most pieces of a stack that a sample copies.
+    pub stack_pieces: u32,
+    pub reserved: u32,
     pub offsets: Offsets,
 }
 
@@ -29,11 +32,13 @@ pub struct Offsets {
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
     pub task_utask: u32,
+    pub task_thread_pointer: u32,
     pub signal_live: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inum: u32,
     pub mm_exec_vm: u32,
+    pub mm_start_stack: u32,
     pub utask_vaddr: u32,
     pub trace_uprobe_offset: u32,
 }
@@ -50,7 +55,9 @@ pub enum State {
     NoHolds,
     /// How many polling calls have paid for a return probe.
     TimedPolls,
-    /// Non-zero once the recording is over, so that the maps stand still while they are read.
+    /// The generation of the call probes that are being replaced, or 0.
+    RetiringLink,
+    /// Non-zero before and after the recording, so that all probes start and end at once.
     Stopped,
 }
 

@@ -5,8 +5,10 @@
 
 #![no_std]
 
+pub mod calls;
 pub mod config;
 pub mod event;
 pub mod loss;
 pub mod mpi;
+pub mod sample;
 pub mod task;

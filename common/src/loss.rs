@@ -27,5 +27,8 @@ losses! {
     MpiThread => "MPI calls not counted: too many threads or ranks (raise --max-tasks)",
     MpiSite => "MPI calls not counted: too many sites (raise --max-sites)",
     MpiStack => "MPI calls not counted: the stack was unreadable",
+    CallEdge => "calls not counted: too many edges (raise --max-edges)",
+    CallStack => "calls not counted: the stack was unreadable",
+    Sample => "samples that found the buffer full (raise --buffer-size)",
     MpiAbandoned => "MPI calls not counted: left by a long jump",
 }

@@ -6,7 +6,17 @@ use aya_ebpf::bindings::pt_regs;
 /// The arguments that travel in registers. The others follow the return address on the stack.
 pub const REGISTER_ARGUMENTS: usize = 6;
 
-/// The user registers at a probe.
+/// A function may keep data this far below the stack pointer.
+pub const RED_ZONE: u64 = 128;
+
+/// In `pt_regs`.
+pub const STACK_POINTER_WORD: u32 = 19;
+
+pub fn is_kernel_address(address: u64) -> bool {
+    address >> 63 != 0
+}
+
+/// The registers at a probe or a sample.
 #[derive(Clone, Copy)]
 pub struct Registers(*const pt_regs);
 
@@ -38,6 +48,24 @@ impl Registers {
 
     pub fn result(self) -> u64 {
         register!(self, rax)
+    }
+
+    /// Whether a conditional jump would be taken.
+    #[inline(always)]
+    pub fn meet(self, condition: u8) -> bool {
+        let flags = register!(self, eflags);
+        let (carry, parity, zero, sign, overflow) =
+            (flags, flags >> 2, flags >> 6, flags >> 7, flags >> 11);
+        // The conditions come in pairs, and the second of each is the negation of the first.
+        let pairs = overflow & 1
+            | (carry & 1) << 1
+            | (zero & 1) << 2
+            | ((carry | zero) & 1) << 3
+            | (sign & 1) << 4
+            | (parity & 1) << 5
+            | ((sign ^ overflow) & 1) << 6
+            | ((sign ^ overflow | zero) & 1) << 7;
+        (pairs >> (condition >> 1) ^ u64::from(condition)) & 1 != 0
     }
 
     pub fn save_arguments(self, arguments: &mut [u64]) {

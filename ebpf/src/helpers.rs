@@ -2,11 +2,12 @@
 
 use core::ffi::c_void;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
+use core::mem::MaybeUninit;
 use core::ops::ControlFlow;
 
-use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::bindings::{BPF_NOEXIST, bpf_dynptr};
 use aya_ebpf::helpers::generated as bpf;
-use aya_ebpf::maps::HashMap;
+use aya_ebpf::maps::{HashMap, RingBuf};
 use bytemuck::Pod;
 
 pub fn now_ns() -> u64 {
@@ -25,13 +26,45 @@ pub fn current_task() -> u64 {
     unsafe { bpf::bpf_get_current_task() }
 }
 
+pub fn cpu() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { bpf::bpf_get_smp_processor_id() }
+}
+
+/// Where the kernel keeps the running thread's user registers.
+#[inline(always)]
+pub fn user_registers() -> u64 {
+    // SAFETY: the argument is a task.
+    unsafe { bpf::bpf_task_pt_regs(bpf::bpf_get_current_task_btf()) as u64 }
+}
+
+/// Zeroes if `address` is not the kernel's.
+#[inline(always)]
+pub fn read_kernel<T: Pod>(value: &mut T, address: u64) {
+    let to = core::ptr::from_mut(value).cast();
+    // SAFETY: the helper checks the source, and any bytes make a `T`.
+    unsafe { bpf::bpf_probe_read_kernel(to, size_of::<T>() as u32, address as *const c_void) };
+}
+
+/// Reads the process's memory without sleeping. Zeroes if it is not there.
+#[inline(always)]
+pub fn peek_user<T: Pod>(value: &mut T, address: u64) {
+    let to = core::ptr::from_mut(value).cast();
+    // SAFETY: the helper checks the source, and any bytes make a `T`.
+    unsafe { bpf::bpf_probe_read_user(to, size_of::<T>() as u32, address as *const c_void) };
+}
+
+#[inline(always)]
+pub fn read_thread_name(name: &mut [u8; 16]) {
+    // SAFETY: the helper writes at most the given size.
+    unsafe { bpf::bpf_get_current_comm(name.as_mut_ptr().cast(), name.len() as u32) };
+}
+
 /// A field of a kernel structure, or zero if it cannot be read.
 #[inline(always)]
 pub fn field<T: Pod>(structure: u64, offset: u32) -> T {
     let mut value = T::zeroed();
-    let address = structure.wrapping_add(offset.into()) as *const c_void;
-    // SAFETY: the helper checks the source, and any bytes make a `T`.
-    unsafe { bpf::bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address) };
+    read_kernel(&mut value, structure.wrapping_add(offset.into()));
     value
 }
 
@@ -84,6 +117,46 @@ pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(rounds: u32, mut body: F) -> boo
 pub fn fetch_add(counter: &mut u64, amount: u64) -> u64 {
     // SAFETY: a reference is valid and aligned.
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(counter, amount) }
+}
+
+/// Room in a ring buffer, of a size that is known only at run time.
+pub struct Record(MaybeUninit<bpf_dynptr>);
+
+impl Record {
+    /// `None` if the ring is full.
+    #[inline(always)]
+    pub fn submit(
+        ring: &RingBuf,
+        bytes: u32,
+        flags: u64,
+        fill: impl FnOnce(&Self) -> Option<()>,
+    ) -> Option<()> {
+        let mut record = Self(MaybeUninit::uninit());
+        let ring = core::ptr::from_ref(ring).cast_mut().cast();
+        // SAFETY: the helper initialises the pointer even if it fails, and it is given back once.
+        unsafe {
+            let reserved =
+                bpf::bpf_ringbuf_reserve_dynptr(ring, bytes, 0, record.0.as_mut_ptr()) == 0;
+            if reserved && fill(&record).is_some() {
+                bpf::bpf_ringbuf_submit_dynptr(record.0.as_mut_ptr(), flags);
+                return Some(());
+            }
+            bpf::bpf_ringbuf_discard_dynptr(record.0.as_mut_ptr(), flags);
+        }
+        None
+    }
+
+    /// `None` past the end. Parts must not overlap.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the record is in the ring, not in `self`")]
+    pub fn part<T: Pod>(&self, offset: u32) -> Option<&mut T> {
+        // SAFETY: the helper checks the bounds, and any bytes make a `T`.
+        unsafe {
+            bpf::bpf_dynptr_data(self.0.as_ptr(), offset, size_of::<T>() as u32)
+                .cast::<T>()
+                .as_mut()
+        }
+    }
 }
 
 /// Entries of a hash map, in place.

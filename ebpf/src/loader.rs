@@ -51,7 +51,7 @@ fn hold(pid: Pid, stack: u64) {
         move || released() || state::get(State::NoHolds) != 0 || now_ns() - time_ns > HOLD_LIMIT_NS;
     if HOLDS.output::<Hold>(Hold { time_ns, pid, reserved: 0 }, 0).is_ok() {
         let mut gave_way_ns = 0;
-        for _ in 0..LOOPS {
+        repeat(LOOPS, |_| {
             repeat(MAX_ROUNDS, |_| {
                 if is_over() {
                     return ControlFlow::Break(());
@@ -62,7 +62,8 @@ fn hold(pid: Pid, stack: u64) {
                 }
                 ControlFlow::Continue(())
             });
-        }
+            ControlFlow::Continue(())
+        });
     }
     if !released() {
         state::set(State::NoHolds);

@@ -7,9 +7,11 @@
 #![expect(unsafe_code, reason = "every kernel helper is an unsafe call")]
 
 mod arch;
+mod calls;
 mod helpers;
 mod loader;
 mod mpi;
+mod samples;
 mod state;
 mod tasks;
 

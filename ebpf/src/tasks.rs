@@ -9,7 +9,7 @@ use sonde_common::config::{ROOT_PID_NAMESPACE, State};
 use sonde_common::loss::Loss;
 use sonde_common::task::{Image, Pid, Process, Role};
 
-use crate::helpers::{Entries, current_task, field};
+use crate::helpers::{Entries, current_task, field, thread_id};
 use crate::state::{self, config, growing, lose, serial};
 
 #[map]
@@ -18,11 +18,15 @@ static PROCESSES: HashMap<Pid, Process> = growing();
 /// The kernel's `MAX_PID_NS_LEVEL`.
 const MAX_NAMESPACE_DEPTH: u32 = 32;
 
-/// The id of a task's process in the collector's namespace; 0 if it has none there.
-#[inline(never)]
+#[inline(always)]
 fn process_id(task: u64) -> u32 {
-    let leader = field(task, config!(offsets.task_group_leader));
-    let pid = field(leader, config!(offsets.task_thread_pid));
+    task_id(field(task, config!(offsets.task_group_leader)))
+}
+
+/// A task's id in the collector's namespace; 0 if it has none there.
+#[inline(never)]
+fn task_id(task: u64) -> u32 {
+    let pid = field(task, config!(offsets.task_thread_pid));
     let depth: u32 = field(pid, config!(offsets.pid_level));
     for level in 0..=depth.min(MAX_NAMESPACE_DEPTH) {
         // A `struct upid`: the number, and the namespace that it is valid in.
@@ -40,6 +44,15 @@ fn current_process_id() -> Pid {
         (bpf_get_current_pid_tgid() >> 32) as u32
     } else {
         process_id(current_task())
+    })
+}
+
+#[inline(always)]
+pub fn current_thread() -> Pid {
+    Pid(if config!(pid_namespace) == ROOT_PID_NAMESPACE {
+        thread_id()
+    } else {
+        task_id(current_task())
     })
 }
 

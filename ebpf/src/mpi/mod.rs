@@ -64,6 +64,35 @@ pub fn mpi_thread_exit(_: RawTracePointContext) {
     }
 }
 
+/// The slots whose return addresses this thread's return probes may have replaced, and those
+/// addresses.
+#[inline(always)]
+pub fn replaced(slots: &mut [[u64; 2]; 2]) {
+    let thread = MPI_THREADS.entry(&thread_id()).map_or(zeroes(), |thread| &*thread);
+    slots[0] = [thread.call.slot, thread.call.site.return_address];
+    slots[1] = [thread.poll.slot, thread.poll.site.return_address];
+}
+
+/// The return address in `slot`, given what is there now.
+#[inline(always)]
+pub fn original(slot: u64, found: u64) -> u64 {
+    if !may_be_trampoline(found) {
+        return found;
+    }
+    match MPI_THREADS.entry(&thread_id()) {
+        Some(thread) if thread.call.slot == slot => thread.call.site.return_address,
+        Some(thread) if thread.poll.slot == slot => thread.poll.site.return_address,
+        _ => found,
+    }
+}
+
+/// While a call runs, its return address is replaced by the kernel's trampoline, which is the start
+/// of a page.
+#[inline(always)]
+fn may_be_trampoline(address: u64) -> bool {
+    address != 0 && address.is_multiple_of(4096)
+}
+
 #[inline(always)]
 fn enter(context: &ProbeContext) -> Option<()> {
     let process = tasks::current()?;
@@ -123,12 +152,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
 
 /// Whether `outer` is still running, now that another call has its return address at `slot`.
 ///
-/// An error handler can jump out of a call, and then no return is ever seen. While a call runs, its
-/// return address is replaced by the kernel's trampoline, which is the start of a page.
+/// An error handler can jump out of a call, and then no return is ever seen.
 #[inline(always)]
 fn encloses(outer: &Call, slot: u64) -> bool {
-    slot <= outer.slot
-        && read_user::<u64>(outer.slot).is_some_and(|address| address != 0 && address % 4096 == 0)
+    slot <= outer.slot && read_user::<u64>(outer.slot).is_some_and(may_be_trampoline)
 }
 
 #[inline(always)]

@@ -1,6 +1,9 @@
 //! A profile in, named flat tables out. docs/formats.md lists their columns.
 
+mod calls;
+mod cpu;
 mod mpi;
+mod routine;
 mod run;
 mod spot;
 pub mod table;
@@ -29,6 +32,13 @@ const TABLES: &[(&str, Build)] = &[
     ("mpi_sites", mpi::tables::sites),
     ("mpi_site_ranks", mpi::tables::site_ranks),
     ("mpi_in_flight", mpi::tables::in_flight),
+    ("call_edges", calls::edges),
+    ("call_sites", calls::sites),
+    ("functions", calls::functions),
+    ("lines", cpu::lines),
+    ("cpu_summary", cpu::summary),
+    ("cpu_processes", cpu::processes),
+    ("cpu_threads", cpu::threads),
 ];
 
 pub fn table_names() -> impl Iterator<Item = &'static str> {

@@ -1,8 +1,8 @@
 //! Tables about the recording itself.
 
-use super::Analysis;
 use super::table::Unit::*;
 use super::table::{Table, percent, total};
+use super::{Analysis, calls};
 use crate::profile::{Id, Overhead, Run};
 
 fn cost_ns(overhead: &Overhead) -> u64 {
@@ -13,11 +13,16 @@ pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     // Probes are measured when the recording ends.
     let overhead_ns = |run: &Run| (!run.partial).then(|| total(run.overhead.iter().map(cost_ns)));
-    // The cost is spread over the ranks, which run side by side.
-    let busy_ns = |id: Id<Run>| {
+    // The cost is spread over the ranks or threads, which run side by side.
+    let cpu_ns = |id: Id<Run>| {
+        let is_here = |thread| profile.processes[profile.threads[thread].process].run == id;
+        let samples = profile.cpu.samples.iter().filter(|(sample, _)| is_here(sample.thread));
+        total(samples.map(|&(_, count)| count)).saturating_mul(profile.cpu.period_ns)
+    };
+    let busy_ns = move |id: Id<Run>| {
         let ranks =
             profile.mpi.ranks.iter().filter(|rank| profile.processes[rank.process].run == id);
-        Some(total(ranks.map(|rank| rank.app_ns))).filter(|&time| time > 0)
+        total(ranks.map(|rank| rank.app_ns)).max(cpu_ns(id))
     };
     Table::of(profile.runs.with_ids())
         .plain("host", |(_, run)| &run.host)
@@ -28,7 +33,7 @@ pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("partial", |(_, run)| run.partial)
         .with("overhead_ns", Nanoseconds, move |(_, run)| overhead_ns(run))
         .with("overhead_percent", Percent, move |(id, run)| {
-            percent(overhead_ns(run)?, busy_ns(id).unwrap_or(run.duration_ns))
+            percent(overhead_ns(run)?, busy_ns(id).max(run.duration_ns))
         })
         .done()
 }
@@ -60,5 +65,6 @@ pub fn losses<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn notes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    Table::of(&analysis.profile.notes).plain("text", |text| text).done()
+    let notes = [analysis.profile.notes.clone(), calls::notes(analysis.profile)].concat();
+    Table::of(0..notes.len()).plain("text", move |row| notes[row].clone()).done()
 }

@@ -1,8 +1,8 @@
 //! A place in the source, as the tables name it.
 
 use super::table::{Builder, Unit};
-use crate::profile::Id;
 use crate::profile::code::{Code, Location};
+use crate::profile::{Id, Profile, Thread};
 
 /// Addresses on one source line are the same spot; without a line, each address is its own.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,15 +19,22 @@ pub type SpotKey<'a> = (Option<&'a str>, Option<&'a str>, u64);
 impl<'a> Spot<'a> {
     /// The innermost frame of a location.
     pub fn of(code: &'a Code, location: Id<Location>) -> Self {
-        let location = &code.locations[location];
-        let (frame, path) = (location.frames.first(), |id| &*code.paths[id]);
-        Self {
-            function: frame.and_then(|frame| Some(&*code.functions[frame.function?].name)),
-            file: frame.and_then(|frame| frame.file.map(path)),
-            line: frame.and_then(|frame| frame.line),
-            module: location.module.map(path),
-            offset: location.module.map(|_| location.offset),
-        }
+        Self::all(code, location).next().unwrap_or_default()
+    }
+
+    /// Innermost first.
+    pub fn all(code: &'a Code, location: Id<Location>) -> impl Iterator<Item = Self> {
+        let (location, path) = (&code.locations[location], |id| &*code.paths[id]);
+        (0..location.frames.len().max(1)).map(move |depth| {
+            let frame = location.frames.get(depth);
+            Self {
+                function: frame.and_then(|frame| Some(&*code.functions[frame.function?].name)),
+                file: frame.and_then(|frame| frame.file.map(path)),
+                line: frame.and_then(|frame| frame.line),
+                module: location.module.map(path),
+                offset: location.module.map(|_| location.offset),
+            }
+        })
     }
 
     pub fn key(&self) -> SpotKey<'a> {
@@ -41,6 +48,14 @@ impl<'a> Spot<'a> {
 }
 
 impl<'a, R: Copy + 'a> Builder<'a, R> {
+    pub fn thread(self, profile: &'a Profile, of: impl Fn(R) -> Id<Thread> + Copy + 'a) -> Self {
+        let process = move |row| &profile.processes[profile.threads[of(row)].process];
+        self.plain("host", move |row| &profile.runs[process(row).run].host)
+            .plain("pid", move |row| process(row).pid)
+            .plain("tid", move |row| profile.threads[of(row)].tid)
+            .plain("name", move |row| &profile.threads[of(row)].name)
+    }
+
     pub fn spot(self, spot: impl Fn(R) -> Spot<'a> + Copy + 'a) -> Self {
         self.plain("function", move |row| spot(row).function)
             .plain("file", move |row| spot(row).file)

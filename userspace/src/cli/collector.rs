@@ -16,6 +16,7 @@ use nix::unistd::Uid;
 use sonde_common::task::Pid;
 
 use super::elevate;
+use crate::collect::protocol::Client;
 use crate::collect::recorder;
 use crate::target::user::User;
 
@@ -24,6 +25,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Record only the processes of the user who ran sudo
+    #[arg(long, required_unless_present = "whole_machine", conflicts_with = "whole_machine")]
+    own: bool,
+    /// Record anything
+    #[arg(long)]
+    whole_machine: bool,
     /// Of the socket
     name: String,
     /// Standard input is that socket
@@ -36,7 +43,8 @@ pub async fn run(arguments: &Arguments) -> Result<u8> {
     if !arguments.listening {
         let listener = UnixListener::bind_addr(&elevate::address(&arguments.name)?)?;
         let mut copy = Command::new(std::env::current_exe()?);
-        copy.args(["collector", "--listening", "--", &arguments.name])
+        let reach = if arguments.own { "--own" } else { "--whole-machine" };
+        copy.args(["collector", reach, "--listening", "--", &arguments.name])
             .current_dir("/")
             .process_group(0);
         copy.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
@@ -45,11 +53,11 @@ pub async fn run(arguments: &Arguments) -> Result<u8> {
     }
     let user = User::behind_sudo();
     user.iter().try_for_each(User::join_groups)?;
-    let (socket, client) = tokio::time::timeout(PATIENCE, accept(user.as_ref())).await??;
+    let (socket, pid) = tokio::time::timeout(PATIENCE, accept(user.as_ref())).await??;
     // A job waits while its libraries are probed, and may be keeping every CPU busy.
     let _ = rustix::process::setpriority_process(None, -20);
     raise_file_limit()?;
-    recorder::serve(socket, client, user).await?;
+    recorder::serve(socket, Client { pid, user, may_see_all: arguments.whole_machine }).await?;
     Ok(0)
 }
 

@@ -9,8 +9,9 @@ use nix::unistd::Uid;
 
 use crate::collect::load_programs;
 use crate::collect::mpi::library::Library;
-use crate::collect::protocol::Settings;
+use crate::collect::settings::Settings;
 use crate::kernel::perf::sideband::Sideband;
+use crate::kernel::programs::Programs;
 use crate::kernel::system::kernel_release;
 use crate::render::words::inert;
 use crate::symbols::elf::Elf;
@@ -77,13 +78,12 @@ fn privileges() -> Result<String> {
 fn kernel() -> Result<Vec<Check>> {
     let defaults = Settings::augment_args(clap::Command::new("")).get_matches_from([""]);
     let perf = needed("perf events", Sideband::new(0).map(|_| "available".into()));
-    let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?)
-        .and_then(|all| all.uprobes())
-    {
+    let load = |mut all: Programs| all.perf_program("clock_sample").and_then(|_| all.uprobes());
+    let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?).and_then(load) {
         Ok(uprobes) => uprobes,
         Err(error) => return Ok(vec![perf, needed("eBPF", Err(error))]),
     };
-    let programs = ["loader_reports", "mpi_enter", "mpi_return", "mpi_poll_return"];
+    let programs = ["loader_reports", "mpi_enter", "mpi_return", "mpi_poll_return", "call_enter"];
     let verified = programs.into_iter().try_for_each(|program| uprobes.verify(program));
     let batches = uprobes.has_multi().then(|| "uprobe_multi".into());
     Ok(vec![

@@ -16,7 +16,8 @@ pub fn address(name: &str) -> Result<SocketAddr> {
     Ok(SocketAddr::from_abstract_name(format!("sonde/{name}"))?)
 }
 
-pub fn connect() -> Result<UnixStream> {
+/// The two forms of the command let sudoers allow one without the other.
+pub fn connect(whole_machine: bool) -> Result<UnixStream> {
     let name = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
     let own = std::env::current_exe().context("cannot find sonde's own file")?;
     let mut command = Command::new(&own);
@@ -25,12 +26,13 @@ pub fn connect() -> Result<UnixStream> {
         command.arg(&own);
     }
     // sudo asks for a password on the terminal, and must not read the job's input.
-    let started = command.args(["collector", &name]).stdin(Stdio::null()).output();
+    let reach = if whole_machine { "--whole-machine" } else { "--own" };
+    let started = command.args(["collector", reach, &name]).stdin(Stdio::null()).output();
     let started = started
         .with_context(|| format!("{NEEDS_ROOT}; run sonde as root, since sudo cannot be run"))?;
     ensure!(
         started.status.success(),
-        "{NEEDS_ROOT}; run sonde as root, or ask for the right to `sudo {} collector`, which failed: {}",
+        "{NEEDS_ROOT}; run sonde as root, or ask for the right to `sudo {} collector {reach} *`, which failed: {}",
         own.display(),
         String::from_utf8_lossy(&started.stderr).trim().replace('\n', "; "),
     );

@@ -1,11 +1,13 @@
 //! The command line, one module for each subcommand.
 
 mod collector;
+mod connection;
 mod doctor;
 mod elevate;
 mod output;
 mod record;
 mod report;
+mod status;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -23,7 +25,7 @@ const FAILED: u8 = 125;
 #[derive(Parser)]
 #[command(name = "sonde", version)]
 enum Command {
-    /// Run a command and profile it
+    /// Profile a command, running processes, a cgroup or the whole system
     Record(record::Arguments),
     /// Show a stored profile; needs no root
     Report(report::Arguments),

@@ -9,7 +9,7 @@ use sonde_common::task::Pid;
 use super::recording::Recording;
 use crate::kernel::perf::Event;
 use crate::kernel::programs::Ring;
-use crate::kernel::uprobes::{self, Link, Point, Scope};
+use crate::kernel::uprobes::{self, Link, Point};
 use crate::symbols::elf::Elf;
 use crate::symbols::placement::branches_to;
 use crate::symbols::table::Symbols;
@@ -20,40 +20,36 @@ const REPORT: &str = "_dl_debug_state";
 
 pub struct Holds {
     ring: Ring,
-    launcher: Pid,
+    is_on: bool,
     seen: HashSet<ModuleId>,
     pins: HashMap<Pid, Event>,
     pub links: Vec<Link>,
 }
 
 impl Holds {
-    pub fn new(recording: &mut Recording, launcher: Pid) -> Result<Self> {
+    pub fn new(recording: &mut Recording, has_probes: bool) -> Result<Self> {
         let ring = recording.programs.ring("HOLDS")?;
         let (seen, pins, links) = Default::default();
-        let mut holds = Self { ring, launcher, seen, pins, links };
-        holds.born(launcher);
-        Ok(holds)
+        // With the whole system for a target, it would hold everything that starts.
+        Ok(Self { ring, is_on: has_probes && !recording.is_system_wide, seen, pins, links })
     }
 
     pub fn born(&mut self, pid: Pid) {
-        self.pins.extend(uprobes::pin(pid).map(|pin| (pid, pin)));
+        if self.is_on {
+            self.pins.extend(uprobes::pin(pid).map(|pin| (pid, pin)));
+        }
     }
 
     pub fn died(&mut self, pid: Pid) {
         self.pins.remove(&pid);
     }
 
-    pub fn mapped(&mut self, recording: &Recording, module: &Module) -> Result<()> {
-        let Some(elf) = module.elf().filter(|_| self.seen.insert(module.id)) else { return Ok(()) };
+    pub fn mapped(&mut self, recording: &mut Recording, module: &Module) -> Result<()> {
+        let Some(elf) = module.elf().filter(|_| self.is_on && self.seen.insert(module.id)) else {
+            return Ok(());
+        };
         if let Some(points) = reports(elf) {
-            let threads: Vec<_> = recording.spaces.threads().chain([self.launcher]).collect();
-            let scope = Scope::Family(&threads);
-            self.links.push(recording.uprobes.attach(
-                "loader_reports",
-                &elf.file,
-                &points,
-                scope,
-            )?);
+            self.links.push(recording.attach_to_target("loader_reports", elf, &points)?);
         }
         Ok(())
     }
@@ -79,6 +75,6 @@ fn reports(elf: &Elf) -> Option<Vec<Point>> {
     if addresses.is_empty() {
         addresses.push(report);
     }
-    let point = |address| Some(Point { file_offset: elf.file_offset_of(address)?, cookie: 0 });
+    let point = |address| Some(Point { file_offset: elf.code_offset_of(address)?, cookie: 0 });
     addresses.into_iter().map(point).collect()
 }

@@ -1,28 +1,52 @@
 //! The privileged half of `sonde record`: attaches the probes, drains the maps, fills the profile.
 
+pub mod calls;
 mod holds;
+mod members;
 pub mod mpi;
 mod overhead;
 mod places;
 pub mod protocol;
 pub mod recorder;
 mod recording;
+mod samples;
+pub mod settings;
 mod writer;
 
 use std::sync::Arc;
+use std::task::Context;
+use std::time::Duration;
 
 use anyhow::Result;
 use sonde_common::task::Pid;
 
 use self::recording::Recording;
+use crate::kernel::perf::Subject;
 use crate::kernel::uprobes::Link;
 use crate::profile::{Overhead, Profile};
 use crate::target::modules::Module;
 
 pub use self::recording::load_programs;
 
+const POLL_EVERY: Duration = Duration::from_millis(100);
+
 /// One kind of measurement.
 trait Collector {
+    /// Opens its perf events on a part of the target.
+    fn watch(&mut self, _: Subject) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it must be polled ahead of time. If not, it wakes the context when it must.
+    fn is_urgent(&self, _: &mut Context) -> bool {
+        false
+    }
+
+    /// Called every [`POLL_EVERY`].
+    fn poll(&mut self, _: &mut Recording) -> Result<()> {
+        Ok(())
+    }
+
     /// `module` was mapped by `pid`, or is expected to be. A process may be waiting for this.
     fn mapped(&mut self, _: &mut Recording, _: Option<Pid>, _: &Arc<Module>) -> Result<()> {
         Ok(())

@@ -51,7 +51,16 @@ impl Symbolizer {
         let location = place.map(|(module, offset)| {
             let path = self.paths.id(module.path.to_string_lossy().into_owned());
             let frames = self.frames(&module, path, offset).unwrap_or_default();
-            Location { module: Some(path), offset, frames }
+            let is_named = frames.last().is_some_and(|frame| frame.function.is_some());
+            let function_offset = (!is_named && module.is_intact())
+                .then(|| module.frames().function(offset))
+                .flatten();
+            Location {
+                module: Some(path),
+                offset,
+                function_offset: function_offset.map(|code| code.start),
+                frames,
+            }
         });
         self.locations.add(location.unwrap_or_default());
     }
@@ -85,7 +94,10 @@ impl Symbolizer {
                         Some(home) => (Some(self.paths.id(home)), None),
                         None => {
                             let name = symbols.source_file(symbol).map(String::from_utf8_lossy);
-                            (name.map(|name| self.paths.id(name.into())), Some(symbol.address))
+                            (
+                                name.map(|name| self.paths.id(name.into())),
+                                Some(symbols.hot_part(symbol).address),
+                            )
                         }
                     }
                 }

@@ -9,55 +9,38 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sonde_common::task::Pid;
 use tokio::sync::mpsc;
+
+use super::settings::Settings;
+use crate::target::running::Target;
+use crate::target::user::User;
 
 /// Room for the longest command line, written as JSON.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Family {
-    /// MPI calls by rank and callsite
-    Mpi,
-    /// None of these
-    None,
+/// The `sonde record` that a collector works for.
+pub struct Client {
+    pub pid: Pid,
+    /// `None` for root.
+    pub user: Option<User>,
+    /// Not only the user's own processes.
+    pub may_see_all: bool,
 }
 
-/// What to measure, and the limits.
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
-pub struct Settings {
-    /// What to measure, separated by commas
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        ignore_case = true,
-        default_value = "mpi"
-    )]
-    pub collect: Vec<Family>,
-    /// Count the MPI messages of at least this size as large
-    #[arg(long, value_name = "BYTES", default_value_t = 65536)]
-    pub message_threshold: u64,
-    /// Look for separate debug files here too; repeatable
-    #[arg(long, value_name = "DIR")]
-    pub debug_dir: Vec<OsString>,
-    /// The most processes, and the most threads, alive at once
-    #[arg(long, value_name = "N", default_value_t = 65536, value_parser = limit(), help_heading = "Limits")]
-    pub max_tasks: u32,
-    /// The most MPI sites, counted once for each thread that calls them
-    #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = limit(), help_heading = "Limits")]
-    pub max_sites: u32,
-    /// Log what the collector and its eBPF programs do
-    #[arg(long)]
-    pub debug: bool,
-}
-
-fn limit() -> clap::builder::RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=1 << 26)
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub seconds: u64,
+    pub processes: u64,
+    pub samples: u64,
+    pub lost: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     pub settings: Settings,
+    pub target: Target,
+    /// Or words for the target.
     pub command: Vec<String>,
     /// Binaries to probe before the command starts.
     pub foreseen: Vec<OsString>,
@@ -72,6 +55,7 @@ pub enum ToCollector {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromCollector {
     Ready,
+    Progress(Progress),
     Notice(String),
     Failed(String),
     /// Its file follows.

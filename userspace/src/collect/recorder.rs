@@ -1,43 +1,48 @@
 //! One recording, from its request to its last profile.
 
+use std::future::poll_fn;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use sonde_common::config::State;
-use sonde_common::task::{Pid, Role};
+use sonde_common::task::Pid;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
+use super::calls::Calls;
 use super::holds::Holds;
-use super::protocol::{self, Family, FromCollector, Inbox, Request, ToCollector};
+use super::members::Members;
+use super::mpi::Mpi;
+use super::protocol::{self, Client, FromCollector, Inbox, Progress, Request, ToCollector};
 use super::recording::Recording;
+use super::samples::Samples;
+use super::settings::Family;
 use super::writer::Writer;
-use super::{Collector, mpi};
-use crate::kernel::perf::Subject;
-use crate::kernel::perf::sideband::Sideband;
+use super::{Collector, POLL_EVERY};
 use crate::kernel::programs::Logger;
 use crate::kernel::system::{host_name, kernel_release, now_ns};
 use crate::kernel::uprobes;
 use crate::profile::{Id, Profile, Run};
 use crate::symbols::SYSTEM_LOADER;
 use crate::target::modules::{Access, Module, Modules};
+use crate::target::running::Target;
 use crate::target::spaces::{News, Spaces};
-use crate::target::user::User;
 
 /// With the time to write one, a killed run loses at most 5 s.
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(4);
 
-const SIDEBAND_BYTES: usize = 512 << 10;
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
-/// Records for the process `client` at the other end of `socket`.
-pub async fn serve(socket: UnixStream, client: Pid, user: Option<User>) -> Result<()> {
+/// Records for the `client` at the other end of `socket`.
+pub async fn serve(socket: UnixStream, client: Client) -> Result<()> {
     let mut inbox = protocol::inbox(&socket)?;
     let (writer, thread) = Writer::start(socket)?;
     let _ = log::set_boxed_logger(Box::new(writer.clone()));
     std::panic::set_hook(Box::new(|panic| log::error!("the collector {panic}")));
-    if let Err(error) = record(&mut inbox, &writer, client, user).await {
+    if let Err(error) = record(&mut inbox, &writer, client).await {
         writer.send(FromCollector::Failed(format!("{error:#}")));
     }
     writer.close();
@@ -45,40 +50,47 @@ pub async fn serve(socket: UnixStream, client: Pid, user: Option<User>) -> Resul
     Ok(())
 }
 
-async fn record(
-    inbox: &mut Inbox<ToCollector>,
-    writer: &Writer,
-    client: Pid,
-    user: Option<User>,
-) -> Result<()> {
+async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client) -> Result<()> {
     let Some((ToCollector::Record(request), _)) = inbox.recv().await else {
         bail!("no request came")
     };
     let debug = request.settings.debug;
     log::set_max_level(if debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn });
-    let mut recorder = Recorder::start(*request, client, user)?;
+    let mut recorder = Recorder::start(*request, client)?;
     writer.send(FromCollector::Ready);
 
-    let mut snapshots = interval_at(Instant::now() + SNAPSHOT_EVERY, SNAPSHOT_EVERY);
-    snapshots.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
+    let [mut polls, mut progress, mut snapshots] = [POLL_EVERY, PROGRESS_EVERY, SNAPSHOT_EVERY]
+        .map(|period| {
+            let mut timer = interval_at(Instant::now() + period, period);
+            timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            timer
+        });
+    while !recorder.members.have_all_ended(&recorder.recording) {
+        let urgent = poll_fn(|context| {
+            let any = recorder.collectors.iter().any(|each| each.is_urgent(context));
+            if any { Poll::Ready(()) } else { Poll::Pending }
+        });
         tokio::select! {
             () = recorder.holds.waiting() => recorder.catch_up().map(drop)?,
-            () = recorder.sideband.readable() => recorder.catch_up().map(drop)?,
+            () = recorder.recording.sideband.readable() => recorder.catch_up().map(drop)?,
+            () = urgent => recorder.poll()?,
+            _ = polls.tick() => recorder.poll()?,
+            _ = progress.tick() => writer.send(FromCollector::Progress(recorder.progress())),
             _ = snapshots.tick() => if !writer.is_busy() {
                 let draft = recorder.harvest()?;
                 writer.finish(draft, recorder.recording.places.take_fresh(), false);
             },
-            _ = inbox.recv() => return recorder.finish(writer),
+            _ = inbox.recv() => break,
         }
     }
+    recorder.finish(writer)
 }
 
 struct Recorder {
     // Probes go before the programs that they run.
     collectors: Vec<Box<dyn Collector>>,
     holds: Holds,
-    sideband: Sideband,
+    members: Members,
     logger: Option<Logger>,
     recording: Recording,
     run: Run,
@@ -86,25 +98,30 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn start(request: Request, client: Pid, user: Option<User>) -> Result<Self> {
-        let Request { settings, command, foreseen } = request;
+    fn start(request: Request, client: Client) -> Result<Self> {
+        let Request { settings, target, command, foreseen } = request;
         let debug_directories = settings.debug_dir.iter().map(Into::into).collect();
-        let own = Pid(std::process::id());
-        let spaces = Spaces::new(Modules::new(Access { debug_directories, user }), [own, client]);
-        let mut recording = Recording::new(settings, spaces)?;
-        recording.enrol(own, Role::COLLECTOR)?;
-        recording.enrol(client, Role::LAUNCHER)?;
-        let mut sideband = Sideband::new(SIDEBAND_BYTES)?;
-        sideband.watch(Subject::Thread(client))?;
+        let modules = Modules::new(Access { debug_directories, user: client.user.clone() });
+        let spaces = Spaces::new(modules, [Pid(std::process::id()), client.pid]);
+        let mut recording = Recording::new(settings, target == Target::System, spaces)?;
+        recording.set(State::Stopped, 1)?;
 
+        let wants = |recording: &Recording, family| recording.settings.collect.contains(&family);
         let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
-        if recording.settings.collect.contains(&Family::Mpi) {
-            collectors.push(Box::new(mpi::Mpi::new(&recording)?));
+        if wants(&recording, Family::Mpi) {
+            collectors.push(Box::new(Mpi::new(&recording)?));
+        }
+        if !recording.settings.calls.is_empty() {
+            collectors.push(Box::new(Calls::new(&recording)?));
+        }
+        let has_probes = !collectors.is_empty();
+        if wants(&recording, Family::Cpu) {
+            collectors.push(Box::new(Samples::new(&mut recording)?));
         }
         let mut recorder = Self {
+            holds: Holds::new(&mut recording, has_probes)?,
+            members: Members::attach(target, &client, &mut recording, &mut collectors)?,
             collectors,
-            holds: Holds::new(&mut recording, client)?,
-            sideband,
             logger: recording.settings.debug.then(|| recording.programs.logger()).transpose()?,
             recording,
             run: Run { host: host_name(), kernel: kernel_release(), command, ..Run::default() },
@@ -115,41 +132,71 @@ impl Recorder {
                 recorder.mapped(None, &module)?;
             }
         }
+        recorder.catch_up()?;
         recorder.run.started_s = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         recorder.start_ns = now_ns();
+        recorder.recording.set(State::Stopped, 0)?;
         Ok(recorder)
     }
 
     /// Deals with all that the target has done, and releases the threads that wait for that.
     /// Returns the time up to which it did.
     fn catch_up(&mut self) -> Result<u64> {
-        let time_ns = now_ns();
-        self.sideband.drain().into_iter().for_each(|record| self.recording.spaces.apply(record));
+        let time_ns = self.recording.refresh();
+        let mut adopted = Vec::new();
         for news in self.recording.spaces.take_news() {
-            match news {
-                News::Born(pid) => self.holds.born(pid),
-                News::Died(pid) => self.holds.died(pid),
-                // The job is running, and the rest of its profile is still worth having.
-                News::Mapped(pid, module) => {
-                    if let Err(error) = self.mapped(Some(pid), &module) {
-                        log::warn!("{error:#}");
-                        self.recording.note(format!("{error:#}"));
-                    }
+            let outcome = match news {
+                News::Born(pid) => {
+                    self.holds.born(pid);
+                    continue;
                 }
+                News::Died(pid) => {
+                    self.holds.died(pid);
+                    continue;
+                }
+                News::Adopted(pid) => {
+                    adopted.push(pid);
+                    self.members.welcome(&mut self.recording, pid)
+                }
+                News::Mapped(pid, module) => {
+                    self.recording.is_held = !adopted.contains(&pid);
+                    self.mapped(Some(pid), &module)
+                }
+            };
+            // The job is running, and the rest of its profile is still worth having.
+            if let Err(error) = outcome
+                && self.recording.note(format!("{error:#}"))
+            {
+                log::warn!("{error:#}");
             }
         }
+        self.members.include_stragglers(&mut self.recording)?;
         self.recording.set(State::CaughtUp, time_ns)?;
         self.logger.iter_mut().for_each(Logger::flush);
         Ok(time_ns)
     }
 
     fn mapped(&mut self, pid: Option<Pid>, module: &Arc<Module>) -> Result<()> {
-        if !self.collectors.is_empty() {
-            self.holds.mapped(&self.recording, module)?;
+        let mut outcome = self.holds.mapped(&mut self.recording, module);
+        for collector in &mut self.collectors {
+            outcome = outcome.and(collector.mapped(&mut self.recording, pid, module));
         }
-        self.collectors
-            .iter_mut()
-            .try_for_each(|each| each.mapped(&mut self.recording, pid, module))
+        outcome
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        self.members.find_newcomers(&mut self.recording);
+        self.collectors.iter_mut().try_for_each(|each| each.poll(&mut self.recording))?;
+        self.catch_up().map(drop)
+    }
+
+    fn progress(&self) -> Progress {
+        Progress {
+            seconds: (now_ns() - self.start_ns) / 1_000_000_000,
+            processes: self.recording.spaces.processes.len() as u64,
+            samples: self.recording.samples,
+            lost: self.recording.losses().iter().map(|loss| loss.count).sum(),
+        }
     }
 
     fn harvest(&mut self) -> Result<Profile> {
@@ -158,9 +205,11 @@ impl Recorder {
         let mut profile = Profile::default();
         self.collectors.iter_mut().try_for_each(|each| each.harvest(recording, &mut profile))?;
         recording.spaces.forget_before(time_ns);
+        self.members.drop_leavers(recording);
         let duration_ns = time_ns - self.start_ns;
         profile.runs.add(Run { duration_ns, partial: true, ..self.run.clone() });
         profile.processes = recording.spaces.processes.clone();
+        profile.threads = recording.spaces.threads.clone();
         profile.losses = recording.losses();
         profile.notes = recording.notes.clone();
         Ok(profile)
@@ -178,9 +227,12 @@ impl Recorder {
         for collector in &mut self.collectors {
             match collector.finish(&mut self.recording, &mut links) {
                 Ok(overhead) => run.overhead.extend(overhead),
-                Err(error) => profile.notes.push(format!("the overhead is not known: {error:#}")),
+                Err(error) => {
+self.recording.note(format!("the overhead is not known: {error:#}"));
+}
             }
         }
+        profile.notes = self.recording.notes.clone();
         writer.finish(profile, self.recording.places.take_fresh(), true);
         uprobes::detach(links);
         let _ = holds.join();

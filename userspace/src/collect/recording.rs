@@ -1,30 +1,56 @@
 //! What all collectors share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use bytemuck::Zeroable;
+use hashbrown::HashMap;
 use sonde_common::config::{Config, State};
 use sonde_common::loss::Loss;
+use sonde_common::sample::STACK_PIECE;
 use sonde_common::task::{Image, Pid, Process, Role};
 
 use super::places::Places;
-use super::protocol::Settings;
+use super::settings::{Family, Settings};
 use crate::kernel::map::Map;
+use crate::kernel::perf::sideband::{Change, Sideband};
+use crate::kernel::proc;
 use crate::kernel::programs::Programs;
-use crate::kernel::uprobes::Uprobes;
+use crate::kernel::system::{now_ns, present_cpus};
+use crate::kernel::uprobes::{Link, Point, Scope, Uprobes};
 use crate::profile;
+use crate::symbols::elf::Elf;
 use crate::target::spaces::Spaces;
+
+const SIDEBAND_BYTES: usize = 512 << 10;
 
 pub struct Recording {
     pub settings: Settings,
     pub programs: Programs,
     pub uprobes: Arc<Uprobes>,
+    pub sideband: Sideband,
     pub spaces: Spaces,
     pub places: Places,
     pub state: Map<u32, u64>,
     pub notes: Vec<String>,
+    pub cpus: usize,
+    pub samples: u64,
+    /// `spaces` knows all that happened up to this time.
+    pub caught_up_ns: u64,
+    /// The process that starts the command.
+    pub launcher: Option<Pid>,
+    pub is_system_wide: bool,
+    /// Whether the process whose mapping is being dealt with can have been held.
+    pub is_held: bool,
+    /// Processes and threads that started before their parents had every probe.
+    pub stragglers: Vec<(Pid, Pid)>,
+    /// When probes last went to all threads, and to single ones since.
+    attached_ns: u64,
+    extended_ns: HashMap<Pid, u64>,
+    processes: Map<Pid, Process>,
     losses: Map<u32, u64>,
+    own_losses: BTreeMap<&'static str, u64>,
     adopted: u32,
 }
 
@@ -33,17 +59,28 @@ pub fn load_programs(settings: &Settings) -> Result<Programs> {
     let config = Config {
         message_threshold: settings.message_threshold,
         debug: settings.debug.into(),
+        stack_pieces: (settings.stack_size << 10) / STACK_PIECE,
         ..Config::zeroed()
     };
+    // A map costs time and memory by its capacity, used or not.
+    let if_wanted =
+        |family, capacity| if settings.collect.contains(&family) { capacity } else { 1 };
+    let if_calls = |capacity| if settings.calls.is_empty() { 1 } else { capacity };
     let (tasks, sites) = (settings.max_tasks, settings.max_sites);
+    let buffer_mib =
+        settings.buffer_size.unwrap_or((2 * present_cpus()?.len() as u32).clamp(8, 256));
     let capacities = [
         // sonde's own two are in it as well.
         ("PROCESSES", tasks + 2),
-        ("MPI_THREADS", tasks),
-        ("MPI_RANKS", tasks),
-        ("MPI_SITES", sites),
-        ("MPI_HANDLES", sites.div_ceil(4)),
-        ("COOKIES", 1 << 18),
+        ("MPI_THREADS", if_wanted(Family::Mpi, tasks)),
+        ("MPI_RANKS", if_wanted(Family::Mpi, tasks)),
+        ("MPI_SITES", if_wanted(Family::Mpi, sites)),
+        ("MPI_HANDLES", if_wanted(Family::Mpi, sites.div_ceil(4))),
+        ("CALL_EDGES", if_calls(settings.max_edges)),
+        ("CALL_HEAT", if_calls(settings.max_functions)),
+        ("CALL_MARKS", if_calls(tasks)),
+        ("COOKIES", (1 << 16) + if_calls(2 * settings.max_functions)),
+        ("SAMPLES", if_wanted(Family::Cpu, buffer_mib).next_power_of_two() << 20),
     ];
     let mut programs = Programs::load(config, &capacities)?;
     for name in ["sched_process_exit", "sched_process_exec", "sched_process_fork"] {
@@ -53,49 +90,139 @@ pub fn load_programs(settings: &Settings) -> Result<Programs> {
 }
 
 impl Recording {
-    pub fn new(settings: Settings, spaces: Spaces) -> Result<Self> {
+    pub fn new(settings: Settings, is_system_wide: bool, spaces: Spaces) -> Result<Self> {
         let programs = load_programs(&settings)?;
         Ok(Self {
             settings,
             uprobes: Arc::new(programs.uprobes()?),
+            sideband: Sideband::new(SIDEBAND_BYTES)?,
             state: programs.map("STATE")?,
+            processes: programs.map("PROCESSES")?,
             losses: programs.map("LOSSES")?,
             programs,
             spaces,
             places: Places::default(),
             notes: Vec::new(),
+            cpus: present_cpus()?.len(),
+            samples: 0,
+            caught_up_ns: 0,
+            launcher: None,
+            is_system_wide,
+            is_held: false,
+            stragglers: Vec::new(),
+            attached_ns: u64::MAX,
+            extended_ns: HashMap::new(),
+            own_losses: BTreeMap::new(),
             adopted: 0,
         })
     }
 
-    /// Makes a process that is running already known to the programs.
+    /// Brings `spaces` up to the present, and returns that time.
+    pub fn refresh(&mut self) -> u64 {
+        self.caught_up_ns = now_ns();
+        for record in self.sideband.drain() {
+            if let Change::Fork { thread, parent_thread, .. } = record.change
+                && record.time_ns
+                    <= self
+                        .extended_ns
+                        .get(&parent_thread)
+                        .map_or(0, |&at| at)
+                        .max(self.attached_ns)
+                && !self.spaces.is_own(record.pid)
+            {
+                self.stragglers.push((record.pid, thread));
+            }
+            self.spaces.apply(record);
+        }
+        self.extended_ns.clear();
+        self.caught_up_ns
+    }
+
+    /// Makes a running process known to the programs, unless it is.
     pub fn enrol(&mut self, pid: Pid, role: Role) -> Result<()> {
+        if self.processes.get(pid).is_some() || !proc::is_alive(pid) {
+            return Ok(());
+        }
         let image = Image(Image::FIRST_ADOPTED.0 + self.adopted);
         self.adopted += 1;
-        self.programs.map("PROCESSES")?.insert(pid, Process::new(pid, image, role))
+        if self.processes.insert(pid, Process::new(pid, image, role)).is_err() {
+            self.lose(Loss::Process.cause());
+        }
+        // If it has just exited, nothing else would remove it, and its id will be somebody else's.
+        if !proc::is_alive(pid) {
+            self.dismiss(pid);
+        }
+        Ok(())
+    }
+
+    pub fn dismiss(&self, pid: Pid) {
+        self.processes.remove(pid);
+    }
+
+    /// Probes that no process outside the target pays for.
+    pub fn attach_to_target(
+        &mut self,
+        program: &'static str,
+        elf: &Elf,
+        points: &[Point],
+    ) -> Result<Link> {
+        let threads: Vec<_> = self.spaces.threads().chain(self.launcher).collect();
+        let scope = if self.is_system_wide { Scope::File } else { Scope::Family(&threads) };
+        let link = self.uprobes.attach(program, &elf.file, points, scope);
+        self.attached_ns = self.attached_ns.max(now_ns());
+        link
+    }
+
+    /// Gives `threads` all probes of [`Self::attach_to_target`].
+    pub fn extend_probes(&mut self, threads: &[Pid]) -> Result<()> {
+        self.uprobes.extend_families(threads)?;
+        let time_ns = now_ns();
+        self.extended_ns.extend(threads.iter().map(|&thread| (thread, time_ns)));
+        Ok(())
+    }
+
+    /// Until the first call, every new thread is a straggler.
+    pub fn end_attach(&mut self) {
+        self.attached_ns = self.attached_ns.min(now_ns());
+    }
+
+    /// Whether probes that go into `elf` now are in before any of its code has run.
+    pub fn is_in_time_for(&self, elf: &Elf) -> bool {
+        let is_set = |state: State| self.state.get(state as u32) != Some(0);
+        let has_loader = !elf.is_executable || elf.interpreter.is_some();
+        is_set(State::Stopped)
+            || self.is_held && has_loader && !self.is_system_wide && !is_set(State::NoHolds)
     }
 
     pub fn set(&self, state: State, value: u64) -> Result<()> {
         self.state.insert(state as u32, value)
     }
 
-    /// Says in the profile what could not be measured.
-    pub fn note(&mut self, text: String) {
+    /// Says in the profile what could not be measured. False if it has been said.
+    pub fn note(&mut self, text: String) -> bool {
         const MAX_NOTES: usize = 100;
-        if self.notes.len() < MAX_NOTES && !self.notes.contains(&text) {
-            self.notes.push(text);
-        }
+        let is_new = self.notes.len() < MAX_NOTES && !self.notes.contains(&text);
+        self.notes.extend(is_new.then_some(text));
+        is_new
+    }
+
+    pub fn lose(&mut self, cause: &'static str) {
+        *self.own_losses.entry(cause).or_default() += 1;
     }
 
     pub fn has_lost(&self, losses: &[Loss]) -> bool {
-        losses.iter().any(|&loss| self.losses.get(loss as u32) > Some(0))
+        losses.iter().any(|&loss| {
+            self.losses.get(loss as u32) > Some(0) || self.own_losses.contains_key(loss.cause())
+        })
     }
 
     pub fn losses(&self) -> Vec<profile::Loss> {
-        let count = |loss: Loss| (loss.cause(), self.losses.get(loss as u32).unwrap_or(0));
-        let records = ("forks, mappings and exits that came too fast", self.spaces.lost_records);
-        let all = Loss::ALL.iter().copied().map(count).chain([records]);
-        let lost = all.filter(|&(_, count)| count > 0);
+        let mut all = self.own_losses.clone();
+        for &loss in Loss::ALL {
+            *all.entry(loss.cause()).or_default() += self.losses.get(loss as u32).unwrap_or(0);
+        }
+        all.insert("forks, mappings and exits that came too fast", self.spaces.lost_records);
+        let lost = all.into_iter().filter(|&(_, count)| count > 0);
         lost.map(|(cause, count)| profile::Loss { cause: cause.into(), count }).collect()
     }
 }

@@ -26,11 +26,13 @@ pub fn read() -> Result<Offsets> {
         task_group_leader: field("task_struct", "group_leader")?,
         task_thread_pid: field("task_struct", "thread_pid")?,
         task_utask: field("task_struct", "utask")?,
+        task_thread_pointer: field("task_struct", "thread")? + field("thread_struct", "fsbase")?,
         signal_live: field("signal_struct", "live")?,
         pid_level: field("pid", "level")?,
         pid_numbers: field("pid", "numbers")?,
         namespace_inum: field("pid_namespace", "ns")? + field("ns_common", "inum")?,
         mm_exec_vm: field("mm_struct", "exec_vm")?,
+        mm_start_stack: field("mm_struct", "start_stack")?,
         utask_vaddr: field("uprobe_task", "vaddr")?,
         trace_uprobe_offset: field("trace_uprobe", "offset")?,
     })

@@ -3,12 +3,16 @@
 //! Names and paths are the target's own bytes, and need not be UTF-8.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use sonde_common::task::Pid;
 
 use super::perf::sideband::Mapped;
+
+pub const VDSO: &str = "[vdso]";
 
 fn read(Pid(pid): Pid, file: &str) -> Option<Vec<u8>> {
     fs::read(format!("/proc/{pid}/{file}")).ok()
@@ -16,6 +20,50 @@ fn read(Pid(pid): Pid, file: &str) -> Option<Vec<u8>> {
 
 pub fn name(pid: Pid) -> Option<String> {
     Some(String::from_utf8_lossy(read(pid, "comm")?.strip_suffix(b"\n")?).into_owned())
+}
+
+pub struct Status {
+    pub process: Pid,
+    pub parent: Pid,
+    pub is_alive: bool,
+}
+
+/// Of a process or a thread.
+pub fn status(id: Pid) -> Option<Status> {
+    let status = read(id, "status")?;
+    let field = |name: &[u8]| {
+        let value = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name))?;
+        str::from_utf8(value.trim_ascii()).ok()
+    };
+    let number = |name| field(name)?.parse().ok();
+    Some(Status {
+        process: Pid(number(b"Tgid:")?),
+        parent: Pid(number(b"PPid:")?),
+        is_alive: !field(b"State:")?.starts_with(['Z', 'X']) || number(b"Threads:")? > 1,
+    })
+}
+
+pub fn is_alive(pid: Pid) -> bool {
+    status(pid).is_some_and(|status| status.is_alive)
+}
+
+/// Whether that user may read its memory. The file is root's for a process that has changed ids.
+pub fn is_open_to(Pid(pid): Pid, uid: u32) -> bool {
+    uid == 0 || fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() == uid)
+}
+
+pub fn processes() -> Vec<Pid> {
+    numbered("/proc")
+}
+
+/// This process's vDSO, as a file.
+pub fn copy_vdso() -> Option<File> {
+    let mut own = mappings(Pid(std::process::id())).into_iter();
+    let range = own.find(|mapped| mapped.path.as_os_str() == VDSO)?.range;
+    let mut code = vec![0; (range.end - range.start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut code, range.start).ok()?;
+    let copy = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
+    copy.write_all_at(&code, 0).ok().map(|()| copy)
 }
 
 pub fn threads(Pid(pid): Pid) -> Vec<Pid> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
-use aya::programs::RawTracePoint;
+use aya::programs::{PerfEvent, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::{NoUninit, Pod};
@@ -79,6 +79,14 @@ impl Programs {
 
     pub fn uprobes(&self) -> Result<Uprobes> {
         Uprobes::new(object(), self.maps.clone(), self.map("COOKIES")?)
+    }
+
+    /// A program for perf events to run.
+    pub fn perf_program(&mut self, name: &str) -> Result<OwnedFd> {
+        let program: &mut PerfEvent =
+            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        program.load().with_context(|| format!("the kernel refuses the program {name}"))?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     /// The program stays on the tracepoint for as long as `self` lives.

@@ -27,3 +27,11 @@ stub! {
     /// The kernel single-steps its first instruction.
     stepped: "xor eax, eax", "ret"
 }
+stub! {
+    /// Like [`emulated`], for the call counter.
+    emulated_call: "push r12", "pop r12", "xor eax, eax", "ret"
+}
+stub! {
+    /// Like [`stepped`], for the call counter.
+    stepped_call: "mov eax, 0", "ret"
+}

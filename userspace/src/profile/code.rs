@@ -28,6 +28,9 @@ pub struct Location {
     pub module: Option<Id<String>>,
     /// As `addr2line` takes it: a link-time address, and for a caller, one inside the call.
     pub offset: u64,
+    /// In stripped code: where its function starts.
+    #[serde(default)]
+    pub function_offset: Option<u64>,
     /// Inlined functions, innermost first, then the one that holds them. Empty for stripped code.
     pub frames: Vec<Frame>,
 }

@@ -18,6 +18,10 @@ impl<T> Default for Interner<T> {
 }
 
 impl<T: Clone + Eq + Hash> Interner<T> {
+    pub fn find(&self, value: &T) -> Option<Id<T>> {
+        self.ids.get(value).copied()
+    }
+
     pub fn id(&mut self, value: T) -> Id<T> {
         *self.ids.entry(value).or_insert_with_key(|value| self.list.add(value.clone()))
     }

@@ -3,7 +3,9 @@
 //! A stored profile opens in every later release. So a field is never renamed or given another
 //! meaning, and a new one has a default.
 
+pub mod calls;
 pub mod code;
+pub mod cpu;
 pub mod file;
 mod id;
 mod interner;
@@ -20,11 +22,15 @@ pub struct Profile {
     /// One for each host.
     pub runs: List<Run>,
     pub processes: List<Process>,
+    /// Those that were sampled.
+    pub threads: List<Thread>,
     pub losses: Vec<Loss>,
     /// What could not be measured, and why.
     pub notes: Vec<String>,
     pub code: code::Code,
     pub mpi: mpi::Mpi,
+    pub calls: calls::Calls,
+    pub cpu: cpu::Cpu,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +66,14 @@ pub struct Process {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: Id<Process>,
+    pub tid: u32,
+    /// At its last sample.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Loss {
     pub cause: String,
     pub count: u64,
@@ -70,6 +84,9 @@ impl Profile {
     fn is_whole(&self) -> bool {
         self.processes.iter().all(|process| self.runs.has(process.run))
             && self.code.is_whole()
+            && self.threads.iter().all(|thread| self.processes.has(thread.process))
             && self.mpi.is_whole(self)
+            && self.calls.is_whole(&self.code)
+            && self.cpu.is_whole(self)
     }
 }

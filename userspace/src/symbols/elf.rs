@@ -97,8 +97,24 @@ impl Elf {
         })
     }
 
-    pub fn file_offset_of(&self, address: u64) -> Option<u64> {
-        self.in_file(address).map(|range| range.start)
+    /// `None` outside the code, where a breakpoint would damage data.
+    pub fn code_offset_of(&self, address: u64) -> Option<u64> {
+        Some(self.in_file(address)?.start)
+            .filter(|&offset| self.address_of(offset) == Some(address))
+    }
+
+    /// In the few instructions that start a process, which often have no frame information.
+    pub fn is_near_entry(&self, address: u64) -> bool {
+        self.entry != 0 && address.wrapping_sub(self.entry) < 64
+    }
+
+    pub fn section_end(&self, address: u64) -> Option<u64> {
+        let loaded =
+            self.sections.iter().filter(|header| header.sh_flags(LE).contains(elf::SHF_EXECINSTR));
+        let mut ranges = loaded.map(|header| {
+            header.sh_addr(LE)..header.sh_addr(LE).saturating_add(header.sh_size(LE))
+        });
+        ranges.find(|range| range.contains(&address)).map(|range| range.end)
     }
 
     /// The file offsets from `address` to the end of its segment.

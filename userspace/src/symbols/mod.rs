@@ -5,9 +5,11 @@
 
 pub mod debug_file;
 pub mod elf;
+pub mod frames;
 pub mod names;
 pub mod source;
 pub mod table;
 mod x86;
 
-pub use x86::{SYSTEM_LOADER, accessor, placement};
+pub use x86::registers::Registers;
+pub use x86::{SYSTEM_LOADER, accessor, flow, placement};

@@ -17,6 +17,33 @@ pub fn readable(symbol: &[u8]) -> String {
     fortran(name).unwrap_or_else(|| addr2line::demangle_auto(Cow::from(name), None).into_owned())
 }
 
+pub fn is_cold(symbol: &[u8]) -> bool {
+    symbol.split(|&letter| letter == b'.').skip(1).any(|part| part == b"cold")
+}
+
+/// A readable C++ name without its parameters, its result and its last template arguments.
+pub fn unqualified(name: &str) -> &str {
+    // The start of the brackets that `text` ends in.
+    let opening = |text: &str, open, close| {
+        let mut depth = 0;
+        text.ends_with(close).then_some(())?;
+        text.rfind(|letter| {
+            depth += i32::from(letter == close) - i32::from(letter == open);
+            depth == 0
+        })
+    };
+    let whole = name.trim_end_matches(" const");
+    let Some(name) = opening(whole, '(', ')').map(|at| &whole[..at]) else { return name };
+    // Only a template's name says what it returns.
+    let Some(name) = opening(name, '<', '>').map(|at| &name[..at]) else { return name };
+    let mut depth = 0;
+    let space = name.rfind(|letter| {
+        depth += i32::from(matches!(letter, '>' | ')')) - i32::from(matches!(letter, '<' | '('));
+        depth == 0 && letter == ' '
+    });
+    space.map_or(name, |at| &name[at + 1..])
+}
+
 fn without_suffixes(mut name: &str) -> &str {
     loop {
         let unnumbered = match name.rsplit_once('.') {

@@ -1,6 +1,7 @@
 //! The symbols of a binary, by address and by name.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64, Sym64};
@@ -19,7 +20,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
     pub address: u64,
-    /// 0 if hand-written code did not state it.
+    /// For hand-written code that does not state it, a guess.
     pub size: u64,
     pub kind: Kind,
     is_local: bool,
@@ -40,15 +41,18 @@ pub struct Symbols {
     /// By address; of those that share one, the best name is last.
     defined: Vec<Symbol>,
     imported: Vec<u32>,
+    /// The indexes of `defined`, by name.
+    by_name: OnceLock<Vec<u32>>,
 }
 
 impl Symbols {
     /// `files` are a binary, and perhaps its debug file.
     pub fn read<'a>(files: impl IntoIterator<Item = &'a Elf>) -> Self {
         let mut all = Self { names: vec![0], ..Self::default() };
+        let mut whole = None;
         for elf in files {
             all.add(elf, ".dynsym", ".dynstr");
-            all.add(elf, ".symtab", ".strtab");
+            whole = all.add(elf, ".symtab", ".strtab").map(|()| elf).or(whole);
         }
         let mut defined = std::mem::take(&mut all.defined);
         defined.sort_unstable_by(|a, b| {
@@ -60,6 +64,21 @@ impl Symbols {
             a.address.cmp(&b.address).then_with(|| merit(b).cmp(&merit(a)))
         });
         defined.dedup_by(|a, b| a.address == b.address && all.name(a) == all.name(b));
+        for index in 0..defined.len() {
+            let Symbol { address, size: 0, kind: Kind::Function | Kind::Resolver, .. } =
+                defined[index]
+            else {
+                continue;
+            };
+            let (same, later) = defined[index..]
+                .split_at(defined[index..].partition_point(|next| next.address == address));
+            // Only where no symbol was stripped does it reach to the next one.
+            let end = whole.and_then(|elf| elf.section_end(address));
+            let reach =
+                end.map(|end| later.first().map_or(end, |next| next.address.min(end)) - address);
+            defined[index].size =
+                same.iter().map(|alias| alias.size).find(|&size| size > 0).or(reach).unwrap_or(1);
+        }
         Self { defined, ..all }
     }
 
@@ -113,6 +132,32 @@ impl Symbols {
 
     pub fn find(&self, name: &str) -> Option<&Symbol> {
         self.iter().find(|(own, _)| *own == name.as_bytes()).map(|(_, symbol)| symbol)
+    }
+
+    fn named(&self, name: &[u8]) -> impl Iterator<Item = &Symbol> {
+        let name_of = |&index: &u32| self.name(&self.defined[index as usize]);
+        let indexes = self.by_name.get_or_init(|| {
+            let mut indexes: Vec<_> = (0..self.defined.len() as u32).collect();
+            indexes.sort_by_cached_key(name_of);
+            indexes
+        });
+        let first = indexes.partition_point(|index| name_of(index) < name);
+        let count = indexes[first..].partition_point(|index| name_of(index) == name);
+        indexes[first..][..count].iter().map(|&index| &self.defined[index as usize])
+    }
+
+    /// The function that an import of this name would get.
+    pub fn find_function(&self, name: &[u8]) -> Option<&Symbol> {
+        self.named(name).find(|symbol| symbol.kind != Kind::Object && !symbol.is_local)
+    }
+
+    /// The function that `symbol` is the cold part of, or else itself.
+    pub fn hot_part<'a>(&'a self, symbol: &'a Symbol) -> &'a Symbol {
+        let name = self.name(symbol);
+        let Some(end) = memchr::memmem::rfind(name, b".cold") else { return symbol };
+        let owners =
+            self.named(&name[..end]).filter(|owner| !owner.is_local || owner.file == symbol.file);
+        owners.max_by_key(|owner| owner.is_local).unwrap_or(symbol)
     }
 
     pub fn imports(&self, name: &str) -> bool {

@@ -4,5 +4,6 @@ pub mod foresee;
 pub mod job;
 mod layout;
 pub mod modules;
+pub mod running;
 pub mod spaces;
 pub mod user;

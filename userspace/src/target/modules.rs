@@ -3,6 +3,7 @@
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -12,10 +13,12 @@ use sonde_common::task::Pid;
 
 use super::user::{self, User};
 use crate::kernel::perf::sideband::Mapped;
+use crate::kernel::proc;
 use crate::symbols::debug_file::Search;
 use crate::symbols::elf::Elf;
+use crate::symbols::frames::Frames;
 use crate::symbols::source::Source;
-use crate::symbols::table::Symbols;
+use crate::symbols::table::{Kind, Symbol, Symbols, import_slots};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleId(usize);
@@ -27,6 +30,8 @@ pub struct Module {
     access: Arc<Access>,
     debug: OnceLock<Option<(Elf, PathBuf)>>,
     symbols: OnceLock<Symbols>,
+    frames: OnceLock<Frames>,
+    imports: OnceLock<HashMap<u64, Vec<u8>>>,
 }
 
 /// Where debug files are looked for, and with whose rights.
@@ -63,6 +68,26 @@ impl Module {
     pub fn symbols(&self) -> &Symbols {
         let files = || self.elf().into_iter().chain(self.debug().map(|(elf, _)| elf));
         self.symbols.get_or_init(|| Symbols::read(files()))
+    }
+
+    pub fn frames(&self) -> &Frames {
+        let debug =
+            |elf: &Elf| elf.section_range(".eh_frame").is_none().then(|| self.debug()).flatten();
+        let read = |elf| Frames::read(elf, debug(elf).map(|(debug, _)| debug));
+        self.frames.get_or_init(|| self.elf().map(read).unwrap_or_default())
+    }
+
+    /// The extent of the function at `address`.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = self.symbols().at(address).filter(|symbol| symbol.kind != Kind::Object);
+        symbol.map(Symbol::range).or_else(|| self.frames().function(address))
+    }
+
+    /// The symbol whose address the dynamic loader puts in `slot`.
+    pub fn import(&self, slot: u64) -> Option<&[u8]> {
+        let imports =
+            self.imports.get_or_init(|| self.elf().into_iter().flat_map(import_slots).collect());
+        imports.get(&slot).map(Vec::as_slice)
     }
 
     pub fn source(&self) -> Option<Source> {
@@ -103,13 +128,18 @@ impl Modules {
     }
 
     pub fn mapped(&mut self, pid: Pid, mapped: &Mapped) -> Arc<Module> {
-        let key = (mapped.device, mapped.inode);
+        // The kernel's own library is the same in every 64-bit process, and has no inode.
+        let is_vdso = mapped.inode == 0
+            && mapped.path == Path::new(proc::VDSO)
+            && mapped.range.start >> 32 != 0;
+        let key = (mapped.device, if is_vdso { u64::MAX } else { mapped.inode });
         if let Some(module) = self.by_mapping.get(&key).filter(|module| module.is_intact()) {
             return module.clone();
         }
         let path = mapped.path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
         let path = path.map_or(&*mapped.path, Path::new);
-        let Some(file) = open_mapped(pid, mapped) else { return self.without_file(path) };
+        let file = if is_vdso { proc::copy_vdso() } else { open_mapped(pid, mapped) };
+        let Some(file) = file else { return self.without_file(path) };
         let module = self.opened(file, path);
         self.by_mapping.insert(key, module.clone());
         module
@@ -142,6 +172,8 @@ impl Modules {
             access: self.access.clone(),
             debug: OnceLock::new(),
             symbols: OnceLock::new(),
+            frames: OnceLock::new(),
+            imports: OnceLock::new(),
         })
     }
 }

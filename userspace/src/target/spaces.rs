@@ -3,6 +3,7 @@
 //! Events are resolved a moment after they happened, when a process id or an address may mean
 //! something else already. So every question names its time.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
@@ -12,7 +13,7 @@ use super::layout::{Layout, Region};
 use super::modules::{Module, Modules};
 use crate::kernel::perf::sideband::{Change, Mapped, Record};
 use crate::kernel::proc;
-use crate::profile::{Id, List, Process};
+use crate::profile::{Id, List, Process, Thread};
 
 /// One process, from its fork to its exit.
 pub struct Life {
@@ -20,6 +21,7 @@ pub struct Life {
     born_ns: u64,
     pub died_ns: Option<u64>,
     threads: HashSet<Pid>,
+    sampled: HashMap<Pid, Id<Thread>>,
     code: Layout<Arc<Module>>,
 }
 
@@ -42,6 +44,8 @@ impl Life {
 /// What the collectors may have to act on.
 pub enum News {
     Born(Pid),
+    /// It was running before it was known.
+    Adopted(Pid),
     Mapped(Pid, Arc<Module>),
     Died(Pid),
 }
@@ -49,6 +53,7 @@ pub enum News {
 pub struct Spaces {
     pub modules: Modules,
     pub processes: List<Process>,
+    pub threads: List<Thread>,
     pub lost_records: u64,
     /// Oldest first.
     lives: HashMap<Pid, Vec<Life>>,
@@ -59,8 +64,8 @@ pub struct Spaces {
 
 impl Spaces {
     pub fn new(modules: Modules, ignored: [Pid; 2]) -> Self {
-        let (processes, lives, news) = Default::default();
-        Self { modules, processes, lost_records: 0, lives, ignored, news }
+        let (processes, threads, lives, news) = Default::default();
+        Self { modules, processes, threads, lost_records: 0, lives, ignored, news }
     }
 
     pub fn life(&self, pid: Pid, time_ns: u64) -> Option<&Life> {
@@ -72,12 +77,33 @@ impl Spaces {
         self.lives.values().flatten().flat_map(|life| &life.threads).copied()
     }
 
+    pub fn living(&self) -> impl Iterator<Item = Pid> {
+        let is_alive = |lives: &[Life]| lives.last().is_some_and(|life| life.died_ns.is_none());
+        self.lives.iter().filter(move |(_, lives)| is_alive(lives)).map(|(&pid, _)| pid)
+    }
+
+    /// sonde's own. The idle task, and any process outside this PID namespace, has the id 0.
+    pub fn is_own(&self, pid: Pid) -> bool {
+        pid == Pid(0) || self.ignored.contains(&pid)
+    }
+
+    /// The row of a thread that was sampled. `name` is as the kernel keeps it.
+    pub fn thread(&mut self, pid: Pid, tid: Pid, name: &[u8], time_ns: u64) -> Option<Id<Thread>> {
+        let life = self.lives.get_mut(&pid)?.iter_mut().rfind(|life| life.born_ns <= time_ns)?;
+        let fresh =
+            || self.threads.add(Thread { process: life.process, tid: tid.0, name: String::new() });
+        let id = *life.sampled.entry(tid).or_insert_with(fresh);
+        let name = CStr::from_bytes_until_nul(name).unwrap_or_default().to_string_lossy();
+        name.as_ref().clone_into(&mut self.threads[id].name);
+        Some(id)
+    }
+
     pub fn take_news(&mut self) -> Vec<News> {
         std::mem::take(&mut self.news)
     }
 
     pub fn apply(&mut self, Record { time_ns, pid, change }: Record) {
-        if self.ignored.contains(&pid) {
+        if self.is_own(pid) && !matches!(change, Change::Lost { .. }) {
             return;
         }
         match change {
@@ -87,7 +113,7 @@ impl Spaces {
                 pids.into_iter().for_each(|pid| self.read_again(pid, time_ns));
             }
             Change::Fork { parent, .. } if parent != pid => {
-                let inherited = self.alive(parent).map(|life| (life.process, life.code.fork()));
+                let inherited = self.known(parent).map(|life| (life.process, life.code.fork()));
                 let (name, code) = inherited
                     .map(|(process, code)| (self.processes[process].name.clone(), code))
                     .unwrap_or_default();
@@ -119,13 +145,15 @@ impl Spaces {
         }
     }
 
-    /// Takes on a process whose start was not seen. False if it is gone.
-    pub fn adopt(&mut self, pid: Pid) -> bool {
-        let Some(name) = proc::name(pid) else { return false };
+    /// Takes on a process whose start was not seen, unless it is known or gone.
+    pub fn adopt(&mut self, pid: Pid) {
+        if self.is_own(pid) || self.alive(pid).is_some() || !proc::is_alive(pid) {
+            return;
+        }
         let since_ns = self.lives.get(&pid).and_then(|lives| lives.last()?.died_ns).unwrap_or(0);
-        self.begin(pid, name, Layout::default(), since_ns);
+        self.begin(pid, proc::name(pid).unwrap_or_default(), Layout::default(), since_ns);
+        self.news.push(News::Adopted(pid));
         self.read_proc(pid, since_ns);
-        true
     }
 
     /// Every event from before this time has been resolved.
@@ -142,21 +170,26 @@ impl Spaces {
     }
 
     fn known(&mut self, pid: Pid) -> Option<&mut Life> {
-        if self.alive(pid).is_none() {
-            self.adopt(pid);
-        }
+        self.adopt(pid);
         self.alive(pid)
     }
 
     fn begin(&mut self, pid: Pid, name: String, code: Layout<Arc<Module>>, born_ns: u64) {
         self.end(pid, born_ns);
         let process = self.processes.add(Process { run: Id::new(0), pid: pid.0, name });
-        let life = Life { process, born_ns, died_ns: None, threads: [pid].into(), code };
+        let life = Life {
+            process,
+            born_ns,
+            died_ns: None,
+            threads: [pid].into(),
+            sampled: HashMap::new(),
+            code,
+        };
         self.lives.entry(pid).or_default().push(life);
         self.news.push(News::Born(pid));
     }
 
-    fn end(&mut self, pid: Pid, time_ns: u64) {
+    pub fn end(&mut self, pid: Pid, time_ns: u64) {
         if let Some(life) = self.alive(pid) {
             life.died_ns = Some(time_ns);
             life.threads.clear();
@@ -165,10 +198,7 @@ impl Spaces {
     }
 
     fn read_again(&mut self, pid: Pid, time_ns: u64) {
-        match proc::name(pid) {
-            Some(_) => self.read_proc(pid, time_ns),
-            None => self.end(pid, time_ns),
-        }
+        if proc::is_alive(pid) { self.read_proc(pid, time_ns) } else { self.end(pid, time_ns) }
     }
 
     fn read_proc(&mut self, pid: Pid, since_ns: u64) {

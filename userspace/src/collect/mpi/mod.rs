@@ -70,9 +70,13 @@ impl Mpi {
         let mut names = HashMap::new();
         for (index, operation) in (0..).zip(&*OPERATIONS) {
             let Some(function) = library.function(&operation.name) else { continue };
-            let needs = Needs { arguments: operation.recipe.arguments.into(), stack_pointer: true };
+            let needs = Needs {
+                arguments: operation.recipe.arguments.into(),
+                frame_bytes: 0,
+                counts_repeats: false,
+            };
             let placed = place(&elf.read(function.address, function.size), function.address, needs);
-            let Some(file_offset) = elf.file_offset_of(placed.address) else { continue };
+            let Some(file_offset) = elf.code_offset_of(placed.address) else { continue };
             let Some(Probe(cookie)) = Probe::new(index, number, placed.address) else { continue };
             // A linker may fold two functions with the same code into one.
             if names.try_insert(file_offset, &operation.name).is_err() {

@@ -1,10 +1,11 @@
 //! Perf events. aya's own fix too many of the attributes.
 
 mod ring;
+pub mod sampler;
 pub mod sideband;
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
 pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
@@ -17,6 +18,8 @@ use super::bpf;
 #[derive(Clone, Copy, Debug)]
 pub enum Subject {
     Thread(Pid),
+    /// By its open directory.
+    Cgroup(RawFd),
     Everyone,
 }
 
@@ -31,11 +34,6 @@ pub fn dummy() -> Attributes {
     attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_DUMMY.into())
 }
 
-/// Whether an error only says that the thread has exited.
-pub fn is_gone(error: &io::Error) -> bool {
-    error.raw_os_error() == Some(libc::ESRCH)
-}
-
 impl Event {
     /// Without a `cpu` it follows its thread to any.
     pub fn open(
@@ -43,16 +41,32 @@ impl Event {
         subject: Subject,
         cpu: Option<u32>,
     ) -> io::Result<Self> {
-        let pid = match subject {
-            Subject::Thread(thread) => thread.0 as i32,
-            Subject::Everyone => -1,
+        let (pid, kind) = match subject {
+            Subject::Thread(thread) => (thread.0 as i32, 0),
+            Subject::Cgroup(directory) => (directory, bindings::PERF_FLAG_PID_CGROUP),
+            Subject::Everyone => (-1, 0),
         };
-        let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), bindings::PERF_FLAG_FD_CLOEXEC);
+        let (cpu, flags) =
+            (cpu.map_or(-1, |cpu| cpu as i32), kind | bindings::PERF_FLAG_FD_CLOEXEC);
         // SAFETY: the kernel reads the attributes, and at most writes their size back.
         match unsafe { perf_event_open(&mut attributes, pid, cpu, -1, flags.into()) } {
             ..0 => Err(io::Error::last_os_error()),
             // SAFETY: nothing else owns a new descriptor.
             fd => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) })),
+        }
+    }
+
+    /// `None` if the thread has exited or the CPU is offline.
+    pub fn open_if_there(
+        attributes: Attributes,
+        subject: Subject,
+        cpu: Option<u32>,
+    ) -> io::Result<Option<Self>> {
+        match Self::open(attributes, subject, cpu) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => {
+                Ok(None)
+            }
+            event => event.map(Some),
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::ring::Ring;
-use super::{Attributes, Event, Subject, dummy, is_gone};
+use super::{Attributes, Event, Subject, dummy};
 use crate::kernel::system::{now_ns, present_cpus};
 
 #[derive(Debug, PartialEq)]
@@ -96,9 +96,9 @@ impl Sideband {
         attributes.set_mmap(1);
         attributes.set_mmap2(1);
         for (cpu, ring) in &self.rings {
-            let event = match Event::open(attributes, subject, Some(*cpu)) {
-                Err(error) if is_gone(&error) => continue,
-                event => event.context("cannot follow the target with a perf event")?,
+            let event = Event::open_if_there(attributes, subject, Some(*cpu));
+            let Some(event) = event.context("cannot follow the target with a perf event")? else {
+                continue;
             };
             event.share_ring(&ring.get_ref().event)?;
             self.events.push(event);

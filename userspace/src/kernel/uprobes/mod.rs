@@ -1,5 +1,6 @@
 //! Attaches programs to user code, many probes at a time.
 
+mod family;
 mod loader;
 mod multi;
 mod tracefs;
@@ -8,18 +9,20 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use hashbrown::HashMap;
-use perf_event_open_sys::bindings::{PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT};
+use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use sonde_common::config::{CookieKey, SHARED_COOKIE};
 use sonde_common::task::Pid;
 
+use self::family::Family;
+pub use self::family::pin;
 use self::loader::Loader;
 use self::tracefs::{Definition, Tracefs};
 use super::map::Map;
-use super::perf::{self, Attributes, Event, Subject};
+use super::perf::{self, Event, Subject};
 
 /// The kernel's own `ENOTSUPP`, with which it refuses to probe an instruction.
 const REFUSED: i32 = 524;
@@ -44,13 +47,25 @@ pub enum Scope<'a> {
 pub struct Link {
     // In the order in which they must be closed.
     links: Vec<OwnedFd>,
+    families: Vec<Arc<Family>>,
     events: Vec<Event>,
     definitions: Vec<Definition>,
+    cookies: Vec<Cookies>,
     /// The file offsets of the instructions that the kernel would not probe.
     pub refused: Vec<u64>,
 }
 
+/// Entries of `COOKIES`, which are removed when this is dropped.
+struct Cookies(Map<CookieKey, u64>, Vec<CookieKey>);
+
+impl Drop for Cookies {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|&key| self.0.remove(key));
+    }
+}
+
 pub struct Uprobes {
+    families: Mutex<Vec<Weak<Family>>>,
     loader: Loader,
     cookies: Map<CookieKey, u64>,
     shared_cookies: AtomicU64,
@@ -65,6 +80,7 @@ impl Uprobes {
         cookies: Map<CookieKey, u64>,
     ) -> Result<Self> {
         Ok(Self {
+            families: Mutex::default(),
             loader: Loader::new(object, maps)?,
             cookies,
             shared_cookies: AtomicU64::new(SHARED_COOKIE),
@@ -116,6 +132,13 @@ impl Uprobes {
         Ok(link)
     }
 
+    /// Adds `threads` to the scope of every link with a [`Scope::Family`].
+    pub fn extend_families(&self, threads: &[Pid]) -> Result<()> {
+        let mut families = self.families.lock().unwrap_or_else(PoisonError::into_inner);
+        families.retain(|family| family.strong_count() > 0);
+        families.iter().filter_map(Weak::upgrade).try_for_each(|family| family.extend(threads))
+    }
+
     fn attach_batch(
         &self,
         program: &'static str,
@@ -136,9 +159,11 @@ impl Uprobes {
         // All probes of one tracefs event are closed in one grace period, but share one cookie.
         let definition = self.tracefs()?.define(file, points, program.at_return)?;
         let shared = self.shared_cookies.fetch_add(1, Ordering::Relaxed);
+        let mut cookies = Cookies(self.cookies.clone(), Vec::new());
         for point in points.iter().filter(|point| point.cookie != 0) {
             let key = CookieKey { link: shared, file_offset: point.file_offset };
             self.cookies.insert(key, point.cookie)?;
+            cookies.1.push(key);
         }
         let attributes = perf::attributes(PERF_TYPE_TRACEPOINT, definition.id);
         // The program belongs to the trace event, so it runs wherever a probe is hit. Its carrier
@@ -147,11 +172,19 @@ impl Uprobes {
             Scope::File => Event::open(attributes, Subject::Everyone, Some(0))?,
             Scope::Family(_) => Event::open(attributes, Subject::Thread(Pid(0)), None)?,
         };
-        link.links.push(carrier.link(program.fd.as_fd(), shared)?);
+        let running = carrier.link(program.fd.as_fd(), shared)?;
         if let Scope::Family(threads) = scope {
-            link.events.extend(open_inherited(attributes, threads)?);
+            let family = Arc::new(Family::new(attributes));
+            family.extend(threads)?;
+            self.families
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push(Arc::downgrade(&family));
+            link.families.push(family);
         }
+        link.links.push(running);
         link.events.push(carrier);
+        link.cookies.push(cookies);
         link.definitions.push(definition);
         Ok(())
     }
@@ -160,37 +193,6 @@ impl Uprobes {
         let tracefs = self.tracefs.get_or_init(|| Tracefs::mount().map(Arc::new));
         tracefs.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
-}
-
-/// At a context switch the kernel may swap the events of a thread with the copies that a relative
-/// inherited. The filter of a uprobe still names the first owner, so when either exits the other
-/// loses its probes. Events that would sample their own count are exempt, where they are allowed.
-fn unswappable(mut attributes: Attributes) -> Attributes {
-    attributes.set_inherit(1);
-    attributes.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
-    attributes
-}
-
-fn needs_pins() -> bool {
-    static NEEDS: OnceLock<bool> = OnceLock::new();
-    let own = Subject::Thread(Pid(0));
-    *NEEDS.get_or_init(|| Event::open(unswappable(perf::dummy()), own, None).is_err())
-}
-
-/// Keeps a thread's inherited probes its own, on a kernel that would swap them: no swap involves
-/// a thread with an event that is not inherited. `None` where there is no need.
-pub fn pin(thread: Pid) -> Option<Event> {
-    needs_pins().then(|| Event::open(perf::dummy(), Subject::Thread(thread), None).ok())?
-}
-
-fn open_inherited(mut attributes: Attributes, threads: &[Pid]) -> Result<Vec<Event>> {
-    attributes.set_inherit(1);
-    if !needs_pins() {
-        attributes = unswappable(attributes);
-    }
-    let opened = threads.iter().map(|&id| Event::open(attributes, Subject::Thread(id), None));
-    let alive = opened.filter(|event| !event.as_ref().is_err_and(perf::is_gone));
-    alive.collect::<io::Result<_>>().context("cannot open a uprobe event")
 }
 
 /// Closes links side by side, since each waits for a grace period.

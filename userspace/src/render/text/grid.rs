@@ -28,6 +28,12 @@ pub fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let shown = rows.min(table.rows);
+    // A column that was not measured at all would only be a column of dashes.
+    let has_values = |name| {
+        table.column(name).is_none_or(|column| (0..shown).any(|row| column.cell(row) != Cell::Null))
+    };
+    let columns: Vec<_> =
+        columns.iter().copied().filter(|&(name, _)| shown == 0 || has_values(name)).collect();
     let mut texts: Vec<Vec<_>> = columns
         .iter()
         .map(|&(name, heading)| {
@@ -37,7 +43,7 @@ pub fn write(
         .collect();
 
     // Names share the room that the other columns leave.
-    let is_name = |index: &usize| columns[*index].0 == FUNCTION;
+    let is_name = |index: &usize| matches!(columns[*index].0, FUNCTION | "caller" | "callee");
     let (names, others): (Vec<_>, Vec<_>) = (0..columns.len()).partition(is_name);
     let width =
         |index: &usize| texts[*index].iter().map(|text| text.chars().count()).max().unwrap_or(0);
@@ -50,7 +56,7 @@ pub fn write(
     let mut grid = comfy_table::Table::new();
     grid.load_preset(presets::NOTHING);
     grid.add_rows((0..=shown).map(|row| texts.iter().map(move |column| &column[row])));
-    for (column, &(name, _)) in grid.column_iter_mut().zip(columns) {
+    for (column, &(name, _)) in grid.column_iter_mut().zip(&columns) {
         let is_number = |row| matches!(table.cell(row, name), Cell::Whole(_) | Cell::Real(_));
         column.set_padding((GAP as u16, 0));
         if name == MOVED || (0..shown).any(is_number) {

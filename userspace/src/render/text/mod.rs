@@ -104,5 +104,12 @@ fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
     let lost =
         |row| format!("Lost: {} {}.", shown(&losses, row, "count"), shown(&losses, row, "cause"));
     let note = |row| format!("Note: {}.", shown(&notes, row, "text"));
-    (0..losses.rows).map(lost).chain((0..notes.rows).map(note)).collect()
+    let cpu = analysis.table("cpu_summary");
+    let truncated = (0..cpu.rows)
+        .filter(|&row| cpu.cell(row, "truncated_samples") != Cell::Whole(0))
+        .map(|row| {
+            let [part, all] = ["truncated_samples", "samples"].map(|name| shown(&cpu, row, name));
+            format!("Truncated: {part} of {all} stacks, whose outer callers get no total time.")
+        });
+    (0..losses.rows).map(lost).chain(truncated).chain((0..notes.rows).map(note)).collect()
 }

@@ -52,4 +52,34 @@ pub const VIEWS: &[View] = &[
             ("calls", "Calls"), ("min_ns", "Min"), ("mean_ns", "Mean"), ("max_ns", "Max"), (MOVED, "Bytes"),
         ],
     },
+    View {
+        table: "functions", title: "Functions", summary_rows: 6, in_report: true,
+        columns: &[
+            ("self_percent", "Self%"), ("self_ns", "Self"), ("total_percent", "Total%"), ("total_ns", "Total"),
+            ("calls", "Calls"), ("self_ns_per_call", "Self/call"), (FUNCTION, "Function"), (SOURCE, "Source"),
+        ],
+    },
+    View {
+        table: "lines", title: "CPU time by line", summary_rows: 0, in_report: true,
+        columns: &[
+            ("self_percent", "Self%"), ("self_ns", "Self"), ("total_percent", "Total%"),
+            (FUNCTION, "Function"), (SOURCE, "Source"),
+        ],
+    },
+    View {
+        table: "call_edges", title: "Calls", summary_rows: 6, in_report: true,
+        columns: &[("calls", "Calls"), ("caller", "Caller"), ("callee", "Callee"), (SOURCE, "Most from")],
+    },
+    View {
+        table: "call_sites", title: "Calls by line", summary_rows: 0, in_report: false,
+        columns: &[("calls", "Calls"), ("caller", "Caller"), ("callee", "Callee"), (SOURCE, "From")],
+    },
+    View {
+        table: "cpu_processes", title: "CPU time by process", summary_rows: 0, in_report: true,
+        columns: &[("percent", "CPU%"), ("cpu_ns", "Time"), ("pid", "PID"), ("name", "Name")],
+    },
+    View {
+        table: "cpu_threads", title: "CPU time by thread", summary_rows: 0, in_report: true,
+        columns: &[("percent", "CPU%"), ("cpu_ns", "Time"), ("pid", "PID"), ("tid", "TID"), ("name", "Name")],
+    },
 ];

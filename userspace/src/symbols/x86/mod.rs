@@ -1,7 +1,9 @@
 //! What is particular to x86-64.
 
 pub mod accessor;
+pub mod flow;
 pub mod placement;
+pub mod registers;
 mod term;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Register};

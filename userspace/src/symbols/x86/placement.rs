@@ -4,40 +4,45 @@
 //! as much. So the probe goes on the first emulated instruction that runs exactly once a call.
 
 use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register};
+use sonde_common::calls::Repeat;
 
 use super::{ARGUMENTS, decode, direct_target};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub address: u64,
     /// How far above the stack pointer the return address is by then.
     pub frame_bytes: u32,
     pub is_emulated: bool,
-    /// False if the function jumps back to it.
-    pub once_a_call: bool,
+    /// The jumps back to the function's start. Each one that is taken leads to one more hit.
+    pub repeats: Vec<(u64, Repeat)>,
 }
 
 /// What must still be as the caller left it.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
     pub arguments: usize,
-    /// A return probe takes the return address from the top of the stack.
-    pub stack_pointer: bool,
+    /// How far the stack pointer may have moved. A return probe allows nothing.
+    pub frame_bytes: u32,
+    /// Whether the caller makes up for [`Placement::repeats`].
+    pub counts_repeats: bool,
 }
 
 /// `code` is the whole function, or empty if its extent is not known.
 pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
     let body: Vec<_> = decode(code, start).collect();
     let jumps = body.iter().filter(|instruction| instruction.flow_control() != FlowControl::Call);
-    let first_target = jumps.filter_map(direct_target).filter(|&target| target >= start).min();
-    let first_target = first_target.unwrap_or(u64::MAX);
+    let first_counted = start + u64::from(needs.counts_repeats);
+    let targets = jumps.clone().filter_map(direct_target);
+    let first_target = targets.filter(|&target| target >= first_counted).min().unwrap_or(u64::MAX);
+    let back = jumps.filter(|jump| direct_target(jump) == Some(start));
     // A jump table can lead anywhere, but never back to where registers are saved.
     let has_table = body.iter().any(|at| at.flow_control() == FlowControl::IndirectBranch);
     let first = Placement {
         address: start,
         frame_bytes: 0,
         is_emulated: body.first().is_some_and(is_emulated),
-        once_a_call: first_target != start,
+        repeats: back.filter_map(|jump| Some((jump.ip(), repeat(&jump)?))).collect(),
     };
 
     let kept = &ARGUMENTS[..needs.arguments.min(ARGUMENTS.len())];
@@ -58,7 +63,7 @@ pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
             .filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead));
         let mut written = written.map(|used| used.register().full_register());
         match reserved(instruction).and_then(|bytes| frame_bytes.checked_add(bytes)) {
-            Some(bytes) if !needs.stack_pointer => frame_bytes = bytes,
+            Some(bytes) if bytes <= needs.frame_bytes => frame_bytes = bytes,
             _ if instruction.flow_control() != FlowControl::Next => break,
             _ if written.any(|register| register == Register::RSP || kept.contains(&register)) => {
                 break;
@@ -67,6 +72,15 @@ pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
         }
     }
     first
+}
+
+/// `None` for `loop` and `jrcxz`, which compilers do not use.
+fn repeat(jump: &Instruction) -> Option<Repeat> {
+    if jump.is_jmp_short_or_near() {
+        return Some(Repeat::Always);
+    }
+    // iced numbers the conditions as the processor does, but from 1.
+    jump.is_jcc_short_or_near().then(|| Repeat::If(jump.condition_code() as u8 - 1))
 }
 
 fn reserved(instruction: &Instruction) -> Option<u32> {
@@ -106,11 +120,11 @@ mod tests {
     const CALL: &[u8] = &[0xe8, 0x00, 0x10, 0, 0];
     const CLEAR_ESI: &[u8] = &[0x31, 0xf6];
     const RET: &[u8] = &[0xc3];
-    const ENTRY: Needs = Needs { arguments: 0, stack_pointer: false };
+    const ENTRY: Needs = Needs { arguments: 0, frame_bytes: 4096, counts_repeats: true };
 
     fn placed(code: &[&[u8]], needs: Needs) -> (u64, u32, bool, bool) {
         let at = place(&code.concat(), 0x1000, needs);
-        (at.address - 0x1000, at.frame_bytes, at.is_emulated, at.once_a_call)
+        (at.address - 0x1000, at.frame_bytes, at.is_emulated, at.repeats.is_empty())
     }
 
     #[test]
@@ -122,7 +136,7 @@ mod tests {
 
     #[test]
     fn keeps_what_the_probe_needs() {
-        let returns = Needs { stack_pointer: true, ..ENTRY };
+        let returns = Needs { frame_bytes: 0, ..ENTRY };
         assert_eq!(placed(&[SUB_RSP_24, CALL, RET], returns), (0, 0, false, true));
         let with = |arguments| placed(&[CLEAR_ESI, PUSH_RBX], Needs { arguments, ..ENTRY });
         assert_eq!(with(1), (2, 0, true, true));
@@ -133,6 +147,7 @@ mod tests {
     fn stays_out_of_loops() {
         let back = |bytes: u8| [0x75, bytes.wrapping_neg()];
         assert_eq!(placed(&[ENDBR, CLEAR_ESI, &back(4), RET], ENTRY), (0, 0, false, true));
-        assert_eq!(placed(&[CLEAR_ESI, &back(4), RET], ENTRY), (0, 0, false, false));
+        let looping = place(&[CLEAR_ESI, &back(4), RET].concat(), 0x1000, ENTRY);
+        assert_eq!((looping.address, looping.repeats), (0x1002, vec![(0x1002, Repeat::If(5))]));
     }
 }

@@ -1,0 +1,94 @@
+//! The call counter's keys and values.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::task::{Image, Pid};
+
+/// `CALL_HEAT` counts in steps of this many hits, so that few hits pay for it.
+pub const HEAT_STEP: u64 = 1024;
+
+/// What a probe knows about itself: its cookie.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Probe(pub u64);
+
+/// When a jump goes back to the start of its function, whose probe then counts a call that is none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeat {
+    Never,
+    Always,
+    /// The jump's condition, as the instruction encodes it.
+    If(u8),
+}
+
+impl Probe {
+    pub const MAX_FUNCTIONS: u32 = 1 << 22;
+    /// The top bit of a cookie is taken.
+    pub const MAX_GENERATION: u16 = (1 << 15) - 1;
+    pub const MAX_FRAME_BYTES: u32 = (1 << 20) - 1;
+
+    pub fn new(function: u32, frame_bytes: u32, enters: bool, repeat: Repeat) -> Self {
+        let repeat = match repeat {
+            Repeat::Never => 0,
+            Repeat::Always => 1,
+            Repeat::If(condition) => 16 | u64::from(condition & 15),
+        };
+        Self(
+            u64::from(function)
+                | u64::from(frame_bytes) << 22
+                | u64::from(enters) << 42
+                | repeat << 43,
+        )
+    }
+
+    /// Tells a link from the one that replaces it. From 1 to [`Self::MAX_GENERATION`].
+    pub fn in_generation(self, generation: u16) -> Self {
+        Self(self.0 | u64::from(generation) << 48)
+    }
+
+    pub fn function(self) -> u32 {
+        self.0 as u32 & (Self::MAX_FUNCTIONS - 1)
+    }
+
+    /// How far above the stack pointer the return address is.
+    pub fn frame_bytes(self) -> u64 {
+        self.0 >> 22 & u64::from(Self::MAX_FRAME_BYTES)
+    }
+
+    pub fn enters(self) -> bool {
+        self.0 >> 42 & 1 != 0
+    }
+
+    pub fn repeat(self) -> Repeat {
+        match (self.0 >> 43) as u8 & 31 {
+            0 => Repeat::Never,
+            1 => Repeat::Always,
+            condition => Repeat::If(condition & 15),
+        }
+    }
+
+    pub fn generation(self) -> u64 {
+        self.0 >> 48
+    }
+}
+
+/// The key of `CALL_EDGES`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct EdgeKey {
+    pub return_address: u64,
+    pub image: Image,
+    pub epoch: u32,
+    pub function: u32,
+    pub pid: Pid,
+}
+
+/// The value of `CALL_EDGES`. The calls are the entries less the repeats.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct EdgeCounts {
+    /// A time at which the return address meant this caller.
+    pub first_ns: u64,
+    pub entries: u64,
+    pub repeats: u64,
+}

@@ -1,0 +1,92 @@
+//! Counts calls by caller, from entry probes alone.
+
+use aya_ebpf::macros::{map, uprobe};
+use aya_ebpf::maps::HashMap;
+use aya_ebpf::programs::ProbeContext;
+use sonde_common::calls::{EdgeCounts, EdgeKey, HEAT_STEP, Probe, Repeat};
+use sonde_common::config::State;
+use sonde_common::loss::Loss;
+
+use crate::arch::Registers;
+use crate::helpers::{Entries, fetch_add, now_ns, read_user, thread_id, zeroes};
+use crate::state::{self, OrLose, cookie, growing};
+use crate::{mpi, tasks};
+
+#[map]
+static CALL_EDGES: HashMap<EdgeKey, EdgeCounts> = growing();
+
+/// Roughly how often each function's probes were hit.
+#[map]
+static CALL_HEAT: HashMap<u32, u64> = growing();
+
+/// While a link is being replaced: where the new one last counted a hit, by thread.
+#[map]
+static CALL_MARKS: HashMap<u32, u64> = growing();
+
+#[uprobe(sleepable)]
+pub fn call_enter(context: ProbeContext) {
+    enter(&context);
+}
+
+#[inline(always)]
+fn enter(context: &ProbeContext) -> Option<()> {
+    let process = tasks::current()?;
+    let (probe, registers) = (Probe(cookie(context)?), Registers::of(context));
+    if is_counted_already(probe, registers) {
+        return None;
+    }
+    let slot = registers.sp().wrapping_add(probe.frame_bytes());
+    let key = EdgeKey {
+        return_address: mpi::original(slot, read_user(slot).or_lose(Loss::CallStack)?),
+        image: process.image,
+        epoch: process.epoch,
+        function: probe.function(),
+        pid: process.pid,
+    };
+    let counts = match CALL_EDGES.entry(&key) {
+        Some(counts) => counts,
+        None => {
+            let fresh = EdgeCounts { first_ns: now_ns(), entries: 0, repeats: 0 };
+            let Some(counts) = CALL_EDGES.entry_or(&key, &fresh).or_lose(Loss::CallEdge) else {
+                return heat(probe, 1);
+            };
+            counts
+        }
+    };
+    let repeats = match probe.repeat() {
+        Repeat::Never => false,
+        Repeat::Always => true,
+        Repeat::If(condition) => registers.meet(condition),
+    };
+    let is_warmer =
+        probe.enters() && fetch_add(&mut counts.entries, 1) % HEAT_STEP == HEAT_STEP - 1;
+    if repeats {
+        fetch_add(&mut counts.repeats, 1);
+    }
+    if is_warmer { heat(probe, HEAT_STEP) } else { None }
+}
+
+#[inline(always)]
+fn heat(probe: Probe, hits: u64) -> Option<()> {
+    fetch_add(CALL_HEAT.entry_or(&probe.function(), zeroes())?, hits);
+    None
+}
+
+/// A link cannot lose one probe, so another replaces it, and for a moment both are hit. The kernel
+/// runs the newer one first.
+#[inline(always)]
+fn is_counted_already(probe: Probe, registers: Registers) -> bool {
+    let retiring = state::get(State::RetiringLink);
+    if retiring == 0 || probe.generation() < retiring {
+        return false;
+    }
+    let Some(mark) = CALL_MARKS.entry_or(&thread_id(), zeroes()) else {
+        state::lose(Loss::CallEdge);
+        return true;
+    };
+    if probe.generation() == retiring {
+        return core::mem::take(mark) == registers.ip();
+    }
+    *mark = registers.ip();
+    false
+}

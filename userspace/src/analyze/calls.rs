@@ -1,0 +1,174 @@
+//! Call counts, and functions with their counts beside their time.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use hashbrown::HashMap;
+
+use super::routine::Routine;
+use super::spot::Spot;
+use super::table::Unit::*;
+use super::table::{Builder, Table};
+use super::{Analysis, cpu};
+use crate::profile::Profile;
+use crate::profile::calls::{Callee, Edge, Shortfall};
+
+/// The edges that have something in common.
+#[derive(Clone, Copy)]
+struct Bundle<'a> {
+    /// The one with most calls.
+    first: &'a Edge,
+    calls: u64,
+    exact: bool,
+}
+
+/// The implementations of an ifunc share the name by which they were asked for.
+fn callee_key<'a>(profile: &Profile, callee: &'a Callee) -> Result<Routine, &'a str> {
+    callee.alias.as_deref().map_or(Ok(Routine::at(&profile.code, callee.entry)), Err)
+}
+
+fn callee_name(profile: &Profile, callee: &Callee) -> String {
+    callee_key(profile, callee).map_or_else(str::to_owned, |routine| routine.name(&profile.code))
+}
+
+/// Most calls first.
+fn bundles<'a, K: Eq + Hash>(profile: &'a Profile, key: impl Fn(&'a Edge) -> K) -> Vec<Bundle<'a>> {
+    let calls = &profile.calls;
+    let mut bundles = HashMap::new();
+    for edge in &calls.edges {
+        let callee = &calls.callees[edge.callee];
+        let key = (
+            key(edge),
+            Routine::at(&profile.code, edge.caller.location),
+            callee_key(profile, callee),
+        );
+        let bundle = bundles.entry(key).or_insert(Bundle {
+            first: edge,
+            calls: 0,
+            exact: !calls.incomplete,
+        });
+        bundle.calls = bundle.calls.saturating_add(edge.calls);
+        bundle.exact &= edge.caller.is_certain && callee.shortfall.is_none();
+        if edge.calls > bundle.first.calls {
+            bundle.first = edge;
+        }
+    }
+    let mut bundles: Vec<_> = bundles.into_values().collect();
+    bundles.sort_by_key(|bundle| {
+        (Reverse(bundle.calls), bundle.first.callee, bundle.first.caller.location)
+    });
+    bundles
+}
+
+fn call_line<'a>(profile: &'a Profile, edge: &Edge) -> Spot<'a> {
+    let spot = Spot::of(&profile.code, edge.caller.location);
+    Spot { line: spot.line.filter(|_| edge.caller.line_is_known), ..spot }
+}
+
+fn edge_table<'a>(profile: &'a Profile, bundles: Vec<Bundle<'a>>) -> Builder<'a, Bundle<'a>> {
+    let code = &profile.code;
+    let callee = |bundle: Bundle| &profile.calls.callees[bundle.first.callee];
+    let caller = |bundle: Bundle| Routine::at(code, bundle.first.caller.location);
+    let entry = move |bundle| Routine::at(code, callee(bundle).entry);
+    Table::of(bundles)
+        .plain("caller", move |bundle| caller(bundle).name(code))
+        .plain("callee", move |bundle| callee_name(profile, callee(bundle)))
+        .with("calls", Count, |bundle| bundle.calls)
+        .plain("exact", |bundle| bundle.exact)
+        .plain("file", |bundle| call_line(profile, bundle.first).file)
+        .plain("line", |bundle| call_line(profile, bundle.first).line)
+        .plain("module", |bundle| call_line(profile, bundle.first).module)
+        .with("offset", Address, |bundle| call_line(profile, bundle.first).offset)
+        .plain("tail_call", |bundle| bundle.first.caller.is_tail_call)
+        .plain("caller_file", move |bundle| caller(bundle).file(code))
+        .plain("callee_file", move |bundle| entry(bundle).file(code))
+        .plain("callee_module", move |bundle| entry(bundle).module(code))
+}
+
+pub fn edges<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    edge_table(analysis.profile, bundles(analysis.profile, |_| ())).done()
+}
+
+pub fn sites<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let profile = analysis.profile;
+    edge_table(profile, bundles(profile, |edge| call_line(profile, edge).key())).done()
+}
+
+#[derive(Clone, Copy, Default)]
+struct Function<'a> {
+    share: cpu::Share,
+    /// `None` if it was not probed.
+    calls: Option<u64>,
+    alias: Option<&'a str>,
+    shortfall: Option<Shortfall>,
+}
+
+pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let shares = cpu::by_routine(profile).into_iter();
+    let mut functions: HashMap<_, _> = shares
+        .map(|(routine, share)| (routine, Function { share, ..Function::default() }))
+        .collect();
+    let mut calls = vec![0u64; profile.calls.callees.len()];
+    for edge in &profile.calls.edges {
+        calls[edge.callee.index()] = calls[edge.callee.index()].saturating_add(edge.calls);
+    }
+    for (callee, calls) in profile.calls.callees.iter().zip(calls) {
+        let routine = Routine::at(code, callee.entry);
+        if calls > 0
+            || callee.shortfall == Some(Shortfall::Refused)
+            || functions.contains_key(&routine)
+        {
+            let function = functions.entry(routine).or_default();
+            function.calls = Some(function.calls.unwrap_or(0).saturating_add(calls));
+            (function.alias, function.shortfall) =
+                (callee.alias.as_deref(), function.shortfall.or(callee.shortfall));
+        }
+    }
+    let mut rows: Vec<_> = functions.into_iter().collect();
+    rows.sort_by_key(|&(routine, row)| {
+        (Reverse((row.share.own, row.share.total, row.calls)), routine)
+    });
+    let exact =
+        |row: Function| row.calls.map(|_| row.shortfall.is_none() && !profile.calls.incomplete);
+    let table = Table::of(rows)
+        .plain("function", |(routine, row)| {
+            row.alias.map_or_else(|| routine.name(code), str::to_owned)
+        })
+        .plain("file", |(routine, _)| routine.file(code))
+        .plain("module", |(routine, _)| routine.module(code));
+    cpu::share_columns(table, profile, |(_, row)| row.share)
+        .with("calls", Count, |(_, row)| row.calls)
+        .plain("exact", move |(_, row)| exact(row))
+        .with("self_ns_per_call", Nanoseconds, move |(_, row)| {
+            let known = exact(row)? && profile.cpu.period_ns > 0;
+            row.share
+                .own
+                .saturating_mul(profile.cpu.period_ns)
+                .checked_div(row.calls?)
+                .filter(|_| known)
+        })
+        .done()
+}
+
+/// Names the functions whose counts fall short, and says why.
+pub fn notes(profile: &Profile) -> Vec<String> {
+    const NAMED: usize = 3;
+    let causes = [
+        (Shortfall::TooHot, "were too hot to go on counting (--no-guard counts them all)"),
+        (Shortfall::Refused, "start with an instruction that the kernel cannot probe"),
+        (Shortfall::Late, "may have run before they were probed"),
+    ];
+    let note = |(shortfall, cause)| {
+        let mut callees =
+            profile.calls.callees.iter().filter(|callee| callee.shortfall == Some(shortfall));
+        let names: Vec<_> =
+            callees.by_ref().take(NAMED).map(|callee| callee_name(profile, callee)).collect();
+        let more =
+            Some(callees.count()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+        (!names.is_empty()).then(|| {
+            format!("functions that {cause}: {}{}", names.join(", "), more.unwrap_or_default())
+        })
+    };
+    causes.into_iter().filter_map(note).collect()
+}

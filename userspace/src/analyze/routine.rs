@@ -1,0 +1,49 @@
+//! A function as the machine calls it: with all that was inlined into it.
+
+use crate::profile::Id;
+use crate::profile::code::{Code, Function, Location};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Routine {
+    Named(Id<Function>),
+    /// Stripped code: its binary, and where its function starts if that is known.
+    Unnamed(Option<Id<String>>, Option<u64>),
+    Kernel,
+}
+
+impl Routine {
+    pub fn at(code: &Code, location: Id<Location>) -> Self {
+        let location = &code.locations[location];
+        match location.frames.last().and_then(|frame| frame.function) {
+            Some(function) => Self::Named(function),
+            None => Self::Unnamed(location.module, location.function_offset),
+        }
+    }
+
+    /// Stripped code is named in brackets, after its binary.
+    pub fn name(self, code: &Code) -> String {
+        let binary = |path: Id<String>| {
+            code.paths[path].rsplit('/').next().unwrap_or_default().trim_matches(['[', ']'])
+        };
+        match self {
+            Self::Named(function) => code.functions[function].name.clone(),
+            Self::Unnamed(Some(path), Some(offset)) => format!("[{}+{offset:#x}]", binary(path)),
+            Self::Unnamed(Some(path), None) => format!("[{}]", binary(path)),
+            Self::Unnamed(None, _) => "[unknown]".into(),
+            Self::Kernel => "[kernel]".into(),
+        }
+    }
+
+    pub fn module(self, code: &Code) -> Option<&str> {
+        match self {
+            Self::Named(function) => Some(&code.paths[code.functions[function].module]),
+            Self::Unnamed(path, _) => Some(&code.paths[path?]),
+            Self::Kernel => None,
+        }
+    }
+
+    pub fn file(self, code: &Code) -> Option<&str> {
+        let Self::Named(function) = self else { return None };
+        Some(&code.paths[code.functions[function].file?])
+    }
+}

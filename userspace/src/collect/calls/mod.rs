@@ -1,0 +1,248 @@
+//! The call counter: probes the functions that `--calls` names.
+
+mod edges;
+mod guard;
+pub mod pattern;
+mod select;
+mod tail;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use hashbrown::{HashMap, HashSet};
+use sonde_common::calls::{Probe, Repeat};
+use sonde_common::config::State;
+use sonde_common::loss::Loss;
+use sonde_common::task::Pid;
+
+use self::edges::Edges;
+use self::guard::Guard;
+use self::pattern::Pattern;
+use super::overhead::{Stubs, cost_ns};
+use super::{Collector, Recording};
+use crate::kernel::stubs::{self, Stub};
+use crate::kernel::uprobes::{Link, Point};
+use crate::profile::calls::{Callee, Calls as Counts, Shortfall};
+use crate::profile::code::Location;
+use crate::profile::{Id, Overhead, Profile};
+use crate::symbols::names::readable;
+use crate::target::modules::{Module, ModuleId};
+use crate::target::spaces::Place;
+
+/// Defining a tracefs event takes time in the square of its probes.
+const FUNCTIONS_A_LINK: usize = 8192;
+
+pub struct Calls {
+    /// Each with whether it has matched.
+    patterns: Vec<(Pattern, bool)>,
+    modules: HashMap<ModuleId, Arc<Module>>,
+    functions: Vec<Probed>,
+    batches: Vec<Batch>,
+    generation: u16,
+    edges: Edges,
+    guard: Guard,
+    guarded_at: Instant,
+}
+
+struct Probed {
+    module: Arc<Module>,
+    address: u64,
+    location: Id<Location>,
+    alias: Option<String>,
+    /// Empty once they are removed.
+    points: Vec<Point>,
+    is_emulated: bool,
+    shortfall: Option<Shortfall>,
+}
+
+/// Functions of one binary that share a link.
+struct Batch {
+    functions: Range<usize>,
+    generation: u16,
+    link: Link,
+}
+
+impl Calls {
+    pub(super) fn new(recording: &Recording) -> Result<Self> {
+        let patterns =
+            recording.settings.calls.iter().map(|text| Ok((Pattern::parse(text)?, false)));
+        Ok(Self {
+            patterns: patterns.collect::<Result<_>>()?,
+            modules: HashMap::new(),
+            functions: Vec::new(),
+            batches: Vec::new(),
+            generation: 0,
+            edges: Edges::new(recording)?,
+            guard: Guard::default(),
+            guarded_at: Instant::now(),
+        })
+    }
+
+    fn probe(&mut self, recording: &mut Recording, module: &Arc<Module>) -> Result<()> {
+        let mut patterns: Vec<_> =
+            self.patterns.iter_mut().filter(|(each, _)| each.applies_to(module)).collect();
+        let Some(elf) = module.elf().filter(|_| !patterns.is_empty()) else { return Ok(()) };
+        let (first, selected) = (self.functions.len(), select::select(module, &mut patterns));
+        let limit = recording.settings.max_functions;
+        ensure!(
+            first + selected.len() <= limit as usize,
+            "--calls matches more than {limit} functions; narrow it, or raise --max-functions"
+        );
+        for function in selected {
+            let (address, number) = (function.code.start, self.functions.len() as u32);
+            let Some((points, is_emulated)) = select::points(elf, &function.code, number) else {
+                continue;
+            };
+            self.functions.push(Probed {
+                module: module.clone(),
+                address,
+                location: recording.places.id(Some(&Place { module, address })),
+                alias: function.alias.as_deref().map(readable),
+                points,
+                is_emulated,
+                shortfall: (!recording.is_in_time_for(elf)).then_some(Shortfall::Late),
+            });
+        }
+        for start in (first..self.functions.len()).step_by(FUNCTIONS_A_LINK) {
+            let batch =
+                self.attach(recording, start..self.functions.len().min(start + FUNCTIONS_A_LINK))?;
+            self.batches.push(batch);
+        }
+        Ok(())
+    }
+
+    fn attach(&mut self, recording: &mut Recording, numbers: Range<usize>) -> Result<Batch> {
+        ensure!(self.generation < Probe::MAX_GENERATION, "too many binaries have been probed");
+        self.generation += 1;
+        let (generation, functions) = (self.generation, &mut self.functions[numbers.clone()]);
+        let stamped = |point: &Point| Point {
+            cookie: Probe(point.cookie).in_generation(generation).0,
+            ..*point
+        };
+        // Functions overlap in hand-written code, and an instruction takes one probe.
+        let mut offsets = HashSet::new();
+        let points = functions.iter().flat_map(|function| &function.points);
+        let points: Vec<_> =
+            points.filter(|point| offsets.insert(point.file_offset)).map(stamped).collect();
+        let module = functions.first().context("there is nothing to probe")?.module.clone();
+        let elf = module.elf().context("the binary cannot be read")?;
+        let link = recording.attach_to_target("call_enter", elf, &points)?;
+        for function in functions {
+            if function.points.iter().any(|point| link.refused.contains(&point.file_offset)) {
+                function.shortfall = Some(Shortfall::Refused);
+                function.points.clear();
+            }
+        }
+        Ok(Batch { functions: numbers, generation, link })
+    }
+
+    /// The other functions of their batches miss no call meanwhile.
+    fn remove(&mut self, recording: &mut Recording, numbers: &[u32]) -> Result<()> {
+        let mut batches = HashSet::new();
+        for number in numbers.iter().map(|&number| number as usize) {
+            if let Some(function) =
+                self.functions.get_mut(number).filter(|function| !function.points.is_empty())
+            {
+                function.shortfall = Some(Shortfall::TooHot);
+                function.points.clear();
+                batches.extend(
+                    self.batches.iter().position(|batch| batch.functions.contains(&number)),
+                );
+            }
+        }
+        let marks = recording.programs.map::<u32, u64>("CALL_MARKS")?;
+        for index in batches {
+            recording.set(State::RetiringLink, self.batches[index].generation.into())?;
+            self.batches[index] = self.attach(recording, self.batches[index].functions.clone())?;
+            recording.set(State::RetiringLink, 0)?;
+            marks.entries()?.into_iter().for_each(|(thread, _)| marks.remove(thread));
+        }
+        Ok(())
+    }
+
+    fn overhead(&self, recording: &Recording, links: &mut Vec<Link>) -> Result<Vec<Overhead>> {
+        let hits = |is_emulated| {
+            let own =
+                self.edges.hits.iter().filter(|&(&number, _)| {
+                    self.functions[number as usize].is_emulated == is_emulated
+                });
+            own.map(|(_, hits)| hits).sum()
+        };
+        if self.edges.hits.is_empty() {
+            return Ok(Vec::new());
+        }
+        let kinds: [(_, Stub, u64); 2] = [
+            ("call probes", stubs::emulated_call, hits(true)),
+            ("call probes that are single-stepped", stubs::stepped_call, hits(false)),
+        ];
+        let Probe(cookie) = Probe::new(0, 0, true, Repeat::Never).in_generation(1);
+        let probes = kinds.map(|(_, stub, _)| (stub, cookie));
+        links.push(Stubs::locate()?.probe(&recording.uprobes, "call_enter", &probes)?);
+        let hit = kinds.into_iter().filter(|&(.., hits)| hits > 0);
+        Ok(hit
+            .map(|(source, stub, hits)| Overhead {
+                source: source.into(),
+                hits,
+                each_ns: cost_ns(stub),
+            })
+            .collect())
+    }
+}
+
+impl Collector for Calls {
+    fn mapped(
+        &mut self,
+        recording: &mut Recording,
+        _: Option<Pid>,
+        module: &Arc<Module>,
+    ) -> Result<()> {
+        if self.modules.try_insert(module.id, module.clone()).is_err() {
+            return Ok(());
+        }
+        self.probe(recording, module)
+            .with_context(|| format!("cannot count the calls in {}", module.path.display()))
+    }
+
+    fn poll(&mut self, recording: &mut Recording) -> Result<()> {
+        let window = self.guarded_at.elapsed();
+        if recording.settings.no_guard || window < super::POLL_EVERY / 2 {
+            return Ok(());
+        }
+        let hits = recording.programs.map("CALL_HEAT")?.entries()?;
+        self.guarded_at = Instant::now();
+        let cpus = recording.spaces.threads().take(recording.cpus).count().max(1);
+        let is_stepped = |number| {
+            self.functions.get(number as usize).is_some_and(|function| !function.is_emulated)
+        };
+        let hot = self.guard.too_hot(hits, window, cpus, is_stepped);
+        self.remove(recording, &hot)
+    }
+
+    fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {
+        let callee = |function: &Probed| Callee {
+            entry: function.location,
+            alias: function.alias.clone(),
+            shortfall: function.shortfall,
+        };
+        profile.calls = Counts {
+            edges: self.edges.harvest(recording, &self.functions)?,
+            callees: self.functions.iter().map(callee).collect(),
+            incomplete: recording.has_lost(&[Loss::Process, Loss::CallEdge, Loss::CallStack]),
+        };
+        Ok(())
+    }
+
+    fn finish(
+        &mut self,
+        recording: &mut Recording,
+        links: &mut Vec<Link>,
+    ) -> Result<Vec<Overhead>> {
+        for (pattern, _) in self.patterns.iter().filter(|(_, has_matched)| !has_matched) {
+            recording.note(pattern.explain(self.modules.values().map(|module| &**module)));
+        }
+        links.extend(self.batches.drain(..).map(|batch| batch.link));
+        self.overhead(recording, links)
+    }
+}

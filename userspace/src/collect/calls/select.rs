@@ -1,0 +1,74 @@
+//! Finds the functions of a binary that the patterns ask for, and where to probe each.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use sonde_common::calls::{Probe, Repeat};
+
+use super::pattern::Pattern;
+use crate::kernel::uprobes::Point;
+use crate::symbols::elf::Elf;
+use crate::symbols::flow::{Target, mentioned};
+use crate::symbols::names::is_cold;
+use crate::symbols::placement::{Needs, Placement, place};
+use crate::symbols::table::{Kind, Symbol};
+use crate::target::modules::Module;
+
+pub struct Selected {
+    pub code: Range<u64>,
+    /// The symbol that matched, unless the function's usual name did.
+    pub alias: Option<Vec<u8>>,
+}
+
+/// By address. `patterns` come with a flag, which is set if the pattern matches.
+pub fn select(module: &Module, patterns: &mut [&mut (Pattern, bool)]) -> Vec<Selected> {
+    let symbols = module.symbols();
+    let mut found = BTreeMap::<u64, Selected>::new();
+    // A cold part is reached by a jump from its function, never by a call.
+    for (name, symbol) in
+        symbols.iter().filter(|(name, symbol)| symbol.kind != Kind::Object && !is_cold(name))
+    {
+        let hits = patterns.iter_mut().filter(|entry| entry.0.matches(name));
+        if hits.map(|entry| entry.1 = true).count() == 0 {
+            continue;
+        }
+        let bodies = if symbol.kind == Kind::Resolver {
+            choices(module, symbol)
+        } else {
+            vec![symbol.range()]
+        };
+        for code in bodies {
+            let is_usual = symbols.at(code.start).is_some_and(|usual| symbols.name(usual) == name);
+            let selected = found.entry(code.start).or_insert(Selected { code, alias: None });
+            // Of the symbols at one address, the best comes last.
+            selected.alias = (!is_usual).then(|| name.to_vec());
+        }
+    }
+    found.into_values().collect()
+}
+
+/// The functions that an ifunc's resolver may pick. Which one it does is not known beforehand.
+fn choices(module: &Module, resolver: &Symbol) -> Vec<Range<u64>> {
+    let targets = module.elf().map(|elf| mentioned(elf, &resolver.range())).unwrap_or_default();
+    let address = |target| match target {
+        Target::Code(address) => Some(address),
+        Target::Slot(slot) => Some(module.symbols().find_function(module.import(slot)?)?.address),
+        Target::Unknown => None,
+    };
+    let function = |address| module.function(address).filter(|code| code.start == address);
+    targets.into_iter().filter_map(address).filter_map(function).collect()
+}
+
+/// The probes of the function numbered `function`, and whether the kernel emulates them.
+pub fn points(elf: &Elf, code: &Range<u64>, function: u32) -> Option<(Vec<Point>, bool)> {
+    let needs = Needs { arguments: 0, frame_bytes: Probe::MAX_FRAME_BYTES, counts_repeats: true };
+    let Placement { address, frame_bytes, is_emulated, repeats } =
+        place(&elf.read(code.start, code.end - code.start), code.start, needs);
+    let own =
+        repeats.iter().find(|&&(at, _)| at == address).map_or(Repeat::Never, |&(_, when)| when);
+    let others = repeats.iter().filter(|&&(at, _)| at != address);
+    let others = others.map(|&(at, when)| (at, Probe::new(function, 0, false, when)));
+    let all = [(address, Probe::new(function, frame_bytes, true, own))].into_iter().chain(others);
+    let point = |(at, Probe(cookie))| Some(Point { file_offset: elf.code_offset_of(at)?, cookie });
+    Some((all.map(point).collect::<Option<_>>()?, is_emulated))
+}

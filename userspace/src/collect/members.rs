@@ -1,0 +1,134 @@
+//! Which processes are the target's. Children are by themselves; the rest is done here.
+
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use hashbrown::HashSet;
+use sonde_common::task::{Pid, Role};
+
+use super::protocol::Client;
+use super::{Collector, Recording};
+use crate::kernel::perf::Subject;
+use crate::kernel::proc;
+use crate::target::running::{Target, open_cgroup};
+
+/// A target that starts threads faster than they can be attached to gets no more rounds than this.
+const MAX_ROUNDS: usize = 16;
+
+pub struct Members(Target);
+
+impl Members {
+    pub(super) fn attach(
+        target: Target,
+        client: &Client,
+        recording: &mut Recording,
+        collectors: &mut [Box<dyn Collector>],
+    ) -> Result<Self> {
+        let owner = client.user.as_ref().filter(|_| !client.may_see_all);
+        ensure!(
+            owner.is_none_or(|user| target.belongs_to(user.uid.as_raw())),
+            "the target is not yours"
+        );
+        recording.enrol(Pid(std::process::id()), Role::COLLECTOR)?;
+        // The side-band comes last, so a thread whose start it reports has inherited all the rest.
+        let mut watch = |recording: &mut Recording, subject| {
+            collectors.iter_mut().try_for_each(|each| each.watch(subject))?;
+            recording.sideband.watch(subject)
+        };
+        match &target {
+            Target::Command => {
+                recording.launcher = Some(client.pid);
+                recording.enrol(client.pid, Role::LAUNCHER)?;
+                watch(recording, Subject::Thread(client.pid))?;
+            }
+            Target::Processes(_) => {
+                let mut watched = HashSet::new();
+                for _ in 0..MAX_ROUNDS {
+                    let members = target
+                        .members(owner)
+                        .into_iter()
+                        .filter(|&pid| !recording.spaces.is_own(pid));
+                    let members: Vec<_> = members.map(|pid| (pid, proc::threads(pid))).collect();
+                    recording.refresh();
+                    watched.extend(recording.stragglers.iter().map(|&(_, thread)| thread));
+                    let before = watched.len();
+                    for (pid, threads) in members {
+                        for thread in threads.into_iter().filter(|&thread| watched.insert(thread)) {
+                            watch(recording, Subject::Thread(thread))?;
+                        }
+                        recording.spaces.adopt(pid);
+                    }
+                    if watched.len() == before {
+                        break;
+                    }
+                }
+            }
+            Target::Cgroup(path) => {
+                let directory = open_cgroup(Path::new(path))?;
+                watch(recording, Subject::Cgroup(directory.as_raw_fd()))
+                    .context("--cgroup needs cgroup v2, or v1's perf_event hierarchy")?;
+            }
+            Target::System => watch(recording, Subject::Everyone)?,
+        }
+        if matches!(target, Target::Cgroup(_) | Target::System) {
+            adopt_all(&target, recording);
+        }
+        Ok(Self(target))
+    }
+
+    /// A process can be moved into a cgroup, and the kernel does not report that.
+    pub fn find_newcomers(&self, recording: &mut Recording) {
+        if matches!(self.0, Target::Cgroup(_)) {
+            adopt_all(&self.0, recording);
+        }
+    }
+
+    /// A process that was adopted has inherited nothing.
+    pub fn welcome(&self, recording: &mut Recording, pid: Pid) -> Result<()> {
+        recording.enrol(pid, Role::TARGET)?;
+        recording.extend_probes(&proc::threads(pid))
+    }
+
+    pub fn include_stragglers(&self, recording: &mut Recording) -> Result<()> {
+        for (pid, thread) in std::mem::take(&mut recording.stragglers) {
+            recording.enrol(pid, Role::TARGET)?;
+            recording.extend_probes(&[thread])?;
+        }
+        recording.end_attach();
+        Ok(())
+    }
+
+    /// Those that left the cgroup, or whose exit was not reported.
+    pub fn drop_leavers(&self, recording: &mut Recording) {
+        let members: Option<HashSet<_>> = match self.0 {
+            Target::Command => return,
+            Target::Cgroup(_) => Some(self.0.members(None).into_iter().collect()),
+            Target::Processes(_) | Target::System => None,
+        };
+        let stays = |pid| {
+            members.as_ref().map_or_else(|| proc::is_alive(pid), |members| members.contains(&pid))
+        };
+        let leavers: Vec<_> = recording.spaces.living().filter(|&pid| !stays(pid)).collect();
+        // Their last records come before their end.
+        let time_ns = recording.refresh();
+        for pid in leavers {
+            recording.spaces.end(pid, time_ns);
+            if proc::is_alive(pid) {
+                recording.dismiss(pid);
+            }
+        }
+    }
+
+    /// Only a list of processes can: the others may get new members.
+    pub fn have_all_ended(&self, recording: &Recording) -> bool {
+        matches!(self.0, Target::Processes(_)) && recording.spaces.living().next().is_none()
+    }
+}
+
+fn adopt_all(target: &Target, recording: &mut Recording) {
+    let members = target.members(None);
+    // Those whose start was reported need no adopting.
+    recording.refresh();
+    members.into_iter().for_each(|pid| recording.spaces.adopt(pid));
+}

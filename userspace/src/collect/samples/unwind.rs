@@ -1,0 +1,121 @@
+//! Walks a sample's copy of its stack.
+
+use hashbrown::HashMap;
+use sonde_common::sample::Sample;
+
+use crate::collect::places::Places;
+use crate::profile::Id;
+use crate::profile::code::Location;
+use crate::symbols::Registers;
+use crate::symbols::frames::Rule;
+use crate::target::spaces::{Life, Place};
+
+const MAX_DEPTH: usize = 4096;
+
+/// The kernel's page for probes: a trampoline for returns, then the instructions that it steps.
+const PROBE_PAGE: &str = "[uprobes]";
+const TRAMPOLINE_BYTES: u64 = 128;
+
+pub struct Unwinder {
+    rules: HashMap<Id<Location>, Option<Rule>>,
+    frame_pointer: Rule,
+}
+
+pub struct Walk<'a> {
+    /// Innermost first.
+    pub frames: Vec<(Id<Location>, Place<'a>)>,
+    pub truncated: bool,
+}
+
+impl Default for Unwinder {
+    fn default() -> Self {
+        Self { rules: HashMap::new(), frame_pointer: Rule::of_frame_pointer() }
+    }
+}
+
+impl Unwinder {
+    pub fn unwind<'a>(
+        &mut self,
+        sample: &Sample,
+        stack: &[u8],
+        life: &'a Life,
+        places: &mut Places,
+    ) -> Walk<'a> {
+        let mut registers = Registers::of_sample(&sample.registers);
+        let ip = registers.get(Registers::IP).unwrap_or(0);
+        let place = life.place(ip, sample.time_ns);
+        match place.filter(|place| place.module.path.as_os_str() == PROBE_PAGE) {
+            None => {}
+            Some(_) if ip % 4096 >= TRAMPOLINE_BYTES => {
+                registers.set(Registers::IP, Some(sample.stepped))
+            }
+            Some(_) => {
+                let pending = sample.replaced.iter().find(|[slot, _]| *slot != 0);
+                registers.set(Registers::SP, pending.map(|[slot, _]| slot + 8));
+                registers.set(Registers::IP, pending.map(|[_, address]| address - 1).or(Some(ip)));
+            }
+        }
+        let walk = self.walk(sample, stack, life, places, registers);
+        // A thread that is in the kernel for a probe points one byte past its breakpoint.
+        if walk.truncated && sample.in_kernel != 0 {
+            registers.set(Registers::IP, Some(ip.wrapping_sub(1)));
+            let retried = self.walk(sample, stack, life, places, registers);
+            if !retried.truncated {
+                return retried;
+            }
+        }
+        walk
+    }
+
+    fn walk<'a>(
+        &mut self,
+        sample: &Sample,
+        stack: &[u8],
+        life: &'a Life,
+        places: &mut Places,
+        mut registers: Registers,
+    ) -> Walk<'a> {
+        let read = |address: u64| {
+            let rest =
+                stack.get(usize::try_from(address.checked_sub(sample.stack_start)?).ok()?..)?;
+            let word = u64::from_ne_bytes(*rest.first_chunk()?);
+            let replaced = sample
+                .replaced
+                .iter()
+                .find(|[slot, _]| *slot == address && word.is_multiple_of(4096));
+            Some(replaced.map_or(word, |&[_, original]| original))
+        };
+        let mut frames = Vec::new();
+        let mut walk = || {
+            // A return address may belong to the next line, or the next function.
+            let (mut back, mut by_pointer) = (0, false);
+            while frames.len() < MAX_DEPTH {
+                let place =
+                    life.place(registers.get(Registers::IP)?.wrapping_sub(back), sample.time_ns)?;
+                let location = places.id(Some(&place));
+                let rule = self
+                    .rules
+                    .entry(location)
+                    .or_insert_with(|| place.module.frames().rule(place.address));
+                let is_start =
+                    place.module.elf().is_some_and(|elf| elf.is_near_entry(place.address));
+                frames.push((location, place));
+                let ends_chain = by_pointer && registers.get(Registers::FRAME_POINTER) == Some(0);
+                if rule.as_ref().map_or(ends_chain || is_start, |rule| rule.is_outermost) {
+                    return Some(());
+                }
+                by_pointer = rule.is_none();
+                let rule = rule.as_ref().unwrap_or(&self.frame_pointer);
+                let caller = rule.apply(&registers, &read)?;
+                // A signal handler may have a stack of its own.
+                if caller.get(Registers::SP) <= registers.get(Registers::SP) && !rule.is_signal {
+                    return None;
+                }
+                (registers, back) = (caller, (!rule.is_signal).into());
+            }
+            None
+        };
+        let truncated = walk().is_none();
+        Walk { frames, truncated }
+    }
+}

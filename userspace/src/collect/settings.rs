@@ -1,0 +1,78 @@
+//! The options of a recording.
+
+use std::ffi::OsString;
+
+use clap::builder::RangedI64ValueParser;
+use serde::{Deserialize, Serialize};
+use sonde_common::calls::Probe;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Family {
+    /// MPI calls by rank and callsite
+    Mpi,
+    /// CPU time by function, line, thread and process
+    Cpu,
+    /// None of these
+    None,
+}
+
+/// What to measure, and the limits.
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
+pub struct Settings {
+    /// What to measure, separated by commas
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "mpi,cpu"
+    )]
+    pub collect: Vec<Family>,
+    /// Count the calls of these functions: GLOB in executables, LIB:GLOB in a library; repeatable
+    #[arg(long, value_name = "GLOB")]
+    pub calls: Vec<String>,
+    /// Go on counting the calls of functions so hot that it slows the target badly
+    #[arg(long)]
+    pub no_guard: bool,
+    /// Samples for each second of CPU time
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 499, value_parser = up_to(20_000))]
+    pub frequency: u32,
+    /// Count the MPI messages of at least this size as large
+    #[arg(long, value_name = "BYTES", default_value_t = 65536)]
+    pub message_threshold: u64,
+    /// Look for separate debug files here too; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub debug_dir: Vec<OsString>,
+    /// The most processes, and the most threads, alive at once
+    #[arg(long, value_name = "N", default_value_t = 65536, value_parser = limit(), help_heading = "Limits")]
+    pub max_tasks: u32,
+    /// The most MPI sites, counted once for each thread that calls them
+    #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = limit(), help_heading = "Limits")]
+    pub max_sites: u32,
+    /// The most functions that --calls may match
+    #[arg(long, value_name = "N", default_value_t = 1 << 17, value_parser = up_to(Probe::MAX_FUNCTIONS), help_heading = "Limits")]
+    pub max_functions: u32,
+    /// The most call edges, counted once for each living process
+    #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = limit(), help_heading = "Limits")]
+    pub max_edges: u32,
+    /// The most distinct stacks, with their outer parts
+    #[arg(long, value_name = "N", default_value_t = 1 << 21, value_parser = limit(), help_heading = "Limits")]
+    pub max_stacks: u32,
+    /// How much of a thread's stack a sample takes
+    #[arg(long, value_name = "KIB", default_value_t = 64, value_parser = up_to(1024), help_heading = "Limits")]
+    pub stack_size: u32,
+    /// Room for samples on their way to the collector [default: 2 for each CPU, from 8 to 256]
+    #[arg(long, value_name = "MIB", value_parser = up_to(2048), help_heading = "Limits")]
+    pub buffer_size: Option<u32>,
+    /// Log what the collector and its eBPF programs do
+    #[arg(long)]
+    pub debug: bool,
+}
+
+fn limit() -> RangedI64ValueParser<u32> {
+    up_to(1 << 26)
+}
+
+fn up_to(most: u32) -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(most))
+}

@@ -1,0 +1,56 @@
+//! The inherited perf events that keep a probe to one family of processes.
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::{PERF_SAMPLE_READ, PERF_SAMPLE_TID};
+use sonde_common::task::Pid;
+
+use crate::kernel::perf::{self, Attributes, Event, Subject};
+
+pub struct Family {
+    attributes: Attributes,
+    events: Mutex<Vec<Event>>,
+}
+
+impl Family {
+    pub fn new(mut attributes: Attributes) -> Self {
+        attributes.set_inherit(1);
+        Self {
+            attributes: if needs_pins() { attributes } else { unswappable(attributes) },
+            events: Mutex::default(),
+        }
+    }
+
+    /// A thread that has the probe already is no worse off: the program runs once a hit.
+    pub fn extend(&self, threads: &[Pid]) -> Result<()> {
+        let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
+        for &thread in threads {
+            events.extend(pin(thread));
+            let event = Event::open_if_there(self.attributes, Subject::Thread(thread), None);
+            events.extend(event.context("cannot open a uprobe event")?);
+        }
+        Ok(())
+    }
+}
+
+/// At a context switch the kernel may swap the events of a thread with the copies that a relative
+/// inherited. The filter of a uprobe still names the first owner, so when either exits the other
+/// loses its probes. Events that would sample their own count are exempt, where they are allowed.
+fn unswappable(mut attributes: Attributes) -> Attributes {
+    attributes.set_inherit(1);
+    attributes.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
+    attributes
+}
+
+fn needs_pins() -> bool {
+    static NEEDS: OnceLock<bool> = OnceLock::new();
+    let own = Subject::Thread(Pid(0));
+    *NEEDS.get_or_init(|| Event::open(unswappable(perf::dummy()), own, None).is_err())
+}
+
+/// Keeps a thread's inherited probes its own, on a kernel that would swap them: no swap involves
+/// a thread with an event that is not inherited. `None` where there is no need.
+pub fn pin(thread: Pid) -> Option<Event> {
+    needs_pins().then(|| Event::open(perf::dummy(), Subject::Thread(thread), None).ok())?
+}

@@ -1,0 +1,237 @@
+//! Call frame information: how to get from a function's registers to its caller's.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, EvaluationResult,
+    Expression, LittleEndian, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+};
+
+use super::elf::Elf;
+use super::x86::registers::Registers;
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+const MAX_EXPRESSION_STEPS: u32 = 100;
+
+/// The `.eh_frame` of a binary, and the `.debug_frame` that Go has in its place.
+#[derive(Default)]
+pub struct Frames {
+    eh_frame: Vec<u8>,
+    debug_frame: Vec<u8>,
+    bases: BaseAddresses,
+    /// By address.
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    code: Range<u64>,
+    offset: usize,
+    in_debug_frame: bool,
+}
+
+/// What holds at one address.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// The caller's stack pointer.
+    base: Source,
+    /// By DWARF's register number. The others are unchanged.
+    saved: Vec<(u16, Source)>,
+    /// It starts a thread, and has no caller.
+    pub is_outermost: bool,
+    /// Its caller was interrupted by a signal, and did not call.
+    pub is_signal: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Source {
+    Register(u16, i64),
+    /// In memory, this far from the base.
+    Slot(i64),
+    Base(i64),
+    Expression {
+        code: Box<[u8]>,
+        is_address: bool,
+    },
+    Lost,
+}
+
+impl Frames {
+    pub fn read(elf: &Elf, debug: Option<&Elf>) -> Self {
+        let start = |name| elf.section_range(name).map_or(0, |range| range.start);
+        let mut frames = Self {
+            eh_frame: elf.section(".eh_frame").unwrap_or_default(),
+            debug_frame: debug.unwrap_or(elf).section(".debug_frame").unwrap_or_default(),
+            bases: BaseAddresses::default()
+                .set_eh_frame(start(".eh_frame"))
+                .set_text(start(".text")),
+            entries: Vec::new(),
+        };
+        let mut entries = frames.index(&frames.debug_frame(), true);
+        entries.extend(frames.index(&frames.eh_frame(), false));
+        entries.sort_by_key(|entry| entry.code.start);
+        frames.entries = entries;
+        frames
+    }
+
+    fn eh_frame(&self) -> EhFrame<Slice<'_>> {
+        EhFrame::new(&self.eh_frame, LittleEndian)
+    }
+
+    fn debug_frame(&self) -> DebugFrame<Slice<'_>> {
+        DebugFrame::new(&self.debug_frame, LittleEndian)
+    }
+
+    fn index<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        section: &S,
+        in_debug_frame: bool,
+    ) -> Vec<Entry> {
+        let mut entries = section.entries(&self.bases);
+        let describe = |entry: CieOrFde<'_, S, _>| {
+            let CieOrFde::Fde(partial) = entry else { return None };
+            let function = partial.parse(S::cie_from_offset).ok()?;
+            let code = function.initial_address()..function.end_address();
+            Some(Entry { code, offset: function.offset(), in_debug_frame })
+        };
+        std::iter::from_fn(|| entries.next().ok()?).filter_map(describe).collect()
+    }
+
+    fn entry(&self, address: u64) -> Option<&Entry> {
+        let before =
+            &self.entries[..self.entries.partition_point(|entry| entry.code.start <= address)];
+        before.last().filter(|entry| entry.code.contains(&address))
+    }
+
+    /// The extent of the function at `address`, even in stripped code.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
+        self.entry(address).map(|entry| entry.code.clone())
+    }
+
+    pub fn rule(&self, address: u64) -> Option<Rule> {
+        match self.entry(address)? {
+            Entry { offset, in_debug_frame: true, .. } => {
+                self.rule_in(&self.debug_frame(), *offset, address)
+            }
+            Entry { offset, .. } => self.rule_in(&self.eh_frame(), *offset, address),
+        }
+    }
+
+    fn rule_in<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        section: &S,
+        offset: usize,
+        address: u64,
+    ) -> Option<Rule> {
+        let function =
+            section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
+        let mut context = UnwindContext::new();
+        let row =
+            function.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
+        let expression =
+            |expression: &UnwindExpression<usize>, is_address| match expression.get(section) {
+                Ok(code) => Source::Expression { code: code.0.slice().into(), is_address },
+                Err(_) => Source::Lost,
+            };
+        let base = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Source::Register(register.0, *offset)
+            }
+            CfaRule::Expression(code) => expression(code, false),
+        };
+        let saved = row.registers().map(|(register, rule)| {
+            let source = match rule {
+                RegisterRule::SameValue => Source::Register(register.0, 0),
+                RegisterRule::Register(other) => Source::Register(other.0, 0),
+                RegisterRule::Offset(offset) => Source::Slot(*offset),
+                RegisterRule::ValOffset(offset) => Source::Base(*offset),
+                RegisterRule::Expression(code) => expression(code, true),
+                RegisterRule::ValExpression(code) => expression(code, false),
+                _ => Source::Lost,
+            };
+            (register.0, source)
+        });
+        let saved: Vec<_> = saved.collect();
+        let returns = |(register, source): &(u16, Source)| {
+            *register == Registers::IP && !matches!(source, Source::Lost)
+        };
+        Some(Rule {
+            base,
+            is_outermost: !saved.iter().any(returns),
+            saved,
+            is_signal: function.is_signal_trampoline(),
+        })
+    }
+}
+
+impl Rule {
+    /// For code without a rule of its own, which may keep a frame pointer.
+    pub fn of_frame_pointer() -> Self {
+        let saved =
+            vec![(Registers::IP, Source::Slot(-8)), (Registers::FRAME_POINTER, Source::Slot(-16))];
+        Self {
+            base: Source::Register(Registers::FRAME_POINTER, 16),
+            saved,
+            is_outermost: false,
+            is_signal: false,
+        }
+    }
+
+    /// The caller's registers. `read` gives a word of the stack.
+    pub fn apply(&self, own: &Registers, read: &impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+        let base = self.base.value(own, None, read)?;
+        let mut caller = *own;
+        caller.set(Registers::SP, Some(base));
+        for (register, source) in &self.saved {
+            caller.set(*register, source.value(own, Some(base), read));
+        }
+        Some(caller)
+    }
+}
+
+impl Source {
+    fn value(
+        &self,
+        own: &Registers,
+        base: Option<u64>,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        match *self {
+            Self::Register(register, offset) => {
+                Some(own.get(register)?.wrapping_add_signed(offset))
+            }
+            Self::Slot(offset) => read(base?.wrapping_add_signed(offset)),
+            Self::Base(offset) => Some(base?.wrapping_add_signed(offset)),
+            Self::Expression { ref code, is_address } => {
+                let value = evaluate(code, own, base, read)?;
+                if is_address { read(value) } else { Some(value) }
+            }
+            Self::Lost => None,
+        }
+    }
+}
+
+fn evaluate(
+    code: &[u8],
+    own: &Registers,
+    base: Option<u64>,
+    read: &impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+    let mut machine = Expression(Slice::new(code, LittleEndian)).evaluation(encoding);
+    machine.set_max_iterations(MAX_EXPRESSION_STEPS);
+    base.into_iter().for_each(|base| machine.set_initial_value(base));
+    let mut state = machine.evaluate();
+    loop {
+        state = match state.ok()? {
+            EvaluationResult::Complete => return machine.value_result()?.to_u64(u64::MAX).ok(),
+            EvaluationResult::RequiresRegister { register, .. } => {
+                machine.resume_with_register(gimli::Value::Generic(own.get(register.0)?))
+            }
+            EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+                machine.resume_with_memory(gimli::Value::Generic(read(address)?))
+            }
+            _ => return None,
+        };
+    }
+}
