@@ -1,9 +1,13 @@
 //! Measures sonde's overhead beside its peers', as ratios from one run.
 
+mod calls;
+mod cpu;
 mod lab;
 mod mpi;
 mod mpi_job;
+mod outcome;
 mod pairing;
+mod perf;
 mod profile;
 mod table;
 
@@ -30,6 +34,9 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "mpi-idle-ranks", packages: &[], run: mpi::idle_ranks },
     Benchmark { name: "mpi-hpcc", packages: &["hpcc"], run: mpi::hpcc },
     Benchmark { name: "mpi-lammps", packages: &["lammps"], run: mpi::lammps },
+    Benchmark { name: "calls-cost", packages: &["bpftrace"], run: calls::cost },
+    Benchmark { name: "calls-startup", packages: &["linux-perf"], run: calls::startup },
+    Benchmark { name: "cpu-lammps", packages: &["lammps", "linux-perf"], run: cpu::lammps },
 ];
 
 /// A missed target is a result, not a failure: on a busy machine it may be noise.

@@ -5,7 +5,8 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 
 use super::lab::Lab;
-use super::mpi_job::{Job, Outcome};
+use super::mpi_job::Job;
+use super::outcome::Outcome;
 use super::pairing::{Series, interleave};
 use super::table::Row;
 use crate::setup::apt;
@@ -55,7 +56,7 @@ pub fn hpcc(lab: &Lab) -> Result<Vec<Row>> {
     let job = Job::new(lab, "-np 2 hpcc");
     let mut plain = || hpcc_seconds(lab, job.plain()?);
     let mut sonde = || {
-        let (outcome, profile) = job.under_sonde()?;
+        let (outcome, profile) = job.under_sonde("mpi")?;
         // Two RandomAccess tests poll for each of 2^21 updates, and more while they wait.
         profile.expect_mpi_calls("Testany", 4_000_000..)?;
         hpcc_seconds(lab, outcome)
@@ -86,7 +87,7 @@ pub fn lammps(lab: &Lab) -> Result<Vec<Row>> {
     let loop_time = |outcome: Outcome| outcome.number_after("Loop time of");
     let mut hits_a_rank = 0.0;
     let mut sonde = || {
-        let (outcome, profile) = job.under_sonde()?;
+        let (outcome, profile) = job.under_sonde("mpi")?;
         for op in ["Send", "Irecv", "Wait"] {
             // The header of melt.lammps has the counts of one version; others differ a little.
             profile.expect_mpi_calls(op, 8_000..)?;
@@ -117,7 +118,7 @@ fn call_cost(lab: &Lab) -> Result<Job<'_>> {
 
 /// The nanoseconds of one send. Each rank of idle_ranks.c shows that it is profiled by a barrier.
 fn send_under_sonde(job: &Job, barriers: u64) -> Result<f64> {
-    let (outcome, profile) = job.under_sonde()?;
+    let (outcome, profile) = job.under_sonde("mpi")?;
     profile.expect_mpi_calls("Send", SENDS..=SENDS)?;
     profile.expect_mpi_calls("Barrier", barriers..=barriers)?;
     outcome.number_after("send")

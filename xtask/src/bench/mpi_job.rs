@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
 use super::lab::Lab;
-use super::profile::{self, Profile};
+use super::outcome::Outcome;
+use super::perf;
+use super::profile::Profile;
 use crate::process::{Run, as_root};
 
 const MPIRUN: &str = "/usr/bin/mpirun.openmpi";
@@ -23,12 +24,6 @@ pub struct Job<'a> {
     arguments: &'a str,
 }
 
-pub struct Outcome {
-    output: String,
-    /// For the whole command, with the profiler's start and the writing of its results.
-    pub seconds: f64,
-}
-
 impl<'a> Job<'a> {
     pub fn new(lab: &'a Lab, arguments: &'a str) -> Self {
         Self { lab, arguments }
@@ -38,10 +33,13 @@ impl<'a> Job<'a> {
         Outcome::of(self.lab.command(MPIRUN).args(self.words()))
     }
 
-    pub fn under_sonde(&self) -> Result<(Outcome, Profile)> {
-        let mut record = self.lab.command(&self.lab.sonde);
-        record.args(["record", "-o", profile::FILE, "--collect", "mpi", "--", MPIRUN]);
-        Ok((Outcome::of(record.args(self.words()))?, Profile::take(self.lab)?))
+    pub fn under_sonde(&self, collector: &str) -> Result<(Outcome, Profile)> {
+        Profile::record(self.lab, &["--collect", collector], &self.command_line())
+    }
+
+    /// Also gives the size of perf's file in bytes.
+    pub fn under_perf(&self, options: &[&str]) -> Result<(Outcome, u64)> {
+        perf::record(self.lab, options, &self.command_line())
     }
 
     pub fn under_mpip(&self, library: &Path) -> Result<Outcome> {
@@ -82,23 +80,11 @@ impl<'a> Job<'a> {
         Ok(outcome)
     }
 
+    fn command_line(&self) -> Vec<&str> {
+        [MPIRUN].into_iter().chain(self.words()).collect()
+    }
+
     fn words(&self) -> impl Iterator<Item = &str> {
         OPTIONS.split(' ').chain(self.arguments.split(' '))
-    }
-}
-
-impl Outcome {
-    fn of(command: &mut Command) -> Result<Self> {
-        let start = Instant::now();
-        let output = command.read()?;
-        Ok(Self { output, seconds: start.elapsed().as_secs_f64() })
-    }
-
-    /// The number that follows `label` at the start of a line of output.
-    pub fn number_after(&self, label: &str) -> Result<f64> {
-        let mut rests = self.output.lines().filter_map(|line| line.strip_prefix(label));
-        rests
-            .find_map(|rest| rest.split_whitespace().next()?.parse().ok())
-            .with_context(|| format!("no number follows `{label}` in:\n{}", self.output))
     }
 }

@@ -1,5 +1,6 @@
-//! Reads a profile back, to show that a fast run did not simply miss its calls.
+//! Records a profile and reads it back, to show that a fast run did not simply miss its events.
 
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::fs;
 use std::ops::RangeBounds;
@@ -8,23 +9,57 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::lab::Lab;
+use super::outcome::Outcome;
 use crate::process::Run;
 
 /// Where `sonde record` is to write, in the scratch folder.
-pub const FILE: &str = "bench.sonde";
+const FILE: &str = "bench.sonde";
 
-pub struct Profile(Value);
+pub struct Profile {
+    tables: Value,
+    /// The size of the file.
+    pub bytes: u64,
+}
 
 impl Profile {
+    /// Runs `command` under `sonde record`.
+    pub fn record(lab: &Lab, options: &[&str], command: &[&str]) -> Result<(Outcome, Self)> {
+        let mut sonde = lab.command(&lab.sonde);
+        sonde.args(["record", "-o", FILE]).args(options).arg("--").args(command);
+        Ok((Outcome::of(&mut sonde)?, Self::take(lab)?))
+    }
+
     /// Reads `FILE` and removes it, so that it cannot vouch for a later run.
-    pub fn take(lab: &Lab) -> Result<Self> {
+    fn take(lab: &Lab) -> Result<Self> {
         let report = lab.command(&lab.sonde).args(["report", FILE, "--format", "json"]).read()?;
-        fs::remove_file(lab.folder().join(FILE))?;
-        serde_json::from_str(&report).map(Self).context("sonde's report is not JSON")
+        let path = lab.folder().join(FILE);
+        let bytes = fs::metadata(&path)?.len();
+        fs::remove_file(path)?;
+        let tables = serde_json::from_str(&report).context("sonde's report is not JSON")?;
+        Ok(Self { tables, bytes })
+    }
+
+    pub fn calls_by_callee(&self) -> HashMap<&str, u64> {
+        let mut totals = HashMap::new();
+        for edge in self.rows("call_edges") {
+            if let (Some(callee), Some(calls)) = (edge["callee"].as_str(), edge["calls"].as_u64()) {
+                *totals.entry(callee).or_default() += calls;
+            }
+        }
+        totals
+    }
+
+    pub fn cpu_samples(&self) -> u64 {
+        self.total("cpu_summary", "samples")
+    }
+
+    /// Hits times the cost of one, as sonde measured it, over all sources.
+    pub fn overhead_ns(&self) -> u64 {
+        self.total("overhead", "time_ns")
     }
 
     pub fn mpi_calls(&self) -> u64 {
-        self.mpi_sites().filter_map(|site| site["calls"].as_u64()).sum()
+        self.total("mpi_sites", "calls")
     }
 
     pub fn expect_mpi_calls(
@@ -32,13 +67,17 @@ impl Profile {
         op: &str,
         expected: impl RangeBounds<u64> + Debug,
     ) -> Result<()> {
-        let sites = self.mpi_sites().filter(|site| site["op"] == op);
+        let sites = self.rows("mpi_sites").filter(|site| site["op"] == op);
         let calls = sites.filter_map(|site| site["calls"].as_u64()).sum();
         ensure!(expected.contains(&calls), "the profile has {calls} of {op}, not {expected:?}");
         Ok(())
     }
 
-    fn mpi_sites(&self) -> impl Iterator<Item = &Value> {
-        self.0["mpi_sites"].as_array().into_iter().flatten()
+    fn total(&self, table: &str, column: &str) -> u64 {
+        self.rows(table).filter_map(|row| row[column].as_u64()).sum()
+    }
+
+    fn rows(&self, table: &str) -> impl Iterator<Item = &Value> {
+        self.tables[table].as_array().into_iter().flatten()
     }
 }

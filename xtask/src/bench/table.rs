@@ -32,6 +32,12 @@ impl Row {
         ])
     }
 
+    /// Names the case, where a benchmark compares the same arms more than once.
+    pub fn about(mut self, case: &str) -> Self {
+        self.0[0].insert_str(0, &format!("{case}: "));
+        self
+    }
+
     pub fn skipped(comparison: &str, reason: &str) -> Self {
         Self([comparison, "", "", "", "", &format!("skipped: {reason}")].map(str::to_owned))
     }
