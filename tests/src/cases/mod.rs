@@ -1,14 +1,19 @@
 //! The cases, one file for each topic.
 
+mod calls;
+mod cpu;
 mod doctor;
 mod mpi;
 mod privileges;
 mod record;
 mod report;
+mod symbols;
+mod targets;
 
 use crate::harness::{Place, Suite};
 
 const HOST: &[Place] = &[Place::Host];
+const GUEST: &[Place] = &[Place::Guest];
 const EVERYWHERE: &[Place] = &[Place::Host, Place::Guest];
 
 pub fn register(suite: &mut Suite) {
@@ -17,4 +22,8 @@ pub fn register(suite: &mut Suite) {
     report::register(suite);
     privileges::register(suite);
     mpi::register(suite);
+    calls::register(suite);
+    cpu::register(suite);
+    symbols::register(suite);
+    targets::register(suite);
 }

@@ -1,5 +1,6 @@
 //! What the cases share. Nothing here links to sonde: it is tested through its command line.
 
+mod edges;
 pub mod ledger;
 pub mod machine;
 mod mpi;
@@ -11,10 +12,11 @@ mod suite;
 pub mod user;
 mod workload;
 
+pub use edges::Edge;
 pub use mpi::Mpi;
 pub use process::{Run, Running};
 pub use record::{PROFILE, record_words};
 pub use report::{Report, Row};
 pub use scratch::Scratch;
 pub use suite::{Place, Skip, Suite};
-pub use workload::{Workload, source};
+pub use workload::{Workload, line_of, source};

@@ -91,7 +91,7 @@ impl Running {
         Ok(Outcome { command: self.command.clone(), status, stdout, stderr })
     }
 
-    fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().cast_signed())
     }
 

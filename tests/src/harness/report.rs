@@ -1,6 +1,7 @@
 //! The tables of `sonde report --format json`.
 
 use std::fmt;
+use std::ops::RangeBounds;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -53,6 +54,27 @@ impl Report {
         self.select(table, pattern)?.iter().map(|row| row.whole(column)).sum()
     }
 
+    /// How much was lost for causes that name the flag which would have helped.
+    pub fn lost_to(&self, flag: &str) -> Result<u64> {
+        let losses = self.rows("losses")?;
+        let named =
+            losses.iter().filter(|loss| loss.text("cause").is_ok_and(|why| why.contains(flag)));
+        named.map(|loss| loss.whole("count")).sum()
+    }
+
+    pub fn function(&self, name: &str) -> Result<Row<'_>> {
+        self.one("functions", json!({"function": name}))
+    }
+
+    /// The first note that contains `subject`.
+    pub fn note(&self, subject: &str) -> Result<&str> {
+        let mut texts = self.rows("notes")?.into_iter().filter_map(|row| row.text("text").ok());
+        match texts.find(|text| text.contains(subject)) {
+            Some(text) => Ok(text),
+            None => bail!("expected {subject:?} in {}", self.show("notes")?),
+        }
+    }
+
     pub fn show(&self, table: &str) -> Result<String> {
         let rows: Vec<_> = self.rows(table)?.iter().map(Row::to_string).collect();
         Ok(format!("{table}:\n{}", rows.join("\n")))
@@ -69,6 +91,14 @@ impl<'a> Row<'a> {
             Some((column, value)) => bail!("expected {column} to be {value} in {self}"),
             None => Ok(self),
         }
+    }
+
+    pub fn within(self, column: &str, range: impl RangeBounds<f64> + fmt::Debug) -> Result<Self> {
+        ensure!(
+            range.contains(&self.real(column)?),
+            "expected {column} within {range:?} in {self}"
+        );
+        Ok(self)
     }
 
     pub fn matches(self, pattern: &Value) -> bool {

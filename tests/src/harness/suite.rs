@@ -44,6 +44,19 @@ impl Suite {
         self.push(places, name_of(&case).to_owned(), case);
     }
 
+    /// One case for each value, which also ends its name.
+    pub fn add_for_each(
+        &mut self,
+        places: &[Place],
+        values: impl IntoIterator<Item: Into<String>>,
+        case: impl Fn(&Scratch, &str) -> Result<()> + Copy + Send + 'static,
+    ) {
+        for value in values.into_iter().map(Into::<String>::into) {
+            let name = format!("{}::{}", name_of(&case), value.replace(' ', ","));
+            self.push(places, name, move |scratch| case(scratch, &value));
+        }
+    }
+
     pub fn add_for_each_mpi(
         &mut self,
         places: &[Place],

@@ -19,6 +19,12 @@ pub fn source(name: &str) -> PathBuf {
     Path::new(FOLDER).join(name)
 }
 
+/// The number of the first line of a workload that contains `text`.
+pub fn line_of(name: &str, text: &str) -> Result<usize> {
+    let index = fs::read_to_string(source(name))?.lines().position(|line| line.contains(text));
+    Ok(index.with_context(|| format!("{name} lacks {text:?}"))? + 1)
+}
+
 #[derive(Hash)]
 pub struct Workload {
     compiler: String,
@@ -29,8 +35,12 @@ pub struct Workload {
 impl Workload {
     /// Optimised and with debug information, unless a later flag says otherwise.
     pub fn new(compiler: &str, name: &str) -> Self {
-        Self { compiler: compiler.into(), source: source(name), flags: Vec::new() }
-            .flags(["-O2", "-g", "-Wall", "-pthread"])
+        let flags: &[&str] = match compiler {
+            "go" => &[],
+            "rustc" => &["-Copt-level=2", "-g", "--edition=2024"],
+            _ => &["-O2", "-g", "-Wall", "-pthread"],
+        };
+        Self { compiler: compiler.into(), source: source(name), flags: Vec::new() }.flags(flags)
     }
 
     pub fn flags(mut self, flags: impl IntoIterator<Item: Into<OsString>>) -> Self {
@@ -52,12 +62,14 @@ impl Workload {
             // An interrupted compiler must not leave half a binary in the cache.
             let staging = TempDir::new_in(&folder)?;
             let staged = staging.path().join(stem);
-            Command::new(compiler)
-                .arg(&self.source)
-                .args(&self.flags)
-                .arg("-o")
-                .arg(&staged)
-                .succeed()?;
+            let mut command = Command::new(compiler);
+            // Go wants its source last, and a linker wants libraries after the source.
+            if self.compiler == "go" {
+                command.args(["build", "-o"]).arg(&staged).args(&self.flags).arg(&self.source);
+            } else {
+                command.arg(&self.source).args(&self.flags).arg("-o").arg(&staged);
+            }
+            command.succeed()?;
             fs::rename(staged, &binary)?;
         }
         Ok(binary)

@@ -14,20 +14,27 @@ use Purpose::{Demo, Test};
 
 const PACKAGES: &[(&str, &[Purpose])] = &[
     ("binutils", &[Test]),
+    // For `script`.
+    ("bsdutils", &[Test]),
     ("g++", &[Test]),
     ("gcc", &[Demo, Test]),
     ("gfortran", &[Test]),
     ("git", &[Test]),
+    ("golang-go", &[Test]),
     ("lammps", &[Test]),
+    ("libc6-dbg", &[Test]),
     ("libc6-dev", &[Demo, Test]),
     ("libmpich-dev", &[Test]),
     ("libopenmpi-dev", &[Demo, Test]),
+    ("lld", &[Test]),
     ("mpich", &[Test]),
     ("openmpi-bin", &[Demo, Test]),
     ("shellcheck", &[Test]),
     ("sudo", &[Test]),
     // For `setpriv`. All else that a guest needs is unpacked into the cache.
     ("util-linux", &[Test]),
+    ("valgrind", &[Test]),
+    ("zlib1g-dev", &[Test]),
 ];
 
 /// Installs what `purpose` needs and the machine lacks.

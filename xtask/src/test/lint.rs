@@ -1,8 +1,8 @@
 //! Formatting and lints, with every warning an error.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -16,7 +16,20 @@ const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 pub fn rustfmt(workspace: &Workspace) -> Result<()> {
     setup::linters()?;
-    workspace.cargo().args(["fmt", "--all", "--check"]).run()
+    workspace.cargo().args(["fmt", "--all", "--check"]).run()?;
+    // The workloads belong to no crate, so they must be named.
+    workspace.cargo().args(["fmt", "--check", "--"]).args(workloads(workspace, "rs")?).run()
+}
+
+pub fn go(workspace: &Workspace) -> Result<()> {
+    let go = which::which("go").map_err(|_| Unavailable("go is missing".into()))?;
+    for source in workloads(workspace, "go")? {
+        // Not every gofmt fails when it finds a difference.
+        let difference = Command::new("gofmt").arg("-d").arg(&source).read()?;
+        ensure!(difference.is_empty(), "gofmt would change a workload:\n{difference}");
+        Command::new(&go).arg("vet").arg(&source).run()?;
+    }
+    Ok(())
 }
 
 pub fn clippy(workspace: &Workspace) -> Result<()> {
@@ -44,6 +57,13 @@ pub fn shellcheck(workspace: &Workspace) -> Result<()> {
         .split_terminator('\0')
         .filter(|name| first_line(&root.join(name)).is_some_and(|line| is_script(name, &line)));
     Command::new(shellcheck).arg("--").args(scripts).current_dir(root).run()
+}
+
+fn workloads(workspace: &Workspace, extension: &str) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(workspace.root.join("tests/workloads"))?;
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    Ok(paths)
 }
 
 /// Nothing for a file that is deleted, empty or not text.

@@ -21,6 +21,7 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     let mut summary = Summary::default();
     summary.step("packages", || setup::packages(Purpose::Test));
     summary.step("rustfmt", || lint::rustfmt(workspace));
+    summary.step("gofmt and go vet", || lint::go(workspace));
     summary.step("shellcheck", || lint::shellcheck(workspace));
     summary.step("clippy", || lint::clippy(workspace));
     summary.step("clippy on eBPF", || lint::clippy_ebpf(workspace));

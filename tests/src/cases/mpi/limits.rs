@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::cases::HOST;
 use crate::harness::ledger::Ledger;
-use crate::harness::{Mpi, Report, Run, Scratch, Suite};
+use crate::harness::{Mpi, Run, Scratch, Suite};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, with_too_many_sites_counted_and_lost_make_the_total);
@@ -19,7 +19,7 @@ fn with_too_many_sites_counted_and_lost_make_the_total(scratch: &Scratch, mpi: M
 
     let (report, ledger) = (scratch.report()?, Ledger::read(scratch)?);
     let counted = report.sum("mpi_sites", json!({}), "calls")?;
-    let (lost, total) = (lost_to(&report, "--max-sites")?, ledger.calls().count() as u64);
+    let (lost, total) = (report.lost_to("--max-sites")?, ledger.calls().count() as u64);
     ensure!(
         counted > 0 && lost > 0 && counted + lost == total,
         "{counted} counted and {lost} lost, of {total}"
@@ -38,13 +38,6 @@ fn with_too_many_tasks_the_loss_is_reported(scratch: &Scratch) -> Result<()> {
     let job = Mpi::Mpich.job(2, "threads.c")?;
     scratch.record("mpi", &["--max-tasks", "2"])?.args(job).succeed()?;
     let report = scratch.report()?;
-    ensure!(lost_to(&report, "--max-tasks")? > 0, "no such loss in {}", report.show("losses")?);
+    ensure!(report.lost_to("--max-tasks")? > 0, "no such loss in {}", report.show("losses")?);
     Ok(())
-}
-
-/// How much was lost for causes that name the flag which would have helped.
-fn lost_to(report: &Report, flag: &str) -> Result<u64> {
-    let losses = report.rows("losses")?;
-    let named = losses.iter().filter(|loss| loss.text("cause").is_ok_and(|why| why.contains(flag)));
-    named.map(|loss| loss.whole("count")).sum()
 }

@@ -1,0 +1,97 @@
+//! Self and total time by function, line, thread and process.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+
+use crate::cases::{EVERYWHERE, HOST};
+use crate::harness::{Run, Scratch, Suite, Workload, line_of, source};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(EVERYWHERE, by_function_beside_the_counts);
+    suite.add(HOST, by_line_with_inlined_functions);
+    suite.add(HOST, by_thread_and_process);
+    suite.add(HOST, the_rate_changes_the_samples_and_not_the_time);
+}
+
+fn by_function_beside_the_counts(scratch: &Scratch) -> Result<()> {
+    record(scratch, &["--calls", "inner"])?;
+    let report = scratch.report()?;
+    for (name, own, total) in [
+        ("main", 0, 80),
+        ("outer", 10, 50),
+        ("inner", 40, 40),
+        ("in_thread", 20, 20),
+        ("in_child", 30, 30),
+    ] {
+        let function = report.function(name)?;
+        function.within("self_percent", near(own))?.within("total_percent", near(total))?;
+    }
+    report
+        .function("inner")?
+        .expect(json!({"calls": 1, "exact": true, "file": source("shares.c")}))?;
+    report.function("outer")?.expect(json!({"calls": null}))?;
+    let asleep = report.sum("functions", json!({"function": "asleep"}), "total_samples")?;
+    ensure!(asleep < 10, "sleep has {asleep} samples");
+    let samples = report.sum("functions", json!({}), "self_samples")?;
+    report.one("cpu_summary", json!({"samples": samples})).map(drop)
+}
+
+fn by_line_with_inlined_functions(scratch: &Scratch) -> Result<()> {
+    record(scratch, &[])?;
+    let report = scratch.report()?;
+    for (function, text, own, total) in [
+        ("inner", "the long line", 30, 30),
+        ("inlined", "void inlined", 10, 10),
+        ("inner", "the inlined call", 0, 10),
+        ("outer", "the outer call", 0, 40),
+    ] {
+        let line = line_of("shares.c", text)?;
+        let place = json!({"function": function, "file": source("shares.c"), "line": line});
+        let row = report.one("lines", place)?;
+        row.within("self_percent", near(own))?.within("total_percent", near(total))?;
+    }
+    Ok(())
+}
+
+fn by_thread_and_process(scratch: &Scratch) -> Result<()> {
+    let output = record(scratch, &[])?;
+    let ids: Vec<u64> = output.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+    let [parent, child, helper] = ids[..] else { bail!("the workload printed {output:?}") };
+    let report = scratch.report()?;
+    for (table, who, percent) in [
+        ("cpu_processes", json!({"pid": parent, "name": "shares"}), 70),
+        ("cpu_processes", json!({"pid": child}), 30),
+        ("cpu_threads", json!({"pid": parent, "tid": parent, "name": "shares"}), 50),
+        ("cpu_threads", json!({"pid": parent, "tid": helper, "name": "helper"}), 20),
+        ("cpu_threads", json!({"pid": child, "tid": child, "name": "offspring"}), 30),
+    ] {
+        report.one(table, who)?.within("percent", near(percent))?;
+        report.one("cpu_summary", json!({"samples": report.sum(table, json!({}), "samples")?}))?;
+    }
+    report.expect_rows("cpu_processes", 2)
+}
+
+fn the_rate_changes_the_samples_and_not_the_time(scratch: &Scratch) -> Result<()> {
+    for (options, hertz) in [(&[][..], 499.0), (&["-F", "1999"], 1999.0)] {
+        record(scratch, options)?;
+        let report = scratch.report()?;
+        let summary = report.one("cpu_summary", json!({}))?;
+        summary.within("period_ns", 0.99e9 / hertz..1.01e9 / hertz)?;
+        summary.within("samples", 0.6 * hertz..1.5 * hertz)?.within("cpu_ns", 0.6e9..1.5e9)?;
+    }
+    Ok(())
+}
+
+/// Returns what the workload printed.
+fn record(scratch: &Scratch, options: &[&str]) -> Result<String> {
+    let program = Workload::new("gcc", "shares.c").build()?;
+    Ok(scratch.record("cpu", options)?.arg(program).succeed()?.stdout)
+}
+
+/// Wide enough for a machine that is busy or emulated.
+fn near(percent: u8) -> Range<f64> {
+    let percent = f64::from(percent);
+    percent * 0.75 - 3.0..percent * 1.25 + 3.0
+}

@@ -1,0 +1,85 @@
+//! Stacks are whole without frame pointers, or counted as truncated.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::cases::HOST;
+use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite, Workload};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(HOST, through_libc);
+    suite.add(HOST, through_a_signal_handler);
+    suite.add_for_each_mpi(HOST, through_a_probed_mpi_call);
+    suite.add(HOST, from_a_system_call);
+    suite.add(HOST, a_stack_larger_than_the_copy_is_counted_as_truncated);
+    suite.add(HOST, a_shorter_stack_is_whole_in_the_same_copy);
+    suite.add(HOST, the_profile_does_not_grow_with_time);
+}
+
+fn through_libc(scratch: &Scratch) -> Result<()> {
+    expect_under(&record(scratch, &[], ["qsort", "300"])?, "burn", &["compare", "enter", "main"])
+}
+
+fn through_a_signal_handler(scratch: &Scratch) -> Result<()> {
+    expect_under(&record(scratch, &[], ["signal", "300"])?, "burn", &["handle", "enter", "main"])
+}
+
+/// The probe that times the call replaces its return address.
+fn through_a_probed_mpi_call(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    scratch.record("mpi,cpu", &[])?.args(mpi.job(2, "slow_reduction.c")?).succeed()?;
+    let report = scratch.report()?;
+    report.one("mpi_sites", json!({"op": "Allreduce", "function": "enter", "calls": 6}))?;
+    expect_under(&report, "burn", &["enter"])
+}
+
+fn from_a_system_call(scratch: &Scratch) -> Result<()> {
+    let report = record(scratch, &[], ["kernel", "300"])?;
+    let kernel = report.function("[kernel]")?.within("self_percent", 60.0..)?;
+    report.one("cpu_summary", json!({"kernel_samples": kernel.whole("self_samples")?}))?;
+    report.function("read_zeros")?.within("self_percent", ..20.0)?;
+    expect_under(&report, "read_zeros", &["enter", "main"])
+}
+
+fn a_stack_larger_than_the_copy_is_counted_as_truncated(scratch: &Scratch) -> Result<()> {
+    let report = record(scratch, &[], ["deep", "300"])?;
+    expect_under(&report, "burn", &["descend"])?;
+    // Recursion counts once in a total.
+    report.function("descend")?.within("total_percent", ..=100.0)?;
+    let deep = report.function("burn")?.real("total_samples")?;
+    report.one("cpu_summary", json!({}))?.within("truncated_samples", deep..).map(drop)
+}
+
+fn a_shorter_stack_is_whole_in_the_same_copy(scratch: &Scratch) -> Result<()> {
+    let report = record(scratch, &["--stack-size", "16"], ["direct", "300"])?;
+    expect_under(&report, "burn", &["enter", "main"])?;
+    report.one("cpu_summary", json!({}))?.within("truncated_samples", ..10.0).map(drop)
+}
+
+fn the_profile_does_not_grow_with_time(scratch: &Scratch) -> Result<()> {
+    let measure = |ms| -> Result<_> {
+        let report = record(scratch, &["-F", "1999"], ["qsort", ms])?;
+        let bytes = fs::metadata(scratch.path(PROFILE))?.len();
+        Ok((report.sum("cpu_summary", json!({}), "samples")?, bytes))
+    };
+    let (short, long) = (measure("300")?, measure("3000")?);
+    ensure!(long.0 > 5 * short.0 && long.1 < 2 * short.1, "(samples, bytes): {short:?}, {long:?}");
+    Ok(())
+}
+
+fn record(scratch: &Scratch, options: &[&str], words: [&str; 2]) -> Result<Report> {
+    let program = Workload::new("gcc", "stacks.c").flags(["-fomit-frame-pointer"]).build()?;
+    scratch.record("cpu", options)?.arg(program).args(words).succeed()?;
+    scratch.report()
+}
+
+/// Checks that the samples in `callee` are in the totals of its callers.
+fn expect_under(report: &Report, callee: &str, callers: &[&str]) -> Result<()> {
+    let samples =
+        report.function(callee)?.within("total_samples", 50.0..)?.real("total_samples")?;
+    for caller in callers {
+        report.function(caller)?.within("total_samples", 0.97 * samples..)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! `--cgroup`: every process in a control group.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{attach, service};
+use crate::cases::HOST;
+use crate::harness::{PROFILE, Run, Scratch, Skip, Suite, Workload};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(HOST, its_members_and_no_bystander_until_ctrl_c);
+    suite.add(HOST, a_process_that_joins_and_exits_during_the_run);
+    suite.add(HOST, the_duration_ends_it);
+}
+
+fn its_members_and_no_bystander_until_ctrl_c(scratch: &Scratch) -> Result<()> {
+    let (group, program) = (Group::new(scratch)?, service::install(scratch)?);
+    let member = service::start(scratch, &mut group.command(scratch, &program), "member")?;
+    let bystander = service::start(scratch, &mut scratch.command(&program), "bystander")?;
+    let mut sonde =
+        attach(scratch, "cpu", &["--calls", "tick", "--cgroup"])?.arg(&group.0).start()?;
+    service::release(scratch, &mut sonde, &["member"])?;
+    member.finish()?.exited_with(0)?;
+    bystander.finish()?.exited_with(0)?;
+    sonde.press_ctrl_c()?;
+    sonde.finish()?.exited_with(0)?;
+    service::check(scratch, 1).map(drop)
+}
+
+fn a_process_that_joins_and_exits_during_the_run(scratch: &Scratch) -> Result<()> {
+    let (group, program) = (Group::new(scratch)?, Workload::new("gcc", "stacks.c").build()?);
+    let mut sonde = attach(scratch, "cpu", &["--cgroup"])?.arg(&group.0).start()?;
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
+    group.command(scratch, &program).args(["qsort", "300"]).succeed()?;
+    sonde.press_ctrl_c()?;
+    sonde.finish()?.exited_with(0)?;
+    let report = scratch.report()?;
+    report.one("cpu_processes", json!({"name": "stacks"}))?;
+    report.function("enter")?.within("total_samples", 50.0..).map(drop)
+}
+
+fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
+    let (group, program) = (Group::new(scratch)?, Workload::new("gcc", "stacks.c").build()?);
+    let _member = group.command(scratch, &program).args(["direct", "100000"]).start()?;
+    attach(scratch, "cpu", &["--duration", "1s", "--cgroup"])?.arg(&group.0).succeed()?;
+    scratch.report()?.function("burn")?.within("self_ns", 0.05e9..3e9).map(drop)
+}
+
+/// A new, empty cgroup. Dropping it removes it.
+struct Group(PathBuf);
+
+impl Group {
+    fn new(scratch: &Scratch) -> Result<Self> {
+        let mounts = fs::read_to_string("/proc/mounts")?;
+        let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some("cgroup2"));
+        let root = mount.and_then(|line| line.split(' ').nth(1));
+        let root = root.ok_or_else(|| Skip("cgroup2 is not mounted".into()))?;
+        let path = Path::new(root).join(scratch.folder().file_name().unwrap_or_default());
+        fs::create_dir(&path).map_err(|error| Skip(format!("cannot make a cgroup: {error}")))?;
+        Ok(Self(path))
+    }
+
+    /// A command that joins the group, and then becomes `program`.
+    fn command(&self, scratch: &Scratch, program: &Path) -> Command {
+        let mut command = scratch.command("sh");
+        command
+            .args(["-c", r#"echo $$ > "$0/cgroup.procs" && exec "$@""#])
+            .arg(&self.0)
+            .arg(program);
+        command
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // Members that were killed take a moment to leave.
+        for _ in 0..100 {
+            if fs::remove_dir(&self.0).is_ok() {
+                break;
+            }
+            sleep(Duration::from_millis(10));
+        }
+    }
+}

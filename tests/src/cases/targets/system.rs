@@ -1,0 +1,40 @@
+//! `-a`: the whole system. It probes every process, so it is tested in guests only.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{attach, service};
+use crate::cases::GUEST;
+use crate::harness::{PROFILE, Run, Scratch, Suite, Workload};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(GUEST, processes_that_start_and_exit_during_the_run);
+    suite.add(GUEST, the_duration_ends_it);
+}
+
+fn processes_that_start_and_exit_during_the_run(scratch: &Scratch) -> Result<()> {
+    let newcomer = Workload::new("gcc", "stacks.c").build()?;
+    let old = service::start(scratch, &mut scratch.command(service::install(scratch)?), "old")?;
+    let mut sonde = attach(scratch, "cpu", &["-a", "-F", "199", "--calls", "tick"])?.start()?;
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
+    service::release(scratch, &mut sonde, &["old"])?;
+    old.finish()?.exited_with(0)?;
+    scratch.command(newcomer).args(["qsort", "1000"]).succeed()?;
+    sonde.press_ctrl_c()?;
+    sonde.finish()?.exited_with(0)?;
+
+    let report = scratch.report()?;
+    for (caller, calls) in service::CALLERS {
+        report.one("call_edges", json!({"caller": caller, "callee": "tick", "calls": calls}))?;
+    }
+    report.one("cpu_processes", json!({"name": "stacks"}))?.within("samples", 50.0..)?;
+    report.function("burn")?.within("self_samples", 50.0..)?;
+    report.function("enter")?.within("total_samples", 50.0..).map(drop)
+}
+
+fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
+    let program = Workload::new("gcc", "stacks.c").build()?;
+    let _busy = scratch.command(program).args(["direct", "1000000"]).start()?;
+    attach(scratch, "cpu", &["-a", "-F", "99", "--duration", "2s"])?.succeed()?;
+    scratch.report()?.function("burn")?.within("self_samples", 10.0..).map(drop)
+}
