@@ -42,7 +42,7 @@ KEPT static void enter(const char *way) {
     if (!strcmp(way, "direct")) burn();
     if (!strcmp(way, "qsort")) qsort(numbers, 64, sizeof *numbers, compare);
     if (!strcmp(way, "signal")) raise(SIGUSR1);
-    if (!strcmp(way, "deep")) descend(100);
+    if (!strcmp(way, "deep")) descend(30);
     if (!strcmp(way, "kernel")) read_zeros();
     STAY();
 }

@@ -16,9 +16,12 @@ const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 pub fn rustfmt(workspace: &Workspace) -> Result<()> {
     setup::linters()?;
-    workspace.cargo().args(["fmt", "--all", "--check"]).run()?;
     // The workloads belong to no crate, so they must be named.
-    workspace.cargo().args(["fmt", "--check", "--"]).args(workloads(workspace, "rs")?).run()
+    workspace
+        .cargo()
+        .args(["fmt", "--all", "--check", "--"])
+        .args(workloads(workspace, "rs")?)
+        .run()
 }
 
 pub fn go(workspace: &Workspace) -> Result<()> {

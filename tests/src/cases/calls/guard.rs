@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::cases::HOST;
+use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Report, Run, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, a_hot_function_gets_a_lower_bound_and_the_others_stay_exact);
+    suite.add(EVERYWHERE, a_hot_function_gets_a_lower_bound_and_the_others_stay_exact);
     suite.add(HOST, a_flag_turns_it_off);
     suite.add(HOST, a_run_with_under_a_million_hits_is_left_alone);
 }

@@ -14,7 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, through_a_probed_mpi_call);
     suite.add(HOST, from_a_system_call);
     suite.add(HOST, a_stack_larger_than_the_copy_is_counted_as_truncated);
-    suite.add(HOST, a_shorter_stack_is_whole_in_the_same_copy);
+    suite.add(HOST, the_same_stack_is_whole_by_default);
     suite.add(HOST, the_profile_does_not_grow_with_time);
 }
 
@@ -43,7 +43,7 @@ fn from_a_system_call(scratch: &Scratch) -> Result<()> {
 }
 
 fn a_stack_larger_than_the_copy_is_counted_as_truncated(scratch: &Scratch) -> Result<()> {
-    let report = record(scratch, &[], ["deep", "300"])?;
+    let report = record(scratch, &["--stack-size", "16"], ["deep", "300"])?;
     expect_under(&report, "burn", &["descend"])?;
     // Recursion counts once in a total.
     report.function("descend")?.within("total_percent", ..=100.0)?;
@@ -51,8 +51,8 @@ fn a_stack_larger_than_the_copy_is_counted_as_truncated(scratch: &Scratch) -> Re
     report.one("cpu_summary", json!({}))?.within("truncated_samples", deep..).map(drop)
 }
 
-fn a_shorter_stack_is_whole_in_the_same_copy(scratch: &Scratch) -> Result<()> {
-    let report = record(scratch, &["--stack-size", "16"], ["direct", "300"])?;
+fn the_same_stack_is_whole_by_default(scratch: &Scratch) -> Result<()> {
+    let report = record(scratch, &[], ["deep", "300"])?;
     expect_under(&report, "burn", &["enter", "main"])?;
     report.one("cpu_summary", json!({}))?.within("truncated_samples", ..10.0).map(drop)
 }
