@@ -43,20 +43,21 @@ fn enter(context: &ProbeContext) -> Option<()> {
         function: probe.function(),
         pid: process.pid,
     };
-    let counts = match CALL_EDGES.entry(&key) {
-        Some(counts) => counts,
-        None => {
-            let fresh = EdgeCounts { first_ns: now_ns(), entries: 0, repeats: 0 };
-            let Some(counts) = CALL_EDGES.entry_or(&key, &fresh).or_lose(Loss::CallEdge) else {
-                return heat(probe, 1);
-            };
-            counts
-        }
-    };
     let repeats = match probe.repeat() {
         Repeat::Never => false,
         Repeat::Always => true,
         Repeat::If(condition) => registers.meet(condition),
+    };
+    let counts = match CALL_EDGES.entry(&key) {
+        Some(counts) => counts,
+        None => {
+            let fresh = EdgeCounts { first_ns: now_ns(), entries: 0, repeats: 0 };
+            let Some(counts) = CALL_EDGES.entry_or(&key, &fresh) else {
+                state::lose_some(Loss::CallEdge, i64::from(probe.enters()) - i64::from(repeats));
+                return heat(probe, 1);
+            };
+            counts
+        }
     };
     let is_warmer =
         probe.enters() && fetch_add(&mut counts.entries, 1) % HEAT_STEP == HEAT_STEP - 1;

@@ -68,8 +68,14 @@ pub fn serial() -> u32 {
 
 #[inline(always)]
 pub fn lose(loss: Loss) {
+    lose_some(loss, 1);
+}
+
+/// A negative number takes back what was no event after all.
+#[inline(always)]
+pub fn lose_some(loss: Loss, events: i64) {
     if let Some(count) = slot(&LOSSES, loss as u32) {
-        fetch_add(count, 1);
+        fetch_add(count, events as u64);
     }
 }
 

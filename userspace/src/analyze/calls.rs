@@ -16,7 +16,7 @@ use crate::profile::calls::{Callee, Edge, Shortfall};
 /// The edges that have something in common.
 #[derive(Clone, Copy)]
 struct Bundle<'a> {
-    /// The one with most calls.
+    /// One from the line with most calls.
     first: &'a Edge,
     calls: u64,
     exact: bool,
@@ -31,33 +31,44 @@ fn callee_name(profile: &Profile, callee: &Callee) -> String {
     callee_key(profile, callee).map_or_else(str::to_owned, |routine| routine.name(&profile.code))
 }
 
-/// Most calls first.
-fn bundles<'a, K: Eq + Hash>(profile: &'a Profile, key: impl Fn(&'a Edge) -> K) -> Vec<Bundle<'a>> {
-    let calls = &profile.calls;
+/// Joins the `parts` with one caller, one callee and one `key`. Most calls first.
+fn join<'a, K: Eq + Hash>(
+    profile: &'a Profile,
+    parts: impl IntoIterator<Item = Bundle<'a>>,
+    key: impl Fn(&'a Edge) -> K,
+) -> Vec<Bundle<'a>> {
     let mut bundles = HashMap::new();
-    for edge in &calls.edges {
-        let callee = &calls.callees[edge.callee];
+    for part in parts {
+        let (edge, callee) = (part.first, &profile.calls.callees[part.first.callee]);
         let key = (
             key(edge),
             Routine::at(&profile.code, edge.caller.location),
             callee_key(profile, callee),
         );
-        let bundle = bundles.entry(key).or_insert(Bundle {
-            first: edge,
-            calls: 0,
-            exact: !calls.incomplete,
-        });
-        bundle.calls = bundle.calls.saturating_add(edge.calls);
-        bundle.exact &= edge.caller.is_certain && callee.shortfall.is_none();
-        if edge.calls > bundle.first.calls {
-            bundle.first = edge;
-        }
+        let bundle = bundles.entry(key).or_insert(Bundle { calls: 0, ..part });
+        bundle.calls = bundle.calls.saturating_add(part.calls);
+        bundle.exact &= part.exact;
     }
     let mut bundles: Vec<_> = bundles.into_values().collect();
     bundles.sort_by_key(|bundle| {
         (Reverse(bundle.calls), bundle.first.callee, bundle.first.caller.location)
     });
     bundles
+}
+
+fn by_line(profile: &Profile) -> Vec<Bundle<'_>> {
+    let calls = &profile.calls;
+    let is_exact = |edge: &Edge| {
+        !calls.incomplete
+            && edge.caller.is_certain
+            && calls.callees[edge.callee].shortfall.is_none()
+    };
+    let edges = calls.edges.iter().map(|edge| Bundle {
+        first: edge,
+        calls: edge.calls,
+        exact: is_exact(edge),
+    });
+    join(profile, edges, |edge| call_line(profile, edge).key())
 }
 
 fn call_line<'a>(profile: &'a Profile, edge: &Edge) -> Spot<'a> {
@@ -86,12 +97,11 @@ fn edge_table<'a>(profile: &'a Profile, bundles: Vec<Bundle<'a>>) -> Builder<'a,
 }
 
 pub fn edges<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    edge_table(analysis.profile, bundles(analysis.profile, |_| ())).done()
+    edge_table(analysis.profile, join(analysis.profile, by_line(analysis.profile), |_| ())).done()
 }
 
 pub fn sites<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let profile = analysis.profile;
-    edge_table(profile, bundles(profile, |edge| call_line(profile, edge).key())).done()
+    edge_table(analysis.profile, by_line(analysis.profile)).done()
 }
 
 #[derive(Clone, Copy, Default)]

@@ -228,8 +228,8 @@ impl Recorder {
             match collector.finish(&mut self.recording, &mut links) {
                 Ok(overhead) => run.overhead.extend(overhead),
                 Err(error) => {
-self.recording.note(format!("the overhead is not known: {error:#}"));
-}
+                    self.recording.note(format!("the overhead is not known: {error:#}"));
+                }
             }
         }
         profile.notes = self.recording.notes.clone();

@@ -49,7 +49,7 @@ pub struct Recording {
     attached_ns: u64,
     extended_ns: HashMap<Pid, u64>,
     processes: Map<Pid, Process>,
-    losses: Map<u32, u64>,
+    losses: Map<u32, i64>,
     own_losses: BTreeMap<&'static str, u64>,
     adopted: u32,
 }
@@ -219,7 +219,8 @@ impl Recording {
     pub fn losses(&self) -> Vec<profile::Loss> {
         let mut all = self.own_losses.clone();
         for &loss in Loss::ALL {
-            *all.entry(loss.cause()).or_default() += self.losses.get(loss as u32).unwrap_or(0);
+            *all.entry(loss.cause()).or_default() +=
+                self.losses.get(loss as u32).unwrap_or(0).max(0) as u64;
         }
         all.insert("forks, mappings and exits that came too fast", self.spaces.lost_records);
         let lost = all.into_iter().filter(|&(_, count)| count > 0);
