@@ -39,6 +39,8 @@ pub struct Offsets {
     pub namespace_inum: u32,
     pub mm_exec_vm: u32,
     pub mm_start_stack: u32,
+    pub sample_data_src: u32,
+    pub sample_weight: u32,
     pub utask_vaddr: u32,
     pub trace_uprobe_offset: u32,
 }

@@ -44,7 +44,8 @@ pub struct Process {
     pub epoch: u32,
     pub role: Role,
     pub mpi: crate::mpi::Phase,
-    pub reserved: u32,
+    /// The image whose memory it started with a copy of; 0 after an exec.
+    pub forked_from: Image,
 }
 
 impl Process {

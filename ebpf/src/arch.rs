@@ -68,6 +68,10 @@ impl Registers {
         (pairs >> (condition >> 1) ^ u64::from(condition)) & 1 != 0
     }
 
+    pub fn system_call_arguments(self) -> [u64; 4] {
+        [register!(self, rdi), register!(self, rsi), register!(self, rdx), register!(self, r10)]
+    }
+
     pub fn save_arguments(self, arguments: &mut [u64]) {
         arguments[0] = register!(self, rdi);
         arguments[1] = register!(self, rsi);

@@ -5,9 +5,11 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use core::mem::MaybeUninit;
 use core::ops::ControlFlow;
 
-use aya_ebpf::bindings::{BPF_NOEXIST, bpf_dynptr};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{BPF_NOEXIST, bpf_dynptr, bpf_perf_event_data};
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::maps::{HashMap, RingBuf};
+use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Pod;
 
 pub fn now_ns() -> u64 {
@@ -24,6 +26,12 @@ pub fn thread_id() -> u32 {
 pub fn current_task() -> u64 {
     // SAFETY: it takes no arguments.
     unsafe { bpf::bpf_get_current_task() }
+}
+
+#[inline(always)]
+pub fn sampled_address(context: &PerfEventContext) -> u64 {
+    // SAFETY: that is the type of this context.
+    unsafe { (&raw const (*context.as_ptr().cast::<bpf_perf_event_data>()).addr).read_volatile() }
 }
 
 pub fn cpu() -> u32 {

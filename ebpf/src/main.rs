@@ -10,10 +10,12 @@ mod arch;
 mod calls;
 mod helpers;
 mod loader;
+mod memory;
 mod mpi;
 mod samples;
 mod state;
 mod tasks;
+mod wait;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -7,7 +7,7 @@ use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::RingBuf;
 use aya_ebpf::programs::PerfEventContext;
 use sonde_common::loss::Loss;
-use sonde_common::sample::{STACK_PIECE, Sample};
+use sonde_common::sample::{Kind, STACK_PIECE, Sample};
 
 use crate::arch::{RED_ZONE, Registers, STACK_POINTER_WORD, is_kernel_address};
 use crate::helpers::{
@@ -15,27 +15,60 @@ use crate::helpers::{
     user_registers,
 };
 use crate::state::{OrLose, config};
-use crate::{mpi, tasks};
+use crate::{mpi, tasks, wait};
 
 /// The loader sets its size.
 #[map]
 static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
+/// What a program knows about a sample. See [`Sample`].
+pub struct Event {
+    pub kind: Kind,
+    pub in_kernel: bool,
+    pub address: u64,
+    pub details: [u64; 3],
+}
+
 #[perf_event]
 pub fn clock_sample(context: PerfEventContext) -> u32 {
-    sample(is_kernel_address(Registers::of(&context).ip()));
+    let in_kernel = is_kernel_address(Registers::of(&context).ip());
+    emit(&Event { kind: Kind::CLOCK, in_kernel, address: 0, details: [0; 3] });
     0
 }
 
+/// A program can allocate faster than the collector can unwind, and a lost allocation would send
+/// samples to the wrong object.
 #[inline(always)]
-fn sample(in_kernel: bool) -> Option<()> {
-    let pid = tasks::current()?.pid;
+pub fn wait_for_room(stack: u64) {
+    let has_room =
+        || SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < SAMPLES.query(BPF_RB_RING_SIZE.into()) / 2;
+    if !has_room() {
+        wait::until(stack, move || has_room() || tasks::current().is_none());
+    }
+}
+
+#[inline(always)]
+pub fn emit(event: &Event) {
+    sample(event);
+}
+
+#[inline(always)]
+fn sample(event: &Event) -> Option<()> {
+    let process = tasks::current()?;
     let task = current_task();
     let memory: u64 = field(task, config!(offsets.task_mm));
     let registers = user_registers();
     let sp: u64 = if memory == 0 { 0 } else { field(registers, STACK_POINTER_WORD * 8) };
     let stack_start = sp.wrapping_sub(RED_ZONE) & !u64::from(STACK_PIECE - 1);
-    let pieces = if sp == 0 { 0 } else { stack_pieces(task, memory, stack_start) };
+    let thread_pointer = field(task, config!(offsets.task_thread_pointer));
+    let most = match event.kind {
+        _ if sp == 0 => 0,
+        Kind::ACCESS | Kind::UNMAP | Kind::FREE => 0,
+        Kind::CLOCK => config!(stack_pieces),
+        // Only the frames up to the program's own line matter.
+        _ => config!(stack_pieces) / 8 + 1,
+    };
+    let pieces = stack_pieces(memory, thread_pointer, stack_start).min(most);
 
     // The collector also looks on a timer, so it is woken only before the ring overflows.
     let is_filling =
@@ -45,8 +78,11 @@ fn sample(in_kernel: bool) -> Option<()> {
     let fill = |record: &Record| {
         let sample: &mut Sample = record.part(0)?;
         sample.time_ns = now_ns();
-        (sample.pid, sample.thread) = (pid, tasks::current_thread());
-        (sample.cpu, sample.in_kernel) = (cpu(), in_kernel.into());
+        (sample.pid, sample.thread) = (process.pid, tasks::current_thread());
+        (sample.image, sample.forked_from) = (process.image, process.forked_from);
+        (sample.kind, sample.address, sample.details) = (event.kind, event.address, event.details);
+        sample.thread_pointer = thread_pointer;
+        (sample.cpu, sample.in_kernel) = (cpu(), event.in_kernel.into());
         read_thread_name(&mut sample.thread_name);
         read_kernel(&mut sample.registers, if memory == 0 { 0 } else { registers });
         sample.stepped =
@@ -54,7 +90,7 @@ fn sample(in_kernel: bool) -> Option<()> {
         mpi::replaced(&mut sample.replaced);
         sample.stack_start = stack_start;
         // The first bound is for the verifier, and the second is the record's own end.
-        for index in 0..config!(stack_pieces) {
+        for index in 0..config!(stack_pieces) + 1 {
             let offset = index * STACK_PIECE;
             let Some(piece) = record.part(size_of::<Sample>() as u32 + offset) else { break };
             peek_user::<[u8; STACK_PIECE as usize]>(piece, stack_start + u64::from(offset));
@@ -67,13 +103,11 @@ fn sample(in_kernel: bool) -> Option<()> {
 /// How much of the stack is in use. The first thread's ends where its arguments begin, and another
 /// thread's at its control block. A coroutine's end is not known.
 #[inline(always)]
-fn stack_pieces(task: u64, memory: u64, start: u64) -> u32 {
+fn stack_pieces(memory: u64, thread_pointer: u64, start: u64) -> u32 {
     const LARGEST_STACK: u64 = 1 << 30;
     let first: u64 = field(memory, config!(offsets.mm_start_stack));
-    let other: u64 = field(task, config!(offsets.task_thread_pointer));
-    let most = config!(stack_pieces);
-    match first.wrapping_sub(start).min(other.wrapping_sub(start)) {
-        bytes @ ..LARGEST_STACK => most.min(bytes as u32 / STACK_PIECE + 1),
-        _ => most / 4,
+    match first.wrapping_sub(start).min(thread_pointer.wrapping_sub(start)) {
+        bytes @ ..LARGEST_STACK => bytes as u32 / STACK_PIECE + 1,
+        _ => config!(stack_pieces) / 4,
     }
 }

@@ -37,7 +37,7 @@ static LOSSES: Array<u64> = Array::with_max_entries(Loss::ALL.len() as u32, 0);
 static COOKIES: HashMap<CookieKey, u64> = growing();
 
 #[inline(always)]
-fn slot(array: &Array<u64>, index: u32) -> Option<&'static mut u64> {
+pub fn slot(array: &Array<u64>, index: u32) -> Option<&'static mut u64> {
     // SAFETY: an array's memory lasts as long as the program, and slots are single words.
     array.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
 }

@@ -77,8 +77,9 @@ pub fn sched_process_fork(context: RawTracePointContext) {
         return;
     }
     let pid = Pid(process_id(task));
-    let code_pages = parent.code_pages;
-    let child = Process { code_pages, ..Process::new(pid, Image(serial()), Role::TARGET) };
+    let (code_pages, forked_from) = (parent.code_pages, parent.image);
+    let child =
+        Process { code_pages, forked_from, ..Process::new(pid, Image(serial()), Role::TARGET) };
     if PROCESSES.insert(pid, child, 0).is_err() {
         lose(Loss::Process);
     }

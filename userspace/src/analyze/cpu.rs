@@ -46,7 +46,7 @@ pub fn shares<K: Copy + Eq + std::hash::Hash, I: Iterator<Item = K>>(
 pub fn by_routine(profile: &Profile) -> HashMap<Routine, Share> {
     shares(profile, |sample| {
         let stack = profile
-            .cpu
+            .stacks
             .locations(sample.stack)
             .map(|location| Routine::at(&profile.code, location));
         sample.in_kernel.then_some(Routine::Kernel).into_iter().chain(stack)
@@ -87,7 +87,7 @@ pub fn lines<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .collect();
     let shares = shares(profile, |sample| {
         profile
-            .cpu
+            .stacks
             .locations(sample.stack)
             .flat_map(|location| of_location[location.index()].iter().copied())
     });

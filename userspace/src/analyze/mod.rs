@@ -2,6 +2,7 @@
 
 mod calls;
 mod cpu;
+mod memory;
 mod mpi;
 mod routine;
 mod run;
@@ -39,6 +40,20 @@ const TABLES: &[(&str, Build)] = &[
     ("cpu_summary", cpu::summary),
     ("cpu_processes", cpu::processes),
     ("cpu_threads", cpu::threads),
+    ("memory_summary", memory::summary),
+    ("memory_nodes", memory::nodes),
+    ("memory_cpus", memory::cpus),
+    ("memory_apps", memory::apps),
+    ("memory_traffic", memory::traffic),
+    ("memory_levels", memory::levels),
+    ("memory_functions", memory::functions),
+    ("memory_lines", memory::lines),
+    ("memory_threads", memory::threads),
+    ("memory_ranks", memory::ranks),
+    ("memory_objects", memory::objects::objects),
+    ("memory_object_functions", memory::objects::functions),
+    ("memory_pages", memory::objects::pages),
+    ("memory_sharing", memory::objects::sharing),
 ];
 
 pub fn table_names() -> impl Iterator<Item = &'static str> {

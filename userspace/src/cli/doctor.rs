@@ -8,9 +8,12 @@ use clap::{Args, FromArgMatches};
 use nix::unistd::Uid;
 
 use crate::collect::load_programs;
+use crate::collect::memory::hardware;
 use crate::collect::mpi::library::Library;
 use crate::collect::settings::Settings;
+use crate::kernel::numa::{self, Topology};
 use crate::kernel::perf::sideband::Sideband;
+use crate::kernel::pmu;
 use crate::kernel::programs::Programs;
 use crate::kernel::system::kernel_release;
 use crate::render::words::inert;
@@ -52,6 +55,16 @@ pub async fn run() -> Result<u8> {
         checks.push(Check { verdict: Verdict::Limited, subject: "eBPF", text });
     }
     checks.push(wanted("MPI", mpi()));
+    checks.push(wanted(
+        "NUMA",
+        Topology::read(Path::new(numa::SYSTEM))
+            .map(|found| format!("nodes with memory: {:?}", found.memory_nodes)),
+    ));
+    let sampling = hardware::groups(Path::new(pmu::DEVICES), 1).map(|_| "PEBS or IBS".into());
+    checks.push(wanted(
+        "memory sampling",
+        sampling.context("by the timer alone, so without latencies"),
+    ));
 
     let mut out = io::stdout().lock();
     writeln!(out, "sonde {} on Linux {}\n", env!("CARGO_PKG_VERSION"), kernel_release())?;
@@ -78,12 +91,26 @@ fn privileges() -> Result<String> {
 fn kernel() -> Result<Vec<Check>> {
     let defaults = Settings::augment_args(clap::Command::new("")).get_matches_from([""]);
     let perf = needed("perf events", Sideband::new(0).map(|_| "available".into()));
-    let load = |mut all: Programs| all.perf_program("clock_sample").and_then(|_| all.uprobes());
+    let load = |mut all: Programs| {
+        ["clock_sample", "fault_sample", "access_sample"]
+            .into_iter()
+            .try_for_each(|name| all.perf_program(name).map(drop))?;
+        all.uprobes()
+    };
     let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?).and_then(load) {
         Ok(uprobes) => uprobes,
         Err(error) => return Ok(vec![perf, needed("eBPF", Err(error))]),
     };
-    let programs = ["loader_reports", "mpi_enter", "mpi_return", "mpi_poll_return", "call_enter"];
+    let programs = [
+        "loader_reports",
+        "mpi_enter",
+        "mpi_return",
+        "mpi_poll_return",
+        "call_enter",
+        "mapping_changed",
+        "allocator_enter",
+        "allocator_return",
+    ];
     let verified = programs.into_iter().try_for_each(|program| uprobes.verify(program));
     let batches = uprobes.has_multi().then(|| "uprobe_multi".into());
     Ok(vec![

@@ -122,8 +122,9 @@ fn request(subject: &Subject, mut settings: Settings) -> Result<Request> {
         Pattern::parse(text).with_context(|| format!("cannot use --calls '{text}'"))?;
     }
     let wants_mpi = settings.collect.contains(&Family::Mpi);
-    let has_probes = wants_mpi || !settings.calls.is_empty();
-    let foreseen = if has_probes { foresee::binaries(&subject.command) } else { Vec::new() };
+
+    let foreseen =
+        if settings.has_probes() { foresee::binaries(&subject.command) } else { Vec::new() };
     for path in foreseen.iter().filter(|_| wants_mpi) {
         if let Ok(Ok(elf)) = user::open(path, None).map(Elf::open) {
             Library::recognise(&elf, path)?;

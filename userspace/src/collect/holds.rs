@@ -27,11 +27,17 @@ pub struct Holds {
 }
 
 impl Holds {
-    pub fn new(recording: &mut Recording, has_probes: bool) -> Result<Self> {
+    pub fn new(recording: &mut Recording) -> Result<Self> {
         let ring = recording.programs.ring("HOLDS")?;
         let (seen, pins, links) = Default::default();
         // With the whole system for a target, it would hold everything that starts.
-        Ok(Self { ring, is_on: has_probes && !recording.is_system_wide, seen, pins, links })
+        Ok(Self {
+            ring,
+            is_on: recording.settings.has_probes() && !recording.is_system_wide,
+            seen,
+            pins,
+            links,
+        })
     }
 
     pub fn born(&mut self, pid: Pid) {

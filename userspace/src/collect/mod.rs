@@ -3,6 +3,7 @@
 pub mod calls;
 mod holds;
 mod members;
+pub mod memory;
 pub mod mpi;
 mod overhead;
 mod places;

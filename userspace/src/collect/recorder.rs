@@ -106,20 +106,19 @@ impl Recorder {
         let mut recording = Recording::new(settings, target == Target::System, spaces)?;
         recording.set(State::Stopped, 1)?;
 
-        let wants = |recording: &Recording, family| recording.settings.collect.contains(&family);
         let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
-        if wants(&recording, Family::Mpi) {
+        if recording.settings.collect.contains(&Family::Mpi) {
             collectors.push(Box::new(Mpi::new(&recording)?));
         }
         if !recording.settings.calls.is_empty() {
             collectors.push(Box::new(Calls::new(&recording)?));
         }
-        let has_probes = !collectors.is_empty();
-        if wants(&recording, Family::Cpu) {
+
+        if recording.settings.takes_samples() {
             collectors.push(Box::new(Samples::new(&mut recording)?));
         }
         let mut recorder = Self {
-            holds: Holds::new(&mut recording, has_probes)?,
+            holds: Holds::new(&mut recording)?,
             members: Members::attach(target, &client, &mut recording, &mut collectors)?,
             collectors,
             logger: recording.settings.debug.then(|| recording.programs.logger()).transpose()?,

@@ -80,7 +80,11 @@ pub fn load_programs(settings: &Settings) -> Result<Programs> {
         ("CALL_HEAT", if_calls(settings.max_functions)),
         ("CALL_MARKS", if_calls(tasks)),
         ("COOKIES", (1 << 16) + if_calls(2 * settings.max_functions)),
-        ("SAMPLES", if_wanted(Family::Cpu, buffer_mib).next_power_of_two() << 20),
+        (
+            "SAMPLES",
+            if settings.takes_samples() { buffer_mib.next_power_of_two() << 20 } else { 1 << 20 },
+        ),
+        ("ALLOCATING", if settings.track_allocations { tasks } else { 1 }),
     ];
     let mut programs = Programs::load(config, &capacities)?;
     for name in ["sched_process_exit", "sched_process_exec", "sched_process_fork"] {

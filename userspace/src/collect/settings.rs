@@ -12,8 +12,20 @@ pub enum Family {
     Mpi,
     /// CPU time by function, line, thread and process
     Cpu,
+    /// Memory accesses by data object, NUMA node and CPU
+    Memory,
     /// None of these
     None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum MemorySource {
+    /// The hardware if it works here, or else the timer
+    Auto,
+    /// Decode the instruction at each clock sample; works everywhere
+    Timer,
+    /// Intel's PEBS or AMD's IBS
+    Hardware,
 }
 
 /// What to measure, and the limits.
@@ -25,7 +37,7 @@ pub struct Settings {
         value_name = "LIST",
         value_delimiter = ',',
         ignore_case = true,
-        default_value = "mpi,cpu"
+        default_value = "mpi,cpu,memory"
     )]
     pub collect: Vec<Family>,
     /// Count the calls of these functions: GLOB in executables, LIB:GLOB in a library; repeatable
@@ -37,6 +49,12 @@ pub struct Settings {
     /// Samples for each second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 499, value_parser = up_to(20_000))]
     pub frequency: u32,
+    /// Where memory samples come from
+    #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
+    pub memory_source: MemorySource,
+    /// Tell all heap blocks apart, not only the large ones; costs microseconds for each
+    #[arg(long)]
+    pub track_allocations: bool,
     /// Count the MPI messages of at least this size as large
     #[arg(long, value_name = "BYTES", default_value_t = 65536)]
     pub message_threshold: u64,
@@ -67,6 +85,18 @@ pub struct Settings {
     /// Log what the collector and its eBPF programs do
     #[arg(long)]
     pub debug: bool,
+}
+
+impl Settings {
+    pub fn takes_samples(&self) -> bool {
+        self.collect.iter().any(|family| matches!(family, Family::Cpu | Family::Memory))
+    }
+
+    /// Whether binaries must be probed before their code runs.
+    pub fn has_probes(&self) -> bool {
+        !self.calls.is_empty()
+            || self.collect.iter().any(|family| matches!(family, Family::Mpi | Family::Memory))
+    }
 }
 
 fn limit() -> RangedI64ValueParser<u32> {

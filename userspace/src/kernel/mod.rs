@@ -4,8 +4,10 @@
 
 mod bpf;
 pub mod map;
+pub mod numa;
 mod offsets;
 pub mod perf;
+pub mod pmu;
 pub mod proc;
 pub mod programs;
 pub mod signals;

@@ -33,6 +33,8 @@ pub fn read() -> Result<Offsets> {
         namespace_inum: field("pid_namespace", "ns")? + field("ns_common", "inum")?,
         mm_exec_vm: field("mm_struct", "exec_vm")?,
         mm_start_stack: field("mm_struct", "start_stack")?,
+        sample_data_src: field("perf_sample_data", "data_src")?,
+        sample_weight: field("perf_sample_data", "weight")?,
         utask_vaddr: field("uprobe_task", "vaddr")?,
         trace_uprobe_offset: field("trace_uprobe", "offset")?,
     })

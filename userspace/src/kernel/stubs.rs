@@ -35,3 +35,7 @@ stub! {
     /// Like [`stepped`], for the call counter.
     stepped_call: "mov eax, 0", "ret"
 }
+stub! {
+    /// Like [`emulated`], for the probes that take a stack.
+    emulated_event: "push r13", "pop r13", "xor eax, eax", "ret"
+}

@@ -24,7 +24,7 @@ pub fn read_list(path: &Path) -> Result<Vec<u32>> {
     parse_list(&fs::read_to_string(path).with_context(cannot)?).with_context(cannot)
 }
 
-fn parse_list(text: &str) -> Option<Vec<u32>> {
+pub(super) fn parse_list(text: &str) -> Option<Vec<u32>> {
     let mut numbers = Vec::new();
     for range in text.trim().split_terminator(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -9,7 +9,9 @@ pub mod cpu;
 pub mod file;
 mod id;
 mod interner;
+pub mod memory;
 pub mod mpi;
+pub mod stack;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,9 +30,11 @@ pub struct Profile {
     /// What could not be measured, and why.
     pub notes: Vec<String>,
     pub code: code::Code,
+    pub stacks: List<stack::Stack>,
     pub mpi: mpi::Mpi,
     pub calls: calls::Calls,
     pub cpu: cpu::Cpu,
+    pub memory: memory::Memory,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -87,6 +91,8 @@ impl Profile {
             && self.threads.iter().all(|thread| self.processes.has(thread.process))
             && self.mpi.is_whole(self)
             && self.calls.is_whole(&self.code)
+            && self.stacks.is_whole(&self.code)
             && self.cpu.is_whole(self)
+            && self.memory.is_whole(self)
     }
 }

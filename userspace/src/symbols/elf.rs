@@ -35,6 +35,7 @@ struct Segment {
     address: u64,
     file_offset: u64,
     file_size: u64,
+    memory_size: u64,
     is_code: bool,
 }
 
@@ -51,6 +52,7 @@ impl Elf {
                     address: segment.p_vaddr(LE),
                     file_offset: segment.p_offset(LE),
                     file_size: segment.p_filesz(LE),
+                    memory_size: segment.p_memsz(LE),
                     is_code: segment.p_flags(LE).contains(elf::PF_X),
                 }),
                 elf::PT_DYNAMIC => is_dynamic = true,
@@ -101,6 +103,13 @@ impl Elf {
     pub fn code_offset_of(&self, address: u64) -> Option<u64> {
         Some(self.in_file(address)?.start)
             .filter(|&offset| self.address_of(offset) == Some(address))
+    }
+
+    /// Whether `address` is in one of its segments, with those that the file only reserves.
+    pub fn covers(&self, address: u64) -> bool {
+        self.segments
+            .iter()
+            .any(|segment| address.wrapping_sub(segment.address) < segment.memory_size)
     }
 
     /// In the few instructions that start a process, which often have no frame information.

@@ -61,6 +61,13 @@ impl<T: Clone> Layout<T> {
         regions.find(|region| region.range.contains(&address) && region.since_ns <= time_ns)
     }
 
+    /// The regions now on either side of `address`.
+    pub fn around(&self, address: u64) -> impl Iterator<Item = &Region<T>> {
+        let (below, above) =
+            (self.current.range(..=address).next_back(), self.current.range(address..).next());
+        below.into_iter().chain(above).map(|(_, region)| region)
+    }
+
     /// Nobody will ask about a time before this one.
     pub fn forget_before(&mut self, time_ns: u64) {
         self.replaced.retain(|&(_, until)| until > time_ns);

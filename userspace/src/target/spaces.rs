@@ -39,6 +39,19 @@ impl Life {
         let address = region.contents.elf().map_or(Some(offset), |elf| elf.address_of(offset))?;
         Some(Place { module: &region.contents, address })
     }
+
+    /// For an address in a binary's own data, which lies beside its code.
+    pub fn data(&self, address: u64, time_ns: u64) -> Option<Place<'_>> {
+        self.code.around(address).find_map(|region| {
+            let last = region.range.end - 1;
+            // A mapping covers whole pages, so only one of its ends may be in the segment.
+            let (runs_at, code) = [region.range.start, last.saturating_sub(4095), last]
+                .into_iter()
+                .find_map(|at| Some((at, self.place(at, time_ns)?)))?;
+            let address = address.wrapping_sub(runs_at.wrapping_sub(code.address));
+            code.module.elf()?.covers(address).then_some(Place { address, ..code })
+        })
+    }
 }
 
 /// What the collectors may have to act on.

@@ -1,52 +1,67 @@
-//! Samples threads on a clock, and hands each sample to the collectors that want it.
+//! Drains the samples, unwinds each, and hands it to the `cpu` and `memory` collectors.
 
-mod cpu;
+mod sources;
+mod stacks;
 mod unwind;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
-use sonde_common::sample::Sample;
+use anyhow::Result;
+use hashbrown::HashMap;
+use sonde_common::sample::{Kind, Sample};
 use sonde_common::task::Pid;
 
-use self::cpu::Folder;
+use self::sources::Sources;
+use self::stacks::Stacks;
 use self::unwind::Unwinder;
+use super::memory::probes::Probes;
+use super::memory::{Memory, Seen};
+use super::overhead::{Stubs, cost_ns};
+use super::settings::Family;
 use super::{Collector, Recording};
 use crate::kernel::perf::Subject;
-use crate::kernel::perf::sampler::{self, Sampler};
 use crate::kernel::programs::Ring;
+use crate::kernel::stubs;
 use crate::kernel::uprobes::Link;
-use crate::profile::{Overhead, Profile};
+use crate::profile::{Overhead, Profile, cpu};
+use crate::target::modules::Module;
 
 const NO_PROCESS: &str = "samples of processes that had gone before they were known";
 const TOO_MANY_STACKS: &str =
     "samples that lost their callers: too many stacks (raise --max-stacks)";
 
 pub struct Samples {
-    samplers: Vec<Sampler>,
-    program: OwnedFd,
+    sources: Sources,
+    probes: Probes,
     ring: Ring,
-    period_ns: u64,
-    unwinder: Unwinder,
-    cpu: Folder,
+    readers: Readers,
     /// How long the collector spent on them.
     busy: Duration,
 }
 
+struct Readers {
+    unwinder: Unwinder,
+    stacks: Stacks,
+    cpu: Option<HashMap<cpu::Sample, u64>>,
+    memory: Option<Memory>,
+    /// First touches, mappings and allocations.
+    events: u64,
+}
+
 impl Samples {
     pub(super) fn new(recording: &mut Recording) -> Result<Self> {
-        let period_ns = 1_000_000_000 / u64::from(recording.settings.frequency);
-        Ok(Self {
-            samplers: Vec::new(),
-            program: recording.programs.perf_program("clock_sample")?,
-            ring: recording.programs.ring("SAMPLES")?,
-            period_ns,
+        let sources = Sources::new(recording)?;
+        let readers = Readers {
             unwinder: Unwinder::default(),
-            cpu: Folder::new(period_ns, recording.settings.max_stacks),
-            busy: Duration::ZERO,
-        })
+            stacks: Stacks::new(recording.settings.max_stacks),
+            cpu: recording.settings.collect.contains(&Family::Cpu).then(HashMap::new),
+            memory: sources.memory.map(Memory::new).transpose()?,
+            events: 0,
+        };
+        let ring = recording.programs.ring("SAMPLES")?;
+        Ok(Self { sources, probes: Probes::default(), ring, readers, busy: Duration::ZERO })
     }
 
     /// Up to a sample that came after it began, so that a busy target cannot keep it here.
@@ -60,66 +75,84 @@ impl Samples {
             if sample.time_ns > recording.caught_up_ns {
                 recording.refresh();
             }
-            recording.samples += 1;
-            let Some(thread) = recording.spaces.thread(
-                sample.pid,
-                sample.thread,
-                &sample.thread_name,
-                sample.time_ns,
-            ) else {
-                recording.lose(NO_PROCESS);
-                continue;
-            };
-            let life =
-                recording.spaces.life(sample.pid, sample.time_ns).filter(|_| !stack.is_empty());
-            let walk =
-                life.map(|life| self.unwinder.unwind(&sample, stack, life, &mut recording.places));
-            let mut frames: Vec<_> =
-                walk.iter().flat_map(|walk| &walk.frames).map(|&(location, _)| location).collect();
-            let truncated = walk.is_some_and(|walk| walk.truncated);
-            if frames.is_empty() && truncated {
-                frames.push(recording.places.id(None));
-            }
-            if !self.cpu.add(thread, &frames, sample.in_kernel != 0, truncated) {
-                recording.lose(TOO_MANY_STACKS);
+            if let Err(cause) = self.readers.read(&sample, stack, recording) {
+                recording.lose(cause);
             }
             if sample.time_ns > start_ns {
                 break;
             }
         }
+        self.readers.memory.iter_mut().for_each(Memory::locate);
         self.busy += start.elapsed();
     }
+}
 
-    /// Samples this thread while it watches the clock, and sees how long it was away.
-    fn interruption_ns(&self) -> Result<u64> {
-        const PERIOD: Duration = Duration::from_micros(250);
-        const SAMPLES: u32 = 20;
-        let _samplers = Sampler::open(
-            sampler::clock(PERIOD.as_nanos() as u64),
-            Subject::Thread(Pid(0)),
-            self.program.as_fd(),
-        )?;
-        let mut gaps: Vec<_> = (0..SAMPLES)
-            .map(|_| {
-                let (start, mut longest) = (Instant::now(), Duration::ZERO);
-                let mut last = start;
-                while last - start < PERIOD {
-                    let now = Instant::now();
-                    (longest, last) = (longest.max(now - last), now);
-                }
-                longest
-            })
-            .collect();
-        gaps.sort_unstable();
-        Ok(gaps[gaps.len() / 2].as_nanos() as u64)
+impl Readers {
+    /// Fails with the cause of a loss.
+    fn read(
+        &mut self,
+        sample: &Sample,
+        stack: &[u8],
+        recording: &mut Recording,
+    ) -> Result<(), &'static str> {
+        let Recording { spaces, places, .. } = recording;
+        if spaces.is_own(sample.pid) {
+            return Ok(());
+        }
+        *if matches!(sample.kind, Kind::CLOCK | Kind::ACCESS) {
+            &mut recording.samples
+        } else {
+            &mut self.events
+        } += 1;
+        let thread = spaces
+            .thread(sample.pid, sample.thread, &sample.thread_name, sample.time_ns)
+            .ok_or(NO_PROCESS)?;
+        let life = spaces.life(sample.pid, sample.time_ns).ok_or(NO_PROCESS)?;
+        let is_clock = sample.kind == Kind::CLOCK;
+        let needs_stack = !stack.is_empty() && (!is_clock || self.cpu.is_some());
+        let mut walk = if needs_stack {
+            self.unwinder.unwind(sample, stack, life, places)
+        } else {
+            Default::default()
+        };
+        if walk.locations.is_empty() && walk.truncated {
+            walk.locations.push(places.id(None));
+        }
+        let folded = self.stacks.fold(&walk.locations);
+        let (Ok(stack) | Err(stack)) = folded;
+        if let Some(cpu) = self.cpu.as_mut().filter(|_| is_clock) {
+            let (in_kernel, truncated) = (sample.in_kernel != 0, walk.truncated || folded.is_err());
+            *cpu.entry(cpu::Sample { thread, stack, in_kernel, truncated }).or_default() += 1;
+        }
+        if let Some(memory) = &mut self.memory {
+            memory.add(
+                &Seen {
+                    sample,
+                    life,
+                    thread,
+                    frames: &walk.places,
+                    stack,
+                    now_ns: recording.caught_up_ns,
+                },
+                places,
+            );
+        }
+        folded.map(drop).map_err(|_| TOO_MANY_STACKS)
     }
 }
 
 impl Collector for Samples {
     fn watch(&mut self, subject: Subject) -> Result<()> {
-        let samplers = Sampler::open(sampler::clock(self.period_ns), subject, self.program.as_fd());
-        self.samplers.extend(samplers.context("cannot sample the target's CPU time")?);
-        Ok(())
+        self.sources.watch(subject)
+    }
+
+    fn mapped(
+        &mut self,
+        recording: &mut Recording,
+        _: Option<Pid>,
+        module: &Arc<Module>,
+    ) -> Result<()> {
+        self.readers.memory.iter().try_for_each(|_| self.probes.mapped(recording, module))
     }
 
     fn is_urgent(&self, context: &mut Context) -> bool {
@@ -135,23 +168,49 @@ impl Collector for Samples {
 
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {
         self.drain(recording);
-        profile.cpu = self.cpu.folded();
+        profile.stacks = self.readers.stacks.list();
+        if let Some(cpu) = &self.readers.cpu {
+            let mut samples: Vec<_> = cpu.iter().map(|(&sample, &count)| (sample, count)).collect();
+            samples.sort_unstable();
+            profile.cpu = cpu::Cpu { period_ns: self.sources.period_ns, samples };
+        }
+        if let Some(memory) = &mut self.readers.memory {
+            profile.memory = memory.harvest(&recording.spaces);
+        }
         Ok(())
     }
 
-    fn finish(&mut self, recording: &mut Recording, _: &mut Vec<Link>) -> Result<Vec<Overhead>> {
-        self.samplers.clear();
-        let hits = recording.samples;
-        let Some(unwinding_ns) = (self.busy.as_nanos() as u64).checked_div(hits) else {
-            return Ok(Vec::new());
-        };
-        Ok(vec![
-            Overhead { source: "clock samples".into(), hits, each_ns: self.interruption_ns()? },
-            Overhead {
-                source: "unwinding, if no CPU was idle".into(),
-                hits,
-                each_ns: unwinding_ns,
-            },
-        ])
+    fn finish(
+        &mut self,
+        recording: &mut Recording,
+        links: &mut Vec<Link>,
+    ) -> Result<Vec<Overhead>> {
+        /// Fewer cost the target less than measuring them would cost the user.
+        const WORTH_MEASURING: u64 = 5000;
+        self.sources.close();
+        links.extend(self.probes.take_links());
+        let (samples, events) = (recording.samples, self.readers.events);
+        let mut costs = Vec::new();
+        if samples > 0 {
+            costs.push(("samples", samples, self.sources.interruption_ns()?));
+        }
+        if events >= WORTH_MEASURING {
+            let probe = [(stubs::emulated_event as stubs::Stub, Kind::MAP.0.into())];
+            links.push(Stubs::locate()?.probe(&recording.uprobes, "mapping_changed", &probe)?);
+            costs.push((
+                "first touches, mappings and allocations",
+                events,
+                cost_ns(stubs::emulated_event),
+            ));
+        }
+        let each_ns = (self.busy.as_nanos() as u64).checked_div(samples + events);
+        costs.extend(
+            each_ns
+                .map(|each_ns| ("reading samples, if no CPU was idle", samples + events, each_ns)),
+        );
+        Ok(costs
+            .into_iter()
+            .map(|(source, hits, each_ns)| Overhead { source: source.into(), hits, each_ns })
+            .collect())
     }
 }

@@ -1,7 +1,7 @@
 //! Walks a sample's copy of its stack.
 
 use hashbrown::HashMap;
-use sonde_common::sample::Sample;
+use sonde_common::sample::{Kind, Sample};
 
 use crate::collect::places::Places;
 use crate::profile::Id;
@@ -21,9 +21,11 @@ pub struct Unwinder {
     frame_pointer: Rule,
 }
 
+/// Innermost first.
+#[derive(Default)]
 pub struct Walk<'a> {
-    /// Innermost first.
-    pub frames: Vec<(Id<Location>, Place<'a>)>,
+    pub locations: Vec<Id<Location>>,
+    pub places: Vec<Place<'a>>,
     pub truncated: bool,
 }
 
@@ -88,7 +90,7 @@ impl Unwinder {
         let mut frames = Vec::new();
         let mut walk = || {
             // A return address may belong to the next line, or the next function.
-            let (mut back, mut by_pointer) = (0, false);
+            let (mut back, mut by_pointer) = (u64::from(sample.kind == Kind::ALLOCATE), false);
             while frames.len() < MAX_DEPTH {
                 let place =
                     life.place(registers.get(Registers::IP)?.wrapping_sub(back), sample.time_ns)?;
@@ -116,6 +118,7 @@ impl Unwinder {
             None
         };
         let truncated = walk().is_none();
-        Walk { frames, truncated }
+        let (locations, places) = frames.into_iter().unzip();
+        Walk { locations, places, truncated }
     }
 }

@@ -34,13 +34,24 @@ pub fn dummy() -> Attributes {
     attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_DUMMY.into())
 }
 
+/// The thread has exited, or the CPU is offline.
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV))
+}
+
 impl Event {
     /// Without a `cpu` it follows its thread to any.
-    pub fn open(
+    pub fn open(attributes: Attributes, subject: Subject, cpu: Option<u32>) -> io::Result<Self> {
+        Self::open_in_group(attributes, subject, cpu, None)
+    }
+
+    fn open_in_group(
         mut attributes: Attributes,
         subject: Subject,
         cpu: Option<u32>,
+        leader: Option<&Self>,
     ) -> io::Result<Self> {
+        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         let (pid, kind) = match subject {
             Subject::Thread(thread) => (thread.0 as i32, 0),
             Subject::Cgroup(directory) => (directory, bindings::PERF_FLAG_PID_CGROUP),
@@ -49,7 +60,7 @@ impl Event {
         let (cpu, flags) =
             (cpu.map_or(-1, |cpu| cpu as i32), kind | bindings::PERF_FLAG_FD_CLOEXEC);
         // SAFETY: the kernel reads the attributes, and at most writes their size back.
-        match unsafe { perf_event_open(&mut attributes, pid, cpu, -1, flags.into()) } {
+        match unsafe { perf_event_open(&mut attributes, pid, cpu, leader, flags.into()) } {
             ..0 => Err(io::Error::last_os_error()),
             // SAFETY: nothing else owns a new descriptor.
             fd => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) })),
@@ -63,9 +74,7 @@ impl Event {
         cpu: Option<u32>,
     ) -> io::Result<Option<Self>> {
         match Self::open(attributes, subject, cpu) {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => {
-                Ok(None)
-            }
+            Err(error) if is_absent(&error) => Ok(None),
             event => event.map(Some),
         }
     }

@@ -3,14 +3,14 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE};
+use perf_event_open_sys::bindings::*;
 
-use super::{Attributes, Event, Subject, attributes};
+use super::{Attributes, Event, Subject, attributes, is_absent};
 use crate::kernel::system::present_cpus;
 
 pub struct Sampler {
     _link: OwnedFd,
-    _event: Event,
+    _events: Vec<Event>,
 }
 
 /// Once for each `period_ns` of CPU time.
@@ -21,10 +21,18 @@ pub fn clock(period_ns: u64) -> Attributes {
     clock
 }
 
+/// After each page fault that needed no I/O.
+pub fn faults() -> Attributes {
+    let mut faults = attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MIN.into());
+    faults.__bindgen_anon_1.sample_period = 1;
+    faults.sample_type = PERF_SAMPLE_ADDR.into();
+    faults
+}
+
 impl Sampler {
-    /// For a thread, it samples all that descend from it too.
+    /// The last of `group` runs the program. For a thread, it samples all that descend from it too.
     pub fn open(
-        mut attributes: Attributes,
+        group: &[Attributes],
         subject: Subject,
         program: BorrowedFd,
     ) -> io::Result<Vec<Self>> {
@@ -32,11 +40,23 @@ impl Sampler {
             Subject::Thread(_) => vec![None],
             _ => present_cpus().map_err(io::Error::other)?.into_iter().map(Some).collect(),
         };
-        attributes.set_inherit(matches!(subject, Subject::Thread(_)).into());
-        let events = cpus
-            .into_iter()
-            .filter_map(|cpu| Event::open_if_there(attributes, subject, cpu).transpose());
-        let link = |event: Event| Ok(Self { _link: event.link(program, 0)?, _event: event });
-        events.map(|event| link(event?)).collect()
+        let open = |cpu| {
+            let mut events = Vec::new();
+            for mut attributes in group.iter().copied() {
+                attributes.set_inherit(matches!(subject, Subject::Thread(_)).into());
+                events.push(Event::open_in_group(attributes, subject, cpu, events.first())?);
+            }
+            let link = events.last().ok_or(io::ErrorKind::InvalidInput)?.link(program, 0)?;
+            Ok(Self { _link: link, _events: events })
+        };
+        // On a hybrid part, each kind of core has only its own events.
+        let is_elsewhere =
+            |error: &io::Error| cpus.len() > 1 && error.kind() == io::ErrorKind::NotFound;
+        let opened = cpus.iter().copied().map(open);
+        opened
+            .filter(|sampler: &io::Result<_>| {
+                !sampler.as_ref().is_err_and(|error| is_absent(error) || is_elsewhere(error))
+            })
+            .collect()
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, presets};
 
-use super::views::{FUNCTION, MOVED, SOURCE};
+use super::views::{FIRST_TOUCH, FUNCTION, MOVED, SOURCE, WRITER};
 use crate::analyze::table::{Cell, Table, Unit, total};
 use crate::render::words::{self, inert, shortened};
 
@@ -43,7 +43,8 @@ pub fn write(
         .collect();
 
     // Names share the room that the other columns leave.
-    let is_name = |index: &usize| matches!(columns[*index].0, FUNCTION | "caller" | "callee");
+    let is_name =
+        |index: &usize| matches!(columns[*index].0, FUNCTION | "name" | "caller" | "callee");
     let (names, others): (Vec<_>, Vec<_>) = (0..columns.len()).partition(is_name);
     let width =
         |index: &usize| texts[*index].iter().map(|text| text.chars().count()).max().unwrap_or(0);
@@ -71,9 +72,9 @@ pub fn write(
 }
 
 fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
-    let cell = |name| table.cell(row, name);
+    let cell = |name: &str| table.cell(row, name);
     let whole = |name| if let Cell::Whole(value) = cell(name) { Some(value) } else { None };
-    let last_part = |name| match cell(name) {
+    let last_part = |name: &str| match cell(name) {
         Cell::Text(path) => path.rsplit('/').next().map(inert),
         _ => None,
     };
@@ -87,6 +88,16 @@ fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
                 (Some(file), Some(line), _) => format!("{file}:{line}"),
                 (_, _, Some(offset)) => format!("+{offset:#x}"),
                 (file, ..) => file.or(last_part("module")).unwrap_or_default(),
+            };
+        }
+        FIRST_TOUCH | WRITER => {
+            let [function, file, line] = match name {
+                WRITER => ["writer_function", "writer_file", "writer_line"],
+                _ => ["first_touch_function", "first_touch_file", "first_touch_line"],
+            };
+            return match (last_part(file), whole(line)) {
+                (Some(file), Some(line)) => format!("{file}:{line}"),
+                _ => shortened(&words::cell(&cell(function), Unit::Plain), MIN_NAME_WIDTH),
             };
         }
         MOVED => {

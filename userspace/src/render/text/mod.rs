@@ -111,5 +111,19 @@ fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
             let [part, all] = ["truncated_samples", "samples"].map(|name| shown(&cpu, row, name));
             format!("Truncated: {part} of {all} stacks, whose outer callers get no total time.")
         });
-    (0..losses.rows).map(lost).chain(truncated).chain((0..notes.rows).map(note)).collect()
+    let memory = analysis.table("memory_summary");
+    let source = (0..memory.rows).filter(|&row| memory.cell(row, "samples") != Cell::Whole(0)).map(|row| {
+        let show = |name| shown(&memory, row, name);
+        let about = if memory.cell(row, "touched_pages_estimated") == Cell::Flag(true) { "about " } else { "" };
+        format!(
+            "Memory source {}: {}.\n  {} samples on {about}{} pages, {} approximate, {} without a node; {} more gave no address.",
+            show("source"), show("meaning"), show("samples"), show("touched_pages"),
+            show("approximate_samples"), show("no_node_samples"), show("no_address_samples"),
+        )
+    });
+    source
+        .chain((0..losses.rows).map(lost))
+        .chain(truncated)
+        .chain((0..notes.rows).map(note))
+        .collect()
 }

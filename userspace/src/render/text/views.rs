@@ -4,6 +4,10 @@
 pub const FUNCTION: &str = "@function";
 /// Stands for the file and line, or else the offset.
 pub const SOURCE: &str = "@source";
+/// Stands for the line that first touched an object.
+pub const FIRST_TOUCH: &str = "@first_touch";
+/// Stands for the line that wrote a cache line most.
+pub const WRITER: &str = "@writer";
 /// Stands for whichever of the three kinds of bytes a row has.
 pub const MOVED: &str = "@bytes";
 
@@ -81,5 +85,92 @@ pub const VIEWS: &[View] = &[
     View {
         table: "cpu_threads", title: "CPU time by thread", summary_rows: 0, in_report: true,
         columns: &[("percent", "CPU%"), ("cpu_ns", "Time"), ("pid", "PID"), ("tid", "TID"), ("name", "Name")],
+    },
+    View {
+        table: "memory_objects", title: "Memory samples by data object", summary_rows: 4, in_report: true,
+        columns: &[
+            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+            ("bytes", "Size"), ("threads", "Threads"),
+            ("kind", "Kind"), ("name", "Name"), (SOURCE, "Allocated at"), (FIRST_TOUCH, "First touch"),
+        ],
+    },
+    View {
+        table: "memory_sharing", title: "Cache lines that several threads write", summary_rows: 2, in_report: true,
+        columns: &[
+            ("sharing", "Sharing"), ("percent", "Share"), ("threads", "Threads"), ("offsets", "Offsets"),
+            ("kind", "Kind"), ("name", "Name"), (WRITER, "Written at"),
+        ],
+    },
+    View {
+        table: "memory_nodes", title: "Memory samples by node", summary_rows: 0, in_report: true,
+        columns: &[
+            ("node", "Node"), ("samples", "Samples"), ("percent", "Share"),
+        ],
+    },
+    View {
+        table: "memory_traffic", title: "Memory samples from node to node", summary_rows: 0, in_report: true,
+        columns: &[
+            ("cpu_node", "CPU node"), ("memory_node", "Memory node"), ("samples", "Samples"), ("percent", "Share"),
+        ],
+    },
+    View {
+        table: "memory_cpus", title: "Memory samples by CPU", summary_rows: 0, in_report: true,
+        columns: &[
+            ("cpu", "CPU"), ("node", "Node"),
+            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+        ],
+    },
+    View {
+        table: "memory_apps", title: "Memory samples by application", summary_rows: 0, in_report: true,
+        columns: &[
+            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"), ("app", "Application"),
+        ],
+    },
+    View {
+        table: "memory_levels", title: "Memory samples by the level that served them", summary_rows: 0, in_report: true,
+        columns: &[
+            ("level", "Level"), ("samples", "Samples"), ("percent", "Share"), ("mean_cycles", "Cycles"),
+        ],
+    },
+    View {
+        table: "memory_functions", title: "Memory samples by function", summary_rows: 0, in_report: true,
+        columns: &[
+            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+            ("writes", "Writes"), ("mean_cycles", "Cycles"), (FUNCTION, "Function"), (SOURCE, "Source"),
+        ],
+    },
+    View {
+        table: "memory_lines", title: "Memory samples by line", summary_rows: 0, in_report: false,
+        columns: &[
+            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+            ("writes", "Writes"), ("mean_cycles", "Cycles"), (FUNCTION, "Function"), (SOURCE, "Source"),
+        ],
+    },
+    View {
+        table: "memory_threads", title: "Memory samples by thread", summary_rows: 0, in_report: true,
+        columns: &[
+            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+            ("cpu_nodes", "Ran on nodes"), ("node_moves", "Moves"), ("tid", "TID"), ("name", "Name"),
+        ],
+    },
+    View {
+        table: "memory_ranks", title: "Memory samples by rank", summary_rows: 0, in_report: true,
+        columns: &[
+            ("rank", "Rank"), ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+        ],
+    },
+    View {
+        table: "memory_object_functions", title: "Memory samples by data object and function", summary_rows: 0, in_report: false,
+        columns: &[
+            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+            ("kind", "Kind"), ("name", "Name"), (SOURCE, "Allocated at"), (FUNCTION, "Used by"),
+        ],
+    },
+    View {
+        table: "memory_pages", title: "Hottest pages", summary_rows: 0, in_report: false,
+        columns: &[
+            ("samples", "Samples"), ("pid", "PID"), ("address", "Address"), ("node", "Node"),
+            ("kind", "Kind"), ("name", "Name"), (SOURCE, "Allocated at"),
+        ],
     },
 ];

@@ -1,5 +1,6 @@
 //! What is particular to x86-64.
 
+pub mod access;
 pub mod accessor;
 pub mod flow;
 pub mod placement;

@@ -103,6 +103,33 @@ fn is_emulated(instruction: &Instruction) -> bool {
     instruction.len() == unprefixed_length
 }
 
+/// Where a system call's result and its first four arguments are all in their registers.
+pub fn after_system_calls(code: &[u8], start: u64) -> Vec<u64> {
+    /// Open MPI and UCX overwrite this much of `munmap` and its like, to hook them.
+    const HOOK_BYTES: u64 = 13;
+    let body: Vec<_> = decode(code, start).collect();
+    let kept = [Register::RAX, Register::RDI, Register::RSI, Register::RDX, Register::R10];
+    let mut facts = InstructionInfoFactory::new();
+    let mut after = |index: usize| {
+        let mut spoils = |at: &Instruction| {
+            let mut used = facts.info(at).used_registers().iter();
+            at.flow_control() != FlowControl::Next
+                || used.any(|used| {
+                    used.access() != OpAccess::Read
+                        && kept.contains(&used.register().full_register())
+                })
+        };
+        let rest = &body[index + 1..];
+        rest.iter()
+            .find(|at| is_emulated(at) || spoils(at))
+            .filter(|at| is_emulated(at))
+            .or(rest.first())
+            .map(Instruction::ip)
+    };
+    let calls = (0..body.len()).filter(|&index| body[index].code() == Code::Syscall);
+    calls.filter_map(&mut after).filter(|address| address - start >= HOOK_BYTES).collect()
+}
+
 /// The direct calls and jumps to `target`, among `code` that starts at `start`. Unlike the `ret`
 /// that is all there is to some functions, they are emulated.
 pub fn branches_to(code: &[u8], start: u64, target: u64) -> Vec<u64> {

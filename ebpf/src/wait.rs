@@ -1,0 +1,45 @@
+//! Lets a thread wait for the collector, inside a sleepable program.
+//!
+//! The thread gets no signal and no tracer, so neither it nor its parent can tell, and the wait ends
+//! by itself if the collector dies.
+
+use core::ops::ControlFlow;
+
+use sonde_common::config::State;
+use sonde_common::event::HOLD_LIMIT_NS;
+
+use crate::helpers::{MAX_ROUNDS, give_way, now_ns, repeat};
+use crate::state;
+
+/// Giving way takes a lock that the collector needs for each probe, so it must be rare.
+const GIVE_WAY_EVERY_NS: u64 = 200_000;
+
+/// Even at 25 ns a round, this many runs of the longest loop outlast [`HOLD_LIMIT_NS`].
+const LOOPS: u32 = (HOLD_LIMIT_NS / 25 / MAX_ROUNDS as u64) as u32 + 1;
+
+/// False if it waited in vain. After one wait to the limit, no thread waits again. `stack` is the thread's stack pointer.
+#[inline(always)]
+pub fn until(stack: u64, is_ready: impl Fn() -> bool + Copy) -> bool {
+    let start_ns = now_ns();
+    let is_over = move || {
+        is_ready() || state::get(State::NoHolds) != 0 || now_ns() - start_ns > HOLD_LIMIT_NS
+    };
+    let mut gave_way_ns = 0;
+    repeat(LOOPS, |_| {
+        repeat(MAX_ROUNDS, |_| {
+            if is_over() {
+                return ControlFlow::Break(());
+            }
+            if now_ns() - gave_way_ns > GIVE_WAY_EVERY_NS {
+                give_way(stack);
+                gave_way_ns = now_ns();
+            }
+            ControlFlow::Continue(())
+        });
+        if is_over() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    if now_ns() - start_ns > HOLD_LIMIT_NS {
+        state::set(State::NoHolds);
+    }
+    is_ready()
+}

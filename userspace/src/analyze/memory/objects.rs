@@ -1,0 +1,256 @@
+//! Data objects. Those of one kind from one line, or of one name, are one, in all processes.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use hashbrown::{HashMap, HashSet};
+
+use super::{figures, groups, list};
+use crate::analyze::Analysis;
+use crate::analyze::routine::Routine;
+use crate::analyze::spot::Spot;
+use crate::analyze::table::Unit::*;
+use crate::analyze::table::{Builder, Table, percent, total};
+use crate::profile::memory::{Kind, Object, SharedLine, Touch};
+use crate::profile::stack::Stack;
+use crate::profile::{Id, Profile, Thread};
+
+/// How the names of binaries and of functions start, that allocate or fill memory for their callers.
+const LIBRARIES: [&str; 11] = [
+    "libc.so",
+    "libc-",
+    "ld-",
+    "libstdc++",
+    "libc++",
+    "libgfortran",
+    "libifcore",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
+    "libtbbmalloc",
+];
+const FUNCTIONS: [&str; 12] = [
+    "std::",
+    "__gnu_cxx::",
+    "operator new",
+    "alloc::",
+    "<alloc::",
+    "core::",
+    "<core::",
+    "<std::",
+    "__rust",
+    "__rdl_",
+    "__libc_",
+    "_int_",
+];
+/// For a static program, which has the C library in it.
+const C_FUNCTIONS: [&str; 9] = [
+    "mmap",
+    "mmap64",
+    "mremap",
+    "malloc",
+    "sysmalloc",
+    "sysmalloc_mmap",
+    "calloc",
+    "realloc",
+    "posix_memalign",
+];
+
+/// The innermost line of a stack that is the program's own.
+pub fn users_line<'a>(profile: &'a Profile, stack: Option<Id<Stack>>) -> Option<Spot<'a>> {
+    let is_foreign = |spot: &Spot| {
+        let binary = spot.module.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let name = spot.function.unwrap_or_default();
+        LIBRARIES.iter().any(|start| binary.starts_with(start))
+            || FUNCTIONS.iter().any(|start| name.starts_with(start))
+            || C_FUNCTIONS.contains(&name)
+            || spot.file.is_some_and(|file| {
+                ["/include/c++/", "/include/x86_64-linux-gnu/", "/rustc/"]
+                    .iter()
+                    .any(|part| file.contains(part))
+            })
+    };
+    let spots =
+        || profile.stacks.locations(stack).flat_map(|location| Spot::all(&profile.code, location));
+    spots().find(|spot| !is_foreign(spot)).or_else(|| spots().next())
+}
+
+#[derive(Default)]
+struct Merged<'a> {
+    kind: &'static str,
+    name: Option<&'a str>,
+    spot: Spot<'a>,
+    bytes: Option<u64>,
+    threads: HashSet<Id<Thread>>,
+    nodes: BTreeSet<u32>,
+    touches: Vec<&'a (Touch, u64)>,
+}
+
+/// The merged objects, and the index of each of the profile's among them.
+struct Catalogue<'a> {
+    merged: Vec<Merged<'a>>,
+    indexes: Vec<usize>,
+}
+
+impl<'a> Catalogue<'a> {
+    fn of(profile: &'a Profile) -> Rc<Self> {
+        let (mut merged, mut by_key) = (Vec::<Merged>::new(), HashMap::new());
+        let mut index = |object: &'a Object| {
+            let (spot, name) = (
+                users_line(profile, object.allocated_at).unwrap_or_default(),
+                object.name.as_deref(),
+            );
+            let index = *by_key.entry((object.kind, name, spot.key())).or_insert(merged.len());
+            if index == merged.len() {
+                merged.push(Merged {
+                    kind: kind_name(object.kind),
+                    name: name.or(spot.function),
+                    spot,
+                    ..Merged::default()
+                });
+            }
+            // Each process has its own copy, unless it is shared.
+            let combine = if matches!(object.kind, Kind::Shared | Kind::File) {
+                u64::max
+            } else {
+                u64::saturating_add
+            };
+            merged[index].bytes =
+                merged[index].bytes.into_iter().chain(object.bytes).reduce(combine);
+            index
+        };
+        let indexes: Vec<_> = profile.memory.objects.iter().map(&mut index).collect();
+        for (access, _) in &profile.memory.accesses {
+            let object = &mut merged[indexes[access.object.index()]];
+            object.threads.insert(access.thread);
+            object.nodes.extend(access.node);
+        }
+        for touch in &profile.memory.first_touches {
+            merged[indexes[touch.0.object.index()]].touches.push(touch);
+        }
+        merged
+            .iter_mut()
+            .for_each(|object| object.touches.sort_by_key(|(_, count)| Reverse(*count)));
+        Rc::new(Self { merged, indexes })
+    }
+
+    fn get(&self, object: Id<Object>) -> &Merged<'a> {
+        &self.merged[self.indexes[object.index()]]
+    }
+}
+
+fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Heap => "heap",
+        Kind::Global => "global",
+        Kind::Stack => "stack",
+        Kind::File => "file",
+        Kind::Shared => "shared",
+        Kind::Mapping => "mapping",
+        Kind::Unknown => "unknown",
+    }
+}
+
+/// The columns that say which object a row is about.
+fn identity<'a, R: Copy + 'a>(
+    table: Builder<'a, R>,
+    catalogue: &Rc<Catalogue<'a>>,
+    of: impl Fn(R) -> Id<Object> + Copy + 'a,
+) -> Builder<'a, R> {
+    let [a, b, c, d, e, f] = [(); 6].map(|()| catalogue.clone());
+    table
+        .plain("kind", move |row| a.get(of(row)).kind)
+        .plain("name", move |row| b.get(of(row)).name)
+        .plain("file", move |row| c.get(of(row)).spot.file)
+        .plain("line", move |row| d.get(of(row)).spot.line)
+        .plain("module", move |row| e.get(of(row)).spot.module)
+        .with("offset", Address, move |row| f.get(of(row)).spot.offset)
+}
+
+pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let (profile, catalogue) = (analysis.profile, Catalogue::of(analysis.profile));
+    let rows = groups(profile, |access| Some(catalogue.indexes[access.object.index()]))
+        .into_iter()
+        .map(|(index, sums, access)| {
+            let Merged { bytes, threads, touches, .. } = &catalogue.merged[index];
+            let first = touches.first().map(|(touch, _)| touch);
+            let touchers =
+                touches.iter().map(|(touch, _)| touch.thread).collect::<HashSet<_>>().len();
+            let line = first.and_then(|touch| users_line(profile, touch.stack)).unwrap_or_default();
+            (access.object, sums, (*bytes, threads.len()), (first, line, touchers))
+        });
+    let nodes = catalogue.clone();
+    let table = identity(Table::of(rows), &catalogue, |(object, ..)| object).with(
+        "bytes",
+        Bytes,
+        |(_, _, (bytes, _), _)| bytes,
+    );
+    figures(table, profile, |(_, sums, ..)| sums)
+        .with("threads", Count, |(_, _, (_, threads), _)| threads)
+        .plain("nodes", move |(object, ..)| list(&nodes.get(object).nodes))
+        .plain("first_touch_function", |(.., (_, line, _))| line.function)
+        .plain("first_touch_file", |(.., (_, line, _))| line.file)
+        .plain("first_touch_line", |(.., (_, line, _))| line.line)
+        .plain("first_touch_tid", |(.., (first, ..))| Some(profile.threads[first?.thread].tid))
+        .plain("first_touch_cpu", |(.., (first, ..))| Some(first?.cpu.number))
+        .plain("first_touch_node", |(.., (first, ..))| Some(first?.cpu.node))
+        .with("first_touch_threads", Count, |(.., (first, _, touchers))| first.map(|_| touchers))
+        .done()
+}
+
+pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let (profile, catalogue) = (analysis.profile, Catalogue::of(analysis.profile));
+    let rows = groups(profile, |access| {
+        Some((
+            catalogue.indexes[access.object.index()],
+            Routine::at(&profile.code, access.location),
+        ))
+    });
+    let table = identity(Table::of(rows), &catalogue, |(.., access)| access.object);
+    let table = table.plain("function", |((_, routine), ..)| routine.name(&profile.code));
+    figures(table, profile, |(_, sums, _)| sums).done()
+}
+
+pub fn pages<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let profile = analysis.profile;
+    let table = Table::of(&profile.memory.hottest_pages)
+        .plain("pid", |page| profile.processes[profile.memory.objects[page.object].process].pid)
+        .with("address", Address, |page| page.address)
+        .plain("node", |page| page.node)
+        .with("samples", Count, |page| page.samples);
+    identity(table, &Catalogue::of(profile), |page| page.object).done()
+}
+
+/// True sharing, if a byte has two writers.
+pub fn is_true_sharing(line: &SharedLine) -> bool {
+    let mut written = 0;
+    line.writers.iter().any(|writer| {
+        let before = written;
+        written |= writer.bytes;
+        before & writer.bytes != 0
+    })
+}
+
+pub fn sharing<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let profile = analysis.profile;
+    let all = total(profile.memory.accesses.iter().map(|(_, tally)| tally.samples));
+    let writer = |line: &SharedLine| {
+        let busiest = line.writers.iter().max_by_key(|writer| writer.samples);
+        busiest.map(|writer| Spot::of(&profile.code, writer.location)).unwrap_or_default()
+    };
+    let table = Table::of(&profile.memory.shared_lines)
+        .plain("sharing", |line| if is_true_sharing(line) { "true" } else { "false" })
+        .with("address", Address, |line| line.address)
+        .with("samples", Count, |line| line.samples)
+        .with("percent", Percent, move |line| percent(line.samples, all))
+        .with("threads", Count, |line| line.writers.len())
+        .plain("offsets", |line| {
+            list(&line.writers.iter().map(|writer| writer.bytes.trailing_zeros()).collect())
+        });
+    identity(table, &Catalogue::of(profile), |line| line.object)
+        .plain("writer_function", move |line| writer(line).function)
+        .plain("writer_file", move |line| writer(line).file)
+        .plain("writer_line", move |line| writer(line).line)
+        .done()
+}

@@ -1,0 +1,266 @@
+//! The memory collector: turns samples into accesses to data objects on nodes.
+
+mod allocation;
+pub mod hardware;
+mod objects;
+mod pages;
+pub(super) mod probes;
+mod sharing;
+
+use std::path::Path;
+
+use anyhow::Result;
+use hashbrown::{HashMap, HashSet};
+use sonde_common::sample::{Kind, PIECE_BITS, Sample};
+use sonde_common::task::Pid;
+
+use self::objects::{Found, Objects};
+use self::pages::{Key, PAGE_BYTES, Pages};
+use self::sharing::Sharing;
+use super::places::Places;
+use crate::kernel::numa::{self, Topology};
+use crate::profile::memory::{self, Access, Cpu, Object, Page, Source, Tally, Touch};
+use crate::profile::stack::Stack;
+use crate::profile::{Id, Thread};
+use crate::symbols::Registers;
+use crate::symbols::access::Body;
+use crate::target::modules::ModuleId;
+use crate::target::spaces::{Life, Place, Spaces};
+
+/// Decoded functions, and pieces that have had their first touch, are forgotten past these.
+const MAX_BODIES: usize = 4096;
+const MAX_PIECES: usize = 1 << 20;
+
+/// A sample, with what every collector works out about it.
+pub struct Seen<'a> {
+    pub sample: &'a Sample,
+    pub life: &'a Life,
+    pub thread: Id<Thread>,
+    /// Innermost first.
+    pub frames: &'a [Place<'a>],
+    pub stack: Option<Id<Stack>>,
+    pub now_ns: u64,
+}
+
+/// An access whose node is still to be asked for.
+struct Pending {
+    access: Access,
+    address: u64,
+    key: Key,
+    is_approximate: bool,
+    cycles: u64,
+}
+
+pub struct Memory {
+    source: Source,
+    topology: Topology,
+    bodies: HashMap<(ModuleId, u64), Body>,
+    objects: Objects,
+    pending: HashMap<Pid, Vec<Pending>>,
+    accesses: HashMap<Access, Tally>,
+    without_address: u64,
+    touched: HashSet<(Id<Object>, u64)>,
+    touches: HashMap<Touch, u64>,
+    pages: Pages,
+    sharing: Sharing,
+    /// Each thread's last node, and its moves.
+    moves: HashMap<Id<Thread>, (u32, u64)>,
+}
+
+impl Memory {
+    pub fn new(source: Source) -> Result<Self> {
+        let (bodies, objects, pending, accesses, touched, touches, pages, sharing, moves) =
+            Default::default();
+        let topology = Topology::read(Path::new(numa::SYSTEM))?;
+        Ok(Self {
+            source,
+            topology,
+            bodies,
+            objects,
+            pending,
+            accesses,
+            without_address: 0,
+            touched,
+            touches,
+            pages,
+            sharing,
+            moves,
+        })
+    }
+
+    pub fn add(&mut self, seen: &Seen, places: &mut Places) {
+        self.objects.enter(seen.sample, seen.life);
+        let accessed = match (seen.sample.kind, self.source) {
+            (Kind::CLOCK, Source::Timer) => self.stalled(seen, places),
+            (Kind::CLOCK, Source::Hardware) => Some(()),
+            (Kind::ACCESS, _) => self.measured(seen, places),
+            (Kind::FAULT, _) => return self.touch(seen),
+            _ => return allocation::apply(seen, &mut self.objects),
+        };
+        self.without_address += u64::from(accessed.is_none());
+        let node = self.cpu(seen).node;
+        let (last, moves) = self.moves.entry(seen.thread).or_insert((node, 0));
+        *moves += u64::from(std::mem::replace(last, node) != node);
+    }
+
+    fn cpu(&self, seen: &Seen) -> Cpu {
+        let (node, local_node) =
+            self.topology.cpus.get(&seen.sample.cpu).copied().unwrap_or_default();
+        Cpu { number: seen.sample.cpu, node, local_node }
+    }
+
+    fn stalled(&mut self, seen: &Seen, places: &mut Places) -> Option<()> {
+        let registers = Registers::of_sample(&seen.sample.registers);
+        let ip = registers.get(Registers::IP).filter(|_| seen.sample.in_kernel == 0)?;
+        let Place { module, address } = seen.life.place(ip, seen.sample.time_ns)?;
+        let (elf, function) = (
+            module.elf()?,
+            module.frames().function(address).or_else(|| module.function(address))?,
+        );
+        if self.bodies.len() >= MAX_BODIES {
+            self.bodies.clear();
+        }
+        let decode =
+            || Body::decode(&elf.read(function.start, function.end - function.start), &function);
+        let access = self
+            .bodies
+            .entry((module.id, function.start))
+            .or_insert_with(decode)
+            .stalled_on(address)?;
+        let target =
+            access.address(&registers, seen.sample.thread_pointer, ip.wrapping_sub(address))?;
+        let location = places.id(Some(&Place { module, address: access.code() }));
+        let found = self.objects.find(seen.sample, seen.life, target, seen.now_ns);
+        // A register that has moved on may hold anything.
+        let found =
+            found.or_else(|| (!access.is_approximate).then(|| self.objects.unknown(seen.life)))?;
+        let (thread, cpu, object) = (seen.thread, self.cpu(seen), found.object);
+        let described = Access {
+            thread,
+            cpu,
+            node: None,
+            object,
+            location,
+            writes: access.writes,
+            level: None,
+        };
+        self.queue(
+            seen,
+            &found,
+            access.bytes,
+            Pending {
+                access: described,
+                address: target,
+                key: Key::default(),
+                is_approximate: access.is_approximate,
+                cycles: 0,
+            },
+        );
+        Some(())
+    }
+
+    fn measured(&mut self, seen: &Seen, places: &mut Places) -> Option<()> {
+        let Sample { address, details: [ip, data_src, weight], in_kernel, time_ns, .. } =
+            *seen.sample;
+        let (writes, level) =
+            hardware::decode(data_src).filter(|_| address != 0 && in_kernel == 0)?;
+        let location = places.id(seen.life.place(ip, time_ns).as_ref());
+        let found = self.objects.find(seen.sample, seen.life, address, seen.now_ns);
+        let found = found.unwrap_or_else(|| self.objects.unknown(seen.life));
+        let access = Access {
+            thread: seen.thread,
+            cpu: self.cpu(seen),
+            node: None,
+            object: found.object,
+            location,
+            writes,
+            level,
+        };
+        // The upper half of the weight holds other latencies. Hardware does not give the width.
+        let cycles = u64::from(weight as u32);
+        self.queue(
+            seen,
+            &found,
+            1,
+            Pending { access, address, key: Key::default(), is_approximate: false, cycles },
+        );
+        Some(())
+    }
+
+    fn queue(&mut self, seen: &Seen, found: &Found, bytes: u8, mut pending: Pending) {
+        const PRIVATE: u64 = 0xffff_ffff << 32;
+        pending.key =
+            found.shared.unwrap_or((PRIVATE | u64::from(seen.sample.image.0), pending.address));
+        self.sharing.add(pending.key, pending.address, bytes, &pending.access);
+        self.pending.entry(seen.sample.pid).or_default().push(pending);
+    }
+
+    /// Only the first fault in each piece: later ones may be the kernel's own balancing.
+    fn touch(&mut self, seen: &Seen) {
+        let found = self.objects.find(seen.sample, seen.life, seen.sample.address, seen.now_ns);
+        let Some(Found { object, is_inherited: false, .. }) = found else { return };
+        if self.touched.len() >= MAX_PIECES {
+            self.touched.clear();
+        }
+        if !allocation::is_allocators_own(seen)
+            && self.touched.insert((object, seen.sample.address >> PIECE_BITS))
+        {
+            *self
+                .touches
+                .entry(Touch {
+                    object,
+                    thread: seen.thread,
+                    cpu: self.cpu(seen),
+                    stack: seen.stack,
+                })
+                .or_default() += 1;
+        }
+    }
+
+    /// Asks where the pages of the latest accesses are, before they move or their process ends.
+    pub fn locate(&mut self) {
+        for (pid, batch) in self.pending.drain() {
+            let addresses: Vec<_> =
+                batch.iter().map(|each| each.address - each.address % PAGE_BYTES).collect();
+            let nodes = match self.topology.memory_nodes[..] {
+                [only] => vec![Some(only); batch.len()],
+                _ => numa::nodes_of(pid, &addresses),
+            };
+            for ((each, address), node) in batch.into_iter().zip(addresses).zip(nodes) {
+                self.pages
+                    .add(each.key, Page { address, object: each.access.object, node, samples: 1 });
+                let tally = self.accesses.entry(Access { node, ..each.access }).or_default();
+                tally.samples += 1;
+                tally.approximate += u64::from(each.is_approximate);
+                tally.timed += u64::from(each.cycles > 0);
+                tally.cycles += each.cycles;
+            }
+        }
+    }
+
+    pub fn harvest(&mut self, spaces: &Spaces) -> memory::Memory {
+        self.objects.retain(|pid, process| {
+            spaces.life(pid, u64::MAX).is_some_and(|life| life.process == process)
+        });
+        let (touched_pages, touched_pages_estimated) = self.pages.distinct();
+        memory::Memory {
+            source: Some(self.source),
+            nodes: self.topology.memory_nodes.clone(),
+            without_address: self.without_address,
+            objects: self.objects.list.clone(),
+            accesses: sorted(&self.accesses, |tally| *tally),
+            first_touches: sorted(&self.touches, |count| *count),
+            touched_pages,
+            touched_pages_estimated,
+            hottest_pages: self.pages.hottest(),
+            shared_lines: self.sharing.lines(),
+            moves: sorted(&self.moves, |&(_, moves)| moves),
+        }
+    }
+}
+
+fn sorted<K: Copy + Ord, V, T>(map: &HashMap<K, V>, value: impl Fn(&V) -> T) -> Vec<(K, T)> {
+    let mut entries: Vec<_> = map.iter().map(|(&key, entry)| (key, value(entry))).collect();
+    entries.sort_unstable_by_key(|&(key, _)| key);
+    entries
+}

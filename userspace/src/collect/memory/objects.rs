@@ -1,0 +1,252 @@
+//! Which data an address is part of.
+//!
+//! Allocations and samples come through one ring in the order in which they happened, so the
+//! blocks that are known at a sample are those that existed then.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use hashbrown::HashMap;
+use sonde_common::sample::Sample;
+use sonde_common::task::{Image, Pid};
+
+use crate::kernel::perf::sideband::Mapped;
+use crate::kernel::proc;
+use crate::profile::memory::{Kind, Object};
+use crate::profile::stack::Stack;
+use crate::profile::{Id, List, Process};
+use crate::symbols::names::readable;
+use crate::target::spaces::Life;
+
+/// How long a reading of a process's mappings is trusted, and how soon a miss leads to another.
+const MAPPINGS_LAST_NS: u64 = 2_000_000_000;
+const MAPPINGS_RETRY_NS: u64 = 50_000_000;
+
+pub type Identity = (Kind, Option<String>, Option<Id<Stack>>);
+
+#[derive(Clone, Copy)]
+struct Block {
+    end: u64,
+    object: Id<Object>,
+}
+
+/// The memory of one program in one process.
+struct Space {
+    pid: Pid,
+    process: Id<Process>,
+    /// What was mapped, and inside that what was allocated; each by its start.
+    blocks: [BTreeMap<u64, Block>; 2],
+    mappings: Vec<Mapped>,
+    read_ns: u64,
+    is_stale: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Layer {
+    Mapped,
+    Allocated,
+}
+
+pub struct Found {
+    pub object: Id<Object>,
+    /// For memory that processes share: the inode behind it, and the offset in that.
+    pub shared: Option<(u64, u64)>,
+    /// It was there before the recording began, or before anything said so.
+    pub is_inherited: bool,
+}
+
+#[derive(Default)]
+pub struct Objects {
+    pub list: List<Object>,
+    ids: HashMap<(Id<Process>, Identity), Id<Object>>,
+    live_bytes: HashMap<Id<Object>, u64>,
+    spaces: HashMap<Image, Space>,
+}
+
+impl Objects {
+    /// Call it first for every sample.
+    pub fn enter(&mut self, sample: &Sample, life: &Life) {
+        if self.spaces.contains_key(&sample.image) {
+            return;
+        }
+        let (pid, process, blocks) = (sample.pid, life.process, Default::default());
+        self.spaces.insert(
+            sample.image,
+            Space { pid, process, blocks, mappings: Vec::new(), read_ns: 0, is_stale: true },
+        );
+        let inherited = self
+            .spaces
+            .get(&sample.forked_from)
+            .map(|parent| parent.blocks.clone())
+            .unwrap_or_default();
+        for (layer, blocks) in [Layer::Mapped, Layer::Allocated].into_iter().zip(inherited) {
+            for (start, block) in blocks {
+                self.add(sample.image, layer, start..block.end, self.identity(block.object));
+            }
+        }
+    }
+
+    pub fn retain(&mut self, is_alive: impl Fn(Pid, Id<Process>) -> bool) {
+        self.spaces.retain(|_, space| is_alive(space.pid, space.process));
+    }
+
+    fn identity(&self, object: Id<Object>) -> Identity {
+        let Object { kind, name, allocated_at, .. } = &self.list[object];
+        (*kind, name.clone(), *allocated_at)
+    }
+
+    fn id(&mut self, process: Id<Process>, identity: Identity, bytes: Option<u64>) -> Id<Object> {
+        let id = *self.ids.entry((process, identity)).or_insert_with_key(
+            |(_, (kind, name, allocated_at))| {
+                self.list.add(Object {
+                    process,
+                    kind: *kind,
+                    name: name.clone(),
+                    allocated_at: *allocated_at,
+                    bytes,
+                })
+            },
+        );
+        self.list[id].bytes = self.list[id].bytes.max(bytes);
+        id
+    }
+
+    pub fn add(&mut self, image: Image, layer: Layer, range: Range<u64>, identity: Identity) {
+        self.remove(image, layer, range.clone());
+        let Some(process) =
+            self.spaces.get(&image).map(|space| space.process).filter(|_| !range.is_empty())
+        else {
+            return;
+        };
+        let object = self.id(process, identity, None);
+        let live = self.live_bytes.entry(object).or_default();
+        *live = live.saturating_add(range.end - range.start);
+        self.list[object].bytes = self.list[object].bytes.max(Some(*live));
+        if let Some(space) = self.spaces.get_mut(&image) {
+            space.blocks[layer as usize].insert(range.start, Block { end: range.end, object });
+        }
+    }
+
+    /// Gives what the first block in `range` was.
+    pub fn remove(&mut self, image: Image, layer: Layer, range: Range<u64>) -> Option<Identity> {
+        let space = self.spaces.get_mut(&image).filter(|_| !range.is_empty())?;
+        space.is_stale |= matches!(layer, Layer::Mapped);
+        let blocks = &mut space.blocks[layer as usize];
+        let overlapping =
+            blocks.range(..range.end).rev().take_while(|(_, block)| block.end > range.start);
+        let overlapping: Vec<_> = overlapping.map(|(&start, &block)| (start, block)).collect();
+        for &(start, block) in &overlapping {
+            blocks.remove(&start);
+            let mut gone = block.end - start;
+            // Part of a mapping can go, but only the whole of an allocation.
+            for rest in [start..range.start, range.end..block.end] {
+                if !rest.is_empty() && matches!(layer, Layer::Mapped) {
+                    gone -= rest.end - rest.start;
+                    blocks.insert(rest.start, Block { end: rest.end, ..block });
+                }
+            }
+            self.live_bytes
+                .entry(block.object)
+                .and_modify(|live| *live = live.saturating_sub(gone));
+        }
+        overlapping.last().map(|(_, block)| self.identity(block.object))
+    }
+
+    /// `None` if nothing is known to be mapped there.
+    pub fn find(
+        &mut self,
+        sample: &Sample,
+        life: &Life,
+        address: u64,
+        now_ns: u64,
+    ) -> Option<Found> {
+        let space = self.spaces.get_mut(&sample.image)?;
+        let holding = |blocks: &BTreeMap<u64, Block>| {
+            blocks
+                .range(..=address)
+                .next_back()
+                .map(|(_, block)| *block)
+                .filter(|block| address < block.end)
+        };
+        if let Some(Block { object, .. }) = space.blocks.iter().rev().find_map(holding) {
+            return Some(Found { object, shared: None, is_inherited: false });
+        }
+        let is_inherited = sample.image.0 >= Image::FIRST_ADOPTED.0;
+        let data = life.data(address, sample.time_ns);
+        if let Some(data) = data {
+            let symbols = data.module.symbols();
+            let (name, bytes) = match symbols.at(data.address) {
+                Some(symbol) => (readable(symbols.name(symbol)), Some(symbol.size)),
+                None => (format!("[{}]", data.module.file_name()), None),
+            };
+            let object = self.id(life.process, (Kind::Global, Some(name), None), bytes);
+            return Some(Found { object, shared: None, is_inherited });
+        }
+        let mapped = space.mapping(address, now_ns, life.died_ns.is_none());
+        let Some(mapped) = mapped else {
+            // The first thread's stack is the one place that is known without them.
+            let is_near_top =
+                address.wrapping_sub(sample.stack_start) < 8 << 20 && sample.pid == sample.thread;
+            let object = is_near_top.then(|| {
+                self.id(life.process, (Kind::Stack, Some("[stack]".into()), None), None)
+            })?;
+            return Some(Found { object, shared: None, is_inherited });
+        };
+        let (path, Range { start, end }) = (mapped.path.to_string_lossy(), mapped.range);
+        let (kind, name) = match &*path {
+            "[heap]" => (Kind::Heap, path.into_owned()),
+            "[stack]" => (Kind::Stack, path.into_owned()),
+            "" if (start..end).contains(&sample.stack_start) => (Kind::Stack, THREAD_STACKS.into()),
+            "" => (Kind::Mapping, format!("{start:#x}")),
+            _ if mapped.shared && SHARED_MEMORY.iter().any(|start| path.starts_with(start)) => {
+                (Kind::Shared, path.into_owned())
+            }
+            _ if mapped.inode != 0 => (Kind::File, path.into_owned()),
+            _ => (Kind::Mapping, path.into_owned()),
+        };
+        let name = name.trim_end_matches(" (deleted)").to_owned();
+        let inode =
+            mapped.inode ^ u64::from(mapped.device.0) << 52 ^ u64::from(mapped.device.1) << 40;
+        let shared =
+            mapped.shared.then_some((inode, (address - start).wrapping_add(mapped.file_offset)));
+        Some(Found {
+            object: self.id(life.process, (kind, Some(name), None), Some(end - start)),
+            shared,
+            is_inherited,
+        })
+    }
+
+    pub fn unknown(&mut self, life: &Life) -> Found {
+        Found {
+            object: self.id(life.process, (Kind::Unknown, None, None), None),
+            shared: None,
+            is_inherited: true,
+        }
+    }
+}
+
+pub const THREAD_STACKS: &str = "[thread stacks]";
+
+/// How the names of POSIX, System V, anonymous and memfd shared memory start.
+const SHARED_MEMORY: [&str; 5] = ["/dev/shm/", "/SYSV", "/dev/zero", "/memfd:", "/anon_hugepage"];
+
+impl Space {
+    fn mapping(&mut self, address: u64, now_ns: u64, is_alive: bool) -> Option<Mapped> {
+        let find = |mappings: &[Mapped]| {
+            let after =
+                mappings.get(mappings.partition_point(|mapped| mapped.range.end <= address));
+            after.filter(|mapped| mapped.range.contains(&address)).cloned()
+        };
+        let (found, age_ns) = (find(&self.mappings), now_ns.saturating_sub(self.read_ns));
+        let is_doubtful = found.is_none() || self.is_stale;
+        if !is_alive || age_ns < if is_doubtful { MAPPINGS_RETRY_NS } else { MAPPINGS_LAST_NS } {
+            return found;
+        }
+        (self.read_ns, self.is_stale) = (now_ns, false);
+        let fresh = proc::mappings(self.pid);
+        if !fresh.is_empty() {
+            self.mappings = fresh;
+        }
+        find(&self.mappings)
+    }
+}

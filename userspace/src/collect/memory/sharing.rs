@@ -1,0 +1,74 @@
+//! Finds the cache lines that several threads write.
+
+use std::cmp::Reverse;
+
+use hashbrown::HashMap;
+
+use super::pages::{Key, keep_hottest};
+use crate::profile::Id;
+use crate::profile::Thread;
+use crate::profile::memory::{Access, SharedLine, Writer};
+
+pub const LINE_BYTES: u64 = 64;
+
+const MAX_LINES: usize = 1 << 15;
+const MAX_REPORTED: usize = 100;
+
+/// Fewer changes of writer are a hand-over, or two samples that met by chance.
+const MIN_TURNS: u64 = 4;
+
+struct Line {
+    shared: SharedLine,
+    last_writer: Id<Thread>,
+    turns: u64,
+}
+
+#[derive(Default)]
+pub struct Sharing {
+    lines: HashMap<Key, Line>,
+}
+
+impl Sharing {
+    pub fn add(&mut self, (space, offset): Key, address: u64, bytes: u8, access: &Access) {
+        let key = (space, offset / LINE_BYTES);
+        if !access.writes {
+            // A store often stalls the load before it, so reads say how much a line costs.
+            self.lines.entry(key).and_modify(|line| line.shared.samples += 1);
+            return;
+        }
+        let shared = SharedLine {
+            address: address - address % LINE_BYTES,
+            object: access.object,
+            samples: 0,
+            writers: Vec::new(),
+        };
+        let line =
+            self.lines.entry(key).or_insert(Line { shared, last_writer: access.thread, turns: 0 });
+        line.shared.samples += 1;
+        line.turns +=
+            u64::from(std::mem::replace(&mut line.last_writer, access.thread) != access.thread);
+        let written = u64::MAX >> (LINE_BYTES - u64::from(bytes)) << (address % LINE_BYTES);
+        match line.shared.writers.iter_mut().find(|writer| writer.thread == access.thread) {
+            Some(writer) => {
+                (writer.bytes, writer.samples) = (writer.bytes | written, writer.samples + 1)
+            }
+            None => line.shared.writers.push(Writer {
+                thread: access.thread,
+                bytes: written,
+                samples: 1,
+                location: access.location,
+            }),
+        }
+        if self.lines.len() > MAX_LINES {
+            keep_hottest(&mut self.lines, |line| line.shared.samples);
+        }
+    }
+
+    pub fn lines(&self) -> Vec<SharedLine> {
+        let contended = self.lines.values().filter(|line| line.turns >= MIN_TURNS);
+        let mut lines: Vec<_> = contended.map(|line| line.shared.clone()).collect();
+        lines.sort_unstable_by_key(|line| (Reverse(line.samples), line.address));
+        lines.truncate(MAX_REPORTED);
+        lines
+    }
+}

@@ -1,0 +1,162 @@
+//! Samples of memory accesses, and the data that they went to.
+
+use serde::{Deserialize, Serialize};
+
+use super::code::Location;
+use super::stack::Stack;
+use super::{Id, List, Process, Profile, Thread};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// `None` if the collector was off.
+    pub source: Option<Source>,
+    /// Those that have memory.
+    pub nodes: Vec<u32>,
+    pub without_address: u64,
+    pub objects: List<Object>,
+    pub accesses: Vec<(Access, Tally)>,
+    pub first_touches: Vec<(Touch, u64)>,
+    /// Distinct pages of 4 KiB among the samples.
+    pub touched_pages: u64,
+    pub touched_pages_estimated: bool,
+    pub hottest_pages: Vec<Page>,
+    pub shared_lines: Vec<SharedLine>,
+    /// How often each thread was seen on another node than before.
+    pub moves: Vec<(Id<Thread>, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Timer,
+    Hardware,
+}
+
+/// In one process: the blocks from one stack, a global, or the mappings of one name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub process: Id<Process>,
+    pub kind: Kind,
+    pub name: Option<String>,
+    pub allocated_at: Option<Id<Stack>>,
+    /// The most that it had at once.
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Heap,
+    Global,
+    Stack,
+    File,
+    Shared,
+    /// Anonymous memory that no allocator is known to have mapped.
+    Mapping,
+    /// Its process had gone before its mappings were read.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Cpu {
+    pub number: u32,
+    pub node: u32,
+    /// Its own, or the nearest if that has no memory.
+    pub local_node: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Access {
+    pub thread: Id<Thread>,
+    pub cpu: Cpu,
+    /// Where the page was.
+    pub node: Option<u32>,
+    pub object: Id<Object>,
+    pub location: Id<Location>,
+    pub writes: bool,
+    pub level: Option<Level>,
+}
+
+/// What served an access. Only hardware tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    L1,
+    FillBuffer,
+    L2,
+    L3,
+    OtherCache,
+    Memory,
+    RemoteCache,
+    RemoteMemory,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub samples: u64,
+    pub approximate: u64,
+    /// Of the samples that have a latency.
+    pub timed: u64,
+    pub cycles: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Touch {
+    pub object: Id<Object>,
+    pub thread: Id<Thread>,
+    pub cpu: Cpu,
+    pub stack: Option<Id<Stack>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    pub address: u64,
+    pub object: Id<Object>,
+    pub node: Option<u32>,
+    pub samples: u64,
+}
+
+/// A cache line that several threads wrote by turns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SharedLine {
+    pub address: u64,
+    pub object: Id<Object>,
+    pub samples: u64,
+    pub writers: Vec<Writer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Writer {
+    pub thread: Id<Thread>,
+    /// A bit for each byte of the line that it wrote.
+    pub bytes: u64,
+    pub samples: u64,
+    pub location: Id<Location>,
+}
+
+impl Memory {
+    pub(super) fn is_whole(&self, profile: &Profile) -> bool {
+        let (object, stack) = (|id| self.objects.has(id), |id| profile.stacks.has_or_none(id));
+        let (thread, location) =
+            (|id| profile.threads.has(id), |id| profile.code.locations.has(id));
+        let line = |line: &SharedLine| {
+            object(line.object)
+                && line.writers.iter().all(|by| thread(by.thread) && location(by.location))
+        };
+        self.objects
+            .iter()
+            .all(|each| profile.processes.has(each.process) && stack(each.allocated_at))
+            && self
+                .accesses
+                .iter()
+                .all(|(by, _)| thread(by.thread) && object(by.object) && location(by.location))
+            && self
+                .first_touches
+                .iter()
+                .all(|(by, _)| thread(by.thread) && object(by.object) && stack(by.stack))
+            && self.hottest_pages.iter().all(|page| object(page.object))
+            && self.shared_lines.iter().all(line)
+            && self.moves.iter().all(|&(id, _)| thread(id))
+    }
+}

@@ -1,0 +1,146 @@
+//! Which memory a thread was waiting for when the clock interrupted it.
+//!
+//! The interrupt lands just after the instruction that was stalling, so that is the one to decode.
+
+use std::ops::Range;
+
+use iced_x86::{
+    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
+
+use super::registers::Registers;
+use super::{decode, direct_target};
+
+/// The instructions of one function, which can only be decoded forwards.
+pub struct Body {
+    instructions: Vec<Instruction>,
+    /// In order.
+    jump_targets: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    instruction: Instruction,
+    operand: u32,
+    pub writes: bool,
+    pub bytes: u8,
+    /// It may not be the access that stalled, or its registers have moved on to the next address.
+    pub is_approximate: bool,
+}
+
+impl Body {
+    pub fn decode(code: &[u8], function: &Range<u64>) -> Self {
+        let instructions: Vec<_> = decode(code, function.start).collect();
+        let mut jump_targets: Vec<_> = instructions.iter().filter_map(direct_target).collect();
+        jump_targets.sort_unstable();
+        Self { instructions, jump_targets }
+    }
+
+    /// For a sample at `address`.
+    pub fn stalled_on(&self, address: u64) -> Option<Access> {
+        let index = self.instructions.binary_search_by_key(&address, Instruction::ip).ok()?;
+        let next = &self.instructions[index];
+        // A repeated string instruction is interrupted in its middle.
+        if next.is_string_instruction() && (next.has_rep_prefix() || next.has_repne_prefix()) {
+            return Access::of(next, false);
+        }
+        let falls_through = |before: &&Instruction| before.flow_control() == FlowControl::Next;
+        match self.instructions[..index].last().filter(falls_through) {
+            Some(before) if self.jump_targets.binary_search(&address).is_err() => {
+                Access::of(before, true)
+            }
+            // What ran before is not known, but what is about to run is a true access too.
+            _ => Access::of(next, false).map(|access| Access { is_approximate: true, ..access }),
+        }
+    }
+}
+
+impl Access {
+    fn of(instruction: &Instruction, has_run: bool) -> Option<Self> {
+        let is_memory = |&operand: &u32| {
+            matches!(
+                instruction.op_kind(operand),
+                OpKind::Memory | OpKind::MemoryESRDI | OpKind::MemorySegRSI
+            )
+        };
+        let operand = (0..instruction.op_count()).find(is_memory)?;
+        // A gather's addresses are in vector registers, which a sample lacks.
+        if matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop) || instruction.is_vsib()
+        {
+            return None;
+        }
+        let mut factory = InstructionInfoFactory::new();
+        let facts = factory.info(instruction);
+        let writes =
+            |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+        let parts =
+            [instruction.memory_base(), instruction.memory_index()].map(Register::full_register);
+        let mut written = facts.used_registers().iter().filter(|used| writes(used.access()));
+        let has_moved_on = written.any(|used| parts.contains(&used.register().full_register()));
+        Some(Self {
+            instruction: *instruction,
+            operand,
+            writes: writes(facts.op_access(operand)),
+            bytes: instruction.memory_size().size().clamp(1, 64) as u8,
+            is_approximate: has_run && (has_moved_on || instruction.is_string_instruction()),
+        })
+    }
+
+    /// The link-time address of its instruction.
+    pub fn code(&self) -> u64 {
+        self.instruction.ip()
+    }
+
+    /// `bias` is run-time minus link-time addresses.
+    pub fn address(&self, registers: &Registers, thread_pointer: u64, bias: u64) -> Option<u64> {
+        /// DWARF's numbers for rax, rcx, rdx, rbx, rsp, rbp, rsi and rdi. The others are their own.
+        const NUMBERS: [u16; 8] = [0, 2, 1, 3, 7, 6, 4, 5];
+        let value = |register: Register, _, _| match register {
+            Register::FS => Some(thread_pointer),
+            Register::GS => None,
+            _ if register.is_segment_register() => Some(0),
+            _ => registers
+                .get(NUMBERS.get(register.number()).copied().unwrap_or(register.number() as u16)),
+        };
+        let address = self.instruction.virtual_address(self.operand, 0, value)?;
+        Some(if self.instruction.is_ip_rel_memory_operand() {
+            address.wrapping_add(bias)
+        } else {
+            address
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORE: &[u8] = &[0x48, 0x89, 0x44, 0xf7, 0x08]; // mov [rdi+rsi*8+8], rax
+    const CHASE: &[u8] = &[0x48, 0x8b, 0x00]; // mov rax, [rax]
+    const LEA: &[u8] = &[0x48, 0x8d, 0x07];
+    const FILL: &[u8] = &[0xf3, 0xaa];
+    const NOP: &[u8] = &[0x90];
+
+    /// The address, whether it writes, and whether it is approximate.
+    fn at(code: &[&[u8]], offset: u64) -> Option<(u64, bool, bool)> {
+        let mut registers = Registers::of_sample(&Default::default());
+        [(0, 0x500), (4, 2), (5, 0x9000)]
+            .into_iter()
+            .for_each(|(number, value)| registers.set(number, Some(value)));
+        let access = Body::decode(&code.concat(), &(0x100..0x200)).stalled_on(0x100 + offset)?;
+        Some((access.address(&registers, 0, 0)?, access.writes, access.is_approximate))
+    }
+
+    #[test]
+    fn the_instruction_before_the_sample_is_decoded() {
+        assert_eq!(at(&[STORE, CHASE, NOP], 5), Some((0x9018, true, false)));
+        assert_eq!(at(&[STORE, CHASE, NOP], 8), Some((0x500, false, true)));
+        assert_eq!(at(&[LEA, STORE], 3), None);
+        assert_eq!(at(&[NOP, FILL], 1), Some((0x9000, true, false)));
+    }
+
+    #[test]
+    fn at_a_jump_target_the_next_one_stands_in() {
+        assert_eq!(at(&[CHASE, STORE, &[0x75, 0xf9]], 3), Some((0x9018, true, true)));
+    }
+}
