@@ -3,6 +3,7 @@
 mod calls;
 mod cpu;
 mod doctor;
+mod memory;
 mod mpi;
 mod privileges;
 mod record;
@@ -24,6 +25,7 @@ pub fn register(suite: &mut Suite) {
     mpi::register(suite);
     calls::register(suite);
     cpu::register(suite);
+    memory::register(suite);
     symbols::register(suite);
     targets::register(suite);
 }
