@@ -2,7 +2,9 @@
 
 mod calls;
 mod cpu;
+mod footprint;
 mod lab;
+mod memory;
 mod mpi;
 mod mpi_job;
 mod outcome;
@@ -37,6 +39,9 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "calls-cost", packages: &["bpftrace"], run: calls::cost },
     Benchmark { name: "calls-startup", packages: &["linux-perf"], run: calls::startup },
     Benchmark { name: "cpu-lammps", packages: &["lammps", "linux-perf"], run: cpu::lammps },
+    Benchmark { name: "memory-bandwidth", packages: &[], run: memory::bandwidth },
+    Benchmark { name: "memory-malloc", packages: &[], run: memory::malloc },
+    Benchmark { name: "memory-bounded", packages: &[], run: memory::bounded },
 ];
 
 /// A missed target is a result, not a failure: on a busy machine it may be noise.

@@ -53,6 +53,11 @@ impl Profile {
         self.total("cpu_summary", "samples")
     }
 
+    /// With an address or without.
+    pub fn memory_samples(&self) -> u64 {
+        self.total("memory_summary", "samples") + self.total("memory_summary", "no_address_samples")
+    }
+
     /// Hits times the cost of one, as sonde measured it, over all sources.
     pub fn overhead_ns(&self) -> u64 {
         self.total("overhead", "time_ns")
