@@ -59,6 +59,8 @@ pub enum State {
     TimedPolls,
     /// The generation of the call probes that are being replaced, or 0.
     RetiringLink,
+    /// Non-zero while the collector measures its probes on itself.
+    Calibrating,
     /// Non-zero before and after the recording, so that all probes start and end at once.
     Stopped,
 }

@@ -8,6 +8,7 @@ use aya_ebpf::maps::RingBuf;
 use aya_ebpf::programs::PerfEventContext;
 use sonde_common::loss::Loss;
 use sonde_common::sample::{Kind, STACK_PIECE, Sample};
+use sonde_common::task::Role;
 
 use crate::arch::{RED_ZONE, Registers, STACK_POINTER_WORD, is_kernel_address};
 use crate::helpers::{
@@ -73,7 +74,11 @@ fn sample(event: &Event) -> Option<()> {
     // The collector also looks on a timer, so it is woken only before the ring overflows.
     let is_filling =
         SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > SAMPLES.query(BPF_RB_RING_SIZE.into()) / 4;
-    let wakeup = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let wakeup = if is_filling && process.role == Role::TARGET {
+        BPF_RB_FORCE_WAKEUP
+    } else {
+        BPF_RB_NO_WAKEUP
+    };
     let bytes = size_of::<Sample>() as u32 + pieces * STACK_PIECE;
     let fill = |record: &Record| {
         let sample: &mut Sample = record.part(0)?;

@@ -62,7 +62,7 @@ pub fn current() -> Option<&'static mut Process> {
     let process = PROCESSES.entry(&current_process_id())?;
     match process.role {
         Role::TARGET if state::get(State::Stopped) == 0 => Some(process),
-        Role::COLLECTOR => Some(process),
+        Role::COLLECTOR if state::get(State::Calibrating) != 0 => Some(process),
         _ => None,
     }
 }

@@ -218,6 +218,8 @@ impl Recorder {
         self.recording.set(State::Stopped, 1)?;
         let mut profile = self.harvest()?;
         self.recording.set(State::CaughtUp, u64::MAX)?;
+        self.recording.set(State::NoHolds, 1)?;
+        self.recording.set(State::Calibrating, 1)?;
         let holds = std::mem::take(&mut self.holds.links);
         let holds = std::thread::Builder::new().spawn(|| uprobes::detach(holds))?;
         let mut links = Vec::new();
@@ -235,6 +237,8 @@ impl Recorder {
         writer.finish(profile, self.recording.places.take_fresh(), true);
         uprobes::detach(links);
         let _ = holds.join();
+        // The user need not wait while the maps are freed.
+        writer.close();
         Ok(())
     }
 }

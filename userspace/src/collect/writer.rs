@@ -2,6 +2,7 @@
 //!
 //! That process may be stopped at any time, and the recorder must never wait for it.
 
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -36,6 +37,7 @@ impl Writer {
             if let Err(error) = work(&socket, queue, &busy) {
                 let _ = send(&socket, &FromCollector::Failed(format!("{error:#}")), &[]);
             }
+            let _ = socket.shutdown(Shutdown::Both);
         })?;
         Ok((writer, thread))
     }

@@ -105,7 +105,9 @@ impl<'a> Catalogue<'a> {
             if index == merged.len() {
                 merged.push(Merged {
                     kind: kind_name(object.kind),
-                    name: name.or(spot.function),
+                    name: name
+                        .or(spot.function)
+                        .or(spot.module.and_then(|path| path.rsplit('/').next())),
                     spot,
                     ..Merged::default()
                 });

@@ -68,9 +68,9 @@ mod tests {
         let mut look = |hits: [u64; 3], cpus| {
             guard.too_hot((0..).zip(hits).collect(), Duration::from_secs(1), cpus, |_| false)
         };
-        assert_eq!(look([900_000, 50_000, 1000], 1), []);
-        assert_eq!(look([1_500_000, 130_000, 2000], 1), [0]);
-        assert_eq!(look([1_500_000, 280_000, 3000], 2), []);
-        assert_eq!(look([1_500_000, 430_000, 4000], 1), [1]);
+        assert_eq!(look([900_000, 50_000, 1000], 1), [0u32; 0]);
+        assert_eq!(look([1_500_000, 130_000, 2000], 1), [0u32]);
+        assert_eq!(look([1_500_000, 280_000, 3000], 2), [0u32; 0]);
+        assert_eq!(look([1_500_000, 430_000, 4000], 1), [1u32]);
     }
 }

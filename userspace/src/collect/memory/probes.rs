@@ -42,8 +42,8 @@ impl Probes {
             self.allocators.clear();
             recording.note("--track-allocations is off from the start of a Go program, which its return probes could crash".into());
         }
-        // A library that calls one of these is not worth reading, and few define or call this one.
-        if !elf.mentions("mremap\0") && !(tracks_all && elf.mentions("posix_memalign\0")) {
+        // Few binaries call these two, and one that defines the others defines them too.
+        if !(elf.mentions("mremap\0") || tracks_all && elf.mentions("posix_memalign\0")) {
             return Ok(());
         }
         let symbols = Symbols::read([elf]);

@@ -170,7 +170,14 @@ impl Uprobes {
         // is not inherited: from Linux 6.10, a child that exits detaches the program of its copy.
         let carrier = match scope {
             Scope::File => Event::open(attributes, Subject::Everyone, Some(0))?,
-            Scope::Family(_) => Event::open(attributes, Subject::Thread(Pid(0)), None)?,
+            // Any thread will do, even after its exit, but its process gets the breakpoints.
+            Scope::Family(threads) => {
+                let open = |thread| Event::open(attributes, Subject::Thread(thread), None);
+                threads
+                    .iter()
+                    .find_map(|&thread| open(thread).ok())
+                    .map_or_else(|| open(Pid(0)), Ok)?
+            }
         };
         let running = carrier.link(program.fd.as_fd(), shared)?;
         if let Scope::Family(threads) = scope {

@@ -42,7 +42,7 @@ pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
         address: start,
         frame_bytes: 0,
         is_emulated: body.first().is_some_and(is_emulated),
-        repeats: back.filter_map(|jump| Some((jump.ip(), repeat(&jump)?))).collect(),
+        repeats: back.filter_map(|jump| Some((jump.ip(), repeat(jump)?))).collect(),
     };
 
     let kept = &ARGUMENTS[..needs.arguments.min(ARGUMENTS.len())];
