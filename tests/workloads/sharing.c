@@ -1,4 +1,5 @@
-/* `sharing FIRST SECOND`: two threads count in these words of `counters`, 8 to a cache line. */
+/* `sharing FIRST SECOND`: two threads count in these words of `counters`, 8 to a cache line.
+ * ATOMIC makes an increment one instruction, where PLAIN has a load and a store. */
 #include <pthread.h>
 #include <stdlib.h>
 #include "spin.h"
@@ -8,7 +9,12 @@ _Alignas(128) volatile long counters[32];
 KEPT void *count(void *word) {
     volatile long *counter = &counters[atoi(word)];
     for (long end = thread_ms() + 400; thread_ms() < end;)
-        for (int i = 0; i < 100000; i++) ++*counter;
+        for (int i = 0; i < 100000; i++)
+#ifdef ATOMIC
+            __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); /* as ATOMIC */
+#else
+            ++*counter; /* as PLAIN */
+#endif
     return NULL;
 }
 
