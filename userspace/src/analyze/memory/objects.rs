@@ -17,7 +17,8 @@ use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, Thread};
 
 /// How the names of binaries and of functions start, that allocate or fill memory for their callers.
-const LIBRARIES: [&str; 11] = [
+const LIBRARIES: [&str; 12] = [
+    "libucm",
     "libc.so",
     "libc-",
     "ld-",

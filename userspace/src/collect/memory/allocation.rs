@@ -47,13 +47,12 @@ fn mapping(seen: &Seen, protection: i32, flags: i32) -> Option<Identity> {
     if flags & libc::MAP_ANONYMOUS == 0 || flags & libc::MAP_SHARED != 0 {
         return None;
     }
-    let is_in_library = match seen.frames {
-        [mmap, caller, ..] => {
-            mmap.module.id == caller.module.id
-                && caller.module.elf().is_some_and(|elf| !elf.is_executable)
-        }
-        _ => false,
-    };
+    let caller =
+        seen.frames.iter().skip(1).find(|place| !place.module.file_name().starts_with("libucm"));
+    let is_in_library = caller.is_some_and(|Place { module, .. }| {
+        module.elf().is_some_and(|elf| !elf.is_executable)
+            && module.symbols().find_function(b"malloc").is_some()
+    });
     Some(if flags & libc::MAP_STACK != 0 {
         (Kind::Stack, Some(THREAD_STACKS.into()), None)
     } else if !is_in_library && !is_allocators_own(seen) {

@@ -7,12 +7,17 @@ use sonde_common::sample::{Allocator, Kind};
 use crate::collect::Recording;
 use crate::kernel::uprobes::{Link, Point};
 use crate::symbols::elf::Elf;
-use crate::symbols::placement::{Needs, after_system_calls, place};
+use crate::symbols::placement::{Needs, after_only_call, after_system_calls, place};
 use crate::symbols::table::Symbols;
 use crate::target::modules::{Module, ModuleId};
 
 const MAPPERS: [(&str, Kind); 3] =
     [("mmap", Kind::MAP), ("mremap", Kind::REMAP), ("munmap", Kind::UNMAP)];
+
+/// UCX hooks the C library's, and some versions then come here. These call libc's `syscall`, which
+/// returns with the registers as the kernel left them.
+const UCX_MAPPERS: [(&str, Kind); 2] =
+    [("ucm_orig_mmap_syscall", Kind::MAP), ("ucm_orig_munmap_syscall", Kind::UNMAP)];
 
 const ALLOCATORS: [(&str, Allocator); 8] = [
     ("malloc", Allocator::MALLOC),
@@ -59,6 +64,10 @@ impl Probes {
                     .flatten()
                     .filter_map(|address| point(elf, address, kind.into())),
             );
+        }
+        for (name, Kind(kind)) in UCX_MAPPERS {
+            let address = function(name).and_then(|(code, start)| after_only_call(&code, start));
+            points.extend(address.and_then(|address| point(elf, address, kind.into())));
         }
         self.mappers.push(recording.attach_to_target("mapping_changed", elf, &points)?);
         if !tracks_all || self.has_met_go {

@@ -38,6 +38,43 @@ impl Body {
 
     /// For a sample at `address`.
     pub fn stalled_on(&self, address: u64) -> Option<Access> {
+        let access = self.access_near(address)?;
+        Some(Access {
+            writes: access.writes || self.is_written_back(&access.instruction),
+            ..access
+        })
+    }
+
+    /// In `x += 1` the load takes the time, though it is the store that makes the line contended.
+    fn is_written_back(&self, load: &Instruction) -> bool {
+        const REACH: usize = 4;
+        let operand = |at: &Instruction| {
+            (
+                at.memory_base(),
+                at.memory_index(),
+                at.memory_index_scale(),
+                at.memory_displacement64(),
+            )
+        };
+        let later = self.instructions
+            [self.instructions.partition_point(|at| at.ip() <= load.ip())..]
+            .iter();
+        let moves_on = |at: &Instruction| {
+            let written = at.op0_register().full_register();
+            written != Register::None
+                && [load.memory_base(), load.memory_index()].contains(&written)
+        };
+        let mut straight = later
+            .take(REACH)
+            .take_while(|at| at.flow_control() == FlowControl::Next && !moves_on(at));
+        !moves_on(load)
+            && straight.any(|at| {
+                operand(at) == operand(load)
+                    && Access::of(at, false).is_some_and(|store| store.writes)
+            })
+    }
+
+    fn access_near(&self, address: u64) -> Option<Access> {
         let index = self.instructions.binary_search_by_key(&address, Instruction::ip).ok()?;
         let next = &self.instructions[index];
         // A repeated string instruction is interrupted in its middle.
@@ -137,6 +174,14 @@ mod tests {
         assert_eq!(at(&[STORE, CHASE, NOP], 8), Some((0x500, false, true)));
         assert_eq!(at(&[LEA, STORE], 3), None);
         assert_eq!(at(&[NOP, FILL], 1), Some((0x9000, true, false)));
+    }
+
+    #[test]
+    fn a_load_that_is_written_back_is_a_write() {
+        const LOAD: &[u8] = &[0x48, 0x8b, 0x44, 0xf7, 0x08];
+        const NEXT_INDEX: &[u8] = &[0x48, 0xff, 0xc6];
+        assert_eq!(at(&[LOAD, NOP, STORE], 5), Some((0x9018, true, false)));
+        assert_eq!(at(&[LOAD, NEXT_INDEX, STORE], 5), Some((0x9018, false, false)));
     }
 
     #[test]

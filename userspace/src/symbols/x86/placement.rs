@@ -130,6 +130,13 @@ pub fn after_system_calls(code: &[u8], start: u64) -> Vec<u64> {
     calls.filter_map(&mut after).filter(|address| address - start >= HOOK_BYTES).collect()
 }
 
+/// Where the one call of a function returns to.
+pub fn after_only_call(code: &[u8], start: u64) -> Option<u64> {
+    let mut calls =
+        decode(code, start).filter(|at| at.is_call_near() || at.is_call_near_indirect());
+    calls.next().filter(|_| calls.next().is_none()).map(|call| call.next_ip())
+}
+
 /// The direct calls and jumps to `target`, among `code` that starts at `start`. Unlike the `ret`
 /// that is all there is to some functions, they are emulated.
 pub fn branches_to(code: &[u8], start: u64, target: u64) -> Vec<u64> {
