@@ -14,7 +14,8 @@ pub struct Config {
     pub debug: u32,
     /// The most pieces of a stack that a sample copies.
     pub stack_pieces: u32,
-    pub reserved: u32,
+    /// The same for a clock sample; 0 if nobody wants its stack.
+    pub clock_stack_pieces: u32,
     pub offsets: Offsets,
 }
 

@@ -65,7 +65,7 @@ fn sample(event: &Event) -> Option<()> {
     let most = match event.kind {
         _ if sp == 0 => 0,
         Kind::ACCESS | Kind::UNMAP | Kind::FREE => 0,
-        Kind::CLOCK => config!(stack_pieces),
+        Kind::CLOCK => config!(clock_stack_pieces),
         // Only the frames up to the program's own line matter.
         _ => config!(stack_pieces) / 8 + 1,
     };

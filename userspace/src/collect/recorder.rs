@@ -235,9 +235,15 @@ impl Recorder {
         }
         profile.notes = self.recording.notes.clone();
         writer.finish(profile, self.recording.places.take_fresh(), true);
-        uprobes::detach(links);
+        // The user need not wait for probes that no living process has, nor while the maps are freed.
+        let is_gone = self.recording.spaces.living().next().is_none();
+        let (idle, active) = links.into_iter().partition(|link| is_gone && link.is_for_family());
+        uprobes::detach(active);
+        if is_gone {
+            writer.close();
+        }
+        uprobes::detach(idle);
         let _ = holds.join();
-        // The user need not wait while the maps are freed.
         writer.close();
         Ok(())
     }

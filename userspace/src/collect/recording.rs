@@ -56,10 +56,12 @@ pub struct Recording {
 
 /// The maps, and the programs that follow processes.
 pub fn load_programs(settings: &Settings) -> Result<Programs> {
+    let stack_pieces = (settings.stack_size << 10) / STACK_PIECE;
     let config = Config {
         message_threshold: settings.message_threshold,
         debug: settings.debug.into(),
-        stack_pieces: (settings.stack_size << 10) / STACK_PIECE,
+        stack_pieces,
+        clock_stack_pieces: if settings.collect.contains(&Family::Cpu) { stack_pieces } else { 0 },
         ..Config::zeroed()
     };
     // A map costs time and memory by its capacity, used or not.

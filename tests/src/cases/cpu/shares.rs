@@ -9,7 +9,8 @@ use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Run, Scratch, Suite, Workload, line_of, source};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(EVERYWHERE, by_function_beside_the_counts);
+    suite.add(HOST, by_function_beside_the_counts);
+    suite.add(EVERYWHERE, each_sample_is_under_its_callers);
     suite.add(HOST, by_line_with_inlined_functions);
     suite.add(HOST, by_thread_and_process);
     suite.add(HOST, the_rate_changes_the_samples_and_not_the_time);
@@ -36,6 +37,22 @@ fn by_function_beside_the_counts(scratch: &Scratch) -> Result<()> {
     ensure!(asleep < 10, "sleep has {asleep} samples");
     let samples = report.sum("functions", json!({}), "self_samples")?;
     report.one("cpu_summary", json!({"samples": samples})).map(drop)
+}
+
+/// Shares are left to the host: an emulated CPU stands still for many periods while its clock runs.
+fn each_sample_is_under_its_callers(scratch: &Scratch) -> Result<()> {
+    record(scratch, &["--calls", "inner"])?;
+    let report = scratch.report()?;
+    let samples = |name, column| report.function(name)?.whole(column);
+    for name in ["outer", "inner", "in_thread", "in_child"] {
+        ensure!(samples(name, "self_samples")? > 0, "{name} has no sample");
+    }
+    let below_outer = samples("outer", "self_samples")? + samples("inner", "total_samples")?;
+    let below_main = samples("outer", "total_samples")? + samples("in_child", "total_samples")?;
+    let shown = report.show("functions")?;
+    ensure!(samples("outer", "total_samples")? >= below_outer, "outer lacks samples in {shown}");
+    ensure!(samples("main", "total_samples")? >= below_main, "main lacks samples in {shown}");
+    report.function("inner")?.expect(json!({"calls": 1, "exact": true})).map(drop)
 }
 
 fn by_line_with_inlined_functions(scratch: &Scratch) -> Result<()> {

@@ -110,8 +110,10 @@ mod tests {
 
     use super::*;
 
-    /// Each event's type, config, precision, and whether it leaves the kernel out; and all of it.
-    fn described(files: &[(&str, &str)]) -> Result<Vec<Vec<(u32, u64, u64, u64)>>> {
+    /// An event's type, config, precision, and whether it leaves the kernel out.
+    type Described = (u32, u64, u64, u64);
+
+    fn described(files: &[(&str, &str)]) -> Result<Vec<Vec<Described>>> {
         let root = tempfile::tempdir()?;
         for (name, text) in files {
             fs::create_dir_all(root.path().join(name).parent().unwrap())?;

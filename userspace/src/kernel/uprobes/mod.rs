@@ -55,6 +55,12 @@ pub struct Link {
     pub refused: Vec<u64>,
 }
 
+impl Link {
+    pub fn is_for_family(&self) -> bool {
+        !self.families.is_empty()
+    }
+}
+
 /// Entries of `COOKIES`, which are removed when this is dropped.
 struct Cookies(Map<CookieKey, u64>, Vec<CookieKey>);
 
