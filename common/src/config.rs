@@ -16,6 +16,9 @@ pub struct Config {
     pub stack_pieces: u32,
     /// The same for a clock sample; 0 if nobody wants its stack.
     pub clock_stack_pieces: u32,
+    /// How many events are counted.
+    pub events: u32,
+    pub reserved: u32,
     pub offsets: Offsets,
 }
 

@@ -7,6 +7,7 @@
 
 pub mod calls;
 pub mod config;
+pub mod counters;
 pub mod event;
 pub mod loss;
 pub mod mpi;

@@ -70,6 +70,8 @@ pub struct Sample {
     pub stepped: u64,
     /// Where a return probe may have replaced a return address, and that address.
     pub replaced: [[u64; 2]; 2],
+    /// For a clock sample: what was counted since the last.
+    pub counts: [u64; crate::counters::MAX_EVENTS],
     /// Where the copy begins. What could not be read is zero.
     pub stack_start: u64,
 }

@@ -8,9 +8,10 @@ use core::ops::ControlFlow;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_NOEXIST, bpf_dynptr, bpf_perf_event_data};
 use aya_ebpf::helpers::generated as bpf;
-use aya_ebpf::maps::{HashMap, RingBuf};
+use aya_ebpf::maps::{HashMap, PerfEventArray, RingBuf};
 use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Pod;
+use sonde_common::counters::Reading;
 
 pub fn now_ns() -> u64 {
     // SAFETY: it takes no arguments.
@@ -32,6 +33,23 @@ pub fn current_task() -> u64 {
 pub fn sampled_address(context: &PerfEventContext) -> u64 {
     // SAFETY: that is the type of this context.
     unsafe { (&raw const (*context.as_ptr().cast::<bpf_perf_event_data>()).addr).read_volatile() }
+}
+
+/// `None` if the slot has no event.
+#[inline(always)]
+pub fn read_counter(events: &PerfEventArray<u32>, slot: u32) -> Option<Reading> {
+    let (map, mut reading) =
+        (core::ptr::from_ref(events).cast_mut().cast(), <Reading as bytemuck::Zeroable>::zeroed());
+    // SAFETY: a `Reading` is laid out as what the helper writes.
+    let result = unsafe {
+        bpf::bpf_perf_event_read_value(
+            map,
+            slot.into(),
+            (&raw mut reading).cast(),
+            size_of::<Reading>() as u32,
+        )
+    };
+    (result == 0).then_some(reading)
 }
 
 pub fn cpu() -> u32 {
@@ -196,8 +214,8 @@ impl<K, V> Entries<K, V> for HashMap<K, V> {
 /// Zeroes for new entries, in read-only data: some values are too big for the stack.
 #[inline(always)]
 pub fn zeroes<T: Pod>() -> &'static T {
-    static ZEROES: [u64; 32] = [0; 32];
-    const { assert!(size_of::<T>() <= size_of::<[u64; 32]>() && align_of::<T>() <= 8) };
+    static ZEROES: [u64; 128] = [0; 128];
+    const { assert!(size_of::<T>() <= size_of::<[u64; 128]>() && align_of::<T>() <= 8) };
     // SAFETY: size and alignment are checked above, and zeroes make a `T`.
     unsafe { &*ZEROES.as_ptr().cast() }
 }

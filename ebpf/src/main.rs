@@ -8,6 +8,7 @@
 
 mod arch;
 mod calls;
+mod counters;
 mod helpers;
 mod loader;
 mod memory;

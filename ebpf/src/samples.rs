@@ -16,7 +16,7 @@ use crate::helpers::{
     user_registers,
 };
 use crate::state::{OrLose, config};
-use crate::{mpi, tasks, wait};
+use crate::{counters, mpi, tasks, wait};
 
 /// The loader sets its size.
 #[map]
@@ -94,6 +94,9 @@ fn sample(event: &Event) -> Option<()> {
             field(field(task, config!(offsets.task_utask)), config!(offsets.utask_vaddr));
         mpi::replaced(&mut sample.replaced);
         sample.stack_start = stack_start;
+        if event.kind == Kind::CLOCK {
+            counters::since_last_sample(&mut sample.counts);
+        }
         // The first bound is for the verifier, and the second is the record's own end.
         for index in 0..config!(stack_pieces) + 1 {
             let offset = index * STACK_PIECE;

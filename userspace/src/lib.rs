@@ -4,6 +4,7 @@
 //! binary.
 
 mod analyze;
+mod cache;
 mod cli;
 mod collect;
 mod kernel;

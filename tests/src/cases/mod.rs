@@ -1,6 +1,8 @@
 //! The cases, one file for each topic.
 
 mod calls;
+mod costs;
+mod counters;
 mod cpu;
 mod doctor;
 mod memory;
@@ -26,6 +28,8 @@ pub fn register(suite: &mut Suite) {
     calls::register(suite);
     cpu::register(suite);
     memory::register(suite);
+    counters::register(suite);
+    costs::register(suite);
     symbols::register(suite);
     targets::register(suite);
 }

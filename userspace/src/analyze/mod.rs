@@ -1,6 +1,8 @@
 //! A profile in, named flat tables out. docs/formats.md lists their columns.
 
+mod cache;
 mod calls;
+mod counters;
 mod cpu;
 mod memory;
 mod mpi;
@@ -54,6 +56,18 @@ const TABLES: &[(&str, Build)] = &[
     ("memory_object_functions", memory::objects::functions),
     ("memory_pages", memory::objects::pages),
     ("memory_sharing", memory::objects::sharing),
+    ("counters", counters::totals),
+    ("counter_processes", counters::processes),
+    ("counter_threads", counters::threads),
+    ("counter_ranks", counters::ranks),
+    ("counter_cpus", counters::cpus),
+    ("counter_functions", counters::functions),
+    ("statistics", counters::statistics),
+    ("process_statistics", counters::process_statistics),
+    ("cost_basis", counters::basis),
+    ("cache_points", cache::points),
+    ("cache_levels", cache::levels),
+    ("cache_nodes", cache::nodes),
 ];
 
 pub fn table_names() -> impl Iterator<Item = &'static str> {

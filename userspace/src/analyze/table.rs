@@ -20,6 +20,7 @@ pub enum Unit {
     Plain,
     Count,
     Nanoseconds,
+    Seconds,
     Bytes,
     Percent,
     Ratio,

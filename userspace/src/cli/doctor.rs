@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::{Args, FromArgMatches};
 use nix::unistd::Uid;
+use sonde_common::task::Pid;
 
 use crate::collect::load_programs;
 use crate::collect::memory::hardware;
@@ -13,6 +14,7 @@ use crate::collect::mpi::library::Library;
 use crate::collect::settings::Settings;
 use crate::kernel::numa::{self, Topology};
 use crate::kernel::perf::sideband::Sideband;
+use crate::kernel::perf::{Event, Subject, named};
 use crate::kernel::pmu;
 use crate::kernel::programs::Programs;
 use crate::kernel::system::kernel_release;
@@ -55,6 +57,7 @@ pub async fn run() -> Result<u8> {
         checks.push(Check { verdict: Verdict::Limited, subject: "eBPF", text });
     }
     checks.push(wanted("MPI", mpi()));
+    checks.push(wanted("counters", counters()));
     checks.push(wanted(
         "NUMA",
         Topology::read(Path::new(numa::SYSTEM))
@@ -95,6 +98,7 @@ fn kernel() -> Result<Vec<Check>> {
         ["clock_sample", "fault_sample", "access_sample"]
             .into_iter()
             .try_for_each(|name| all.perf_program(name).map(drop))?;
+        all.attach_tracepoint("sched_switch", "sched_switch")?;
         all.uprobes()
     };
     let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?).and_then(load) {
@@ -122,6 +126,14 @@ fn kernel() -> Result<Vec<Check>> {
             batches.context("no uprobe_multi, so detaching is slower; Linux 6.6 has it"),
         ),
     ])
+}
+
+fn counters() -> Result<String> {
+    let mut forms = named::parse(Path::new(pmu::DEVICES), "instructions:u")?.forms.into_iter();
+    let works = forms.any(|form| Event::open(form, Subject::Thread(Pid(0)), None).is_ok());
+    works
+        .then(|| "hardware and software events".into())
+        .context("software events only; a VM needs its host to pass the PMU through")
 }
 
 /// The libraries behind the MPI tools on the path.

@@ -1,12 +1,17 @@
 //! The command line, one module for each subcommand.
 
+mod cache;
+mod calibrate;
 mod collector;
 mod connection;
+mod cost;
 mod doctor;
 mod elevate;
 mod output;
+mod pricing;
 mod record;
 mod report;
+mod show;
 mod status;
 
 use std::io::{self, Write};
@@ -29,6 +34,12 @@ enum Command {
     Record(record::Arguments),
     /// Show a stored profile; needs no root
     Report(report::Arguments),
+    /// Turn the counts of `perf stat -x` or `-j` into seconds
+    Cost(cost::Arguments),
+    /// Measure the latency of each cache level and NUMA node; needs no root
+    Cache(cache::Arguments),
+    /// Measure what events cost on this machine, for later runs to use
+    Calibrate(calibrate::Arguments),
     /// Say what this machine can measure, and how to fix what it cannot
     Doctor,
     /// The privileged half of `record`, which starts it
@@ -40,6 +51,9 @@ pub fn main() -> ExitCode {
     let outcome = parse().and_then(|command| match command {
         Command::Record(arguments) => block_on(record::run(arguments)),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Cost(arguments) => cost::run(&arguments),
+        Command::Cache(arguments) => cache::run(&arguments),
+        Command::Calibrate(arguments) => calibrate::run(&arguments),
         Command::Doctor => block_on(doctor::run()),
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
     });

@@ -11,12 +11,15 @@ use nix::unistd::Uid;
 
 use super::connection::Connection;
 use super::output::{Output, PRIVATE};
+use super::pricing::Prices;
 use super::{FAILED, elevate, say};
 use crate::collect::calls::pattern::Pattern;
+use crate::collect::counters;
 use crate::collect::mpi::library::Library;
 use crate::collect::protocol::Request;
 use crate::collect::settings::{Family, Settings};
 use crate::kernel::signals::Signals;
+use crate::profile::counters::Pricing;
 use crate::symbols::elf::Elf;
 use crate::target::foresee;
 use crate::target::job::Job;
@@ -38,6 +41,8 @@ pub struct Arguments {
     subject: Subject,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    prices: Prices,
 }
 
 #[derive(clap::Args)]
@@ -65,7 +70,8 @@ pub async fn run(arguments: Arguments) -> Result<u8> {
         |user: &User| elevate::connect(true).and_then(|socket| user.assume().map(|()| socket));
     let early = user.as_ref().map(give_up_root).transpose()?;
     let output = Output::check(&arguments.output, PRIVATE)?;
-    let request = request(&arguments.subject, arguments.settings)?;
+    let request =
+        request(&arguments.subject, arguments.settings, arguments.prices.here(user.as_ref())?)?;
     let whole_machine = !request.target.belongs_to(Uid::effective().as_raw());
     let socket = early.map_or_else(|| elevate::connect(whole_machine), Ok)?;
 
@@ -110,7 +116,8 @@ pub async fn run(arguments: Arguments) -> Result<u8> {
     Ok(if connection.summarise() || status != 0 { status } else { FAILED })
 }
 
-fn request(subject: &Subject, mut settings: Settings) -> Result<Request> {
+fn request(subject: &Subject, mut settings: Settings, pricing: Pricing) -> Result<Request> {
+    counters::events(&settings)?;
     for directory in &mut settings.debug_dir {
         let found = std::fs::canonicalize(&directory);
         *directory = found
@@ -147,6 +154,7 @@ fn request(subject: &Subject, mut settings: Settings) -> Result<Request> {
         settings,
         target,
         command,
+        pricing,
         foreseen: foreseen.into_iter().map(Into::into).collect(),
     })
 }

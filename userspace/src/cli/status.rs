@@ -39,3 +39,12 @@ impl StatusLine {
         }
     }
 }
+
+/// The same for a benchmark. The line goes with its last step.
+pub fn steps(done: usize, all: usize) {
+    if io::stderr().is_terminal() {
+        let line =
+            if done < all { format!("sonde: measuring, {done} of {all}") } else { String::new() };
+        let _ = write!(io::stderr(), "\r{line}\x1b[K\r");
+    }
+}

@@ -1,6 +1,7 @@
 //! The privileged half of `sonde record`: attaches the probes, drains the maps, fills the profile.
 
 pub mod calls;
+pub mod counters;
 mod holds;
 mod members;
 pub mod memory;

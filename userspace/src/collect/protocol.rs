@@ -13,6 +13,7 @@ use sonde_common::task::Pid;
 use tokio::sync::mpsc;
 
 use super::settings::Settings;
+use crate::profile::counters::Pricing;
 use crate::target::running::Target;
 use crate::target::user::User;
 
@@ -42,6 +43,7 @@ pub struct Request {
     pub target: Target,
     /// Or words for the target.
     pub command: Vec<String>,
+    pub pricing: Pricing,
     /// Binaries to probe before the command starts.
     pub foreseen: Vec<OsString>,
 }

@@ -13,6 +13,7 @@ use sonde_common::task::Pid;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::calls::Calls;
+use super::counters::{Counters, LAST_TURN_NS};
 use super::holds::Holds;
 use super::members::Members;
 use super::mpi::Mpi;
@@ -25,6 +26,7 @@ use super::{Collector, POLL_EVERY};
 use crate::kernel::programs::Logger;
 use crate::kernel::system::{host_name, kernel_release, now_ns};
 use crate::kernel::uprobes;
+use crate::profile::counters::Pricing;
 use crate::profile::{Id, Profile, Run};
 use crate::symbols::SYSTEM_LOADER;
 use crate::target::modules::{Access, Module, Modules};
@@ -94,12 +96,13 @@ struct Recorder {
     logger: Option<Logger>,
     recording: Recording,
     run: Run,
+    pricing: Pricing,
     start_ns: u64,
 }
 
 impl Recorder {
     fn start(request: Request, client: Client) -> Result<Self> {
-        let Request { settings, target, command, foreseen } = request;
+        let Request { settings, target, command, foreseen, pricing } = request;
         let debug_directories = settings.debug_dir.iter().map(Into::into).collect();
         let modules = Modules::new(Access { debug_directories, user: client.user.clone() });
         let spaces = Spaces::new(modules, [Pid(std::process::id()), client.pid]);
@@ -114,6 +117,9 @@ impl Recorder {
             collectors.push(Box::new(Calls::new(&recording)?));
         }
 
+        if recording.settings.collect.contains(&Family::Counters) {
+            collectors.push(Box::new(Counters::new(&mut recording)?));
+        }
         if recording.settings.takes_samples() {
             collectors.push(Box::new(Samples::new(&mut recording)?));
         }
@@ -124,6 +130,7 @@ impl Recorder {
             logger: recording.settings.debug.then(|| recording.programs.logger()).transpose()?,
             recording,
             run: Run { host: host_name(), kernel: kernel_release(), command, ..Run::default() },
+            pricing,
             start_ns: 0,
         };
         for path in foreseen.iter().map(Path::new).chain([Path::new(SYSTEM_LOADER)]) {
@@ -203,12 +210,13 @@ impl Recorder {
         let recording = &mut self.recording;
         let mut profile = Profile::default();
         self.collectors.iter_mut().try_for_each(|each| each.harvest(recording, &mut profile))?;
-        recording.spaces.forget_before(time_ns);
+        recording.spaces.forget_before(time_ns.saturating_sub(LAST_TURN_NS));
         self.members.drop_leavers(recording);
         let duration_ns = time_ns - self.start_ns;
         profile.runs.add(Run { duration_ns, partial: true, ..self.run.clone() });
         profile.processes = recording.spaces.processes.clone();
         profile.threads = recording.spaces.threads.clone();
+        profile.counters.pricing = self.pricing.clone();
         profile.losses = recording.losses();
         profile.notes = recording.notes.clone();
         Ok(profile)

@@ -56,12 +56,15 @@ pub struct Recording {
 
 /// The maps, and the programs that follow processes.
 pub fn load_programs(settings: &Settings) -> Result<Programs> {
+    let counts = settings.collect.contains(&Family::Counters);
+
     let stack_pieces = (settings.stack_size << 10) / STACK_PIECE;
     let config = Config {
         message_threshold: settings.message_threshold,
         debug: settings.debug.into(),
         stack_pieces,
         clock_stack_pieces: if settings.collect.contains(&Family::Cpu) { stack_pieces } else { 0 },
+        events: if counts { super::counters::events(settings)?.len() as u32 } else { 0 },
         ..Config::zeroed()
     };
     // A map costs time and memory by its capacity, used or not.
@@ -78,6 +81,8 @@ pub fn load_programs(settings: &Settings) -> Result<Programs> {
         ("MPI_RANKS", if_wanted(Family::Mpi, tasks)),
         ("MPI_SITES", if_wanted(Family::Mpi, sites)),
         ("MPI_HANDLES", if_wanted(Family::Mpi, sites.div_ceil(4))),
+        // A thread has an entry for each CPU that it has run on.
+        ("COUNTER_SUMS", if_wanted(Family::Counters, tasks.saturating_mul(4))),
         ("CALL_EDGES", if_calls(settings.max_edges)),
         ("CALL_HEAT", if_calls(settings.max_functions)),
         ("CALL_MARKS", if_calls(tasks)),

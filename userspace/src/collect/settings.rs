@@ -14,6 +14,8 @@ pub enum Family {
     Cpu,
     /// Memory accesses by data object, NUMA node and CPU
     Memory,
+    /// Hardware and software events, and what they cost
+    Counters,
     /// None of these
     None,
 }
@@ -37,7 +39,7 @@ pub struct Settings {
         value_name = "LIST",
         value_delimiter = ',',
         ignore_case = true,
-        default_value = "mpi,cpu,memory"
+        default_value = "mpi,cpu,memory,counters"
     )]
     pub collect: Vec<Family>,
     /// Count the calls of these functions: GLOB in executables, LIB:GLOB in a library; repeatable
@@ -49,6 +51,9 @@ pub struct Settings {
     /// Samples for each second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 499, value_parser = up_to(20_000))]
     pub frequency: u32,
+    /// The events to count, by perf's names, in place of the default set; repeatable
+    #[arg(short, long, value_name = "LIST")]
+    pub event: Vec<String>,
     /// Where memory samples come from
     #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
     pub memory_source: MemorySource,
@@ -89,7 +94,9 @@ pub struct Settings {
 
 impl Settings {
     pub fn takes_samples(&self) -> bool {
-        self.collect.iter().any(|family| matches!(family, Family::Cpu | Family::Memory))
+        self.collect
+            .iter()
+            .any(|family| matches!(family, Family::Cpu | Family::Memory | Family::Counters))
     }
 
     /// Whether binaries must be probed before their code runs.

@@ -16,7 +16,7 @@ use super::bpf::{self, address, address_mut, number};
 const BATCH: usize = 1024;
 
 pub struct Map<K, V> {
-    name: &'static str,
+    name: Arc<str>,
     fd: Arc<OwnedFd>,
     types: PhantomData<fn(K) -> V>,
 }
@@ -40,20 +40,20 @@ struct Batch {
 
 impl<K, V> Clone for Map<K, V> {
     fn clone(&self) -> Self {
-        Self { fd: self.fd.clone(), ..*self }
+        Self { name: self.name.clone(), fd: self.fd.clone(), types: PhantomData }
     }
 }
 
 impl<K: Pod, V: NoUninit> Map<K, V> {
     /// `fd` is not a per-CPU map, whose values are longer than it says.
-    pub(super) fn new(name: &'static str, fd: Arc<OwnedFd>) -> Result<Self> {
+    pub(super) fn new(name: &str, fd: Arc<OwnedFd>) -> Result<Self> {
         let info = MapData::from_fd(fd.try_clone()?)?.info()?;
         ensure!(
             (info.key_size() as usize, info.value_size() as usize)
                 == (size_of::<K>(), size_of::<V>()),
             "the map {name} has other types than sonde expects; run `cargo xtask ebpf`"
         );
-        Ok(Self { name, fd, types: PhantomData })
+        Ok(Self { name: name.into(), fd, types: PhantomData })
     }
 
     pub fn insert(&self, key: K, value: V) -> Result<()> {

@@ -3,12 +3,14 @@
 #![expect(unsafe_code, reason = "no library wraps these system calls")]
 
 mod bpf;
+pub mod chase;
 pub mod map;
 pub mod numa;
 mod offsets;
 pub mod perf;
 pub mod pmu;
 pub mod proc;
+pub mod processor;
 pub mod programs;
 pub mod signals;
 pub mod stubs;

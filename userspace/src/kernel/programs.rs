@@ -61,7 +61,7 @@ impl Programs {
         Ok(Self { ebpf, maps })
     }
 
-    pub fn map<K: Pod, V: NoUninit>(&self, name: &'static str) -> Result<Map<K, V>> {
+    pub fn map<K: Pod, V: NoUninit>(&self, name: &str) -> Result<Map<K, V>> {
         Map::new(name, self.maps.get(name).with_context(|| missing(name))?.clone())
     }
 

@@ -3,14 +3,18 @@
 //! A stored profile opens in every later release. So a field is never renamed or given another
 //! meaning, and a new one has a default.
 
+pub mod cache;
 pub mod calls;
 pub mod code;
+pub mod costs;
+pub mod counters;
 pub mod cpu;
 pub mod file;
 mod id;
 mod interner;
 pub mod memory;
 pub mod mpi;
+pub mod perf_stat;
 pub mod stack;
 
 use serde::{Deserialize, Serialize};
@@ -35,6 +39,10 @@ pub struct Profile {
     pub calls: calls::Calls,
     pub cpu: cpu::Cpu,
     pub memory: memory::Memory,
+    pub counters: counters::Counters,
+    /// Only `sonde cache` fills it, and stores nothing.
+    #[serde(skip)]
+    pub cache: cache::Cache,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -94,5 +102,6 @@ impl Profile {
             && self.stacks.is_whole(&self.code)
             && self.cpu.is_whole(self)
             && self.memory.is_whole(self)
+            && self.counters.is_whole(self)
     }
 }

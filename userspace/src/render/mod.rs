@@ -1,5 +1,7 @@
 //! Shows the tables of an analysis, one module for each format.
 
+pub mod cache;
+pub mod csv;
 pub mod json;
 pub mod text;
 pub mod words;

@@ -25,6 +25,7 @@ pub fn cell(cell: &Cell, unit: Unit) -> String {
     };
     match unit {
         Unit::Nanoseconds => scaled(number, 1000.0, &["ns", "us", "ms", "s"]),
+        Unit::Seconds => scaled(number * 1e9, 1000.0, &["ns", "us", "ms", "s"]),
         Unit::Bytes => scaled(number, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
         Unit::Percent => format!("{number:.1}%"),
         _ => format!("{number:.2}"),

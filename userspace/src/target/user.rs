@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -39,6 +39,10 @@ impl User {
             None => unistd::setgroups(&[]),
         }
         .context("cannot join the groups of the user who ran sudo")
+    }
+
+    pub fn home(&self) -> Option<PathBuf> {
+        Some(self.entry.as_ref()?.dir.clone())
     }
 
     /// Gives up root for good.

@@ -1,6 +1,7 @@
 //! Measures sonde's overhead beside its peers', as ratios from one run.
 
 mod calls;
+mod costs;
 mod cpu;
 mod footprint;
 mod lab;
@@ -42,6 +43,10 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "memory-bandwidth", packages: &[], run: memory::bandwidth },
     Benchmark { name: "memory-malloc", packages: &[], run: memory::malloc },
     Benchmark { name: "memory-bounded", packages: &[], run: memory::bounded },
+    Benchmark { name: "counters-lammps", packages: &["lammps"], run: costs::counters },
+    Benchmark { name: "defaults-lammps", packages: &["lammps"], run: costs::defaults },
+    Benchmark { name: "costs-cache", packages: &[], run: costs::cache },
+    Benchmark { name: "costs-page-fault", packages: &[], run: costs::page_fault },
 ];
 
 /// A missed target is a result, not a failure: on a busy machine it may be noise.

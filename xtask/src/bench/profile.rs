@@ -49,6 +49,13 @@ impl Profile {
         totals
     }
 
+    pub fn count(&self, event: &str) -> u64 {
+        self.rows("counters")
+            .filter(|row| row["event"] == event)
+            .filter_map(|row| row["count"].as_u64())
+            .sum()
+    }
+
     pub fn cpu_samples(&self) -> u64 {
         self.total("cpu_summary", "samples")
     }

@@ -26,6 +26,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("libc6-dev", &[Demo, Test]),
     ("libmpich-dev", &[Test]),
     ("libopenmpi-dev", &[Demo, Test]),
+    ("linux-perf", &[Test]),
     ("lld", &[Test]),
     ("mpich", &[Test]),
     ("openmpi-bin", &[Demo, Test]),

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hashbrown::HashMap;
+use sonde_common::counters::MAX_EVENTS;
 use sonde_common::sample::{Kind, Sample};
 use sonde_common::task::Pid;
 
@@ -25,7 +26,9 @@ use crate::kernel::perf::Subject;
 use crate::kernel::programs::Ring;
 use crate::kernel::stubs;
 use crate::kernel::uprobes::Link;
-use crate::profile::{Overhead, Profile, cpu};
+use crate::profile::code::Location;
+use crate::profile::{Id, Overhead, Profile, cpu};
+use crate::symbols::Registers;
 use crate::target::modules::Module;
 
 const NO_PROCESS: &str = "samples of processes that had gone before they were known";
@@ -46,6 +49,7 @@ struct Readers {
     stacks: Stacks,
     cpu: Option<HashMap<cpu::Sample, u64>>,
     memory: Option<Memory>,
+    counts: Option<HashMap<Id<Location>, [u64; MAX_EVENTS]>>,
     /// First touches, mappings and allocations.
     events: u64,
 }
@@ -58,6 +62,7 @@ impl Samples {
             stacks: Stacks::new(recording.settings.max_stacks),
             cpu: recording.settings.collect.contains(&Family::Cpu).then(HashMap::new),
             memory: sources.memory.map(Memory::new).transpose()?,
+            counts: recording.settings.collect.contains(&Family::Counters).then(HashMap::new),
             events: 0,
         };
         let ring = recording.programs.ring("SAMPLES")?;
@@ -124,6 +129,14 @@ impl Readers {
             let (in_kernel, truncated) = (sample.in_kernel != 0, walk.truncated || folded.is_err());
             *cpu.entry(cpu::Sample { thread, stack, in_kernel, truncated }).or_default() += 1;
         }
+        if let Some(counts) = self.counts.as_mut().filter(|_| is_clock) {
+            let ip = Registers::of_sample(&sample.registers).get(Registers::IP).unwrap_or(0);
+            let sums =
+                counts.entry(places.id(life.place(ip, sample.time_ns).as_ref())).or_default();
+            sums.iter_mut()
+                .zip(sample.counts)
+                .for_each(|(sum, count)| *sum = sum.saturating_add(count));
+        }
         if let Some(memory) = &mut self.memory {
             memory.add(
                 &Seen {
@@ -174,6 +187,15 @@ impl Collector for Samples {
             samples.sort_unstable();
             profile.cpu = cpu::Cpu { period_ns: self.sources.period_ns, samples };
         }
+        let events = profile.counters.events.len();
+        let counts = self
+            .readers
+            .counts
+            .iter()
+            .flatten()
+            .map(|(&location, counts)| (location, counts[..events].to_vec()));
+        profile.counters.by_location = counts.collect();
+        profile.counters.by_location.sort_unstable();
         if let Some(memory) = &mut self.readers.memory {
             profile.memory = memory.harvest(&recording.spaces);
         }

@@ -44,7 +44,8 @@ impl Sources {
             groups
                 .push((vec![sampler::faults()], recording.programs.perf_program("fault_sample")?));
         }
-        if recording.settings.collect.contains(&Family::Cpu) || memory == Some(Source::Timer) {
+        let wants_clock = |family: &Family| matches!(family, Family::Cpu | Family::Counters);
+        if recording.settings.collect.iter().any(wants_clock) || memory == Some(Source::Timer) {
             groups.push((vec![sampler::clock(period_ns)], clock.try_clone()?));
         }
         Ok(Self { groups, samplers: Vec::new(), clock, period_ns, memory })

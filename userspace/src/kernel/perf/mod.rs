@@ -1,5 +1,6 @@
 //! Perf events. aya's own fix too many of the attributes.
 
+pub mod named;
 mod ring;
 pub mod sampler;
 pub mod sideband;
@@ -77,6 +78,12 @@ impl Event {
             Err(error) if is_absent(&error) => Ok(None),
             event => event.map(Some),
         }
+    }
+
+    pub fn count(&self) -> io::Result<u64> {
+        let mut count = [0; 8];
+        rustix::io::read(self, &mut count)?;
+        Ok(u64::from_ne_bytes(count))
     }
 
     /// Runs `program` at each overflow, for as long as the returned link is open.

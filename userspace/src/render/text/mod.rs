@@ -39,6 +39,9 @@ pub fn write<'a>(
     };
     if whole {
         heading(analysis, out)?;
+        if !analysis.profile.cache.points.is_empty() {
+            super::cache::plot(&analysis.profile.cache, out)?;
+        }
     }
     let mut marks = Marks::default();
     for (index, (name, rows)) in chosen.into_iter().filter(|&(_, rows)| rows > 0).enumerate() {
@@ -121,7 +124,19 @@ fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
             show("approximate_samples"), show("no_node_samples"), show("no_address_samples"),
         )
     });
+    let basis = analysis.table("cost_basis");
+    let prices = (0..basis.rows).map(|row| {
+        let [cpu, mhz, clock, tables] =
+            ["cpu", "mhz", "mhz_source", "cost_sources"].map(|name| shown(&basis, row, name));
+        let advice = if tables.contains("built-in") {
+            " `sonde calibrate` measures this machine's."
+        } else {
+            ""
+        };
+        format!("Costs: {tables}.{advice}\n  {cpu}, at {mhz} MHz by {clock}.")
+    });
     source
+        .chain(prices)
         .chain((0..losses.rows).map(lost))
         .chain(truncated)
         .chain((0..notes.rows).map(note))

@@ -173,4 +173,64 @@ pub const VIEWS: &[View] = &[
             ("kind", "Kind"), ("name", "Name"), (SOURCE, "Allocated at"),
         ],
     },
+    View {
+        table: "counters", title: "Events and their cost; they overlap, so the times do not add up", summary_rows: 3, in_report: true,
+        columns: &[
+            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+            ("counted_percent", "Counted"), ("status", "Status"),
+        ],
+    },
+    View {
+        table: "statistics", title: "Statistics; rates are for each CPU second, not for the whole job", summary_rows: 0, in_report: true,
+        columns: &[
+            ("name", "Name"), ("value", "Value"),
+        ],
+    },
+    View {
+        table: "counter_processes", title: "Events by process", summary_rows: 0, in_report: true,
+        columns: &[
+            ("pid", "PID"), ("name", "Name"),
+            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+        ],
+    },
+    View {
+        table: "counter_functions", title: "Events by function, shared out by clock samples", summary_rows: 0, in_report: true,
+        columns: &[
+            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+            (FUNCTION, "Function"),
+        ],
+    },
+    View {
+        table: "counter_threads", title: "Events by thread", summary_rows: 0, in_report: false,
+        columns: &[
+            ("pid", "PID"), ("tid", "TID"),
+            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+        ],
+    },
+    View {
+        table: "counter_ranks", title: "Events by rank", summary_rows: 0, in_report: false,
+        columns: &[
+            ("rank", "Rank"),
+            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+        ],
+    },
+    View {
+        table: "counter_cpus", title: "Events by CPU", summary_rows: 0, in_report: false,
+        columns: &[
+            ("cpu", "CPU"),
+            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+        ],
+    },
+    View {
+        table: "cache_levels", title: "Latency by level", summary_rows: 0, in_report: true,
+        columns: &[
+            ("level", "Level"), ("bytes", "Size"), ("ns", "ns"),
+        ],
+    },
+    View {
+        table: "cache_nodes", title: "Latency from node to node", summary_rows: 0, in_report: true,
+        columns: &[
+            ("cpu_node", "CPU node"), ("memory_node", "Memory node"), ("ns", "ns"),
+        ],
+    },
 ];

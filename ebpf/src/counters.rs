@@ -1,0 +1,106 @@
+//! Reads each CPU's counters when a thread of the target comes or goes, and credits the thread.
+
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{HashMap, PerCpuArray, PerfEventArray};
+use aya_ebpf::programs::RawTracePointContext;
+use bytemuck::Zeroable;
+use sonde_common::counters::{Key, MAX_EVENTS, Reading, Sums};
+use sonde_common::loss::Loss;
+
+use crate::helpers::{Entries, cpu, current_task, now_ns, read_counter, zeroes};
+use crate::state::{OrLose, config, growing};
+use crate::tasks;
+
+/// A map for each event, since aya gives such a map no more than a slot for each CPU.
+macro_rules! events {
+    ($($index:literal $name:ident)*) => {
+        $(
+            #[map]
+            static $name: PerfEventArray<u32> = PerfEventArray::new(0);
+        )*
+
+        #[inline(always)]
+        fn read(event: usize, cpu: u32) -> Option<Reading> {
+            const { assert!([$($index),*].len() == MAX_EVENTS) };
+            match event {
+                $($index => read_counter(&$name, cpu),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+events! {
+    0 EVENT_0 1 EVENT_1 2 EVENT_2 3 EVENT_3 4 EVENT_4 5 EVENT_5
+    6 EVENT_6 7 EVENT_7 8 EVENT_8 9 EVENT_9 10 EVENT_10 11 EVENT_11
+    12 EVENT_12 13 EVENT_13 14 EVENT_14 15 EVENT_15 16 EVENT_16 17 EVENT_17
+    18 EVENT_18 19 EVENT_19 20 EVENT_20 21 EVENT_21 22 EVENT_22 23 EVENT_23
+}
+
+#[map]
+static COUNTER_SUMS: HashMap<Key, Sums> = growing();
+
+/// Who is on the CPU, and the readings from which on the counts are that thread's.
+#[repr(C)]
+struct Turn {
+    owner: Key,
+    since: [Reading; MAX_EVENTS],
+}
+
+#[map]
+static COUNTER_TURNS: PerCpuArray<Turn> = PerCpuArray::with_max_entries(1, 0);
+
+#[raw_tracepoint]
+pub fn sched_switch(context: RawTracePointContext) {
+    hand_over(context.arg(2));
+}
+
+/// At a clock sample: the counts of this thread on this CPU since its last.
+#[inline(always)]
+pub fn since_last_sample(counts: &mut [u64; MAX_EVENTS]) {
+    *counts = [0; MAX_EVENTS];
+    let Some(sums) = (config!(events) != 0).then(|| hand_over(current_task())).flatten() else {
+        return;
+    };
+    for (event, count) in counts.iter_mut().enumerate() {
+        let value = sums.readings[event].value;
+        *count = value.wrapping_sub(core::mem::replace(&mut sums.sampled[event], value));
+    }
+}
+
+/// Gives the sums of the thread whose turn has ended.
+#[inline(always)]
+fn hand_over(task: u64) -> Option<&'static mut Sums> {
+    // SAFETY: the entry is this CPU's, and interrupts are off at a switch and at a clock sample.
+    let turn = unsafe { &mut *COUNTER_TURNS.get_ptr_mut(0)? };
+    let cpu = cpu();
+    let next = tasks::target(task).map(|(process, thread)| Key {
+        image: process.image,
+        pid: process.pid,
+        thread,
+        cpu,
+    });
+    let ended = core::mem::replace(&mut turn.owner, next.unwrap_or(Key::zeroed()));
+    let mut sums = None;
+    if ended.pid.0 != 0 {
+        sums = COUNTER_SUMS.entry_or(&ended, zeroes()).or_lose(Loss::Counters);
+    } else if turn.owner.pid.0 == 0 {
+        return None;
+    }
+    if let Some(sums) = sums.as_mut().filter(|sums| sums.first_ns == 0) {
+        sums.first_ns = now_ns();
+    }
+    for event in 0..(config!(events) as usize).min(MAX_EVENTS) {
+        let Some(now) = read(event, cpu) else {
+            continue;
+        };
+        let since = core::mem::replace(&mut turn.since[event], now);
+        if let Some(sums) = &mut sums {
+            let sum = &mut sums.readings[event];
+            sum.value += now.value.saturating_sub(since.value);
+            sum.enabled_ns += now.enabled_ns.saturating_sub(since.enabled_ns);
+            sum.running_ns += now.running_ns.saturating_sub(since.running_ns);
+        }
+    }
+    sums
+}

@@ -1,0 +1,166 @@
+//! The counter collector, against `perf stat` on the same run.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::{EVERYWHERE, HOST};
+use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Skip, Suite, Workload, machine};
+
+/// PAGES in faults.c.
+const PAGES: f64 = 4001.0;
+
+pub fn register(suite: &mut Suite) {
+    suite.add(EVERYWHERE, faults_and_cpu_time_agree_with_perf);
+    suite.add(HOST, instructions_agree_with_perf);
+    suite.add(HOST, threads_processes_and_cpus_add_up);
+    suite.add(HOST, each_rank_has_its_counts);
+    suite.add(HOST, a_running_process_is_counted);
+    suite.add(HOST, an_event_that_was_not_counted_is_never_zero);
+    suite.add(HOST, an_unknown_event_is_refused);
+    suite.add(HOST, a_stored_profile_is_costed_again);
+}
+
+/// sonde's count of each event over perf's. `None` if perf has none.
+fn over_perf<const N: usize>(scratch: &Scratch, events: [&str; N]) -> Result<[Option<f64>; N]> {
+    let (list, program) = (events.join(","), Workload::new("gcc", "faults.c").build()?);
+    let mut record = scratch.record("counters", &["-e", &list])?;
+    record.arg(machine::program("perf")?).args(["stat", "-x;", "-o", "perf.csv", "-e", &list]);
+    record.arg(program).succeed()?;
+    let (report, perf) = (scratch.report()?, fs::read_to_string(scratch.path("perf.csv"))?);
+    Ok(events.map(|event| {
+        let own = report
+            .sum("counter_processes", json!({"name": "faults", "event": event}), "count")
+            .unwrap_or(0);
+        let fields = perf
+            .lines()
+            .map(|line| line.split(';').collect::<Vec<_>>())
+            .find(|fields| fields.get(2) == Some(&event))?;
+        Some(
+            own as f64
+                / fields[0].parse::<f64>().ok()?
+                / if fields[1] == "msec" { 1e6 } else { 1.0 },
+        )
+    }))
+}
+
+fn faults_and_cpu_time_agree_with_perf(scratch: &Scratch) -> Result<()> {
+    let [faults, time] =
+        over_perf(scratch, ["page-faults", "task-clock"])?.map(|ratio| ratio.unwrap_or(0.0));
+    ensure!((faults - 1.0).abs() <= 0.01, "page faults are {faults} of perf's");
+    ensure!((time - 1.0).abs() <= 0.05, "CPU time is {time} of perf's");
+    Ok(())
+}
+
+fn instructions_agree_with_perf(scratch: &Scratch) -> Result<()> {
+    let [ratio] = over_perf(scratch, ["instructions:u"])?;
+    let ratio = ratio.context(Skip("this machine has no hardware counters".into()))?;
+    ensure!((ratio - 1.0).abs() <= 0.01, "instructions are {ratio} of perf's");
+    Ok(())
+}
+
+fn record_faults(scratch: &Scratch) -> Result<Report> {
+    scratch.record("counters", &[])?.arg(Workload::new("gcc", "faults.c").build()?).succeed()?;
+    scratch.report()
+}
+
+fn threads_processes_and_cpus_add_up(scratch: &Scratch) -> Result<()> {
+    let (report, faults) = (record_faults(scratch)?, json!({"event": "page-faults"}));
+    let all = report.one("counters", faults.clone())?.whole("count")?;
+    for table in ["counter_threads", "counter_processes", "counter_cpus"] {
+        ensure!(
+            report.sum(table, faults.clone(), "count")? == all,
+            "expected {all} in {}",
+            report.show(table)?
+        );
+    }
+    let threads = report.select("counter_threads", faults)?;
+    ensure!(threads.len() == 6, "expected 6 threads in {}", report.show("counter_threads")?);
+    threads.iter().try_for_each(|thread| thread.within("count", PAGES..PAGES + 200.0).map(drop))?;
+    // The faults after a thread's last sample in `touch` go to the function of its next.
+    let touch =
+        report.one("counter_functions", json!({"event": "page-faults", "function": "touch"}))?;
+    touch.within("count", 3.0 * PAGES..=all as f64).map(drop)
+}
+
+fn each_rank_has_its_counts(scratch: &Scratch) -> Result<()> {
+    scratch.record("mpi,counters", &[])?.args(Mpi::Open.job(2, "ring.c")?).succeed()?;
+    let report = scratch.report()?;
+    for rank in 0..2 {
+        let pid = report.one("mpi_ranks", json!({"rank": rank}))?.whole("pid")?;
+        let count = report
+            .one("counter_processes", json!({"pid": pid, "event": "page-faults"}))?
+            .whole("count")?;
+        report
+            .one("counter_ranks", json!({"rank": rank, "event": "page-faults", "count": count}))?;
+    }
+    Ok(())
+}
+
+fn a_running_process_is_counted(scratch: &Scratch) -> Result<()> {
+    let mut target = scratch
+        .command("sh")
+        .args(["-c", "echo $$ > new; mv new pid; while :; do :; done"])
+        .start()?;
+    target.wait_for_file(&scratch.path("pid"))?;
+    let pid = fs::read_to_string(scratch.path("pid"))?;
+    scratch
+        .sonde()?
+        .args([
+            "record",
+            "-o",
+            PROFILE,
+            "--collect",
+            "counters",
+            "--duration",
+            "500ms",
+            "-p",
+            pid.trim(),
+        ])
+        .succeed()?;
+    let report = scratch.report()?;
+    let duration = report.one("runs", json!({}))?.real("duration_ns")?;
+    report
+        .one("counter_processes", json!({"name": "sh", "event": "task-clock"}))?
+        .within("count", 1.0..duration * 1.01)
+        .map(drop)
+}
+
+fn an_event_that_was_not_counted_is_never_zero(scratch: &Scratch) -> Result<()> {
+    // No processor counts stores to its instruction cache.
+    scratch.record("counters", &["-e", "L1-icache-stores,faults"])?.arg("true").succeed()?;
+    let report = scratch.report()?;
+    report.one("counters", json!({"event": "L1-icache-stores", "count": null, "typical_s": null, "status": "not supported"}))?;
+    report
+        .one("counters", json!({"event": "page-faults", "status": "counted"}))?
+        .within("count", 10.0..)
+        .map(drop)
+}
+
+fn an_unknown_event_is_refused(scratch: &Scratch) -> Result<()> {
+    scratch
+        .record("counters", &["-e", "cylces"])?
+        .args(["touch", "ran"])
+        .finish()?
+        .refused("cylces")?;
+    ensure!(!scratch.has("ran"), "the command ran");
+    Ok(())
+}
+
+fn a_stored_profile_is_costed_again(scratch: &Scratch) -> Result<()> {
+    let count =
+        record_faults(scratch)?.one("counters", json!({"event": "page-faults"}))?.real("count")?;
+    fs::write(
+        scratch.path("mine.toml"),
+        "[faults]\nmin = \"1 ns\"\ntypical = \"100 clks\"\nmax = \"1000 ns\"\n",
+    )?;
+    let words = ["report", PROFILE, "--format", "json", "--costs", "mine.toml", "--mhz", "1000"];
+    let report = Report::parse(&scratch.sonde()?.args(words).succeed()?.stdout)?;
+    let faults =
+        report.one("counters", json!({"event": "page-faults", "cost_source": "mine.toml"}))?;
+    for (column, ns) in [("min_s", 1.0), ("typical_s", 100.0), ("max_s", 1000.0)] {
+        faults.within(column, count * ns * 0.999e-9..count * ns * 1.001e-9)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,279 @@
+//! Counts, what they cost, and who caused them.
+
+mod statistics;
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+
+use super::Analysis;
+use super::routine::Routine;
+use super::table::Unit::*;
+use super::table::{Builder, Table, total};
+use crate::profile::costs::usual_name;
+use crate::profile::counters::{Counters, Event, Owner, Pricing, Reading};
+
+/// The counts of some part of the target.
+pub struct Counts<'a> {
+    events: &'a [Event],
+    /// Scaled, each with the share of the time that it was counted.
+    counts: Vec<Option<(u64, f64)>>,
+    pricing: &'a Pricing,
+    mhz: Option<f64>,
+}
+
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    event: &'a Event,
+    count: Option<(u64, f64)>,
+    seconds: [Option<f64>; 3],
+    origin: Option<&'a str>,
+}
+
+fn priced_as(name: &str) -> String {
+    usual_name(name.split(':').next().unwrap_or_default())
+}
+
+impl<'a> Counts<'a> {
+    fn new(counters: &'a Counters, counts: Vec<Option<(u64, f64)>>) -> Self {
+        let mut own =
+            Self { events: &counters.events, counts, pricing: &counters.pricing, mhz: None };
+        own.mhz = own.clock().map(|(mhz, _)| mhz);
+        own
+    }
+
+    fn of_all(counters: &'a Counters) -> Self {
+        let summed = Self::by(counters, |_| Some(())).pop().map(|(_, counts)| counts);
+        summed.unwrap_or_else(|| Self::new(counters, counters.totals.clone()))
+    }
+
+    fn by<K: Ord>(counters: &'a Counters, key: impl Fn(&Owner) -> Option<K>) -> Vec<(K, Self)> {
+        let mut sums = BTreeMap::new();
+        for (key, readings) in
+            counters.rows.iter().filter_map(|(owner, readings)| Some((key(owner)?, readings)))
+        {
+            let sums: &mut Vec<_> =
+                sums.entry(key).or_insert_with(|| vec![Reading::default(); counters.events.len()]);
+            sums.iter_mut().zip(readings).for_each(|(sum, reading)| sum.add(reading));
+        }
+        sums.into_iter()
+            .map(|(key, sums)| {
+                (key, Self::new(counters, sums.iter().map(Reading::scaled).collect()))
+            })
+            .collect()
+    }
+
+    /// The clock rate, and where it is from. Cycles in user space alone say nothing about it.
+    fn clock(&self) -> Option<(f64, &'static str)> {
+        let has_all_cycles = self.events.iter().any(|event| event.name == "cycles");
+        let measured =
+            self.get("cycles").zip(self.get("task-clock")).map(|(cycles, ns)| cycles / ns * 1000.0);
+        let measured = measured.filter(|mhz| has_all_cycles && mhz.is_normal());
+        let rates = [
+            (self.pricing.mhz, "--mhz"),
+            (measured, "cycles over task-clock"),
+            (self.pricing.costs.mhz, "the cost table"),
+        ];
+        rates.into_iter().find_map(|(mhz, origin)| Some((mhz?, origin)))
+    }
+
+    fn get(&self, name: &str) -> Option<f64> {
+        let find =
+            |is_it: &dyn Fn(&str) -> bool| self.events.iter().position(|event| is_it(&event.name));
+        let index = find(&|own| own == name).or_else(|| {
+            find(&|own| own.split(':').next().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        })?;
+        Some((*self.counts.get(index)?)?.0 as f64)
+    }
+
+    fn seconds(&self, name: &str) -> [Option<f64>; 3] {
+        self.price(name, self.get(name))
+    }
+
+    /// The minimum, the typical and the maximum.
+    fn price(&self, name: &str, count: Option<f64>) -> [Option<f64>; 3] {
+        let Some((entry, count)) = self.pricing.costs.events.get(&priced_as(name)).zip(count)
+        else {
+            return [None; 3];
+        };
+        let [min, typical, max] = entry.costs.map(|cost| Some(cost.seconds(self.mhz)? * count));
+        let all = self
+            .get("cycles")
+            .zip(self.mhz)
+            .map(|(cycles, mhz)| cycles / mhz / 1e6)
+            .or(self.get("task-clock").map(|ns| ns / 1e9));
+        let capped = |seconds: Option<f64>| {
+            Some(seconds?.min(all.filter(|_| !name.contains("-clock")).unwrap_or(f64::MAX)))
+        };
+        [capped(min), capped(typical), max]
+    }
+
+    /// Cycles first, then by falling typical time.
+    fn rows(&self) -> Vec<Row<'a>> {
+        let row = |(index, event): (usize, &'a Event)| {
+            let count = self.counts.get(index).copied().flatten();
+            let origin =
+                self.pricing.costs.events.get(&priced_as(&event.name)).map(|entry| &*entry.origin);
+            Row {
+                event,
+                count,
+                seconds: self.price(&event.name, count.map(|(count, _)| count as f64)),
+                origin,
+            }
+        };
+        let mut rows: Vec<_> = self.events.iter().enumerate().map(row).collect();
+        let rank = |row: &Row| {
+            (
+                row.count.is_none(),
+                priced_as(&row.event.name) != "cycles",
+                -row.seconds[1].unwrap_or(-1.0),
+            )
+        };
+        rows.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
+        rows
+    }
+}
+
+fn columns<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Table<'a> {
+    table
+        .plain("event", |(_, row)| &row.event.name)
+        .with("count", Count, |(_, row)| Some(row.count?.0))
+        .with("typical_s", Seconds, |(_, row)| row.seconds[1])
+        .with("min_s", Seconds, |(_, row)| row.seconds[0])
+        .with("max_s", Seconds, |(_, row)| row.seconds[2])
+        .with("counted_percent", Percent, |(_, row)| Some(row.count?.1 * 100.0))
+        .plain("status", |(_, row)| {
+            row.event.missing.as_deref().unwrap_or(if row.count.is_some() {
+                "counted"
+            } else {
+                "not counted"
+            })
+        })
+        .plain("cost_source", |(_, row)| row.origin)
+        .done()
+}
+
+/// Only the events that were counted.
+fn split<'a, K: Copy + Ord + 'a>(
+    analysis: &'a Analysis<'a>,
+    key: impl Fn(&Owner) -> Option<K>,
+) -> Builder<'a, (K, Row<'a>)> {
+    let parts = Counts::by(&analysis.profile.counters, key).into_iter();
+    Table::of(parts.flat_map(|(key, counts)| {
+        counts
+            .rows()
+            .into_iter()
+            .filter(|row| row.event.missing.is_none())
+            .map(move |row| (key, row))
+    }))
+}
+
+pub fn totals<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    columns(Table::of(
+        Counts::of_all(&analysis.profile.counters).rows().into_iter().map(|row| ((), row)),
+    ))
+}
+
+pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let processes = &analysis.profile.processes;
+    let table = split(analysis, |owner| Some(owner.process));
+    columns(
+        table
+            .plain("pid", |(id, _)| processes[id].pid)
+            .plain("name", |(id, _)| &processes[id].name),
+    )
+}
+
+pub fn threads<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let table = split(analysis, |owner| Some((owner.process, owner.tid)));
+    columns(
+        table
+            .plain("pid", |((id, _), _)| analysis.profile.processes[id].pid)
+            .plain("tid", |((_, tid), _)| tid),
+    )
+}
+
+pub fn cpus<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    columns(split(analysis, |owner| Some(owner.cpu)).plain("cpu", |(cpu, _)| cpu))
+}
+
+pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let ranks: HashMap<_, _> =
+        analysis.profile.mpi.ranks.iter().map(|rank| (rank.process, rank.rank)).collect();
+    columns(split(analysis, |owner| *ranks.get(&owner.process)?).plain("rank", |(rank, _)| rank))
+}
+
+/// Each event's total, shared out as the clock samples found it.
+pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let (counters, code) = (&analysis.profile.counters, &analysis.profile.code);
+    let (all, mut rows) = (Counts::of_all(counters), Vec::new());
+    for (index, event) in counters.events.iter().enumerate() {
+        let mut parts = BTreeMap::<_, u64>::new();
+        for (location, counts) in &counters.by_location {
+            let part = parts.entry(Routine::at(code, *location)).or_default();
+            *part = part.saturating_add(counts.get(index).copied().unwrap_or(0));
+        }
+        let (sampled, Some(&Some((whole, share)))) =
+            (total(parts.values().copied()), all.counts.get(index))
+        else {
+            continue;
+        };
+        for (routine, part) in parts.into_iter().filter(|&(_, part)| part > 0) {
+            let count = whole as f64 * part as f64 / sampled as f64;
+            rows.push((
+                routine,
+                Row {
+                    event,
+                    count: Some((count.round() as u64, share)),
+                    seconds: all.price(&event.name, Some(count)),
+                    origin: None,
+                },
+            ));
+        }
+    }
+    rows.sort_by(|(_, a), (_, b)| {
+        b.seconds[1].unwrap_or(-1.0).total_cmp(&a.seconds[1].unwrap_or(-1.0))
+    });
+    columns(
+        Table::of(rows)
+            .plain("function", |(routine, _)| routine.name(code))
+            .plain("module", |(routine, _)| routine.module(code)),
+    )
+}
+
+pub fn statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let rows = statistics::all(&Counts::of_all(&analysis.profile.counters));
+    Table::of(rows).plain("name", |(name, _)| name).with("value", Ratio, |(_, value)| value).done()
+}
+
+pub fn process_statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let parts = Counts::by(&analysis.profile.counters, |owner| Some(owner.process));
+    Table::of(
+        parts
+            .iter()
+            .flat_map(|(id, counts)| statistics::all(counts).into_iter().map(|row| (*id, row))),
+    )
+    .plain("pid", |(id, _)| analysis.profile.processes[id].pid)
+    .plain("name", |(_, (name, _))| name)
+    .with("value", Ratio, |(_, (_, value))| value)
+    .done()
+}
+
+pub fn basis<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let counters = &analysis.profile.counters;
+    let all = Counts::of_all(counters);
+    let mut origins: Vec<_> = all
+        .rows()
+        .into_iter()
+        .filter_map(|row| row.origin.filter(|_| row.count.is_some()))
+        .collect();
+    origins.sort_unstable();
+    origins.dedup();
+    let (clock, origins) = (all.clock(), origins.join(", "));
+    Table::of(counters.events.first())
+        .plain("cpu", |_| counters.pricing.cpu.as_deref())
+        .with("mhz", Count, move |_| clock.map(|(mhz, _)| mhz.round() as u64))
+        .plain("mhz_source", move |_| clock.map(|(_, origin)| origin))
+        .plain("cost_sources", move |_| origins.clone())
+        .done()
+}

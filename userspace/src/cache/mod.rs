@@ -1,0 +1,130 @@
+//! The cache benchmark, after PAPI's Counter Analysis Toolkit, and the calibration of costs.
+
+pub mod calibrate;
+pub mod plan;
+mod walk;
+
+use std::path::Path;
+use std::sync::Barrier;
+
+use anyhow::{Context, Result, anyhow};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+use self::plan::Plan;
+use self::walk::{Meter, link};
+use crate::kernel::chase::Buffer;
+use crate::kernel::numa::{self, Topology};
+use crate::profile::cache::{Cache, Point};
+
+pub fn allowed_cpus() -> Result<Vec<u32>> {
+    let set = sched_getaffinity(Pid::from_raw(0))?;
+    Ok((0..CpuSet::count())
+        .filter(|&cpu| set.is_set(cpu) == Ok(true))
+        .map(|cpu| cpu as u32)
+        .collect())
+}
+
+/// Runs `work` on a thread for each of `cpus`, which is given its index.
+fn on_each<T: Send>(cpus: &[u32], work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let pinned = |index: usize| {
+        let mut set = CpuSet::new();
+        // It does its work even so, or the others would wait for it for ever.
+        let pinned =
+            set.set(cpus[index] as usize).and_then(|()| sched_setaffinity(Pid::from_raw(0), &set));
+        let result = work(index);
+        pinned.with_context(|| format!("cannot run on CPU {}", cpus[index])).and(result)
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..cpus.len()).map(|index| scope.spawn(move || pinned(index))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().map_err(|_| anyhow!("a thread has failed"))?)
+            .collect()
+    })
+}
+
+/// `progress` hears how many steps are done, of how many.
+pub fn run(plan: &Plan, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Cache> {
+    let largest = plan.sizes.last().copied().unwrap_or(0) as usize;
+    let steps: Vec<_> = plan
+        .walks
+        .iter()
+        .flat_map(|&walk| plan.sizes.iter().map(move |&bytes| (walk, bytes)))
+        .collect();
+    let together = Barrier::new(plan.cpus.len());
+    let measured = on_each(&plan.cpus, |thread| {
+        let mut tools = Buffer::new(largest)
+            .and_then(|buffer| Ok((buffer, Meter::new(plan.event.as_ref(), plan.repetitions)?)));
+        let mut points = Vec::new();
+        for (done, &(walk, bytes)) in steps.iter().enumerate() {
+            let mut linked = tools
+                .as_mut()
+                .ok()
+                .and_then(|(buffer, meter)| Some((link(buffer, walk, bytes)?, meter)));
+            for writes in [false, true] {
+                together.wait();
+                if let Some((chain, meter)) = &mut linked {
+                    let (ns, events) = meter.measure(chain, bytes / walk.stride, writes);
+                    points.push(Point { walk, writes, bytes, thread: thread as u32, ns, events });
+                }
+            }
+            if thread == 0 {
+                progress(done + 1, steps.len());
+            }
+        }
+        tools.map(|_| points)
+    })?;
+    Ok(Cache {
+        cpus: plan.cpus.clone(),
+        level_bytes: plan.level_bytes.clone(),
+        event: plan.event.as_ref().map(|event| event.name.clone()),
+        points: measured.concat(),
+        nodes: Vec::new(),
+    })
+}
+
+/// From a CPU of each node to the memory of each. Nodes that this process may not use are left out.
+pub fn node_latencies(plan: &Plan) -> Result<Vec<(u32, u32, f64)>> {
+    let topology = Topology::read(Path::new(numa::SYSTEM))?;
+    let (walk, bytes) =
+        plan.walks.first().zip(plan.sizes.last()).context("there is nothing to measure")?;
+    // A run that stays inside the caches says nothing about memory.
+    if plan.level_bytes.last().is_some_and(|cache| bytes <= cache) {
+        return Ok(Vec::new());
+    }
+    let mut cpus: Vec<_> = allowed_cpus()?
+        .into_iter()
+        .filter_map(|cpu| Some((topology.cpus.get(&cpu)?.0, cpu)))
+        .collect();
+    cpus.sort_unstable();
+    cpus.dedup_by_key(|&mut (node, _)| node);
+    let mut latencies = Vec::new();
+    for (from, cpu) in cpus {
+        for &to in &topology.memory_nodes {
+            let measured = on_each(&[cpu], |_| {
+                let buffer = Buffer::new(*bytes as usize)?;
+                let buffer = if topology.memory_nodes.len() > 1 {
+                    buffer.on_node(to).ok()
+                } else {
+                    Some(buffer)
+                };
+                let mut meter = Meter::new(None, plan.repetitions)?;
+                Ok(buffer.and_then(|mut buffer| {
+                    Some(
+                        meter
+                            .measure(
+                                &mut link(&mut buffer, *walk, *bytes)?,
+                                bytes / walk.stride,
+                                false,
+                            )
+                            .0,
+                    )
+                }))
+            })?;
+            latencies.extend(measured.into_iter().flatten().map(|ns| (from, to, ns)));
+        }
+    }
+    Ok(latencies)
+}

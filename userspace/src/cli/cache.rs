@@ -1,0 +1,42 @@
+//! `sonde cache`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::output::{Output, USUAL};
+use super::show::Show;
+use super::status::steps;
+use crate::cache::plan::{Options, Plan};
+use crate::cache::{self, node_latencies};
+use crate::profile::Profile;
+use crate::profile::cache::Cache;
+use crate::render::cache::{papi, papi_name};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    show: Show,
+    /// Also write PAPI's EVENT.data.reads and EVENT.data.writes into this directory
+    #[arg(long, value_name = "DIR")]
+    papi: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let shower = arguments.show.check(&["cache_points", "cache_levels", "cache_nodes"], None)?;
+    let plan = Plan::new(&arguments.options)?;
+    let named =
+        Cache { event: plan.event.as_ref().map(|event| event.name.clone()), ..Cache::default() };
+    let kernels =
+        arguments.papi.iter().flat_map(|folder| [false, true].map(|writes| (folder, writes)));
+    let file = |(folder, writes): (&PathBuf, bool)| {
+        Ok((Output::check(&folder.join(papi_name(&named, writes)), USUAL)?, writes))
+    };
+    let files = kernels.map(file).collect::<Result<Vec<_>>>()?;
+
+    let cache = Cache { nodes: node_latencies(&plan)?, ..cache::run(&plan, &steps)? };
+    files.into_iter().try_for_each(|(file, writes)| file.write(|out| papi(&cache, writes, out)))?;
+    shower.show(&Profile { cache, ..Profile::default() })
+}

@@ -1,0 +1,54 @@
+//! `sonde calibrate`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::output::{Output, USUAL};
+use super::pricing::calibrated_table;
+use super::say;
+use super::status::steps;
+use crate::cache::calibrate::calibrate;
+use crate::cache::plan::{Options, Plan};
+use crate::target::user::User;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Save the table here, and not where later runs find it
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let user = User::behind_sudo();
+    let path = match &arguments.output {
+        Some(path) => path.clone(),
+        None => {
+            // It goes into the user's home, so it must be the user's.
+            user.iter().try_for_each(User::assume)?;
+            let path = calibrated_table(user.as_ref())
+                .context("there is no home directory; name a file with -o")?;
+            path.parent()
+                .into_iter()
+                .try_for_each(std::fs::create_dir_all)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            path
+        }
+    };
+    let output = Output::check(&path, USUAL)?;
+    let options = Options {
+        max_size: None,
+        cache_sizes: Vec::new(),
+        threads: 1,
+        points: 3,
+        repetitions: 7,
+        pages_per_block: vec![512],
+        event: None,
+    };
+    let costs = calibrate(Plan::new(&options)?, &steps)?;
+    output.write(|out| write!(out, "{costs}"))?;
+    write!(io::stdout(), "{costs}")?;
+    say(&format!("saved as {}", path.display()));
+    Ok(0)
+}

@@ -1,0 +1,52 @@
+//! `sonde cost`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::pricing::{Prices, read_text};
+use super::show::Show;
+use crate::profile::counters::Counters;
+use crate::profile::{Profile, perf_stat};
+use crate::target::user::User;
+
+const MAX_BYTES: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What `perf stat -x` or `perf stat -j` wrote; - for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// Print the cost table in force, in the form that --costs reads
+    #[arg(long, conflicts_with = "file")]
+    print_table: bool,
+    #[command(flatten)]
+    show: Show,
+    #[command(flatten)]
+    prices: Prices,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let mut pricing = arguments.prices.here(User::behind_sudo().as_ref())?;
+    if arguments.print_table {
+        pricing.costs.mhz = pricing.mhz.or(pricing.costs.mhz);
+        write!(io::stdout(), "{}", pricing.costs)?;
+        return Ok(0);
+    }
+    let shower =
+        arguments.show.check(&["counters", "statistics", "cost_basis"], Some(&arguments.file))?;
+    let is_piped = arguments.file == Path::new("-");
+    let read = || {
+        let text = if is_piped {
+            read_text(io::stdin(), MAX_BYTES)
+        } else {
+            read_text(File::open(&arguments.file)?, MAX_BYTES)
+        };
+        perf_stat::read(&text?)
+    };
+    let name = if is_piped { Path::new("standard input") } else { &arguments.file };
+    let counters = read().with_context(|| format!("cannot read {}", name.display()))?;
+    shower.show(&Profile { counters: Counters { pricing, ..counters }, ..Profile::default() })
+}

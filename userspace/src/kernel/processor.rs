@@ -1,0 +1,56 @@
+//! The processor: its name, its clock and its caches.
+
+use std::fs;
+use std::path::Path;
+
+use super::system::read_list;
+
+pub struct Cache {
+    pub level: u32,
+    pub bytes: u64,
+    pub line_bytes: u64,
+    /// Those that share it.
+    pub cpus: Vec<u32>,
+}
+
+/// A field of the first processor in `/proc/cpuinfo`, such as `model name`.
+pub fn info(field: &str) -> Option<String> {
+    value_in("/proc/cpuinfo", field)
+}
+
+pub fn available_bytes() -> Option<u64> {
+    Some(
+        value_in("/proc/meminfo", "MemAvailable")?.trim_end_matches(" kB").parse::<u64>().ok()?
+            << 10,
+    )
+}
+
+fn value_in(file: &str, field: &str) -> Option<String> {
+    let text = fs::read_to_string(file).ok()?;
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    fields.find(|(name, _)| name.trim() == field).map(|(_, value)| value.trim().to_owned())
+}
+
+/// Those that hold data, from the first level on.
+pub fn caches(cpu: u32) -> Vec<Cache> {
+    let folders = fs::read_dir(format!("/sys/devices/system/cpu/cpu{cpu}/cache"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut caches: Vec<_> = folders.filter_map(|folder| cache(&folder.path())).collect();
+    caches.sort_by_key(|cache| cache.level);
+    caches
+}
+
+fn cache(folder: &Path) -> Option<Cache> {
+    let read = |name| fs::read_to_string(folder.join(name)).ok();
+    let number = |name| {
+        read(name)?.trim().trim_end_matches('K').parse::<u64>().ok().filter(|&number| number > 0)
+    };
+    (read("type")?.trim() != "Instruction").then_some(Cache {
+        level: number("level")? as u32,
+        bytes: number("size")? << 10,
+        line_bytes: number("coherency_line_size")?,
+        cpus: read_list(&folder.join("shared_cpu_list")).ok()?,
+    })
+}

@@ -1,0 +1,80 @@
+//! Counts of hardware and software events.
+
+use serde::{Deserialize, Serialize};
+
+use super::code::Location;
+use super::costs::Costs;
+use super::{Id, Process, Profile};
+
+pub const NOT_SUPPORTED: &str = "not supported";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    pub events: Vec<Event>,
+    /// Each with a reading for each event.
+    pub rows: Vec<(Owner, Vec<Reading>)>,
+    /// Counts that are scaled already, where there are no rows; and the share of time counted.
+    pub totals: Vec<Option<(u64, f64)>>,
+    /// What was counted since the clock sample before, by where a sample found the thread.
+    pub by_location: Vec<(Id<Location>, Vec<u64>)>,
+    pub pricing: Pricing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// As `perf list` has it. Clocks count nanoseconds.
+    pub name: String,
+    /// Why it could not be counted.
+    pub missing: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    pub process: Id<Process>,
+    pub tid: u32,
+    pub cpu: u32,
+}
+
+/// A count, how long its event was wanted, and how long it had a counter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading(pub u64, pub u64, pub u64);
+
+/// What turns counts into seconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pricing {
+    pub cpu: Option<String>,
+    pub line_bytes: Option<u64>,
+    pub costs: Costs,
+    /// These two are the user's.
+    pub mhz: Option<f64>,
+    pub element_bytes: Option<u64>,
+}
+
+impl Reading {
+    pub fn add(&mut self, other: &Self) {
+        *self = Self(
+            self.0.saturating_add(other.0),
+            self.1.saturating_add(other.1),
+            self.2.saturating_add(other.2),
+        );
+    }
+
+    /// The count for the whole time, and the share of it that was counted. `None` if it never ran.
+    pub fn scaled(&self) -> Option<(u64, f64)> {
+        let Self(count, enabled, running) = *self;
+        let whole = u128::from(count) * u128::from(enabled.max(running));
+        Some((
+            whole.checked_div(running.into())?.try_into().unwrap_or(u64::MAX),
+            running as f64 / enabled.max(running) as f64,
+        ))
+    }
+}
+
+impl Counters {
+    pub(super) fn is_whole(&self, profile: &Profile) -> bool {
+        self.rows.iter().all(|(owner, _)| profile.processes.has(owner.process))
+            && self.by_location.iter().all(|&(location, _)| profile.code.locations.has(location))
+    }
+}
