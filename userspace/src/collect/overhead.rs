@@ -44,7 +44,9 @@ impl Stubs {
             cookie,
         };
         let points: Vec<_> = stubs.iter().map(point).collect();
-        uprobes.attach(program, &self.elf.file, &points, Scope::File)
+        let mut link = uprobes.attach(program, &self.elf.file, &points, Scope::File)?;
+        link.is_own = true;
+        Ok(link)
     }
 }
 

@@ -245,7 +245,8 @@ impl Recorder {
         writer.finish(profile, self.recording.places.take_fresh(), true);
         // The user need not wait for probes that no living process has, nor while the maps are freed.
         let is_gone = self.recording.spaces.living().next().is_none();
-        let (idle, active) = links.into_iter().partition(|link| is_gone && link.is_for_family());
+        let (idle, active) =
+            links.into_iter().partition(|link| link.is_own || is_gone && link.is_for_family());
         uprobes::detach(active);
         if is_gone {
             writer.close();

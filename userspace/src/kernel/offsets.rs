@@ -11,9 +11,16 @@ pub fn read() -> Result<Offsets> {
         format!("cannot read {KERNEL_BTF}; sonde needs a kernel built with CONFIG_DEBUG_INFO_BTF")
     })?;
     let btf = Btf::from_bytes(&bytes).with_context(|| format!("cannot parse {KERNEL_BTF}"))?;
+    let offsets = find(&btf);
+    // Freeing it takes as long as parsing it did, and nobody need wait for that.
+    let _ = std::thread::Builder::new().spawn(move || drop(btf));
+    offsets
+}
+
+fn find(btf: &Btf) -> Result<Offsets> {
     let field = |structure: &str, name: &str| {
         let candidates = btf.resolve_types_by_name(structure).unwrap_or_default();
-        let offset = candidates.iter().find_map(|candidate| offset_in(&btf, candidate, name));
+        let offset = candidates.iter().find_map(|candidate| offset_in(btf, candidate, name));
         offset.with_context(|| {
             format!("this kernel has no field {structure}.{name}; is it built with CONFIG_UPROBE_EVENTS?")
         })

@@ -32,7 +32,7 @@ use crate::target::modules::{Module, ModuleId};
 use crate::target::spaces::Place;
 
 /// Defining a tracefs event takes time in the square of its probes.
-const FUNCTIONS_A_LINK: usize = 8192;
+const FUNCTIONS_A_LINK: usize = 2048;
 
 pub struct Calls {
     /// Each with whether it has matched.

@@ -53,6 +53,8 @@ pub struct Link {
     cookies: Vec<Cookies>,
     /// The file offsets of the instructions that the kernel would not probe.
     pub refused: Vec<u64>,
+    /// Its probes are in code that only sonde runs.
+    pub is_own: bool,
 }
 
 impl Link {
