@@ -29,6 +29,8 @@ enum Line {
 pub fn read(text: &str) -> Result<Counters> {
     let text = text
         .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
         .replace("<not counted>", "<notcounted>")
         .replace("<not supported>", "<notsupported>");
     let is_data = |line: &str| !line.starts_with('#') && line.contains(char::is_alphanumeric);
@@ -99,7 +101,9 @@ fn separated(line: &str, separator: &str) -> Option<Line> {
         .collect();
     let is_name = |field: &str| field.starts_with(char::is_alphabetic);
     let fits = |at: &[&str]| {
-        count(at[0], "").is_some() && at[1].chars().all(char::is_alphabetic) && is_name(at[2])
+        count(at[0], "").is_some()
+            && at[1].chars().all(|letter| letter.is_ascii_alphabetic())
+            && is_name(at[2])
     };
     let Some(at) = fields.windows(3).position(fits) else {
         let first_empty = fields.iter().position(|field| field.is_empty())?;
@@ -140,18 +144,29 @@ fn separated(line: &str, separator: &str) -> Option<Line> {
         .take(3)
         .position(|field| field.ends_with('%'))
         .map_or(0, |variance| variance + 1)..];
-    let mut numbers = rest.iter().skip_while(|field| number(field).is_none()).skip(1);
-    let percent = numbers.next().and_then(|whole| {
-        let fraction = numbers.next().filter(|next| !whole.contains('.') && is_fraction(next));
+    let mut numbers =
+        rest.iter().skip_while(|field| !field.starts_with(|letter: char| letter.is_ascii_digit()));
+    let (running, whole) = (numbers.next(), numbers.next().filter(|field| !field.is_empty()));
+    let fraction = numbers
+        .next()
+        .filter(|next| whole.is_some_and(|whole| !whole.contains('.')) && is_fraction(next));
+    let percent = whole.map_or(Some(100.0), |whole| {
         number(&fraction.map_or(whole.to_string(), |fraction| format!("{whole}.{fraction}")))
     });
+
+    // perf does not group digits here. If something else has, each field would be misread.
+    let is_whole = |field: &str| field.bytes().all(|digit| digit.is_ascii_digit());
+    let is_time = |first: &str| {
+        !is_whole(first) || place.get(1).is_some_and(|nanos| nanos.len() == 9 && is_whole(nanos))
+    };
+    let is_group = |field: &str| field.len() == 3 && field.starts_with('0') && is_whole(field);
+    let is_ungrouped = running.is_none_or(|running| is_whole(running))
+        && whole.is_none_or(|whole| !is_group(whole))
+        && place.first().is_none_or(|first| is_time(first))
+        && (!unit.is_empty() || value.starts_with('<') || is_whole(&value));
+    let percent = percent.filter(|&percent| is_ungrouped && percent <= 100.5)?;
     let place = place.iter().map(|&field| field.to_owned()).collect();
-    Some(Line::Count(Row {
-        place,
-        event,
-        count: count(&value, unit)?,
-        share: percent.unwrap_or(100.0) / 100.0,
-    }))
+    Some(Line::Count(Row { place, event, count: count(&value, unit)?, share: percent / 100.0 }))
 }
 
 /// Some versions and locales make lines that are not quite JSON, so only the fields are looked for.
@@ -296,6 +311,7 @@ mod tests {
             format!("\u{feff}# started on Fri\r\n\r\n{}\n,,,,,,\n", CLEAN.replace('\n', "\r\n")),
             CLEAN.replace(',', ";").replace('.', ","),
             CLEAN.replace('.', ","),
+CLEAN.replace('\n', "\r"),
             CLEAN.replace("cycles", "CPU-Cycles:u"),
             CLEAN.replace("cycles,", "cycles,0.31%,").replace("GHz\n", "GHz\n,,,,,0.25,stalled cycles per insn\n"),
             "{\"counter-value\" : \"12.500000\", \"unit\" : \"msec\", \"event\" : \"task-clock\", \"pcnt-running\" : 100.00, }\n\
@@ -338,6 +354,14 @@ mod tests {
                 .to_string()
                 .starts_with("line 4 ")
         );
+        for grouped in [
+            "4,000,,cs,1,100.00",
+            "4.000;;cs;1;100,00",
+            "4,,cs,1,063,443,100.00",
+            "4;;cs;1.563;100,00",
+        ] {
+            assert!(read(grouped).unwrap_err().to_string().starts_with("line 1 "), "{grouped}");
+        }
         assert!(read("# nothing\n").unwrap_err().to_string().contains("no counts"));
     }
 }
