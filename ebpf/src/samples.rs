@@ -6,6 +6,7 @@ use aya_ebpf::bindings::{
 use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::RingBuf;
 use aya_ebpf::programs::PerfEventContext;
+use sonde_common::counters::MAX_EVENTS;
 use sonde_common::loss::Loss;
 use sonde_common::sample::{Kind, STACK_PIECE, Sample};
 use sonde_common::task::Role;
@@ -33,7 +34,8 @@ pub struct Event {
 #[perf_event]
 pub fn clock_sample(context: PerfEventContext) -> u32 {
     let in_kernel = is_kernel_address(Registers::of(&context).ip());
-    emit(&Event { kind: Kind::CLOCK, in_kernel, address: 0, details: [0; 3] });
+    let event = Event { kind: Kind::CLOCK, in_kernel, address: 0, details: [0; 3] };
+    sample(&event, counters::since_last_sample);
     0
 }
 
@@ -50,11 +52,12 @@ pub fn wait_for_room(stack: u64) {
 
 #[inline(always)]
 pub fn emit(event: &Event) {
-    sample(event);
+    sample(event, |_| {});
 }
 
+/// `count` is a parameter, because a sleepable program may not even refer to a perf event.
 #[inline(always)]
-fn sample(event: &Event) -> Option<()> {
+fn sample(event: &Event, count: impl FnOnce(&mut [u64; MAX_EVENTS])) -> Option<()> {
     let process = tasks::current()?;
     let task = current_task();
     let memory: u64 = field(task, config!(offsets.task_mm));
@@ -94,9 +97,7 @@ fn sample(event: &Event) -> Option<()> {
             field(field(task, config!(offsets.task_utask)), config!(offsets.utask_vaddr));
         mpi::replaced(&mut sample.replaced);
         sample.stack_start = stack_start;
-        if event.kind == Kind::CLOCK {
-            counters::since_last_sample(&mut sample.counts);
-        }
+        count(&mut sample.counts);
         // The first bound is for the verifier, and the second is the record's own end.
         for index in 0..config!(stack_pieces) + 1 {
             let offset = index * STACK_PIECE;
