@@ -18,7 +18,8 @@ pub struct Config {
     pub clock_stack_pieces: u32,
     /// How many events are counted.
     pub events: u32,
-    pub reserved: u32,
+    /// Non-zero to read only their counts, on a kernel that does not give eBPF their times.
+    pub counts_only: u32,
     pub offsets: Offsets,
 }
 

@@ -40,6 +40,15 @@ pub fn sampled_address(context: &PerfEventContext) -> u64 {
 pub fn read_counter(events: &PerfEventArray<u32>, slot: u32) -> Option<Reading> {
     let (map, mut reading) =
         (core::ptr::from_ref(events).cast_mut().cast(), <Reading as bytemuck::Zeroable>::zeroed());
+    if crate::state::config!(counts_only) != 0 {
+        // SAFETY: the argument is such a map.
+        let (value, time_ns) = (unsafe { bpf::bpf_perf_event_read(map, slot.into()) }, now_ns());
+        return (value as i64 >= 0).then_some(Reading {
+            value,
+            enabled_ns: time_ns,
+            running_ns: time_ns,
+        });
+    }
     // SAFETY: a `Reading` is laid out as what the helper writes.
     let result = unsafe {
         bpf::bpf_perf_event_read_value(

@@ -11,7 +11,7 @@
 #define WORK(calls) \
     while (access("go", F_OK)) usleep(5000); \
     for (int i = 0; i < (calls); i++) tick(); \
-    SPIN(60); \
+    SPIN(200); \
     return NULL
 
 KEPT void tick(void) { STAY(); }

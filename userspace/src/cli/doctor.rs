@@ -94,11 +94,11 @@ fn privileges() -> Result<String> {
 fn kernel() -> Result<Vec<Check>> {
     let defaults = Settings::augment_args(clap::Command::new("")).get_matches_from([""]);
     let perf = needed("perf events", Sideband::new(0).map(|_| "available".into()));
-    let load = |mut all: Programs| {
+    let load = |(mut all, _): (Programs, bool)| {
         ["clock_sample", "fault_sample", "access_sample"]
             .into_iter()
             .try_for_each(|name| all.perf_program(name).map(drop))?;
-        all.attach_tracepoint("sched_switch", "sched_switch")?;
+
         all.uprobes()
     };
     let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?).and_then(load) {

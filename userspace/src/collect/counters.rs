@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
+use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 use sonde_common::counters::{Key, MAX_EVENTS, Sums};
 
 use super::settings::Settings;
@@ -57,6 +58,14 @@ impl Counters {
             self::events(&recording.settings)?.into_iter().enumerate()
         {
             let slots = recording.programs.map::<u32, i32>(&format!("EVENT_{index}"))?;
+            // Without their times, events that take turns on the counters could not be scaled.
+            if recording.reads_counts_only
+                && forms.iter().any(|form| form.type_ != PERF_TYPE_SOFTWARE)
+            {
+                let missing = Some("not readable by this kernel's eBPF".into());
+                events.push(counters::Event { name, missing });
+                continue;
+            }
             // The task clock only runs for a task. A CPU's own clock is credited to the same effect.
             let is_task_clock = name.split(':').next() == Some("task-clock");
             forms.iter_mut().filter(|_| is_task_clock).for_each(|form| form.config = 0);
@@ -83,7 +92,7 @@ impl Counters {
                 missing: refusal.filter(|_| open.len() == before).map(reason),
             });
         }
-        recording.programs.attach_tracepoint("sched_switch", "sched_switch")?;
+
         Ok(Self {
             _open: open,
             events,

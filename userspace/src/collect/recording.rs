@@ -41,6 +41,8 @@ pub struct Recording {
     /// The process that starts the command.
     pub launcher: Option<Pid>,
     pub is_system_wide: bool,
+    /// See [`load_programs`].
+    pub reads_counts_only: bool,
     /// Whether the process whose mapping is being dealt with can have been held.
     pub is_held: bool,
     /// Processes and threads that started before their parents had every probe.
@@ -54,8 +56,18 @@ pub struct Recording {
     adopted: u32,
 }
 
-/// The maps, and the programs that follow processes.
-pub fn load_programs(settings: &Settings) -> Result<Programs> {
+/// The maps, and the programs that follow processes and read counters. With them, whether the
+/// kernel lets those read only counts, and not how long each event had a counter.
+pub fn load_programs(settings: &Settings) -> Result<(Programs, bool)> {
+    match load(settings, false) {
+        Err(error) if settings.collect.contains(&Family::Counters) => {
+            load(settings, true).map(|programs| (programs, true)).map_err(|_| error)
+        }
+        loaded => loaded.map(|programs| (programs, false)),
+    }
+}
+
+fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
     let counts = settings.collect.contains(&Family::Counters);
 
     let stack_pieces = (settings.stack_size << 10) / STACK_PIECE;
@@ -65,6 +77,7 @@ pub fn load_programs(settings: &Settings) -> Result<Programs> {
         stack_pieces,
         clock_stack_pieces: if settings.collect.contains(&Family::Cpu) { stack_pieces } else { 0 },
         events: if counts { super::counters::events(settings)?.len() as u32 } else { 0 },
+        counts_only: counts_only.into(),
         ..Config::zeroed()
     };
     // A map costs time and memory by its capacity, used or not.
@@ -97,12 +110,15 @@ pub fn load_programs(settings: &Settings) -> Result<Programs> {
     for name in ["sched_process_exit", "sched_process_exec", "sched_process_fork"] {
         programs.attach_tracepoint(name, name)?;
     }
+    if counts {
+        programs.attach_tracepoint("sched_switch", "sched_switch")?;
+    }
     Ok(programs)
 }
 
 impl Recording {
     pub fn new(settings: Settings, is_system_wide: bool, spaces: Spaces) -> Result<Self> {
-        let programs = load_programs(&settings)?;
+        let (programs, reads_counts_only) = load_programs(&settings)?;
         Ok(Self {
             settings,
             uprobes: Arc::new(programs.uprobes()?),
@@ -119,6 +135,7 @@ impl Recording {
             caught_up_ns: 0,
             launcher: None,
             is_system_wide,
+            reads_counts_only,
             is_held: false,
             stragglers: Vec::new(),
             attached_ns: u64::MAX,
