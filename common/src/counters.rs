@@ -33,6 +33,9 @@ pub struct Key {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sums {
     pub first_ns: u64,
+    /// How often the thread left the CPU, and how long reading the counters took then.
+    pub turns: u64,
+    pub reading_ns: u64,
     pub readings: [Reading; MAX_EVENTS],
     /// How much of each value has gone out with clock samples.
     pub sampled: [u64; MAX_EVENTS],

@@ -52,7 +52,11 @@ static COUNTER_TURNS: PerCpuArray<Turn> = PerCpuArray::with_max_entries(1, 0);
 
 #[raw_tracepoint]
 pub fn sched_switch(context: RawTracePointContext) {
-    hand_over(context.arg(2));
+    let start_ns = now_ns();
+    if let Some(sums) = hand_over(context.arg(2)) {
+        sums.turns += 1;
+        sums.reading_ns += now_ns() - start_ns;
+    }
 }
 
 /// At a clock sample: the counts of this thread on this CPU since its last.

@@ -13,6 +13,7 @@ const PAGES: f64 = 4001.0;
 
 pub fn register(suite: &mut Suite) {
     suite.add(EVERYWHERE, faults_and_cpu_time_agree_with_perf);
+    suite.add(EVERYWHERE, an_event_of_another_pmu_agrees_with_perf);
     suite.add(HOST, instructions_agree_with_perf);
     suite.add(HOST, threads_processes_and_cpus_add_up);
     suite.add(HOST, each_rank_has_its_counts);
@@ -51,6 +52,15 @@ fn faults_and_cpu_time_agree_with_perf(scratch: &Scratch) -> Result<()> {
     ensure!((faults - 1.0).abs() <= 0.01, "page faults are {faults} of perf's");
     ensure!((time - 1.0).abs() <= 0.05, "CPU time is {time} of perf's");
     Ok(())
+}
+
+fn an_event_of_another_pmu_agrees_with_perf(scratch: &Scratch) -> Result<()> {
+    let has_it = fs::exists("/sys/bus/event_source/devices/msr/events/tsc")?;
+    ensure!(has_it, Skip("this kernel has no msr PMU".into()));
+    let [ratio] = over_perf(scratch, ["msr/tsc/"])?.map(|ratio| ratio.unwrap_or(0.0));
+    ensure!((ratio - 1.0).abs() <= 0.05, "ticks are {ratio} of perf's");
+    let source = json!({"source": "reading counters at context switches"});
+    scratch.report()?.one("overhead", source)?.within("each_ns", 1.0..).map(drop)
 }
 
 fn instructions_agree_with_perf(scratch: &Scratch) -> Result<()> {

@@ -6,14 +6,13 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
-use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 use sonde_common::counters::{Key, MAX_EVENTS, Sums};
 
 use super::settings::Settings;
 use super::{Collector, Recording};
 use crate::kernel::map::Map;
 use crate::kernel::perf::named::{self, Named};
-use crate::kernel::perf::{Event, Subject};
+use crate::kernel::perf::{Event, Subject, with_times};
 use crate::kernel::pmu;
 use crate::kernel::system::present_cpus;
 use crate::kernel::uprobes::Link;
@@ -44,41 +43,38 @@ pub fn events(settings: &Settings) -> Result<Vec<Named>> {
 }
 
 pub struct Counters {
-    _open: Vec<Event>,
+    /// By index in `events`, and CPU.
+    open: HashMap<(usize, u32), Event>,
     events: Vec<counters::Event>,
     sums: Map<Key, Sums>,
     /// Those of processes that have ended.
     settled: HashMap<Owner, Vec<Reading>>,
+    /// Turns on a CPU, and the time spent reading at their ends: of those processes, and of all.
+    settled_turns: [u64; 2],
+    turns: [u64; 2],
 }
 
 impl Counters {
     pub(super) fn new(recording: &mut Recording) -> Result<Self> {
-        let (cpus, mut open, mut events) = (present_cpus()?, Vec::new(), Vec::new());
+        let (cpus, mut open, mut events) = (present_cpus()?, HashMap::new(), Vec::new());
         for (index, Named { name, mut forms }) in
             self::events(&recording.settings)?.into_iter().enumerate()
         {
             let slots = recording.programs.map::<u32, i32>(&format!("EVENT_{index}"))?;
-            // Without their times, events that take turns on the counters could not be scaled.
-            if recording.reads_counts_only
-                && forms.iter().any(|form| form.type_ != PERF_TYPE_SOFTWARE)
-            {
-                let missing = Some("not readable by this kernel's eBPF".into());
-                events.push(counters::Event { name, missing });
-                continue;
-            }
             // The task clock only runs for a task. A CPU's own clock is credited to the same effect.
             let is_task_clock = name.split(':').next() == Some("task-clock");
             forms.iter_mut().filter(|_| is_task_clock).for_each(|form| form.config = 0);
             let (before, mut refusal) = (open.len(), None);
             for &cpu in &cpus {
-                let tried =
-                    forms.iter().map(|&form| Event::open(form, Subject::Everyone, Some(cpu)));
+                let tried = forms
+                    .iter()
+                    .map(|&form| Event::open(with_times(form), Subject::Everyone, Some(cpu)));
                 if let Some(event) = tried
                     .filter_map(|event| event.map_err(|error| refusal = Some(error)).ok())
                     .next()
                 {
                     slots.insert(cpu, event.as_fd().as_raw_fd())?;
-                    open.push(event);
+                    open.insert((index, cpu), event);
                 }
             }
             let reason = |error: io::Error| match error.raw_os_error() {
@@ -94,18 +90,30 @@ impl Counters {
         }
 
         Ok(Self {
-            _open: open,
+            open,
             events,
             sums: recording.programs.map("COUNTER_SUMS")?,
             settled: HashMap::new(),
+            settled_turns: [0; 2],
+            turns: [0; 2],
         })
     }
+}
+
+/// Where eBPF gets only counts, a thread is taken to have had a counter for the same share of its
+/// time as its CPU.
+fn with_share_of(Reading(count, enabled_ns, _): Reading, cpu_times_ns: (u64, u64)) -> Reading {
+    let (whole, part) = cpu_times_ns;
+    let running_ns =
+        (u128::from(enabled_ns) * u128::from(part.min(whole))).checked_div(whole.into());
+    Reading(count, enabled_ns, running_ns.unwrap_or(0) as u64)
 }
 
 impl Collector for Counters {
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {
         let (mut rows, entries) = (self.settled.clone(), self.sums.entries()?);
         let now_ns = recording.refresh();
+        self.turns = self.settled_turns;
         for (key, sums) in entries {
             let Some(life) = recording.spaces.life(key.pid, sums.first_ns) else {
                 self.sums.remove(key);
@@ -120,10 +128,24 @@ impl Collector for Counters {
                     sum.add(&Reading(read.value, read.enabled_ns, read.running_ns));
                 }
             };
+            let count = |[turns, ns]: [u64; 2]| [turns + sums.turns, ns + sums.reading_ns];
             add(&mut rows);
+            self.turns = count(self.turns);
             if life.died_ns.is_some_and(|died_ns| died_ns + LAST_TURN_NS < now_ns) {
                 add(&mut self.settled);
+                self.settled_turns = count(self.settled_turns);
                 self.sums.remove(key);
+            }
+        }
+        if recording.reads_counts_only {
+            let times =
+                self.open.iter().filter_map(|(&at, event)| Some((at, event.times_ns().ok()?)));
+            let times: HashMap<_, _> = times.collect();
+            for (owner, readings) in &mut rows {
+                for (index, reading) in readings.iter_mut().enumerate() {
+                    let of_cpu = times.get(&(index, owner.cpu)).copied().unwrap_or_default();
+                    *reading = with_share_of(*reading, of_cpu);
+                }
             }
         }
         profile.counters.events = self.events.clone();
@@ -133,6 +155,23 @@ impl Collector for Counters {
     }
 
     fn finish(&mut self, _: &mut Recording, _: &mut Vec<Link>) -> Result<Vec<Overhead>> {
-        Ok(Vec::new())
+        // The counters are read at the start of a turn too.
+        let [turns, reading_ns] = self.turns;
+        let each_ns = reading_ns.checked_div(turns).unwrap_or(0);
+        Ok(Overhead::rows([("reading counters at context switches", 2 * turns, each_ns)]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_has_its_cpus_share_of_the_counter() {
+        let scaled = |times| with_share_of(Reading(700, 1000, 1000), times).scaled();
+        assert_eq!(scaled((80_000, 20_000)), Some((2800, 0.25)));
+        assert_eq!(scaled((80_000, 80_000)), Some((700, 1.0)));
+        assert_eq!(scaled((80_000, 0)), None);
+        assert_eq!(scaled((0, 0)), None);
     }
 }

@@ -69,6 +69,14 @@ pub struct Overhead {
     pub each_ns: u64,
 }
 
+impl Overhead {
+    /// From sources, hits and costs. A source that was never hit has no row.
+    pub fn rows<'a>(costs: impl IntoIterator<Item = (&'a str, u64, u64)>) -> Vec<Self> {
+        let hit = costs.into_iter().filter(|&(_, hits, _)| hits > 0);
+        hit.map(|(source, hits, each_ns)| Self { source: source.into(), hits, each_ns }).collect()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub run: Id<Run>,

@@ -129,10 +129,7 @@ impl Mpi {
             ("MPI return probes", returns, cost_ns(timed).saturating_sub(entry_ns)),
             ("MPI probes that are single-stepped", stepped, cost_ns(slow).saturating_sub(entry_ns)),
         ];
-        let hit = costs.into_iter().filter(|&(_, hits, _)| hits > 0);
-        Ok(hit
-            .map(|(source, hits, each_ns)| Overhead { source: source.into(), hits, each_ns })
-            .collect())
+        Ok(Overhead::rows(costs))
     }
 }
 

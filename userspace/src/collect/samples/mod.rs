@@ -230,9 +230,6 @@ impl Collector for Samples {
             each_ns
                 .map(|each_ns| ("reading samples, if no CPU was idle", samples + events, each_ns)),
         );
-        Ok(costs
-            .into_iter()
-            .map(|(source, hits, each_ns)| Overhead { source: source.into(), hits, each_ns })
-            .collect())
+        Ok(Overhead::rows(costs))
     }
 }

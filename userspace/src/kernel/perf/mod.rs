@@ -35,6 +35,11 @@ pub fn dummy() -> Attributes {
     attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_DUMMY.into())
 }
 
+pub fn with_times(attributes: Attributes) -> Attributes {
+    let both = bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING;
+    Attributes { read_format: both.into(), ..attributes }
+}
+
 /// The thread has exited, or the CPU is offline.
 fn is_absent(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV))
@@ -84,6 +89,13 @@ impl Event {
         let mut count = [0; 8];
         rustix::io::read(self, &mut count)?;
         Ok(u64::from_ne_bytes(count))
+    }
+
+    /// How long it was wanted and how long it had a counter, if it was opened [`with_times`].
+    pub fn times_ns(&self) -> io::Result<(u64, u64)> {
+        let mut words = [0u64; 3];
+        rustix::io::read(self, bytemuck::bytes_of_mut(&mut words))?;
+        Ok((words[1], words[2]))
     }
 
     /// Runs `program` at each overflow, for as long as the returned link is open.
