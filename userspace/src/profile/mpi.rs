@@ -1,5 +1,7 @@
 //! MPI calls, summed by rank and site.
 
+use std::num::NonZeroU64;
+
 use serde::{Deserialize, Serialize};
 use sonde_common::mpi::SiteSums;
 
@@ -26,6 +28,9 @@ pub struct Site {
     pub stack: Vec<Id<Location>>,
     /// Only some of the calls were timed.
     pub polls: bool,
+    /// It is a collective that returns only when this rank's part is done.
+    #[serde(default)]
+    pub collective: bool,
 }
 
 /// What a site's bytes are.
@@ -48,6 +53,78 @@ pub struct Rank {
     pub late: bool,
     pub sites: Vec<(Id<Site>, Sums)>,
     pub in_flight: Vec<InFlight>,
+    #[serde(default)]
+    pub traffic: Traffic,
+    /// The communicators that it was seen to join.
+    #[serde(default)]
+    pub seats: Vec<Seat>,
+    #[serde(default)]
+    pub timeline: Timeline,
+    /// One for each time that `MPI_Pcontrol` asked for a report.
+    #[serde(default)]
+    pub snapshots: Vec<Snapshot>,
+}
+
+/// A rank's figures at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub app_ns: u64,
+    pub sites: Vec<(Id<Site>, Sums)>,
+    pub traffic: Traffic,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub sizes: Vec<(Bin, Tally)>,
+    /// Point-to-point messages that it sent.
+    pub peers: Vec<(Peer, Tally)>,
+}
+
+/// Calls of a like size. Each bound is 0 or a power of two, and the bin ends before the next.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Bin {
+    pub op: String,
+    pub collective: bool,
+    /// The size of the communicator.
+    pub ranks_from: Option<u64>,
+    pub bytes_from: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Peer {
+    World(u32),
+    /// A [`Seat`]'s group and rank.
+    Seated(u64, u32),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub calls: u64,
+    pub bytes: u64,
+    pub time_ns: u64,
+    /// The calls whose bytes are not known.
+    pub unsized_calls: u64,
+}
+
+/// A place in a communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Seat {
+    /// All members derive the same number from how it was made. So may those of a sibling.
+    pub group: u64,
+    pub rank: u32,
+    pub size: u32,
+}
+
+/// Buckets of equal width, which start at multiples of it so that hosts line up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timeline {
+    /// Since 1970.
+    pub start_ns: u64,
+    pub width_ns: u64,
+    /// App time and MPI time.
+    pub buckets: Vec<(u64, u64)>,
 }
 
 /// A call that had not returned when its thread or the recording ended.
@@ -55,6 +132,9 @@ pub struct Rank {
 pub struct InFlight {
     pub site: Id<Site>,
     pub waited_ns: u64,
+    /// It began before the recording, so it has lasted longer than that.
+    #[serde(default)]
+    pub began_earlier: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,6 +148,9 @@ pub struct Sums {
     /// The calls whose size is known.
     pub sized: Spread,
     pub large: u64,
+    /// For a collective: the mean time at which its calls began, since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrival_ns: Option<NonZeroU64>,
 }
 
 /// Some numbers, summed up.
@@ -92,6 +175,14 @@ impl Spread {
 
 impl Sums {
     pub fn add(&mut self, other: &Self) {
+        self.arrival_ns = match (self.arrival_ns, other.arrival_ns) {
+            (Some(own), Some(theirs)) => {
+                let weight = other.calls as f64 / (self.calls as f64 + other.calls as f64);
+                let shift = theirs.get().wrapping_sub(own.get()) as i64 as f64 * weight;
+                NonZeroU64::new(own.get().wrapping_add_signed(shift as i64))
+            }
+            (own, theirs) => own.or(theirs),
+        };
         self.calls = self.calls.saturating_add(other.calls);
         self.timed.add(&other.timed);
         self.squared_ns += other.squared_ns;
@@ -112,7 +203,44 @@ impl From<&SiteSums> for Sums {
             span_ns: sums.last_ns.saturating_sub(sums.first_ns),
             sized: spread(sums.sized, sums.bytes, sums.min_bytes, sums.max_bytes),
             large: sums.large,
+            arrival_ns: None,
         }
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.time_ns = self.time_ns.saturating_add(other.time_ns);
+        self.unsized_calls = self.unsized_calls.saturating_add(other.unsized_calls);
+    }
+}
+
+impl Rank {
+    /// One that has made no call yet.
+    pub fn new(process: Id<Process>, rank: Option<u32>) -> Self {
+        let (sites, in_flight, traffic, seats, timeline, snapshots) = Default::default();
+        Self {
+            process,
+            rank,
+            world_size: None,
+            app_ns: 0,
+            late: false,
+            sites,
+            in_flight,
+            traffic,
+            seats,
+            timeline,
+            snapshots,
+        }
+    }
+
+    /// Every mention of a site.
+    pub fn site_ids_mut(&mut self) -> impl Iterator<Item = &mut Id<Site>> {
+        let earlier = self.snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.sites);
+        let summed = self.sites.iter_mut().chain(earlier).map(|(site, _)| site);
+        summed.chain(self.in_flight.iter_mut().map(|call| &mut call.site))
     }
 }
 
@@ -122,7 +250,11 @@ impl Mpi {
         callers.all(|&id| profile.code.locations.has(id))
             && self.ranks.iter().all(|rank| {
                 profile.processes.has(rank.process)
-                    && rank.sites.iter().all(|&(site, _)| self.sites.has(site))
+                    && (rank
+                        .sites
+                        .iter()
+                        .chain(rank.snapshots.iter().flat_map(|earlier| &earlier.sites)))
+                    .all(|&(site, _)| self.sites.has(site))
                     && rank.in_flight.iter().all(|call| self.sites.has(call.site))
             })
     }

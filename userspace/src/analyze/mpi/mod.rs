@@ -166,7 +166,13 @@ mod tests {
 
     #[test]
     fn cov_uses_the_sample_deviation() {
-        let site = mpi::Site { op: "Wait".into(), volume: None, stack: Vec::new(), polls: false };
+        let site = mpi::Site {
+            op: "Wait".into(),
+            volume: None,
+            stack: Vec::new(),
+            polls: false,
+            collective: false,
+        };
         let mut group = Group::new(&site, Spot::default());
         for (rank, time) in [2, 4, 6].into_iter().enumerate() {
             let figures = Figures { time_ns: Some(time), ..Figures::default() };

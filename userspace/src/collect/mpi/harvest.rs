@@ -104,13 +104,8 @@ impl Ranks {
         let Some(life) = recording.spaces.life(raw.pid, raw.start_ns) else { return };
         let running = self.running.entry(image).or_insert_with(|| {
             self.ranks.push(Rank {
-                process: life.process,
-                rank: self.announced.remove(&raw.pid),
-                world_size: None,
-                app_ns: 0,
                 late: raw.late != 0,
-                sites: Vec::new(),
-                in_flight: Vec::new(),
+                ..Rank::new(life.process, self.announced.remove(&raw.pid))
             });
             let (resolved, settled, unsettled) = Default::default();
             Running {
@@ -165,9 +160,11 @@ impl Ranks {
             let site = self.site(recording, &call.site, call.start_ns);
             let Some(running) = self.running.get(&call.site.image) else { continue };
             let waited_ns = running.died_ns.unwrap_or(now_ns).saturating_sub(call.start_ns);
-            self.ranks[running.index]
-                .in_flight
-                .extend(site.map(|site| InFlight { site, waited_ns }));
+            self.ranks[running.index].in_flight.extend(site.map(|site| InFlight {
+                site,
+                waited_ns,
+                began_earlier: false,
+            }));
             if running.died_ns.is_some() {
                 self.threads_map.remove(id);
             }
@@ -223,6 +220,7 @@ impl Ranks {
                     },
                     stack: vec![recording.places.id(caller.as_ref())],
                     polls: operation.recipe.kind == Kind::Poll,
+                    collective: false,
                 }))
             },
         )
