@@ -20,6 +20,10 @@ pub struct Config {
     pub events: u32,
     /// Non-zero to read only their counts, on a kernel that does not give eBPF their times.
     pub counts_only: u32,
+    /// How many callers make an MPI site.
+    pub depth: u32,
+    /// Non-zero if a rank counts nothing until `MPI_Pcontrol` says so.
+    pub start_disabled: u32,
     pub offsets: Offsets,
 }
 
@@ -60,6 +64,10 @@ pub enum State {
     CaughtUp,
     /// Non-zero once holds are no use: the collector is gone, or has kept a thread waiting too long.
     NoHolds,
+    /// Non-zero once a process has mapped the Fortran bindings of an MPI library.
+    HasBindings,
+    /// Non-zero while `MPI_STEPS` is full.
+    NoAnswers,
     /// How many polling calls have paid for a return probe.
     TimedPolls,
     /// The generation of the call probes that are being replaced, or 0.

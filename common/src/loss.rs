@@ -33,4 +33,8 @@ losses! {
     Counters => "turns on a CPU not counted: too many threads (raise --max-tasks)",
     Sample => "samples that found the buffer full (raise --buffer-size)",
     MpiAbandoned => "MPI calls not counted: left by a long jump",
+    MpiCallers => "MPI calls whose callers were not looked up (raise --max-sites)",
+    MpiSize => "MPI calls not counted by size: too many bins (raise --max-sites)",
+    MpiPeer => "MPI messages not counted by peer: too many pairs (raise --max-sites)",
+    MpiSnapshot => "reports that MPI_Pcontrol asked for: a rank keeps 256",
 }

@@ -40,12 +40,17 @@ pub struct Process {
     pub code_pages: u64,
     pub pid: Pid,
     pub image: Image,
-    /// Changes when code is unloaded, since an address may mean something else from then on.
+    /// Grows when code is unloaded, since an address may mean something else from then on, and
+    /// when `MPI_Pcontrol` draws a line.
     pub epoch: u32,
     pub role: Role,
     pub mpi: crate::mpi::Phase,
     /// The image whose memory it started with a copy of; 0 after an exec.
     pub forked_from: Image,
+    /// How often code was unloaded.
+    pub unloads: u32,
+    /// How many communicators it has named.
+    pub groups: u32,
 }
 
 impl Process {

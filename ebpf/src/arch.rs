@@ -72,6 +72,13 @@ impl Registers {
         [register!(self, rdi), register!(self, rsi), register!(self, rdx), register!(self, r10)]
     }
 
+    /// At a function's entry: rsp as its caller has it, rbx and rbp.
+    pub fn save_callers_frame(self, registers: &mut [u64]) {
+        registers[0] = self.sp().wrapping_add(8);
+        registers[1] = register!(self, rbx);
+        registers[2] = register!(self, rbp);
+    }
+
     pub fn save_arguments(self, arguments: &mut [u64]) {
         arguments[0] = register!(self, rdi);
         arguments[1] = register!(self, rsi);

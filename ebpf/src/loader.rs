@@ -28,6 +28,7 @@ pub fn loader_reports(context: ProbeContext) {
     let before = core::mem::replace(&mut process.code_pages, pages);
     if pages < before {
         process.epoch = serial();
+        process.unloads += 1;
     } else if pages > before && state::get(State::NoHolds) == 0 {
         hold(process.pid, Registers::of(&context).sp());
     }

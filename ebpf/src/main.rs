@@ -9,6 +9,7 @@
 mod arch;
 mod calls;
 mod counters;
+mod glimpse;
 mod helpers;
 mod loader;
 mod memory;

@@ -70,11 +70,15 @@ pub fn current() -> Option<&'static mut Process> {
 /// A task's process and thread, if its events count.
 #[inline(always)]
 pub fn target(task: u64) -> Option<(&'static Process, Pid)> {
+    member(task).filter(|_| state::get(State::Stopped) == 0)
+}
+
+/// The same, even before and after the recording.
+#[inline(always)]
+pub fn member(task: u64) -> Option<(&'static Process, Pid)> {
     let is_root = config!(pid_namespace) == ROOT_PID_NAMESPACE;
     let pid = if is_root { field(task, config!(offsets.task_tgid)) } else { process_id(task) };
-    let process = PROCESSES
-        .entry(&Pid(pid))
-        .filter(|process| process.role == Role::TARGET && state::get(State::Stopped) == 0)?;
+    let process = PROCESSES.entry(&Pid(pid)).filter(|process| process.role == Role::TARGET)?;
     Some((
         process,
         Pid(if is_root { field(task, config!(offsets.task_pid)) } else { task_id(task) }),

@@ -34,6 +34,18 @@ pub struct Chain {
 /// A chain for each kind of MPICH handle: builtin, direct, indirect. Open MPI has only the first.
 pub type Query = [Chain; 3];
 
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Handles(u32);
+
+impl Handles {
+    pub const POINTERS: Self = Self(0);
+    /// MPICH's, of 32 bits.
+    pub const INTEGERS: Self = Self(1);
+    /// MPICH's under the standard ABI: a constant, or a pointer to the integer.
+    pub const BOXED: Self = Self(2);
+}
+
 /// The value of `MPI_LIBRARIES`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -48,8 +60,7 @@ pub struct Layout {
     pub in_place: u64,
     /// Non-zero if `world` is the address of a slot that holds the handle.
     pub world_is_slot: u32,
-    /// Non-zero for MPICH's 32-bit handles, zero for pointers.
-    pub integer_handles: u32,
+    pub handles: Handles,
     pub proc_null: i32,
     pub root: i32,
 }
@@ -59,6 +70,9 @@ pub mod mpich {
     pub const BUILTIN: u32 = 1;
     pub const DIRECT: u32 = 2;
     pub const INDIRECT: u32 = 3;
+
+    /// `MPI_COMM_SELF` is next.
+    pub const COMM_WORLD: u32 = 0x4400_0000;
 
     pub fn kind(handle: u32) -> u32 {
         handle >> 30

@@ -1,8 +1,11 @@
 //! The MPI collector's keys and values.
 
+pub mod abi;
+pub mod frames;
 pub mod layout;
 pub mod operations;
 pub mod recipe;
+pub mod traffic;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -19,6 +22,17 @@ pub const MAX_ARGUMENTS: usize = 16;
 
 /// The most arguments that are read from the stack.
 pub const MAX_ON_STACK: usize = 7;
+
+/// How many times `MPI_Pcontrol` can ask a rank for a report.
+pub const MAX_SNAPSHOTS: u32 = 256;
+
+/// Mixes `word` into `sum`, so that different lists of words all but never end in the same.
+#[inline(always)]
+pub fn digest(sum: u64, word: u64) -> u64 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mixed = (sum.rotate_left(23).wrapping_mul(ODD) ^ word).wrapping_add(1).wrapping_mul(ODD);
+    mixed ^ mixed >> 32
+}
 
 /// Where a process stands with MPI.
 #[repr(transparent)]
@@ -65,6 +79,8 @@ impl Probe {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct SiteKey {
     pub return_address: u64,
+    /// The digest of an entry of `MPI_STACKS` that stands for the return address, or 0.
+    pub callers: u64,
     pub image: Image,
     pub epoch: u32,
     /// The kernel's own id of the thread.
@@ -87,6 +103,8 @@ pub struct SiteSums {
     pub max_ns: u64,
     /// The low and the high half: one call of 4.3 s overflows 64 bits.
     pub squared_ns: [u64; 2],
+    /// How long after `first_ns` the timed calls began, summed up in two halves.
+    pub started_ns: [u64; 2],
     /// The calls whose size is in the sums below.
     pub sized: u64,
     pub bytes: u64,
@@ -100,8 +118,11 @@ pub struct SiteSums {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Rank {
-    /// When counting began, or `MPI_Pcontrol` last reset it. Older sites do not count.
+    /// When it became a rank.
     pub start_ns: u64,
+    /// The part of `app_ns` that `MPI_Pcontrol` has reset.
+    pub earlier_app_ns: u64,
+    pub meter: Meter,
     /// App time up to the last pause.
     pub app_ns: u64,
     /// When the present stretch of app time began; 0 while none runs.
@@ -112,6 +133,40 @@ pub struct Rank {
     pub world_size: i32,
     /// Non-zero if it was first seen after `MPI_Init`.
     pub late: u32,
+    /// `MPI_Pcontrol` has reset what older epochs counted.
+    pub first_epoch: u32,
+    /// How many reports it has asked for.
+    pub snapshots: u32,
+}
+
+/// Running totals. A thread keeps its own, and now and then moves them to its rank's.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Meter {
+    /// In calls other than polls.
+    pub busy_ns: u64,
+    pub polls: u64,
+    pub timed_polls: u64,
+    pub timed_polls_ns: u64,
+    pub walks: u64,
+    pub walking_ns: u64,
+}
+
+/// The key of `MPI_SNAPSHOTS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SnapshotKey {
+    pub image: Image,
+    pub number: u32,
+}
+
+/// Its value: the epochs that a report covers, which have all ended.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Snapshot {
+    pub app_ns: u64,
+    pub first_epoch: u32,
+    pub last_epoch: u32,
 }
 
 /// A call that has begun.
@@ -137,27 +192,6 @@ pub struct Thread {
     /// Non-zero if `call` began while its rank was counting.
     pub counted: u64,
     pub arguments: [u64; MAX_ARGUMENTS],
-}
-
-/// The key of `MPI_HANDLES`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct HandleKey {
-    pub handle: u64,
-    pub image: Image,
-    /// Open MPI's handles are addresses, and a freed request's may come back as a communicator.
-    pub is_request: u32,
-}
-
-/// What a constructor's arguments said about a persistent request or a communicator.
-///
-/// Nothing is forgotten when a handle is freed: the libraries hand the same few out again, and
-/// every constructor whose result can be looked up overwrites the entry.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct HandleFacts {
-    /// The bytes that a request sends, or the neighbours that a rank sends to. Negative if unknown.
-    pub amount: i64,
-    /// One bit for each Cartesian neighbour that is `MPI_PROC_NULL`.
-    pub absent: u64,
+    pub meter: Meter,
+    pub walk: frames::Walk,
 }

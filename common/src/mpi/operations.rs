@@ -2,7 +2,7 @@
 
 use super::recipe::Kind::*;
 use super::recipe::Volume::{Io, Rma, Sent};
-use super::recipe::{Kind, Recipe, Volume};
+use super::recipe::{Class, Kind, Recipe, Volume};
 
 /// A further function that the standard derives from a row's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub struct Row {
     pub names: &'static [&'static str],
     pub forms: &'static [Form],
     kind: Kind,
+    class: Class,
     volume: Volume,
     /// See [`Recipe::parse`]. It spans all arguments if the row has a persistent form.
     signature: &'static str,
@@ -37,14 +38,20 @@ impl Row {
         };
         // Partitioned counts were 64 bits wide from the start, so they have no `_c` form.
         let large_counts = large_counts || self.signature.contains('k');
-        Recipe::parse(kind, volume, self.signature.bytes().chain(more.bytes()), large_counts)
+        Recipe::parse(
+            kind,
+            self.class,
+            volume,
+            self.signature.bytes().chain(more.bytes()),
+            large_counts,
+        )
     }
 }
 
 type Names = &'static [&'static str];
 
 const fn special(kind: Kind, signature: &'static str, names: Names) -> Row {
-    Row { names, forms: &[Form::Own], kind, volume: Volume::None, signature }
+    Row { names, forms: &[Form::Own], kind, class: Class::Other, volume: Volume::None, signature }
 }
 
 const fn timed(names: Names) -> Row {
@@ -55,24 +62,26 @@ const fn moves(volume: Volume, signature: &'static str, names: Names) -> Row {
     Row { volume, ..special(Plain, signature, names) }
 }
 
-const fn message(volume: Volume, signature: &'static str, names: Names) -> Row {
-    let forms = &[Form::Own, Form::Nonblocking, Form::PersistentMessage];
-    Row { forms, ..moves(volume, signature, names) }
+const MESSAGE_FORMS: &[Form] = &[Form::Own, Form::Nonblocking, Form::PersistentMessage];
+
+const fn sends(signature: &'static str, names: Names) -> Row {
+    Row { class: Class::Message, ..moves(Sent, signature, names) }
 }
 
 const fn collective(volume: Volume, signature: &'static str, names: Names) -> Row {
     let forms = &[Form::Own, Form::Nonblocking, Form::PersistentCollective];
-    Row { forms, ..moves(volume, signature, names) }
+    Row { forms, class: Class::Collective, ..moves(volume, signature, names) }
 }
 
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[
     // Point to point
-    message(Sent, ".ntp..", &["Send", "Bsend", "Rsend", "Ssend"]),
-    message(Volume::None, "......", &["Recv"]),
-    moves(Sent, ".ntp", &["Sendrecv", "Sendrecv_replace", "Isendrecv", "Isendrecv_replace"]),
+    Row { forms: MESSAGE_FORMS, ..sends(".ntp.c", &["Send", "Bsend", "Rsend", "Ssend"]) },
+    Row { forms: MESSAGE_FORMS, ..special(Plain, "......", &["Recv"]) },
+    sends(".ntp......c", &["Sendrecv", "Isendrecv"]),
+    sends(".ntp...c", &["Sendrecv_replace", "Isendrecv_replace"]),
     timed(&["Probe", "Mprobe", "Mrecv", "Imrecv", "Buffer_attach", "Buffer_detach"]),
-    special(Persistent, ".kntp...o", &["Psend_init"]),
+    Row { class: Class::Message, ..special(Persistent, ".kntp.c.o", &["Psend_init"]) },
     special(Persistent, "........o", &["Precv_init"]),
     timed(&["Pready", "Pready_list", "Pready_range"]),
     Row { volume: Sent, ..special(Start, "x", &["Start"]) },
@@ -87,38 +96,44 @@ pub const ROWS: &[Row] = &[
     ]),
 
     // Collectives
-    collective(Volume::None, ".", &["Barrier"]),
-    collective(Sent, ".ntp.", &["Bcast"]),
-    collective(Sent, "bnt...g.", &["Gather"]),
-    collective(Sent, "bnt....g.", &["Gatherv"]),
+    collective(Volume::None, "c", &["Barrier"]),
+    collective(Sent, ".ntpc", &["Bcast"]),
+    collective(Sent, "bnt...gc", &["Gather"]),
+    collective(Sent, "bnt....gc", &["Gatherv"]),
     collective(Sent, ".nt...sc", &["Scatter"]),
     collective(Sent, ".N.t...sc", &["Scatterv"]),
-    collective(Sent, "bnt....", &["Allgather", "Alltoall"]),
-    collective(Sent, "bnt.....", &["Allgatherv"]),
+    collective(Sent, "bnt...c", &["Allgather", "Alltoall"]),
+    collective(Sent, "bnt....c", &["Allgatherv"]),
     collective(Sent, "bN.t....c", &["Alltoallv"]),
     collective(Sent, "bN.T....c", &["Alltoallw"]),
-    collective(Sent, "..nt.g.", &["Reduce"]),
-    collective(Sent, "..nt..", &["Allreduce", "Scan", "Exscan", "Reduce_scatter_block"]),
+    collective(Sent, "..nt.gc", &["Reduce"]),
+    collective(Sent, "..nt.c", &["Allreduce", "Scan", "Exscan", "Reduce_scatter_block"]),
     collective(Sent, "..Mt.c", &["Reduce_scatter"]),
-    collective(Sent, ".nt....", &["Neighbor_allgather", "Neighbor_alltoall"]),
-    collective(Sent, ".nt.....", &["Neighbor_allgatherv"]),
+    collective(Sent, ".nt...c", &["Neighbor_allgather", "Neighbor_alltoall"]),
+    collective(Sent, ".nt....c", &["Neighbor_allgatherv"]),
     collective(Sent, ".H.t....c", &["Neighbor_alltoallv"]),
     collective(Sent, ".H.T....c", &["Neighbor_alltoallw"]),
 
     // Communicators and topologies
-    timed(&[
-        "Comm_create", "Comm_create_group", "Comm_create_from_group", "Comm_split",
-        "Comm_split_type", "Comm_free", "Comm_spawn", "Comm_spawn_multiple", "Comm_accept",
-        "Comm_connect", "Comm_disconnect", "Comm_join", "Intercomm_create",
-        "Intercomm_create_from_groups", "Intercomm_merge",
-    ]),
+    timed(&["Comm_free", "Comm_disconnect"]),
+    special(Create, "c.o", &["Comm_create"]),
+    special(Split, "cx.o", &["Comm_split"]),
+    special(SplitByType, "c...o", &["Comm_split_type"]),
+    special(Subgroup, "..o", &["Intercomm_merge"]),
+    special(Subgroup, "...o", &["Comm_create_group"]),
+    special(Subgroup, "....o", &["Comm_create_from_group"]),
+    special(Connect, ".o", &["Comm_join"]),
+    special(Connect, "....o", &["Comm_accept", "Comm_connect"]),
+    special(Connect, ".....o", &["Intercomm_create"]),
+    special(Connect, "......o", &["Comm_spawn"]),
+    special(Connect, ".......o", &["Comm_spawn_multiple", "Intercomm_create_from_groups"]),
     special(Duplicate, "co", &["Comm_dup", "Comm_idup"]),
     special(Duplicate, "c.o", &["Comm_dup_with_info", "Comm_idup_with_info"]),
-    special(CartCreate, ".xxx.o", &["Cart_create"]),
+    special(CartCreate, "cxxx.o", &["Cart_create"]),
     special(CartSub, "cxo", &["Cart_sub"]),
-    special(GraphCreate, "..x..o", &["Graph_create"]),
-    special(AdjacentCreate, "....x....o", &["Dist_graph_create_adjacent"]),
-    special(DistributedCreate, "........o", &["Dist_graph_create"]),
+    special(GraphCreate, "c.x..o", &["Graph_create"]),
+    special(AdjacentCreate, "c...x....o", &["Dist_graph_create_adjacent"]),
+    special(Create, "c.......o", &["Dist_graph_create"]),
     special(NeighbourCount, "c.x", &["Dist_graph_neighbors_count"]),
 
     // I/O

@@ -16,14 +16,22 @@ pub enum Kind {
     Persistent,
     Start,
     Startall,
+    /// All ranks of a communicator make new ones.
+    Create,
+    /// Likewise, by colour.
+    Split,
+    SplitByType,
+    /// Only the members of the new communicator take part.
+    Subgroup,
+    /// Makes an intercommunicator.
+    Connect,
     CartCreate,
     CartSub,
     GraphCreate,
     /// Its caller names its own neighbours.
     AdjacentCreate,
-    /// Its caller does not know its neighbours until it asks for them.
-    DistributedCreate,
-    /// The question that answers it. It is local and cheap, so it is not itself counted.
+    /// The caller of `Dist_graph_create` learns its neighbours only by this question. It is local
+    /// and cheap, so it is not itself counted.
     NeighbourCount,
     /// The new communicator has the topology of the old.
     Duplicate,
@@ -34,6 +42,16 @@ impl Kind {
     pub fn is_counted(self) -> bool {
         !matches!(self, Self::Init | Self::Finalize | Self::Pcontrol | Self::NeighbourCount)
     }
+}
+
+/// Which histogram a call goes to.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+pub enum Class {
+    Other,
+    /// It sends to one peer.
+    Message,
+    Collective,
 }
 
 /// Which column a call's bytes go to.
@@ -81,6 +99,7 @@ pub const ABSENT: u8 = u8::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 pub struct Recipe {
     pub kind: Kind,
+    pub class: Class,
     pub volume: Volume,
     pub count: Count,
     pub peer: Peer,
@@ -115,12 +134,14 @@ impl Recipe {
     /// | `o` | where the new handle goes |
     pub fn parse(
         kind: Kind,
+        class: Class,
         volume: Volume,
         signature: impl Iterator<Item = u8>,
         large_counts: bool,
     ) -> Self {
         let mut recipe = Self {
             kind,
+            class,
             volume,
             count: Count::One,
             peer: Peer::None,

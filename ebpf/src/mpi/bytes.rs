@@ -2,20 +2,18 @@
 
 use core::ops::ControlFlow;
 
-use sonde_common::mpi::recipe::{ABSENT, Count, Kind, Peer};
+use sonde_common::mpi::recipe::{ABSENT, Count, Peer};
 
 use super::call::{UNKNOWN, View, element};
-use super::handles;
+use super::comms;
 use crate::helpers::repeat;
 
 /// The bytes of a call that succeeded, or [`UNKNOWN`].
 #[inline(always)]
 pub fn of(view: &View) -> i64 {
     let recipe = view.recipe;
-    match recipe.kind {
-        Kind::Start | Kind::Startall => return started(view),
-        _ if recipe.type_at == ABSENT => return 0,
-        _ => {}
+    if recipe.type_at == ABSENT {
+        return 0;
     }
     match sends(view) {
         None => return UNKNOWN,
@@ -76,7 +74,8 @@ fn sized(view: &View, count: i64, datatype: u64) -> i64 {
 fn summed(view: &View) -> i64 {
     let (recipe, layout) = (view.recipe, view.layout);
     let (length, absent) = match recipe.count {
-        Count::PerNeighbour => handles::topology(view, view.comm()),
+        Count::PerNeighbour => comms::find(view, view.comm())
+            .map_or((UNKNOWN, 0), |comm| (comm.topology.neighbours, comm.topology.absent)),
         Count::PerMember => (view.ask(&layout.comm_size, view.comm()), 0),
         // Both libraries make the remote group of an intracommunicator its own.
         _ => (view.ask(&layout.comm_remote_size, view.comm()), 0),
@@ -92,13 +91,6 @@ fn summed(view: &View) -> i64 {
         }
         Some(count)
     })
-}
-
-/// The bytes of the persistent requests that `Start` or `Startall` was given.
-#[inline(always)]
-fn started(view: &View) -> i64 {
-    let (length, at) = if view.recipe.kind == Kind::Start { (1, 0) } else { (view.int(0), 1) };
-    sum(length.into(), move |index| Some(handles::request_bytes(view, view.handle_in(at, index)?)))
 }
 
 /// Unknown if any term is.

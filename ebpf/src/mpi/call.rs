@@ -1,8 +1,9 @@
 //! A call's arguments, and what its library would say about them.
 
-use sonde_common::mpi::layout::{Layout, MAX_LOADS, Query, mpich};
+use sonde_common::mpi::layout::{Handles, Layout, MAX_LOADS, Query, mpich};
 use sonde_common::mpi::recipe::Recipe;
-use sonde_common::mpi::{MAX_ARGUMENTS, Thread};
+use sonde_common::mpi::traffic::HandleKey;
+use sonde_common::mpi::{MAX_ARGUMENTS, Thread, abi};
 
 use crate::helpers::read_user;
 
@@ -32,7 +33,12 @@ impl View<'_> {
     #[inline(always)]
     pub fn handle(&self, at: u8) -> u64 {
         let value = self.argument(at);
-        if self.layout.integer_handles == 0 { value } else { u64::from(value as u32) }
+        if self.layout.handles == Handles::INTEGERS { u64::from(value as u32) } else { value }
+    }
+
+    #[inline(always)]
+    pub fn key(&self, handle: u64) -> HandleKey {
+        HandleKey { handle, image: self.thread.call.site.image, reserved: 0 }
     }
 
     #[inline(always)]
@@ -43,7 +49,7 @@ impl View<'_> {
     /// An element of an argument that is an array of handles.
     #[inline(always)]
     pub fn handle_in(&self, at: u8, index: u32) -> Option<u64> {
-        element(self.argument(at), index, self.layout.integer_handles == 0)
+        element(self.argument(at), index, self.layout.handles != Handles::INTEGERS)
     }
 
     /// An element of an argument that is an array of `int`s.
@@ -54,17 +60,28 @@ impl View<'_> {
 
     #[inline(always)]
     pub fn type_size(&self, handle: u64) -> i64 {
-        if self.layout.integer_handles != 0 && mpich::kind(handle as u32) == mpich::BUILTIN {
-            return mpich::builtin_type_size(handle as u32).into();
+        match self.layout.handles {
+            Handles::INTEGERS if mpich::kind(handle as u32) == mpich::BUILTIN => {
+                mpich::builtin_type_size(handle as u32).into()
+            }
+            Handles::BOXED if handle < abi::FIRST_USER_HANDLE => {
+                abi::type_size(handle).map_or(UNKNOWN, i64::from)
+            }
+            _ => self.ask(&self.layout.type_size, handle),
         }
-        self.ask(&self.layout.type_size, handle)
     }
 
     /// Follows the same pointers as the library's own function would.
     #[inline(never)]
     pub fn ask(&self, query: &Query, handle: u64) -> i64 {
-        let (chain, index, block) = match (self.layout.integer_handles, handle as u32) {
-            (0, _) => (&query[0], 0, 0),
+        let integer = match (self.layout.handles, handle) {
+            (Handles::BOXED, abi::COMM_WORLD) => mpich::COMM_WORLD,
+            (Handles::BOXED, abi::COMM_SELF) => mpich::COMM_WORLD + 1,
+            (Handles::BOXED, _) => read_user(handle).unwrap_or(0),
+            _ => handle as u32,
+        };
+        let (chain, index, block) = match (self.layout.handles, integer) {
+            (Handles::POINTERS, _) => (&query[0], 0, 0),
             (_, handle) => {
                 let chain = match mpich::kind(handle) {
                     mpich::BUILTIN => &query[0],

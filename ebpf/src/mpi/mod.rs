@@ -2,9 +2,12 @@
 
 mod bytes;
 mod call;
-mod handles;
+mod callers;
+mod comms;
 mod rank;
 mod sites;
+mod topology;
+mod traffic;
 
 use aya_ebpf::macros::{map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap};
@@ -12,7 +15,7 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
 use sonde_common::mpi::layout::Layout;
-use sonde_common::mpi::recipe::{Kind, Recipe, Volume};
+use sonde_common::mpi::recipe::{Class, Kind, Recipe, Volume};
 use sonde_common::mpi::{
     Call, MAX_LIBRARIES, MAX_ON_STACK, MAX_OPERATIONS, Phase, Probe, SiteKey, Thread,
 };
@@ -31,6 +34,9 @@ static MPI_LIBRARIES: Array<Layout> = Array::with_max_entries(MAX_LIBRARIES, 0);
 
 #[map]
 static MPI_THREADS: HashMap<u32, Thread> = growing();
+
+/// A thread that only polls tells its rank after this many.
+const POLLS_PER_READING: u64 = 256;
 
 #[uprobe(sleepable)]
 pub fn mpi_enter(context: ProbeContext) {
@@ -51,6 +57,8 @@ pub fn mpi_poll_return(context: RetProbeContext) {
     let Some(thread) = MPI_THREADS.entry(&thread_id()) else { return };
     if thread.call.slot == 0 && thread.poll.slot == Registers::of(&context).returned_slot() {
         thread.poll.slot = 0;
+        thread.meter.timed_polls += 1;
+        thread.meter.timed_polls_ns += end_ns.saturating_sub(thread.poll.start_ns);
         sites::time_poll(&thread.poll, end_ns);
     }
 }
@@ -112,8 +120,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
     let recipe = MPI_RECIPES.get(probe.operation())?;
     thread.probe = probe;
     thread.bias = registers.ip().wrapping_sub(probe.address());
+    let return_address = read_user(slot).or_lose(Loss::MpiStack)?;
     let site = SiteKey {
-        return_address: read_user(slot).or_lose(Loss::MpiStack)?,
+        return_address,
+        callers: callers::find(process, thread, registers, return_address),
         image: process.image,
         epoch: process.epoch,
         thread: id,
@@ -131,6 +141,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
 
     if recipe.kind == Kind::Poll {
         thread.poll = Call { slot: if counted { slot } else { 0 }, start_ns: now_ns(), site };
+        thread.meter.polls += u64::from(counted);
+        if thread.meter.polls >= POLLS_PER_READING {
+            rank::read_meter(process.image, &mut thread.meter);
+        }
         return counted.then(|| sites::count_poll(&thread.poll));
     }
     registers.save_arguments(&mut thread.arguments);
@@ -170,19 +184,25 @@ fn leave(registers: Registers) -> Option<()> {
 
     // Arguments are looked at only now: a call that failed has moved nothing.
     let succeeded = registers.result() as i32 == 0;
+    let time_ns = end_ns.saturating_sub(thread.call.start_ns);
+    if thread.counted != 0 {
+        thread.meter.busy_ns += time_ns;
+    }
+    rank::read_meter(process.image, &mut thread.meter);
     let view = view(thread)?;
-    let mut bytes = 0;
+    let (recipe, mut bytes) = (view.recipe, 0);
     if succeeded {
-        match view.recipe.kind {
+        match recipe.kind {
             Kind::Init => rank::begin(process, &view, false),
-            Kind::Plain if view.recipe.volume == Volume::None => {}
-            Kind::Plain | Kind::Start | Kind::Startall | Kind::Persistent => {
-                bytes = bytes::of(&view);
+            Kind::Finalize | Kind::Pcontrol => {}
+            Kind::Plain if recipe.volume == Volume::None && recipe.class == Class::Other => {}
+            Kind::Plain | Kind::Persistent => {
+                let moved = bytes::of(&view);
+                traffic::sent(&view, moved, time_ns);
+                bytes = if recipe.kind == Kind::Plain { moved } else { 0 };
             }
-            _ => handles::learn_topology(&view),
-        }
-        if view.recipe.kind == Kind::Persistent {
-            handles::learn_request(&view, core::mem::take(&mut bytes));
+            Kind::Start | Kind::Startall => bytes = traffic::started(&view, time_ns),
+            _ => comms::learn(&view, process),
         }
     }
     (thread.counted != 0).then(|| sites::count(&thread.call, end_ns, bytes))

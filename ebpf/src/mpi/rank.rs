@@ -3,15 +3,20 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use sonde_common::loss::Loss;
-use sonde_common::mpi::{Phase, Rank};
+use sonde_common::mpi::layout::Handles;
+use sonde_common::mpi::{MAX_SNAPSHOTS, Meter, Phase, Rank, Snapshot, SnapshotKey};
 use sonde_common::task::{Image, Process};
 
 use super::call::View;
-use crate::helpers::{Entries, now_ns, read_user, zeroes};
-use crate::state::{OrLose, growing, serial};
+use super::comms;
+use crate::helpers::{Entries, fetch_add, now_ns, read_user, zeroes};
+use crate::state::{OrLose, config, growing, lose, serial};
 
 #[map]
 static MPI_RANKS: HashMap<Image, Rank> = growing();
+
+#[map]
+static MPI_SNAPSHOTS: HashMap<SnapshotKey, Snapshot> = growing();
 
 /// At the end of Init, or at the first call of a process that was past it when the probes came.
 #[inline(never)]
@@ -20,22 +25,44 @@ pub fn begin(process: &mut Process, view: &View, late: bool) {
         return;
     };
     let layout = view.layout;
-    let world = match (layout.integer_handles, layout.world_is_slot) {
-        (0, 0) => view.thread.bias.wrapping_add(layout.world),
-        (0, _) => read_user(view.thread.bias.wrapping_add(layout.world)).unwrap_or(0),
+    let world = match (layout.handles, layout.world_is_slot) {
+        (Handles::POINTERS, 0) => view.thread.bias.wrapping_add(layout.world),
+        (Handles::POINTERS, _) => {
+            read_user(view.thread.bias.wrapping_add(layout.world)).unwrap_or(0)
+        }
         _ => layout.world,
     };
     // A program that only uses sessions has no world communicator, and its size reads as 0.
     let size = view.ask(&layout.comm_size, world) as i32;
     rank.world_rank = if size > 0 { view.ask(&layout.comm_rank, world) as i32 } else { -1 };
     rank.world_size = if size > 0 { size } else { -1 };
+    if size > 0 {
+        comms::learn_world(process, world, size as u32, late || rank.late != 0);
+    }
     if rank.start_ns == 0 {
         rank.pid = process.pid;
         rank.late = late.into();
         rank.start_ns = now_ns();
-        rank.since_ns = rank.start_ns;
-        process.mpi = Phase::COUNTING;
+        (rank.since_ns, process.mpi) = match config!(start_disabled) {
+            0 => (rank.start_ns, Phase::COUNTING),
+            _ => (0, Phase::PAUSED),
+        };
     }
+}
+
+/// Moves a thread's totals to its rank's.
+#[inline(always)]
+pub fn read_meter(image: Image, own: &mut Meter) {
+    let Some(Rank { meter, .. }) = MPI_RANKS.entry(&image) else { return };
+    fetch_add(&mut meter.busy_ns, own.busy_ns);
+    if own.polls | own.timed_polls | own.walks != 0 {
+        fetch_add(&mut meter.polls, own.polls);
+        fetch_add(&mut meter.timed_polls, own.timed_polls);
+        fetch_add(&mut meter.timed_polls_ns, own.timed_polls_ns);
+        fetch_add(&mut meter.walks, own.walks);
+        fetch_add(&mut meter.walking_ns, own.walking_ns);
+    }
+    *own = bytemuck::Zeroable::zeroed();
 }
 
 #[inline(always)]
@@ -51,18 +78,18 @@ pub fn finalize(process: &mut Process) {
 pub fn control(process: &mut Process, level: i32) {
     let Some(rank) = MPI_RANKS.entry(&process.image) else { return };
     match (level, process.mpi) {
-        // To mpiP, 3 and 4 ask for a report, and leave profiling as it is.
-        (_, Phase::FINALIZED) | (3 | 4, _) => {}
+        (_, Phase::FINALIZED) => {}
+        (3 | 4, _) => snapshot(process, rank),
         (0, _) => {
             stop_clock(rank);
             process.mpi = Phase::PAUSED;
         }
         (2, phase) => {
-            // A new epoch gives later calls new entries, and the old ones predate the start.
+            stop_clock(rank);
             process.epoch = serial();
-            rank.start_ns = now_ns();
-            rank.app_ns = 0;
-            rank.since_ns = if phase == Phase::COUNTING { rank.start_ns } else { 0 };
+            rank.first_epoch = process.epoch;
+            rank.earlier_app_ns = rank.app_ns;
+            rank.since_ns = if phase == Phase::COUNTING { now_ns() } else { 0 };
         }
         (_, Phase::PAUSED) => {
             rank.since_ns = now_ns();
@@ -70,6 +97,23 @@ pub fn control(process: &mut Process, level: i32) {
         }
         _ => {}
     }
+}
+
+/// A new epoch gives later calls new entries, so the collector can read the old ones at leisure.
+#[inline(always)]
+fn snapshot(process: &mut Process, rank: &mut Rank) {
+    let open_ns = if rank.since_ns == 0 { 0 } else { now_ns() - rank.since_ns };
+    let snapshot = Snapshot {
+        app_ns: rank.app_ns + open_ns - rank.earlier_app_ns,
+        first_epoch: rank.first_epoch,
+        last_epoch: process.epoch,
+    };
+    let key = SnapshotKey { image: process.image, number: rank.snapshots };
+    if key.number >= MAX_SNAPSHOTS || MPI_SNAPSHOTS.insert(key, snapshot, 0).is_err() {
+        return lose(Loss::MpiSnapshot);
+    }
+    process.epoch = serial();
+    rank.snapshots += 1;
 }
 
 #[inline(always)]

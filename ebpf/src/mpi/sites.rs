@@ -56,6 +56,9 @@ fn add_time(sums: &mut SiteSums, call: &Call, end_ns: u64) {
     sums.max_ns = sums.max_ns.max(time);
     sums.time_ns += time;
     sums.timed += 1;
+    let (started, carry) =
+        sums.started_ns[0].overflowing_add(call.start_ns.wrapping_sub(sums.first_ns));
+    sums.started_ns = [started, sums.started_ns[1] + u64::from(carry)];
 
     // BPF has no wide multiply: (h + l)² = h² + 2hl + l², with h the upper 32 bits.
     let (high, low) = (time >> 32, time & u64::from(u32::MAX));

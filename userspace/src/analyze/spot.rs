@@ -37,6 +37,21 @@ impl<'a> Spot<'a> {
         })
     }
 
+    /// `solver.c:12`, or the best that is known.
+    pub fn brief(&self) -> String {
+        let last_part = |path: &'a str| path.rsplit('/').next().unwrap_or(path);
+        match *self {
+            Self { file: Some(file), line: Some(line), .. } => {
+                format!("{}:{line}", last_part(file))
+            }
+            Self { function: Some(function), .. } => function.into(),
+            Self { module: Some(module), offset: Some(offset), .. } => {
+                format!("{}+{offset:#x}", last_part(module))
+            }
+            _ => "[unknown]".into(),
+        }
+    }
+
     pub fn key(&self) -> SpotKey<'a> {
         // DWARF gives an inlined copy of a static function no parameter list.
         let name = self.function.and_then(|name| name.split('(').next());

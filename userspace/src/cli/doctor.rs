@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::{Args, FromArgMatches};
 use nix::unistd::Uid;
+use sonde_common::mpi::frames::Glimpse;
 use sonde_common::task::Pid;
 
 use crate::collect::load_programs;
@@ -98,7 +99,7 @@ fn kernel() -> Result<Vec<Check>> {
         ["clock_sample", "fault_sample", "access_sample"]
             .into_iter()
             .try_for_each(|name| all.perf_program(name).map(drop))?;
-
+        all.each_task::<Glimpse>("glimpse")?;
         all.uprobes()
     };
     let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?).and_then(load) {

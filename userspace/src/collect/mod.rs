@@ -13,6 +13,7 @@ pub mod recorder;
 mod recording;
 mod samples;
 pub mod settings;
+mod unwind;
 mod writer;
 
 use std::sync::Arc;

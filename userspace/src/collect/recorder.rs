@@ -111,7 +111,7 @@ impl Recorder {
 
         let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
         if recording.settings.collect.contains(&Family::Mpi) {
-            collectors.push(Box::new(Mpi::new(&recording)?));
+            collectors.push(Box::new(Mpi::new(&mut recording)?));
         }
         if !recording.settings.calls.is_empty() {
             collectors.push(Box::new(Calls::new(&recording)?));

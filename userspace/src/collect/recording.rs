@@ -78,6 +78,8 @@ fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
         clock_stack_pieces: if settings.collect.contains(&Family::Cpu) { stack_pieces } else { 0 },
         events: if counts { super::counters::events(settings)?.len() as u32 } else { 0 },
         counts_only: counts_only.into(),
+        depth: settings.depth,
+        start_disabled: settings.start_disabled.into(),
         ..Config::zeroed()
     };
     // A map costs time and memory by its capacity, used or not.
@@ -85,6 +87,7 @@ fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
         |family, capacity| if settings.collect.contains(&family) { capacity } else { 1 };
     let if_calls = |capacity| if settings.calls.is_empty() { 1 } else { capacity };
     let (tasks, sites) = (settings.max_tasks, settings.max_sites);
+    let part_of_sites = |fewer: u32| sites.div_ceil(fewer).max(1024);
     let buffer_mib =
         settings.buffer_size.unwrap_or((2 * present_cpus()?.len() as u32).clamp(8, 256));
     let capacities = [
@@ -93,7 +96,20 @@ fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
         ("MPI_THREADS", if_wanted(Family::Mpi, tasks)),
         ("MPI_RANKS", if_wanted(Family::Mpi, tasks)),
         ("MPI_SITES", if_wanted(Family::Mpi, sites)),
-        ("MPI_HANDLES", if_wanted(Family::Mpi, sites.div_ceil(4))),
+        ("MPI_PEERS", if_wanted(Family::Mpi, sites)),
+        ("MPI_SIZES", if_wanted(Family::Mpi, part_of_sites(4))),
+        ("MPI_REQUESTS", if_wanted(Family::Mpi, part_of_sites(4))),
+        ("MPI_COMMS", if_wanted(Family::Mpi, part_of_sites(16))),
+        ("MPI_SEATS", if_wanted(Family::Mpi, part_of_sites(16))),
+        ("MPI_SNAPSHOTS", if_wanted(Family::Mpi, part_of_sites(16))),
+        (
+            "MPI_STEPS",
+            if_wanted(Family::Mpi, part_of_sites(if settings.depth > 1 { 1 } else { 4 })),
+        ),
+        (
+            "MPI_STACKS",
+            if_wanted(Family::Mpi, part_of_sites(if settings.depth > 1 { 1 } else { 4 })),
+        ),
         // A thread has an entry for each CPU that it has run on.
         ("COUNTER_SUMS", if_wanted(Family::Counters, tasks.saturating_mul(4))),
         ("CALL_EDGES", if_calls(settings.max_edges)),

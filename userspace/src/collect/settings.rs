@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use clap::builder::RangedI64ValueParser;
 use serde::{Deserialize, Serialize};
 use sonde_common::calls::Probe;
+use sonde_common::mpi::frames::MAX_DEPTH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Family {
@@ -60,6 +61,12 @@ pub struct Settings {
     /// Tell all heap blocks apart, not only the large ones; costs microseconds for each
     #[arg(long)]
     pub track_allocations: bool,
+    /// How many callers make an MPI site, from 0 to 8
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(..=MAX_DEPTH as i64))]
+    pub depth: u32,
+    /// Count no MPI calls until the program calls MPI_Pcontrol(1)
+    #[arg(long)]
+    pub start_disabled: bool,
     /// Count the MPI messages of at least this size as large
     #[arg(long, value_name = "BYTES", default_value_t = 65536)]
     pub message_threshold: u64,
@@ -69,7 +76,7 @@ pub struct Settings {
     /// The most processes, and the most threads, alive at once
     #[arg(long, value_name = "N", default_value_t = 65536, value_parser = limit(), help_heading = "Limits")]
     pub max_tasks: u32,
-    /// The most MPI sites, counted once for each thread that calls them
+    /// The most MPI sites, counted once for each thread that calls them; likewise for peers
     #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = limit(), help_heading = "Limits")]
     pub max_sites: u32,
     /// The most functions that --calls may match

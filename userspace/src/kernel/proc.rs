@@ -52,6 +52,20 @@ pub fn is_open_to(Pid(pid): Pid, uid: u32) -> bool {
     uid == 0 || fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() == uid)
 }
 
+/// The memory of a thread's process.
+pub struct Memory(File);
+
+impl Memory {
+    pub fn open(Pid(thread): Pid) -> Option<Self> {
+        File::open(format!("/proc/{thread}/mem")).ok().map(Self)
+    }
+
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let mut word = [0; 8];
+        self.0.read_exact_at(&mut word, address).ok().map(|()| u64::from_ne_bytes(word))
+    }
+}
+
 pub fn processes() -> Vec<Pid> {
     numbered("/proc")
 }

@@ -1,13 +1,14 @@
 //! sonde's eBPF object in the kernel: its maps, and the programs that aya loads.
 
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
-use aya::programs::{PerfEvent, RawTracePoint};
-use aya::{Ebpf, EbpfLoader};
+use aya::programs::{Iter, PerfEvent, RawTracePoint};
+use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::{NoUninit, Pod};
 use hashbrown::HashMap;
@@ -87,6 +88,20 @@ impl Programs {
             self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
         program.load().with_context(|| format!("the kernel refuses the program {name}"))?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// Runs a task iterator once, and gives the records that it wrote.
+    pub fn each_task<T: Pod>(&mut self, name: &str) -> Result<Vec<T>> {
+        let program: &mut Iter =
+            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        if program.fd().is_err() {
+            program
+                .load("task", &Btf::from_sys_fs()?)
+                .with_context(|| format!("the kernel refuses the program {name}"))?;
+        }
+        let (link, mut bytes) = (program.attach()?, Vec::new());
+        program.take_link(link)?.into_file()?.read_to_end(&mut bytes)?;
+        Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
     }
 
     /// The program stays on the tracepoint for as long as `self` lives.

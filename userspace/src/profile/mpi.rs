@@ -245,6 +245,31 @@ impl Rank {
 }
 
 impl Mpi {
+    /// How many reports `MPI_Pcontrol` asked for.
+    pub fn snapshots(&self) -> usize {
+        self.ranks.iter().map(|rank| rank.snapshots.len()).max().unwrap_or(0)
+    }
+
+    /// Goes back to one of them. The ranks that never asked for it are left out.
+    pub fn rewind(&mut self, index: usize) {
+        self.ranks.retain(|rank| index < rank.snapshots.len());
+        for rank in &mut self.ranks {
+            let Snapshot { app_ns, sites, traffic } =
+                std::mem::take(&mut rank.snapshots).swap_remove(index);
+            let seats = std::mem::take(&mut rank.seats);
+            let (world_size, late) = (rank.world_size, rank.late);
+            *rank = Rank {
+                world_size,
+                late,
+                app_ns,
+                sites,
+                traffic,
+                seats,
+                ..Rank::new(rank.process, rank.rank)
+            };
+        }
+    }
+
     pub(super) fn is_whole(&self, profile: &Profile) -> bool {
         let mut callers = self.sites.iter().flat_map(|site| &site.stack);
         callers.all(|&id| profile.code.locations.has(id))

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, EvaluationResult,
-    Expression, LittleEndian, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    Expression, LittleEndian, Operation, RegisterRule, UnwindContext, UnwindExpression,
+    UnwindSection,
 };
+use sonde_common::mpi::frames::{FRAME_REGISTERS, Operand};
 
 use super::elf::Elf;
 use super::x86::registers::Registers;
@@ -13,6 +15,9 @@ use super::x86::registers::Registers;
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 const MAX_EXPRESSION_STEPS: u32 = 100;
+
+const ENCODING: gimli::Encoding =
+    gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
 
 /// The `.eh_frame` of a binary, and the `.debug_frame` that Go has in its place.
 #[derive(Default)]
@@ -187,9 +192,62 @@ impl Rule {
         }
         Some(caller)
     }
+
+    /// The rule as eBPF takes it, if it is that simple.
+    pub fn operands(&self) -> Option<[Operand; FRAME_REGISTERS]> {
+        let source = |register| {
+            self.saved.iter().find(|(own, _)| *own == register).map(|(_, source)| source)
+        };
+        let operand = |index: usize| {
+            let own = Registers::FOLLOWED[index];
+            let unchanged = Source::Register(own, 0);
+            let source = if index == 0 { &self.base } else { source(own).unwrap_or(&unchanged) };
+            let (register, offset, is_address) = source.simplified()?;
+            let register = match register {
+                None if index > 0 => 0,
+                // Those that come earlier have been replaced by then.
+                _ => (index..FRAME_REGISTERS)
+                    .find(|&at| Some(Registers::FOLLOWED[at]) == register)?,
+            };
+            Some(Operand {
+                offset: offset.try_into().ok()?,
+                register: register as u16,
+                is_address: is_address.into(),
+            })
+        };
+        matches!(source(Registers::IP), Some(Source::Slot(-8))).then_some([
+            operand(0)?,
+            operand(1)?,
+            operand(2)?,
+        ])
+    }
 }
 
 impl Source {
+    /// A register or else the base, an offset, and whether their sum is the value's address.
+    fn simplified(&self) -> Option<(Option<u16>, i64, bool)> {
+        match *self {
+            Self::Register(register, offset) => Some((Some(register), offset, false)),
+            Self::Slot(offset) => Some((None, offset, true)),
+            Self::Base(offset) => Some((None, offset, false)),
+            // GCC writes these for a function that realigns its stack.
+            Self::Expression { ref code, is_address } => {
+                let mut steps = Expression(Slice::new(code, LittleEndian)).operations(ENCODING);
+                let Operation::RegisterOffset { register, offset, .. } = steps.next().ok()?? else {
+                    return None;
+                };
+                match (steps.next().ok()?, steps.next().ok()?) {
+                    (None, _) => Some((Some(register.0), offset, is_address)),
+                    (Some(Operation::Deref { size: 8, .. }), None) if !is_address => {
+                        Some((Some(register.0), offset, true))
+                    }
+                    _ => None,
+                }
+            }
+            Self::Lost => None,
+        }
+    }
+
     fn value(
         &self,
         own: &Registers,
@@ -217,8 +275,7 @@ fn evaluate(
     base: Option<u64>,
     read: &impl Fn(u64) -> Option<u64>,
 ) -> Option<u64> {
-    let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
-    let mut machine = Expression(Slice::new(code, LittleEndian)).evaluation(encoding);
+    let mut machine = Expression(Slice::new(code, LittleEndian)).evaluation(ENCODING);
     machine.set_max_iterations(MAX_EXPRESSION_STEPS);
     base.into_iter().for_each(|base| machine.set_initial_value(base));
     let mut state = machine.evaluate();

@@ -1,6 +1,8 @@
 //! Sums MPI calls by site, operation and rank. docs/mpi.md defines each figure.
 
+pub mod balance;
 pub mod tables;
+pub mod traffic;
 
 use std::cmp::Reverse;
 

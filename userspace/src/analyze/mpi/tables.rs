@@ -5,6 +5,7 @@ use crate::analyze::Analysis;
 use crate::analyze::spot::Spot;
 use crate::analyze::table::Unit::*;
 use crate::analyze::table::{Builder, Table, percent};
+use crate::profile::code::Code;
 use crate::profile::mpi::{Site, Spread, Volume};
 
 pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -35,6 +36,7 @@ pub fn sites<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("site", |(number, _)| number)
         .plain("op", |(_, group)| &group.site.op)
         .spot(|(_, group)| group.spot)
+        .plain("callers", |(_, group)| callers(&analysis.profile.code, group.site))
         .with("ranks", Count, |(_, group)| group.ranks.len())
         .with("cov", Ratio, |(_, group)| group.cov());
     figures(table, |(_, group)| (group.site, &group.all), |_| (mpi.app_ns, mpi.mpi_ns)).done()
@@ -53,21 +55,46 @@ pub fn site_ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     figures(table, |(_, group, row)| (group.site, &row.1), whole).done()
 }
 
+pub fn site_frames<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let frames = numbered(analysis.mpi()).flat_map(|(number, group)| {
+        group.site.stack.iter().enumerate().map(move |(level, &location)| (number, level, location))
+    });
+    Table::of(frames)
+        .plain("site", |(number, ..)| number)
+        .plain("level", |(_, level, _)| level)
+        .spot(|(.., location)| Spot::of(&analysis.profile.code, location))
+        .done()
+}
+
 pub fn in_flight<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     let ranks = analysis.mpi().ranks.iter();
     let calls = ranks.flat_map(|&(rank, _)| rank.in_flight.iter().map(move |call| (rank, call)));
-    Table::of(calls.map(|(rank, call)| (rank, &profile.mpi.sites[call.site], call.waited_ns)))
+    Table::of(calls.map(|(rank, call)| (rank, &profile.mpi.sites[call.site], call)))
         .plain("rank", |(rank, ..)| rank.rank)
         .plain("op", |(_, site, _)| &site.op)
         .spot(|(_, site, _)| {
             site.stack.first().map(|&at| Spot::of(&profile.code, at)).unwrap_or_default()
         })
-        .with("waited_ns", Nanoseconds, |(.., waited_ns)| waited_ns)
+        .plain("callers", |(_, site, _)| callers(&profile.code, site))
+        .with("waited_ns", Nanoseconds, |(.., call)| call.waited_ns)
+        .plain("exact", |(.., call)| !call.began_earlier)
         .done()
 }
 
-fn numbered<'a>(mpi: &'a Sites<'a>) -> impl Iterator<Item = (usize, &'a Group<'a>)> {
+/// The levels beyond the first, innermost first.
+pub(super) fn callers(code: &Code, site: &Site) -> Option<String> {
+    let outer = site.stack.get(1..).filter(|outer| !outer.is_empty())?;
+    Some(
+        outer
+            .iter()
+            .map(|&location| Spot::of(code, location).brief())
+            .collect::<Vec<_>>()
+            .join(" < "),
+    )
+}
+
+pub(super) fn numbered<'a>(mpi: &'a Sites<'a>) -> impl Iterator<Item = (usize, &'a Group<'a>)> {
     (1..).zip(&mpi.sites)
 }
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use hashbrown::HashMap;
-use sonde_common::mpi::layout::{Chain, Layout, Query, mpich};
+use sonde_common::mpi::abi;
+use sonde_common::mpi::layout::{Chain, Handles, Layout, Query, mpich};
 
 use crate::symbols::accessor::{Accessors, Root, Term};
 use crate::symbols::elf::Elf;
@@ -22,6 +23,8 @@ enum Family {
     OpenMpi,
     /// And its descendants: MVAPICH, Intel MPI, Cray MPICH.
     Mpich,
+    /// The same under the standard ABI of MPI 5.
+    MpichAbi,
 }
 
 pub struct Library<'a> {
@@ -48,7 +51,8 @@ impl<'a> Library<'a> {
         let family = if world.is_some() {
             Family::OpenMpi
         } else if symbols.iter().any(|(name, _)| name.starts_with(b"MPIR_")) {
-            Family::Mpich
+            // The standard fixes the library's name.
+            if elf.mentions("libmpi_abi.so") { Family::MpichAbi } else { Family::Mpich }
         } else {
             bail!(
                 "{} is an MPI library that sonde does not know: it profiles Open MPI, MPICH and \
@@ -99,13 +103,24 @@ impl<'a> Library<'a> {
                 Layout { world, world_is_slot, in_place: 1, proc_null: -2, root: -4, ..queries }
             }
             Family::Mpich => Layout {
-                world: mpich_handle(mpich::BUILTIN, MPICH_COMM).into(),
+                world: mpich::COMM_WORLD.into(),
                 // Without a single answer, its handles may not be MPICH's own kind at all.
-                integer_handles: (queries.comm_size[0].length + queries.type_size[1].length > 0)
-                    .into(),
+                handles: if queries.comm_size[0].length + queries.type_size[1].length > 0 {
+                    Handles::INTEGERS
+                } else {
+                    Handles::POINTERS
+                },
                 in_place: u64::MAX,
                 proc_null: -1,
                 root: -3,
+                ..queries
+            },
+            Family::MpichAbi => Layout {
+                world: abi::COMM_WORLD,
+                handles: Handles::BOXED,
+                in_place: 1,
+                proc_null: -3,
+                root: -4,
                 ..queries
             },
         }
@@ -113,7 +128,8 @@ impl<'a> Library<'a> {
 
     fn query(&self, accessors: &mut Accessors, function: &str, object: u32) -> Option<Query> {
         let address = self.function(function)?.address;
-        let mut ask = |handle| accessors.answer(address, handle).map(chain);
+        let mut ask =
+            |handle| accessors.answer(address, handle, self.family == Family::MpichAbi).map(chain);
         if self.family == Family::OpenMpi {
             return Some([ask(Term::new(Root::Handle, 0))?, Chain::default(), Chain::default()]);
         }

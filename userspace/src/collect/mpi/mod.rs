@@ -1,30 +1,46 @@
 //! The MPI collector: probes each library that the target maps.
 
+mod bindings;
 mod harvest;
 pub mod library;
+mod maps;
 mod operations;
 mod polls;
+mod sites;
+mod steps;
+mod stuck;
+mod timeline;
+mod totals;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hashbrown::{HashMap, HashSet};
+use sonde_common::config::State;
+use sonde_common::loss::Loss;
 use sonde_common::mpi::recipe::Kind;
 use sonde_common::mpi::{MAX_LIBRARIES, Probe};
 use sonde_common::task::Pid;
 
+use self::bindings::Bindings;
 use self::harvest::Ranks;
 use self::library::Library;
 use self::operations::OPERATIONS;
 use self::polls::Bursts;
+use self::steps::Steps;
+use self::stuck::Stuck;
 use super::overhead::{Stubs, cost_ns};
 use super::{Collector, Recording};
 use crate::kernel::stubs::{self, Stub};
 use crate::kernel::uprobes::{Link, Point, Scope};
-use crate::profile::{Overhead, Profile};
+use crate::profile::{Overhead, Profile, mpi};
 use crate::symbols::elf::Elf;
 use crate::symbols::placement::{Needs, place};
 use crate::target::modules::{Module, ModuleId};
+
+/// Those that make every count a lower bound.
+const LOSSES: [Loss; 5] =
+    [Loss::Process, Loss::MpiThread, Loss::MpiSite, Loss::MpiStack, Loss::MpiAbandoned];
 
 pub struct Mpi {
     /// For each module seen: whether it is probed as an MPI library.
@@ -33,14 +49,35 @@ pub struct Mpi {
     /// The operations whose probe the kernel single-steps.
     stepped: HashSet<String>,
     ranks: Ranks,
+    bindings: Bindings,
+    steps: Steps,
+    stuck: Stuck,
     bursts: Vec<Bursts>,
     links: Vec<Link>,
 }
 
 impl Mpi {
-    pub(super) fn new(recording: &Recording) -> Result<Self> {
-        let (modules, stepped, bursts, links) = Default::default();
-        Ok(Self { modules, libraries: 0, stepped, ranks: Ranks::new(recording)?, bursts, links })
+    pub(super) fn new(recording: &mut Recording) -> Result<Self> {
+        let (modules, stepped, bindings, stuck, bursts, links) = Default::default();
+        let (ranks, steps) = (Ranks::new(recording)?, Steps::new(recording)?);
+        Ok(Self { modules, libraries: 0, stepped, ranks, bindings, steps, stuck, bursts, links })
+    }
+
+    fn examine(&mut self, recording: &mut Recording, module: &Arc<Module>) -> Result<()> {
+        let Some(elf) = module.elf() else { return Ok(()) };
+        let library = Library::recognise(elf, &module.path)?;
+        if self.bindings.examine(module, library.is_some()) {
+            recording.set(State::HasBindings, 1)?;
+        }
+        let Some(library) = library else { return Ok(()) };
+        self.probe(recording, module, elf, &library)
+            .with_context(|| format!("cannot probe {}", module.path.display()))?;
+        self.modules.insert(module.id, true);
+        // Its own calls are not the program's, unless both were linked into one file.
+        if !elf.is_executable && module.file_name().contains("mpi") {
+            self.ranks.sites.internal.insert(module.id);
+        }
+        Ok(())
     }
 
     fn probe(
@@ -124,7 +161,10 @@ impl Mpi {
         let probes = [(plain, cookie("Test")), (slow, cookie("Test")), (timed, cookie("Wait"))];
         links.push(own.probe(uprobes, "mpi_enter", &probes)?);
         let entry_ns = cost_ns(plain);
+        let (walks, walking_ns) =
+            self.ranks.walks.iter().fold((0, 0), |sum, rank| (sum.0 + rank.0, sum.1 + rank.1));
         let costs = [
+            ("finding the callers of MPI calls", walks, walking_ns.checked_div(walks).unwrap_or(0)),
             ("MPI entry probes", entries, entry_ns),
             ("MPI return probes", returns, cost_ns(timed).saturating_sub(entry_ns)),
             ("MPI probes that are single-stepped", stepped, cost_ns(slow).saturating_sub(entry_ns)),
@@ -140,26 +180,38 @@ impl Collector for Mpi {
         pid: Option<Pid>,
         module: &Arc<Module>,
     ) -> Result<()> {
-        if self.modules.try_insert(module.id, false).is_ok()
-            && let Some(elf) = module.elf()
-            && let Some(library) = Library::recognise(elf, &module.path)?
-        {
-            self.probe(recording, module, elf, &library)
-                .with_context(|| format!("cannot probe {}", module.path.display()))?;
-            self.modules.insert(module.id, true);
-            // Its own calls are not the program's, unless both were linked into one file.
-            if !elf.is_executable && module.file_name().contains("mpi") {
-                self.ranks.internal.insert(module.id);
-            }
+        if self.modules.try_insert(module.id, false).is_ok() {
+            self.examine(recording, module)?;
         }
         if let (Some(pid), Some(true)) = (pid, self.modules.get(&module.id)) {
             self.ranks.loaded_by(pid);
+            self.stuck.unexamined.extend((!recording.is_held).then_some(pid));
         }
         Ok(())
     }
 
+    fn is_urgent(&self, context: &mut std::task::Context) -> bool {
+        self.steps.are_wanted(context)
+    }
+
+    fn poll(&mut self, recording: &mut Recording) -> Result<()> {
+        if self.libraries == 0 {
+            return Ok(());
+        }
+        self.steps.answer(recording, &self.bindings)?;
+        self.stuck.examine_newcomers(recording, &mut self.ranks.sites, &self.bindings);
+        self.ranks.watch(recording)
+    }
+
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {
-        profile.mpi = self.ranks.harvest(recording)?;
+        self.steps.answer(recording, &self.bindings)?;
+        self.ranks.harvest(recording)?;
+        profile.mpi = mpi::Mpi {
+            message_threshold: recording.settings.message_threshold,
+            incomplete: recording.has_lost(&LOSSES),
+            ranks: self.stuck.harvest(recording, &mut self.ranks, &self.bindings),
+            sites: self.ranks.sites.known.list.clone(),
+        };
         Ok(())
     }
 

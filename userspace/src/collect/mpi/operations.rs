@@ -3,12 +3,13 @@
 use std::sync::LazyLock;
 
 use sonde_common::mpi::operations::{Form, ROWS};
-use sonde_common::mpi::recipe::Recipe;
+use sonde_common::mpi::recipe::{Class, Recipe};
 
 pub struct Operation {
     /// Without `MPI_`.
     pub name: String,
     pub recipe: Recipe,
+    pub is_blocking_collective: bool,
 }
 
 /// The programs know an operation by its index here.
@@ -23,8 +24,11 @@ pub static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
                 Form::Nonblocking => format!("I{}", name.to_lowercase()),
                 Form::PersistentMessage | Form::PersistentCollective => format!("{name}_init"),
             };
-            all.push(Operation { name: name.clone(), recipe: row.recipe(form, false) });
-            all.push(Operation { name: name + "_c", recipe: row.recipe(form, true) });
+            for (name, large_counts) in [(name.clone(), false), (name + "_c", true)] {
+                let recipe = row.recipe(form, large_counts);
+                let is_blocking_collective = form == Form::Own && recipe.class == Class::Collective;
+                all.push(Operation { name, recipe, is_blocking_collective });
+            }
         }
     }
     all

@@ -2,7 +2,6 @@
 
 mod sources;
 mod stacks;
-mod unwind;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -16,11 +15,11 @@ use sonde_common::task::Pid;
 
 use self::sources::Sources;
 use self::stacks::Stacks;
-use self::unwind::Unwinder;
 use super::memory::probes::Probes;
 use super::memory::{Memory, Seen};
 use super::overhead::{Stubs, cost_ns};
 use super::settings::Family;
+use super::unwind::Unwinder;
 use super::{Collector, Recording};
 use crate::kernel::perf::Subject;
 use crate::kernel::programs::Ring;

@@ -109,8 +109,9 @@ fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
     };
     let is_estimate =
         matches!(name, "time_ns" | "mpi_ns" | "mean_ns") && cell("estimated") == Cell::Flag(true);
-    let is_lower_bound = matches!(name, "calls" | "mpi_ns") && cell("exact") == Cell::Flag(false)
-        || name == MOVED && whole("unsized_calls") > Some(0);
+    let is_lower_bound = matches!(name, "calls" | "mpi_ns" | "waited_ns")
+        && cell("exact") == Cell::Flag(false)
+        || matches!(name, MOVED | "bytes") && whole("unsized_calls") > Some(0);
     let mark = match value {
         Cell::Null => "",
         _ if is_lower_bound => ">=",

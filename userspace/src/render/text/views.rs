@@ -26,7 +26,7 @@ pub struct View {
 pub const VIEWS: &[View] = &[
     View {
         table: "mpi_in_flight", title: "MPI calls that had not returned", summary_rows: 4, in_report: true,
-        columns: &[("rank", "Rank"), ("op", "Call"), ("waited_ns", "Waited"), (FUNCTION, "Function"), (SOURCE, "Source")],
+        columns: &[("rank", "Rank"), ("op", "Call"), ("waited_ns", "Waited"), (FUNCTION, "Function"), (SOURCE, "Source"), ("callers", "Called from")],
     },
     View {
         table: "mpi_ranks", title: "MPI time by rank", summary_rows: 4, in_report: true,
@@ -39,8 +39,37 @@ pub const VIEWS: &[View] = &[
         table: "mpi_sites", title: "MPI time by callsite", summary_rows: 8, in_report: true,
         columns: &[
             ("op", "Call"), ("time_ns", "Time"), ("app_percent", "App%"), ("cov", "COV"),
-            ("calls", "Calls"), (MOVED, "Bytes"), (FUNCTION, "Function"), (SOURCE, "Source"),
+            ("calls", "Calls"), (MOVED, "Bytes"), (FUNCTION, "Function"), (SOURCE, "Source"), ("callers", "Called from"),
         ],
+    },
+    View {
+        table: "mpi_efficiency", title: "Efficiency", summary_rows: 0, in_report: true,
+        columns: &[
+            ("ranks", "Ranks"), ("parallel_percent", "Parallel"), ("load_balance_percent", "Load balance"),
+            ("communication_percent", "Communication"), ("busiest_rank", "Busiest rank"),
+        ],
+    },
+    View {
+        table: "mpi_waits", title: "Who the others wait for in collectives", summary_rows: 0, in_report: true,
+        columns: &[
+            ("op", "Call"), ("waited_ns", "All waited"), ("app_percent", "App%"), ("late_rank", "For rank"),
+            (FUNCTION, "Function"), (SOURCE, "Source"), ("callers", "Called from"),
+        ],
+    },
+    View {
+        table: "mpi_peers", title: "Messages from rank to rank", summary_rows: 0, in_report: true,
+        columns: &[("from", "From"), ("to", "To"), ("messages", "Messages"), ("bytes", "Bytes")],
+    },
+    View {
+        table: "mpi_sizes", title: "MPI calls by communicator and message size", summary_rows: 0, in_report: true,
+        columns: &[
+            ("op", "Call"), ("ranks_from", "Ranks from"), ("ranks_to", "to"), ("bytes_from", "Size from"), ("bytes_to", "to"),
+            ("calls", "Calls"), ("bytes", "Bytes"), ("time_ns", "Time"),
+        ],
+    },
+    View {
+        table: "mpi_timeline", title: "MPI time over the run", summary_rows: 0, in_report: false,
+        columns: &[("rank", "Rank"), ("start_ns", "From"), ("app_ns", "App time"), ("mpi_ns", "MPI time"), ("app_percent", "App%")],
     },
     View {
         table: "mpi_ops", title: "MPI time by operation", summary_rows: 0, in_report: true,

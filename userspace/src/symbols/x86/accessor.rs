@@ -18,6 +18,9 @@ const MAX_STEPS: usize = 20_000;
 const MAX_CALL_DEPTH: usize = 3;
 const MAX_LEAF_BYTES: u64 = 48;
 
+/// Where a boxed handle is taken to point. No constant of an ABI is as large.
+const BOX: u64 = 0x7000_0000_0000;
+
 /// `None` is a value about which nothing is known.
 type Value = Option<Term>;
 
@@ -34,6 +37,8 @@ struct Machine {
     registers: [Value; 16],
     stack: BTreeMap<i64, Term>,
     returns: Vec<u64>,
+    /// What is at [`BOX`].
+    boxed: Value,
     /// The two values whose difference set the flags, and their width in bytes.
     compared: Option<(Term, u64, usize)>,
 }
@@ -44,20 +49,30 @@ impl<'a> Accessors<'a> {
     }
 
     /// The simplest answer that the function at `address` gives, unless two are as simple.
-    pub fn answer(&mut self, address: u64, handle: Term) -> Option<Term> {
+    /// A handle that `is_boxed` is passed by a pointer to it.
+    pub fn answer(&mut self, address: u64, handle: Term, is_boxed: bool) -> Option<Term> {
         // Calls mostly report errors, and the paths behind them are many.
-        [false, true].into_iter().find_map(|past_calls| self.search(address, handle, past_calls))
+        [false, true]
+            .into_iter()
+            .find_map(|past_calls| self.search(address, handle, is_boxed, past_calls))
     }
 
-    fn search(&mut self, address: u64, handle: Term, past_calls: bool) -> Option<Term> {
+    fn search(
+        &mut self,
+        address: u64,
+        handle: Term,
+        is_boxed: bool,
+        past_calls: bool,
+    ) -> Option<Term> {
         let mut start = Machine {
             ip: address,
             registers: [None; 16],
             stack: BTreeMap::new(),
             returns: Vec::new(),
+            boxed: is_boxed.then_some(handle),
             compared: None,
         };
-        start.set(ARGUMENTS[0], Some(handle));
+        start.set(ARGUMENTS[0], Some(if is_boxed { Term::number(BOX) } else { handle }));
         start.set(ARGUMENTS[1], Some(Term::new(Root::Answer, 0)));
         start.set(Register::RSP, Some(Term::new(Root::Stack, 0)));
         let (mut open, mut seen) = (VecDeque::from([start]), HashSet::new());
@@ -266,6 +281,7 @@ impl Machine {
             OpKind::Register => return self.get(at.op_register(index)),
             OpKind::Memory => match self.address(at)?.offset_from(Root::Stack) {
                 Some(offset) => *self.stack.get(&offset)?,
+                None if self.address(at)? == Term::number(BOX) => self.boxed?,
                 None => self.address(at)?.loaded()?,
             },
             _ => Term::number(at.try_immediate(index).ok()?),

@@ -1,5 +1,6 @@
 //! A thread's registers, as DWARF numbers them.
 
+use sonde_common::mpi::frames::FRAME_REGISTERS;
 use sonde_common::sample::REGISTER_WORDS;
 
 /// Where `pt_regs` has each: rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip.
@@ -12,6 +13,9 @@ impl Registers {
     pub const FRAME_POINTER: u16 = 6;
     pub const SP: u16 = 7;
     pub const IP: u16 = 16;
+
+    /// Those that eBPF follows up a stack, in its order: rsp, rbx, rbp.
+    pub const FOLLOWED: [u16; FRAME_REGISTERS] = [Self::SP, 3, Self::FRAME_POINTER];
 
     pub fn of_sample(words: &[u64; REGISTER_WORDS]) -> Self {
         Self(WORDS.map(|word| Some(words[word])))

@@ -1,4 +1,4 @@
-//! Walks a sample's copy of its stack.
+//! Walks a stack.
 
 use hashbrown::HashMap;
 use sonde_common::sample::{Kind, Sample};
@@ -57,26 +57,6 @@ impl Unwinder {
                 registers.set(Registers::IP, pending.map(|[_, address]| address - 1).or(Some(ip)));
             }
         }
-        let walk = self.walk(sample, stack, life, places, registers);
-        // A thread that is in the kernel for a probe points one byte past its breakpoint.
-        if walk.truncated && sample.in_kernel != 0 {
-            registers.set(Registers::IP, Some(ip.wrapping_sub(1)));
-            let retried = self.walk(sample, stack, life, places, registers);
-            if !retried.truncated {
-                return retried;
-            }
-        }
-        walk
-    }
-
-    fn walk<'a>(
-        &mut self,
-        sample: &Sample,
-        stack: &[u8],
-        life: &'a Life,
-        places: &mut Places,
-        mut registers: Registers,
-    ) -> Walk<'a> {
         let read = |address: u64| {
             let rest =
                 stack.get(usize::try_from(address.checked_sub(sample.stack_start)?).ok()?..)?;
@@ -87,13 +67,35 @@ impl Unwinder {
                 .find(|[slot, _]| *slot == address && word.is_multiple_of(4096));
             Some(replaced.map_or(word, |&[_, original]| original))
         };
+        let (has_returned, at) = (sample.kind == Kind::ALLOCATE, (life, sample.time_ns));
+        let walk = self.walk(registers, has_returned, &read, at, places);
+        // A thread that is in the kernel for a probe points one byte past its breakpoint.
+        if walk.truncated && sample.in_kernel != 0 {
+            registers.set(Registers::IP, Some(ip.wrapping_sub(1)));
+            let retried = self.walk(registers, has_returned, &read, at, places);
+            if !retried.truncated {
+                return retried;
+            }
+        }
+        walk
+    }
+
+    /// `read` gives a word of the stack.
+    pub fn walk<'a>(
+        &mut self,
+        mut registers: Registers,
+        at_return_address: bool,
+        read: &impl Fn(u64) -> Option<u64>,
+        (life, time_ns): (&'a Life, u64),
+        places: &mut Places,
+    ) -> Walk<'a> {
         let mut frames = Vec::new();
         let mut walk = || {
             // A return address may belong to the next line, or the next function.
-            let (mut back, mut by_pointer) = (u64::from(sample.kind == Kind::ALLOCATE), false);
+            let (mut back, mut by_pointer) = (u64::from(at_return_address), false);
             while frames.len() < MAX_DEPTH {
                 let place =
-                    life.place(registers.get(Registers::IP)?.wrapping_sub(back), sample.time_ns)?;
+                    life.place(registers.get(Registers::IP)?.wrapping_sub(back), time_ns)?;
                 let location = places.id(Some(&place));
                 let rule = self
                     .rules
@@ -108,7 +110,7 @@ impl Unwinder {
                 }
                 by_pointer = rule.is_none();
                 let rule = rule.as_ref().unwrap_or(&self.frame_pointer);
-                let caller = rule.apply(&registers, &read)?;
+                let caller = rule.apply(&registers, read)?;
                 // A signal handler may have a stack of its own.
                 if caller.get(Registers::SP) <= registers.get(Registers::SP) && !rule.is_signal {
                     return None;

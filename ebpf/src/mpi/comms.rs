@@ -1,0 +1,88 @@
+//! Remembers what constructors said about communicators. The libraries keep these facts where no
+//! short walk finds them.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::HashMap;
+use bytemuck::Zeroable;
+use sonde_common::mpi::recipe::Kind;
+use sonde_common::mpi::traffic::{Comm, Group, HandleKey, MAX_GROUPS, Seat};
+use sonde_common::task::Process;
+
+use super::call::View;
+use super::topology;
+use crate::helpers::{Entries, zeroes};
+use crate::state::growing;
+
+#[map]
+static MPI_COMMS: HashMap<HandleKey, Comm> = growing();
+
+#[map]
+static MPI_SEATS: HashMap<Seat, u32> = growing();
+
+#[inline(always)]
+pub fn find(view: &View, comm: u64) -> Option<&'static mut Comm> {
+    MPI_COMMS.entry(&view.key(comm))
+}
+
+/// A rank that was probed late has missed constructors, and could not agree with the others on names.
+#[inline(always)]
+pub fn learn_world(process: &Process, world: u64, size: u32, late: bool) {
+    let key = HandleKey { handle: world, image: process.image, reserved: 0 };
+    if let Some(comm) = MPI_COMMS.entry_or(&key, zeroes()) {
+        (comm.group, comm.size, comm.topology) = (Group::WORLD, size, topology::NONE);
+        comm.lineage = if late { Group::UNKNOWN } else { Group::WORLD };
+    }
+}
+
+/// After a constructor. With the map full a new handle stays unknown, and the report counts the
+/// calls that use it.
+#[inline(never)]
+pub fn learn(view: &View, process: &mut Process) {
+    let kind = view.recipe.kind;
+    let parent =
+        find(view, view.comm()).filter(|_| !matches!(kind, Kind::Subgroup | Kind::Connect));
+    if kind == Kind::NeighbourCount {
+        if let (Some(comm), Some(count)) = (parent, view.int_in(2, 0)) {
+            comm.topology.neighbours = count.into();
+        }
+        return;
+    }
+    // Ranks that get no communicator count the call too.
+    let parent: &Comm = parent.map_or(zeroes(), |parent| {
+        parent.children += 1;
+        parent
+    });
+    let Some(handle) = view.handle_in(view.recipe.result_at, 0) else { return };
+    let Some(comm) = MPI_COMMS.entry_or(&view.key(handle), zeroes()) else { return };
+    let mut lineage = parent.lineage.derive(parent.children.into());
+    let is_traced = parent.lineage != Group::UNKNOWN;
+    if kind == Kind::Duplicate {
+        // It may not be complete yet, so the library is not asked.
+        (comm.group, comm.size, comm.children) = (parent.group, parent.size, 0);
+        comm.lineage = if is_traced { lineage } else { Group::UNKNOWN };
+        comm.topology = if parent.size == 0 { topology::NONE } else { parent.topology };
+        return;
+    }
+    *comm = Comm { topology: topology::NONE, ..Comm::zeroed() };
+    let (rank, size) =
+        (view.ask(&view.layout.comm_rank, handle), view.ask(&view.layout.comm_size, handle));
+    let rank = if rank < size { rank } else { -1 };
+    comm.size = size.max(0) as u32;
+    let colour = topology::learn(view, rank, &parent.topology, &mut comm.topology);
+    if rank < 0 || !(is_traced || kind == Kind::Subgroup) || process.groups >= MAX_GROUPS {
+        return;
+    }
+    lineage = lineage.derive(size as u64).derive(if kind == Kind::Split {
+        view.int(1) as u64
+    } else {
+        colour
+    });
+    if kind == Kind::SplitByType {
+        lineage = lineage.local();
+    }
+    let seat = Seat { group: lineage, image: process.image, rank: rank as u32 };
+    if MPI_SEATS.insert(seat, comm.size, 0).is_ok() {
+        process.groups += 1;
+        (comm.group, comm.lineage) = (lineage, lineage);
+    }
+}

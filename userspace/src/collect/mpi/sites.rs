@@ -1,0 +1,52 @@
+//! Turns an operation and its callers into a site.
+
+use hashbrown::HashSet;
+use sonde_common::mpi::recipe::{Kind, Volume};
+
+use super::operations::Operation;
+use crate::collect::places::Places;
+use crate::profile::mpi::{self, Site};
+use crate::profile::{Id, Interner};
+use crate::target::modules::ModuleId;
+use crate::target::spaces::Place;
+
+pub struct Sites {
+    /// Modules whose calls are the library's own.
+    pub internal: HashSet<ModuleId>,
+    pub known: Interner<Site>,
+    depth: usize,
+}
+
+impl Sites {
+    pub fn new(depth: u32) -> Self {
+        Self { internal: HashSet::new(), known: Interner::default(), depth: depth as usize }
+    }
+
+    /// `None` for the library's own calls. Those of progress threads, and those inside calls that are
+    /// not probed, have no outer call to hide them.
+    pub fn id(
+        &mut self,
+        operation: &Operation,
+        callers: &[Option<Place>],
+        places: &mut Places,
+    ) -> Option<Id<Site>> {
+        if let Some(Some(Place { module, .. })) = callers.first()
+            && (self.internal.contains(&module.id) || module.file_name().starts_with("mca_"))
+        {
+            return None;
+        }
+        Some(self.known.id(Site {
+            op: operation.name.clone(),
+            volume: match operation.recipe.volume {
+                Volume::None => None,
+                Volume::Sent => Some(mpi::Volume::Sent),
+                Volume::Io => Some(mpi::Volume::Io),
+                Volume::Rma => Some(mpi::Volume::Rma),
+            },
+            stack:
+                callers.iter().take(self.depth).map(|caller| places.id(caller.as_ref())).collect(),
+            polls: operation.recipe.kind == Kind::Poll,
+            collective: operation.is_blocking_collective,
+        }))
+    }
+}

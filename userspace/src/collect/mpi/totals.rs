@@ -1,0 +1,76 @@
+//! A rank's sums by epoch, so that `MPI_Pcontrol` can report or reset some of them.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use sonde_common::mpi::traffic::{self, Group, PeerKey, SizeKey};
+
+use super::operations::OPERATIONS;
+use crate::profile::Id;
+use crate::profile::mpi::{Bin, Peer, Site, Snapshot, Sums, Tally, Traffic};
+
+#[derive(Clone, Default)]
+pub struct Totals {
+    sites: BTreeMap<(u32, Id<Site>), Sums>,
+    sizes: BTreeMap<(u32, Bin), Tally>,
+    peers: BTreeMap<(u32, Peer), Tally>,
+}
+
+impl Totals {
+    pub fn add_calls(&mut self, epoch: u32, site: Id<Site>, sums: &Sums) {
+        self.sites.entry((epoch, site)).or_default().add(sums);
+    }
+
+    pub fn add_size(&mut self, key: &SizeKey, raw: &traffic::Tally) {
+        let Some(operation) = OPERATIONS.get(key.operation as usize) else { return };
+        let least = |bits: u8| Some(1u64.checked_shl(bits.into())? / 2);
+        let bin = Bin {
+            op: operation.name.clone(),
+            collective: key.collective != 0,
+            ranks_from: least(key.ranks_bits).filter(|&ranks| ranks > 0),
+            bytes_from: least(key.bytes_bits),
+        };
+        self.sizes.entry((key.epoch, bin)).or_default().add(&tally(raw));
+    }
+
+    /// `own` is the sender's rank in the world.
+    pub fn add_peer(&mut self, key: &PeerKey, raw: &traffic::Tally, own: Option<u32>) {
+        let peer = match key.group {
+            Group::UNKNOWN => Peer::Unknown,
+            Group::WORLD => Peer::World(key.peer as u32),
+            Group::SELF => own.map_or(Peer::Unknown, Peer::World),
+            Group(name) => Peer::Seated(name, key.peer as u32),
+        };
+        self.peers.entry((key.epoch, peer)).or_default().add(&tally(raw));
+    }
+
+    pub fn forget_before(&mut self, epoch: u32) {
+        self.sites.retain(|key, _| key.0 >= epoch);
+    }
+
+    pub fn over(&self, epochs: RangeInclusive<u32>, app_ns: u64) -> Snapshot {
+        let (sizes, peers) =
+            (summed(&self.sizes, &epochs, Tally::add), summed(&self.peers, &epochs, Tally::add));
+        Snapshot {
+            app_ns,
+            sites: summed(&self.sites, &epochs, Sums::add),
+            traffic: Traffic { sizes, peers },
+        }
+    }
+}
+
+fn tally(&traffic::Tally { calls, bytes, time_ns, unsized_calls }: &traffic::Tally) -> Tally {
+    Tally { calls, bytes, time_ns, unsized_calls }
+}
+
+fn summed<K: Clone + Ord, V: Default>(
+    all: &BTreeMap<(u32, K), V>,
+    epochs: &RangeInclusive<u32>,
+    add: fn(&mut V, &V),
+) -> Vec<(K, V)> {
+    let mut sums = BTreeMap::new();
+    for ((_, key), value) in all.iter().filter(|((epoch, _), _)| epochs.contains(epoch)) {
+        add(sums.entry(key.clone()).or_default(), value);
+    }
+    sums.into_iter().collect()
+}
