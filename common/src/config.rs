@@ -66,6 +66,8 @@ pub enum State {
     NoHolds,
     /// Non-zero once a process has mapped the Fortran bindings of an MPI library.
     HasBindings,
+    /// Non-zero once a process has set the sizes of Fortran's types under the standard ABI.
+    OwnFortranSizes,
     /// Non-zero while `MPI_STEPS` is full.
     NoAnswers,
     /// How many polling calls have paid for a return probe.

@@ -172,6 +172,7 @@ pub const ROWS: &[Row] = &[
 
     // Start and end. Probes go in in this order, so a rank whose Init is seen misses nothing.
     timed(&["Abort", "Session_finalize"]),
+    special(FortranInfo, "", &["Abi_set_fortran_info"]),
     special(Pcontrol, "x", &["Pcontrol"]),
     special(Finalize, "", &["Finalize"]),
     special(Init, "", &["Init", "Init_thread", "Session_init"]),

@@ -12,6 +12,8 @@ pub enum Kind {
     Init,
     Finalize,
     Pcontrol,
+    /// Sets the sizes of Fortran's types. It is only noted.
+    FortranInfo,
     /// Makes a request whose bytes count each time that it is started.
     Persistent,
     Start,

@@ -1,11 +1,13 @@
 //! A call's arguments, and what its library would say about them.
 
+use sonde_common::config::State;
 use sonde_common::mpi::layout::{Handles, Layout, MAX_LOADS, Query, mpich};
 use sonde_common::mpi::recipe::Recipe;
 use sonde_common::mpi::traffic::HandleKey;
 use sonde_common::mpi::{MAX_ARGUMENTS, Thread, abi};
 
 use crate::helpers::read_user;
+use crate::state;
 
 /// A size, a count or a rank that cannot be known. An `Option` would do, but a BPF function
 /// returns one register.
@@ -63,6 +65,11 @@ impl View<'_> {
         match self.layout.handles {
             Handles::INTEGERS if mpich::kind(handle as u32) == mpich::BUILTIN => {
                 mpich::builtin_type_size(handle as u32).into()
+            }
+            Handles::BOXED
+                if abi::is_settable(handle) && state::get(State::OwnFortranSizes) != 0 =>
+            {
+                UNKNOWN
             }
             Handles::BOXED if handle < abi::FIRST_USER_HANDLE => {
                 abi::type_size(handle).map_or(UNKNOWN, i64::from)

@@ -118,6 +118,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
 
     let probe = Probe(cookie(context)?);
     let recipe = MPI_RECIPES.get(probe.operation())?;
+    if recipe.kind == Kind::FortranInfo {
+        state::set(State::OwnFortranSizes);
+        return None;
+    }
     thread.probe = probe;
     thread.bias = registers.ip().wrapping_sub(probe.address());
     let return_address = read_user(slot).or_lose(Loss::MpiStack)?;

@@ -1,7 +1,6 @@
 //! Compares a profile with the calls that a workload wrote down through `ledger.h`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -48,12 +47,7 @@ pub fn check(scratch: &Scratch) -> Result<Report> {
 impl Ledger {
     pub fn read(scratch: &Scratch) -> Result<Self> {
         let mut ledger = Self::default();
-        for entry in fs::read_dir(scratch.folder())? {
-            let path = entry?.path();
-            if path.file_stem().is_some_and(|stem| stem == "ledger") {
-                fs::read_to_string(path)?.lines().try_for_each(|line| ledger.add(line))?;
-            }
-        }
+        scratch.read_all("ledger")?.lines().try_for_each(|line| ledger.add(line))?;
         ensure!(!ledger.sites.is_empty(), "the workload wrote no ledger");
         Ok(ledger)
     }

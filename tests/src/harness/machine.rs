@@ -39,6 +39,12 @@ pub fn program(name: &str) -> Result<PathBuf> {
     Ok(which::which(name).map_err(|_| Skip(format!("{name} is not installed")))?)
 }
 
+/// A file among the tools that are not Debian's, or else the case is skipped.
+pub fn tool(name: &str) -> Result<PathBuf> {
+    let path = env::var_os("SONDE_TEST_TOOLS").map(|tools| PathBuf::from(tools).join(name));
+    path.filter(|path| path.exists()).context(Skip(format!("{name} is not installed")))
+}
+
 /// Skips the case unless probes can be loaded. Asking sonde would let its faults pass as skips.
 pub fn require_root() -> Result<()> {
     const CAP_SYS_ADMIN: u32 = 21;

@@ -1,4 +1,4 @@
-//! The two MPI libraries, by their Debian names.
+//! The MPI libraries: Debian's two, and their newer versions.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -9,13 +9,14 @@ use anyhow::{Context, Result};
 use super::{Run, Workload, machine};
 
 /// The environment of every command.
-pub const SETTINGS: [(&str, &str); 12] = [
+pub const SETTINGS: [(&str, &str); 13] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     // There may be more ranks than CPUs.
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
     ("OMPI_MCA_hwloc_base_binding_policy", "none"),
     ("OMPI_MCA_mpi_yield_when_idle", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     // Shared memory and loopback only. The search for other hardware is slow in a guest, too.
     ("HWLOC_PLUGINS_PATH", "/none"),
     ("HYDRA_IFACE", "lo"),
@@ -26,10 +27,18 @@ pub const SETTINGS: [(&str, &str); 12] = [
     ("UCX_TLS", "self,sm"),
 ];
 
+/// The newer libraries would ask for the compilers that built them.
+pub const COMPILERS: [(&str, &str); 4] =
+    [("MPICH_CC", "gcc"), ("MPICH_FC", "gfortran"), ("OMPI_CC", "gcc"), ("OMPI_FC", "gfortran")];
+
 #[derive(Clone, Copy)]
 pub enum Mpi {
     Open,
     Mpich,
+    Open5,
+    Mpich5,
+    /// MPICH 5 under the standard ABI.
+    Abi,
 }
 
 impl Mpi {
@@ -37,22 +46,48 @@ impl Mpi {
         match self {
             Self::Open => "openmpi",
             Self::Mpich => "mpich",
+            Self::Open5 => "openmpi5",
+            Self::Mpich5 => "mpich5",
+            Self::Abi => "abi",
         }
     }
 
+    /// A name that [`machine::program`] finds, if it is installed.
+    fn program(self, name: &str) -> String {
+        let name = match self {
+            Self::Open | Self::Mpich => return format!("{name}.{}", self.name()),
+            Self::Abi if name == "mpicc" => "mpich5/bin/mpicc_abi".into(),
+            Self::Abi => format!("mpich5/bin/{name}"),
+            _ => format!("{}/bin/{name}", self.name()),
+        };
+        machine::tool(&name).map_or(name, |path| path.display().to_string())
+    }
+
     pub fn workload(self, name: &str) -> Workload {
-        let compiler = if name.ends_with(".cpp") { "mpicxx" } else { "mpicc" };
-        Workload::new(&format!("{compiler}.{}", self.name()), name)
+        let compiler = match name.rsplit('.').next() {
+            Some("cpp") => "mpicxx",
+            Some("F90") => "mpif90",
+            _ => "mpicc",
+        };
+        let is_mpich_5 = matches!(self, Self::Mpich5 | Self::Abi);
+        let libraries = machine::tool("mpich5/lib").ok().filter(|_| is_mpich_5);
+        Workload::new(&self.program(compiler), name)
+            .flags(libraries.map(|path| format!("-Wl,-rpath,{}", path.display())))
     }
 
     /// The words that start a program on this many ranks.
-    pub fn launch(self, ranks: u32, program: impl Into<OsString>) -> Result<[OsString; 4]> {
-        let launcher = machine::program(&format!("mpirun.{}", self.name()))?;
-        Ok([launcher.into(), "-np".into(), ranks.to_string().into(), program.into()])
+    pub fn launch(self, ranks: u32, program: impl Into<OsString>) -> Result<Vec<OsString>> {
+        let launcher = machine::program(&self.program("mpirun"))?;
+        // Open MPI 5 keeps to loopback only where there is nothing else.
+        let apart = ["unshare", "--net", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
+        let apart = apart.into_iter().filter(|_| matches!(self, Self::Open5)).map(OsString::from);
+        Ok(apart
+            .chain([launcher.into(), "-np".into(), ranks.to_string().into(), program.into()])
+            .collect())
     }
 
     /// The words that start a workload with the usual flags.
-    pub fn job(self, ranks: u32, name: &str) -> Result<[OsString; 4]> {
+    pub fn job(self, ranks: u32, name: &str) -> Result<Vec<OsString>> {
         self.launch(ranks, self.workload(name).build()?)
     }
 

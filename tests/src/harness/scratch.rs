@@ -34,6 +34,15 @@ impl Scratch {
         self.path(name).exists()
     }
 
+    /// The text of all files with this stem.
+    pub fn read_all(&self, stem: &str) -> Result<String> {
+        let mut paths = fs::read_dir(self.folder())?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<Vec<_>>>()?;
+        paths.retain(|path| path.file_stem().is_some_and(|own| own == stem));
+        paths.iter().map(|path| Ok(fs::read_to_string(path)?)).collect()
+    }
+
     pub fn copy(&self, file: &Path, name: &str) -> Result<PathBuf> {
         fs::copy(file, self.path(name)).with_context(|| format!("copying {}", file.display()))?;
         Ok(self.path(name))

@@ -62,7 +62,32 @@ impl Suite {
         places: &[Place],
         case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
     ) {
-        for mpi in [Mpi::Open, Mpi::Mpich] {
+        self.push_for(places, &[Mpi::Open, Mpi::Mpich], case);
+    }
+
+    /// With the newer libraries too, on the host.
+    pub fn add_for_all_mpi(
+        &mut self,
+        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
+    ) {
+        self.add_for_these(&[Mpi::Open, Mpi::Mpich, Mpi::Open5, Mpi::Mpich5, Mpi::Abi], case);
+    }
+
+    pub fn add_for_these(
+        &mut self,
+        libraries: &[Mpi],
+        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
+    ) {
+        self.push_for(&[Place::Host], libraries, case);
+    }
+
+    fn push_for(
+        &mut self,
+        places: &[Place],
+        libraries: &[Mpi],
+        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
+    ) {
+        for &mpi in libraries {
             let name = format!("{}::{}", name_of(&case), mpi.name());
             self.push(places, name, move |scratch| case(scratch, mpi));
         }

@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::{Run, machine};
+use super::{Run, machine, mpi};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads");
 
@@ -63,6 +63,7 @@ impl Workload {
             let staging = TempDir::new_in(&folder)?;
             let staged = staging.path().join(stem);
             let mut command = Command::new(compiler);
+            command.envs(mpi::COMPILERS);
             // Go wants its source last, and a linker wants libraries after the source.
             if self.compiler == "go" {
                 command.args(["build", "-o"]).arg(&staged).args(&self.flags).arg(&self.source);

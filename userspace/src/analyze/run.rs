@@ -2,7 +2,7 @@
 
 use super::table::Unit::*;
 use super::table::{Table, percent, total};
-use super::{Analysis, calls};
+use super::{Analysis, calls, mpi};
 use crate::profile::{Id, Overhead, Run};
 
 fn cost_ns(overhead: &Overhead) -> u64 {
@@ -65,6 +65,11 @@ pub fn losses<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn notes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let notes = [analysis.profile.notes.clone(), calls::notes(analysis.profile)].concat();
+    let notes = [
+        analysis.profile.notes.clone(),
+        calls::notes(analysis.profile),
+        mpi::notes(analysis.profile),
+    ]
+    .concat();
     Table::of(0..notes.len()).plain("text", move |row| notes[row].clone()).done()
 }

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use sonde_common::mpi::SiteSums;
 
@@ -244,6 +245,20 @@ impl Rank {
     }
 }
 
+impl Profile {
+    /// Counted from 1. Only the MPI figures are known for that moment.
+    pub fn at_snapshot(self, number: usize) -> Result<Self> {
+        let Self { runs, processes, losses, notes, code, mut mpi, .. } = self;
+        ensure!(
+            (1..=mpi.snapshots()).contains(&number),
+            "there is no snapshot {number}: MPI_Pcontrol asked for {}",
+            mpi.snapshots()
+        );
+        mpi.rewind(number - 1);
+        Ok(Self { runs, processes, losses, notes, code, mpi, ..Self::default() })
+    }
+}
+
 impl Mpi {
     /// How many reports `MPI_Pcontrol` asked for.
     pub fn snapshots(&self) -> usize {
@@ -251,7 +266,7 @@ impl Mpi {
     }
 
     /// Goes back to one of them. The ranks that never asked for it are left out.
-    pub fn rewind(&mut self, index: usize) {
+    fn rewind(&mut self, index: usize) {
         self.ranks.retain(|rank| index < rank.snapshots.len());
         for rank in &mut self.ranks {
             let Snapshot { app_ns, sites, traffic } =

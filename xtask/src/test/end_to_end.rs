@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::guest::Guest;
 use crate::process::{Run, as_root, is_root};
-use crate::setup::Series;
+use crate::setup::{Series, tools_folder};
 use crate::workspace::Workspace;
 
 pub struct Suite<'a> {
@@ -29,6 +29,7 @@ impl<'a> Suite<'a> {
     pub fn run_on_host(&self) -> Result<()> {
         let outcome = as_root("env")?
             .arg(assignment("PATH", env::var_os("PATH").unwrap_or_default()))
+            .arg(assignment("SONDE_TEST_TOOLS", tools_folder()?))
             .args(self.env_arguments())
             .current_dir(&self.workspace.root)
             .run();

@@ -35,6 +35,16 @@ pub fn go(workspace: &Workspace) -> Result<()> {
     Ok(())
 }
 
+pub fn python(workspace: &Workspace) -> Result<()> {
+    let find = |name| which::which(name).map_err(|_| Unavailable(format!("{name} is missing")));
+    let sources = workloads(workspace, "py")?;
+    Command::new(find("pyflakes3")?).args(&sources).run()?;
+    Command::new(find("mypy")?)
+        .args(["--cache-dir=/dev/null", "--check-untyped-defs"])
+        .args(&sources)
+        .run()
+}
+
 pub fn clippy(workspace: &Workspace) -> Result<()> {
     setup::linters()?;
     workspace

@@ -20,8 +20,11 @@ use crate::workspace::Workspace;
 pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     let mut summary = Summary::default();
     summary.step("packages", || setup::packages(Purpose::Test));
+    summary.step("Open MPI 5 and MPICH 5", setup::newer_mpi);
+    summary.step("mpi4py", setup::virtual_environment);
     summary.step("rustfmt", || lint::rustfmt(workspace));
     summary.step("gofmt and go vet", || lint::go(workspace));
+    summary.step("pyflakes and mypy", || lint::python(workspace));
     summary.step("shellcheck", || lint::shellcheck(workspace));
     summary.step("clippy", || lint::clippy(workspace));
     summary.step("clippy on eBPF", || lint::clippy_ebpf(workspace));

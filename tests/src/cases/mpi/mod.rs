@@ -1,12 +1,17 @@
 //! The MPI collector.
 
+mod balance;
+mod depth;
 mod figures;
+mod hangs;
 mod jobs;
+mod languages;
 mod libraries;
 mod limits;
 mod operations;
 mod processes;
 mod sites;
+mod traffic;
 
 use anyhow::Result;
 
@@ -20,6 +25,11 @@ pub fn register(suite: &mut Suite) {
     processes::register(suite);
     libraries::register(suite);
     limits::register(suite);
+    depth::register(suite);
+    languages::register(suite);
+    traffic::register(suite);
+    balance::register(suite);
+    hangs::register(suite);
 }
 
 /// Records a workload, and checks the profile against its ledger.

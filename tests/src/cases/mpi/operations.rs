@@ -8,20 +8,20 @@ use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Mpi, Run, Scratch, Suite, ledger};
 
 pub fn register(suite: &mut Suite) {
-    suite.add_for_each_mpi(HOST, point_to_point);
-    suite.add_for_each_mpi(HOST, persistent_requests);
-    suite.add_for_each_mpi(HOST, collectives);
-    suite.add_for_each_mpi(HOST, communicators);
-    suite.add_for_each_mpi(HOST, topologies);
-    suite.add_for_each_mpi(HOST, file_io);
-    suite.add_for_each_mpi(HOST, one_sided);
-    suite.add_for_each_mpi(HOST, datatypes);
-    suite.add_for_each_mpi(HOST, many_live_handles);
-    suite.add_for_each_mpi(HOST, threads);
-    suite.add_for_each_mpi(HOST, only_the_outermost_call_counts);
+    suite.add_for_all_mpi(point_to_point);
+    suite.add_for_all_mpi(persistent_requests);
+    suite.add_for_all_mpi(collectives);
+    suite.add_for_all_mpi(communicators);
+    suite.add_for_all_mpi(topologies);
+    suite.add_for_all_mpi(file_io);
+    suite.add_for_all_mpi(one_sided);
+    suite.add_for_all_mpi(datatypes);
+    suite.add_for_all_mpi(many_live_handles);
+    suite.add_for_all_mpi(threads);
+    suite.add_for_all_mpi(only_the_outermost_call_counts);
     suite.add_for_each_mpi(EVERYWHERE, polls_are_counted_and_their_time_estimated);
     suite.add(HOST, file_io_through_open_mpis_romio);
-    suite.add(HOST, large_counts_and_the_rest_of_mpi_4);
+    suite.add_for_these(&[Mpi::Mpich, Mpi::Mpich5, Mpi::Abi], large_counts_and_the_rest_of_mpi_4);
 }
 
 fn point_to_point(scratch: &Scratch, mpi: Mpi) -> Result<()> {
@@ -90,7 +90,7 @@ fn file_io_through_open_mpis_romio(scratch: &Scratch) -> Result<()> {
     ledger::check(scratch).map(drop)
 }
 
-/// Open MPI 4 has none of it.
-fn large_counts_and_the_rest_of_mpi_4(scratch: &Scratch) -> Result<()> {
-    check_workload(scratch, Mpi::Mpich, 2, "mpi4.c").map(drop)
+/// Open MPI has no large counts.
+fn large_counts_and_the_rest_of_mpi_4(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    check_workload(scratch, mpi, 2, "mpi4.c").map(drop)
 }

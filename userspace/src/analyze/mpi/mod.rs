@@ -84,6 +84,13 @@ impl<'a> Sites<'a> {
     }
 }
 
+pub fn notes(profile: &Profile) -> Vec<String> {
+    let count = Some(profile.mpi.snapshots()).filter(|&count| count > 0);
+    Vec::from_iter(count.map(|count| {
+        format!("MPI_Pcontrol asked for {count} reports; `sonde report --snapshot N` shows each")
+    }))
+}
+
 fn by_line<'a>(profile: &'a Profile, ranks: &[(&Rank, u64)]) -> Vec<Group<'a>> {
     let (mut groups, mut by_key) = (Vec::new(), HashMap::new());
     let mut group_of = |site: &'a mpi::Site| {

@@ -1,0 +1,113 @@
+//! Jobs that hang, abort or are killed.
+
+use std::fs;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::cases::{EVERYWHERE, HOST};
+use crate::harness::{Mpi, PROFILE, Report, Run, Running, Scratch, Suite, line_of};
+
+const CALLS: [&str; 3] = ["Recv", "Barrier", "Ssend"];
+
+pub fn register(suite: &mut Suite) {
+    suite.add_for_each_mpi(HOST, a_hung_job_that_is_killed);
+    suite.add_for_each_mpi(HOST, a_job_that_aborts);
+    suite.add_for_all_mpi(attaching_to_a_hung_job);
+    suite.add(EVERYWHERE, attaching_to_a_rank_that_does_not_run);
+    suite.add(HOST, attaching_to_a_healthy_job_finds_no_old_call);
+}
+
+/// With the processes of its ranks, once all are in their calls.
+fn hang(scratch: &Scratch, command: &mut Command, mpi: Mpi) -> Result<(Running, Vec<Pid>)> {
+    let mut job = command.args(mpi.job(3, "hang.c")?).start()?;
+    let pid = |rank| {
+        let file = scratch.path(&format!("ready.{rank}"));
+        job.wait_for_file(&file)?;
+        Ok(Pid::from_raw(fs::read_to_string(file)?.parse()?))
+    };
+    let pids = (0..3).map(pid).collect::<Result<_>>()?;
+    sleep(Duration::from_millis(400));
+    Ok((job, pids))
+}
+
+fn expect_in_flight(report: &Report, ops: &[&str], exact: bool) -> Result<()> {
+    for (rank, op) in ops.iter().enumerate() {
+        let line = line_of("hang.c", &format!("MPI_{op}("))?;
+        let call = report.one("mpi_in_flight", json!({"rank": rank}))?;
+        call.expect(json!({"op": op, "function": "stall", "line": line, "exact": exact}))?;
+        call.within("waited_ns", if *op == "Abort" { 0.0 } else { 2e8 }..)?;
+    }
+    report.expect_rows("mpi_ranks", 3)
+}
+
+fn a_hung_job_that_is_killed(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    let (job, ranks) = hang(scratch, &mut scratch.record("mpi", &[])?, mpi)?;
+    // The launcher may be quicker to kill the rest.
+    ranks.into_iter().for_each(|rank| _ = kill(rank, Signal::SIGKILL));
+    job.finish()?.exited()?;
+    let report = scratch.report()?;
+    report.one("mpi_ops", json!({}))?.expect(json!({"op": "Bcast", "calls": 15}))?;
+    expect_in_flight(&report, &CALLS, true)
+}
+
+fn a_job_that_aborts(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    scratch.record("mpi", &[])?.args(mpi.job(3, "hang.c")?).arg("abort").finish()?.exited()?;
+    let report = scratch.report()?;
+    report.one("mpi_ops", json!({"op": "Bcast", "calls": 15}))?;
+    expect_in_flight(&report, &["Recv", "Barrier", "Abort"], true)
+}
+
+fn attach(scratch: &Scratch, job: &Running) -> Result<Report> {
+    let mut record = scratch.sonde()?;
+    record.args([
+        "record",
+        "-o",
+        PROFILE,
+        "--collect",
+        "mpi",
+        "--depth",
+        "2",
+        "--duration",
+        "1s",
+        "-p",
+    ]);
+    record.arg(job.pid().to_string()).succeed()?;
+    scratch.report()
+}
+
+fn attaching_to_a_hung_job(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    let (job, _) = hang(scratch, &mut scratch.command("env"), mpi)?;
+    let report = attach(scratch, &job)?;
+    let callers = format!("hang.c:{}", line_of("hang.c", "stall(rank")?);
+    report.one("mpi_in_flight", json!({"rank": 0, "callers": callers}))?;
+    expect_in_flight(&report, &CALLS, false)
+}
+
+fn attaching_to_a_rank_that_does_not_run(scratch: &Scratch) -> Result<()> {
+    let (job, ranks) = hang(scratch, &mut scratch.command("env"), Mpi::Mpich)?;
+    ranks.into_iter().try_for_each(|rank| kill(rank, Signal::SIGSTOP))?;
+    expect_in_flight(&attach(scratch, &job)?, &CALLS, false)
+}
+
+fn attaching_to_a_healthy_job_finds_no_old_call(scratch: &Scratch) -> Result<()> {
+    let script = scratch.script(
+        "each",
+        &format!("touch begun; exec {}", Mpi::Open.workload("latecomers.c").build()?.display()),
+    )?;
+    let mut job = scratch.command("env").args(Mpi::Open.launch(3, script)?).start()?;
+    job.wait_for_file(&scratch.path("begun"))?;
+    // Two ranks are in the first call by then, and leave it during the recording.
+    sleep(Duration::from_millis(500));
+    let report = attach(scratch, &job)?;
+    ensure!(
+        report.select("mpi_in_flight", json!({"exact": false}))?.is_empty(),
+        report.show("mpi_in_flight")?
+    );
+    Ok(())
+}

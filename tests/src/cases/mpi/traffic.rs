@@ -1,0 +1,72 @@
+//! Messages by peer and by size.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use crate::cases::{EVERYWHERE, HOST};
+use crate::harness::{Mpi, Run, Scratch, Suite};
+
+pub fn register(suite: &mut Suite) {
+    suite.add_for_all_mpi(peers_are_world_ranks);
+    suite.add(EVERYWHERE, calls_are_binned_by_communicator_and_message_size);
+    suite.add(HOST, peers_that_do_not_fit_are_counted_as_lost);
+}
+
+/// Each rank's lines go to a file, since a launcher may cut lines apart.
+fn record_peers(
+    scratch: &Scratch,
+    mpi: Mpi,
+    options: &[&str],
+) -> Result<BTreeMap<(i64, i64), (u64, u64)>> {
+    let script = scratch
+        .script("each", &format!("exec {} >sent.$$", mpi.workload("peers.c").build()?.display()))?;
+    scratch.record("mpi", options)?.args(mpi.launch(4, script)?).succeed()?;
+    let mut pairs = BTreeMap::<_, (u64, u64)>::new();
+    for line in scratch.read_all("sent")?.lines() {
+        let [from, to, bytes] = line.split(' ').collect::<Vec<_>>()[..] else { bail!("{line}") };
+        let pair = pairs.entry((from.parse()?, to.parse()?)).or_default();
+        *pair = (pair.0 + 1, pair.1 + bytes.parse::<u64>()?);
+    }
+    Ok(pairs)
+}
+
+fn peers_are_world_ranks(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    let (pairs, report) = (record_peers(scratch, mpi, &[])?, scratch.report()?);
+    for (&(from, to), (messages, bytes)) in &pairs {
+        let row = report.one("mpi_peers", json!({"from": from, "to": u32::try_from(to).ok()}))?;
+        row.expect(json!({"messages": messages, "bytes": bytes, "unsized_calls": 0}))?;
+    }
+    report.expect_rows("losses", 0)?;
+    report.expect_rows("mpi_peers", pairs.len())
+}
+
+fn peers_that_do_not_fit_are_counted_as_lost(scratch: &Scratch) -> Result<()> {
+    let (pairs, report) =
+        (record_peers(scratch, Mpi::Open, &["--max-sites", "11"])?, scratch.report()?);
+    let lost = pairs.values().map(|pair| pair.0).sum::<u64>()
+        - report.sum("mpi_peers", json!({}), "messages")?;
+    let cause = "MPI messages not counted by peer: too many pairs (raise --max-sites)";
+    report.one("losses", json!({"cause": cause, "count": lost})).map(drop)
+}
+
+fn calls_are_binned_by_communicator_and_message_size(scratch: &Scratch) -> Result<()> {
+    scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
+    let report = scratch.report()?;
+    // Each rank's Bcasts are three of 20 bytes and two of 28.
+    let bin = json!({"ranks_from": 2, "ranks_to": 3, "bytes_from": 16, "bytes_to": 31, "collective": true});
+    report
+        .one("mpi_sizes", json!({"op": "Bcast"}))?
+        .expect(bin)?
+        .expect(json!({"calls": 10, "bytes": 232}))?;
+    report
+        .one("mpi_sizes", json!({"op": "Barrier"}))?
+        .expect(json!({"bytes_from": 0, "bytes_to": 0}))?;
+    for op in ["Bcast", "Barrier", "Scatter", "Allreduce"] {
+        let sum = |column| report.sum("mpi_sizes", json!({"op": op}), column);
+        let totals = json!({"calls": sum("calls")?, "sent_bytes": sum("bytes")?, "time_ns": sum("time_ns")?});
+        report.one("mpi_ops", json!({"op": op}))?.expect(totals)?;
+    }
+    Ok(())
+}
