@@ -10,9 +10,10 @@ use super::output::{Output, USUAL};
 use crate::analyze::{Analysis, table_names};
 use crate::profile::Profile;
 use crate::render::text::{self, Extent};
-use crate::render::{self, json};
+use crate::render::{self, json, mpip};
 
 const DEFAULT_ROWS: usize = 20;
+const MPIP_HEADING: &str = "For mpiP's formats";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -20,6 +21,16 @@ enum Format {
     Json,
     /// One table
     Csv,
+    /// mpiP's verbose report
+    Mpip,
+    /// mpiP's concise report
+    MpipConcise,
+}
+
+impl Format {
+    fn is_mpip(self) -> bool {
+        matches!(self, Self::Mpip | Self::MpipConcise)
+    }
 }
 
 #[derive(clap::Args)]
@@ -36,6 +47,54 @@ pub struct Show {
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    mpip: MpipOptions,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+struct MpipOptions {
+    /// Write 8000.000, not 8e+03 (mpiP's -e)
+    #[arg(long, help_heading = MPIP_HEADING)]
+    fixed_point: bool,
+    /// List a rank's time at a site only from this share of its MPI time (-t)
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, help_heading = MPIP_HEADING)]
+    min_percent: Option<f64>,
+    /// Leave out the callsites and their statistics (-d)
+    #[arg(long, help_heading = MPIP_HEADING)]
+    no_detail: bool,
+    /// Keep the folders of source files (-n)
+    #[arg(long, help_heading = MPIP_HEADING)]
+    full_paths: bool,
+    /// Count the sends that reach the recording's --message-threshold (-m)
+    #[arg(long, help_heading = MPIP_HEADING)]
+    large_messages: bool,
+    /// Add collectives' time by communicator and message size (-y)
+    #[arg(long, help_heading = MPIP_HEADING)]
+    collective_histogram: bool,
+    /// Add point-to-point bytes by communicator and message size (-p)
+    #[arg(long, help_heading = MPIP_HEADING)]
+    point_to_point_histogram: bool,
+}
+
+impl MpipOptions {
+    fn for_format(&self, format: Format) -> mpip::Options {
+        mpip::Options {
+            concise: format == Format::MpipConcise,
+            fixed_point: self.fixed_point,
+            min_percent: self.min_percent.unwrap_or(0.0),
+            no_detail: self.no_detail,
+            full_paths: self.full_paths,
+            large_messages: self.large_messages,
+            collective_histogram: self.collective_histogram,
+            point_to_point_histogram: self.point_to_point_histogram,
+        }
+    }
+}
+
+fn percentage(text: &str) -> Result<f64> {
+    let percent = text.parse()?;
+    ensure!((0.0..=100.0).contains(&percent), "it must be from 0 to 100");
+    Ok(percent)
 }
 
 /// Options that have been checked.
@@ -58,6 +117,18 @@ impl Show {
         }
         let by_extension = || clap::ValueEnum::from_str(output?.extension()?.to_str()?, true).ok();
         let format = self.format.or_else(by_extension).unwrap_or(Format::Text);
+        if format.is_mpip() {
+            ensure!(usual.is_empty(), "only `sonde report` writes mpiP's formats");
+            ensure!(
+                self.table.is_empty() && self.rows.is_none(),
+                "mpiP's formats have fixed sections; leave out --table and --rows"
+            );
+        } else {
+            ensure!(
+                self.mpip == MpipOptions::default(),
+                "an option for mpiP's formats needs --format mpip or mpip-concise"
+            );
+        }
         let tables = match (&self.table[..], usual) {
             ([], []) => table_names().collect(),
             ([], _) => usual[..if format == Format::Csv { 1 } else { usual.len() }].to_vec(),
@@ -80,6 +151,10 @@ impl Show {
 
 impl Shower<'_> {
     pub fn show(&self, profile: &Profile) -> Result<u8> {
+        ensure!(
+            !self.format.is_mpip() || !profile.mpi.ranks.is_empty(),
+            "the profile has no MPI ranks for mpiP's format; --format text shows what it has"
+        );
         let analysis = Analysis::new(profile);
         let extent = match self.show.table.is_empty() {
             true => Extent::Report { rows: self.show.rows.unwrap_or(DEFAULT_ROWS) },
@@ -94,6 +169,9 @@ impl Shower<'_> {
                 .tables
                 .iter()
                 .try_for_each(|name| render::csv::write(&analysis.table(name), out)),
+            Format::Mpip | Format::MpipConcise => {
+                mpip::write(&analysis, &self.show.mpip.for_format(self.format), out)
+            }
         };
         match &self.output {
             Some(output) => output.write(render)?,

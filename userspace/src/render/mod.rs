@@ -3,5 +3,6 @@
 pub mod cache;
 pub mod csv;
 pub mod json;
+pub mod mpip;
 pub mod text;
 pub mod words;

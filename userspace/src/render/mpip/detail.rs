@@ -1,0 +1,142 @@
+//! Every site: rank by rank in the verbose form, and its extreme ranks in the concise one.
+
+use std::io;
+
+use super::job::{Extremes, Job, Row, Volume, sum};
+use super::page::Style::*;
+use super::page::{Column, Page, cells};
+use crate::analyze::table::Cell;
+
+const NAME: Column = Column(0, "Name", 17, Name);
+const SITE: Column = Column(1, "Site", 4, Whole);
+const RANK: Column = Column(1, "Rank", 4, Whole);
+const MAX: Column = Column(1, "Max", 9, Digits(4));
+const MEAN: Column = Column(1, "Mean", 9, Digits(4));
+const MIN: Column = Column(1, "Min", 9, Digits(4));
+
+const TIME: &[Column] = &[
+    NAME,
+    SITE,
+    RANK,
+    Column(1, "Count", 6, Whole),
+    Column(1, "Max", 8, Digits(3)),
+    Column(1, "Mean", 8, Digits(3)),
+    Column(1, "Min", 8, Digits(3)),
+    Column(1, "App%", 6, Decimals(2)),
+    Column(1, "MPI%", 6, Decimals(2)),
+];
+
+const BYTES: &[Column] = &[
+    NAME,
+    SITE,
+    RANK,
+    Column(1, "Count", 7, Whole),
+    MAX,
+    MEAN,
+    MIN,
+    Column(1, "Sum", 9, Digits(4)),
+];
+
+const EXTREMES: &[Column] = &[
+    NAME,
+    SITE,
+    Column(1, "Tasks", 7, Whole),
+    MAX,
+    MEAN,
+    MIN,
+    Column(1, "MaxRnk", 6, Whole),
+    Column(1, "MinRnk", 6, Whole),
+];
+
+pub fn time(job: &Job, min_percent: f64, page: &mut Page) -> io::Result<()> {
+    let count = sum(job.sites(), "ranks");
+    page.table(&format!("Callsite Time statistics (all, milliseconds): {count}"), TIME)?;
+    paragraphs(job.sites().collect(), page, |site, page| {
+        let mut line = |rank: Cell, row: Row| {
+            let [op, number, calls, app, mpi] =
+                ["op", "site", "calls", "app_percent", "mpi_percent"].map(|name| row.cell(name));
+            let [max, all, min] =
+                ["max_ns", "time_ns", "min_ns"].map(|name| row.milliseconds(name));
+            page.row(&cells![op, number, rank, calls, max, all / row.real("calls"), min, app, mpi])
+        };
+        for row in job.ranks_of(site) {
+            let share = row.real("mpi_percent");
+            if share >= min_percent || share.is_nan() {
+                line(row.cell("rank"), row)?;
+            }
+        }
+        line("*".into(), site)
+    })
+}
+
+pub fn bytes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
+    page.table(&format!("Callsite {}", volume.verbose), BYTES)?;
+    let sites = job.sites().filter(|site| site.has(volume.column));
+    paragraphs(sites.collect(), page, |site, page| {
+        let mut line = |rank: Cell, [calls, sized, max, min, bytes]: [f64; 5]| {
+            let (op, number) = (site.cell("op"), site.cell("site"));
+            page.row(&cells![op, number, rank, calls, max, bytes / sized, min, bytes])
+        };
+        // Ranks that moved nothing are left out of the last line too.
+        let (mut calls, mut sized, mut max, mut min) = (0.0, 0.0, f64::NAN, f64::NAN);
+        for row in job.ranks_of(site).filter(|row| row.has(volume.column)) {
+            let [own_calls, own_max, own_min, bytes] =
+                ["calls", "max_bytes", "min_bytes", volume.column].map(|name| row.real(name));
+            let own_sized = row.sized_calls();
+            line(row.cell("rank"), [own_calls, own_sized, own_max, own_min, bytes])?;
+            (calls, sized) = (calls + own_calls, sized + own_sized);
+            (max, min) = (max.max(own_max), min.min(own_min));
+        }
+        line("*".into(), [calls, sized, max, min, site.real(volume.column)])
+    })
+}
+
+/// By operation and then number, with an empty line between two.
+fn paragraphs<'t, 'a>(
+    mut sites: Vec<Row<'t, 'a>>,
+    page: &mut Page,
+    write: impl Fn(Row<'t, 'a>, &mut Page) -> io::Result<()>,
+) -> io::Result<()> {
+    sites.sort_by_cached_key(|site| site.text("op"));
+    for (index, site) in sites.into_iter().enumerate() {
+        if index > 0 {
+            page.line("")?;
+        }
+        write(site, page)?;
+    }
+    Ok(())
+}
+
+pub fn time_extremes(job: &Job, page: &mut Page) -> io::Result<()> {
+    let title = "Time statistics (all callsites, milliseconds)";
+    extremes(job, title, &Vec::from_iter(job.sites()), ("time_ns", 1e6), page)
+}
+
+pub fn byte_extremes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
+    extremes(job, volume.concise, &job.sites_by(volume), (volume.column, 1.0), page)
+}
+
+fn extremes(
+    job: &Job,
+    title: &str,
+    sites: &[Row],
+    (column, unit): (&str, f64),
+    page: &mut Page,
+) -> io::Result<()> {
+    page.table(&format!("Callsite {title}: {}", sites.len()), EXTREMES)?;
+    for &site in sites {
+        let Extremes { mean, max, min } = Extremes::of(job.ranks_of(site), column);
+        let [op, number, ranks] = ["op", "site", "ranks"].map(|name| site.cell(name));
+        page.row(&cells![
+            op,
+            number,
+            ranks,
+            max.0 / unit,
+            mean / unit,
+            min.0 / unit,
+            max.1,
+            min.1
+        ])?;
+    }
+    Ok(())
+}

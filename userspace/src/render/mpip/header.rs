@@ -1,0 +1,107 @@
+//! The lines before the first section. They also say what the columns have no room to mark.
+
+use std::fmt::Write as _;
+use std::io;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::Options;
+use super::job::{Job, Row, rows};
+use super::page::Page;
+
+pub fn write(job: &Job, options: &Options, page: &mut Page) -> io::Result<()> {
+    let runs = job.analysis.table("runs");
+    let end =
+        |run: Row| run.whole("started_s")?.checked_add(run.whole("duration_ns")? / 1_000_000_000);
+    let command = rows(&runs).find_map(|run| run.text("command")).unwrap_or_default();
+    page.line("@ mpiP")?;
+    page.line(&format!("@ Command : {command} "))?;
+
+    let first_rank = |column| number(rows(&job.ranks).next().and_then(|rank| rank.whole(column)));
+    let fields = [
+        ("Version", "3.5.0".into()),
+        ("MPIP Build date", concat!("none; written by sonde ", env!("CARGO_PKG_VERSION")).into()),
+        ("Start time", date(rows(&runs).filter_map(|run| run.whole("started_s")).min())),
+        ("Stop time", date(rows(&runs).filter_map(end).max())),
+        ("Timer Used", "CLOCK_MONOTONIC".into()),
+        ("MPIP env var", as_mpip_options(job, options)),
+        ("Collector Rank", first_rank("rank")),
+        ("Collector PID", first_rank("pid")),
+        ("Final Output Dir", ".".into()),
+        ("Report generation", "Single collector task".into()),
+    ];
+    let notes = caveats(job).into_iter().map(|text| ("Note", text));
+    let tasks = rows(&job.ranks).filter(|_| !options.concise).map(|rank| {
+        let host = rank.text("host").unwrap_or_default();
+        ("MPI Task Assignment", format!("{} {host}", number(rank.whole("rank"))))
+    });
+    for (name, value) in fields.into_iter().chain(notes).chain(tasks) {
+        page.line(&format!("@ {name:25}: {value}"))?;
+    }
+    page.line("")
+}
+
+fn number(value: Option<u64>) -> String {
+    value.map_or("-1".into(), |value| value.to_string())
+}
+
+/// In UTC, for the profile does not have the time zone.
+fn date(seconds: Option<u64>) -> String {
+    let time = seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
+    let mut text = String::new();
+    match time.map(|time| write!(text, "{}", humantime::format_rfc3339_seconds(time))) {
+        Some(Ok(())) => text.trim_end_matches('Z').replace(['-', 'T'], " "),
+        _ => "[unknown]".into(),
+    }
+}
+
+/// What would have made mpiP write this report.
+fn as_mpip_options(job: &Job, options: &Options) -> String {
+    let all = [
+        (options.concise, "-c".into()),
+        (options.no_detail, "-d".into()),
+        (options.fixed_point, "-e".into()),
+        (job.depth() != 1, format!("-k {}", job.depth())),
+        (options.large_messages, format!("-m {}", job.analysis.profile.mpi.message_threshold)),
+        (options.full_paths, "-n".into()),
+        (options.point_to_point_histogram, "-p".into()),
+        (options.min_percent > 0.0, format!("-t {}", options.min_percent)),
+        (options.collective_histogram, "-y".into()),
+    ];
+    let given: Vec<_> = all.into_iter().filter_map(|(is_on, word)| is_on.then_some(word)).collect();
+    if given.is_empty() { "[null]".into() } else { given.join(" ") }
+}
+
+fn caveats(job: &Job) -> Vec<String> {
+    let table = |name| job.analysis.table(name);
+    let sites = |subject: &str, applies: fn(Row) -> bool| {
+        let chosen = job.sites().filter(|&site| applies(site));
+        let numbers: Vec<_> = chosen.map(|site| number(site.whole("site"))).collect();
+        (!numbers.is_empty()).then(|| format!("{subject} at sites {}", numbers.join(" ")))
+    };
+    let unfinished = table("mpi_in_flight").rows;
+    let own = [
+        rows(&table("runs"))
+            .any(|run| run.is("partial"))
+            .then(|| "The recording had not ended".into()),
+        sites("Counts and sums are lower bounds", |site| !site.is("exact")),
+        sites("Times are estimates", |site| site.is("estimated")),
+        sites("Calls of unknown size are left out of the bytes", |site| site.has("unsized_calls")),
+        (unfinished > 0).then(|| format!("Calls that had not returned: {unfinished}")),
+    ];
+    let (losses, notes) = (table("losses"), table("notes"));
+    let losses = rows(&losses)
+        .map(|loss| Some(format!("Lost {}: {}", loss.whole("count")?, loss.text("cause")?)));
+    let notes = rows(&notes).map(|note| Some(note.text("text")?.into_owned()));
+    own.into_iter().chain(losses).chain(notes).flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_date_past_the_calendar_is_unknown() {
+        assert_eq!(date(Some(1_000_000_000)), "2001 09 09 01:46:40");
+        assert_eq!([1 << 40, u64::MAX].map(Some).map(date), ["[unknown]"; 2]);
+    }
+}

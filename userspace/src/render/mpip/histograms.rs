@@ -1,0 +1,83 @@
+//! Calls by the size of their communicator and of their message.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io;
+
+use super::job::{Job, Row, SENT, rows, sum};
+use super::page::Style::*;
+use super::page::{Column, Page, TOP, cells};
+use super::top::CALL;
+
+/// The end of mpiP's first bin, which holds four of sonde's.
+const FIRST_BIN_END: u64 = 7;
+
+struct Histogram {
+    is_collective: bool,
+    /// The column of `mpi_sizes` that is summed.
+    weight: &'static str,
+    title: &'static str,
+    share: &'static str,
+    if_empty: &'static str,
+}
+
+pub fn collective(job: &Job, page: &mut Page) -> io::Result<()> {
+    let histogram = Histogram {
+        is_collective: true,
+        weight: "time_ns",
+        title: "Aggregate Collective Time (top twenty, descending)",
+        share: "MPI Time %",
+        if_empty: "No collective operations to report",
+    };
+    histogram.write(job, sum(job.sites(), "time_ns"), page)
+}
+
+pub fn point_to_point(job: &Job, page: &mut Page) -> io::Result<()> {
+    let histogram = Histogram {
+        is_collective: false,
+        weight: "bytes",
+        title: "Aggregate Point-To-Point Sent (top twenty, descending)",
+        share: "MPI Sent %",
+        if_empty: "No point to point operations to report",
+    };
+    histogram.write(job, sum(job.sites(), SENT.column), page)
+}
+
+impl Histogram {
+    fn write(&self, job: &Job, whole: f64, page: &mut Page) -> io::Result<()> {
+        let sizes = job.analysis.table("mpi_sizes");
+        let mut bins = BTreeMap::<_, Option<u64>>::new();
+        for row in rows(&sizes) {
+            if row.is("collective") == self.is_collective && row.has(self.weight) {
+                let ranks = bounds(row, "ranks_from", "ranks_to");
+                let bytes = bounds(row, "bytes_from", "bytes_to");
+                let bin = bins.entry((row.text("op"), ranks, bytes)).or_default();
+                *bin =
+                    bin.iter().copied().chain(row.whole(self.weight)).reduce(u64::saturating_add);
+            }
+        }
+        if bins.is_empty() {
+            return page.section(self.title).and_then(|()| page.line(self.if_empty));
+        }
+        let mut bins = Vec::from_iter(bins);
+        bins.sort_by_key(|&(_, weight)| Reverse(weight));
+
+        let [ranks, bytes] = ["Comm Size", "Data Size"].map(|title| Column(2, title, 20, Whole));
+        page.table(self.title, &[CALL, Column(1, self.share, 10, Digits(3)), ranks, bytes])?;
+        for ((op, ranks, bytes), weight) in bins.into_iter().take(TOP) {
+            let share = weight.map(|weight| 100.0 * weight as f64 / whole);
+            page.row(&cells![op.as_deref(), share, range(ranks), range(bytes)])?;
+        }
+        Ok(())
+    }
+}
+
+fn bounds(row: Row, from: &str, to: &str) -> Option<(u64, u64)> {
+    let (from, to) = (row.whole(from)?, row.whole(to)?);
+    Some(if to <= FIRST_BIN_END { (0, FIRST_BIN_END) } else { (from, to) })
+}
+
+fn range(bounds: Option<(u64, u64)>) -> String {
+    let (from, to) = bounds.map_or((-1, -1), |(from, to)| (i128::from(from), i128::from(to)));
+    format!("{from:8} - {to:8}")
+}
