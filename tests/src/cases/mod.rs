@@ -7,6 +7,7 @@ mod cpu;
 mod doctor;
 mod memory;
 mod mpi;
+mod mpip;
 mod privileges;
 mod record;
 mod report;
@@ -25,6 +26,7 @@ pub fn register(suite: &mut Suite) {
     report::register(suite);
     privileges::register(suite);
     mpi::register(suite);
+    mpip::register(suite);
     calls::register(suite);
     cpu::register(suite);
     memory::register(suite);
