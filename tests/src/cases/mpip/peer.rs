@@ -15,7 +15,8 @@ const OPTIONS: &[(&str, &str, &str)] = &[
     ("-c", "", "--format mpip-concise"),
     ("-d", "", "--format mpip --no-detail"),
     ("-c -d", "", "--format mpip-concise --no-detail"),
-    ("-e -n", "", "--format mpip --fixed-point --full-paths"),
+    // Not -n: with it, an mpiP that has BFD lists its own wrappers as the callsites.
+    ("-e", "", "--format mpip --fixed-point"),
     ("-c -e", "", "--format mpip-concise --fixed-point"),
     ("-m 104", "--message-threshold 104", "--format mpip --large-messages"),
     ("-y -p", "", "--format mpip --collective-histogram --point-to-point-histogram"),
