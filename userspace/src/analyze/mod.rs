@@ -10,6 +10,7 @@ mod routine;
 mod run;
 mod spot;
 pub mod table;
+mod tree;
 
 use std::cell::OnceCell;
 
@@ -44,6 +45,7 @@ const TABLES: &[(&str, Build)] = &[
     ("call_edges", calls::edges),
     ("call_sites", calls::sites),
     ("functions", calls::functions),
+    ("call_tree", tree::call_tree),
     ("lines", cpu::lines),
     ("cpu_summary", cpu::summary),
     ("cpu_processes", cpu::processes),

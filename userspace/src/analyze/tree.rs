@@ -1,0 +1,74 @@
+//! The samples as a tree of functions, each under its caller.
+
+use hashbrown::HashMap;
+
+use super::routine::Routine;
+use super::table::Table;
+use super::{Analysis, cpu};
+use crate::profile::Profile;
+
+#[derive(Clone, Copy)]
+struct Node {
+    parent: Option<usize>,
+    routine: Routine,
+    share: cpu::Share,
+}
+
+/// Each comes after its parent.
+fn nodes(profile: &Profile) -> Vec<Node> {
+    let (mut nodes, mut children) = (Vec::new(), HashMap::new());
+    let mut child = |nodes: &mut Vec<Node>, parent, routine| {
+        *children.entry((parent, routine)).or_insert_with(|| {
+            nodes.push(Node { parent, routine, share: cpu::Share::default() });
+            nodes.len() - 1
+        })
+    };
+    // Stacks come after their callers too, and those of allocations are among them.
+    let mut is_sampled = vec![false; profile.stacks.len()];
+    profile
+        .cpu
+        .samples
+        .iter()
+        .filter_map(|(sample, _)| sample.stack)
+        .for_each(|id| is_sampled[id.index()] = true);
+    for (index, stack) in profile.stacks.iter().enumerate().rev() {
+        if let (true, Some(callers)) = (is_sampled[index], stack.1) {
+            is_sampled[callers.index()] = true;
+        }
+    }
+    let mut of_stack: Vec<Option<usize>> = Vec::with_capacity(is_sampled.len());
+    for (stack, is_sampled) in profile.stacks.iter().zip(is_sampled) {
+        let parent = stack.1.and_then(|callers| of_stack[callers.index()]);
+        of_stack.push(
+            is_sampled.then(|| child(&mut nodes, parent, Routine::at(&profile.code, stack.0))),
+        );
+    }
+    for &(sample, count) in &profile.cpu.samples {
+        let leaf = match sample.stack.and_then(|id| of_stack[id.index()]) {
+            node if sample.in_kernel => child(&mut nodes, node, Routine::Kernel),
+            Some(node) => node,
+            None => child(&mut nodes, None, Routine::Unnamed(None, None)),
+        };
+        nodes[leaf].share.own = nodes[leaf].share.own.saturating_add(count);
+    }
+    for index in (0..nodes.len()).rev() {
+        let Node { parent, share, .. } = nodes[index];
+        nodes[index].share.total = share.total.saturating_add(share.own);
+        if let Some(parent) = parent {
+            nodes[parent].share.total =
+                nodes[parent].share.total.saturating_add(nodes[index].share.total);
+        }
+    }
+    nodes
+}
+
+pub fn call_tree<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let table = Table::of(nodes(profile).into_iter().enumerate())
+        .plain("node", |(number, _)| number)
+        .plain("parent", |(_, node)| node.parent)
+        .plain("function", |(_, node)| node.routine.name(code))
+        .plain("file", |(_, node)| node.routine.file(code))
+        .plain("module", |(_, node)| node.routine.module(code));
+    cpu::share_columns(table, profile, |(_, node)| node.share).done()
+}
