@@ -5,6 +5,7 @@ mod costs;
 mod counters;
 mod cpu;
 mod doctor;
+mod hosts;
 mod memory;
 mod mpi;
 mod privileges;
@@ -32,4 +33,5 @@ pub fn register(suite: &mut Suite) {
     costs::register(suite);
     symbols::register(suite);
     targets::register(suite);
+    hosts::register(suite);
 }

@@ -34,6 +34,11 @@ pub fn cache() -> Result<PathBuf> {
     path_in("SONDE_TEST_CACHE")
 }
 
+/// The folder that Slurm's packages are unpacked in, or skips the case.
+pub fn slurm() -> Result<PathBuf> {
+    path_in("SONDE_TEST_SLURM").map_err(|error| Skip(error.to_string()).into())
+}
+
 /// Finds a program on `PATH`, or skips the case.
 pub fn program(name: &str) -> Result<PathBuf> {
     Ok(which::which(name).map_err(|_| Skip(format!("{name} is not installed")))?)

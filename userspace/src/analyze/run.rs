@@ -3,27 +3,33 @@
 use super::table::Unit::*;
 use super::table::{Table, percent, total};
 use super::{Analysis, calls};
-use crate::profile::{Id, Overhead, Run};
+use crate::profile::{Overhead, Profile, Run};
 
 fn cost_ns(overhead: &Overhead) -> u64 {
     overhead.hits.saturating_mul(overhead.each_ns)
+}
+
+/// For each run, what the cost is spread over: its ranks or threads, which run side by side.
+fn busy_ns(profile: &Profile) -> Vec<u64> {
+    let mut sums = vec![[0u64; 2]; profile.runs.len()];
+    let ranks = profile.mpi.ranks.iter().map(|rank| (rank.process, 0, rank.app_ns));
+    let samples = profile.cpu.samples.iter().map(|(sample, count)| {
+        (profile.threads[sample.thread].process, 1, count.saturating_mul(profile.cpu.period_ns))
+    });
+    for (process, kind, time_ns) in ranks.chain(samples) {
+        let sum = &mut sums[profile.processes[process].run.index()][kind];
+        *sum = sum.saturating_add(time_ns);
+    }
+    let longest =
+        |(run, [app_ns, cpu_ns]): (&Run, [u64; 2])| run.duration_ns.max(app_ns).max(cpu_ns);
+    profile.runs.iter().zip(sums).map(longest).collect()
 }
 
 pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     // Probes are measured when the recording ends.
     let overhead_ns = |run: &Run| (!run.partial).then(|| total(run.overhead.iter().map(cost_ns)));
-    // The cost is spread over the ranks or threads, which run side by side.
-    let cpu_ns = |id: Id<Run>| {
-        let is_here = |thread| profile.processes[profile.threads[thread].process].run == id;
-        let samples = profile.cpu.samples.iter().filter(|(sample, _)| is_here(sample.thread));
-        total(samples.map(|&(_, count)| count)).saturating_mul(profile.cpu.period_ns)
-    };
-    let busy_ns = move |id: Id<Run>| {
-        let ranks =
-            profile.mpi.ranks.iter().filter(|rank| profile.processes[rank.process].run == id);
-        total(ranks.map(|rank| rank.app_ns)).max(cpu_ns(id))
-    };
+    let busy_ns = busy_ns(profile);
     Table::of(profile.runs.with_ids())
         .plain("host", |(_, run)| &run.host)
         .plain("kernel", |(_, run)| &run.kernel)
@@ -33,8 +39,9 @@ pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("partial", |(_, run)| run.partial)
         .with("overhead_ns", Nanoseconds, move |(_, run)| overhead_ns(run))
         .with("overhead_percent", Percent, move |(id, run)| {
-            percent(overhead_ns(run)?, busy_ns(id).max(run.duration_ns))
+            percent(overhead_ns(run)?, busy_ns[id.index()])
         })
+        .plain("job", |(_, run)| run.job_id())
         .done()
 }
 

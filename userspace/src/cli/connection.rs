@@ -1,9 +1,9 @@
-//! `sonde record`'s end of the connection to its collector.
+//! `sonde record`'s end of the connection to its collector, or to the steward that stands in for it.
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use hashbrown::HashSet;
 use nix::sys::signal::Signal;
 
@@ -11,16 +11,22 @@ use super::output::Output;
 use super::say;
 use super::status::StatusLine;
 use crate::analyze::Analysis;
-use crate::collect::protocol::{self, FromCollector, Inbox, Request, ToCollector};
+use crate::collect::protocol::{
+    self, Arrival, FromCollector, Inbox, Request, ToCollector, ToSteward,
+};
 use crate::kernel::signals::Signals;
 use crate::profile::file;
 use crate::render::text::{self, Extent};
 use crate::target::running::Target;
 
+pub const DIED: &str = "the collector has died";
+pub const GOES_ON: &str = "the job goes on, but is no longer recorded";
+
 pub struct Connection {
     socket: UnixStream,
     inbox: Inbox<FromCollector>,
-    output: Output,
+    /// `None` with a steward, which writes the file itself.
+    output: Option<Output>,
     status: StatusLine,
     /// What the summary need not repeat.
     said: HashSet<String>,
@@ -28,6 +34,13 @@ pub struct Connection {
     /// False once the collector has gone, and its probes with it.
     pub is_open: bool,
     pub is_stopping: bool,
+}
+
+pub enum Start {
+    Ready,
+    Interrupted(Signal),
+    /// The other end went without a word.
+    Closed,
 }
 
 enum Outcome {
@@ -40,6 +53,16 @@ impl Connection {
     pub fn open(socket: UnixStream, request: Request, output: Output) -> Result<Self> {
         let status = StatusLine::new(request.target == Target::Command);
         protocol::send(&socket, &ToCollector::Record(Box::new(request)), &[])?;
+        Self::new(socket, Some(output), status)
+    }
+
+    pub fn to_steward(socket: UnixStream, arrival: Arrival) -> Result<Self> {
+        // If the steward has just ended, that shows in the inbox.
+        let _ = protocol::send(&socket, &ToSteward::Arrive(Box::new(arrival)), &[]);
+        Self::new(socket, None, StatusLine::new(true))
+    }
+
+    fn new(socket: UnixStream, output: Option<Output>, status: StatusLine) -> Result<Self> {
         Ok(Self {
             inbox: protocol::inbox(&socket)?,
             socket,
@@ -52,50 +75,58 @@ impl Connection {
         })
     }
 
-    /// Gives the signal that came first, if one did.
-    pub async fn until_ready(&mut self, signals: &Signals) -> Result<Option<Signal>> {
+    pub async fn until_ready(&mut self, signals: &Signals) -> Result<Start> {
         loop {
             tokio::select! {
                 message = self.inbox.recv() => match message.map(|(message, _)| message) {
-                    Some(FromCollector::Ready) => return Ok(None),
+                    Some(FromCollector::Ready) => return Ok(Start::Ready),
                     Some(FromCollector::Notice(text)) => self.say(text),
                     Some(FromCollector::Failed(text)) => return Err(anyhow!(text)),
-                    _ => bail!("the collector ended before it was ready"),
+                    _ => return Ok(Start::Closed),
                 },
                 received = signals.next() => match received?.signal {
                     Signal::SIGCHLD => {}
-                    signal => return Ok(Some(signal)),
+                    signal => return Ok(Start::Interrupted(signal)),
                 },
             }
         }
     }
 
-    pub fn stop(&mut self) {
+    pub fn stop(&mut self, has_failed: bool) {
         if !std::mem::replace(&mut self.is_stopping, true) {
-            let _ = protocol::send(&self.socket, &ToCollector::Stop, &[]);
+            let _ = match self.output {
+                Some(_) => protocol::send(&self.socket, &ToCollector::Stop, &[]),
+                None => protocol::send(&self.socket, &ToSteward::Leave { has_failed }, &[]),
+            };
         }
     }
 
     pub async fn handle_next(&mut self) {
-        const GOES_ON: &str = "the job goes on, but is no longer recorded";
         let Some((message, bytes)) = self.inbox.recv().await else {
             if matches!(self.outcome, Outcome::Pending) {
-                self.say(format!("the collector has died; {GOES_ON}"));
+                self.say(format!("{DIED}; {GOES_ON}"));
             }
             self.is_open = false;
             return self.status.clear();
         };
         match message {
-            FromCollector::Ready => {}
+            FromCollector::Ready
+            | FromCollector::Following { .. }
+            | FromCollector::SnapshotSent => {}
+            FromCollector::Done { summary } => {
+                let _ = io::stderr().write_all(summary.as_bytes());
+                self.is_open = false;
+            }
             FromCollector::Progress(progress) => self.status.show(&progress),
             FromCollector::Notice(text) => self.say(text),
             FromCollector::Failed(text) => {
                 self.say(format!("{text}; {GOES_ON}"));
                 self.outcome = Outcome::Failed;
             }
-            FromCollector::Profile { last: false } if self.output.is_stream => {}
             FromCollector::Profile { last } => {
-                let stored = self.output.write(|file| file.write_all(&bytes));
+                let output = self.output.as_ref().filter(|output| last || !output.is_stream);
+                let Some(output) = output else { return };
+                let stored = output.write(|file| file.write_all(&bytes));
                 let message = stored.as_ref().err().map(|error| format!("{error:#}"));
                 message
                     .filter(|text| last || !self.said.contains(text))
@@ -116,20 +147,29 @@ impl Connection {
 
     /// Whether the whole profile is stored.
     pub fn summarise(self) -> bool {
-        let Outcome::Profile { bytes, is_stored } = self.outcome else { return false };
+        let (Outcome::Profile { bytes, is_stored }, Some(output)) = (self.outcome, self.output)
+        else {
+            return false;
+        };
         let show = || -> Result<()> {
-            let mut profile = file::decode(&bytes[..], u64::MAX)?;
-            profile.notes.retain(|note| !self.said.contains(note));
-            let mut summary = vec![b'\n'];
-            text::write(&Analysis::new(&profile), &Extent::Summary, &mut summary)?;
-            if is_stored && !self.output.is_stream {
-                writeln!(summary, "\nFor more: sonde report {}", self.output.path.display())?;
+            let mut text = summary(&bytes, &self.said)?;
+            if is_stored && !output.is_stream {
+                text += &format!("\nFor more: sonde report {}\n", output.path.display());
             }
-            Ok(io::stderr().write_all(&summary)?)
+            Ok(io::stderr().write_all(text.as_bytes())?)
         };
         if let Err(error) = show() {
             say(&format!("{error:#}"));
         }
         is_stored
     }
+}
+
+/// Of a profile's file, without the notes that have been `said`.
+pub fn summary(bytes: &[u8], said: &HashSet<String>) -> Result<String> {
+    let mut profile = file::decode(bytes, u64::MAX)?;
+    profile.notes.retain(|note| !said.contains(note));
+    let mut summary = vec![b'\n'];
+    text::write(&Analysis::new(&profile), &Extent::Summary, &mut summary)?;
+    Ok(String::from_utf8(summary)?)
 }

@@ -12,8 +12,12 @@ use nix::unistd::Uid;
 
 const NEEDS_ROOT: &str = "recording needs root for eBPF";
 
+pub fn full_name(name: &str) -> String {
+    format!("sonde/{name}")
+}
+
 pub fn address(name: &str) -> Result<SocketAddr> {
-    Ok(SocketAddr::from_abstract_name(format!("sonde/{name}"))?)
+    Ok(SocketAddr::from_abstract_name(full_name(name))?)
 }
 
 /// The two forms of the command let sudoers allow one without the other.

@@ -7,12 +7,14 @@ mod connection;
 mod cost;
 mod doctor;
 mod elevate;
+mod inputs;
 mod output;
 mod pricing;
 mod record;
 mod report;
 mod show;
 mod status;
+mod steward;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -32,7 +34,7 @@ const FAILED: u8 = 125;
 enum Command {
     /// Profile a command, running processes, a cgroup or the whole system
     Record(record::Arguments),
-    /// Show a stored profile; needs no root
+    /// Show a stored profile, or merge those of many hosts; needs no root
     Report(report::Arguments),
     /// Turn the counts of `perf stat -x` or `-j` into seconds
     Cost(cost::Arguments),
@@ -45,6 +47,9 @@ enum Command {
     /// The privileged half of `record`, which starts it
     #[command(hide = true)]
     Collector(collector::Arguments),
+    /// What the ranks of one host share under a launcher; `record` starts it
+    #[command(hide = true)]
+    Steward,
 }
 
 pub fn main() -> ExitCode {
@@ -56,6 +61,7 @@ pub fn main() -> ExitCode {
         Command::Calibrate(arguments) => calibrate::run(&arguments),
         Command::Doctor => block_on(doctor::run()),
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
+        Command::Steward => block_on(steward::run()),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| {
         // The reader has seen enough.

@@ -5,33 +5,34 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use nix::sys::signal::Signal::{self, *};
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal::SIGCHLD;
 use nix::unistd::Uid;
 
-use super::connection::Connection;
+use super::connection::{Connection, Start};
 use super::output::{Output, PRIVATE};
 use super::pricing::Prices;
+use super::steward::{door, store};
 use super::{FAILED, elevate, say};
 use crate::collect::calls::pattern::Pattern;
 use crate::collect::counters;
 use crate::collect::mpi::library::Library;
-use crate::collect::protocol::Request;
+use crate::collect::protocol::{Arrival, Request};
 use crate::collect::settings::{Family, Settings};
-use crate::kernel::signals::Signals;
-use crate::profile::counters::Pricing;
+use crate::kernel::signals::{ENDING, Signals};
 use crate::symbols::elf::Elf;
 use crate::target::foresee;
 use crate::target::job::Job;
+use crate::target::launch::{Launch, signals_whole_ranks};
 use crate::target::running::Target;
 use crate::target::user::{self, User};
 
-/// Those that would end sonde, and that people and batch systems send to a job.
-const FORWARDED: [Signal; 7] = [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM];
+/// A rank tries again if it meets a steward whose own ranks have all ended.
+const MAX_STEWARDS: u32 = 16;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where to store the profile
+    /// Where to store the profile; under mpirun or srun, a directory with a file for each host
     #[arg(short, long, value_name = "FILE", default_value = "sonde.profile")]
     output: PathBuf,
     /// Stop recording after this long, such as 500ms, 2s or 5m; the target goes on
@@ -63,22 +64,15 @@ struct Subject {
 }
 
 pub async fn run(arguments: Arguments) -> Result<u8> {
-    let user = User::behind_sudo();
-    // Root is given up before anything is read or written, so the collector has to come first.
-    // Without root it comes last: nobody should type a password only to hear of a typing error.
-    let give_up_root =
-        |user: &User| elevate::connect(true).and_then(|socket| user.assume().map(|()| socket));
-    let early = user.as_ref().map(give_up_root).transpose()?;
-    let output = Output::check(&arguments.output, PRIVATE)?;
-    let request =
-        request(&arguments.subject, arguments.settings, arguments.prices.here(user.as_ref())?)?;
-    let whole_machine = !request.target.belongs_to(Uid::effective().as_raw());
-    let socket = early.map_or_else(|| elevate::connect(whole_machine), Ok)?;
-
-    let signals = Signals::take(FORWARDED.into_iter().chain([SIGCHLD]))?;
-    let mut connection = Connection::open(socket, request, output)?;
-    if let Some(signal) = connection.until_ready(&signals).await? {
-        return Ok(128 + signal as u8);
+    let (user, launch) = (User::behind_sudo(), Launch::of_this_process());
+    let (signals, mut connection, start) = match &launch {
+        Some(launch) => join_host(&arguments, user.as_ref(), launch).await?,
+        None => start_collector(&arguments, user.as_ref()).await?,
+    };
+    match start {
+        Start::Ready => {}
+        Start::Interrupted(signal) => return Ok(128 + signal as u8),
+        Start::Closed => bail!("the collector ended before it was ready"),
     }
     let mut job = None;
     if let Some((program, rest)) = arguments.subject.command.split_first() {
@@ -96,27 +90,79 @@ pub async fn run(arguments: Arguments) -> Result<u8> {
     let mut status = 0;
     while connection.is_open || job.is_some() {
         tokio::select! {
-            () = &mut deadline, if !connection.is_stopping => connection.stop(),
+            () = &mut deadline, if !connection.is_stopping => connection.stop(false),
             () = connection.handle_next(), if connection.is_open => {}
             received = signals.next() => {
                 let received = received?;
                 let is_news = received.signal == SIGCHLD;
+                let has_arrived = || launch.is_some() && received.sender.is_some_and(signals_whole_ranks);
                 match &mut job {
-                    Some(job) if !is_news => job.forward(&received),
+                    Some(job) if !is_news => if !has_arrived() {
+                        job.forward(&received);
+                    },
                     Some(running) => if let Some(code) = running.status()? {
                         (status, job) = (code, None);
-                        connection.stop();
+                        connection.stop(code != 0);
                     },
-                    None if !is_news => connection.stop(),
+                    None if !is_news => connection.stop(false),
                     None => {}
                 }
             }
         }
     }
-    Ok(if connection.summarise() || status != 0 { status } else { FAILED })
+    // A launcher would answer a status of sonde's own by killing the ranks that still run.
+    Ok(if launch.is_some() || connection.summarise() || status != 0 { status } else { FAILED })
 }
 
-fn request(subject: &Subject, mut settings: Settings, pricing: Pricing) -> Result<Request> {
+type Started = (Signals, Connection, Start);
+
+fn take_signals() -> Result<Signals> {
+    Signals::take(ENDING.into_iter().chain([SIGCHLD]))
+}
+
+async fn start_collector(arguments: &Arguments, user: Option<&User>) -> Result<Started> {
+    // Root is given up before anything is read or written, so the collector has to come first.
+    // Without root it comes last: nobody should type a password only to hear of a typing error.
+    let give_up_root =
+        |user: &User| elevate::connect(true).and_then(|socket| user.assume().map(|()| socket));
+    let early = user.map(give_up_root).transpose()?;
+    let output = Output::check(&arguments.output, PRIVATE)?;
+    let request = request(arguments, user)?;
+    let whole_machine = !request.target.belongs_to(Uid::effective().as_raw());
+    let socket = early.map_or_else(|| elevate::connect(whole_machine), Ok)?;
+
+    let signals = take_signals()?;
+    let mut connection = Connection::open(socket, request, output)?;
+    let start = connection.until_ready(&signals).await?;
+    Ok((signals, connection, start))
+}
+
+async fn join_host(arguments: &Arguments, user: Option<&User>, launch: &Launch) -> Result<Started> {
+    if let Some(user) = user {
+        user.assume()?;
+        // Until then, the kernel shows this process as root's, and the collector refuses it.
+        nix::sys::prctl::set_dumpable(true)?;
+    }
+    let request = Request { job: Some(launch.job.clone()), ..request(arguments, user)? };
+    let file = store::prepare(&arguments.output)?;
+    let directory = arguments.output.clone().into();
+    let arrival = Arrival { request, rank: launch.rank, file: file.clone().into(), directory };
+
+    let (signals, mut tries) = (take_signals()?, 0);
+    loop {
+        let socket = door::enter(&launch.job, &file)?;
+        let mut connection = Connection::to_steward(socket, arrival.clone())?;
+        let start = connection.until_ready(&signals).await?;
+        tries += 1;
+        if !matches!(start, Start::Closed) || tries == MAX_STEWARDS {
+            return Ok((signals, connection, start));
+        }
+    }
+}
+
+fn request(arguments: &Arguments, user: Option<&User>) -> Result<Request> {
+    let (subject, mut settings) = (&arguments.subject, arguments.settings.clone());
+    let pricing = arguments.prices.here(user)?;
     counters::events(&settings)?;
     for directory in &mut settings.debug_dir {
         let found = std::fs::canonicalize(&directory);
@@ -156,5 +202,6 @@ fn request(subject: &Subject, mut settings: Settings, pricing: Pricing) -> Resul
         command,
         pricing,
         foreseen: foreseen.into_iter().map(Into::into).collect(),
+        job: None,
     })
 }

@@ -1,30 +1,28 @@
 //! `sonde report`.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
+use super::inputs::Inputs;
 use super::pricing::Prices;
 use super::show::Show;
-use crate::profile::file;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A profile that `sonde record` stored
-    #[arg(default_value = "sonde.profile")]
-    file: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
     #[command(flatten)]
     show: Show,
     #[command(flatten)]
     prices: Prices,
-    /// Refuse a profile that unpacks to more than this
-    #[arg(long, value_name = "BYTES", default_value_t = 1 << 30)]
-    max_size: u64,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let shower = arguments.show.check(&[], Some(&arguments.file))?;
-    let mut profile = file::load(&arguments.file, arguments.max_size)?;
+    let files = arguments.inputs.files()?;
+    for file in &files {
+        arguments.show.check(&[], Some(file))?;
+    }
+    let shower = arguments.show.check(&[], None)?;
+    let mut profile = arguments.inputs.load(&files)?;
     arguments.prices.apply(&mut profile.counters.pricing)?;
     shower.show(&profile)
 }

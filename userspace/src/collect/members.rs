@@ -16,7 +16,11 @@ use crate::target::running::{Target, open_cgroup};
 /// A target that starts threads faster than they can be attached to gets no more rounds than this.
 const MAX_ROUNDS: usize = 16;
 
-pub struct Members(Target);
+pub struct Members {
+    target: Target,
+    /// The user whose processes alone may be followed.
+    owner: Option<u32>,
+}
 
 impl Members {
     pub(super) fn attach(
@@ -31,17 +35,8 @@ impl Members {
             "the target is not yours"
         );
         recording.enrol(Pid(std::process::id()), Role::COLLECTOR)?;
-        // The side-band comes last, so a thread whose start it reports has inherited all the rest.
-        let mut watch = |recording: &mut Recording, subject| {
-            collectors.iter_mut().try_for_each(|each| each.watch(subject))?;
-            recording.sideband.watch(subject)
-        };
         match &target {
-            Target::Command => {
-                recording.launcher = Some(client.pid);
-                recording.enrol(client.pid, Role::LAUNCHER)?;
-                watch(recording, Subject::Thread(client.pid))?;
-            }
+            Target::Command => watch_launcher(recording, collectors, client.pid)?,
             Target::Processes(_) => {
                 let mut watched = HashSet::new();
                 for _ in 0..MAX_ROUNDS {
@@ -55,7 +50,7 @@ impl Members {
                     let before = watched.len();
                     for (pid, threads) in members {
                         for thread in threads.into_iter().filter(|&thread| watched.insert(thread)) {
-                            watch(recording, Subject::Thread(thread))?;
+                            watch(recording, collectors, Subject::Thread(thread))?;
                         }
                         recording.spaces.adopt(pid);
                     }
@@ -66,21 +61,47 @@ impl Members {
             }
             Target::Cgroup(path) => {
                 let directory = open_cgroup(Path::new(path))?;
-                watch(recording, Subject::Cgroup(directory.as_raw_fd()))
+                watch(recording, collectors, Subject::Cgroup(directory.as_raw_fd()))
                     .context("--cgroup needs cgroup v2, or v1's perf_event hierarchy")?;
             }
-            Target::System => watch(recording, Subject::Everyone)?,
+            Target::System => watch(recording, collectors, Subject::Everyone)?,
         }
         if matches!(target, Target::Cgroup(_) | Target::System) {
             adopt_all(&target, recording);
         }
-        Ok(Self(target))
+        Ok(Self { target, owner: owner.map(|user| user.uid.as_raw()) })
+    }
+
+    /// Takes on the children that `launcher` has from now on, where the target is a command.
+    pub(super) fn follow(
+        &self,
+        launcher: Pid,
+        recording: &mut Recording,
+        collectors: &mut [Box<dyn Collector>],
+    ) -> Result<()> {
+        if self.target != Target::Command {
+            return Ok(());
+        }
+        ensure!(launcher != Pid(0), "the ranks of a host must share a PID namespace");
+        ensure!(
+            self.owner.is_none_or(|uid| proc::is_open_to(launcher, uid)),
+            "the target is not yours"
+        );
+        // An earlier process with that id must be known to have ended.
+        recording.refresh();
+        // What a rank starts has inherited everything, and would be sampled twice.
+        if recording.spaces.is_own(launcher) || recording.spaces.living().any(|pid| pid == launcher)
+        {
+            return Ok(());
+        }
+        watch_launcher(recording, collectors, launcher)?;
+        recording.extend_probes(&[launcher])
     }
 
     /// A process can be moved into a cgroup, and the kernel does not report that.
     pub fn find_newcomers(&self, recording: &mut Recording) {
-        if matches!(self.0, Target::Cgroup(_)) {
-            adopt_all(&self.0, recording);
+        if matches!(self.target, Target::Cgroup(_)) {
+            adopt_all(&self.target, recording);
         }
     }
 
@@ -101,9 +122,9 @@ impl Members {
 
     /// Those that left the cgroup, or whose exit was not reported.
     pub fn drop_leavers(&self, recording: &mut Recording) {
-        let members: Option<HashSet<_>> = match self.0 {
+        let members: Option<HashSet<_>> = match self.target {
             Target::Command => return,
-            Target::Cgroup(_) => Some(self.0.members(None).into_iter().collect()),
+            Target::Cgroup(_) => Some(self.target.members(None).into_iter().collect()),
             Target::Processes(_) | Target::System => None,
         };
         let stays = |pid| {
@@ -122,8 +143,28 @@ impl Members {
 
     /// Only a list of processes can: the others may get new members.
     pub fn have_all_ended(&self, recording: &Recording) -> bool {
-        matches!(self.0, Target::Processes(_)) && recording.spaces.living().next().is_none()
+        matches!(self.target, Target::Processes(_)) && recording.spaces.living().next().is_none()
     }
+}
+
+/// The side-band comes last, so a thread whose start it reports has inherited all the rest.
+fn watch(
+    recording: &mut Recording,
+    collectors: &mut [Box<dyn Collector>],
+    subject: Subject,
+) -> Result<()> {
+    collectors.iter_mut().try_for_each(|each| each.watch(subject))?;
+    recording.sideband.watch(subject)
+}
+
+fn watch_launcher(
+    recording: &mut Recording,
+    collectors: &mut [Box<dyn Collector>],
+    pid: Pid,
+) -> Result<()> {
+    recording.spaces.launchers.insert(pid);
+    recording.enrol(pid, Role::LAUNCHER)?;
+    watch(recording, collectors, Subject::Thread(pid))
 }
 
 fn adopt_all(target: &Target, recording: &mut Recording) {

@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 
 use super::settings::Settings;
 use crate::profile::counters::Pricing;
+use crate::profile::job::Job;
 use crate::target::running::Target;
 use crate::target::user::User;
 
@@ -37,7 +38,7 @@ pub struct Progress {
     pub lost: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub settings: Settings,
     pub target: Target,
@@ -46,11 +47,42 @@ pub struct Request {
     pub pricing: Pricing,
     /// Binaries to probe before the command starts.
     pub foreseen: Vec<OsString>,
+    /// Under a launcher.
+    pub job: Option<Job>,
+}
+
+/// A rank's `sonde record`, which is about to start its command.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launcher {
+    /// For the answer.
+    pub ticket: u64,
+    pub pid: u32,
+    pub rank: u32,
+    pub foreseen: Vec<OsString>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Arrival {
+    pub request: Request,
+    pub rank: u32,
+    /// The host's, in the job's directory.
+    pub file: OsString,
+    pub directory: OsString,
+}
+
+/// The steward answers as a collector does.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToSteward {
+    Arrive(Box<Arrival>),
+    Leave { has_failed: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToCollector {
     Record(Box<Request>),
+    Follow(Launcher),
+    /// Send a profile now.
+    Snapshot,
     Stop,
 }
 
@@ -64,12 +96,30 @@ pub enum FromCollector {
     Profile {
         last: bool,
     },
+    Following {
+        ticket: u64,
+        refusal: Option<String>,
+    },
+    SnapshotSent,
+    /// From a steward: the rank may exit.
+    Done {
+        summary: String,
+    },
+}
+
+/// `length` is that of the bytes that follow.
+pub fn line(message: &impl Serialize, length: usize) -> Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(&(message, length))?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+pub fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<(T, u64)> {
+    Ok(serde_json::from_slice(line)?)
 }
 
 pub fn send(mut socket: &UnixStream, message: &impl Serialize, bytes: &[u8]) -> Result<()> {
-    let mut line = serde_json::to_vec(&(message, bytes.len()))?;
-    line.push(b'\n');
-    socket.write_all(&line)?;
+    socket.write_all(&line(message, bytes.len())?)?;
     Ok(socket.write_all(bytes)?)
 }
 
@@ -88,7 +138,7 @@ pub fn inbox<T: DeserializeOwned + Send + 'static>(socket: &UnixStream) -> Resul
 fn receive<T: DeserializeOwned>(reader: &mut impl BufRead) -> Result<(T, Vec<u8>)> {
     let (mut line, mut bytes) = (Vec::new(), Vec::new());
     reader.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
-    let (message, length) = serde_json::from_slice(&line)?;
+    let (message, length) = parse(&line)?;
     ensure!(reader.take(length).read_to_end(&mut bytes)? as u64 == length);
     Ok((message, bytes))
 }

@@ -1,5 +1,6 @@
 //! One recording, from its request to its last profile.
 
+use std::ffi::OsString;
 use std::future::poll_fn;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -10,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use sonde_common::config::State;
 use sonde_common::task::Pid;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::calls::Calls;
@@ -17,13 +19,16 @@ use super::counters::{Counters, LAST_TURN_NS};
 use super::holds::Holds;
 use super::members::Members;
 use super::mpi::Mpi;
-use super::protocol::{self, Client, FromCollector, Inbox, Progress, Request, ToCollector};
+use super::protocol::{
+    self, Client, FromCollector, Inbox, Launcher, Progress, Request, ToCollector,
+};
 use super::recording::Recording;
 use super::samples::Samples;
 use super::settings::Family;
 use super::writer::Writer;
 use super::{Collector, POLL_EVERY};
 use crate::kernel::programs::Logger;
+use crate::kernel::signals::ENDING;
 use crate::kernel::system::{host_name, kernel_release, now_ns};
 use crate::kernel::uprobes;
 use crate::profile::counters::Pricing;
@@ -35,6 +40,9 @@ use crate::target::spaces::{News, Spaces};
 
 /// With the time to write one, a killed run loses at most 5 s.
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(4);
+
+/// Under a launcher, which may kill the collector with a job that fails early.
+const FIRST_SNAPSHOT: Duration = Duration::from_secs(1);
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
@@ -58,6 +66,11 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
     };
     let debug = request.settings.debug;
     log::set_max_level(if debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn });
+    let is_launched = request.job.is_some();
+    // Slurm signals every process of a step. The collector ends with its client instead.
+    for ending in ENDING.into_iter().filter(|_| is_launched) {
+        drop(signal(SignalKind::from_raw(ending as i32))?);
+    }
     let mut recorder = Recorder::start(*request, client)?;
     writer.send(FromCollector::Ready);
 
@@ -67,6 +80,9 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
             timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
             timer
         });
+    if is_launched {
+        snapshots.reset_after(FIRST_SNAPSHOT);
+    }
     while !recorder.members.have_all_ended(&recorder.recording) {
         let urgent = poll_fn(|context| {
             let any = recorder.collectors.iter().any(|each| each.is_urgent(context));
@@ -79,10 +95,19 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
             _ = polls.tick() => recorder.poll()?,
             _ = progress.tick() => writer.send(FromCollector::Progress(recorder.progress())),
             _ = snapshots.tick() => if !writer.is_busy() {
-                let draft = recorder.harvest()?;
-                writer.finish(draft, recorder.recording.places.take_fresh(), false);
+                recorder.snapshot(writer)?;
             },
-            _ = inbox.recv() => break,
+            received = inbox.recv() => match received {
+                Some((ToCollector::Follow(launcher), _)) => {
+                    let refusal = recorder.follow(&launcher).err().map(|error| format!("{error:#}"));
+                    writer.send(FromCollector::Following { ticket: launcher.ticket, refusal });
+                }
+                Some((ToCollector::Snapshot, _)) => {
+                    recorder.snapshot(writer)?;
+                    writer.send(FromCollector::SnapshotSent);
+                }
+                _ => break,
+            },
         }
     }
     recorder.finish(writer)
@@ -102,7 +127,7 @@ struct Recorder {
 
 impl Recorder {
     fn start(request: Request, client: Client) -> Result<Self> {
-        let Request { settings, target, command, foreseen, pricing } = request;
+        let Request { settings, target, command, foreseen, pricing, job } = request;
         let debug_directories = settings.debug_dir.iter().map(Into::into).collect();
         let modules = Modules::new(Access { debug_directories, user: client.user.clone() });
         let spaces = Spaces::new(modules, [Pid(std::process::id()), client.pid]);
@@ -129,20 +154,43 @@ impl Recorder {
             collectors,
             logger: recording.settings.debug.then(|| recording.programs.logger()).transpose()?,
             recording,
-            run: Run { host: host_name(), kernel: kernel_release(), command, ..Run::default() },
+            run: Run {
+                host: host_name(),
+                kernel: kernel_release(),
+                command,
+                nonce: fastrand::u64(..),
+                job,
+                ..Run::default()
+            },
             pricing,
             start_ns: 0,
         };
-        for path in foreseen.iter().map(Path::new).chain([Path::new(SYSTEM_LOADER)]) {
-            if let Ok(module) = recorder.recording.spaces.modules.named(path) {
-                recorder.mapped(None, &module)?;
-            }
-        }
+        recorder.foresee(&foreseen)?;
+        recorder.foresee(&[SYSTEM_LOADER.into()])?;
         recorder.catch_up()?;
         recorder.run.started_s = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         recorder.start_ns = now_ns();
         recorder.recording.set(State::Stopped, 0)?;
         Ok(recorder)
+    }
+
+    fn foresee(&mut self, binaries: &[OsString]) -> Result<()> {
+        for path in binaries {
+            if let Ok(module) = self.recording.spaces.modules.named(Path::new(path)) {
+                self.mapped(None, &module)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, launcher: &Launcher) -> Result<()> {
+        self.members.follow(Pid(launcher.pid), &mut self.recording, &mut self.collectors)?;
+        self.catch_up()?;
+        // The rank waits for the answer.
+        self.recording.is_held = true;
+        self.foresee(&launcher.foreseen)?;
+        self.run.ranks.push(launcher.rank);
+        Ok(())
     }
 
     /// Deals with all that the target has done, and releases the threads that wait for that.
@@ -220,6 +268,12 @@ impl Recorder {
         profile.losses = recording.losses();
         profile.notes = recording.notes.clone();
         Ok(profile)
+    }
+
+    fn snapshot(&mut self, writer: &Writer) -> Result<()> {
+        let draft = self.harvest()?;
+        writer.finish(draft, self.recording.places.take_fresh(), false);
+        Ok(())
     }
 
     fn finish(mut self, writer: &Writer) -> Result<()> {

@@ -38,8 +38,6 @@ pub struct Recording {
     pub samples: u64,
     /// `spaces` knows all that happened up to this time.
     pub caught_up_ns: u64,
-    /// The process that starts the command.
-    pub launcher: Option<Pid>,
     pub is_system_wide: bool,
     /// See [`load_programs`].
     pub reads_counts_only: bool,
@@ -133,7 +131,6 @@ impl Recording {
             cpus: present_cpus()?.len(),
             samples: 0,
             caught_up_ns: 0,
-            launcher: None,
             is_system_wide,
             reads_counts_only,
             is_held: false,
@@ -194,7 +191,8 @@ impl Recording {
         elf: &Elf,
         points: &[Point],
     ) -> Result<Link> {
-        let threads: Vec<_> = self.spaces.threads().chain(self.launcher).collect();
+        let threads: Vec<_> =
+            self.spaces.threads().chain(self.spaces.launchers.iter().copied()).collect();
         let scope = if self.is_system_wide { Scope::File } else { Scope::Family(&threads) };
         let link = self.uprobes.attach(program, &elf.file, points, scope);
         self.attached_ns = self.attached_ns.max(now_ns());

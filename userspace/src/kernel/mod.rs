@@ -4,6 +4,7 @@
 
 mod bpf;
 pub mod chase;
+pub mod daemon;
 pub mod map;
 pub mod numa;
 mod offsets;

@@ -22,6 +22,10 @@ pub fn name(pid: Pid) -> Option<String> {
     Some(String::from_utf8_lossy(read(pid, "comm")?.strip_suffix(b"\n")?).into_owned())
 }
 
+pub fn arguments(pid: Pid) -> Vec<Vec<u8>> {
+    read(pid, "cmdline").unwrap_or_default().split(|&byte| byte == 0).map(Vec::from).collect()
+}
+
 pub struct Status {
     pub process: Pid,
     pub parent: Pid,

@@ -9,6 +9,12 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use tokio::io::unix::AsyncFd;
 
+/// Those that would end sonde, and that people and batch systems send to a job.
+pub const ENDING: [Signal; 7] = {
+    use Signal::*;
+    [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM]
+};
+
 /// A bit for each signal that was ignored when sonde started.
 static IGNORED: AtomicU64 = AtomicU64::new(0);
 

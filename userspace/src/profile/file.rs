@@ -10,6 +10,12 @@ use super::Profile;
 
 pub const VERSION: u32 = 1;
 
+/// Of a host's file in a job's directory.
+pub const EXTENSION: &str = "sonde";
+
+/// The most that a file may unpack to, unless the user allows more.
+pub const MAX_BYTES: u64 = 1 << 30;
+
 /// A skippable frame of 12 bytes: these 8, and the version.
 const MAGIC: &[u8; 16] = b"\x53\x2a\x4d\x18\x0c\0\0\0sondepro";
 
@@ -48,6 +54,12 @@ pub fn decode(mut file: impl Read, max_bytes: u64) -> Result<Profile> {
     let profile: Profile = serde_json::from_slice(&json).context(DAMAGED)?;
     ensure!(profile.is_whole(), DAMAGED);
     Ok(profile)
+}
+
+/// Whether it starts like one.
+pub fn is_profile(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *MAGIC
 }
 
 pub fn load(path: &Path, max_bytes: u64) -> Result<Profile> {

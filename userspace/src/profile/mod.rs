@@ -12,7 +12,9 @@ pub mod cpu;
 pub mod file;
 mod id;
 mod interner;
+pub mod job;
 pub mod memory;
+pub mod merge;
 pub mod mpi;
 pub mod perf_stat;
 pub mod stack;
@@ -58,6 +60,24 @@ pub struct Run {
     /// Written while the recording was still going on.
     pub partial: bool,
     pub overhead: Vec<Overhead>,
+    /// Drawn at random for each recording.
+    pub nonce: u64,
+    /// These two are there if a launcher started sonde.
+    pub job: Option<job::Job>,
+    pub ranks: Vec<u32>,
+}
+
+impl Run {
+    /// The same in every copy and snapshot of one recording.
+    pub fn identity(&self) -> (String, u64, u64) {
+        (self.host.clone(), self.started_s, self.nonce)
+    }
+
+    /// A recording without a launcher is a job of its own.
+    pub fn job_id(&self) -> String {
+        let own = || format!("{}-{}-{:x}", self.host, self.started_s, self.nonce);
+        self.job.as_ref().map_or_else(own, |job| job.id.clone())
+    }
 }
 
 /// What one kind of probe cost the target.
@@ -100,6 +120,10 @@ pub struct Loss {
 }
 
 impl Profile {
+    pub fn host_of(&self, process: Id<Process>) -> &str {
+        &self.runs[self.processes[process].run].host
+    }
+
     /// Whether every id names something, so that indexing cannot fail.
     fn is_whole(&self) -> bool {
         self.processes.iter().all(|process| self.runs.has(process.run))

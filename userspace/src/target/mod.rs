@@ -2,6 +2,7 @@
 
 pub mod foresee;
 pub mod job;
+pub mod launch;
 mod layout;
 pub mod modules;
 pub mod running;

@@ -68,6 +68,8 @@ pub struct Spaces {
     pub processes: List<Process>,
     pub threads: List<Thread>,
     pub lost_records: u64,
+    /// sonde's processes that start a command, while they live.
+    pub launchers: HashSet<Pid>,
     /// Oldest first.
     lives: HashMap<Pid, Vec<Life>>,
     /// sonde's own processes.
@@ -77,8 +79,8 @@ pub struct Spaces {
 
 impl Spaces {
     pub fn new(modules: Modules, ignored: [Pid; 2]) -> Self {
-        let (processes, threads, lives, news) = Default::default();
-        Self { modules, processes, threads, lost_records: 0, lives, ignored, news }
+        let (processes, threads, launchers, lives, news) = Default::default();
+        Self { modules, processes, threads, lost_records: 0, launchers, lives, ignored, news }
     }
 
     pub fn life(&self, pid: Pid, time_ns: u64) -> Option<&Life> {
@@ -97,7 +99,7 @@ impl Spaces {
 
     /// sonde's own. The idle task, and any process outside this PID namespace, has the id 0.
     pub fn is_own(&self, pid: Pid) -> bool {
-        pid == Pid(0) || self.ignored.contains(&pid)
+        pid == Pid(0) || self.ignored.contains(&pid) || self.launchers.contains(&pid)
     }
 
     /// The row of a thread that was sampled. `name` is as the kernel keeps it.
@@ -117,6 +119,9 @@ impl Spaces {
 
     pub fn apply(&mut self, Record { time_ns, pid, change }: Record) {
         if self.is_own(pid) && !matches!(change, Change::Lost { .. }) {
+            if change == (Change::Exit { thread: pid }) {
+                self.launchers.remove(&pid);
+            }
             return;
         }
         match change {

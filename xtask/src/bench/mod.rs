@@ -6,6 +6,7 @@ mod cpu;
 mod footprint;
 mod lab;
 mod memory;
+mod merge;
 mod mpi;
 mod mpi_job;
 mod outcome;
@@ -47,6 +48,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "defaults-lammps", packages: &["lammps"], run: costs::defaults },
     Benchmark { name: "costs-cache", packages: &[], run: costs::cache },
     Benchmark { name: "costs-page-fault", packages: &[], run: costs::page_fault },
+    Benchmark { name: "merge", packages: &["time"], run: merge::run },
 ];
 
 /// A missed target is a result, not a failure: on a busy machine it may be noise.

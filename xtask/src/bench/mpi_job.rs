@@ -80,7 +80,7 @@ impl<'a> Job<'a> {
         Ok(outcome)
     }
 
-    fn command_line(&self) -> Vec<&str> {
+    pub fn command_line(&self) -> Vec<&str> {
         [MPIRUN].into_iter().chain(self.words()).collect()
     }
 

@@ -6,6 +6,7 @@ mod emulator;
 mod kernel;
 mod packages;
 mod rust;
+mod slurm;
 mod unavailable;
 
 pub use bpf::{BpfTools, bpf_tools};
@@ -13,4 +14,5 @@ pub use emulator::{busybox, qemu};
 pub use kernel::{Kernel, Series, kernel};
 pub use packages::{Purpose, packages};
 pub use rust::linters;
+pub use slurm::slurm;
 pub use unavailable::Unavailable;

@@ -21,6 +21,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("gfortran", &[Test]),
     ("git", &[Test]),
     ("golang-go", &[Test]),
+    ("iproute2", &[Test]),
     ("lammps", &[Test]),
     ("libc6-dbg", &[Test]),
     ("libc6-dev", &[Demo, Test]),

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -26,9 +26,10 @@ impl<'a> Suite<'a> {
         Ok(Self { workspace, filter, sonde, tests, cache: workspace.output_folder("workloads")? })
     }
 
-    pub fn run_on_host(&self) -> Result<()> {
+    pub fn run_on_host(&self, slurm: Option<&Path>) -> Result<()> {
         let outcome = as_root("env")?
             .arg(assignment("PATH", env::var_os("PATH").unwrap_or_default()))
+            .args(slurm.map(|root| assignment("SONDE_TEST_SLURM", root)))
             .args(self.env_arguments())
             .current_dir(&self.workspace.root)
             .run();

@@ -20,6 +20,7 @@ use crate::workspace::Workspace;
 pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     let mut summary = Summary::default();
     summary.step("packages", || setup::packages(Purpose::Test));
+    let slurm = summary.step("Slurm", setup::slurm);
     summary.step("rustfmt", || lint::rustfmt(workspace));
     summary.step("gofmt and go vet", || lint::go(workspace));
     summary.step("shellcheck", || lint::shellcheck(workspace));
@@ -30,7 +31,7 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
 
     let suite = summary.step("build", || Suite::build(workspace, filter));
     let suite = || suite.as_ref().ok_or_else(|| Unavailable("the build failed".into()));
-    summary.step("end-to-end tests", || suite()?.run_on_host());
+    summary.step("end-to-end tests", || suite()?.run_on_host(slurm.as_deref()));
     for &series in Series::value_variants() {
         summary.step(&format!("guest {series}"), || suite()?.run_in_guest(series));
     }

@@ -135,6 +135,10 @@ impl<'a> Counts<'a> {
 }
 
 fn columns<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Table<'a> {
+    figures(table).done()
+}
+
+fn figures<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Builder<'a, (K, Row<'a>)> {
     table
         .plain("event", |(_, row)| &row.event.name)
         .with("count", Count, |(_, row)| Some(row.count?.0))
@@ -150,7 +154,6 @@ fn columns<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Table<'a> {
             })
         })
         .plain("cost_source", |(_, row)| row.origin)
-        .done()
 }
 
 /// Only the events that were counted.
@@ -177,24 +180,23 @@ pub fn totals<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let processes = &analysis.profile.processes;
     let table = split(analysis, |owner| Some(owner.process));
-    columns(
-        table
-            .plain("pid", |(id, _)| processes[id].pid)
-            .plain("name", |(id, _)| &processes[id].name),
-    )
+    let table = table
+        .plain("pid", |(id, _)| processes[id].pid)
+        .plain("name", |(id, _)| &processes[id].name);
+    figures(table).plain("host", |(id, _)| analysis.profile.host_of(id)).done()
 }
 
 pub fn threads<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let table = split(analysis, |owner| Some((owner.process, owner.tid)));
-    columns(
-        table
-            .plain("pid", |((id, _), _)| analysis.profile.processes[id].pid)
-            .plain("tid", |((_, tid), _)| tid),
-    )
+    let table = table
+        .plain("pid", |((id, _), _)| analysis.profile.processes[id].pid)
+        .plain("tid", |((_, tid), _)| tid);
+    figures(table).plain("host", |((id, _), _)| analysis.profile.host_of(id)).done()
 }
 
 pub fn cpus<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    columns(split(analysis, |owner| Some(owner.cpu)).plain("cpu", |(cpu, _)| cpu))
+    let table = split(analysis, |owner| Some((analysis.profile.host_of(owner.process), owner.cpu)));
+    figures(table.plain("cpu", |((_, cpu), _)| cpu)).plain("host", |((host, _), _)| host).done()
 }
 
 pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -256,6 +258,7 @@ pub fn process_statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     .plain("pid", |(id, _)| analysis.profile.processes[id].pid)
     .plain("name", |(_, (name, _))| name)
     .with("value", Ratio, |(_, (_, value))| value)
+    .plain("host", |(id, _)| analysis.profile.host_of(id))
     .done()
 }
 

@@ -122,7 +122,7 @@ pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     figures(table, profile, move |_| sums).done()
 }
 
-/// Nodes that got no sample are listed too.
+/// Nodes that got no sample are listed too. A row sums the nodes of that number on all hosts.
 pub fn nodes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     let sampled: HashMap<_, _> = groups(profile, |access| access.node)
@@ -140,11 +140,12 @@ pub fn nodes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn cpus<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let rows = in_order(groups(analysis.profile, |access| Some(access.cpu)));
-    finish(
-        Table::of(rows).plain("cpu", |(cpu, ..)| cpu.number).plain("node", |(cpu, ..)| cpu.node),
-        analysis.profile,
-    )
+    let profile = analysis.profile;
+    let host = |access: &Access| profile.host_of(profile.threads[access.thread].process);
+    let table = Table::of(in_order(groups(profile, |access| Some((host(access), access.cpu)))))
+        .plain("cpu", |((_, cpu), ..)| cpu.number)
+        .plain("node", |((_, cpu), ..)| cpu.node);
+    figures(table, profile, |(_, sums, _)| sums).plain("host", |((host, _), ..)| host).done()
 }
 
 pub fn apps<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {

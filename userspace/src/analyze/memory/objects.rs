@@ -199,6 +199,9 @@ pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("first_touch_cpu", |(.., (first, ..))| Some(first?.cpu.number))
         .plain("first_touch_node", |(.., (first, ..))| Some(first?.cpu.node))
         .with("first_touch_threads", Count, |(.., (first, _, touchers))| first.map(|_| touchers))
+        .plain("first_touch_host", |(.., (first, ..))| {
+            Some(profile.host_of(profile.threads[first?.thread].process))
+        })
         .done()
 }
 
@@ -222,7 +225,9 @@ pub fn pages<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .with("address", Address, |page| page.address)
         .plain("node", |page| page.node)
         .with("samples", Count, |page| page.samples);
-    identity(table, &Catalogue::of(profile), |page| page.object).done()
+    identity(table, &Catalogue::of(profile), |page| page.object)
+        .plain("host", |page| profile.host_of(profile.memory.objects[page.object].process))
+        .done()
 }
 
 /// True sharing, if a byte has two writers.
@@ -255,5 +260,6 @@ pub fn sharing<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("writer_function", move |line| writer(line).function)
         .plain("writer_file", move |line| writer(line).file)
         .plain("writer_line", move |line| writer(line).line)
+        .plain("host", |line| profile.host_of(profile.memory.objects[line.object].process))
         .done()
 }

@@ -3,6 +3,7 @@
 mod grid;
 mod views;
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use self::grid::Marks;
@@ -10,6 +11,7 @@ use self::views::VIEWS;
 use super::words::{self, shortened};
 use crate::analyze::Analysis;
 use crate::analyze::table::{Cell, Table, Unit};
+use crate::profile::job::some_of;
 
 /// How much to show.
 pub enum Extent<'a> {
@@ -53,7 +55,16 @@ pub fn write<'a>(
         let all: Vec<_> = table.columns.iter().map(|column| (column.name, column.name)).collect();
         let gap = if whole || index > 0 { "\n" } else { "" };
         writeln!(out, "{gap}{}", view.map_or(name, |view| view.title))?;
-        grid::write(&table, view.map_or(&all, |view| view.columns), rows, &mut marks, out)?;
+        let mut columns = view.map_or(all, |view| view.columns.to_vec());
+        // The number of a process or of a CPU means something only on its host.
+        let first = columns.iter().position(|&(name, _)| matches!(name, "host" | "pid" | "cpu"));
+        if let Some(index) = first.filter(|_| view.is_some() && hosts(analysis) > 1)
+            && columns[index].0 != "host"
+            && table.column("host").is_some()
+        {
+            columns.insert(index, ("host", "Host"));
+        }
+        grid::write(&table, &columns, rows, &mut marks, out)?;
     }
     let mut lines = Vec::new();
     lines.extend(
@@ -76,6 +87,10 @@ fn shown(table: &Table, row: usize, name: &str) -> String {
     )
 }
 
+fn hosts(analysis: &Analysis) -> usize {
+    analysis.profile.runs.iter().map(|run| &run.host).collect::<BTreeSet<_>>().len()
+}
+
 fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()> {
     let runs = analysis.table("runs");
     let processes = analysis.profile.processes.len() as u64;
@@ -84,22 +99,35 @@ fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()
         words::count(processes),
         if processes == 1 { "process" } else { "processes" }
     );
-    for row in 0..runs.rows {
-        let show = |name| shown(&runs, row, name);
-        writeln!(out, "{}", shortened(&show("command"), 100))?;
-        write!(out, "{} on {}, {processes}. ", show("duration_ns"), show("host"))?;
-        if runs.cell(row, "partial") == Cell::Flag(true) {
-            writeln!(out, "Partial: written while the recording still ran.")?;
-        } else {
-            writeln!(
-                out,
-                "Estimated overhead of sonde: {} ({}).",
-                show("overhead_percent"),
-                show("overhead_ns")
-            )?;
-        }
+    let all = &analysis.profile.runs;
+    let Some(longest) = (0..runs.rows).max_by_key(|&row| all.get(row).map(|run| run.duration_ns))
+    else {
+        return Ok(());
+    };
+    let hosts = hosts(analysis);
+    let place = match hosts {
+        1 => shown(&runs, 0, "host"),
+        _ => format!("{} hosts", words::count(hosts as u64)),
+    };
+    writeln!(out, "{}", shortened(&shown(&runs, 0, "command"), 100))?;
+    write!(out, "{} on {place}, {processes}. ", shown(&runs, longest, "duration_ns"))?;
+    let partial = (0..runs.rows).filter(|&row| runs.cell(row, "partial") == Cell::Flag(true));
+    let partial: Vec<_> = partial.map(|row| shown(&runs, row, "host")).collect();
+    if !partial.is_empty() {
+        let which = if hosts == 1 { String::new() } else { format!(" on {}", some_of(&partial)) };
+        return writeln!(out, "Partial{which}: written while the recording still ran.");
     }
-    Ok(())
+    let share = |row| match runs.cell(row, "overhead_percent") {
+        Cell::Real(percent) => percent,
+        _ => 0.0,
+    };
+    let worst = (0..runs.rows).max_by(|&a, &b| share(a).total_cmp(&share(b))).unwrap_or(0);
+    let [percent, time, host] =
+        ["overhead_percent", "overhead_ns", "host"].map(|name| shown(&runs, worst, name));
+    match hosts {
+        1 => writeln!(out, "Estimated overhead of sonde: {percent} ({time})."),
+        _ => writeln!(out, "Estimated overhead of sonde: up to {percent} ({time} on {host})."),
+    }
 }
 
 fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {

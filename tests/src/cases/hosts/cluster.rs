@@ -1,0 +1,89 @@
+//! A job on two hosts: network namespaces with their own names, joined by one wire.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::{expect_plain_counts, files, recorder};
+use crate::cases::HOST;
+use crate::harness::{Mpi, PROFILE, Run, Running, Scratch, Suite, machine};
+
+pub fn register(suite: &mut Suite) {
+    suite.add_for_each_mpi(HOST, two_hosts_count_as_one_does);
+}
+
+/// Its network reaches nothing of the machine's.
+pub struct Host<'a> {
+    scratch: &'a Scratch,
+    /// Keeps the namespaces.
+    holder: Running,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(scratch: &'a Scratch, name: &str) -> Result<Self> {
+        machine::program("ip")?;
+        const START: &str = "echo $0 > /proc/sys/kernel/hostname && ip link set lo up \
+                             && : > $0.up && exec sleep infinity";
+        let mut command = scratch.command(machine::program("unshare")?);
+        let mut holder = command.args(["--net", "--uts", "sh", "-c", START, name]).start()?;
+        holder.wait_for_file(&scratch.path(&format!("{name}.up")))?;
+        Ok(Self { scratch, holder })
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.scratch.command("nsenter");
+        command.args(["--net", "--uts", "--target", &self.holder.pid().to_string()]).arg(program);
+        command
+    }
+
+    pub fn ip(&self, words: &str) -> Result<()> {
+        self.command("ip").args(words.split(' ')).succeed().map(drop)
+    }
+}
+
+fn two_hosts_count_as_one_does(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    let (a, b) = (Host::new(scratch, "alpha")?, Host::new(scratch, "beta")?);
+    a.ip(&format!("link add wire type veth peer name wire netns {}", b.holder.pid()))?;
+    for (host, number) in [(&a, 1), (&b, 2)] {
+        host.ip(&format!("address add 10.0.0.{number}/24 dev wire"))?;
+        host.ip("link set wire up")?;
+    }
+    // In place of rsh.
+    let enter = |host: &Host| format!("nsenter --net --uts --target {}", host.holder.pid());
+    let (on_a, on_b) = (enter(&a), enter(&b));
+    let body = format!(
+        r#"host=$1; shift; [ $host = 10.0.0.1 ] && exec {on_a} sh -c "$*"; exec {on_b} sh -c "$*""#
+    );
+    let agent = scratch.script("agent", &body)?;
+
+    let [launcher, flag, count, program] = mpi.job(4, "ring.c")?;
+    let mut command = a.command(launcher);
+    match mpi {
+        Mpi::Open => command
+            .env("OMPI_MCA_btl", "self,tcp")
+            .env("OMPI_MCA_oob_tcp_if_include", "wire")
+            .env("OMPI_MCA_plm_rsh_agent", agent),
+        Mpi::Mpich => command
+            .envs([("HYDRA_IFACE", "wire"), ("UCX_TLS", "self,sm,tcp")])
+            .args(["-launcher", "rsh", "-launcher-exec"])
+            .arg(agent),
+    };
+    command.args(["-host", "10.0.0.1:2,10.0.0.2:2"]).args([flag, count]);
+    let outcome = command.args(recorder("mpi")?).arg(program).succeed()?;
+    ensure!(outcome.stderr.matches("sonde report").count() == 1, "not one summary: {outcome}");
+    ensure!(files(scratch)? == ["alpha.sonde", "beta.sonde"], "{:?}", files(scratch)?);
+
+    let report = scratch.report()?;
+    expect_plain_counts(&report, mpi, 4)?;
+    report.expect_rows("runs", 2)?;
+    report.expect_rows("notes", 0)?;
+    for (rank, host) in ["alpha", "alpha", "beta", "beta"].into_iter().enumerate() {
+        report.one("mpi_ranks", json!({"rank": rank, "host": host}))?;
+    }
+
+    fs::remove_file(scratch.path(PROFILE).join("beta.sonde"))?;
+    scratch.report()?.note("missing 2 of the job's 4 ranks: 2-3").map(drop)
+}

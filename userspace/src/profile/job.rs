@@ -1,0 +1,133 @@
+//! The job that a launcher spread over hosts, and which parts of it a profile lacks.
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
+
+use super::Profile;
+
+/// More than any cluster has, and few enough to spell out.
+const MAX_NODES: usize = 1 << 20;
+const MAX_NODE_NAME: usize = 255;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    /// The same on all its hosts.
+    pub id: String,
+    /// How many ranks the launcher started.
+    pub size: Option<u32>,
+    /// Its hosts, as Slurm lists them: `a[01-03,7],b`.
+    pub nodes: Option<String>,
+    /// This host's name in that list.
+    pub node: Option<String>,
+}
+
+/// A sentence for the hosts that are missing, and one for the ranks.
+pub fn gaps(profile: &Profile) -> Vec<String> {
+    let jobs = || profile.runs.iter().filter_map(|run| run.job.as_ref());
+    let here: HashSet<_> = jobs().filter_map(|job| job.node.as_ref()).collect();
+    let listed = jobs().find_map(|job| expand(job.nodes.as_ref()?)).unwrap_or_default();
+    let hosts: Vec<_> = listed.iter().filter(|node| !here.contains(node)).cloned().collect();
+    let hosts = (!hosts.is_empty()).then(|| {
+        format!("{} of the job's {} hosts: {}", hosts.len(), listed.len(), some_of(&hosts))
+    });
+
+    let started = profile.runs.iter().flat_map(|run| run.ranks.iter().copied());
+    let mpi = &profile.mpi.ranks;
+    let ranks = absent(started.collect(), jobs().filter_map(|job| job.size).max()).or_else(|| {
+        let size = mpi.iter().filter_map(|rank| rank.world_size).max();
+        absent(mpi.iter().filter_map(|rank| rank.rank).collect(), size)
+    });
+    hosts.into_iter().chain(ranks).map(|what| format!("the figures are missing {what}")).collect()
+}
+
+fn absent(present: BTreeSet<u32>, size: Option<u32>) -> Option<String> {
+    let (size, mut next, mut ranges) = (size?, 0, Vec::new());
+    for &rank in present.range(..size).chain([&size]) {
+        match rank - next {
+            0 => {}
+            1 => ranges.push(next.to_string()),
+            _ => ranges.push(format!("{next}-{}", rank - 1)),
+        }
+        next = rank.saturating_add(1);
+    }
+    let count = size as usize - present.range(..size).count();
+    (count > 0).then(|| format!("{count} of the job's {size} ranks: {}", some_of(&ranges)))
+}
+
+/// A list that fits in a message.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 16;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        rest => format!("{} and {rest} more", shown.join(", ")),
+    }
+}
+
+/// `None` if it is no such list, or too long a one.
+fn expand(list: &str) -> Option<Vec<String>> {
+    let (mut nodes, mut in_brackets) = (Vec::new(), false);
+    let ends_pattern = |letter| {
+        in_brackets = letter == '[' || in_brackets && letter != ']';
+        letter == ',' && !in_brackets
+    };
+    for pattern in list.split(ends_pattern) {
+        let mut names = vec![String::new()];
+        for piece in pattern.split_inclusive(']') {
+            let (text, ranges) = piece.split_once('[').unwrap_or((piece, ""));
+            let ends = match ranges {
+                "" => vec![String::new()],
+                _ => numbers(ranges.strip_suffix(']')?)?,
+            };
+            let longest = |names: &[String]| names.iter().map(String::len).max().unwrap_or(0);
+            if nodes.len() + names.len() * ends.len() > MAX_NODES
+                || longest(&names) + text.len() + longest(&ends) > MAX_NODE_NAME
+            {
+                return None;
+            }
+            let longer = |name| ends.iter().map(move |end| format!("{name}{text}{end}"));
+            names = names.into_iter().flat_map(longer).collect();
+        }
+        nodes.append(&mut names);
+    }
+    Some(nodes)
+}
+
+fn numbers(ranges: &str) -> Option<Vec<String>> {
+    let mut all = Vec::new();
+    for range in ranges.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let width = Some(first.len()).filter(|&width| width <= MAX_NODE_NAME)?;
+        let each = (first.parse::<u64>().ok()?..=last.parse().ok()?).take(MAX_NODES + 1);
+        all.extend(each.map(|number| format!("{number:0width$}")));
+        if all.len() > MAX_NODES {
+            return None;
+        }
+    }
+    Some(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn node_lists_have_ranges_padding_and_several_brackets() {
+        let names = |list| expand(list).map(|names| names.join(" "));
+        assert_eq!(names("a[08-10,3],b").unwrap(), "a08 a09 a10 a3 b");
+        assert_eq!(names("r[1-2]n[1-2]-ib").unwrap(), "r1n1-ib r1n2-ib r2n1-ib r2n2-ib");
+        assert_eq!(names("a[1-"), None);
+        assert_eq!(names("a[1-2000][1-2000]"), None);
+    }
+
+    #[test]
+    fn absent_ranks_come_as_ranges() {
+        let text = absent([1, 2, 6, 99].into(), Some(9)).unwrap();
+        assert_eq!(text, "6 of the job's 9 ranks: 0, 3-5, 7-8");
+        assert_eq!(absent([0, 1].into(), Some(2)), None);
+        assert!(absent([].into(), Some(u32::MAX)).is_some());
+    }
+}

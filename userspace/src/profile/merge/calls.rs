@@ -1,0 +1,44 @@
+//! Call edges, summed over hosts.
+
+use hashbrown::HashMap;
+
+use super::{Ids, Renumbering};
+use crate::profile::Id;
+use crate::profile::calls::{Callee, Caller, Calls, Edge};
+use crate::profile::code::Location;
+
+#[derive(Default)]
+pub struct Sums {
+    calls: Calls,
+    callees: HashMap<(Id<Location>, Option<String>), Id<Callee>>,
+    /// Indexes in `calls.edges`.
+    edges: HashMap<(Caller, Id<Callee>), usize>,
+}
+
+impl Sums {
+    pub(super) fn add(&mut self, Calls { callees, edges, incomplete }: Calls, ids: &Ids) {
+        let whole = &mut self.calls;
+        whole.incomplete |= incomplete;
+        let callees = Renumbering::of(callees, |callee| {
+            let (entry, shortfall) = (ids.locations.get(callee.entry), callee.shortfall);
+            let known = self.callees.entry((entry, callee.alias.clone()));
+            let id = *known.or_insert_with(|| whole.callees.add(Callee { entry, ..callee }));
+            // A count that falls short on one host falls short.
+            whole.callees[id].shortfall = whole.callees[id].shortfall.or(shortfall);
+            id
+        });
+        for Edge { caller, callee, calls } in edges {
+            let caller = Caller { location: ids.locations.get(caller.location), ..caller };
+            let callee = callees.get(callee);
+            let index = *self.edges.entry((caller, callee)).or_insert_with(|| {
+                whole.edges.push(Edge { caller, callee, calls: 0 });
+                whole.edges.len() - 1
+            });
+            whole.edges[index].calls = whole.edges[index].calls.saturating_add(calls);
+        }
+    }
+
+    pub fn finish(self) -> Calls {
+        self.calls
+    }
+}

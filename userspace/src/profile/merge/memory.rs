@@ -1,0 +1,67 @@
+//! Memory samples. Each belongs to one process, so they are only renumbered.
+
+use std::cmp::Reverse;
+
+use super::{Ids, Renumbering};
+use crate::profile::memory::{Access, Memory, Object, Page, Touch};
+
+/// As many pages and cache lines as one host keeps.
+const HOTTEST: usize = 100;
+
+/// Gives a note if the part's samples mean something else than the others'.
+pub(super) fn add(whole: &mut Memory, part: Memory, ids: &Ids) -> Option<String> {
+    let Memory {
+        source,
+        nodes,
+        without_address,
+        objects,
+        accesses,
+        first_touches,
+        touched_pages,
+        touched_pages_estimated,
+        hottest_pages,
+        shared_lines,
+        moves,
+    } = part;
+    whole.source = whole.source.or(source);
+    whole.nodes.extend(nodes);
+    whole.nodes.sort_unstable();
+    whole.nodes.dedup();
+    whole.without_address = whole.without_address.saturating_add(without_address);
+    whole.touched_pages = whole.touched_pages.saturating_add(touched_pages);
+    whole.touched_pages_estimated |= touched_pages_estimated;
+
+    let objects = Renumbering::of(objects, |object| {
+        let process = ids.processes.get(object.process);
+        let allocated_at = ids.stacks.get_any(object.allocated_at);
+        whole.objects.add(Object { process, allocated_at, ..object })
+    });
+    whole.accesses.extend(accesses.into_iter().map(|(access, tally)| {
+        let (thread, object) = (ids.threads.get(access.thread), objects.get(access.object));
+        (Access { thread, object, location: ids.locations.get(access.location), ..access }, tally)
+    }));
+    whole.first_touches.extend(first_touches.into_iter().map(|(touch, count)| {
+        let (thread, object) = (ids.threads.get(touch.thread), objects.get(touch.object));
+        (Touch { thread, object, stack: ids.stacks.get_any(touch.stack), ..touch }, count)
+    }));
+    whole.moves.extend(moves.into_iter().map(|(thread, count)| (ids.threads.get(thread), count)));
+
+    let pages = hottest_pages.into_iter();
+    whole.hottest_pages.extend(pages.map(|page| Page { object: objects.get(page.object), ..page }));
+    whole.hottest_pages.sort_by_key(|page| Reverse(page.samples));
+    whole.hottest_pages.truncate(HOTTEST);
+    for mut line in shared_lines {
+        line.object = objects.get(line.object);
+        for writer in &mut line.writers {
+            writer.thread = ids.threads.get(writer.thread);
+            writer.location = ids.locations.get(writer.location);
+        }
+        whole.shared_lines.push(line);
+    }
+    whole.shared_lines.sort_by_key(|line| Reverse(line.samples));
+    whole.shared_lines.truncate(HOTTEST);
+
+    (source.is_some() && source != whole.source).then(|| {
+        "memory samples have another source than the one stated; see --memory-source".into()
+    })
+}

@@ -1,0 +1,158 @@
+//! Makes one profile of those of many hosts, one at a time, so that each can be freed.
+
+mod calls;
+mod code;
+mod counters;
+mod memory;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use hashbrown::{HashMap, HashSet};
+
+use super::code::Location;
+use super::cpu::{Cpu, Sample};
+use super::job::some_of;
+use super::mpi::{Mpi, Site};
+use super::stack::Stack;
+use super::{Id, Interner, List, Loss, Process, Profile, Thread};
+
+#[derive(Default)]
+pub struct Merger {
+    /// The parts that are only appended to.
+    whole: Profile,
+    code: code::Shared,
+    sites: Interner<Site>,
+    calls: calls::Sums,
+    counters: counters::Sums,
+    losses: BTreeMap<String, u64>,
+    notes: Interner<String>,
+    /// Where each note was made.
+    hosts: HashMap<Id<String>, Vec<Arc<str>>>,
+}
+
+/// The new id for each old one.
+struct Renumbering<T>(Vec<Id<T>>);
+
+impl<T> Renumbering<T> {
+    fn of(items: List<T>, place: impl FnMut(T) -> Id<T>) -> Self {
+        Self(items.into_iter().map(place).collect())
+    }
+
+    fn get(&self, old: Id<T>) -> Id<T> {
+        self.0[old.index()]
+    }
+
+    fn get_any(&self, old: Option<Id<T>>) -> Option<Id<T>> {
+        old.map(|old| self.get(old))
+    }
+}
+
+/// What the ids of one host's profile have become.
+struct Ids {
+    processes: Renumbering<Process>,
+    threads: Renumbering<Thread>,
+    locations: Renumbering<Location>,
+    stacks: Renumbering<Stack>,
+}
+
+impl Merger {
+    pub fn add(&mut self, part: Profile) -> Result<()> {
+        // No `..`: a new field must not be dropped unnoticed.
+        let Profile {
+            runs,
+            processes,
+            threads,
+            losses,
+            mut notes,
+            code,
+            stacks,
+            mpi,
+            calls,
+            cpu,
+            memory,
+            counters,
+            cache: _,
+        } = part;
+        let whole = &mut self.whole;
+        agree(&mut whole.cpu.period_ns, cpu.period_ns, "--frequency")?;
+        agree(&mut whole.mpi.message_threshold, mpi.message_threshold, "--message-threshold")?;
+
+        let host: Arc<str> = runs.first().map_or("", |run| &run.host).into();
+        let runs = Renumbering::of(runs, |run| whole.runs.add(run));
+        let processes = Renumbering::of(processes, |process| {
+            whole.processes.add(Process { run: runs.get(process.run), ..process })
+        });
+        let threads = Renumbering::of(threads, |thread| {
+            whole.threads.add(Thread { process: processes.get(thread.process), ..thread })
+        });
+        let (locations, stacks) = self.code.add(code, stacks);
+        let ids = Ids { processes, threads, locations, stacks };
+
+        self.add_mpi(mpi, &ids);
+        self.add_cpu(cpu, &ids);
+        self.calls.add(calls, &ids);
+        notes.extend(memory::add(&mut self.whole.memory, memory, &ids));
+        notes.extend(self.counters.add(counters, &ids));
+        for Loss { cause, count } in losses {
+            let sum = self.losses.entry(cause).or_default();
+            *sum = sum.saturating_add(count);
+        }
+        for note in notes {
+            self.hosts.entry(self.notes.id(note)).or_default().push(host.clone());
+        }
+        Ok(())
+    }
+
+    fn add_mpi(&mut self, part: Mpi, ids: &Ids) {
+        let sites = Renumbering::of(part.sites, |mut site| {
+            site.stack.iter_mut().for_each(|caller| *caller = ids.locations.get(*caller));
+            self.sites.id(site)
+        });
+        self.whole.mpi.incomplete |= part.incomplete;
+        for mut rank in part.ranks {
+            rank.process = ids.processes.get(rank.process);
+            rank.site_ids_mut().for_each(|site| *site = sites.get(*site));
+            rank.sites.shrink_to_fit();
+            self.whole.mpi.ranks.push(rank);
+        }
+    }
+
+    fn add_cpu(&mut self, Cpu { samples, period_ns: _ }: Cpu, ids: &Ids) {
+        self.whole.cpu.samples.extend(samples.into_iter().map(|(sample, count)| {
+            let (thread, stack) =
+                (ids.threads.get(sample.thread), ids.stacks.get_any(sample.stack));
+            (Sample { thread, stack, ..sample }, count)
+        }));
+    }
+
+    pub fn finish(mut self) -> Profile {
+        let mut whole = self.whole;
+        let all = whole.runs.iter().map(|run| &run.host).collect::<HashSet<_>>().len();
+        for (id, note) in self.notes.list.with_ids() {
+            let mut hosts = self.hosts.remove(&id).unwrap_or_default();
+            hosts.sort_unstable();
+            hosts.dedup();
+            whole.notes.push(match hosts.len() < all {
+                true => format!("on {}: {note}", some_of(&hosts)),
+                false => note.clone(),
+            });
+        }
+        whole.notes.extend(self.counters.partly_counted());
+        whole.losses =
+            self.losses.into_iter().map(|(cause, count)| Loss { cause, count }).collect();
+        (whole.code, whole.stacks) = self.code.finish();
+        whole.mpi.sites = self.sites.list;
+        whole.calls = self.calls.finish();
+        whole.counters = self.counters.finish();
+        whole
+    }
+}
+
+/// A setting is 0 where its collector was off.
+fn agree(so_far: &mut u64, new: u64, flag: &str) -> Result<()> {
+    ensure!(*so_far == 0 || new == 0 || *so_far == new, "it was recorded with another {flag}");
+    *so_far = new.max(*so_far);
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! What a launcher, such as `mpirun` or `srun`, tells each rank that it starts.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use sonde_common::task::Pid;
+
+use crate::kernel::proc;
+use crate::profile::job::Job;
+
+/// Slurm numbers its own steps, such as the batch script, from here up.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+/// How the names of the processes start that signal a rank's whole process group, or more.
+const DAEMONS: [&str; 8] =
+    ["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "hydra_pmi_proxy", "slurmstepd"];
+
+pub struct Launch {
+    pub job: Job,
+    pub rank: u32,
+}
+
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+impl Launch {
+    /// `None` unless this process is a rank.
+    pub fn of_this_process() -> Option<Self> {
+        Self::of(&|name| std::env::var(name).ok())
+    }
+
+    /// Slurm comes last: `mpirun` starts its daemons with `srun`, and ranks inherit their variables.
+    fn of(text: Variables) -> Option<Self> {
+        let number = |name| text(name)?.parse::<u32>().ok();
+        let job = |id, size| Job { id, size, nodes: None, node: None };
+        if let Some(rank) = number("OMPI_COMM_WORLD_RANK") {
+            // Open MPI 4's namespace has 16 bits of chance; the other variable has 128.
+            let marks = ["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"].map(text);
+            let id = format!("openmpi-{}", digest(marks));
+            return Some(Self { job: job(id, number("OMPI_COMM_WORLD_SIZE")), rank });
+        }
+        let rank = number("PMI_RANK").or(number("PMI_ID")).or(number("PMIX_RANK"));
+        if let Some(rank) = rank.filter(|_| text("MPI_LOCALNRANKS").is_some()) {
+            let id = format!("hydra-{}", digest((control_port(), text("SLURM_JOB_ID"))));
+            return Some(Self { job: job(id, number("PMI_SIZE")), rank });
+        }
+        let step = number("SLURM_STEP_ID").filter(|&step| step < FIRST_SPECIAL_STEP);
+        if let Some((step, rank)) = step.zip(number("SLURM_PROCID")) {
+            let size = number("SLURM_STEP_NUM_TASKS");
+            // What is typed into `srun --pty bash` is no rank.
+            let is_shell = size == Some(1) && text("SLURM_PTY_PORT").is_some();
+            let again = text("SLURM_RESTART_COUNT").map(|count| format!("-{count}"));
+            let id = format!("slurm-{}.{step}{}", text("SLURM_JOB_ID")?, again.unwrap_or_default());
+            let (nodes, node) = (text("SLURM_STEP_NODELIST"), text("SLURMD_NODENAME"));
+            return (!is_shell).then_some(Self { job: Job { id, size, nodes, node }, rank });
+        }
+        let id =
+            format!("pmi-{}", digest(["PMIX_NAMESPACE", "PMI_JOBID", "PMI_KVSNAME"].map(text)));
+        Some(Self { job: job(id, number("PMI_SIZE")), rank: rank? })
+    }
+}
+
+/// Whether a signal from that process has reached a rank's children too.
+pub fn signals_whole_ranks(sender: u32) -> bool {
+    proc::name(Pid(sender)).is_some_and(|name| DAEMONS.iter().any(|start| name.starts_with(start)))
+}
+
+/// The same in every process of one build of sonde.
+pub fn digest(value: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:012x}", hasher.finish() >> 16)
+}
+
+/// Hydra names the job only over the PMI socket, which is the rank's. But it starts each host's
+/// proxy with the address of `mpiexec`.
+fn control_port() -> Option<Vec<u8>> {
+    let parent = |&pid: &Pid| Some(proc::status(pid)?.parent);
+    std::iter::successors(Some(Pid(std::process::id())), parent).skip(1).find_map(|pid| {
+        proc::arguments(pid).into_iter().skip_while(|word| word != b"--control-port").nth(1)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn launch(variables: &str) -> Option<(String, u32)> {
+        let find = |name: &str| {
+            let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+            pairs.find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
+        };
+        Launch::of(&find).map(|launch| (launch.job.id, launch.rank))
+    }
+
+    #[test]
+    fn scripts_and_shells_under_slurm_are_no_ranks() {
+        let task = "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1";
+        assert_eq!(launch(task), None);
+        assert_eq!(launch(&format!("{task} SLURM_STEP_ID=4294967290")), None);
+        assert_eq!(launch(&format!("{task} SLURM_STEP_ID=2 SLURM_PTY_PORT=9")), None);
+        assert_eq!(launch(&format!("{task} SLURM_STEP_ID=2")), Some(("slurm-7.2".into(), 0)));
+    }
+
+    #[test]
+    fn mpirun_in_an_allocation_gives_the_rank() {
+        let daemon = "SLURM_JOB_ID=7 SLURM_PROCID=1 SLURM_STEP_ID=0";
+        for rank in ["OMPI_COMM_WORLD_RANK=5", "MPI_LOCALNRANKS=4 PMI_RANK=5"] {
+            assert_eq!(launch(&format!("{daemon} {rank}")).unwrap().1, 5);
+        }
+    }
+}
