@@ -48,6 +48,8 @@ impl<'a> Slurm<'a> {
             plugins.display()
         );
         fs::write(scratch.path("slurm.conf"), settings)?;
+        // No cgroup is used, but the plugin for v2 would ask the machine's systemd for one.
+        fs::write(scratch.path("cgroup.conf"), "CgroupPlugin=cgroup/v1\n")?;
         fs::write(scratch.path("key"), [7; 64])?;
         fs::set_permissions(scratch.path("key"), Permissions::from_mode(0o600))?;
         fs::create_dir(scratch.path("spool"))?;
