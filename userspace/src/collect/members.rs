@@ -95,7 +95,7 @@ impl Members {
             return Ok(());
         }
         watch_launcher(recording, collectors, launcher)?;
-        recording.extend_probes(&[launcher])
+        recording.uprobes.extend_families_from_exec(launcher)
     }
 
     /// A process can be moved into a cgroup, and the kernel does not report that.

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, leave_a_whole_profile_after_an_abort);
     suite.add_for_each_mpi(HOST, get_the_launchers_signal_once);
     suite.add_for_each_mpi(HOST, of_a_second_job_are_another_job);
+    suite.add(HOST, that_start_together_lose_nothing);
     suite.add(HOST, write_a_directory_by_default);
 }
 
@@ -64,14 +65,23 @@ fn of_a_second_job_are_another_job(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     Ok(())
 }
 
+/// Some join while others are held in the loader.
+fn that_start_together_lose_nothing(scratch: &Scratch) -> Result<()> {
+    launch(scratch, Mpi::Mpich, 64, "env")?.args(["sleep", "0.5"]).succeed()?;
+    let report = scratch.report()?;
+    report.expect_rows("processes", 64)?;
+    report.expect_rows("losses", 0)?;
+    report.expect_rows("notes", 0)
+}
+
 fn write_a_directory_by_default(scratch: &Scratch) -> Result<()> {
     let words = ["record", "--collect", "none", "--", "true"];
     scratch.sonde()?.args(words).succeed()?;
     ensure!(scratch.path("sonde.profile").is_file(), "a plain run should leave a file");
-    let [launcher, rest @ ..] = Mpi::Mpich.launch(24, machine::sonde()?)?;
+    let [launcher, rest @ ..] = Mpi::Mpich.launch(3, machine::sonde()?)?;
     scratch.command(launcher).args(rest).args(words).succeed()?;
     let outcome = scratch.sonde()?.args(["report", "--format", "json"]).succeed()?;
     let report = Report::parse(&outcome.stdout)?;
-    report.expect_rows("processes", 24)?;
+    report.expect_rows("processes", 3)?;
     report.expect_rows("notes", 0)
 }

@@ -24,10 +24,23 @@ impl Family {
 
     /// A thread that has the probe already is no worse off: the program runs once a hit.
     pub fn extend(&self, threads: &[Pid]) -> Result<()> {
+        self.open(self.attributes, threads)
+    }
+
+    /// For the programs that `thread`'s children will run. With this flag the kernel leaves the
+    /// breakpoints to their exec. Without, it locks every process that maps the file, and waits
+    /// for each that is held in a probe.
+    pub fn extend_from_exec(&self, thread: Pid) -> Result<()> {
+        let mut attributes = self.attributes;
+        attributes.set_enable_on_exec(1);
+        self.open(attributes, &[thread])
+    }
+
+    fn open(&self, attributes: Attributes, threads: &[Pid]) -> Result<()> {
         let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
         for &thread in threads {
             events.extend(pin(thread));
-            let event = Event::open_if_there(self.attributes, Subject::Thread(thread), None);
+            let event = Event::open_if_there(attributes, Subject::Thread(thread), None);
             events.extend(event.context("cannot open a uprobe event")?);
         }
         Ok(())

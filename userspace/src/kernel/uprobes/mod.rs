@@ -142,9 +142,18 @@ impl Uprobes {
 
     /// Adds `threads` to the scope of every link with a [`Scope::Family`].
     pub fn extend_families(&self, threads: &[Pid]) -> Result<()> {
+        self.for_each_family(|family| family.extend(threads))
+    }
+
+    /// The same for the programs that `launcher` starts, but not for its own.
+    pub fn extend_families_from_exec(&self, launcher: Pid) -> Result<()> {
+        self.for_each_family(|family| family.extend_from_exec(launcher))
+    }
+
+    fn for_each_family(&self, act: impl Fn(&Family) -> Result<()>) -> Result<()> {
         let mut families = self.families.lock().unwrap_or_else(PoisonError::into_inner);
         families.retain(|family| family.strong_count() > 0);
-        families.iter().filter_map(Weak::upgrade).try_for_each(|family| family.extend(threads))
+        families.iter().filter_map(Weak::upgrade).try_for_each(|family| act(&family))
     }
 
     fn attach_batch(
