@@ -1,4 +1,5 @@
-/* After 11 Allreduces, rank 0 aborts with the status 7 while the others wait in a Recv. */
+/* After 11 Allreduces, rank 0 aborts with the status 7 while the others wait in a Recv.
+ * With an argument, it first waits for a file of that name. */
 #include <mpi.h>
 #include <unistd.h>
 
@@ -9,7 +10,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < 11; i++)
         MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     if (rank == 0) {
-        usleep(300000);
+        do usleep(300000);
+        while (argc > 1 && access(argv[1], F_OK) != 0);
         MPI_Abort(MPI_COMM_WORLD, 7);
     }
     MPI_Recv(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);

@@ -42,7 +42,7 @@ use crate::target::spaces::{News, Spaces};
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(4);
 
 /// Under a launcher, which may kill the collector with a job that fails early.
-const FIRST_SNAPSHOT: Duration = Duration::from_secs(1);
+const EARLY_SNAPSHOT: Duration = Duration::from_secs(1);
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
@@ -81,7 +81,9 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
             timer
         });
     if is_launched {
-        snapshots.reset_after(FIRST_SNAPSHOT);
+        // At once, or an older job's file could pass for this one's.
+        recorder.snapshot(writer)?;
+        snapshots.reset_after(EARLY_SNAPSHOT);
     }
     while !recorder.members.have_all_ended(&recorder.recording) {
         let urgent = poll_fn(|context| {

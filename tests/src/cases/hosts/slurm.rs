@@ -16,6 +16,7 @@ use crate::harness::{Mpi, Run, Running, Scratch, Suite, machine};
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, a_step_counts_as_a_plain_run_does);
     suite.add(HOST, a_terminated_step_leaves_a_whole_profile);
+    suite.add(HOST, an_aborted_step_leaves_its_last_snapshot);
     suite.add(HOST, a_task_may_be_mpirun);
     suite.add(HOST, a_missing_host_is_named);
 }
@@ -120,6 +121,20 @@ fn a_terminated_step_leaves_a_whole_profile(scratch: &Scratch) -> Result<()> {
     slurm.command("bin/scancel").arg("1").succeed()?;
     running.finish()?.exited_with(128 + 15)?;
     final_report(scratch)?.one("mpi_sites", json!({"op": "Barrier", "calls": 26})).map(drop)
+}
+
+/// Slurm answers `MPI_Abort` with SIGKILL to all that the step has started.
+fn an_aborted_step_leaves_its_last_snapshot(scratch: &Scratch) -> Result<()> {
+    let (slurm, mpi) = (Slurm::start(scratch)?, Mpi::Mpich);
+    let running = slurm.srun(mpi, 2)?.arg(mpi.workload("aborts.c").build()?).arg("go").start()?;
+    let has_the_calls = || {
+        scratch.report()?.one("mpi_sites", json!({"op": "Allreduce", "calls": 2 * 11})).map(drop)
+    };
+    eventually(has_the_calls)?;
+    fs::write(scratch.path("go"), "")?;
+    let outcome = running.finish()?.exited()?;
+    ensure!(outcome.stderr.contains("MPI_Abort"), "the job did not abort: {outcome}");
+    has_the_calls()
 }
 
 fn a_task_may_be_mpirun(scratch: &Scratch) -> Result<()> {
