@@ -95,11 +95,11 @@ pub async fn run(arguments: Arguments) -> Result<u8> {
             received = signals.next() => {
                 let received = received?;
                 let is_news = received.signal == SIGCHLD;
-                let has_arrived = || launch.is_some() && received.sender.is_some_and(signals_whole_ranks);
+                let has_arrived =
+                    || launch.is_some() && received.sender.is_some_and(signals_whole_ranks);
                 match &mut job {
-                    Some(job) if !is_news => if !has_arrived() {
-                        job.forward(&received);
-                    },
+                    Some(_) if !is_news && has_arrived() => {}
+                    Some(job) if !is_news => job.forward(&received),
                     Some(running) => if let Some(code) = running.status()? {
                         (status, job) = (code, None);
                         connection.stop(code != 0);
