@@ -6,6 +6,7 @@ mod emulator;
 mod kernel;
 mod packages;
 mod rust;
+mod slurm;
 mod tools;
 mod unavailable;
 
@@ -14,5 +15,6 @@ pub use emulator::{busybox, qemu};
 pub use kernel::{Kernel, Series, kernel};
 pub use packages::{Purpose, packages};
 pub use rust::linters;
+pub use slurm::slurm;
 pub use tools::{newer_mpi, tools_folder, virtual_environment};
 pub use unavailable::Unavailable;
