@@ -36,6 +36,8 @@ pub struct Sums {
     /// How often the thread left the CPU, and how long reading the counters took then.
     pub turns: u64,
     pub reading_ns: u64,
+    /// How long it waited for this CPU after another thread of the target had taken its last.
+    pub queued_ns: u64,
     pub readings: [Reading; MAX_EVENTS],
     /// How much of each value has gone out with clock samples.
     pub sampled: [u64; MAX_EVENTS],

@@ -6,6 +6,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
 use sonde_common::counters::{Key, MAX_EVENTS, Reading, Sums};
 use sonde_common::loss::Loss;
+use sonde_common::task::Pid;
 
 use crate::helpers::{Entries, cpu, current_task, now_ns, read_counter, zeroes};
 use crate::state::{OrLose, config, growing};
@@ -44,26 +45,54 @@ static COUNTER_SUMS: HashMap<Key, Sums> = growing();
 #[repr(C)]
 struct Turn {
     owner: Key,
+    /// How long the owner waited for it.
+    queued_ns: u64,
     since: [Reading; MAX_EVENTS],
 }
 
 #[map]
 static COUNTER_TURNS: PerCpuArray<Turn> = PerCpuArray::with_max_entries(1, 0);
 
+/// When each thread lost its CPU to another of the target's, while it could have gone on.
+#[map]
+static DISPLACED: HashMap<Pid, u64> = growing();
+
 #[raw_tracepoint]
 pub fn sched_switch(context: RawTracePointContext) {
-    let start_ns = now_ns();
-    if let Some(sums) = hand_over(context.arg(2)) {
+    let (start_ns, Some(turn)) = (now_ns(), turn()) else { return };
+    let (leaving, queued_ns) = (turn.owner.thread, core::mem::take(&mut turn.queued_ns));
+    let sums = hand_over(turn, context.arg(2));
+    let coming = turn.owner.thread;
+    if coming.0 != 0 {
+        if let Some(since_ns) = DISPLACED.entry(&coming) {
+            turn.queued_ns = start_ns.saturating_sub(*since_ns);
+            let _ = DISPLACED.remove(coming);
+        }
+        // Whether it was preempted, and its state, of which 0 is running.
+        let could_go_on = context.arg::<u8>(0) != 0 || context.arg::<u32>(3) == 0;
+        if leaving.0 != 0 && could_go_on {
+            let _ = DISPLACED.insert(leaving, start_ns, 0);
+        }
+    }
+    if let Some(sums) = sums {
+        sums.queued_ns += queued_ns;
         sums.turns += 1;
         sums.reading_ns += now_ns() - start_ns;
     }
+}
+
+#[inline(always)]
+fn turn() -> Option<&'static mut Turn> {
+    // SAFETY: the entry is this CPU's, and interrupts are off at a switch and at a clock sample.
+    COUNTER_TURNS.get_ptr_mut(0).map(|turn| unsafe { &mut *turn })
 }
 
 /// At a clock sample: the counts of this thread on this CPU since its last.
 #[inline(always)]
 pub fn since_last_sample(counts: &mut [u64; MAX_EVENTS]) {
     *counts = [0; MAX_EVENTS];
-    let Some(sums) = (config!(events) != 0).then(|| hand_over(current_task())).flatten() else {
+    let Some(sums) = (config!(events) != 0).then(|| hand_over(turn()?, current_task())).flatten()
+    else {
         return;
     };
     for (event, count) in counts.iter_mut().enumerate() {
@@ -74,9 +103,7 @@ pub fn since_last_sample(counts: &mut [u64; MAX_EVENTS]) {
 
 /// Gives the sums of the thread whose turn has ended.
 #[inline(always)]
-fn hand_over(task: u64) -> Option<&'static mut Sums> {
-    // SAFETY: the entry is this CPU's, and interrupts are off at a switch and at a clock sample.
-    let turn = unsafe { &mut *COUNTER_TURNS.get_ptr_mut(0)? };
+fn hand_over(turn: &mut Turn, task: u64) -> Option<&'static mut Sums> {
     let cpu = cpu();
     let next = tasks::target(task).map(|(process, thread)| Key {
         image: process.image,

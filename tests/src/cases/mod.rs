@@ -5,6 +5,7 @@ mod costs;
 mod counters;
 mod cpu;
 mod doctor;
+mod findings;
 mod hosts;
 mod memory;
 mod mpi;
@@ -14,6 +15,7 @@ mod record;
 mod report;
 mod symbols;
 mod targets;
+mod terminal;
 
 use crate::harness::{Place, Suite};
 
@@ -22,6 +24,8 @@ const GUEST: &[Place] = &[Place::Guest];
 const EVERYWHERE: &[Place] = &[Place::Host, Place::Guest];
 
 pub fn register(suite: &mut Suite) {
+    findings::register(suite);
+    terminal::register(suite);
     doctor::register(suite);
     record::register(suite);
     report::register(suite);

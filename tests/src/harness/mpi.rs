@@ -1,6 +1,8 @@
 //! The MPI libraries: Debian's two, and their newer versions.
 
 use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -76,18 +78,15 @@ impl Mpi {
     }
 
     /// The words that start a program on this many ranks.
-    pub fn launch(self, ranks: u32, program: impl Into<OsString>) -> Result<Vec<OsString>> {
+    pub fn launch(self, ranks: u32, program: impl Into<OsString>) -> Result<[OsString; 4]> {
         let launcher = machine::program(&self.program("mpirun"))?;
-        // Open MPI 5 keeps to loopback only where there is nothing else.
-        let apart = ["unshare", "--net", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
-        let apart = apart.into_iter().filter(|_| matches!(self, Self::Open5)).map(OsString::from);
-        Ok(apart
-            .chain([launcher.into(), "-np".into(), ranks.to_string().into(), program.into()])
-            .collect())
+        let launcher =
+            if matches!(self, Self::Open5) { in_own_network(&launcher)? } else { launcher };
+        Ok([launcher.into(), "-np".into(), ranks.to_string().into(), program.into()])
     }
 
     /// The words that start a workload with the usual flags.
-    pub fn job(self, ranks: u32, name: &str) -> Result<Vec<OsString>> {
+    pub fn job(self, ranks: u32, name: &str) -> Result<[OsString; 4]> {
         self.launch(ranks, self.workload(name).build()?)
     }
 
@@ -97,4 +96,16 @@ impl Mpi {
         let library = listing.split_whitespace().find(|word| word.contains("/libmpi"));
         Ok(library.with_context(|| format!("no MPI library among {listing}"))?.into())
     }
+}
+
+/// A script that runs `launcher`: Open MPI 5 keeps to loopback only where there is nothing else.
+fn in_own_network(launcher: &Path) -> Result<PathBuf> {
+    let (script, launcher) = (machine::cache()?.join("mpirun-apart"), launcher.display());
+    let inner = r#"ip link set lo up && exec "$0" "$@""#;
+    fs::write(
+        &script,
+        format!("#!/bin/sh\nexec unshare --net sh -c '{inner}' '{launcher}' \"$@\"\n"),
+    )?;
+    fs::set_permissions(&script, Permissions::from_mode(0o755))?;
+    Ok(script)
 }

@@ -1,9 +1,11 @@
 //! A profile in, named flat tables out. docs/formats.md lists their columns.
 
+pub mod amount;
 mod cache;
 mod calls;
 mod counters;
 mod cpu;
+mod findings;
 mod memory;
 mod mpi;
 mod routine;
@@ -26,6 +28,7 @@ pub struct Analysis<'p> {
 type Build = for<'a> fn(&'a Analysis<'a>) -> Table<'a>;
 
 const TABLES: &[(&str, Build)] = &[
+    ("findings", findings::table),
     ("runs", run::runs),
     ("processes", run::processes),
     ("losses", run::losses),

@@ -5,12 +5,13 @@ use super::table::{Table, percent, total};
 use super::{Analysis, calls, mpi};
 use crate::profile::{Overhead, Profile, Run};
 
-fn cost_ns(overhead: &Overhead) -> u64 {
+pub fn cost_ns(overhead: &Overhead) -> u64 {
     overhead.hits.saturating_mul(overhead.each_ns)
 }
 
 /// For each run, what the cost is spread over: its ranks or threads, which run side by side.
-fn busy_ns(profile: &Profile) -> Vec<u64> {
+/// `None` if only some of them are shown.
+pub fn busy_ns(profile: &Profile) -> Option<Vec<u64>> {
     let mut sums = vec![[0u64; 2]; profile.runs.len()];
     let ranks = profile.mpi.ranks.iter().map(|rank| (rank.process, 0, rank.app_ns));
     let samples = profile.cpu.samples.iter().map(|(sample, count)| {
@@ -22,7 +23,7 @@ fn busy_ns(profile: &Profile) -> Vec<u64> {
     }
     let longest =
         |(run, [app_ns, cpu_ns]): (&Run, [u64; 2])| run.duration_ns.max(app_ns).max(cpu_ns);
-    profile.runs.iter().zip(sums).map(longest).collect()
+    profile.only.is_none().then(|| profile.runs.iter().zip(sums).map(longest).collect())
 }
 
 pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -39,7 +40,7 @@ pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("partial", |(_, run)| run.partial)
         .with("overhead_ns", Nanoseconds, move |(_, run)| overhead_ns(run))
         .with("overhead_percent", Percent, move |(id, run)| {
-            percent(overhead_ns(run)?, busy_ns[id.index()])
+            percent(overhead_ns(run)?, busy_ns.as_ref()?[id.index()])
         })
         .plain("job", |(_, run)| run.job_id())
         .done()
@@ -57,7 +58,8 @@ pub fn overhead<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    Table::of(analysis.profile.processes.iter())
+    let shown = analysis.profile.processes.with_ids().filter(|&(id, _)| analysis.profile.shows(id));
+    Table::of(shown.map(|(_, process)| process))
         .plain("host", |process| &analysis.profile.runs[process.run].host)
         .plain("pid", |process| process.pid)
         .plain("name", |process| &process.name)

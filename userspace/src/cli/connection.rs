@@ -1,6 +1,6 @@
 //! `sonde record`'s end of the connection to its collector, or to the steward that stands in for it.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, anyhow};
@@ -16,7 +16,7 @@ use crate::collect::protocol::{
 };
 use crate::kernel::signals::Signals;
 use crate::profile::file;
-use crate::render::text::{self, Extent};
+use crate::render::text::{self, Extent, Look};
 use crate::target::running::Target;
 
 pub const DIED: &str = "the collector has died";
@@ -114,7 +114,7 @@ impl Connection {
             | FromCollector::Following { .. }
             | FromCollector::SnapshotSent => {}
             FromCollector::Done { summary } => {
-                let _ = io::stderr().write_all(summary.as_bytes());
+                let _ = anstream::stderr().write_all(summary.as_bytes());
                 self.is_open = false;
             }
             FromCollector::Progress(progress) => self.status.show(&progress),
@@ -156,7 +156,7 @@ impl Connection {
             if is_stored && !output.is_stream {
                 text += &format!("\nFor more: sonde report {}\n", output.path.display());
             }
-            Ok(io::stderr().write_all(text.as_bytes())?)
+            Ok(anstream::stderr().write_all(text.as_bytes())?)
         };
         if let Err(error) = show() {
             say(&format!("{error:#}"));
@@ -165,11 +165,16 @@ impl Connection {
     }
 }
 
-/// Of a profile's file, without the notes that have been `said`.
+/// Of a profile's file, without the notes that have been `said`. Its colours are for `anstream` to strip.
 pub fn summary(bytes: &[u8], said: &HashSet<String>) -> Result<String> {
     let mut profile = file::decode(bytes, u64::MAX)?;
     profile.notes.retain(|note| !said.contains(note));
     let mut summary = vec![b'\n'];
-    text::write(&Analysis::new(&profile), &Extent::Summary, &mut summary)?;
+    text::write(
+        &Analysis::new(&profile),
+        &Extent::Summary,
+        Look { has_colour: true },
+        &mut summary,
+    )?;
     Ok(String::from_utf8(summary)?)
 }

@@ -12,6 +12,7 @@ mod output;
 mod pricing;
 mod record;
 mod report;
+mod selection;
 mod show;
 mod status;
 mod steward;

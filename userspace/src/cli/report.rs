@@ -4,19 +4,22 @@ use anyhow::Result;
 
 use super::inputs::Inputs;
 use super::pricing::Prices;
+use super::selection::Selection;
 use super::show::Show;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     inputs: Inputs,
+    /// Show the MPI figures as they were when MPI_Pcontrol asked for its Nth report
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    snapshot: Option<u32>,
     #[command(flatten)]
     show: Show,
     #[command(flatten)]
     prices: Prices,
-    /// Show the MPI figures as they were when MPI_Pcontrol asked for its Nth report
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    snapshot: Option<u32>,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
@@ -26,6 +29,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let shower = arguments.show.check(&[], None)?;
     let mut profile = arguments.inputs.load(&files)?;
+    arguments.selection.apply(&mut profile)?;
     arguments.prices.apply(&mut profile.counters.pricing)?;
     if let Some(number) = arguments.snapshot {
         profile = profile.at_snapshot(number as usize)?;

@@ -3,13 +3,14 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use super::output::{Output, USUAL};
 use crate::analyze::{Analysis, table_names};
 use crate::profile::Profile;
-use crate::render::text::{self, Extent};
+use crate::render::text::{self, Extent, Look};
 use crate::render::{self, json, mpip};
 
 const DEFAULT_ROWS: usize = 20;
@@ -162,8 +163,10 @@ impl Shower<'_> {
                 Extent::Tables { names: &self.tables, rows: self.show.rows.unwrap_or(usize::MAX) }
             }
         };
+        let has_colour =
+            self.output.is_none() && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
         let render = |out: &mut dyn Write| match self.format {
-            Format::Text => text::write(&analysis, &extent, out),
+            Format::Text => text::write(&analysis, &extent, Look { has_colour }, out),
             Format::Json => json::write(&analysis, &self.tables, out),
             Format::Csv => self
                 .tables

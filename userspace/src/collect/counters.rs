@@ -49,9 +49,9 @@ pub struct Counters {
     sums: Map<Key, Sums>,
     /// Those of processes that have ended.
     settled: HashMap<Owner, Vec<Reading>>,
-    /// Turns on a CPU, and the time spent reading at their ends: of those processes, and of all.
-    settled_turns: [u64; 2],
-    turns: [u64; 2],
+    /// Turns on a CPU, the time spent reading at their ends, and that queued before them: of those processes, and of all.
+    settled_turns: [u64; 3],
+    turns: [u64; 3],
 }
 
 impl Counters {
@@ -94,8 +94,8 @@ impl Counters {
             events,
             sums: recording.programs.map("COUNTER_SUMS")?,
             settled: HashMap::new(),
-            settled_turns: [0; 2],
-            turns: [0; 2],
+            settled_turns: [0; 3],
+            turns: [0; 3],
         })
     }
 }
@@ -128,7 +128,9 @@ impl Collector for Counters {
                     sum.add(&Reading(read.value, read.enabled_ns, read.running_ns));
                 }
             };
-            let count = |[turns, ns]: [u64; 2]| [turns + sums.turns, ns + sums.reading_ns];
+            let count = |[turns, reading_ns, queued_ns]: [u64; 3]| {
+                [turns + sums.turns, reading_ns + sums.reading_ns, queued_ns + sums.queued_ns]
+            };
             add(&mut rows);
             self.turns = count(self.turns);
             if life.died_ns.is_some_and(|died_ns| died_ns + LAST_TURN_NS < now_ns) {
@@ -148,6 +150,7 @@ impl Collector for Counters {
                 }
             }
         }
+        profile.counters.queued_ns = Some(self.turns[2]);
         profile.counters.events = self.events.clone();
         profile.counters.rows = rows.into_iter().collect();
         profile.counters.rows.sort_unstable_by_key(|&(owner, _)| owner);
@@ -156,7 +159,7 @@ impl Collector for Counters {
 
     fn finish(&mut self, _: &mut Recording, _: &mut Vec<Link>) -> Result<Vec<Overhead>> {
         // The counters are read at the start of a turn too.
-        let [turns, reading_ns] = self.turns;
+        let [turns, reading_ns, _] = self.turns;
         let each_ns = reading_ns.checked_div(turns).unwrap_or(0);
         Ok(Overhead::rows([("reading counters at context switches", 2 * turns, each_ns)]))
     }

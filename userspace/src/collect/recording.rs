@@ -110,6 +110,7 @@ fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
         ),
         // A thread has an entry for each CPU that it has run on.
         ("COUNTER_SUMS", if_wanted(Family::Counters, tasks.saturating_mul(4))),
+        ("DISPLACED", if_wanted(Family::Counters, tasks)),
         ("CALL_EDGES", if_calls(settings.max_edges)),
         ("CALL_HEAT", if_calls(settings.max_functions)),
         ("CALL_MARKS", if_calls(tasks)),

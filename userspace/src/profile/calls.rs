@@ -21,6 +21,9 @@ pub struct Callee {
     /// The name by which it was asked for, if that is not its usual one.
     pub alias: Option<String>,
     pub shortfall: Option<Shortfall>,
+    /// The size of its code.
+    #[serde(default)]
+    pub bytes: Option<u64>,
 }
 
 /// Why a function's counts are lower bounds.

@@ -18,6 +18,8 @@ pub struct Counters {
     pub totals: Vec<Option<(u64, f64)>>,
     /// What was counted since the clock sample before, by where a sample found the thread.
     pub by_location: Vec<(Id<Location>, Vec<u64>)>,
+    /// How long threads waited for a CPU after losing theirs to another of the target's.
+    pub queued_ns: Option<u64>,
     pub pricing: Pricing,
 }
 

@@ -16,7 +16,9 @@ pub mod job;
 pub mod memory;
 pub mod merge;
 pub mod mpi;
+mod narrow;
 pub mod perf_stat;
+pub mod seating;
 pub mod stack;
 
 use serde::{Deserialize, Serialize};
@@ -45,6 +47,9 @@ pub struct Profile {
     /// Only `sonde cache` fills it, and stores nothing.
     #[serde(skip)]
     pub cache: cache::Cache,
+    /// The processes that a report has been narrowed to.
+    #[serde(skip)]
+    pub only: Option<hashbrown::HashSet<Id<Process>>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

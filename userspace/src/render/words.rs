@@ -1,5 +1,7 @@
 //! Numbers and names, for people.
 
+use crate::analyze::amount;
+pub use crate::analyze::amount::count;
 use crate::analyze::table::{Cell, Unit};
 
 /// `text` with nothing in it that a terminal acts on.
@@ -24,30 +26,12 @@ pub fn cell(cell: &Cell, unit: Unit) -> String {
         Cell::Real(value) => value,
     };
     match unit {
-        Unit::Nanoseconds => scaled(number, 1000.0, &["ns", "us", "ms", "s"]),
-        Unit::Seconds => scaled(number * 1e9, 1000.0, &["ns", "us", "ms", "s"]),
-        Unit::Bytes => scaled(number, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
+        Unit::Nanoseconds => amount::time(number),
+        Unit::Seconds => amount::time(number * 1e9),
+        Unit::Bytes => amount::bytes(number),
         Unit::Percent => format!("{number:.1}%"),
         _ => format!("{number:.2}"),
     }
-}
-
-pub fn count(value: u64) -> String {
-    match value {
-        ..1000 => value.to_string(),
-        _ => format!("{},{:03}", count(value / 1000), value % 1000),
-    }
-}
-
-/// Three significant digits.
-fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
-    let mut unit = 0;
-    while value >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / step, unit + 1);
-    }
-    let decimals =
-        if unit == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
-    format!("{value:.decimals$} {}", units[unit])
 }
 
 /// A function's name in at most `width` letters: first without parameters and template arguments,

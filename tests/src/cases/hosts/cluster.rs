@@ -62,11 +62,11 @@ fn two_hosts_count_as_one_does(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     let [launcher, flag, count, program] = mpi.job(4, "ring.c")?;
     let mut command = a.command(launcher);
     match mpi {
-        Mpi::Open => command
+        Mpi::Open | Mpi::Open5 => command
             .env("OMPI_MCA_btl", "self,tcp")
             .env("OMPI_MCA_oob_tcp_if_include", "wire")
             .env("OMPI_MCA_plm_rsh_agent", agent),
-        Mpi::Mpich => command
+        Mpi::Mpich | Mpi::Mpich5 | Mpi::Abi => command
             .envs([("HYDRA_IFACE", "wire"), ("UCX_TLS", "self,sm,tcp")])
             .args(["-launcher", "rsh", "-launcher-exec"])
             .arg(agent),

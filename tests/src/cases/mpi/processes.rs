@@ -72,9 +72,7 @@ fn other_jobs_never_show(scratch: &Scratch, mpi: Mpi) -> Result<()> {
 }
 
 fn start_bystander(scratch: &Scratch, mpi: Mpi) -> Result<Running> {
-    let [launcher, arguments @ ..] = &mpi.job(2, "steady.c")?[..] else {
-        anyhow::bail!("the launcher has other words")
-    };
+    let [launcher, arguments @ ..] = mpi.job(2, "steady.c")?;
     let mut running = scratch.command(launcher).args(arguments).start()?;
     running.wait_for_file(&scratch.path("ready"))?;
     Ok(running)

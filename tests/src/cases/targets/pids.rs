@@ -73,9 +73,7 @@ fn a_running_job_is_profiled_from_then_on_and_left_running(
     scratch: &Scratch,
     mpi: Mpi,
 ) -> Result<()> {
-    let [launcher, words @ ..] = &mpi.job(2, "steady.c")?[..] else {
-        anyhow::bail!("the launcher has other words")
-    };
+    let [launcher, words @ ..] = mpi.job(2, "steady.c")?;
     let mut job = scratch.command(launcher).args(words).start()?;
     job.wait_for_file(&scratch.path("ready"))?;
     attach(scratch, "mpi,cpu", &["-p", &job.pid().to_string(), "--duration", "1s"])?.succeed()?;

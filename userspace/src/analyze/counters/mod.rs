@@ -10,6 +10,7 @@ use super::Analysis;
 use super::routine::Routine;
 use super::table::Unit::*;
 use super::table::{Builder, Table, total};
+use crate::profile::Profile;
 use crate::profile::costs::usual_name;
 use crate::profile::counters::{Counters, Event, Owner, Pricing, Reading};
 
@@ -42,7 +43,7 @@ impl<'a> Counts<'a> {
         own
     }
 
-    fn of_all(counters: &'a Counters) -> Self {
+    pub fn of_all(counters: &'a Counters) -> Self {
         let summed = Self::by(counters, |_| Some(())).pop().map(|(_, counts)| counts);
         summed.unwrap_or_else(|| Self::new(counters, counters.totals.clone()))
     }
@@ -77,16 +78,19 @@ impl<'a> Counts<'a> {
         rates.into_iter().find_map(|(mhz, origin)| Some((mhz?, origin)))
     }
 
-    fn get(&self, name: &str) -> Option<f64> {
+    pub fn position(&self, name: &str) -> Option<usize> {
         let find =
             |is_it: &dyn Fn(&str) -> bool| self.events.iter().position(|event| is_it(&event.name));
-        let index = find(&|own| own == name).or_else(|| {
+        find(&|own| own == name).or_else(|| {
             find(&|own| own.split(':').next().is_some_and(|own| own.eq_ignore_ascii_case(name)))
-        })?;
-        Some((*self.counts.get(index)?)?.0 as f64)
+        })
     }
 
-    fn seconds(&self, name: &str) -> [Option<f64>; 3] {
+    pub fn get(&self, name: &str) -> Option<f64> {
+        Some((*self.counts.get(self.position(name)?)?)?.0 as f64)
+    }
+
+    pub fn seconds(&self, name: &str) -> [Option<f64>; 3] {
         self.price(name, self.get(name))
     }
 
@@ -132,6 +136,19 @@ impl<'a> Counts<'a> {
         rows.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
         rows
     }
+}
+
+/// The CPU time of the whole target, if events tell it.
+pub fn cpu_ns(profile: &Profile) -> Option<f64> {
+    let counts = Counts::of_all(&profile.counters);
+    let ran_ns = Some(ran_ns(profile)).filter(|&ns| ns > 0.0);
+    counts.get("task-clock").or(ran_ns).or_else(|| Some(counts.seconds("cycles")[1]? * 1e9))
+}
+
+/// How long the target's threads were on a CPU: for as long as any event was wanted.
+pub fn ran_ns(profile: &Profile) -> f64 {
+    let rows = profile.counters.rows.iter();
+    total(rows.filter_map(|(_, readings)| readings.iter().map(|reading| reading.1).max())) as f64
 }
 
 fn columns<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Table<'a> {

@@ -69,7 +69,7 @@ fn in_order<K: Copy + Ord>(mut groups: Vec<Group<K>>) -> Vec<Group<K>> {
     groups
 }
 
-fn samples(profile: &Profile) -> u64 {
+pub fn samples(profile: &Profile) -> u64 {
     total(profile.memory.accesses.iter().map(|(_, tally)| tally.samples))
 }
 
@@ -109,9 +109,11 @@ pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
             Source::Timer => "a sample is time spent at an access, not a count of accesses",
             Source::Hardware => "a sample is one load or store",
         })
-        .with("touched_pages", Count, |_| memory.touched_pages)
+        .with("touched_pages", Count, |_| profile.only.is_none().then_some(memory.touched_pages))
         .plain("touched_pages_estimated", |_| memory.touched_pages_estimated)
-        .with("no_address_samples", Count, |_| memory.without_address)
+        .with("no_address_samples", Count, |_| {
+            profile.only.is_none().then_some(memory.without_address)
+        })
         .with("approximate_samples", Count, move |_| sums.approximate)
         .with("no_node_samples", Count, move |_| {
             sums.samples.saturating_sub(sums.local).saturating_sub(sums.remote)

@@ -78,24 +78,25 @@ pub fn users_line<'a>(profile: &'a Profile, stack: Option<Id<Stack>>) -> Option<
 }
 
 #[derive(Default)]
-struct Merged<'a> {
+pub struct Merged<'a> {
     kind: &'static str,
     name: Option<&'a str>,
     spot: Spot<'a>,
     bytes: Option<u64>,
     threads: HashSet<Id<Thread>>,
     nodes: BTreeSet<u32>,
-    touches: Vec<&'a (Touch, u64)>,
+    /// Most first.
+    pub touches: Vec<&'a (Touch, u64)>,
 }
 
 /// The merged objects, and the index of each of the profile's among them.
-struct Catalogue<'a> {
+pub struct Catalogue<'a> {
     merged: Vec<Merged<'a>>,
     indexes: Vec<usize>,
 }
 
 impl<'a> Catalogue<'a> {
-    fn of(profile: &'a Profile) -> Rc<Self> {
+    pub fn of(profile: &'a Profile) -> Rc<Self> {
         let (mut merged, mut by_key) = (Vec::<Merged>::new(), HashMap::new());
         let mut index = |object: &'a Object| {
             let (spot, name) = (
@@ -138,8 +139,26 @@ impl<'a> Catalogue<'a> {
         Rc::new(Self { merged, indexes })
     }
 
-    fn get(&self, object: Id<Object>) -> &Merged<'a> {
+    pub fn index(&self, object: Id<Object>) -> usize {
+        self.indexes[object.index()]
+    }
+
+    pub fn get(&self, object: Id<Object>) -> &Merged<'a> {
         &self.merged[self.indexes[object.index()]]
+    }
+}
+
+impl Merged<'_> {
+    /// `the heap block from solver.c:12`, `the global counters`.
+    pub fn describe(&self) -> String {
+        match (self.spot.module, self.name) {
+            (Some(_), _) if self.kind == "heap" => {
+                format!("the heap block from {}", self.spot.brief())
+            }
+            (Some(_), _) => format!("the mapping from {}", self.spot.brief()),
+            (None, Some(name)) => format!("the {} {name}", self.kind),
+            (None, None) => format!("a {} object", self.kind),
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::Group;
 use super::tables::{callers, numbered};
+use super::{Group, Sites};
 use crate::analyze::Analysis;
 use crate::analyze::table::Unit::*;
 use crate::analyze::table::{Table, percent, total};
@@ -11,43 +11,76 @@ use crate::analyze::table::{Table, percent, total};
 /// In these, most ranks leave without waiting for the last, so a short call is no sign of a late one.
 const UNSYNCHRONISED: [&str; 5] = ["Reduce", "Gather", "Gatherv", "Scan", "Exscan"];
 
+/// Useful time: that outside MPI.
+#[derive(Clone, Copy)]
+pub struct Balance {
+    pub mean_ns: u64,
+    pub most_ns: u64,
+    pub busiest: Option<u32>,
+}
+
+impl Balance {
+    pub fn of(mpi: &Sites) -> Option<Self> {
+        let useful = mpi.ranks.iter().map(|&(rank, mpi_ns)| {
+            let open_ns = total(rank.in_flight.iter().map(|call| call.waited_ns));
+            (rank.app_ns.saturating_sub(mpi_ns).saturating_sub(open_ns), rank.rank)
+        });
+        let (most_ns, busiest) = useful.clone().max()?;
+        Some(Self {
+            mean_ns: total(useful.map(|(time_ns, _)| time_ns)) / mpi.ranks.len() as u64,
+            most_ns,
+            busiest,
+        })
+    }
+}
+
 /// The POP metrics.
 pub fn efficiency<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let ranks = &analysis.mpi().ranks;
-    let useful = ranks.iter().map(|&(rank, mpi_ns)| {
-        let open_ns = total(rank.in_flight.iter().map(|call| call.waited_ns));
-        (rank.app_ns.saturating_sub(mpi_ns).saturating_sub(open_ns), rank.rank)
-    });
-    let mean_ns = total(useful.clone().map(|(time_ns, _)| time_ns)) / ranks.len().max(1) as u64;
     let runtime_ns = ranks.iter().map(|(rank, _)| rank.app_ns).max().unwrap_or(0);
-    Table::of(useful.max())
+    Table::of(Balance::of(analysis.mpi()))
         .with("ranks", Count, |_| ranks.len())
         .with("runtime_ns", Nanoseconds, move |_| runtime_ns)
-        .with("mean_useful_ns", Nanoseconds, move |_| mean_ns)
-        .with("max_useful_ns", Nanoseconds, |(most_ns, _)| most_ns)
-        .plain("busiest_rank", |(_, rank)| rank)
-        .with("load_balance_percent", Percent, move |(most_ns, _)| percent(mean_ns, most_ns))
-        .with("communication_percent", Percent, move |(most_ns, _)| percent(most_ns, runtime_ns))
-        .with("parallel_percent", Percent, move |_| percent(mean_ns, runtime_ns))
+        .with("mean_useful_ns", Nanoseconds, |useful| useful.mean_ns)
+        .with("max_useful_ns", Nanoseconds, |useful| useful.most_ns)
+        .plain("busiest_rank", |useful| useful.busiest)
+        .with("load_balance_percent", Percent, |useful| percent(useful.mean_ns, useful.most_ns))
+        .with("communication_percent", Percent, move |useful| percent(useful.most_ns, runtime_ns))
+        .with("parallel_percent", Percent, move |useful| percent(useful.mean_ns, runtime_ns))
         .done()
+}
+
+#[derive(Clone, Copy)]
+pub struct Wait<'a> {
+    site: usize,
+    pub group: &'a Group<'a>,
+    /// An index in [`Sites::ranks`].
+    pub late: usize,
+    pub waited_ns: u64,
+}
+
+/// Longest first.
+pub fn latecomers<'a>(mpi: &'a Sites<'a>) -> Vec<Wait<'a>> {
+    let collectives =
+        numbered(mpi).filter(|(_, group)| group.site.collective && group.ranks.len() > 1);
+    let wait = |(site, group)| {
+        latecomer(group).map(|(late, waited_ns)| Wait { site, group, late, waited_ns })
+    };
+    let mut waits: Vec<_> = collectives.filter_map(wait).collect();
+    waits.sort_by_key(|wait| Reverse(wait.waited_ns));
+    waits
 }
 
 pub fn waits<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let mpi = analysis.mpi();
-    let collectives =
-        numbered(mpi).filter(|(_, group)| group.site.collective && group.ranks.len() > 1);
-    let mut rows: Vec<_> = collectives
-        .filter_map(|(number, group)| Some((number, group, latecomer(group)?)))
-        .collect();
-    rows.sort_by_key(|&(.., (_, waited_ns))| Reverse(waited_ns));
-    Table::of(rows)
-        .plain("site", |(number, ..)| number)
-        .plain("op", |(_, group, _)| &group.site.op)
-        .spot(|(_, group, _)| group.spot)
-        .plain("callers", |(_, group, _)| callers(&analysis.profile.code, group.site))
-        .plain("late_rank", |(.., (late, _))| mpi.ranks[late].0.rank)
-        .with("waited_ns", Nanoseconds, |(.., (_, waited_ns))| waited_ns)
-        .with("app_percent", Percent, |(.., (_, waited_ns))| percent(waited_ns, mpi.app_ns))
+    Table::of(latecomers(mpi))
+        .plain("site", |wait| wait.site)
+        .plain("op", |wait| &wait.group.site.op)
+        .spot(|wait| wait.group.spot)
+        .plain("callers", |wait| callers(&analysis.profile.code, wait.group.site))
+        .plain("late_rank", |wait| mpi.ranks[wait.late].0.rank)
+        .with("waited_ns", Nanoseconds, |wait| wait.waited_ns)
+        .with("app_percent", Percent, |wait| percent(wait.waited_ns, mpi.app_ns))
         .done()
 }
 

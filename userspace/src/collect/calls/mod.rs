@@ -49,6 +49,7 @@ pub struct Calls {
 struct Probed {
     module: Arc<Module>,
     address: u64,
+    bytes: u64,
     location: Id<Location>,
     alias: Option<String>,
     /// Empty once they are removed.
@@ -98,6 +99,7 @@ impl Calls {
             self.functions.push(Probed {
                 module: module.clone(),
                 address,
+                bytes: function.code.end - address,
                 location: recording.places.id(Some(&Place { module, address })),
                 alias: function.alias.as_deref().map(readable),
                 points,
@@ -225,6 +227,7 @@ impl Collector for Calls {
             entry: function.location,
             alias: function.alias.clone(),
             shortfall: function.shortfall,
+            bytes: Some(function.bytes),
         };
         profile.calls = Counts {
             edges: self.edges.harvest(recording, &self.functions)?,

@@ -20,7 +20,9 @@ impl Sums {
     /// Gives a note if the part's prices do not apply.
     pub(super) fn add(&mut self, part: Counters, ids: &Ids) -> Option<String> {
         // Only `sonde cost` has totals, and it stores nothing.
-        let Counters { events, rows, totals: _, by_location, pricing } = part;
+        let Counters { events, rows, totals: _, by_location, queued_ns, pricing } = part;
+        self.counters.queued_ns =
+            self.counters.queued_ns.into_iter().chain(queued_ns).reduce(u64::saturating_add);
         let has_events = !events.is_empty();
         let note = (has_events && self.parts > 0 && pricing.cpu != self.counters.pricing.cpu)
             .then(|| "events are priced for another host's model of processor".into());

@@ -74,6 +74,7 @@ impl Merger {
             memory,
             counters,
             cache: _,
+            only: _,
         } = part;
         let whole = &mut self.whole;
         agree(&mut whole.cpu.period_ns, cpu.period_ns, "--frequency")?;

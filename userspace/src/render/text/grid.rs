@@ -4,16 +4,17 @@ use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, presets};
 
+use super::WIDTH;
+use super::look::Look;
 use super::views::{FIRST_TOUCH, FUNCTION, MOVED, SOURCE, WRITER};
 use crate::analyze::table::{Cell, Table, Unit, total};
 use crate::render::words::{self, inert, shortened};
 
-const WIDTH: usize = 100;
-const MIN_NAME_WIDTH: usize = 20;
+const MIN_NAME_WIDTH: usize = 12;
 const GAP: usize = 2;
 
 /// Which marks have been printed, and so need explaining.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Marks {
     pub estimate: bool,
     pub lower_bound: bool,
@@ -24,7 +25,7 @@ pub fn write(
     table: &Table,
     columns: &[(&str, &str)],
     rows: usize,
-    marks: &mut Marks,
+    (look, marks): (Look, &mut Marks),
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let shown = rows.min(table.rows);
@@ -42,33 +43,63 @@ pub fn write(
         })
         .collect();
 
-    // Names share the room that the other columns leave.
-    let is_name =
-        |index: &usize| matches!(columns[*index].0, FUNCTION | "name" | "caller" | "callee");
-    let (names, others): (Vec<_>, Vec<_>) = (0..columns.len()).partition(is_name);
     let width =
-        |index: &usize| texts[*index].iter().map(|text| text.chars().count()).max().unwrap_or(0);
-    let room = WIDTH.saturating_sub(others.iter().map(width).sum::<usize>() + GAP * columns.len());
-    for &index in &names {
-        let width = MIN_NAME_WIDTH.max(room / names.len());
-        texts[index].iter_mut().for_each(|name| *name = shortened(name, width));
+        |texts: &Vec<String>| texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
+    let mut widths: Vec<_> = texts.iter().map(width).collect();
+    let is_number = |name| {
+        (0..shown).any(|row| matches!(table.cell(row, name), Cell::Whole(_) | Cell::Real(_)))
+    };
+    let is_number: Vec<_> =
+        columns.iter().map(|&(name, _)| name == MOVED || is_number(name)).collect();
+    // The widest column of names gives way, a letter at a time. Sentences stay whole.
+    let is_name = |index: &usize| {
+        !is_number[*index] && !matches!(columns[*index].0, "text" | "cause" | "op" | "event")
+    };
+    widths
+        .iter_mut()
+        .enumerate()
+        .filter(|(index, _)| is_name(index))
+        .for_each(|(_, width)| *width = WIDTH.min(*width));
+    while widths.iter().sum::<usize>() + GAP * columns.len() > WIDTH
+        && let Some(widest) = (0..columns.len()).filter(is_name).max_by_key(|&index| widths[index])
+        && widths[widest] > MIN_NAME_WIDTH
+    {
+        widths[widest] -= 1;
+    }
+    for index in (0..columns.len()).filter(is_name) {
+        let cut = if columns[index].0 == "callers" { first_part } else { shortened };
+        texts[index].iter_mut().skip(1).for_each(|name| *name = cut(name, widths[index]));
     }
 
     let mut grid = comfy_table::Table::new();
     grid.load_preset(presets::NOTHING);
     grid.add_rows((0..=shown).map(|row| texts.iter().map(move |column| &column[row])));
-    for (column, &(name, _)) in grid.column_iter_mut().zip(&columns) {
-        let is_number = |row| matches!(table.cell(row, name), Cell::Whole(_) | Cell::Real(_));
+    for (column, is_number) in grid.column_iter_mut().zip(is_number) {
         column.set_padding((GAP as u16, 0));
-        if name == MOVED || (0..shown).any(is_number) {
+        if is_number {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
-    writeln!(out, "{}", grid.trim_fmt())?;
+    for (index, line) in grid.lines().enumerate() {
+        let line = line.trim_end();
+        writeln!(out, "{}", if index == 0 { look.headings(line) } else { line.into() })?;
+    }
     if shown < table.rows {
         writeln!(out, "  and {} more", words::count((table.rows - shown) as u64))?;
     }
     Ok(())
+}
+
+fn first_part(text: &str, width: usize) -> String {
+    match text.chars().count() > width {
+        true => text.chars().take(width - 2).chain("..".chars()).collect(),
+        false => text.into(),
+    }
+}
+
+/// A row's file and line, or else its offset.
+pub fn source(table: &Table, row: usize) -> String {
+    text(table, row, SOURCE, &mut Marks::default())
 }
 
 fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
@@ -97,7 +128,7 @@ fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
             };
             return match (last_part(file), whole(line)) {
                 (Some(file), Some(line)) => format!("{file}:{line}"),
-                _ => shortened(&words::cell(&cell(function), Unit::Plain), MIN_NAME_WIDTH),
+                _ => words::cell(&cell(function), Unit::Plain),
             };
         }
         MOVED => {

@@ -1,17 +1,25 @@
 //! The report for a terminal.
 
+mod findings;
 mod grid;
+mod look;
 mod views;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use self::grid::Marks;
-use self::views::VIEWS;
+pub use self::look::Look;
+use self::views::{VIEWS, View};
 use super::words::{self, shortened};
 use crate::analyze::Analysis;
 use crate::analyze::table::{Cell, Table, Unit};
 use crate::profile::job::some_of;
+
+const WIDTH: usize = 100;
+
+/// What the tables of a summary may fill it up to, leaving room for a few notes and a prompt.
+const SUMMARY_LINES: usize = 33;
 
 /// How much to show.
 pub enum Extent<'a> {
@@ -29,55 +37,129 @@ pub enum Extent<'a> {
 pub fn write<'a>(
     analysis: &'a Analysis<'a>,
     extent: &Extent,
+    look: Look,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let whole = !matches!(extent, Extent::Tables { .. });
-    let chosen: Vec<_> = match *extent {
-        Extent::Summary => VIEWS.iter().map(|view| (view.table, view.summary_rows)).collect(),
-        Extent::Report { rows } => {
-            VIEWS.iter().filter(|view| view.in_report).map(|view| (view.table, rows)).collect()
+    let mut page = Page { analysis, look, marks: Marks::default() };
+    let mut notes = Vec::new();
+    match *extent {
+        Extent::Tables { names, rows } => {
+            for (index, name) in names.iter().enumerate() {
+                write!(out, "{}", if index > 0 { "\n" } else { "" })?;
+                page.section(name, &analysis.table(name), rows, out)?;
+            }
         }
-        Extent::Tables { names, rows } => names.iter().map(|&name| (name, rows)).collect(),
-    };
-    if whole {
-        heading(analysis, out)?;
-        if !analysis.profile.cache.points.is_empty() {
-            super::cache::plot(&analysis.profile.cache, out)?;
+        Extent::Report { rows } => {
+            page.opening(out)?;
+            if !analysis.profile.cache.points.is_empty() {
+                super::cache::plot(&analysis.profile.cache, out)?;
+            }
+            for view in VIEWS.iter().filter(|view| view.in_report && rows > 0) {
+                page.unless_empty(view, rows, out)?;
+            }
+            notes = [methods(analysis), caveats(analysis)].concat();
+        }
+        Extent::Summary => {
+            out.write_all(&page.summary()?)?;
+            notes = caveats(analysis);
         }
     }
-    let mut marks = Marks::default();
-    for (index, (name, rows)) in chosen.into_iter().filter(|&(_, rows)| rows > 0).enumerate() {
-        let table = analysis.table(name);
-        if whole && table.rows == 0 {
-            continue;
+    let marks = [
+        (page.marks.estimate, "~ marks an estimate: only some polling calls are timed."),
+        (page.marks.lower_bound, ">= marks a lower bound."),
+    ];
+    let marks =
+        marks.into_iter().filter(|&(is_used, _)| is_used).map(|(_, meaning)| meaning.to_owned());
+    let lines: Vec<_> = marks.chain(notes).map(|line| wrapped(&line, "", "  ")).collect();
+    if lines.is_empty() { Ok(()) } else { writeln!(out, "\n{}", lines.join("\n")) }
+}
+
+struct Page<'a> {
+    analysis: &'a Analysis<'a>,
+    look: Look,
+    marks: Marks,
+}
+
+impl Page<'_> {
+    fn opening(&self, out: &mut dyn Write) -> io::Result<()> {
+        heading(self.analysis, out)?;
+        let table = self.analysis.table("findings");
+        if table.rows > 0 {
+            writeln!(out, "\n{}", self.look.title("Findings"))?;
+            findings::write(&table, self.look, out)
+        } else if self.analysis.profile.runs.is_empty() {
+            Ok(())
+        } else {
+            writeln!(out, "No findings.")
         }
+    }
+
+    /// The findings, and as many tables as fit; the first always.
+    fn summary(&mut self) -> io::Result<Vec<u8>> {
+        let (mut text, mut is_first) = (Vec::new(), true);
+        self.opening(&mut text)?;
+        for view in VIEWS.iter().filter(|view| view.summary_rows > 0) {
+            let (before, marks) = (text.len(), self.marks);
+            self.unless_empty(view, view.summary_rows, &mut text)?;
+            if !is_first && memchr::memchr_iter(b'\n', &text).count() > SUMMARY_LINES {
+                text.truncate(before);
+                self.marks = marks;
+            }
+            is_first &= text.len() == before;
+        }
+        Ok(text)
+    }
+
+    fn unless_empty(&mut self, view: &View, rows: usize, out: &mut dyn Write) -> io::Result<()> {
+        let table = self.analysis.table(view.table);
+        if table.rows == 0 {
+            return Ok(());
+        }
+        writeln!(out)?;
+        self.section(view.table, &table, rows, out)
+    }
+
+    fn section(
+        &mut self,
+        name: &str,
+        table: &Table,
+        rows: usize,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let view = VIEWS.iter().find(|view| view.table == name);
-        let all: Vec<_> = table.columns.iter().map(|column| (column.name, column.name)).collect();
-        let gap = if whole || index > 0 { "\n" } else { "" };
-        writeln!(out, "{gap}{}", view.map_or(name, |view| view.title))?;
-        let mut columns = view.map_or(all, |view| view.columns.to_vec());
+        writeln!(out, "{}", self.look.title(view.map_or(name, |view| view.title)))?;
+        let all = table.columns.iter().map(|column| (column.name, column.name));
+        let mut columns = match view {
+            Some(view) => view.columns.to_vec(),
+            None if name == "findings" => return findings::write(table, self.look, out),
+            None if table.rows == 1 => {
+                let line = |(name, _)| {
+                    wrapped(&shown(table, 0, name), &format!("  {name:25}"), &" ".repeat(27))
+                };
+                return all.map(line).try_for_each(|line| writeln!(out, "{line}"));
+            }
+            None => all.collect(),
+        };
         // The number of a process or of a CPU means something only on its host.
         let first = columns.iter().position(|&(name, _)| matches!(name, "host" | "pid" | "cpu"));
-        if let Some(index) = first.filter(|_| view.is_some() && hosts(analysis) > 1)
+        if let Some(index) = first.filter(|_| view.is_some() && hosts(self.analysis) > 1)
             && columns[index].0 != "host"
             && table.column("host").is_some()
         {
             columns.insert(index, ("host", "Host"));
         }
-        grid::write(&table, &columns, rows, &mut marks, out)?;
+        // With one node, nothing is remote.
+        let has_nodes = self.analysis.profile.memory.nodes.len() > 1;
+        columns.retain(|&(name, _)| has_nodes || view.is_none() || name != "remote_percent");
+        grid::write(table, &columns, rows, (self.look, &mut self.marks), out)
     }
-    let mut lines = Vec::new();
-    lines.extend(
-        marks.estimate.then(|| "~ marks an estimate: only some polling calls are timed.".into()),
-    );
-    lines.extend(marks.lower_bound.then(|| ">= marks a lower bound.".into()));
-    if whole {
-        lines.extend(caveats(analysis));
-    }
-    if !lines.is_empty() {
-        writeln!(out, "\n{}", lines.join("\n"))?;
-    }
-    Ok(())
+}
+
+fn wrapped(text: &str, first: &str, later: &str) -> String {
+    let options =
+        textwrap::Options::new(WIDTH).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    // A path or a flag must stay whole, to be copied.
+    textwrap::fill(text, options.initial_indent(first).subsequent_indent(later).break_words(false))
 }
 
 fn shown(table: &Table, row: usize, name: &str) -> String {
@@ -93,7 +175,7 @@ fn hosts(analysis: &Analysis) -> usize {
 
 fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()> {
     let runs = analysis.table("runs");
-    let processes = analysis.profile.processes.len() as u64;
+    let processes = analysis.table("processes").rows as u64;
     let processes = format!(
         "{} {}",
         words::count(processes),
@@ -111,6 +193,9 @@ fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()
     };
     writeln!(out, "{}", shortened(&shown(&runs, 0, "command"), 100))?;
     write!(out, "{} on {place}, {processes}. ", shown(&runs, longest, "duration_ns"))?;
+    if analysis.profile.only.is_some() {
+        return writeln!(out, "That is a part of the job; shares are of this part.");
+    }
     let partial = (0..runs.rows).filter(|&row| runs.cell(row, "partial") == Cell::Flag(true));
     let partial: Vec<_> = partial.map(|row| shown(&runs, row, "host")).collect();
     if !partial.is_empty() {
@@ -135,6 +220,11 @@ fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
     let lost =
         |row| format!("Lost: {} {}.", shown(&losses, row, "count"), shown(&losses, row, "cause"));
     let note = |row| format!("Note: {}.", shown(&notes, row, "text"));
+    (0..losses.rows).map(lost).chain((0..notes.rows).map(note)).collect()
+}
+
+/// How the figures came about.
+fn methods<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
     let cpu = analysis.table("cpu_summary");
     let truncated = (0..cpu.rows)
         .filter(|&row| cpu.cell(row, "truncated_samples") != Cell::Whole(0))
@@ -147,7 +237,7 @@ fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
         let show = |name| shown(&memory, row, name);
         let about = if memory.cell(row, "touched_pages_estimated") == Cell::Flag(true) { "about " } else { "" };
         format!(
-            "Memory source {}: {}.\n  {} samples on {about}{} pages, {} approximate, {} without a node; {} more gave no address.",
+            "Memory source {}: {}. {} samples on {about}{} pages, {} approximate, {} without a node; {} more gave no address.",
             show("source"), show("meaning"), show("samples"), show("touched_pages"),
             show("approximate_samples"), show("no_node_samples"), show("no_address_samples"),
         )
@@ -161,12 +251,7 @@ fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
         } else {
             ""
         };
-        format!("Costs: {tables}.{advice}\n  {cpu}, at {mhz} MHz by {clock}.")
+        format!("Costs: {tables}.{advice} {cpu}, at {mhz} MHz by {clock}.")
     });
-    source
-        .chain(prices)
-        .chain((0..losses.rows).map(lost))
-        .chain(truncated)
-        .chain((0..notes.rows).map(note))
-        .collect()
+    source.chain(prices).chain(truncated).collect()
 }

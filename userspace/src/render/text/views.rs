@@ -29,17 +29,17 @@ pub const VIEWS: &[View] = &[
         columns: &[("rank", "Rank"), ("op", "Call"), ("waited_ns", "Waited"), (FUNCTION, "Function"), (SOURCE, "Source"), ("callers", "Called from")],
     },
     View {
-        table: "mpi_ranks", title: "MPI time by rank", summary_rows: 4, in_report: true,
-        columns: &[
-            ("rank", "Rank"), ("host", "Host"), ("pid", "PID"), ("app_ns", "App time"),
-            ("mpi_ns", "MPI time"), ("app_percent", "App%"),
-        ],
-    },
-    View {
-        table: "mpi_sites", title: "MPI time by callsite", summary_rows: 8, in_report: true,
+        table: "mpi_sites", title: "MPI time by callsite", summary_rows: 5, in_report: true,
         columns: &[
             ("op", "Call"), ("time_ns", "Time"), ("app_percent", "App%"), ("cov", "COV"),
             ("calls", "Calls"), (MOVED, "Bytes"), (FUNCTION, "Function"), (SOURCE, "Source"), ("callers", "Called from"),
+        ],
+    },
+    View {
+        table: "mpi_ranks", title: "MPI time by rank", summary_rows: 0, in_report: true,
+        columns: &[
+            ("rank", "Rank"), ("host", "Host"), ("pid", "PID"), ("app_ns", "App time"),
+            ("mpi_ns", "MPI time"), ("app_percent", "App%"),
         ],
     },
     View {
@@ -86,7 +86,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: "functions", title: "Functions", summary_rows: 6, in_report: true,
+        table: "functions", title: "Functions", summary_rows: 5, in_report: true,
         columns: &[
             ("self_percent", "Self%"), ("self_ns", "Self"), ("total_percent", "Total%"), ("total_ns", "Total"),
             ("calls", "Calls"), ("self_ns_per_call", "Self/call"), (FUNCTION, "Function"), (SOURCE, "Source"),
@@ -116,7 +116,7 @@ pub const VIEWS: &[View] = &[
         columns: &[("percent", "CPU%"), ("cpu_ns", "Time"), ("pid", "PID"), ("tid", "TID"), ("name", "Name")],
     },
     View {
-        table: "memory_objects", title: "Memory samples by data object", summary_rows: 4, in_report: true,
+        table: "memory_objects", title: "Memory samples by data object", summary_rows: 3, in_report: true,
         columns: &[
             ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
             ("bytes", "Size"), ("threads", "Threads"),
@@ -124,7 +124,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: "memory_sharing", title: "Cache lines that several threads write", summary_rows: 2, in_report: true,
+        table: "memory_sharing", title: "Cache lines that several threads write", summary_rows: 0, in_report: true,
         columns: &[
             ("sharing", "Sharing"), ("percent", "Share"), ("threads", "Threads"), ("offsets", "Offsets"),
             ("kind", "Kind"), ("name", "Name"), (WRITER, "Written at"),
@@ -249,6 +249,14 @@ pub const VIEWS: &[View] = &[
             ("cpu", "CPU"),
             ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
         ],
+    },
+    View {
+        table: "call_tree", title: "Functions under their callers", summary_rows: 0, in_report: false,
+        columns: &[("node", "Node"), ("parent", "Parent"), ("self_percent", "Self%"), ("total_percent", "Total%"), (FUNCTION, "Function")],
+    },
+    View {
+        table: "mpi_site_frames", title: "The callers of each MPI site", summary_rows: 0, in_report: false,
+        columns: &[("site", "Site"), ("level", "Level"), (FUNCTION, "Function"), (SOURCE, "Source")],
     },
     View {
         table: "cache_levels", title: "Latency by level", summary_rows: 0, in_report: true,

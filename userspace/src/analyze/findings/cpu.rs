@@ -1,0 +1,169 @@
+//! Findings about CPUs, events and calls.
+
+use hashbrown::{HashMap, HashSet};
+
+use super::{Finding, Scale, counted};
+use crate::analyze::amount::{count, time};
+use crate::analyze::memory::objects::users_line;
+use crate::analyze::routine::Routine;
+use crate::analyze::spot::Spot;
+use crate::analyze::table::total;
+use crate::analyze::{Analysis, counters, cpu};
+use crate::profile::calls::Shortfall;
+use crate::profile::code::Location;
+use crate::profile::{Id, Profile};
+
+/// Waiting for a CPU, as a share of the time on one.
+const MIN_QUEUE_SHARE: f64 = 0.25;
+
+/// An event's typical cost is a rough figure, so it takes this share of the CPU time to stand out.
+const DOMINANT_SHARE: f64 = 0.2;
+
+const FEWER_MISSES: &str =
+    "Walk the data in the order in which it is stored, in blocks that fit the cache.";
+const REUSE_MEMORY: &str =
+    "Reuse buffers, rather than free and allocate them again; or use huge pages.";
+
+/// The events that a program can avoid, and how.
+const REMEDIES: [(&str, &str); 9] = [
+    ("page-faults", REUSE_MEMORY),
+    ("minor-faults", REUSE_MEMORY),
+    ("major-faults", "Use less memory, or read the files before they are needed."),
+    ("context-switches", "Hand work from thread to thread in larger batches."),
+    ("branch-misses", "Sort the data that decides this branch, or compute both sides without one."),
+    ("L1-dcache-load-misses", FEWER_MISSES),
+    ("LLC-load-misses", FEWER_MISSES),
+    ("cache-misses", FEWER_MISSES),
+    ("dTLB-load-misses", "Use huge pages, or touch fewer pages at a time."),
+];
+
+const MANY_CALLS: u64 = 1_000_000;
+const TINY_NS: u64 = 100;
+const TINY_BYTES: u64 = 128;
+
+/// The program's own line under which most samples were taken, among those that `is_wanted`.
+fn busiest_line<'a>(
+    profile: &'a Profile,
+    is_wanted: impl Fn(Id<Location>) -> bool,
+) -> Option<Spot<'a>> {
+    let samples =
+        profile.cpu.samples.iter().filter_map(|(sample, count)| Some((sample.stack?, count)));
+    let (stack, _) = samples
+        .filter(|&(stack, _)| is_wanted(profile.stacks[stack].0))
+        .max_by_key(|&(_, count)| count)?;
+    users_line(profile, Some(stack))
+}
+
+pub fn oversubscription<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+    let profile = analysis.profile;
+    let (queued_ns, ran_ns) = (profile.counters.queued_ns? as f64, counters::ran_ns(profile));
+    if queued_ns < MIN_QUEUE_SHARE * ran_ns {
+        return None;
+    }
+    let owners =
+        profile.counters.rows.iter().map(|(owner, _)| (profile.host_of(owner.process), owner.cpu));
+    let cpus = owners.collect::<HashSet<_>>().len();
+    Some(Finding {
+        kind: "oversubscription",
+        title: "More busy threads than CPUs".into(),
+        evidence: format!(
+            "On {}, threads ran for {} and waited {} after another of the job's had taken their turn.",
+            counted(cpus, "CPU"),
+            time(ran_ns),
+            time(queued_ns)
+        ),
+        advice: "Give the job more CPUs or fewer threads; check OMP_NUM_THREADS and the launcher's binding.",
+        stake_ns: Some(scale.if_it_matters(
+            (queued_ns / cpus as f64).min(scale.wall_ns * queued_ns / (queued_ns + ran_ns)),
+        )?),
+        spot: busiest_line(profile, |_| true).unwrap_or_default(),
+    })
+}
+
+pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+    let (profile, all) = (analysis.profile, counters::Counts::of_all(&analysis.profile.counters));
+    let cost = |&(name, advice): &(&'static str, &'static str)| {
+        Some((name, advice, all.seconds(name)[1]? * 1e9))
+    };
+    let (name, advice, cost_ns) =
+        REMEDIES.iter().filter_map(cost).max_by(|a, b| a.2.total_cmp(&b.2))?;
+    let share =
+        Some(cost_ns / (scale.wall_ns * scale.width)).filter(|&share| share >= DOMINANT_SHARE)?;
+    let index = all.position(name)?;
+    let location = profile
+        .counters
+        .by_location
+        .iter()
+        .max_by_key(|(_, counts)| counts.get(index))
+        .map(|&(at, _)| at);
+    let spot = busiest_line(profile, |at| Some(at) == location)
+        .or(location.map(|at| Spot::of(&profile.code, at)));
+    Some(Finding {
+        kind: "event_cost",
+        title: format!("Time goes to {name}"),
+        evidence: format!(
+            "At their typical cost, {} of them take {}, or {:.0}% of the time.",
+            count(all.get(name)? as u64),
+            time(cost_ns),
+            100.0 * share.min(1.0)
+        ),
+        advice,
+        stake_ns: Some(scale.stake(cost_ns)?),
+        spot: spot.unwrap_or_default(),
+    })
+}
+
+pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let mut edges = HashMap::<_, Vec<_>>::new();
+    profile.calls.edges.iter().for_each(|edge| edges.entry(edge.callee).or_default().push(edge));
+    let shares = if edges.is_empty() { return None } else { cpu::by_routine(profile) };
+    let tiny = edges.iter().filter_map(|(&id, edges)| {
+        let (callee, calls) =
+            (&profile.calls.callees[id], total(edges.iter().map(|edge| edge.calls)));
+        let routine = Routine::at(code, callee.entry);
+        let own_ns = shares.get(&routine)?.own.saturating_mul(profile.cpu.period_ns);
+        // Once its probe has gone, only the size of its code tells.
+        let pace = match callee.shortfall {
+            Some(Shortfall::TooHot) => {
+                let bytes = callee.bytes.filter(|&bytes| bytes <= TINY_BYTES)?;
+                format!(
+                    "has {bytes} bytes of code, and was called too often to count: over {} times",
+                    count(calls)
+                )
+            }
+            _ if calls < MANY_CALLS || own_ns / calls > TINY_NS => return None,
+            _ => format!(
+                "is called {} times, for {} each",
+                count(calls),
+                time((own_ns / calls) as f64)
+            ),
+        };
+        Some((own_ns, routine, pace, edges.iter().max_by_key(|edge| edge.calls)?.caller.location))
+    });
+    let (own_ns, routine, pace, caller) = tiny.max()?;
+    // The probes that counted it stretch the run, and are no part of the program.
+    let probes_ns = total(
+        profile
+            .runs
+            .iter()
+            .flat_map(|run| &run.overhead)
+            .map(|cost| cost.hits.saturating_mul(cost.each_ns)),
+    );
+    let scale = Scale {
+        wall_ns: (scale.wall_ns - probes_ns as f64 / scale.width).max(own_ns as f64 / scale.width),
+        ..scale
+    };
+    Some(Finding {
+        kind: "tiny_function",
+        title: "A tiny function is called very often".into(),
+        evidence: format!(
+            "{} {pace}. Its own time is {}.",
+            routine.name(code),
+            time(own_ns as f64)
+        ),
+        advice: "Let the compiler inline it (a header, or -flto), or move the calling loop into it.",
+        stake_ns: Some(scale.stake(own_ns as f64)?),
+        spot: Spot::of(code, caller),
+    })
+}

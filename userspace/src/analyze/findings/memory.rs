@@ -1,0 +1,120 @@
+//! Findings about memory.
+
+use hashbrown::HashMap;
+
+use super::{Finding, Scale, counted};
+use crate::analyze::Analysis;
+use crate::analyze::amount::count;
+use crate::analyze::memory::objects::{Catalogue, is_true_sharing, users_line};
+use crate::analyze::memory::{groups, samples};
+use crate::analyze::spot::Spot;
+use crate::profile::Profile;
+
+/// The part of a remote access that a local one would save: it is about 1.7 times as slow.
+const REMOTE_PENALTY: f64 = 0.4;
+
+/// Of an object's samples, before its placement is blamed.
+const MIN_REMOTE_SHARE: f64 = 0.25;
+
+/// Fewer are a thread finding its place.
+const MANY_MOVES: u64 = 5;
+
+/// The time of all threads that so many samples stand for.
+fn time_ns(profile: &Profile, scale: Scale, some: u64) -> f64 {
+    let with_address = samples(profile);
+    // Samples without an address are not kept by thread, but clock samples are.
+    let all = match profile.only {
+        None => with_address.saturating_add(profile.memory.without_address),
+        Some(_) => with_address.max(crate::analyze::cpu::samples(profile)),
+    };
+    scale.wall_ns * scale.width * some as f64 / all.max(1) as f64
+}
+
+pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+    let (profile, catalogue) = (analysis.profile, Catalogue::of(analysis.profile));
+    // In each process by itself, nearly all of the object was touched by one thread.
+    let mut touches = HashMap::<_, HashMap<_, u64>>::new();
+    for (touch, count) in &profile.memory.first_touches {
+        let own = touches.entry(touch.object).or_default().entry(touch.thread).or_default();
+        *own = own.saturating_add(*count);
+    }
+    let is_serial = |object| {
+        let parts = || {
+            touches.get(&object).into_iter().flat_map(HashMap::values).map(|&count| count as f64)
+        };
+        parts().fold(0.0, f64::max) > 0.9 * parts().sum::<f64>()
+    };
+    let mut objects =
+        groups(profile, |access| is_serial(access.object).then(|| catalogue.index(access.object)));
+    objects.retain(|(_, sums, _)| sums.remote as f64 >= MIN_REMOTE_SHARE * sums.samples as f64);
+    let (_, sums, access) = objects.iter().max_by_key(|(_, sums, _)| sums.remote)?;
+    let (object, remote) = (
+        catalogue.get(access.object),
+        objects.iter().map(|(_, sums, _)| sums.remote).fold(0, u64::saturating_add),
+    );
+    let (first, _) = object.touches.first()?;
+    let more = (objects.len() > 1)
+        .then(|| format!(" The same goes for {}.", counted(objects.len() - 1, "other object")));
+    Some(Finding {
+        kind: "remote_memory",
+        title: "Remote memory after a serial first touch".into(),
+        evidence: format!(
+            "One thread, on node {}, first touched {} here. {:.0}% of its {} samples come from another node.{}",
+            first.cpu.node,
+            object.describe(),
+            100.0 * sums.remote as f64 / sums.samples as f64,
+            count(sums.samples),
+            more.unwrap_or_default()
+        ),
+        advice: "Let each thread initialise the part that it will use.",
+        stake_ns: Some(scale.stake(REMOTE_PENALTY * time_ns(profile, scale, remote))?),
+        spot: users_line(profile, first.stack).unwrap_or_default(),
+    })
+}
+
+pub fn false_sharing<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+    let profile = analysis.profile;
+    let lines = || profile.memory.shared_lines.iter().filter(|line| !is_true_sharing(line));
+    let line = lines().max_by_key(|line| line.samples)?;
+    let all = lines().map(|line| line.samples).fold(0, u64::saturating_add);
+    Some(Finding {
+        kind: "false_sharing",
+        title: "False sharing".into(),
+        evidence: format!(
+            "{} write different bytes of one cache line of {}, which has {:.0}% of the memory samples.",
+            counted(line.writers.len(), "thread"),
+            Catalogue::of(profile).get(line.object).describe(),
+            100.0 * line.samples as f64 / samples(profile).max(1) as f64
+        ),
+        advice: "Give each thread's data a cache line of its own: pad and align it to 64 bytes.",
+        stake_ns: Some(scale.stake(time_ns(profile, scale, all))?),
+        spot: Spot::of(
+            &profile.code,
+            line.writers.iter().max_by_key(|writer| writer.samples)?.location,
+        ),
+    })
+}
+
+pub fn node_moves<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+    let profile = analysis.profile;
+    let movers: HashMap<_, _> =
+        profile.memory.moves.iter().copied().filter(|&(_, moves)| moves >= MANY_MOVES).collect();
+    let (_, sums, _) =
+        groups(profile, |access| movers.contains_key(&access.thread).then_some(())).pop()?;
+    let lines =
+        groups(profile, |access| movers.contains_key(&access.thread).then_some(access.location));
+    let (location, ..) = lines.into_iter().max_by_key(|(_, sums, _)| sums.remote)?;
+    Some(Finding {
+        kind: "node_moves",
+        title: "Threads move between nodes".into(),
+        evidence: format!(
+            "{} changed nodes {} times, leaving memory behind: {:.0}% of those samples are remote.",
+            counted(movers.len(), "thread"),
+            count(movers.values().copied().fold(0, u64::saturating_add)),
+            100.0 * sums.remote as f64 / sums.samples.max(1) as f64
+        ),
+        advice: "Bind the threads: OMP_PROC_BIND=true, mpirun --bind-to core, or numactl --cpunodebind.",
+        stake_ns: Some(scale.stake(REMOTE_PENALTY * time_ns(profile, scale, sums.remote))?),
+        spot: Spot::of(&profile.code, location),
+    })
+}

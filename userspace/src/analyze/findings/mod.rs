@@ -1,0 +1,113 @@
+//! What to fix. docs/findings.md has the rule for each kind.
+
+mod cpu;
+mod memory;
+mod mpi;
+mod warnings;
+
+use std::rc::Rc;
+
+use super::spot::Spot;
+use super::table::Unit::Seconds;
+use super::table::{Table, total};
+use super::{Analysis, amount, counters};
+
+const MAX_FINDINGS: usize = 5;
+
+/// Less than either is not worth a user's time, or may be noise.
+const MIN_SHARE: f64 = 0.1;
+const MIN_STAKE_NS: f64 = 5e7;
+
+struct Finding<'a> {
+    kind: &'static str,
+    title: String,
+    evidence: String,
+    advice: &'static str,
+    /// What the run might be shorter by. `None` for a warning.
+    stake_ns: Option<f64>,
+    spot: Spot<'a>,
+}
+
+/// How long the run took, and how many ranks or threads worked side by side.
+#[derive(Clone, Copy)]
+struct Scale {
+    wall_ns: f64,
+    width: f64,
+}
+
+type Rule = for<'a> fn(&'a Analysis<'a>, Scale) -> Option<Finding<'a>>;
+
+const RULES: [Rule; 10] = [
+    mpi::stuck,
+    mpi::imbalance,
+    mpi::polling,
+    mpi::tiny_messages,
+    memory::serial_first_touch,
+    memory::false_sharing,
+    memory::node_moves,
+    cpu::oversubscription,
+    cpu::event_cost,
+    cpu::tiny_function,
+];
+
+impl Scale {
+    fn of<'a>(analysis: &'a Analysis<'a>) -> Self {
+        let profile = analysis.profile;
+        let sampled_ns = super::cpu::samples(profile).saturating_mul(profile.cpu.period_ns) as f64;
+        let cpu_ns = counters::cpu_ns(profile).unwrap_or(sampled_ns);
+        let app_ns = || profile.mpi.ranks.iter().map(|rank| rank.app_ns);
+        let longest_ns =
+            app_ns().max().or_else(|| profile.runs.iter().map(|run| run.duration_ns).max());
+        // Counts from `perf stat` come without a duration.
+        let wall_ns = longest_ns.map_or(cpu_ns, |ns| ns as f64).max(1.0);
+        Self { wall_ns, width: (cpu_ns.max(total(app_ns()) as f64) / wall_ns).max(1.0) }
+    }
+
+    /// What a time that is summed over ranks or threads adds to the run, if that matters.
+    fn stake(self, summed_ns: f64) -> Option<f64> {
+        self.if_it_matters(summed_ns / self.width)
+    }
+
+    fn if_it_matters(self, stake_ns: f64) -> Option<f64> {
+        (stake_ns >= MIN_STAKE_NS.max(MIN_SHARE * self.wall_ns))
+            .then_some(stake_ns.min(self.wall_ns))
+    }
+}
+
+impl Finding<'_> {
+    fn text(&self) -> String {
+        let Self { title, evidence, advice, .. } = self;
+        let stake =
+            self.stake_ns.map(|ns| format!(", about {}", amount::time(ns))).unwrap_or_default();
+        let place =
+            self.spot.module.map(|_| format!(", at {}", self.spot.brief())).unwrap_or_default();
+        format!("{title}{stake}{place}. {evidence} {advice}")
+    }
+}
+
+pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let scale = Scale::of(analysis);
+    let mut found: Vec<_> = RULES.iter().filter_map(|rule| rule(analysis, scale)).collect();
+    found.sort_by(|a, b| b.stake_ns.unwrap_or(0.0).total_cmp(&a.stake_ns.unwrap_or(0.0)));
+    let warnings = warnings::all(analysis);
+    found.truncate(MAX_FINDINGS - warnings.len());
+    let rows: Rc<[_]> = found.into_iter().chain(warnings).collect();
+    let [a, b, c, d, e, f, g] = [(); 7].map(|()| rows.clone());
+    Table::of(rows.iter().map(|finding| finding.spot).enumerate())
+        .plain("kind", move |(row, _)| a[row].kind)
+        .plain("text", move |(row, _)| b[row].text())
+        .plain("title", move |(row, _)| c[row].title.clone())
+        .with("seconds", Seconds, move |(row, _)| Some(d[row].stake_ns? / 1e9))
+        .with("percent", super::table::Unit::Percent, move |(row, _)| {
+            Some(100.0 * g[row].stake_ns? / scale.wall_ns)
+        })
+        .plain("evidence", move |(row, _)| e[row].evidence.clone())
+        .plain("advice", move |(row, _)| f[row].advice)
+        .spot(|(_, spot)| spot)
+        .done()
+}
+
+/// `1 rank`, `1,024 ranks`.
+fn counted(number: usize, noun: &str) -> String {
+    format!("{} {noun}{}", amount::count(number as u64), if number == 1 { "" } else { "s" })
+}

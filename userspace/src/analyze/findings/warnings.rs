@@ -1,0 +1,59 @@
+//! Reasons to doubt the profile.
+
+use super::{Finding, MIN_SHARE, MIN_STAKE_NS};
+use crate::analyze::Analysis;
+use crate::analyze::amount::{count, time};
+use crate::analyze::run::{busy_ns, cost_ns};
+use crate::analyze::spot::Spot;
+use crate::analyze::table::total;
+use crate::profile::Profile;
+
+pub fn all<'a>(analysis: &'a Analysis<'a>) -> Vec<Finding<'a>> {
+    overhead(analysis.profile).into_iter().chain(losses(analysis.profile)).collect()
+}
+
+fn warning<'a>(
+    kind: &'static str,
+    title: &str,
+    evidence: String,
+    advice: &'static str,
+) -> Finding<'a> {
+    Finding { kind, title: title.into(), evidence, advice, stake_ns: None, spot: Spot::default() }
+}
+
+fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
+    let runs = profile.runs.iter().zip(busy_ns(profile)?).filter_map(|(run, busy_ns)| {
+        let cost_ns = total(run.overhead.iter().map(cost_ns)) as f64;
+        (cost_ns >= MIN_STAKE_NS.max(MIN_SHARE * busy_ns as f64))
+            .then_some((run, cost_ns / busy_ns as f64))
+    });
+    let (run, share) = runs.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let most = run.overhead.iter().max_by_key(|cost| cost_ns(cost))?;
+    let advice = match &most.source {
+        source if source.contains("MPI") => {
+            "Short MPI calls look longer than they are. For true CPU times, leave mpi out of --collect."
+        }
+        source if source.contains("call probes") => {
+            "The counts hold. For true times, record again with fewer --calls, or none."
+        }
+        _ => "Lower -F, or record with fewer collectors.",
+    };
+    let evidence = format!(
+        "They took about {:.0}% of the time, most of it for {} ({}).",
+        100.0 * share.min(1.0),
+        most.source,
+        time(cost_ns(most) as f64)
+    );
+    Some(warning("overhead", "sonde's probes slowed this run", evidence, advice))
+}
+
+fn losses<'a>(profile: &Profile) -> Option<Finding<'a>> {
+    let most = profile.losses.iter().max_by_key(|loss| loss.count)?;
+    let more = if profile.losses.len() > 1 { "; the table `losses` has more" } else { "" };
+    let evidence = format!("Lost: {} {}{more}.", count(most.count), most.cause);
+    let advice = match most.cause.contains("(raise ") {
+        true => "Record again with that limit raised.",
+        false => "Take the counts as lower bounds, or record again.",
+    };
+    Some(warning("losses", "The profile is incomplete", evidence, advice))
+}

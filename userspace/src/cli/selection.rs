@@ -1,0 +1,70 @@
+//! The options that pick some hosts, ranks, processes or threads.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result, ensure};
+use hashbrown::HashSet;
+
+use crate::profile::{Process, Profile};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Only a part of the job")]
+pub struct Selection {
+    /// These MPI ranks, such as 0,4-7
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = range)]
+    rank: Vec<RangeInclusive<u32>>,
+    /// The processes with these ids or names
+    #[arg(long, visible_alias = "process", value_name = "LIST", value_delimiter = ',')]
+    pid: Vec<String>,
+    /// The threads with these ids or names
+    #[arg(long, visible_alias = "thread", value_name = "LIST", value_delimiter = ',')]
+    tid: Vec<String>,
+    /// These hosts
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    host: Vec<String>,
+}
+
+fn range(text: &str) -> Result<RangeInclusive<u32>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range =
+        first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).context("it is a number, or a range such as 4-7")
+}
+
+fn names(words: &[String], id: u32, name: &str) -> bool {
+    words.iter().any(|word| word == name || word.trim().parse() == Ok(id))
+}
+
+impl Selection {
+    /// What several options are given for must match them all.
+    pub fn apply(&self, profile: &mut Profile) -> Result<()> {
+        let Self { rank, pid, tid, host } = self;
+        if rank.is_empty() && pid.is_empty() && tid.is_empty() && host.is_empty() {
+            return Ok(());
+        }
+        let is_listed = |number: u32| rank.iter().any(|range| range.contains(&number));
+        let ranks = profile.mpi.ranks.iter().filter(|own| own.rank.is_some_and(is_listed));
+        let ranks: HashSet<_> = ranks.map(|own| own.process).collect();
+        let sampled =
+            profile.threads.iter().map(|thread| (thread.process, thread.tid, &*thread.name));
+        let counted = profile.counters.rows.iter().map(|(owner, _)| (owner.process, owner.tid, ""));
+        let threads = sampled.chain(counted).filter(|&(_, id, name)| names(tid, id, name));
+        let (owners, tids): (HashSet<_>, HashSet<_>) =
+            threads.map(|(process, id, _)| (process, id)).unzip();
+
+        let matches = |&(id, process): &(_, &Process)| {
+            (rank.is_empty() || ranks.contains(&id))
+                && (pid.is_empty() || names(pid, process.pid, &process.name))
+                && (tid.is_empty() || owners.contains(&id))
+                && (host.is_empty() || host.contains(&profile.runs[process.run].host))
+        };
+        let processes: HashSet<_> =
+            profile.processes.with_ids().filter(matches).map(|(id, _)| id).collect();
+        ensure!(
+            !processes.is_empty(),
+            "nothing in the profile matches; the tables mpi_ranks, processes and cpu_threads list what it has"
+        );
+        profile.narrow(processes, (!tid.is_empty()).then_some(&tids));
+        Ok(())
+    }
+}

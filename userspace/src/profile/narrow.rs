@@ -1,0 +1,65 @@
+//! Cuts a profile down to some of its processes or threads.
+
+use hashbrown::HashSet;
+
+use super::mpi::Peer;
+use super::seating::Seating;
+use super::{Id, Process, Profile};
+
+impl Profile {
+    pub fn shows(&self, process: Id<Process>) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&process))
+    }
+
+    /// Without `tids`, all threads of the `processes` stay. What is known only of the whole job goes.
+    pub fn narrow(&mut self, processes: HashSet<Id<Process>>, tids: Option<&HashSet<u32>>) {
+        let keeps = |process, tid| {
+            processes.contains(&process) && tids.is_none_or(|tids| tids.contains(&tid))
+        };
+        let threads: Vec<_> =
+            self.threads.iter().map(|thread| keeps(thread.process, thread.tid)).collect();
+        let gone = [
+            ("call counts", !self.calls.callees.is_empty()),
+            ("events by function", !self.counters.by_location.is_empty()),
+            ("MPI calls", tids.is_some() && !self.mpi.ranks.is_empty()),
+        ];
+        let gone: Vec<_> =
+            gone.into_iter().filter(|&(_, was_there)| was_there).map(|(name, _)| name).collect();
+        self.notes.extend((!gone.is_empty()).then(|| {
+            format!("left out, since they cannot be split this way: {}", gone.join(", "))
+        }));
+
+        let seating = Seating::of(self);
+        let ranks = self
+            .mpi
+            .ranks
+            .iter()
+            .filter(|rank| tids.is_none() && processes.contains(&rank.process));
+        let ranks = ranks.map(|rank| {
+            let mut own = rank.clone();
+            for (peer, _) in &mut own.traffic.peers {
+                *peer = seating.world_rank(rank, *peer).map_or(Peer::Unknown, Peer::World);
+            }
+            own
+        });
+        self.mpi.ranks = ranks.collect();
+        self.calls = Default::default();
+        self.cpu.samples.retain(|(sample, _)| threads[sample.thread.index()]);
+        self.counters.rows.retain(|(owner, _)| keeps(owner.process, owner.tid));
+        (self.counters.by_location, self.counters.queued_ns) = (Vec::new(), None);
+
+        let memory = &mut self.memory;
+        memory.accesses.retain(|(access, _)| threads[access.thread.index()]);
+        memory
+            .first_touches
+            .retain(|(touch, _)| processes.contains(&memory.objects[touch.object].process));
+        memory.hottest_pages.retain(|page| {
+            tids.is_none() && processes.contains(&memory.objects[page.object].process)
+        });
+        memory.shared_lines.retain(|line| {
+            tids.is_none() && processes.contains(&memory.objects[line.object].process)
+        });
+        memory.moves.retain(|(thread, _)| threads[thread.index()]);
+        self.only = Some(processes);
+    }
+}
