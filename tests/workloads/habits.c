@@ -93,6 +93,8 @@ static void event_cost(void) {
 }
 
 KEPT long mixed(long value) {
+    /* It then starts with a push, whose probe is cheap. */
+    __asm__ volatile("" ::: "rbx");
     return value * value * value + 7;
 }
 
@@ -103,7 +105,7 @@ KEPT long mixed_often(long value) {
 
 static void tiny_function(void) {
     long value = 1;
-    FOR_MS(2000) {
+    for (int round = 0; round < 2000; round++) {
         if (!bad) value = mixed_often(value);
         else for (int turn = 0; turn < 100000; turn++) value = mixed(value); /* tiny_function */
     }

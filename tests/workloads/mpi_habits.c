@@ -40,6 +40,13 @@ static void stuck(void) {
     MPI_Send(values, 1, MPI_DOUBLE, 0, 0, WORLD);
 }
 
+static void communication(void) {
+    for (double start = MPI_Wtime(); MPI_Wtime() < start + 1.5; usleep(bad ? 0 : 100000))
+        for (int turn = 0; turn < (bad ? 300 : 1); turn++)
+            MPI_Sendrecv(values, VALUES, MPI_DOUBLE, rank, 0, others, VALUES, /* communication */
+                         MPI_DOUBLE, rank, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
@@ -48,5 +55,6 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "polling")) polling();
     if (!strcmp(argv[1], "tiny_messages")) tiny_messages();
     if (!strcmp(argv[1], "stuck")) stuck();
+    if (!strcmp(argv[1], "communication")) communication();
     return MPI_Finalize();
 }

@@ -11,7 +11,11 @@ use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite, Workload, line_o
 const ALL: &str = "mpi,cpu,memory,counters";
 
 pub fn register(suite: &mut Suite) {
-    suite.add_for_each(HOST, ["imbalance", "polling", "tiny_messages", "stuck"], in_an_mpi_job);
+    suite.add_for_each(
+        HOST,
+        ["imbalance", "polling", "tiny_messages", "stuck", "communication"],
+        in_an_mpi_job,
+    );
     suite.add_for_each(
         HOST,
         ["false_sharing", "oversubscription", "event_cost", "tiny_function"],

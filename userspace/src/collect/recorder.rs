@@ -29,7 +29,7 @@ use super::writer::Writer;
 use super::{Collector, POLL_EVERY};
 use crate::kernel::programs::Logger;
 use crate::kernel::signals::ENDING;
-use crate::kernel::system::{host_name, kernel_release, now_ns};
+use crate::kernel::system::{host_name, kernel_release, now_ns, run_first};
 use crate::kernel::uprobes;
 use crate::profile::counters::Pricing;
 use crate::profile::{Id, Profile, Run};
@@ -72,6 +72,8 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
         drop(signal(SignalKind::from_raw(ending as i32))?);
     }
     let mut recorder = Recorder::start(*request, client)?;
+    // From here on, threads spin until this one has seen to them.
+    run_first();
     writer.send(FromCollector::Ready);
 
     let [mut polls, mut progress, mut snapshots] = [POLL_EVERY, PROGRESS_EVERY, SNAPSHOT_EVERY]

@@ -41,6 +41,14 @@ pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+/// Lets this thread, and those that it starts, run as soon as they wake. Even at the best nice value
+/// the fair scheduler lets a running thread finish its slice, which takes milliseconds.
+pub fn run_first() {
+    let lowest: libc::c_int = 1;
+    // SAFETY: the kernel's `sched_param` is one `int`, which it only reads. A refusal changes nothing.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_RR, &raw const lowest) };
+}
+
 /// A path that leads to an open file, even one that is deleted or in another mount namespace.
 pub fn path_of(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()

@@ -16,7 +16,8 @@ use crate::profile::{Id, Profile};
 /// Waiting for a CPU, as a share of the time on one.
 const MIN_QUEUE_SHARE: f64 = 0.25;
 
-/// An event's typical cost is a rough figure, so it takes this share of the CPU time to stand out.
+/// An event's typical cost is a rough figure, as is a probed function's time. Either takes this
+/// share of the CPU time to stand out.
 const DOMINANT_SHARE: f64 = 0.2;
 
 const FEWER_MISSES: &str =
@@ -37,8 +38,10 @@ const REMEDIES: [(&str, &str); 9] = [
     ("dTLB-load-misses", "Use huge pages, or touch fewer pages at a time."),
 ];
 
-const MANY_CALLS: u64 = 1_000_000;
-const TINY_NS: u64 = 100;
+const MANY_CALLS: u64 = 100_000;
+/// A probe adds up to about 200 ns to the own time of the function that it counts.
+const TINY_NS: u64 = 300;
+const MIN_SAMPLES: u64 = 5;
 const TINY_BYTES: u64 = 128;
 
 /// The program's own line under which most samples were taken, among those that `is_wanted`.
@@ -123,37 +126,24 @@ pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
             (&profile.calls.callees[id], total(edges.iter().map(|edge| edge.calls)));
         let routine = Routine::at(code, callee.entry);
         let own_ns = shares.get(&routine)?.own.saturating_mul(profile.cpu.period_ns);
-        // Once its probe has gone, only the size of its code tells.
+        let bytes = callee.bytes.filter(|&bytes| bytes <= TINY_BYTES)?;
         let pace = match callee.shortfall {
-            Some(Shortfall::TooHot) => {
-                let bytes = callee.bytes.filter(|&bytes| bytes <= TINY_BYTES)?;
-                format!(
-                    "has {bytes} bytes of code, and was called too often to count: over {} times",
-                    count(calls)
-                )
-            }
+            Some(Shortfall::TooHot) => format!("too often to count: over {} times", count(calls)),
             _ if calls < MANY_CALLS || own_ns / calls > TINY_NS => return None,
-            _ => format!(
-                "is called {} times, for {} each",
-                count(calls),
-                time((own_ns / calls) as f64)
-            ),
+            _ => format!("{} times", count(calls)),
         };
+        let pace = format!("has {bytes} bytes of code, and was called {pace}");
         Some((own_ns, routine, pace, edges.iter().max_by_key(|edge| edge.calls)?.caller.location))
     });
     let (own_ns, routine, pace, caller) = tiny.max()?;
-    // The probes that counted it stretch the run, and are no part of the program.
-    let probes_ns = total(
-        profile
-            .runs
-            .iter()
-            .flat_map(|run| &run.overhead)
-            .map(|cost| cost.hits.saturating_mul(cost.each_ns)),
+    // The probes that counted it stretch the run, so it is compared with the time in user space.
+    let in_user = total(
+        profile.cpu.samples.iter().filter(|(sample, _)| !sample.in_kernel).map(|&(_, count)| count),
     );
-    let scale = Scale {
-        wall_ns: (scale.wall_ns - probes_ns as f64 / scale.width).max(own_ns as f64 / scale.width),
-        ..scale
-    };
+    let own = shares.get(&routine)?.own;
+    if own < MIN_SAMPLES || (own as f64) < DOMINANT_SHARE * in_user as f64 {
+        return None;
+    }
     Some(Finding {
         kind: "tiny_function",
         title: "A tiny function is called very often".into(),
@@ -163,7 +153,7 @@ pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
             time(own_ns as f64)
         ),
         advice: "Let the compiler inline it (a header, or -flto), or move the calling loop into it.",
-        stake_ns: Some(scale.stake(own_ns as f64)?),
+        stake_ns: Some(own_ns as f64 / scale.width),
         spot: Spot::of(code, caller),
     })
 }

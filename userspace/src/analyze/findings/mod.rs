@@ -8,7 +8,7 @@ mod warnings;
 use std::rc::Rc;
 
 use super::spot::Spot;
-use super::table::Unit::Seconds;
+use super::table::Unit::{Percent, Seconds};
 use super::table::{Table, total};
 use super::{Analysis, amount, counters};
 
@@ -37,11 +37,9 @@ struct Scale {
 
 type Rule = for<'a> fn(&'a Analysis<'a>, Scale) -> Option<Finding<'a>>;
 
-const RULES: [Rule; 10] = [
-    mpi::stuck,
-    mpi::imbalance,
-    mpi::polling,
-    mpi::tiny_messages,
+const MPI_RULES: [Rule; 4] = [mpi::stuck, mpi::imbalance, mpi::polling, mpi::tiny_messages];
+
+const OTHER_RULES: [Rule; 6] = [
     memory::serial_first_touch,
     memory::false_sharing,
     memory::node_moves,
@@ -87,7 +85,13 @@ impl Finding<'_> {
 
 pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let scale = Scale::of(analysis);
-    let mut found: Vec<_> = RULES.iter().filter_map(|rule| rule(analysis, scale)).collect();
+    let apply = |rule: &Rule| rule(analysis, scale);
+    let mut found: Vec<_> = MPI_RULES.iter().filter_map(apply).collect();
+    let explained_ns: f64 = found.iter().filter_map(|finding| finding.stake_ns).sum();
+    found.extend(
+        mpi::communication(analysis, scale).filter(|all| all.stake_ns > Some(2.0 * explained_ns)),
+    );
+    found.extend(OTHER_RULES.iter().filter_map(apply));
     found.sort_by(|a, b| b.stake_ns.unwrap_or(0.0).total_cmp(&a.stake_ns.unwrap_or(0.0)));
     let warnings = warnings::all(analysis);
     found.truncate(MAX_FINDINGS - warnings.len());
@@ -98,9 +102,7 @@ pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("text", move |(row, _)| b[row].text())
         .plain("title", move |(row, _)| c[row].title.clone())
         .with("seconds", Seconds, move |(row, _)| Some(d[row].stake_ns? / 1e9))
-        .with("percent", super::table::Unit::Percent, move |(row, _)| {
-            Some(100.0 * g[row].stake_ns? / scale.wall_ns)
-        })
+        .with("percent", Percent, move |(row, _)| Some(100.0 * g[row].stake_ns? / scale.wall_ns))
         .plain("evidence", move |(row, _)| e[row].evidence.clone())
         .plain("advice", move |(row, _)| f[row].advice)
         .spot(|(_, spot)| spot)

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Finding, Scale, counted};
-use crate::analyze::Analysis;
 use crate::analyze::amount::{bytes, count, time};
 use crate::analyze::mpi::Group;
 use crate::analyze::mpi::balance::{Balance, latecomers};
 use crate::analyze::spot::Spot;
-use crate::analyze::table::total;
+use crate::analyze::table::{percent, total};
+use crate::analyze::{Analysis, counters};
 use crate::profile::mpi::Volume;
 
 /// A call of this length is stuck however long the run was.
@@ -21,6 +21,9 @@ const MANY_CALLS: u64 = 10_000;
 const TINY_BYTES: u64 = 256;
 /// What a tiny message takes beyond this is waiting for its peer, which fewer messages do not cure.
 const LATENCY_NS: u64 = 20_000;
+
+const MUCH_MPI_SHARE: f64 = 0.4;
+const MUCH_MPI_NS: f64 = 1e9;
 
 fn name(rank: Option<u32>) -> String {
     rank.map_or("an unknown rank".into(), |rank| format!("rank {rank}"))
@@ -158,6 +161,47 @@ pub fn tiny_messages<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
             scale
                 .if_it_matters((ends * time_ns).min(mpi.mpi_ns as f64) / mpi.ranks.len() as f64)?,
         ),
+        spot: top.spot,
+    })
+}
+
+/// For a job that spends much time in MPI, whatever the reason.
+pub fn communication<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+    let mpi = analysis.mpi();
+    let (top, each_ns) = (mpi.sites.first()?, mpi.mpi_ns as f64 / mpi.ranks.len() as f64);
+    let share = mpi.mpi_ns as f64 / mpi.app_ns.max(1) as f64;
+    if share < MUCH_MPI_SHARE || each_ns < MUCH_MPI_NS {
+        return None;
+    }
+    // Ranks spin while they wait, so one that is off its CPU has had it taken.
+    let on_cpu = counters::cpu_ns(analysis.profile).map(|cpu_ns| cpu_ns / mpi.app_ns as f64);
+    let starved = on_cpu.filter(|&on_cpu| on_cpu < 0.75);
+    let mut evidence = format!(
+        "Ranks spend {:.0}% of their time in MPI, and {:.0}% of that in this {}.",
+        100.0 * share.min(1.0),
+        percent(top.all.time_ns?, mpi.mpi_ns)?,
+        top.site.op
+    );
+    evidence.extend(
+        starved
+            .map(|on_cpu| format!(" They are on a CPU only {:.0}% of the time.", 100.0 * on_cpu)),
+    );
+    Some(Finding {
+        kind: "communication",
+        title: "Much time in MPI".into(),
+        evidence,
+        advice: match (starved, top.site.volume) {
+            (_, Some(Volume::Io)) => {
+                "Write less often or in larger pieces, and use the collective forms."
+            }
+            (Some(_), _) => {
+                "See what else runs on their CPUs, or what they sleep for: one late rank stalls its peers."
+            }
+            _ => {
+                "Overlap it with work, by non-blocking calls; or give each rank more work, by using fewer."
+            }
+        },
+        stake_ns: Some(scale.if_it_matters(each_ns)?),
         spot: top.spot,
     })
 }

@@ -131,6 +131,10 @@ fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
                 _ => words::cell(&cell(function), Unit::Plain),
             };
         }
+        // Clocks count nanoseconds.
+        "count" if matches!(cell("event"), Cell::Text(event) if event.contains("-clock")) => {
+            (cell(name), Unit::Nanoseconds)
+        }
         MOVED => {
             let kinds: Option<Vec<_>> =
                 ["sent_bytes", "io_bytes", "rma_bytes"].map(whole).into_iter().collect();

@@ -21,6 +21,9 @@ const WIDTH: usize = 100;
 /// What the tables of a summary may fill it up to, leaving room for a few notes and a prompt.
 const SUMMARY_LINES: usize = 33;
 
+/// Tables and columns that say nothing on a machine with one node.
+const ABOUT_NODES: [&str; 4] = ["memory_traffic", "remote_percent", "cpu_nodes", "node_moves"];
+
 /// How much to show.
 pub enum Extent<'a> {
     /// One screen, after a recording.
@@ -54,7 +57,11 @@ pub fn write<'a>(
             if !analysis.profile.cache.points.is_empty() {
                 super::cache::plot(&analysis.profile.cache, out)?;
             }
-            for view in VIEWS.iter().filter(|view| view.in_report && rows > 0) {
+            for view in VIEWS.iter().filter(|view| {
+                view.in_report
+                    && rows > 0
+                    && (has_nodes(analysis) || !ABOUT_NODES.contains(&view.table))
+            }) {
                 page.unless_empty(view, rows, out)?;
             }
             notes = [methods(analysis), caveats(analysis)].concat();
@@ -148,9 +155,9 @@ impl Page<'_> {
         {
             columns.insert(index, ("host", "Host"));
         }
-        // With one node, nothing is remote.
-        let has_nodes = self.analysis.profile.memory.nodes.len() > 1;
-        columns.retain(|&(name, _)| has_nodes || view.is_none() || name != "remote_percent");
+        columns.retain(|(name, _)| {
+            has_nodes(self.analysis) || view.is_none() || !ABOUT_NODES.contains(name)
+        });
         grid::write(table, &columns, rows, (self.look, &mut self.marks), out)
     }
 }
@@ -167,6 +174,10 @@ fn shown(table: &Table, row: usize, name: &str) -> String {
         &table.cell(row, name),
         table.column(name).map_or(Unit::Plain, |column| column.unit),
     )
+}
+
+fn has_nodes(analysis: &Analysis) -> bool {
+    analysis.profile.memory.nodes.len() > 1
 }
 
 fn hosts(analysis: &Analysis) -> usize {

@@ -61,9 +61,9 @@ pub const VIEWS: &[View] = &[
         columns: &[("from", "From"), ("to", "To"), ("messages", "Messages"), ("bytes", "Bytes")],
     },
     View {
-        table: "mpi_sizes", title: "MPI calls by communicator and message size", summary_rows: 0, in_report: true,
+        table: "mpi_sizes", title: "MPI calls by communicator and message size; a bin ends at twice its start", summary_rows: 0, in_report: true,
         columns: &[
-            ("op", "Call"), ("ranks_from", "Ranks from"), ("ranks_to", "to"), ("bytes_from", "Size from"), ("bytes_to", "to"),
+            ("op", "Call"), ("ranks_from", "Ranks from"), ("bytes_from", "Size from"),
             ("calls", "Calls"), ("bytes", "Bytes"), ("time_ns", "Time"),
         ],
     },
