@@ -24,6 +24,9 @@ pub struct Config {
     pub depth: u32,
     /// Non-zero if a rank counts nothing until `MPI_Pcontrol` says so.
     pub start_disabled: u32,
+    /// Non-zero if there are no return probes.
+    pub entry_only: u32,
+    pub reserved: u32,
     pub offsets: Offsets,
 }
 

@@ -23,7 +23,7 @@ use sonde_common::mpi::{
 use self::call::View;
 use crate::arch::{REGISTER_ARGUMENTS, Registers};
 use crate::helpers::{Entries, now_ns, read_user, read_user_into, thread_id, zeroes};
-use crate::state::{self, OrLose, cookie, growing, lose};
+use crate::state::{self, OrLose, config, cookie, growing, lose};
 use crate::tasks;
 
 #[map]
@@ -141,6 +141,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
             _ => rank::begin(process, &view(thread)?, true),
         }
     }
+    // With no probe at the end of Init, a rank begins at its next call.
+    if config!(entry_only) != 0 && process.mpi == Phase::STARTING && recipe.kind != Kind::Init {
+        rank::begin(process, &view(thread)?, false);
+    }
     let counted = process.mpi == Phase::COUNTING && recipe.kind.is_counted();
 
     if recipe.kind == Kind::Poll {
@@ -162,6 +166,16 @@ fn enter(context: &ProbeContext) -> Option<()> {
         Kind::Finalize => rank::finalize(process),
         Kind::Pcontrol => rank::control(process, thread.arguments[0] as i32),
         _ => {}
+    }
+    if config!(entry_only) != 0 {
+        thread.call.site = site;
+        let bytes = match recipe.kind {
+            Kind::Plain => bytes::of(&view(thread)?),
+            Kind::Start | Kind::Startall => call::UNKNOWN,
+            _ => 0,
+        };
+        return counted
+            .then(|| sites::count(&Call { slot, start_ns: now_ns(), site }, None, bytes));
     }
     thread.counted = counted.into();
     thread.call = Call { slot, start_ns: now_ns(), site };
@@ -209,7 +223,7 @@ fn leave(registers: Registers) -> Option<()> {
             _ => comms::learn(&view, process),
         }
     }
-    (thread.counted != 0).then(|| sites::count(&thread.call, end_ns, bytes))
+    (thread.counted != 0).then(|| sites::count(&thread.call, Some(end_ns), bytes))
 }
 
 #[inline(always)]

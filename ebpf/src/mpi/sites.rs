@@ -11,11 +11,13 @@ use crate::state::{OrLose, config, growing};
 #[map]
 static MPI_SITES: HashMap<SiteKey, SiteSums> = growing();
 
-/// Counts a call that has returned. `bytes` is negative if unknown.
+/// Counts a call. `bytes` is negative if unknown.
 #[inline(always)]
-pub fn count(call: &Call, end_ns: u64, bytes: i64) {
+pub fn count(call: &Call, end_ns: Option<u64>, bytes: i64) {
     let Some(sums) = add_call(call) else { return };
-    add_time(sums, call, end_ns);
+    if let Some(end_ns) = end_ns {
+        add_time(sums, call, end_ns);
+    }
     if let Ok(bytes) = u64::try_from(bytes) {
         sums.min_bytes = if sums.sized == 0 { bytes } else { sums.min_bytes.min(bytes) };
         sums.max_bytes = sums.max_bytes.max(bytes);

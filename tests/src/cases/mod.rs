@@ -13,6 +13,7 @@ mod mpip;
 mod privileges;
 mod record;
 mod report;
+mod safety;
 mod symbols;
 mod targets;
 mod terminal;
@@ -27,6 +28,7 @@ pub fn register(suite: &mut Suite) {
     findings::register(suite);
     terminal::register(suite);
     doctor::register(suite);
+    safety::register(suite);
     record::register(suite);
     report::register(suite);
     privileges::register(suite);

@@ -14,7 +14,7 @@ use crate::analyze::Analysis;
 use crate::collect::protocol::{
     self, Arrival, FromCollector, Inbox, Request, ToCollector, ToSteward,
 };
-use crate::kernel::signals::Signals;
+use crate::kernel::signals::{ENDING, Signals};
 use crate::profile::file;
 use crate::render::text::{self, Extent, Look};
 use crate::target::running::Target;
@@ -85,8 +85,8 @@ impl Connection {
                     _ => return Ok(Start::Closed),
                 },
                 received = signals.next() => match received?.signal {
-                    Signal::SIGCHLD => {}
-                    signal => return Ok(Start::Interrupted(signal)),
+                    signal if ENDING.contains(&signal) => return Ok(Start::Interrupted(signal)),
+                    _ => {}
                 },
             }
         }

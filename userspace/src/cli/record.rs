@@ -19,11 +19,12 @@ use crate::collect::counters;
 use crate::collect::mpi::library::Library;
 use crate::collect::protocol::{Arrival, Request};
 use crate::collect::settings::{Family, Settings};
-use crate::kernel::signals::{ENDING, Signals};
+use crate::kernel::signals::{ENDING, FOR_A_JOB, Signals};
+use crate::kernel::witness::Witness;
 use crate::symbols::elf::Elf;
 use crate::target::foresee;
 use crate::target::job::Job;
-use crate::target::launch::{Launch, signals_whole_ranks};
+use crate::target::launch::Launch;
 use crate::target::running::Target;
 use crate::target::user::{self, User};
 
@@ -65,7 +66,7 @@ struct Subject {
 
 pub async fn run(arguments: Arguments) -> Result<u8> {
     let (user, launch) = (User::behind_sudo(), Launch::of_this_process());
-    let (signals, mut connection, start) = match &launch {
+    let ((signals, witness), mut connection, start) = match &launch {
         Some(launch) => join_host(&arguments, user.as_ref(), launch).await?,
         None => start_collector(&arguments, user.as_ref()).await?,
     };
@@ -95,16 +96,13 @@ pub async fn run(arguments: Arguments) -> Result<u8> {
             received = signals.next() => {
                 let received = received?;
                 let is_news = received.signal == SIGCHLD;
-                let has_arrived =
-                    || launch.is_some() && received.sender.is_some_and(signals_whole_ranks);
                 match &mut job {
-                    Some(_) if !is_news && has_arrived() => {}
-                    Some(job) if !is_news => job.forward(&received),
+                    Some(job) if !is_news => witness.iter().for_each(|witness| job.forward(&received, witness)),
                     Some(running) => if let Some(code) = running.status()? {
                         (status, job) = (code, None);
                         connection.stop(code != 0);
                     },
-                    None if !is_news => connection.stop(false),
+                    None if ENDING.contains(&received.signal) => connection.stop(false),
                     None => {}
                 }
             }
@@ -114,10 +112,15 @@ pub async fn run(arguments: Arguments) -> Result<u8> {
     Ok(if launch.is_some() || connection.summarise() || status != 0 { status } else { FAILED })
 }
 
-type Started = (Signals, Connection, Start);
+type Started = ((Signals, Option<Witness>), Connection, Start);
 
-fn take_signals() -> Result<Signals> {
-    Signals::take(ENDING.into_iter().chain([SIGCHLD]))
+/// Before the collector follows sonde's children, so that it never meets the witness.
+fn take_signals(arguments: &Arguments) -> Result<(Signals, Option<Witness>)> {
+    let has_job = !arguments.subject.command.is_empty();
+    let signals = Signals::take(
+        ENDING.into_iter().chain([SIGCHLD]).chain(FOR_A_JOB.into_iter().filter(|_| has_job)),
+    )?;
+    Ok((signals, has_job.then(Witness::start).transpose()?))
 }
 
 async fn start_collector(arguments: &Arguments, user: Option<&User>) -> Result<Started> {
@@ -131,9 +134,9 @@ async fn start_collector(arguments: &Arguments, user: Option<&User>) -> Result<S
     let whole_machine = !request.target.belongs_to(Uid::effective().as_raw());
     let socket = early.map_or_else(|| elevate::connect(whole_machine), Ok)?;
 
-    let signals = take_signals()?;
+    let signals = take_signals(arguments)?;
     let mut connection = Connection::open(socket, request, output)?;
-    let start = connection.until_ready(&signals).await?;
+    let start = connection.until_ready(&signals.0).await?;
     Ok((signals, connection, start))
 }
 
@@ -148,11 +151,11 @@ async fn join_host(arguments: &Arguments, user: Option<&User>, launch: &Launch) 
     let directory = arguments.output.clone().into();
     let arrival = Arrival { request, rank: launch.rank, file: file.clone().into(), directory };
 
-    let (signals, mut tries) = (take_signals()?, 0);
+    let (signals, mut tries) = (take_signals(arguments)?, 0);
     loop {
         let socket = door::enter(&launch.job, &file)?;
         let mut connection = Connection::to_steward(socket, arrival.clone())?;
-        let start = connection.until_ready(&signals).await?;
+        let start = connection.until_ready(&signals.0).await?;
         tries += 1;
         if !matches!(start, Start::Closed) || tries == MAX_STEWARDS {
             return Ok((signals, connection, start));

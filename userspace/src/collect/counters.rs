@@ -5,9 +5,11 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use sonde_common::counters::{Key, MAX_EVENTS, Sums};
+use sonde_common::task::Pid;
 
+use super::folding::{Folding, idlest, rekey};
 use super::settings::Settings;
 use super::{Collector, Recording};
 use crate::kernel::map::Map;
@@ -47,7 +49,9 @@ pub struct Counters {
     open: HashMap<(usize, u32), Event>,
     events: Vec<counters::Event>,
     sums: Map<Key, Sums>,
-    /// Those of processes that have ended.
+    /// The threads that had ended at the last harvest. By the next, their last turn is over.
+    orphans: HashSet<(Pid, Pid)>,
+    /// Those of processes and threads that have ended.
     settled: HashMap<Owner, Vec<Reading>>,
     /// Turns on a CPU, the time spent reading at their ends, and that queued before them: of those processes, and of all.
     settled_turns: [u64; 3],
@@ -93,6 +97,7 @@ impl Counters {
             open,
             events,
             sums: recording.programs.map("COUNTER_SUMS")?,
+            orphans: HashSet::new(),
             settled: HashMap::new(),
             settled_turns: [0; 3],
             turns: [0; 3],
@@ -114,6 +119,7 @@ impl Collector for Counters {
         let (mut rows, entries) = (self.settled.clone(), self.sums.entries()?);
         let now_ns = recording.refresh();
         self.turns = self.settled_turns;
+        let orphans = std::mem::take(&mut self.orphans);
         for (key, sums) in entries {
             let Some(life) = recording.spaces.life(key.pid, sums.first_ns) else {
                 self.sums.remove(key);
@@ -133,7 +139,11 @@ impl Collector for Counters {
             };
             add(&mut rows);
             self.turns = count(self.turns);
-            if life.died_ns.is_some_and(|died_ns| died_ns + LAST_TURN_NS < now_ns) {
+            let has_ended = !life.has_thread(key.thread);
+            self.orphans.extend(has_ended.then_some((key.pid, key.thread)));
+            if life.died_ns.is_some_and(|died_ns| died_ns + LAST_TURN_NS < now_ns)
+                || has_ended && orphans.contains(&(key.pid, key.thread))
+            {
                 add(&mut self.settled);
                 self.settled_turns = count(self.settled_turns);
                 self.sums.remove(key);
@@ -155,6 +165,27 @@ impl Collector for Counters {
         profile.counters.rows = rows.into_iter().collect();
         profile.counters.rows.sort_unstable_by_key(|&(owner, _)| owner);
         Ok(())
+    }
+
+    fn fold(&mut self, folding: &Folding) {
+        let ran_ns = |owner: Owner| self.settled[&owner].iter().map(|reading| reading.1).max();
+        let own = self
+            .settled
+            .keys()
+            .filter(|owner| owner.tid != 0 && !folding.is_summed(folding.process(owner.process)));
+        let idlest = idlest(own.copied().collect(), 4 * folding.limit, ran_ns);
+        let moved = |old: Owner| {
+            let process = folding.process(old.process);
+            Owner {
+                process,
+                tid: if folding.is_summed(process) || idlest.contains(&old) { 0 } else { old.tid },
+                ..old
+            }
+        };
+        rekey(&mut self.settled, moved, |sums, readings| {
+            sums.resize(readings.len(), Reading::default());
+            sums.iter_mut().zip(&readings).for_each(|(sum, reading)| sum.add(reading));
+        });
     }
 
     fn finish(&mut self, _: &mut Recording, _: &mut Vec<Link>) -> Result<Vec<Overhead>> {

@@ -141,6 +141,11 @@ impl Members {
         }
     }
 
+    /// Whether any number of unrelated processes may come and go.
+    pub fn are_open_ended(&self) -> bool {
+        matches!(self.target, Target::Cgroup(_) | Target::System)
+    }
+
     /// Only a list of processes can: the others may get new members.
     pub fn have_all_ended(&self, recording: &Recording) -> bool {
         matches!(self.target, Target::Processes(_)) && recording.spaces.living().next().is_none()

@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod counters;
+mod folding;
 mod holds;
 mod members;
 pub mod memory;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use anyhow::Result;
 use sonde_common::task::Pid;
 
+use self::folding::Folding;
 use self::recording::Recording;
 use crate::kernel::perf::Subject;
 use crate::kernel::uprobes::Link;
@@ -58,6 +60,9 @@ trait Collector {
     /// Puts in `profile` all that was measured so far. Processes that had died when this began
     /// are forgotten afterwards.
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()>;
+
+    /// Just after a harvest: processes and threads have new ids, and some share one.
+    fn fold(&mut self, _: &Folding) {}
 
     /// After the last harvest: what the probes cost. Those that are still in go to `links`.
     fn finish(&mut self, recording: &mut Recording, links: &mut Vec<Link>)

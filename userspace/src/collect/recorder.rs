@@ -16,6 +16,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::calls::Calls;
 use super::counters::{Counters, LAST_TURN_NS};
+use super::folding::Folding;
 use super::holds::Holds;
 use super::members::Members;
 use super::mpi::Mpi;
@@ -29,7 +30,7 @@ use super::writer::Writer;
 use super::{Collector, POLL_EVERY};
 use crate::kernel::programs::Logger;
 use crate::kernel::signals::ENDING;
-use crate::kernel::system::{host_name, kernel_release, now_ns, run_first};
+use crate::kernel::system::{host_name, kernel_release, now_ns, online_cpus, run_first};
 use crate::kernel::uprobes;
 use crate::profile::counters::Pricing;
 use crate::profile::{Id, Profile, Run};
@@ -85,8 +86,8 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
     if is_launched {
         // At once, or an older job's file could pass for this one's.
         recorder.snapshot(writer)?;
-        snapshots.reset_after(EARLY_SNAPSHOT);
     }
+    snapshots.reset_after(EARLY_SNAPSHOT);
     while !recorder.members.have_all_ended(&recorder.recording) {
         let urgent = poll_fn(|context| {
             let any = recorder.collectors.iter().any(|each| each.is_urgent(context));
@@ -127,6 +128,7 @@ struct Recorder {
     run: Run,
     pricing: Pricing,
     start_ns: u64,
+    online: Vec<u32>,
 }
 
 impl Recorder {
@@ -168,6 +170,7 @@ impl Recorder {
             },
             pricing,
             start_ns: 0,
+            online: online_cpus()?,
         };
         recorder.foresee(&foreseen)?;
         recorder.foresee(&[SYSTEM_LOADER.into()])?;
@@ -243,15 +246,28 @@ impl Recorder {
     }
 
     fn poll(&mut self) -> Result<()> {
+        self.notice_new_cpus();
         self.members.find_newcomers(&mut self.recording);
         self.collectors.iter_mut().try_for_each(|each| each.poll(&mut self.recording))?;
         self.catch_up().map(drop)
     }
 
+    /// The kernel ends a CPU's own events when it goes offline, and never starts them again.
+    fn notice_new_cpus(&mut self) {
+        let Ok(online) = online_cpus() else { return };
+        let before = std::mem::replace(&mut self.online, online);
+        if self.members.are_open_ended()
+            || self.recording.settings.collect.contains(&Family::Counters)
+        {
+            let new = self.online.iter().filter(|cpu| before.binary_search(cpu).is_err());
+            new.for_each(|_| self.recording.lose("CPUs that came online: nothing is counted on them, nor sampled by -a and --cgroup"));
+        }
+    }
+
     fn progress(&self) -> Progress {
         Progress {
             seconds: (now_ns() - self.start_ns) / 1_000_000_000,
-            processes: self.recording.spaces.processes.len() as u64,
+            processes: self.recording.spaces.processes.len() as u64 + self.run.summed_processes,
             samples: self.recording.samples,
             lost: self.recording.losses().iter().map(|loss| loss.count).sum(),
         }
@@ -270,14 +286,37 @@ impl Recorder {
         profile.threads = recording.spaces.threads.clone();
         profile.counters.pricing = self.pricing.clone();
         profile.losses = recording.losses();
+        let ids = profile
+            .processes
+            .iter()
+            .map(|row| row.pid)
+            .chain(profile.threads.iter().map(|row| row.tid));
+        if ids.chain(profile.counters.rows.iter().map(|(owner, _)| owner.tid)).any(|id| id == 0) {
+            recording.note("the idlest of the processes and threads that ended are summed by name, under the id 0 (raise --max-ended)".into());
+        }
         profile.notes = recording.notes.clone();
         Ok(profile)
     }
 
     fn snapshot(&mut self, writer: &Writer) -> Result<()> {
         let draft = self.harvest()?;
+        self.fold(&draft);
         writer.finish(draft, self.recording.places.take_fresh(), false);
         Ok(())
+    }
+
+    fn fold(&mut self, latest: &Profile) {
+        let limit = self.recording.settings.max_ended.unwrap_or(if self.members.are_open_ended() {
+            1000
+        } else {
+            1 << 16
+        });
+        let Some(folding) = Folding::apply(&mut self.recording.spaces, latest, limit as usize)
+        else {
+            return;
+        };
+        self.collectors.iter_mut().for_each(|each| each.fold(&folding));
+        self.run.summed_processes += folding.count;
     }
 
     fn finish(mut self, writer: &Writer) -> Result<()> {

@@ -76,6 +76,7 @@ fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
         clock_stack_pieces: if settings.collect.contains(&Family::Cpu) { stack_pieces } else { 0 },
         events: if counts { super::counters::events(settings)?.len() as u32 } else { 0 },
         counts_only: counts_only.into(),
+        entry_only: settings.entry_only.into(),
         depth: settings.depth,
         start_disabled: settings.start_disabled.into(),
         ..Config::zeroed()

@@ -61,6 +61,9 @@ pub struct Settings {
     /// Tell all heap blocks apart, not only the large ones; costs microseconds for each
     #[arg(long)]
     pub track_allocations: bool,
+    /// Use no return probes, which can crash some programs; MPI calls then have no times
+    #[arg(long, conflicts_with = "track_allocations")]
+    pub entry_only: bool,
     /// How many callers make an MPI site, from 0 to 8
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(..=MAX_DEPTH as i64))]
     pub depth: u32,
@@ -76,6 +79,10 @@ pub struct Settings {
     /// The most processes, and the most threads, alive at once
     #[arg(long, value_name = "N", default_value_t = 65536, value_parser = limit(), help_heading = "Limits")]
     pub max_tasks: u32,
+    /// How many ended processes, and threads, keep a row of their own; the idlest are summed by name
+    /// [default: 65536, and 1000 for -a and --cgroup]
+    #[arg(long, value_name = "N", value_parser = limit(), help_heading = "Limits")]
+    pub max_ended: Option<u32>,
     /// The most MPI sites, counted once for each thread that calls them; likewise for peers
     #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = limit(), help_heading = "Limits")]
     pub max_sites: u32,

@@ -17,3 +17,4 @@ pub mod signals;
 pub mod stubs;
 pub mod system;
 pub mod uprobes;
+pub mod witness;

@@ -15,6 +15,20 @@ pub const ENDING: [Signal; 7] = {
     [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM]
 };
 
+/// The others that a command may be sent, or that would stop sonde without it.
+pub const FOR_A_JOB: [Signal; 9] = {
+    use Signal::*;
+    [SIGTSTP, SIGCONT, SIGABRT, SIGXCPU, SIGPWR, SIGVTALRM, SIGPROF, SIGURG, SIGWINCH]
+};
+
+/// Returns once this process has been continued.
+pub fn stop_by(signal: Signal) {
+    let _ = nix::sys::signal::raise(signal);
+    if let Ok(before) = SigSet::from(signal).thread_swap_mask(SigmaskHow::SIG_UNBLOCK) {
+        let _ = before.thread_set_mask();
+    }
+}
+
 /// A bit for each signal that was ignored when sonde started.
 static IGNORED: AtomicU64 = AtomicU64::new(0);
 

@@ -18,6 +18,10 @@ pub fn present_cpus() -> Result<Vec<u32>> {
     read_list(Path::new("/sys/devices/system/cpu/present"))
 }
 
+pub fn online_cpus() -> Result<Vec<u32>> {
+    read_list(Path::new("/sys/devices/system/cpu/online"))
+}
+
 /// Reads a sysfs list, such as `0-3,8`.
 pub fn read_list(path: &Path) -> Result<Vec<u32>> {
     let cannot = || format!("cannot read {}", path.display());

@@ -65,6 +65,8 @@ pub struct Run {
     /// Written while the recording was still going on.
     pub partial: bool,
     pub overhead: Vec<Overhead>,
+    /// How many processes have no row of their own.
+    pub summed_processes: u64,
     /// Drawn at random for each recording.
     pub nonce: u64,
     /// These two are there if a launcher started sonde.

@@ -16,6 +16,8 @@ pub struct Mpi {
     pub message_threshold: u64,
     /// Some calls were lost, so every count is a lower bound.
     pub incomplete: bool,
+    /// Calls were seen only at their entry, so they have no times, peers or bins.
+    pub untimed: bool,
     pub sites: List<Site>,
     pub ranks: Vec<Rank>,
 }

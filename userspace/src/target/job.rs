@@ -1,15 +1,17 @@
-//! The command that sonde starts.
+//! The command that sonde starts. To a shell or a batch system, sonde stands in for it.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 
-use nix::sys::signal::kill;
-use nix::unistd::Pid;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::user::User;
-use crate::kernel::signals::{Received, Signals};
+use crate::kernel::signals::{self, Received, Signals};
+use crate::kernel::witness::Witness;
 
 pub struct Job(Child);
 
@@ -29,15 +31,32 @@ impl Job {
         command.spawn().map(Self)
     }
 
-    /// Passes on a signal that was meant for the job. One from the terminal has reached it already.
-    pub fn forward(&self, received: &Received) {
-        if received.sender.is_some_and(|sender| sender != self.0.id()) {
-            let _ = kill(Pid::from_raw(self.0.id() as i32), received.signal);
-        }
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id() as i32)
     }
 
-    /// Once it has ended: its status, as a shell would give it.
+    /// Passes on a signal that was meant for the job, unless it has reached the job already.
+    pub fn forward(&self, &Received { signal, sender }: &Received, witness: &Witness) {
+        let was_for_group = witness.has_got(signal);
+        let _ = match getpgid(Some(self.pid())) {
+            _ if sender == Some(self.0.id()) => Ok(()),
+            Ok(group) if was_for_group && group == getpgrp() => Ok(()),
+            // Without sonde, the group that it made for itself would have been the one that it led.
+            Ok(group) if was_for_group => killpg(group, signal),
+            _ => kill(self.pid(), signal),
+        };
+    }
+
+    /// Once it has ended: its status, as a shell would give it. If job control has stopped it, sonde
+    /// stops too, so that the shell takes over.
     pub fn status(&mut self) -> io::Result<Option<u8>> {
+        let news = waitid(Id::Pid(self.pid()), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG);
+        // Whoever sends SIGSTOP will continue the job, and knows nothing of sonde.
+        if let Ok(WaitStatus::Stopped(_, signal)) = news
+            && signal != Signal::SIGSTOP
+        {
+            signals::stop_by(signal);
+        }
         let status = self.0.try_wait()?;
         Ok(status
             .map(|end| end.code().or(end.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))

@@ -10,10 +10,6 @@ use crate::profile::job::Job;
 /// Slurm numbers its own steps, such as the batch script, from here up.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
-/// How the names of the processes start that signal a rank's whole process group, or more.
-const DAEMONS: [&str; 8] =
-    ["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "hydra_pmi_proxy", "slurmstepd"];
-
 pub struct Launch {
     pub job: Job,
     pub rank: u32,
@@ -56,11 +52,6 @@ impl Launch {
             format!("pmi-{}", digest(["PMIX_NAMESPACE", "PMI_JOBID", "PMI_KVSNAME"].map(text)));
         Some(Self { job: job(id, number("PMI_SIZE")), rank: rank? })
     }
-}
-
-/// Whether a signal from that process has reached a rank's children too.
-pub fn signals_whole_ranks(sender: u32) -> bool {
-    proc::name(Pid(sender)).is_some_and(|name| DAEMONS.iter().any(|start| name.starts_with(start)))
 }
 
 /// The same in every process of one build of sonde.

@@ -33,6 +33,10 @@ pub struct Place<'a> {
 }
 
 impl Life {
+    pub fn has_thread(&self, thread: Pid) -> bool {
+        self.threads.contains(&thread)
+    }
+
     pub fn place(&self, address: u64, time_ns: u64) -> Option<Place<'_>> {
         let region = self.code.at(address, time_ns)?;
         let offset = (address - region.range.start).wrapping_add(region.file_offset);
@@ -111,6 +115,26 @@ impl Spaces {
         let name = CStr::from_bytes_until_nul(name).unwrap_or_default().to_string_lossy();
         name.as_ref().clone_into(&mut self.threads[id].name);
         Some(id)
+    }
+
+    /// The processes that events may still come from, and the sampled threads that are alive.
+    pub fn in_use(&self) -> (HashSet<Id<Process>>, HashSet<Id<Thread>>) {
+        let lives = || self.lives.values().flatten();
+        let threads =
+            lives().flat_map(|life| life.threads.iter().filter_map(|tid| life.sampled.get(tid)));
+        (lives().map(|life| life.process).collect(), threads.copied().collect())
+    }
+
+    /// `processes` has the new id of each; `thread` gives `None` for one that has lost its row.
+    pub fn renumber(
+        &mut self,
+        processes: &[Id<Process>],
+        thread: impl Fn(Id<Thread>) -> Option<Id<Thread>>,
+    ) {
+        for life in self.lives.values_mut().flatten() {
+            life.process = processes[life.process.index()];
+            life.sampled.retain(|_, id| thread(*id).map(|new| *id = new).is_some());
+        }
     }
 
     pub fn take_news(&mut self) -> Vec<News> {

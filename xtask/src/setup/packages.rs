@@ -14,10 +14,12 @@ use Purpose::{Demo, Test};
 
 const PACKAGES: &[(&str, &[Purpose])] = &[
     ("binutils", &[Test]),
+    ("bpftool", &[Test]),
     // For `script`.
     ("bsdutils", &[Test]),
     ("g++", &[Test]),
     ("gcc", &[Demo, Test]),
+    ("gdb", &[Test]),
     ("gfortran", &[Test]),
     ("git", &[Test]),
     ("golang-go", &[Test]),

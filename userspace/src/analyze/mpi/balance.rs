@@ -38,7 +38,7 @@ impl Balance {
 pub fn efficiency<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let ranks = &analysis.mpi().ranks;
     let runtime_ns = ranks.iter().map(|(rank, _)| rank.app_ns).max().unwrap_or(0);
-    Table::of(Balance::of(analysis.mpi()))
+    Table::of(Balance::of(analysis.mpi()).filter(|_| !analysis.profile.mpi.untimed))
         .with("ranks", Count, |_| ranks.len())
         .with("runtime_ns", Nanoseconds, move |_| runtime_ns)
         .with("mean_useful_ns", Nanoseconds, |useful| useful.mean_ns)
@@ -91,7 +91,7 @@ fn latecomer(group: &Group) -> Option<(usize, u64)> {
             .ranks
             .iter()
             .map(|(rank, figures)| (*rank, &figures.sums))
-            .filter(|(_, sums)| sums.calls > 0)
+            .filter(|(_, sums)| sums.timed.count.min(sums.calls) > 0)
     };
     let op = group.site.op.trim_end_matches("_c");
     let (late, own) = if UNSYNCHRONISED.contains(&op) || op.starts_with("Neighbor_") {
@@ -120,7 +120,7 @@ pub fn timeline<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
             .ranks
             .iter()
             .map(|&(rank, _)| rank)
-            .filter(|rank| !rank.timeline.buckets.is_empty())
+            .filter(|rank| !rank.timeline.buckets.is_empty() && !analysis.profile.mpi.untimed)
     };
     let width_ns = ranks().map(|rank| rank.timeline.width_ns).max().unwrap_or(0).max(1);
     let first = ranks().map(|rank| rank.timeline.start_ns / width_ns).min().unwrap_or(0);

@@ -76,7 +76,11 @@ impl<'a> Sites<'a> {
         let mut ops: Vec<_> = ops.into_values().collect();
         for groups in [&mut sites, &mut ops] {
             groups.sort_by_key(|group| {
-                (Reverse(group.all.time_ns), &group.site.op, group.spot.key())
+                (
+                    Reverse((group.all.time_ns, group.all.sums.calls)),
+                    &group.site.op,
+                    group.spot.key(),
+                )
             });
         }
         let app_ns = total(ranks.iter().map(|(rank, _)| rank.app_ns));
@@ -85,10 +89,13 @@ impl<'a> Sites<'a> {
 }
 
 pub fn notes(profile: &Profile) -> Vec<String> {
-    let count = Some(profile.mpi.snapshots()).filter(|&count| count > 0);
-    Vec::from_iter(count.map(|count| {
+    let snapshots = Some(profile.mpi.snapshots()).filter(|&count| count > 0);
+    let snapshots = snapshots.map(|count| {
         format!("MPI_Pcontrol asked for {count} reports; `sonde report --snapshot N` shows each")
-    }))
+    });
+    let untimed = (profile.mpi.untimed && !profile.mpi.ranks.is_empty())
+        .then(|| "with --entry-only, MPI calls have no times, peers or bins".into());
+    snapshots.into_iter().chain(untimed).collect()
 }
 
 fn by_line<'a>(profile: &'a Profile, ranks: &[(&Rank, u64)]) -> Vec<Group<'a>> {

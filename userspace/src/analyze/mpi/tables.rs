@@ -15,8 +15,10 @@ pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("host", |(rank, _)| &profile.runs[profile.processes[rank.process].run].host)
         .plain("pid", |(rank, _)| profile.processes[rank.process].pid)
         .with("app_ns", Nanoseconds, |(rank, _)| rank.app_ns)
-        .with("mpi_ns", Nanoseconds, |(_, mpi_ns)| mpi_ns)
-        .with("app_percent", Percent, |(rank, mpi_ns)| percent(mpi_ns, rank.app_ns))
+        .with("mpi_ns", Nanoseconds, |(_, mpi_ns)| (!profile.mpi.untimed).then_some(mpi_ns))
+        .with("app_percent", Percent, |(rank, mpi_ns)| {
+            percent(mpi_ns, rank.app_ns).filter(|_| !profile.mpi.untimed)
+        })
         .plain("estimated", |(rank, _)| {
             rank.sites.iter().any(|&(site, _)| profile.mpi.sites[site].polls)
         })

@@ -1,6 +1,7 @@
 //! A host's file, in the directory that all hosts of a job write to.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -17,10 +18,24 @@ pub fn prepare(directory: &Path) -> Result<PathBuf> {
         return Ok(directory.into());
     }
     let make = || {
-        // An older profile gives way, as it does without a launcher. This removes no directory.
+        // An older profile gives way, but the job may yet fail to start. Unlike a rename, neither
+        // step can move the directory that another rank has just made.
         let is_file = || directory.symlink_metadata().is_ok_and(|found| found.is_file());
         if is_file() && file::is_profile(directory) {
-            let _ = fs::remove_file(directory);
+            let aside = directory.with_added_extension("old");
+            let is_kept = |aside: &Path| {
+                aside
+                    .metadata()
+                    .ok()
+                    .zip(directory.metadata().ok())
+                    .is_some_and(|(a, b)| a.ino() == b.ino())
+            };
+            if file::is_profile(&aside) && !is_kept(&aside) && is_file() {
+                let _ = fs::remove_file(&aside);
+            }
+            if fs::hard_link(directory, &aside).is_ok() || is_kept(&aside) {
+                let _ = fs::remove_file(directory);
+            }
         }
         ensure!(!is_file(), "it is a file; under a launcher, -o names a directory");
         fs::create_dir_all(directory)?;

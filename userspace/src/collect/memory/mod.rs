@@ -17,6 +17,7 @@ use sonde_common::task::Pid;
 use self::objects::{Found, Objects};
 use self::pages::{Key, PAGE_BYTES, Pages};
 use self::sharing::Sharing;
+use super::folding::{Folding, rekey};
 use super::places::Places;
 use crate::kernel::numa::{self, Topology};
 use crate::profile::memory::{self, Access, Cpu, Object, Page, Source, Tally, Touch};
@@ -236,6 +237,28 @@ impl Memory {
                 tally.cycles += each.cycles;
             }
         }
+    }
+
+    pub fn fold(&mut self, folding: &Folding) {
+        let ids = self.objects.fold(folding);
+        let (object, thread) = (|old: Id<Object>| ids[old.index()], |old| folding.thread(old));
+        let own = |old| {
+            Some(object(old)).filter(|&new| !folding.is_summed(self.objects.list[new].process))
+        };
+        let access =
+            |old: Access| Access { thread: thread(old.thread), object: object(old.object), ..old };
+        rekey(&mut self.accesses, access, |sum, Tally { samples, approximate, timed, cycles }| {
+            (sum.samples, sum.approximate) = (sum.samples + samples, sum.approximate + approximate);
+            (sum.timed, sum.cycles) = (sum.timed + timed, sum.cycles + cycles);
+        });
+        let touch =
+            |old: Touch| Touch { thread: thread(old.thread), object: object(old.object), ..old };
+        rekey(&mut self.touches, touch, |sum, count| *sum += count);
+        rekey(&mut self.moves, thread, |sum, (node, moves)| *sum = (node, sum.1 + moves));
+        self.touched =
+            self.touched.drain().filter_map(|(old, piece)| Some((own(old)?, piece))).collect();
+        self.pages.renumber(own);
+        self.sharing.renumber(own, thread);
     }
 
     pub fn harvest(&mut self, spaces: &Spaces) -> memory::Memory {

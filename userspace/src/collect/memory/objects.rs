@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use sonde_common::sample::Sample;
 use sonde_common::task::{Image, Pid};
 
+use crate::collect::folding::Folding;
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
 use crate::profile::memory::{Kind, Object};
@@ -88,6 +89,37 @@ impl Objects {
 
     pub fn retain(&mut self, is_alive: impl Fn(Pid, Id<Process>) -> bool) {
         self.spaces.retain(|_, space| is_alive(space.pid, space.process));
+    }
+
+    /// Gives the new id of each. An object of summed processes has the size of the largest.
+    pub fn fold(&mut self, folding: &Folding) -> Vec<Id<Object>> {
+        let (old, mut summed) = (std::mem::take(&mut self.list), 0);
+        self.ids.clear();
+        let renumber = |Object { process, kind, name, allocated_at, bytes }| {
+            let (process, mut identity) = (folding.process(process), (kind, name, allocated_at));
+            if !folding.is_summed(process) {
+                return self.id(process, identity, bytes);
+            }
+            // An address is no name outside its process, and temporary files have no end.
+            identity.1.take_if(|name| kind == Kind::Mapping && name.starts_with("0x"));
+            if !self.ids.contains_key(&(process, identity.clone())) {
+                summed += 1;
+                if summed > 16 * folding.limit {
+                    identity = (kind, None, None);
+                }
+            }
+            self.id(process, identity, bytes)
+        };
+        let ids: Vec<_> = old.into_iter().map(renumber).collect();
+        let live = self.live_bytes.drain().map(|(old, bytes)| (ids[old.index()], bytes));
+        self.live_bytes =
+            live.filter(|&(new, _)| !folding.is_summed(self.list[new].process)).collect();
+        for space in self.spaces.values_mut() {
+            space.process = folding.process(space.process);
+            let blocks = space.blocks.iter_mut().flat_map(BTreeMap::values_mut);
+            blocks.for_each(|block| block.object = ids[block.object.index()]);
+        }
+        ids
     }
 
     fn identity(&self, object: Id<Object>) -> Identity {

@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::profile::memory::Page;
+use crate::profile::Id;
+use crate::profile::memory::{Object, Page};
 
 pub const PAGE_BYTES: u64 = 4096;
 
@@ -40,6 +41,11 @@ impl Pages {
         if self.hot.len() > MAX_PAGES {
             keep_hottest(&mut self.hot, |page| page.samples);
         }
+    }
+
+    /// Drops the pages whose object has no new id.
+    pub fn renumber(&mut self, object: impl Fn(Id<Object>) -> Option<Id<Object>>) {
+        self.hot.retain(|_, page| object(page.object).map(|new| page.object = new).is_some());
     }
 
     /// And whether that is an estimate.

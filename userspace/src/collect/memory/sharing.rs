@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::pages::{Key, keep_hottest};
 use crate::profile::Id;
 use crate::profile::Thread;
-use crate::profile::memory::{Access, SharedLine, Writer};
+use crate::profile::memory::{Access, Object, SharedLine, Writer};
 
 pub const LINE_BYTES: u64 = 64;
 
@@ -29,6 +29,28 @@ pub struct Sharing {
 }
 
 impl Sharing {
+    /// Drops the lines whose object has no new id.
+    pub fn renumber(
+        &mut self,
+        object: impl Fn(Id<Object>) -> Option<Id<Object>>,
+        thread: impl Fn(Id<Thread>) -> Id<Thread>,
+    ) {
+        self.lines.retain(|_, Line { shared, last_writer, .. }| {
+            *last_writer = thread(*last_writer);
+            shared.writers.iter_mut().for_each(|writer| writer.thread = thread(writer.thread));
+            shared.writers.sort_by_key(|writer| (writer.thread, Reverse(writer.samples)));
+            shared.writers.dedup_by(|later, kept| {
+                let is_same = later.thread == kept.thread;
+                if is_same {
+                    (kept.bytes, kept.samples) =
+                        (kept.bytes | later.bytes, kept.samples + later.samples);
+                }
+                is_same
+            });
+            object(shared.object).map(|new| shared.object = new).is_some()
+        });
+    }
+
     pub fn add(&mut self, (space, offset): Key, address: u64, bytes: u8, access: &Access) {
         let key = (space, offset / LINE_BYTES);
         if !access.writes {

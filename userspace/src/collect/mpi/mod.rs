@@ -29,6 +29,7 @@ use self::operations::OPERATIONS;
 use self::polls::Bursts;
 use self::steps::Steps;
 use self::stuck::Stuck;
+use super::folding::Folding;
 use super::overhead::{Stubs, cost_ns};
 use super::{Collector, Recording};
 use crate::kernel::stubs::{self, Stub};
@@ -128,13 +129,15 @@ impl Mpi {
         }
         // Returns first, so that no call is entered and never left.
         let uprobes = recording.uprobes.clone();
-        self.links.push(uprobes.attach("mpi_return", &elf.file, &returns, Scope::File)?);
-        self.bursts.push(Bursts::start(
-            uprobes.clone(),
-            recording.state.clone(),
-            module.clone(),
-            polls,
-        )?);
+        if !recording.settings.entry_only {
+            self.links.push(uprobes.attach("mpi_return", &elf.file, &returns, Scope::File)?);
+            self.bursts.push(Bursts::start(
+                uprobes.clone(),
+                recording.state.clone(),
+                module.clone(),
+                polls,
+            )?);
+        }
         let link = uprobes.attach("mpi_enter", &elf.file, &entries, Scope::File)?;
         for name in link.refused.iter().filter_map(|offset| names.get(offset)) {
             recording.note(format!("MPI_{name} is not counted: the kernel refuses to probe it"));
@@ -200,7 +203,7 @@ impl Collector for Mpi {
         }
         self.steps.answer(recording, &self.bindings)?;
         self.stuck.examine_newcomers(recording, &mut self.ranks.sites, &self.bindings);
-        self.ranks.watch(recording)
+        if recording.settings.entry_only { Ok(()) } else { self.ranks.watch(recording) }
     }
 
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {
@@ -208,11 +211,17 @@ impl Collector for Mpi {
         self.ranks.harvest(recording)?;
         profile.mpi = mpi::Mpi {
             message_threshold: recording.settings.message_threshold,
+            untimed: recording.settings.entry_only,
             incomplete: recording.has_lost(&LOSSES),
             ranks: self.stuck.harvest(recording, &mut self.ranks, &self.bindings),
             sites: self.ranks.sites.known.list.clone(),
         };
         Ok(())
+    }
+
+    fn fold(&mut self, folding: &Folding) {
+        let ids = self.ranks.ranks.iter_mut().map(|rank| &mut rank.process);
+        ids.chain(self.stuck.processes_mut()).for_each(|id| *id = folding.process(*id));
     }
 
     fn finish(

@@ -134,6 +134,10 @@ impl Stuck {
         all
     }
 
+    pub fn processes_mut(&mut self) -> impl Iterator<Item = &mut Id<Process>> {
+        self.calls.values_mut().map(|call| &mut call.process)
+    }
+
     /// Leaves out the threads whose stacks could not be walked, as in a call that the probes saw.
     fn look(
         &mut self,

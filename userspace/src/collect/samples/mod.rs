@@ -15,6 +15,7 @@ use sonde_common::task::Pid;
 
 use self::sources::Sources;
 use self::stacks::Stacks;
+use super::folding::{Folding, rekey};
 use super::memory::probes::Probes;
 use super::memory::{Memory, Seen};
 use super::overhead::{Stubs, cost_ns};
@@ -199,6 +200,13 @@ impl Collector for Samples {
             profile.memory = memory.harvest(&recording.spaces);
         }
         Ok(())
+    }
+
+    fn fold(&mut self, folding: &Folding) {
+        let moved =
+            |sample: cpu::Sample| cpu::Sample { thread: folding.thread(sample.thread), ..sample };
+        self.readers.cpu.iter_mut().for_each(|cpu| rekey(cpu, moved, |sum, count| *sum += count));
+        self.readers.memory.iter_mut().for_each(|memory| memory.fold(folding));
     }
 
     fn finish(

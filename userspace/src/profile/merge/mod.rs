@@ -112,6 +112,7 @@ impl Merger {
             self.sites.id(site)
         });
         self.whole.mpi.incomplete |= part.incomplete;
+        self.whole.mpi.untimed |= part.untimed;
         for mut rank in part.ranks {
             rank.process = ids.processes.get(rank.process);
             rank.site_ids_mut().for_each(|site| *site = sites.get(*site));

@@ -186,7 +186,12 @@ fn hosts(analysis: &Analysis) -> usize {
 
 fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()> {
     let runs = analysis.table("runs");
-    let processes = analysis.table("processes").rows as u64;
+    let (table, summed) =
+        (analysis.table("processes"), analysis.profile.runs.iter().map(|run| run.summed_processes));
+    let own =
+        (0..table.rows).filter(|&row| table.cell(row, "pid") != Cell::Whole(0)).count() as u64;
+    let processes =
+        summed.filter(|_| analysis.profile.only.is_none()).fold(own, u64::saturating_add);
     let processes = format!(
         "{} {}",
         words::count(processes),

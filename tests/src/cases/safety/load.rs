@@ -1,0 +1,146 @@
+//! Many processes and threads, small limits, and a machine that changes.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use serde_json::json;
+
+use super::{ALL, STATUS, collectors, expect_ticks, oddities, record_oddities};
+use crate::cases::{GUEST, HOST};
+use crate::harness::{PROFILE, Run, Scratch, Suite, Workload, machine, record_words};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(HOST, ten_thousand_short_processes);
+    suite.add(HOST, a_thousand_threads);
+    suite.add(HOST, one_pid_used_again_and_again);
+    suite.add(HOST, few_descriptors);
+    suite.add(HOST, ended_processes_are_summed_and_nothing_is_lost);
+    suite.add(HOST, samples_that_find_the_buffer_full_are_counted);
+    suite.add(GUEST, a_cpu_goes_offline_and_comes_back);
+}
+
+/// Of the first process, and of its children.
+fn ticks(children: u64) -> u64 {
+    101 + children / 2 * (3 + 5)
+}
+
+fn ten_thousand_short_processes(scratch: &Scratch) -> Result<()> {
+    record_oddities(scratch, &[])?.args(["processes", "10000"]).finish()?.exited_with(STATUS)?;
+    let report = scratch.report()?;
+    report.expect_rows("losses", 0)?;
+    ensure!(report.rows("processes")?.len() == 10_001, "some processes are missing");
+    expect_ticks(&report, ticks(10_000))
+}
+
+fn a_thousand_threads(scratch: &Scratch) -> Result<()> {
+    record_oddities(scratch, &[])?.args(["threads", "1000"]).finish()?.exited_with(STATUS)?;
+    let report = scratch.report()?;
+    report.expect_rows("losses", 0)?;
+    let threads = report.select("counter_threads", json!({"event": "task-clock"}))?.len();
+    ensure!(threads == 1001, "{threads} threads were counted");
+    expect_ticks(&report, 101 + 3 * 1000)
+}
+
+fn one_pid_used_again_and_again(scratch: &Scratch) -> Result<()> {
+    let mut apart = scratch.command("unshare");
+    apart
+        .args(["--pid", "--fork", "--mount-proc"])
+        .arg(machine::sonde()?)
+        .args(record_words(ALL, &["--calls", "tick"]));
+    apart.arg(oddities()?).args(["one-pid", "40"]).finish()?.exited_with(STATUS)?;
+    let report = scratch.report()?;
+    ensure!(
+        report.select("processes", json!({"pid": 500}))?.len() == 40,
+        report.show("processes")?
+    );
+    // Every other one spins for 20 ms.
+    let times = report.select("counter_processes", json!({"pid": 500, "event": "task-clock"}))?;
+    let busy = times.iter().filter(|row| row.real("count").is_ok_and(|ns| ns > 15e6)).count();
+    ensure!((times.len(), busy) == (40, 20), report.show("counter_processes")?);
+    expect_ticks(&report, ticks(40))
+}
+
+fn few_descriptors(scratch: &Scratch) -> Result<()> {
+    let mut limited = scratch.command("sh");
+    limited
+        .args(["-c", "ulimit -n 24 && exec \"$@\"", "sh"])
+        .arg(machine::sonde()?)
+        .args(record_words(ALL, &["--calls", "tick"]));
+    limited.arg(oddities()?).args(["processes", "200"]).finish()?.exited_with(STATUS)?;
+    expect_ticks(&scratch.report()?, ticks(200))
+}
+
+/// `perf stat` sees the same run, and the shell waits for a harvest after the last child has gone.
+fn ended_processes_are_summed_and_nothing_is_lost(scratch: &Scratch) -> Result<()> {
+    let mut record = scratch.record(ALL, &["--calls", "tick", "--max-ended", "4"])?;
+    let script =
+        "\"$0\" stat -x, -o faults -e page-faults \"$1\" busy-processes 60; sleep 5; \"$1\" plain";
+    record.args(["sh", "-c", script]).arg(machine::program("perf")?).arg(oddities()?).succeed()?;
+    let report = scratch.report()?;
+    report.one("processes", json!({"pid": 0, "name": "oddities"}))?;
+    report.note("--max-ended")?;
+    ensure!(report.rows("processes")?.len() <= 12, report.show("processes")?);
+    let time_ns = report.sum("cpu_processes", json!({"name": "oddities"}), "cpu_ns")?;
+    ensure!(time_ns > 30 * 15_000_000, report.show("cpu_processes")?);
+    let counts = fs::read_to_string(scratch.path("faults"))?;
+    let perfs: f64 = counts
+        .lines()
+        .find_map(|line| line.split_once(",,page-faults"))
+        .context("no faults")?
+        .0
+        .parse()?;
+    let own = report.sum(
+        "counter_processes",
+        json!({"name": "oddities", "event": "page-faults"}),
+        "count",
+    )?;
+    ensure!(
+        (1.0..1.1).contains(&(own as f64 / perfs)),
+        "{own} faults, where perf has {perfs} before the last run"
+    );
+    expect_ticks(&report, ticks(60) + 5)
+}
+
+fn samples_that_find_the_buffer_full_are_counted(scratch: &Scratch) -> Result<()> {
+    let mut record = scratch.record("cpu", &["-F", "2000", "--buffer-size", "1"])?;
+    let script =
+        "touch ready; until test -e go; do sleep 0.2; done; \"$0\" direct 1500; touch done";
+    let mut sonde =
+        record.args(["sh", "-c", script]).arg(Workload::new("gcc", "stacks.c").build()?).start()?;
+    sonde.wait_for_file(&scratch.path("ready"))?;
+    let [collector] = collectors(scratch)?[..] else { anyhow::bail!("not one collector") };
+    kill(collector, Signal::SIGSTOP)?;
+    fs::write(scratch.path("go"), "")?;
+    let waited = sonde.wait_for_file(&scratch.path("done"));
+    kill(collector, Signal::SIGCONT)?;
+    waited.and(sonde.finish()?.exited_with(0))?;
+    let report = scratch.report()?;
+    let (counted, lost) =
+        (report.sum("cpu_summary", json!({}), "samples")?, report.lost_to("--buffer-size")?);
+    // 1.5 s of CPU time. A virtual CPU's clock runs on while its host has it.
+    ensure!(
+        lost > 1000 && (2850..3450).contains(&(counted + lost)),
+        "{counted} counted and {lost} lost"
+    );
+    Ok(())
+}
+
+fn a_cpu_goes_offline_and_comes_back(scratch: &Scratch) -> Result<()> {
+    const SWITCH: &str = "/sys/devices/system/cpu/cpu1/online";
+    let mut sonde = scratch.record(ALL, &["--calls", "tick", "-F", "99"])?;
+    let mut sonde = sonde.args(["taskset", "-c", "1,2"]).arg(oddities()?).arg("waits").start()?;
+    sonde.wait_for_file(&scratch.path("ready"))?;
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
+    for state in ["0", "1"] {
+        fs::write(SWITCH, state)?;
+        sleep(Duration::from_secs(2));
+    }
+    fs::write(scratch.path("go"), "")?;
+    sonde.finish()?.exited_with(STATUS)?;
+    let report = scratch.report()?;
+    ensure!(report.lost_to("came online")? == 1, report.show("losses")?);
+    expect_ticks(&report, 101 + 11)
+}

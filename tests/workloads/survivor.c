@@ -1,0 +1,42 @@
+/* Meets every kind of probe over and over, until the file `stop` exists.
+ *
+ * `NAME.pid` holds its id, and `NAME.beats` grows by a byte a round. At the end it prints that all
+ * its results were right.
+ */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+__attribute__((noipa)) long tick(long value) {
+    __asm__ volatile("" ::: "rbx");
+    return value + 1;
+}
+
+int main(int argc, char **argv) {
+    char name[256];
+    snprintf(name, sizeof name, "%s.pid", argv[1]);
+    dprintf(creat(name, 0600), "%d", getpid());
+    snprintf(name, sizeof name, "%s.beats", argv[1]);
+    int beats = creat(name, 0600), found;
+    MPI_Init(&argc, &argv);
+    for (long round = 0, sum; access("stop", F_OK); round++) {
+        MPI_Allreduce(&round, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+        MPI_Iprobe(0, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+        char *volatile block = malloc(64 << 20);
+        block[round % 4096] = 1;
+        free(block);
+        void *library = dlopen("libz.so.1", RTLD_NOW);
+        if (!library || dlclose(library) || tick(sum) != round + 1) return 1;
+        int status = 0;
+        if (round % 8 == 0 && fork() == 0) _exit(tick(0) - 1);
+        if (round % 8 == 0) wait(&status);
+        if (status || write(beats, ".", 1) != 1) return 1;
+        usleep(5000);
+    }
+    puts("all right");
+    return MPI_Finalize();
+}
