@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use sonde_common::config::State;
 use sonde_common::task::Pid;
 use tokio::signal::unix::{SignalKind, signal};
@@ -30,7 +30,9 @@ use super::writer::Writer;
 use super::{Collector, POLL_EVERY};
 use crate::kernel::programs::Logger;
 use crate::kernel::signals::ENDING;
-use crate::kernel::system::{host_name, kernel_release, now_ns, online_cpus, run_first};
+use crate::kernel::system::{
+    has_descriptors, host_name, kernel_release, now_ns, online_cpus, run_first,
+};
 use crate::kernel::uprobes;
 use crate::profile::counters::Pricing;
 use crate::profile::{Id, Profile, Run};
@@ -42,8 +44,11 @@ use crate::target::spaces::{News, Spaces};
 /// With the time to write one, a killed run loses at most 5 s.
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(4);
 
-/// Under a launcher, which may kill the collector with a job that fails early.
+/// For a job that is killed early, and sonde with it.
 const EARLY_SNAPSHOT: Duration = Duration::from_secs(1);
+
+/// For the maps, the programs and the events of a small machine. Each binary takes another.
+const FEWEST_DESCRIPTORS: usize = 110;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
@@ -134,6 +139,10 @@ struct Recorder {
 impl Recorder {
     fn start(request: Request, client: Client) -> Result<Self> {
         let Request { settings, target, command, foreseen, pricing, job } = request;
+        ensure!(
+            has_descriptors(FEWEST_DESCRIPTORS),
+            "sonde needs {FEWEST_DESCRIPTORS} free file descriptors, and may not raise its limit; raise ulimit -Hn"
+        );
         let debug_directories = settings.debug_dir.iter().map(Into::into).collect();
         let modules = Modules::new(Access { debug_directories, user: client.user.clone() });
         let spaces = Spaces::new(modules, [Pid(std::process::id()), client.pid]);
@@ -276,6 +285,9 @@ impl Recorder {
     fn harvest(&mut self) -> Result<Profile> {
         let time_ns = self.catch_up()?;
         let recording = &mut self.recording;
+        if !has_descriptors(4) {
+            recording.note("sonde ran out of file descriptors, so some binaries were neither probed nor named (raise ulimit -Hn)".into());
+        }
         let mut profile = Profile::default();
         self.collectors.iter_mut().try_for_each(|each| each.harvest(recording, &mut profile))?;
         recording.spaces.forget_before(time_ns.saturating_sub(LAST_TURN_NS));

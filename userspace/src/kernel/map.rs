@@ -2,7 +2,6 @@
 
 use std::io;
 use std::marker::PhantomData;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +16,7 @@ const BATCH: usize = 1024;
 
 pub struct Map<K, V> {
     name: Arc<str>,
-    fd: Arc<OwnedFd>,
+    data: Arc<MapData>,
     types: PhantomData<fn(K) -> V>,
 }
 
@@ -40,20 +39,20 @@ struct Batch {
 
 impl<K, V> Clone for Map<K, V> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), fd: self.fd.clone(), types: PhantomData }
+        Self { name: self.name.clone(), data: self.data.clone(), types: PhantomData }
     }
 }
 
 impl<K: Pod, V: NoUninit> Map<K, V> {
-    /// `fd` is not a per-CPU map, whose values are longer than it says.
-    pub(super) fn new(name: &str, fd: Arc<OwnedFd>) -> Result<Self> {
-        let info = MapData::from_fd(fd.try_clone()?)?.info()?;
+    /// `data` is not a per-CPU map, whose values are longer than it says.
+    pub(super) fn new(name: &str, data: Arc<MapData>) -> Result<Self> {
+        let info = data.info()?;
         ensure!(
             (info.key_size() as usize, info.value_size() as usize)
                 == (size_of::<K>(), size_of::<V>()),
             "the map {name} has other types than sonde expects; run `cargo xtask ebpf`"
         );
-        Ok(Self { name: name.into(), fd, types: PhantomData })
+        Ok(Self { name: name.into(), data, types: PhantomData })
     }
 
     pub fn insert(&self, key: K, value: V) -> Result<()> {
@@ -70,7 +69,7 @@ impl<K: Pod, V: NoUninit> Map<K, V> {
     }
 
     fn element(&self, key: &K, value: u64) -> Element {
-        Element { map: number(&self.fd).into(), key: address(key), value }
+        Element { map: number(self.data.fd()).into(), key: address(key), value }
     }
 }
 
@@ -94,7 +93,7 @@ impl<K: Pod, V: Pod> Map<K, V> {
                 keys: address_mut(&mut keys[..]),
                 values: address_mut(&mut values[..]),
                 count: BATCH as u32,
-                map: number(&self.fd),
+                map: number(self.data.fd()),
             };
             // SAFETY: there is room for `count` entries, any bytes make one, and the position of a
             // hash map or an array is 32 bits.

@@ -30,7 +30,7 @@ pub type Logger = EbpfLogger<&'static dyn log::Log>;
 
 pub struct Programs {
     ebpf: Ebpf,
-    maps: HashMap<String, Arc<OwnedFd>>,
+    maps: HashMap<String, Arc<MapData>>,
 }
 
 impl Programs {
@@ -47,17 +47,25 @@ impl Programs {
         for &(map, entries) in capacities {
             loader.map_max_entries(map, entries);
         }
-        let ebpf = loader.load(object()).context(
+        let mut ebpf = loader.load(object()).context(
             "the kernel refuses eBPF; in a container, sonde needs CAP_SYS_ADMIN and the bpf call",
         )?;
-        let mut maps = HashMap::new();
-        for (name, map) in ebpf.maps() {
+        // Taken rather than copied, since descriptors may be scarce. aya has put them in the programs.
+        let (names, mut maps): (Vec<_>, _) =
+            (ebpf.maps().map(|(name, _)| name.to_owned()).collect(), HashMap::new());
+        for name in names {
             use aya::maps::Map::*;
-            if let Array(data) | HashMap(data) | PerCpuArray(data) | PerfEventArray(data)
-            | RingBuf(data) = map
-            {
-                maps.insert(name.to_owned(), Arc::new(data.fd().as_fd().try_clone_to_owned()?));
-            }
+            let data = match ebpf.map(&name) {
+                // Their readers take these.
+                Some(RingBuf(data)) => MapData::from_fd(data.fd().as_fd().try_clone_to_owned()?)?,
+                _ => match ebpf.take_map(&name) {
+                    Some(
+                        Array(data) | HashMap(data) | PerCpuArray(data) | PerfEventArray(data),
+                    ) => data,
+                    _ => continue,
+                },
+            };
+            maps.insert(name, Arc::new(data));
         }
         Ok(Self { ebpf, maps })
     }

@@ -37,6 +37,13 @@ pub(super) fn parse_list(text: &str) -> Option<Vec<u32>> {
     Some(numbers)
 }
 
+/// Whether this process could open that many more files.
+pub fn has_descriptors(wanted: usize) -> bool {
+    let spare: Result<Vec<_>, _> =
+        (0..wanted).map(|_| std::io::stdin().as_fd().try_clone_to_owned()).collect();
+    spare.is_ok()
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

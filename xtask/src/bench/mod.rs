@@ -13,6 +13,7 @@ mod outcome;
 mod pairing;
 mod perf;
 mod profile;
+mod soak;
 mod table;
 
 use std::num::NonZeroUsize;
@@ -36,6 +37,7 @@ const PACKAGES: &[&str] = &["gcc", "libc6-dev", "libopenmpi-dev", "openmpi-bin"]
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "mpi-call", packages: &[], run: mpi::call },
     Benchmark { name: "mpi-idle-ranks", packages: &[], run: mpi::idle_ranks },
+    Benchmark { name: "mpi-bystander", packages: &[], run: mpi::bystander },
     Benchmark { name: "mpi-hpcc", packages: &["hpcc"], run: mpi::hpcc },
     Benchmark { name: "mpi-lammps", packages: &["lammps"], run: mpi::lammps },
     Benchmark { name: "calls-cost", packages: &["bpftrace"], run: calls::cost },
@@ -48,6 +50,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "defaults-lammps", packages: &["lammps"], run: costs::defaults },
     Benchmark { name: "costs-cache", packages: &[], run: costs::cache },
     Benchmark { name: "costs-page-fault", packages: &[], run: costs::page_fault },
+    Benchmark { name: "soak", packages: &[], run: soak::run },
     Benchmark { name: "merge", packages: &["time"], run: merge::run },
 ];
 

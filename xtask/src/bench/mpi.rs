@@ -1,6 +1,8 @@
 //! What the `mpi` collector costs.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 
@@ -49,6 +51,41 @@ pub fn idle_ranks(lab: &Lab) -> Result<Vec<Row>> {
         [("64 idle ranks", &mut || send_among(65)), ("none", &mut || send_among(1))],
     )?;
     Ok(vec![Row::compare(&many, &none, "ns", Some(1.3))])
+}
+
+/// What a job pays for the recording of another that uses the same library.
+pub fn bystander(lab: &Lab) -> Result<Vec<Row>> {
+    let job = call_cost(lab)?;
+    let send = || job.plain()?.number_after("send");
+    let mut beside = || {
+        // The program's name on the command line is enough to have its library probed.
+        let mut record = lab.command(&lab.sonde);
+        record.args([
+            "record",
+            "-o",
+            "/dev/null",
+            "--collect",
+            "mpi",
+            "sh",
+            "-c",
+            "echo; cat",
+            "./call_cost",
+        ]);
+        let mut sonde =
+            record.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        sonde
+            .stdout
+            .as_mut()
+            .context("no pipe")?
+            .read_exact(&mut [0])
+            .context("sonde did not start")?;
+        let time_ns = send();
+        sonde.wait()?;
+        time_ns
+    };
+    let [beside, alone] =
+        interleave(lab.rounds, [("beside sonde", &mut beside), ("alone", &mut || send())])?;
+    Ok(vec![Row::compare(&beside, &alone, "ns", None)])
 }
 
 pub fn hpcc(lab: &Lab) -> Result<Vec<Row>> {

@@ -36,7 +36,10 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
     let library = Mpi::library_of(&program)?;
     scratch.copy(&library, &library.file_name().context("no name")?.to_string_lossy())?;
     let with_library = |mut command: Command| {
-        command.env("LD_LIBRARY_PATH", scratch.folder());
+        // UCX would rewrite some of libc's code.
+        command
+            .env("LD_LIBRARY_PATH", scratch.folder())
+            .envs([("UCX_MEM_EVENTS", "no"), ("UCX_MEM_MMAP_HOOK_MODE", "none")]);
         command
     };
     let old = with_library(scratch.command(&program)).arg("old").start()?;

@@ -63,14 +63,25 @@ fn one_pid_used_again_and_again(scratch: &Scratch) -> Result<()> {
     expect_ticks(&report, ticks(40))
 }
 
+/// A soft limit is the job's alone. A hard one binds the collector too, where it lacks the capability.
 fn few_descriptors(scratch: &Scratch) -> Result<()> {
-    let mut limited = scratch.command("sh");
-    limited
-        .args(["-c", "ulimit -n 24 && exec \"$@\"", "sh"])
-        .arg(machine::sonde()?)
-        .args(record_words(ALL, &["--calls", "tick"]));
-    limited.arg(oddities()?).args(["processes", "200"]).finish()?.exited_with(STATUS)?;
-    expect_ticks(&scratch.report()?, ticks(200))
+    let limited = |limit| {
+        let mut limited = scratch.command("setpriv");
+        limited
+            .args(["--bounding-set=-sys_resource", "prlimit", &format!("--nofile={limit}")])
+            .arg(machine::sonde()?);
+        limited
+            .args(record_words(ALL, &["--calls", "tick", "-e", "faults"]))
+            .arg(oddities()?)
+            .args(["processes", "200"])
+            .finish()
+    };
+    limited("24:24")?.refused("ulimit -Hn")?;
+    for limit in ["24:", "256:256"] {
+        limited(limit)?.exited_with(STATUS)?;
+        expect_ticks(&scratch.report()?, ticks(200))?;
+    }
+    Ok(())
 }
 
 /// `perf stat` sees the same run, and the shell waits for a harvest after the last child has gone.

@@ -4,10 +4,11 @@
 use std::collections::HashSet;
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
+use aya::maps::MapData;
 use aya_obj::generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_cmd, bpf_prog_type};
 use aya_obj::{Object, ProgramSection};
 use hashbrown::HashMap;
@@ -51,11 +52,11 @@ pub struct Loader {
     btf: OwnedFd,
     loaded: Mutex<HashMap<(&'static str, bool), Arc<Program>>>,
     /// The instructions name these descriptors.
-    _maps: HashMap<String, Arc<OwnedFd>>,
+    _maps: HashMap<String, Arc<MapData>>,
 }
 
 impl Loader {
-    pub fn new(bytes: &[u8], maps: HashMap<String, Arc<OwnedFd>>) -> Result<Self> {
+    pub fn new(bytes: &[u8], maps: HashMap<String, Arc<MapData>>) -> Result<Self> {
         let mut object = Object::parse(bytes)?;
         let features = aya::features().btf().context("this kernel's eBPF has no BTF support")?;
         let btf = object.fixup_and_sanitize_btf(features)?.with_context(|| missing("BTF"))?;
@@ -63,9 +64,9 @@ impl Loader {
 
         let text: HashSet<_> = object.functions.keys().map(|&(section, _)| section).collect();
         let definitions = std::mem::take(&mut object.maps);
-        let created = definitions
-            .iter()
-            .filter_map(|(name, map)| Some((name.as_str(), maps.get(name)?.as_raw_fd(), map)));
+        let created = definitions.iter().filter_map(|(name, map)| {
+            Some((name.as_str(), maps.get(name)?.fd().as_fd().as_raw_fd(), map))
+        });
         object.relocate_maps(created, &text)?;
         object.relocate_calls(&text)?;
         Ok(Self { object, btf, loaded: Mutex::default(), _maps: maps })

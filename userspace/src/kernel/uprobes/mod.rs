@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use anyhow::{Result, anyhow};
+use aya::maps::MapData;
 use hashbrown::HashMap;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use sonde_common::config::{CookieKey, SHARED_COOKIE};
@@ -84,7 +85,7 @@ pub struct Uprobes {
 impl Uprobes {
     pub(super) fn new(
         object: &[u8],
-        maps: HashMap<String, Arc<OwnedFd>>,
+        maps: HashMap<String, Arc<MapData>>,
         cookies: Map<CookieKey, u64>,
     ) -> Result<Self> {
         Ok(Self {
