@@ -1,0 +1,161 @@
+//! Call paths, summed into functions and the calls between them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hashbrown::{HashMap, HashSet};
+
+use super::step::{Function, Line, Namer, Step};
+use super::{Count, Path, Source};
+use crate::profile::{Id, Interner, List, Profile};
+
+/// A figure for each metric of each source, in order.
+#[derive(Clone, Default)]
+pub struct Values(Vec<u64>);
+
+impl Values {
+    pub fn get(&self, column: usize) -> u64 {
+        self.0.get(column).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, first: usize, values: &[u64]) {
+        self.0.resize(self.0.len().max(first + values.len()), 0);
+        for (sum, value) in self.0[first..].iter_mut().zip(values) {
+            *sum = sum.saturating_add(*value);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Node<'a> {
+    pub own: BTreeMap<Line<'a>, Values>,
+    /// Recursion counts once.
+    pub total: Values,
+    pub calls: BTreeMap<(Line<'a>, Id<Function<'a>>), Call>,
+}
+
+#[derive(Default)]
+pub struct Call {
+    /// `None` if only stacks show it.
+    pub count: Option<Count>,
+    /// Without calls of a function that was running already, so that those to a function add up to
+    /// its total.
+    pub values: Values,
+}
+
+pub struct Graph<'a> {
+    pub functions: List<Function<'a>>,
+    /// One for each function.
+    pub nodes: Vec<Node<'a>>,
+    pub total: Values,
+}
+
+type Place<'a> = (Id<Function<'a>>, Line<'a>);
+
+impl Count {
+    pub fn plus(self, earlier: Option<Self>) -> Self {
+        earlier.map_or(self, |Self { calls, exact }| Self {
+            calls: calls.saturating_add(self.calls),
+            exact: exact && self.exact,
+        })
+    }
+}
+
+impl<'a> Graph<'a> {
+    pub fn of(profile: &'a Profile, sources: &[&Source<'a>]) -> Self {
+        let (namer, mut functions, mut places) =
+            (Namer::new(profile), Interner::default(), HashMap::new());
+        let mut place = |step: Step<'a>| {
+            *places.entry(step).or_insert_with(|| {
+                let line = namer.frames(step).first().map(|&(_, line)| line);
+                (functions.id(namer.function(step)), line.unwrap_or_default())
+            })
+        };
+        let jumps = Jumps::of(profile, &mut place);
+        let mut graph =
+            Self { functions: List::default(), nodes: Vec::new(), total: Values::default() };
+        let mut first = 0;
+        for source in sources {
+            for path in source.paths() {
+                let places: Vec<_> = path.steps.iter().map(|&step| place(step)).collect();
+                let places = if source.has_whole_stacks { jumps.restore(&places) } else { places };
+                graph.add(&places, &path, first);
+            }
+            first += source.metrics.len();
+        }
+        graph.nodes.resize_with(functions.list.len(), Node::default);
+        Self { functions: functions.list, ..graph }
+    }
+
+    fn add(&mut self, places: &[Place<'a>], path: &Path, first: usize) {
+        self.total.add(first, &path.values);
+        let mut running = HashSet::new();
+        for (depth, &(function, line)) in places.iter().enumerate().rev() {
+            let is_outermost = running.insert(function);
+            let node = self.node(function);
+            if is_outermost {
+                node.total.add(first, &path.values);
+            }
+            if depth == 0 {
+                node.own.entry(line).or_default().add(first, &path.values);
+            }
+            let Some(&(caller, line)) = places.get(depth + 1) else { continue };
+            let call = self.node(caller).calls.entry((line, function)).or_default();
+            let count = path.count.filter(|_| depth == 0);
+            call.count = count.map(|count| count.plus(call.count)).or(call.count);
+            if is_outermost || count.is_some() {
+                call.values.add(first, &path.values);
+            }
+        }
+    }
+
+    fn node(&mut self, function: Id<Function>) -> &mut Node<'a> {
+        self.nodes.resize_with(self.nodes.len().max(function.index() + 1), Node::default);
+        &mut self.nodes[function.index()]
+    }
+}
+
+/// A function that ends in a tail call is on no stack while its callee runs. Counted calls show it.
+#[derive(Default)]
+struct Jumps<'a> {
+    counted: HashSet<(Place<'a>, Id<Function<'a>>)>,
+    to: HashMap<Id<Function<'a>>, BTreeSet<Place<'a>>>,
+}
+
+impl<'a> Jumps<'a> {
+    fn of(profile: &'a Profile, mut place: impl FnMut(Step<'a>) -> Place<'a>) -> Self {
+        let mut jumps = Self::default();
+        for edge in &profile.calls.edges {
+            let step = if edge.caller.line_is_known { Step::At } else { Step::Within };
+            let from = place(step(edge.caller.location));
+            let (callee, _) = place(Step::Entry(profile.calls.callees[edge.callee].entry));
+            jumps.counted.insert((from, callee));
+            if edge.caller.is_tail_call {
+                jumps.to.entry(callee).or_default().insert(from);
+            }
+        }
+        jumps
+    }
+
+    /// Puts such functions back into a stack, where only one can have been there.
+    fn restore(&self, stack: &[Place<'a>]) -> Vec<Place<'a>> {
+        let mut whole = Vec::with_capacity(stack.len());
+        for (depth, &place) in stack.iter().enumerate() {
+            let start = whole.len();
+            whole.push(place);
+            let Some(&caller) = stack.get(depth + 1) else { break };
+            while let Some(jump) = whole.last().and_then(|&(callee, _)| self.between(caller, callee))
+                && !whole[start..].contains(&jump)
+            {
+                whole.push(jump);
+            }
+        }
+        whole
+    }
+
+    fn between(&self, caller: Place<'a>, callee: Id<Function<'a>>) -> Option<Place<'a>> {
+        let jumps = self.to.get(&callee).filter(|_| !self.counted.contains(&(caller, callee)))?;
+        let mut possible =
+            jumps.iter().filter(|jump| jumps.len() == 1 || self.counted.contains(&(caller, jump.0)));
+        possible.next().copied().filter(|_| possible.next().is_none())
+    }
+}

@@ -1,0 +1,188 @@
+//! Every figure that has a place in the code, as weighted call paths. Other profilers' formats are
+//! made of these.
+
+pub mod graph;
+pub mod step;
+
+use self::step::Step;
+use super::Analysis;
+use super::table::{Cell, Unit, total};
+use crate::profile::{Id, Profile, Thread};
+
+pub const SAMPLES: &str = "samples";
+pub const CPU: &str = "cpu";
+pub const CALLS: &str = "calls";
+
+pub struct Metric<'a> {
+    pub name: &'a str,
+    pub unit: Unit,
+}
+
+/// How often the innermost step of a path was called by the next.
+#[derive(Clone, Copy)]
+pub struct Count {
+    pub calls: u64,
+    pub exact: bool,
+}
+
+#[derive(Default)]
+pub struct Path<'a> {
+    /// Innermost first, and never empty.
+    pub steps: Vec<Step<'a>>,
+    /// One for each metric of its source.
+    pub values: Vec<u64>,
+    pub thread: Option<Id<Thread>>,
+    pub count: Option<Count>,
+}
+
+type Paths<'a> = Box<dyn Iterator<Item = Path<'a>> + 'a>;
+
+/// What one collector found.
+pub struct Source<'a> {
+    pub metrics: Vec<Metric<'a>>,
+    /// Only then does a function's total hold all that it called.
+    pub has_whole_stacks: bool,
+    /// What a reader must know to trust the figures.
+    pub caveat: Option<&'static str>,
+    paths: Box<dyn Fn() -> Paths<'a> + 'a>,
+}
+
+impl<'a> Source<'a> {
+    fn new<I: Iterator<Item = Path<'a>> + 'a>(
+        metrics: impl IntoIterator<Item = (&'a str, Unit)>,
+        caveat: Option<&'static str>,
+        paths: impl Fn() -> I + 'a,
+    ) -> Self {
+        Self {
+            metrics: metrics.into_iter().map(|(name, unit)| Metric { name, unit }).collect(),
+            has_whole_stacks: false,
+            caveat,
+            paths: Box::new(move || Box::new(paths())),
+        }
+    }
+
+    pub fn paths(&self) -> Paths<'a> {
+        (self.paths)()
+    }
+
+    pub fn position(&self, metric: &str) -> Option<usize> {
+        self.metrics.iter().position(|own| own.name == metric)
+    }
+}
+
+/// Those that found something, the most telling first.
+pub fn sources<'a>(analysis: &'a Analysis<'a>) -> Vec<Source<'a>> {
+    let profile = analysis.profile;
+    let all = [cpu(profile), calls(profile), mpi(analysis), memory(profile), events(analysis)];
+    let has_values = |source: &Source| {
+        source.paths().any(|path| path.values.iter().any(|&value| value > 0))
+    };
+    all.into_iter().filter(has_values).collect()
+}
+
+fn cpu(profile: &Profile) -> Source<'_> {
+    let paths = || {
+        profile.cpu.samples.iter().map(|&(sample, count)| {
+            let mut steps = Vec::from_iter(sample.in_kernel.then_some(Step::Kernel));
+            steps.extend(profile.stacks.locations(sample.stack).map(Step::At));
+            steps.extend(steps.is_empty().then_some(Step::Unknown));
+            steps.extend(sample.truncated.then_some(Step::Truncated));
+            let values = vec![count, count.saturating_mul(profile.cpu.period_ns)];
+            Path { steps, values, thread: Some(sample.thread), count: None }
+        })
+    };
+    let metrics = [(SAMPLES, Unit::Count), (CPU, Unit::Nanoseconds)];
+    Source { has_whole_stacks: true, ..Source::new(metrics, None, paths) }
+}
+
+fn calls(profile: &Profile) -> Source<'_> {
+    let calls = &profile.calls;
+    let paths = || {
+        calls.edges.iter().map(|edge| {
+            let (caller, callee) = (edge.caller, &calls.callees[edge.callee]);
+            let from = if caller.line_is_known { Step::At } else { Step::Within };
+            let exact = !calls.incomplete && caller.is_certain && callee.shortfall.is_none();
+            Path {
+                steps: vec![Step::Entry(callee.entry), from(caller.location)],
+                values: vec![edge.calls],
+                thread: None,
+                count: Some(Count { calls: edge.calls, exact }),
+            }
+        })
+    };
+    let caveat = has_lower_bounds(paths())
+        .then_some("some call counts are lower bounds; the table call_edges says which");
+    Source::new([(CALLS, Unit::Count)], caveat, paths)
+}
+
+fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
+    let sites = &analysis.mpi().sites;
+    let paths = || {
+        sites.iter().map(|group| {
+            let (calls, callers) = (group.all.sums.calls, group.site.stack.iter().copied());
+            Path {
+                steps: [Step::Mpi(&group.site.op)].into_iter().chain(callers.map(Step::At)).collect(),
+                values: vec![group.all.time_ns.unwrap_or(0), calls],
+                thread: None,
+                count: Some(Count { calls, exact: !group.all.is_lower_bound }),
+            }
+        })
+    };
+    let caveat = (has_lower_bounds(paths()) || sites.iter().any(|group| group.site.polls))
+        .then_some("some MPI figures are estimates or lower bounds; the table mpi_sites says which");
+    Source::new([("mpi_time", Unit::Nanoseconds), ("mpi_calls", Unit::Count)], caveat, paths)
+}
+
+fn has_lower_bounds<'a>(paths: impl Iterator<Item = Path<'a>>) -> bool {
+    paths.filter_map(|path| path.count).any(|count| !count.exact)
+}
+
+fn memory(profile: &Profile) -> Source<'_> {
+    Source::new([("memory_samples", Unit::Count)], None, || {
+        profile.memory.accesses.iter().map(|(access, tally)| Path {
+            steps: vec![Step::At(access.location)],
+            values: vec![tally.samples],
+            thread: Some(access.thread),
+            count: None,
+        })
+    })
+}
+
+/// As in `counter_functions`: each event's total, shared out as the clock samples found it.
+fn events<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
+    let (counters, totals) = (&analysis.profile.counters, analysis.table("counters"));
+    let part = |counts: &[u64], index: usize| counts.get(index).copied().unwrap_or(0);
+    let (mut metrics, mut scales) = (Vec::new(), Vec::new());
+    for (index, event) in counters.events.iter().enumerate() {
+        let row = (0..totals.rows).find(|&row| totals.cell(row, "event") == (&event.name).into());
+        let sampled = total(counters.by_location.iter().map(|(_, counts)| part(counts, index)));
+        if let (Some(Cell::Whole(whole)), 1..) = (row.map(|row| totals.cell(row, "count")), sampled)
+        {
+            let unit = if event.name.contains("-clock") { Unit::Nanoseconds } else { Unit::Count };
+            metrics.push((&*event.name, unit));
+            scales.push((index, whole, sampled));
+        }
+    }
+    let caveat = Some("events are shared out among the lines by samples, so only totals are exact");
+    Source::new(metrics, caveat, move || {
+        // Rounding the running sum keeps the total.
+        let mut running: Vec<_> = scales.iter().map(|&scale| (scale, 0u64)).collect();
+        counters.by_location.iter().map(move |(location, counts)| {
+            let values = running.iter_mut().map(|((index, whole, sampled), sum)| {
+                let scaled = |sum| (u128::from(sum) * u128::from(*whole) / u128::from(*sampled)) as u64;
+                let earlier = std::mem::replace(sum, sum.saturating_add(part(counts, *index)));
+                scaled(*sum) - scaled(earlier)
+            });
+            Path { steps: vec![Step::At(*location)], values: values.collect(), ..Path::default() }
+        })
+    })
+}
+
+/// What the formats that have room for a comment should say.
+pub fn caveats(profile: &Profile, sources: &[&Source]) -> Vec<String> {
+    let partial = profile.runs.iter().any(|run| run.partial);
+    let partial = partial.then_some("the profile was written while the recording still ran");
+    let losses = profile.losses.iter().map(|loss| format!("lost: {} {}", loss.count, loss.cause));
+    let fixed = partial.into_iter().chain(sources.iter().filter_map(|source| source.caveat));
+    fixed.map(str::to_owned).chain(losses).collect()
+}

@@ -1,0 +1,104 @@
+//! One step of a call path, and the functions and lines that it stands for.
+
+use std::borrow::Cow;
+
+use hashbrown::HashMap;
+
+use crate::analyze::routine::Routine;
+use crate::profile::code::{Code, Location};
+use crate::profile::{Id, Profile};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Step<'a> {
+    At(Id<Location>),
+    /// Somewhere in the function that holds this.
+    Within(Id<Location>),
+    /// The first instruction of a function, without what was inlined there.
+    Entry(Id<Location>),
+    Mpi(&'a str),
+    Kernel,
+    Unknown,
+    /// The callers that a truncated stack lacks.
+    Truncated,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function<'a> {
+    pub name: Cow<'a, str>,
+    pub file: Option<&'a str>,
+    pub module: Option<&'a str>,
+    /// Tells apart two of one name that have no file.
+    address: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Line<'a> {
+    pub file: Option<&'a str>,
+    pub number: Option<u32>,
+}
+
+/// Names functions as the tables do.
+pub struct Namer<'a> {
+    code: &'a Code,
+    aliases: HashMap<Routine, &'a str>,
+}
+
+impl<'a> Namer<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let aliases = profile.calls.callees.iter().filter_map(|callee| {
+            Some((Routine::at(&profile.code, callee.entry), callee.alias.as_deref()?))
+        });
+        Self { code: &profile.code, aliases: aliases.collect() }
+    }
+
+    pub fn location(&self, step: Step) -> Option<&'a Location> {
+        match step {
+            Step::At(id) | Step::Within(id) | Step::Entry(id) => Some(&self.code.locations[id]),
+            _ => None,
+        }
+    }
+
+    /// The function that the machine called.
+    pub fn function(&self, step: Step) -> Function<'a> {
+        let nowhere = |name| Function { name, file: None, module: None, address: None };
+        match step {
+            Step::At(id) | Step::Within(id) | Step::Entry(id) => {
+                self.routine(Routine::at(self.code, id))
+            }
+            Step::Kernel => self.routine(Routine::Kernel),
+            Step::Unknown => self.routine(Routine::Unnamed(None, None)),
+            Step::Mpi(op) => nowhere(format!("[MPI_{op}]").into()),
+            Step::Truncated => nowhere("[truncated]".into()),
+        }
+    }
+
+    /// Inlined functions, innermost first, and last the one that the machine called.
+    pub fn frames(&self, step: Step) -> Vec<(Function<'a>, Line<'a>)> {
+        let all = self.location(step).map_or(&[][..], |location| &location.frames);
+        let (outermost, inlined) = all.split_last().unzip();
+        let line = |frame: &crate::profile::code::Frame| Line {
+            file: frame.file.map(|file| &*self.code.paths[file]),
+            number: frame.line,
+        };
+        let inlined = inlined.filter(|_| matches!(step, Step::At(_))).unwrap_or_default();
+        let inlined = inlined.iter().map(|frame| {
+            let routine = frame.function.map_or(Routine::Unnamed(None, None), Routine::Named);
+            (self.routine(routine), line(frame))
+        });
+        let outermost = outermost.filter(|_| !matches!(step, Step::Within(_)));
+        inlined.chain([(self.function(step), outermost.map(line).unwrap_or_default())]).collect()
+    }
+
+    fn routine(&self, routine: Routine) -> Function<'a> {
+        let (code, alias) = (self.code, self.aliases.get(&routine));
+        Function {
+            name: alias.map_or_else(|| routine.name(code).into(), |&alias| alias.into()),
+            file: routine.file(code),
+            module: routine.module(code),
+            address: match routine {
+                Routine::Named(function) => code.functions[function].address,
+                _ => None,
+            },
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! pprof's format: a gzipped protocol buffer with a sample type for each metric.
+
+mod proto;
+
+use std::io::{self, Write};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use hashbrown::HashMap;
+use prost::Message;
+
+use super::words::inert;
+use crate::analyze::paths::step::{Namer, Step};
+use crate::analyze::paths::{CPU, Source, caveats};
+use crate::analyze::table::Unit;
+use crate::profile::{Interner, Profile};
+
+/// `metric` is the one that pprof shows unless it is asked for another.
+pub fn write<'a>(
+    profile: &'a Profile,
+    sources: &[&Source<'a>],
+    metric: &str,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut lists = Lists::default();
+    // The format reserves the first string.
+    lists.text("");
+    // pprof takes the first mapping for the program, and outermost frames are mostly in that.
+    let namer = Namer::new(profile);
+    let outermost = sources.first().and_then(|source| {
+        let heaviest = source.paths().max_by_key(|path| path.values.first().copied())?;
+        heaviest.steps.into_iter().rev().find_map(|step| namer.function(step).module)
+    });
+    lists.mapping(outermost);
+
+    let metrics: Vec<_> = sources.iter().flat_map(|source| &source.metrics).collect();
+    let ranks: HashMap<_, _> =
+        profile.mpi.ranks.iter().filter_map(|rank| Some((rank.process, rank.rank?))).collect();
+    let (mut samples, mut steps, mut first) = (Vec::new(), Interner::default(), 0);
+    for source in sources {
+        for path in source.paths() {
+            let mut value = vec![0; metrics.len()];
+            value[first..].iter_mut().zip(path.values).for_each(|(to, from)| *to = signed(from));
+            let mut label = Vec::new();
+            if let Some(thread) = path.thread.map(|id| &profile.threads[id]) {
+                let process = &profile.processes[thread.process];
+                label.push(lists.label("host", &profile.runs[process.run].host));
+                label.push(lists.label("process", &process.name));
+                label.push(lists.label("thread", &thread.name));
+                let rank = ranks.get(&thread.process);
+                label.extend(rank.map(|rank| lists.label("rank", &rank.to_string())));
+            }
+            let ids = path.steps.into_iter().map(|step| steps.id(step).index() as u64 + 1);
+            samples.push(proto::Sample { location_id: ids.collect(), value, label });
+        }
+        first += source.metrics.len();
+    }
+
+    let location = (1..).zip(steps.list.iter()).map(|(id, &step)| lists.location(&namer, id, step));
+    let started_s = profile.runs.iter().map(|run| run.started_s).min().unwrap_or(0);
+    let message = proto::Profile {
+        location: location.collect(),
+        sample: samples,
+        sample_type: metrics.iter().map(|each| lists.value_type(each.name, each.unit)).collect(),
+        default_sample_type: lists.text(metric),
+        period_type: Some(lists.value_type(CPU, Unit::Nanoseconds)),
+        period: signed(profile.cpu.period_ns),
+        time_nanos: signed(started_s.saturating_mul(1_000_000_000)),
+        duration_nanos: signed(profile.runs.iter().map(|run| run.duration_ns).max().unwrap_or(0)),
+        comment: caveats(profile, sources).iter().map(|note| lists.text(note)).collect(),
+        ..proto::Profile::default()
+    };
+    let mut packer = GzEncoder::new(out, Compression::default());
+    packer.write_all(&lists.complete(message).encode_to_vec())?;
+    packer.finish().map(drop)
+}
+
+fn signed(value: u64) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
+
+/// What samples and locations refer to by number.
+#[derive(Default)]
+struct Lists {
+    texts: Interner<String>,
+    /// Names and files.
+    functions: Interner<(i64, i64)>,
+    binaries: Interner<i64>,
+}
+
+impl Lists {
+    /// pprof prints names to the terminal as they are.
+    fn text(&mut self, text: &str) -> i64 {
+        self.texts.id(inert(text)).index() as i64
+    }
+
+    fn label(&mut self, key: &str, text: &str) -> proto::Label {
+        proto::Label { key: self.text(key), text: self.text(text) }
+    }
+
+    fn value_type(&mut self, name: &str, unit: Unit) -> proto::ValueType {
+        let unit = if unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
+        proto::ValueType { name: self.text(name), unit: self.text(unit) }
+    }
+
+    fn mapping(&mut self, binary: Option<&str>) -> u64 {
+        let path = binary.map(|path| self.text(path));
+        path.map_or(0, |path| self.binaries.id(path).index() as u64 + 1)
+    }
+
+    fn location(&mut self, namer: &Namer, id: u64, step: Step) -> proto::Location {
+        let lines = namer.frames(step).into_iter().map(|(function, line)| {
+            let file = line.file.or(function.file).unwrap_or_default();
+            let function = (self.text(&function.name), self.text(file));
+            proto::Line {
+                function_id: self.functions.id(function).index() as u64 + 1,
+                line: line.number.map_or(0, i64::from),
+            }
+        });
+        proto::Location {
+            id,
+            line: lines.collect(),
+            mapping_id: self.mapping(namer.function(step).module),
+            address: namer.location(step).map_or(0, |location| location.offset),
+        }
+    }
+
+    fn complete(self, message: proto::Profile) -> proto::Profile {
+        let function = (1..)
+            .zip(self.functions.list.iter())
+            .map(|(id, &(name, filename))| proto::Function { id, name, filename });
+        // With these flags pprof does not look for the binaries.
+        let mapping = (1..).zip(self.binaries.list.iter()).map(|(id, &filename)| proto::Mapping {
+            id,
+            filename,
+            has_functions: true,
+            has_filenames: true,
+            has_line_numbers: true,
+            has_inline_frames: true,
+        });
+        proto::Profile {
+            function: function.collect(),
+            mapping: mapping.collect(),
+            string_table: self.texts.list.to_vec(),
+            ..message
+        }
+    }
+}
