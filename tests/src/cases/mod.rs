@@ -5,6 +5,7 @@ mod costs;
 mod counters;
 mod cpu;
 mod doctor;
+mod hosts;
 mod memory;
 mod mpi;
 mod mpip;
@@ -34,4 +35,5 @@ pub fn register(suite: &mut Suite) {
     costs::register(suite);
     symbols::register(suite);
     targets::register(suite);
+    hosts::register(suite);
 }
