@@ -71,7 +71,11 @@ impl ExportOptions {
     }
 
     /// Fails if the profile has nothing to export.
-    pub fn prepare<'a>(&'a self, export: Export, analysis: &'a Analysis<'a>) -> Result<Exporter<'a>> {
+    pub fn prepare<'a>(
+        &'a self,
+        export: Export,
+        analysis: &'a Analysis<'a>,
+    ) -> Result<Exporter<'a>> {
         let sources = paths::sources(analysis);
         let first = sources.first().context(
             "the profile has no samples, calls or MPI sites for this format; \
@@ -83,18 +87,20 @@ impl ExportOptions {
             None => (0, usual),
             Some(name) => {
                 let mut found = sources.iter().enumerate();
-                found.find_map(|(index, source)| Some((index, source.position(name)?))).with_context(
-                    || {
+                found
+                    .find_map(|(index, source)| Some((index, source.position(name)?)))
+                    .with_context(|| {
                         let metrics = sources.iter().flat_map(|source| &source.metrics);
                         let names: Vec<_> = metrics.map(|metric| metric.name).collect();
                         format!("the profile has no metric {name}; it has {}", names.join(", "))
-                    },
-                )?
+                    })?
             }
         };
         if export == Export::Folded {
             // The format has no place for them.
-            paths::caveats(analysis.profile, &[&sources[chosen.0]]).iter().for_each(|note| say(note));
+            paths::caveats(analysis.profile, &[&sources[chosen.0]])
+                .iter()
+                .for_each(|note| say(note));
         }
         Ok(Exporter { options: self, export, profile: analysis.profile, sources, chosen })
     }

@@ -33,6 +33,10 @@ pub struct Inputs {
 type Jobs<'a> = BTreeMap<String, (&'a Path, u64, usize)>;
 
 impl Inputs {
+    pub fn one(path: &Path, max_size: u64) -> Self {
+        Self { paths: vec![path.to_owned()], job: None, mix_jobs: false, max_size }
+    }
+
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         let each = |path: &PathBuf| match path.is_dir() {
             true => profiles_in(path).with_context(|| format!("cannot read {}", path.display())),

@@ -5,9 +5,12 @@ mod calibrate;
 mod collector;
 mod connection;
 mod cost;
+mod diff;
 mod doctor;
 mod elevate;
+mod export;
 mod inputs;
+mod manual;
 mod output;
 mod pricing;
 mod record;
@@ -20,8 +23,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use clap::Parser;
 use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+use clap::{CommandFactory, Parser};
 
 use crate::render::words::inert;
 
@@ -36,6 +39,8 @@ enum Command {
     Record(record::Arguments),
     /// Show a stored profile, or merge those of many hosts; needs no root
     Report(report::Arguments),
+    /// Show what changed between two profiles, and fail past a threshold
+    Diff(diff::Arguments),
     /// Turn the counts of `perf stat -x` or `-j` into seconds
     Cost(cost::Arguments),
     /// Measure the latency of each cache level and NUMA node; needs no root
@@ -44,6 +49,10 @@ enum Command {
     Calibrate(calibrate::Arguments),
     /// Say what this machine can measure, and how to fix what it cannot
     Doctor,
+    /// Print the script with which a shell completes sonde's commands
+    Completions(manual::Completions),
+    /// Print the man page
+    Man,
     /// The privileged half of `record`, which starts it
     #[command(hide = true)]
     Collector(collector::Arguments),
@@ -56,10 +65,13 @@ pub fn main() -> ExitCode {
     let outcome = parse().and_then(|command| match command {
         Command::Record(arguments) => block_on(record::run(arguments)),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
         Command::Cost(arguments) => cost::run(&arguments),
         Command::Cache(arguments) => cache::run(&arguments),
         Command::Calibrate(arguments) => calibrate::run(&arguments),
         Command::Doctor => block_on(doctor::run()),
+        Command::Completions(arguments) => manual::completions(&arguments, &Command::command()),
+        Command::Man => manual::man(&Command::command()),
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
         Command::Steward => block_on(steward::run()),
     });

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
+use super::export::{Export, ExportOptions, format_named_by};
 use super::output::{Output, USUAL};
 use crate::analyze::{Analysis, table_names};
 use crate::profile::Profile;
@@ -25,11 +26,29 @@ enum Format {
     Mpip,
     /// mpiP's concise report
     MpipConcise,
+    /// For KCachegrind and callgrind_annotate
+    Callgrind,
+    /// For `go tool pprof`
+    Pprof,
+    /// The call graph, for Graphviz
+    Dot,
+    /// Stacks, for flame graphs
+    Folded,
 }
 
 impl Format {
     fn is_mpip(self) -> bool {
         matches!(self, Self::Mpip | Self::MpipConcise)
+    }
+
+    fn export(self) -> Option<Export> {
+        match self {
+            Self::Callgrind => Some(Export::Callgrind),
+            Self::Pprof => Some(Export::Pprof),
+            Self::Dot => Some(Export::Dot),
+            Self::Folded => Some(Export::Folded),
+            _ => None,
+        }
     }
 }
 
@@ -49,6 +68,8 @@ pub struct Show {
     output: Option<PathBuf>,
     #[command(flatten)]
     mpip: MpipOptions,
+    #[command(flatten)]
+    export: ExportOptions,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -116,7 +137,16 @@ impl Show {
             );
         }
         let by_extension = || clap::ValueEnum::from_str(output?.extension()?.to_str()?, true).ok();
-        let format = self.format.or_else(by_extension).unwrap_or(Format::Text);
+        let by_name = || clap::ValueEnum::from_str(format_named_by(output?)?, true).ok();
+        let format = self.format.or_else(by_extension).or_else(by_name).unwrap_or(Format::Text);
+        self.export.check(format.export(), output)?;
+        if format.export().is_some() {
+            ensure!(usual.is_empty(), "only `sonde report` writes other profilers' formats");
+            ensure!(
+                self.table.is_empty() && self.rows.is_none(),
+                "this format has no tables; leave out --table and --rows"
+            );
+        }
         if format.is_mpip() {
             ensure!(usual.is_empty(), "only `sonde report` writes mpiP's formats");
             ensure!(
@@ -156,6 +186,9 @@ impl Shower<'_> {
             "the profile has no MPI ranks for mpiP's format; --format text shows what it has"
         );
         let analysis = Analysis::new(profile);
+        let export = self.format.export();
+        let exporter =
+            export.map(|export| self.show.export.prepare(export, &analysis)).transpose()?;
         let extent = match self.show.table.is_empty() {
             true => Extent::Report { rows: self.show.rows.unwrap_or(DEFAULT_ROWS) },
             false => {
@@ -171,6 +204,9 @@ impl Shower<'_> {
                 .try_for_each(|name| render::csv::write(&analysis.table(name), out)),
             Format::Mpip | Format::MpipConcise => {
                 mpip::write(&analysis, &self.show.mpip.for_format(self.format), out)
+            }
+            Format::Callgrind | Format::Pprof | Format::Dot | Format::Folded => {
+                exporter.iter().try_for_each(|exporter| exporter.write(out))
             }
         };
         match &self.output {

@@ -10,7 +10,7 @@ use super::words::{self, inert, shortened};
 use crate::analyze::paths::graph::Graph;
 use crate::analyze::paths::{CALLS, Count, Source, caveats};
 use crate::analyze::table::{Cell, percent, total};
-use crate::profile::Profile;
+use crate::profile::{Id, Profile};
 
 const NAME_WIDTH: usize = 48;
 const TITLE_WIDTH: usize = 100;
@@ -43,7 +43,7 @@ pub fn write<'a>(
     }
     let weight = |node: usize| (graph.nodes[node].total.get(metric), traffic[node]);
     let mut nodes: Vec<_> = (0..graph.nodes.len()).filter(|&node| weight(node) > (0, 0)).collect();
-    nodes.sort_by_key(|&node| (Reverse(weight(node)), &graph.functions[..][node]));
+    nodes.sort_by_key(|&node| (Reverse(weight(node)), &graph.functions[Id::new(node)]));
     let all_nodes = nodes.len();
     nodes.truncate(max_nodes);
     let edges = heaviest(&all_edges, &nodes, max_nodes.saturating_mul(EDGES_FOR_EACH_NODE));
@@ -67,11 +67,15 @@ pub fn write<'a>(
     // Calls are shown as counts, whatever the metric.
     let figure = |word: &str, value: u64| {
         (value > 0 && !measure.name.ends_with(CALLS)).then(|| {
-            format!("{word}{} ({:.1}%)", words::cell(&Cell::Whole(value), measure.unit), share(value))
+            format!(
+                "{word}{} ({:.1}%)",
+                words::cell(&Cell::Whole(value), measure.unit),
+                share(value)
+            )
         })
     };
     for &index in &nodes {
-        let (function, node) = (&graph.functions[..][index], &graph.nodes[index]);
+        let (function, node) = (&graph.functions[Id::new(index)], &graph.nodes[index]);
         let own = total(node.own.values().map(|values| values.get(metric)));
         let hottest = node.own.iter().max_by_key(|(_, values)| values.get(metric));
         let hottest = hottest.and_then(|(line, _)| line.file.zip(line.number));

@@ -34,13 +34,16 @@ pub fn write<'a>(
 
 /// Each with a semicolon after it.
 fn frames(namer: &Namer, step: Step, with_lines: bool) -> String {
-    let frames = namer.frames(step).into_iter().rev().enumerate().map(|(depth, (function, line))| {
-        let name = match line.file.and_then(|path| path.rsplit('/').next()).zip(line.number) {
-            Some((file, number)) if with_lines => format!("{} ({file}:{number})", function.name),
-            _ => function.name.into_owned(),
-        };
-        format!("{}{};", frame(&name), if depth > 0 { "_[i]" } else { "" })
-    });
+    let frames =
+        namer.frames(step).into_iter().rev().enumerate().map(|(depth, (function, line))| {
+            let name = match line.file.and_then(|path| path.rsplit('/').next()).zip(line.number) {
+                Some((file, number)) if with_lines => {
+                    format!("{} ({file}:{number})", function.name)
+                }
+                _ => function.name.into_owned(),
+            };
+            format!("{}{};", frame(&name), if depth > 0 { "_[i]" } else { "" })
+        });
     frames.collect()
 }
 

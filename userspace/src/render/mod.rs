@@ -1,8 +1,13 @@
 //! Shows the tables of an analysis, one module for each format.
 
 pub mod cache;
+pub mod callgrind;
 pub mod csv;
+pub mod diff;
+pub mod dot;
+pub mod folded;
 pub mod json;
 pub mod mpip;
+pub mod pprof;
 pub mod text;
 pub mod words;

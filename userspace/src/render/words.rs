@@ -2,10 +2,14 @@
 
 use crate::analyze::table::{Cell, Unit};
 
+/// Whether a terminal acts on it, or reorders the text around it.
+pub fn is_active(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `text` with nothing in it that a terminal acts on.
 pub fn inert(text: &str) -> String {
-    let reorders = |letter| matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let escape = |letter: char| match letter.is_control() || reorders(letter) {
+    let escape = |letter: char| match is_active(letter) {
         true => letter.escape_default().collect(),
         false => String::from(letter),
     };

@@ -143,7 +143,8 @@ impl<'a> Jumps<'a> {
             let start = whole.len();
             whole.push(place);
             let Some(&caller) = stack.get(depth + 1) else { break };
-            while let Some(jump) = whole.last().and_then(|&(callee, _)| self.between(caller, callee))
+            while let Some(jump) =
+                whole.last().and_then(|&(callee, _)| self.between(caller, callee))
                 && !whole[start..].contains(&jump)
             {
                 whole.push(jump);
@@ -154,8 +155,9 @@ impl<'a> Jumps<'a> {
 
     fn between(&self, caller: Place<'a>, callee: Id<Function<'a>>) -> Option<Place<'a>> {
         let jumps = self.to.get(&callee).filter(|_| !self.counted.contains(&(caller, callee)))?;
-        let mut possible =
-            jumps.iter().filter(|jump| jumps.len() == 1 || self.counted.contains(&(caller, jump.0)));
+        let mut possible = jumps
+            .iter()
+            .filter(|jump| jumps.len() == 1 || self.counted.contains(&(caller, jump.0)));
         possible.next().copied().filter(|_| possible.next().is_none())
     }
 }

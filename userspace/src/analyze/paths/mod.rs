@@ -74,9 +74,8 @@ impl<'a> Source<'a> {
 pub fn sources<'a>(analysis: &'a Analysis<'a>) -> Vec<Source<'a>> {
     let profile = analysis.profile;
     let all = [cpu(profile), calls(profile), mpi(analysis), memory(profile), events(analysis)];
-    let has_values = |source: &Source| {
-        source.paths().any(|path| path.values.iter().any(|&value| value > 0))
-    };
+    let has_values =
+        |source: &Source| source.paths().any(|path| path.values.iter().any(|&value| value > 0));
     all.into_iter().filter(has_values).collect()
 }
 
@@ -121,7 +120,10 @@ fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
         sites.iter().map(|group| {
             let (calls, callers) = (group.all.sums.calls, group.site.stack.iter().copied());
             Path {
-                steps: [Step::Mpi(&group.site.op)].into_iter().chain(callers.map(Step::At)).collect(),
+                steps: [Step::Mpi(&group.site.op)]
+                    .into_iter()
+                    .chain(callers.map(Step::At))
+                    .collect(),
                 values: vec![group.all.time_ns.unwrap_or(0), calls],
                 thread: None,
                 count: Some(Count { calls, exact: !group.all.is_lower_bound }),
@@ -129,7 +131,9 @@ fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
         })
     };
     let caveat = (has_lower_bounds(paths()) || sites.iter().any(|group| group.site.polls))
-        .then_some("some MPI figures are estimates or lower bounds; the table mpi_sites says which");
+        .then_some(
+            "some MPI figures are estimates or lower bounds; the table mpi_sites says which",
+        );
     Source::new([("mpi_time", Unit::Nanoseconds), ("mpi_calls", Unit::Count)], caveat, paths)
 }
 
@@ -169,7 +173,8 @@ fn events<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
         let mut running: Vec<_> = scales.iter().map(|&scale| (scale, 0u64)).collect();
         counters.by_location.iter().map(move |(location, counts)| {
             let values = running.iter_mut().map(|((index, whole, sampled), sum)| {
-                let scaled = |sum| (u128::from(sum) * u128::from(*whole) / u128::from(*sampled)) as u64;
+                let scaled =
+                    |sum| (u128::from(sum) * u128::from(*whole) / u128::from(*sampled)) as u64;
                 let earlier = std::mem::replace(sum, sum.saturating_add(part(counts, *index)));
                 scaled(*sum) - scaled(earlier)
             });

@@ -1,0 +1,216 @@
+//! What changed between two profiles, as tables. docs/diff.md defines each column.
+
+mod matching;
+mod subjects;
+
+use std::rc::Rc;
+
+use self::matching::Pair;
+use self::subjects::{Figure, SUBJECTS, Subject, number};
+use super::Analysis;
+use super::table::{Cell, Table, Unit};
+
+pub const NOTES: &str = "notes";
+const SIDES: [&str; 2] = ["BEFORE", "AFTER"];
+
+/// In standard deviations.
+const NOISE: f64 = 3.0;
+/// One time slice that the scheduler gave to another process can be this long.
+const JITTER_S: f64 = 0.01;
+
+pub fn table_names() -> impl Iterator<Item = &'static str> {
+    SUBJECTS.iter().map(|subject| subject.name).chain([NOTES])
+}
+
+pub struct Diff<'a> {
+    sides: [&'a Analysis<'a>; 2],
+    comparisons: Vec<Comparison<'a>>,
+}
+
+struct Comparison<'a> {
+    subject: &'static Subject,
+    sides: [(&'a Analysis<'a>, Table<'a>); 2],
+    rows: Vec<Row>,
+}
+
+#[derive(Clone, Copy)]
+struct Row {
+    pair: Pair,
+    /// The change of the first figure, as a percentage of the whole before.
+    impact: Option<f64>,
+    /// How much of that may be chance, or may have moved here from a row that is gone.
+    margin: Option<f64>,
+    is_regression: Option<bool>,
+}
+
+impl<'a> Diff<'a> {
+    /// `threshold` is the greatest impact that is no regression.
+    pub fn of(sides: [&'a Analysis<'a>; 2], threshold: Option<f64>) -> Self {
+        let compare = |subject| Comparison::of(subject, sides, threshold);
+        Self { sides, comparisons: SUBJECTS.iter().map(compare).collect() }
+    }
+
+    /// `None` if nothing could be judged.
+    pub fn regressions(&self) -> Option<usize> {
+        let rows = self.comparisons.iter().flat_map(|comparison| &comparison.rows);
+        rows.filter_map(|row| row.is_regression).map(usize::from).reduce(|sum, one| sum + one)
+    }
+
+    /// Any name but those of the subjects gives the notes.
+    pub fn table(&self, name: &str) -> Table<'_> {
+        let found = self.comparisons.iter().find(|comparison| comparison.subject.name == name);
+        found.map(Comparison::table).unwrap_or_else(|| {
+            let notes: Rc<[String]> = self.notes().into();
+            Table::of(0..notes.len()).plain("text", move |row| notes[row].clone()).done()
+        })
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (side, name) in SIDES.into_iter().enumerate() {
+            let profile = self.sides[side].profile;
+            for Comparison { subject, sides, .. } in &self.comparisons {
+                let lacks = sides[side].1.rows == 0 && !(subject.is_complete)(profile);
+                if lacks && sides[1 - side].1.rows > 0 {
+                    notes.push(format!("{name} has no {} to compare", subject.name));
+                }
+            }
+            if profile.runs.iter().any(|run| run.partial) {
+                notes.push(format!("{name} was written while the recording still ran"));
+            }
+            if profile.mpi.ranks.iter().any(|rank| rank.late) {
+                notes.push(format!("{name} lacks the first MPI calls of some ranks"));
+            }
+            let losses = profile.losses.iter();
+            notes.extend(losses.map(|loss| format!("{name} lost {} {}", loss.count, loss.cause)));
+        }
+        let [before, after] = self.sides.map(|side| side.profile);
+        let sampled = [before, after].map(|profile| profile.memory.source.is_some());
+        if sampled == [true; 2] && !subjects::sample_memory_alike(before, after) {
+            notes.push("memory was sampled in different ways, so objects have no impact".into());
+        }
+        let ranks = [before, after].map(|profile| profile.mpi.ranks.len());
+        if ranks[0] != ranks[1] && !ranks.contains(&0) {
+            notes.push(format!(
+                "the figures are sums over {} ranks before and {} after",
+                ranks[0], ranks[1]
+            ));
+        }
+        notes
+    }
+}
+
+impl<'a> Comparison<'a> {
+    fn of(subject: &'static Subject, sides: [&'a Analysis<'a>; 2], threshold: Option<f64>) -> Self {
+        let sides = sides.map(|analysis| (analysis, (subject.table)(analysis)));
+        let identities = sides.each_ref().map(|(side, table)| (subject.identities)(side, table));
+        let pairs = matching::pair([&identities[0], &identities[1]]);
+        let wholes = (subject.wholes)(sides[0].0, sides[1].0.profile);
+        let mut own = Self { subject, sides, rows: Vec::new() };
+
+        // What is renamed or inlined seems to vanish in one row and to grow in another.
+        let judged = &subject.figures[0];
+        let gone = pairs.iter().filter(|pair| pair.rows[1].is_none()).filter_map(|&pair| {
+            let (lost, variance) = (-own.change(pair, judged)?, own.variance(pair));
+            (lost > NOISE * variance.sqrt()).then_some((lost, variance))
+        });
+        let (moved, moved_variance) = gone.fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
+        let jitter = match judged.unit {
+            Unit::Nanoseconds => JITTER_S * 1e9,
+            Unit::Seconds => JITTER_S,
+            _ => 0.0,
+        };
+        let row = |pair: Pair| {
+            let kind = (0..2).find_map(|side| Some(&*identities[side][pair.rows[side]?].kind));
+            let whole = kind.and_then(&wholes).filter(|&whole| whole > 0.0);
+            let share = |value: f64| Some(100.0 * value / whole?);
+            let change = own.change(pair, judged);
+            let margin = change.and_then(|change| {
+                let (moved, more) = if change > 0.0 { (moved, moved_variance) } else { (0.0, 0.0) };
+                share(moved + jitter.max(NOISE * (own.variance(pair) + more).sqrt()))
+            });
+            let impact = change.and_then(share);
+            let excess = impact.zip(margin).map(|(impact, margin)| impact - margin);
+            let is_regression = excess.zip(threshold).map(|(excess, most)| excess > most);
+            Row { pair, impact, margin, is_regression }
+        };
+        let size = |row: &Row| {
+            let changes = subject.figures.iter().map(|figure| own.change(row.pair, figure));
+            let sizes = changes.map(|change| change.unwrap_or(0.0).abs().to_bits());
+            (row.is_regression == Some(true), sizes.collect::<Vec<_>>())
+        };
+        let mut rows: Vec<_> = pairs.into_iter().map(row).collect();
+        // The bits of numbers that are not negative are in their order.
+        rows.sort_by_cached_key(|row| std::cmp::Reverse(size(row)));
+        own.rows = rows;
+        own
+    }
+
+    fn cell(&self, pair: Pair, side: usize, column: &str) -> Cell<'_> {
+        pair.rows[side].map_or(Cell::Null, |row| self.sides[side].1.cell(row, column))
+    }
+
+    fn figure(&self, pair: Pair, side: usize, figure: &Figure) -> Cell<'_> {
+        match pair.rows[side] {
+            None if (figure.lacking_is_zero)(self.sides[side].0.profile) => Cell::Whole(0),
+            _ => self.cell(pair, side, figure.column),
+        }
+    }
+
+    fn change(&self, pair: Pair, figure: &Figure) -> Option<f64> {
+        // The difference of two lower bounds bounds nothing.
+        let is_bound = |side| self.cell(pair, side, "exact") == Cell::Flag(false);
+        let is_counted = matches!(figure.unit, Unit::Count | Unit::Bytes);
+        let [before, after] = [0, 1].map(|side| number(&self.figure(pair, side, figure)));
+        Some(after? - before?).filter(|_| !(is_counted && (is_bound(0) || is_bound(1))))
+    }
+
+    /// Of the first figure's change, if its samples or events came at random.
+    fn variance(&self, pair: Pair) -> f64 {
+        let of = |side| {
+            let value = number(&self.cell(pair, side, self.subject.figures[0].column))?;
+            let draws = number(&self.cell(pair, side, self.subject.draws?))?;
+            (draws > 0.0).then(|| value * value / draws)
+        };
+        (0..2).filter_map(of).sum()
+    }
+
+    fn status(&self, pair: Pair) -> &'static str {
+        let is_complete = |side: usize| (self.subject.is_complete)(self.sides[side].0.profile);
+        let changes = || self.subject.figures.iter().filter_map(|figure| self.change(pair, figure));
+        match pair.rows {
+            [None, _] if is_complete(0) => "added",
+            [_, None] if is_complete(1) => "removed",
+            _ if changes().next().is_none() => "unknown",
+            _ if changes().all(|change| change == 0.0) => "same",
+            _ => "changed",
+        }
+    }
+
+    fn table(&self) -> Table<'_> {
+        let mut table = Table::of(self.rows.iter().copied());
+        for &label in self.subject.labels {
+            let side = |row: Row| usize::from(row.pair.rows[1].is_some());
+            table = table.plain(label, move |row| self.cell(row.pair, side(row), label));
+        }
+        table = table.plain("status", |row| self.status(row.pair));
+        table = table.plain("guessed", |row| row.pair.is_guess);
+        for &(column, names) in self.subject.sides {
+            for (side, name) in names.into_iter().enumerate() {
+                table = table.plain(name, move |row| self.cell(row.pair, side, column));
+            }
+        }
+        for figure in self.subject.figures {
+            let [before, after, change] = figure.names;
+            table = table
+                .with(before, figure.unit, |row| self.figure(row.pair, 0, figure))
+                .with(after, figure.unit, |row| self.figure(row.pair, 1, figure))
+                .with(change, figure.unit, |row| self.change(row.pair, figure));
+        }
+        table
+            .with("impact_percent", Unit::Percent, |row| row.impact)
+            .with("margin_percent", Unit::Percent, |row| row.margin)
+            .plain("regression", |row| row.is_regression)
+            .done()
+    }
+}

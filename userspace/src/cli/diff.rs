@@ -1,0 +1,126 @@
+//! `sonde diff`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+use super::inputs::Inputs;
+use super::output::{Output, USUAL};
+use super::say;
+use crate::analyze::Analysis;
+use crate::analyze::diff::{Diff, table_names};
+use crate::profile::file;
+use crate::render::{self, json};
+
+const DEFAULT_ROWS: usize = 20;
+const REGRESSED: u8 = 1;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    /// One table
+    Csv,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A profile, or a directory with one for each host
+    before: PathBuf,
+    /// The same, after the change
+    after: PathBuf,
+    /// Exit with 1 if a row grew, beyond noise, by more than this share of the whole run BEFORE
+    #[arg(long, value_name = "PERCENT", value_parser = threshold)]
+    fail_above: Option<f64>,
+    /// By default the extension of -o decides, or else text
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// Show only this table, whole; repeatable
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(table_names()))]
+    table: Vec<String>,
+    /// The most rows of each table in text
+    #[arg(long, value_name = "N")]
+    rows: Option<usize>,
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Refuse a file that unpacks to more than this
+    #[arg(long, value_name = "BYTES", default_value_t = file::MAX_BYTES)]
+    max_size: u64,
+}
+
+fn threshold(text: &str) -> Result<f64> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    percent
+        .filter(|percent| (0.0..f64::INFINITY).contains(percent))
+        .context("it is a number from 0 up")
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let path = arguments.output.as_deref();
+    let by_extension = || clap::ValueEnum::from_str(path?.extension()?.to_str()?, true).ok();
+    let format = arguments.format.or_else(by_extension).unwrap_or(Format::Text);
+    let chosen = &arguments.table;
+    let tables: Vec<_> = table_names()
+        .filter(|name| chosen.is_empty() || chosen.iter().any(|own| own == name))
+        .collect();
+    ensure!(
+        format != Format::Csv || tables.len() == 1,
+        "CSV holds one table; name it with --table"
+    );
+    let output = path.map(|path| Output::check(path, USUAL)).transpose()?;
+
+    let load = |side: &PathBuf| {
+        let inputs = Inputs::one(side, arguments.max_size);
+        let (files, target) = (inputs.files()?, path.and_then(|path| path.canonicalize().ok()));
+        ensure!(
+            target.is_none() || files.iter().all(|file| file.canonicalize().ok() != target),
+            "-o would overwrite the input"
+        );
+        inputs.load(&files)
+    };
+    let (before, mut after) = (load(&arguments.before)?, load(&arguments.after)?);
+    // A new cost table is no change in the program.
+    if !before.counters.events.is_empty() {
+        after.counters.pricing = before.counters.pricing.clone();
+    }
+    let sides = [Analysis::new(&before), Analysis::new(&after)];
+    let diff = Diff::of(sides.each_ref(), arguments.fail_above);
+    let verdict = arguments.fail_above.map(|_| {
+        diff.regressions().context(
+            "--fail-above has nothing to judge; record both runs with the same --collect, and for longer",
+        )
+    });
+    let regressions = verdict.transpose()?.unwrap_or(0);
+
+    let rows = arguments.rows.unwrap_or(if chosen.is_empty() { DEFAULT_ROWS } else { usize::MAX });
+    let render = |out: &mut dyn Write| match format {
+        Format::Text => render::diff::write(&diff, &tables, rows, out),
+        Format::Json => json::write_tables(&tables, |name| diff.table(name), out),
+        Format::Csv => {
+            tables.iter().try_for_each(|name| render::csv::write(&diff.table(name), out))
+        }
+    };
+    let written = match output {
+        Some(output) => output.write(render),
+        None => {
+            let mut out = BufWriter::new(io::stdout().lock());
+            render(&mut out).and_then(|()| out.flush()).map_err(Into::into)
+        }
+    };
+    // A reader that has seen enough must not hide the verdict.
+    written.or_else(|error| match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::BrokenPipe) => Ok(()),
+        _ => Err(error),
+    })?;
+    if regressions == 0 {
+        return Ok(0);
+    }
+    say(&format!(
+        "{regressions} {} past --fail-above",
+        if regressions == 1 { "row grew" } else { "rows grew" }
+    ));
+    Ok(REGRESSED)
+}
