@@ -4,7 +4,9 @@ mod calls;
 mod costs;
 mod counters;
 mod cpu;
+mod diff;
 mod doctor;
+mod exports;
 mod hosts;
 mod memory;
 mod mpi;
@@ -25,6 +27,8 @@ pub fn register(suite: &mut Suite) {
     doctor::register(suite);
     record::register(suite);
     report::register(suite);
+    exports::register(suite);
+    diff::register(suite);
     privileges::register(suite);
     mpi::register(suite);
     mpip::register(suite);

@@ -38,12 +38,7 @@ const MARKS: [(&str, &str); 4] = [
     ("~", "~ marks an estimate: only some polling calls are timed."),
 ];
 
-pub fn write(
-    diff: &Diff,
-    tables: &[&str],
-    most: usize,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+pub fn write(diff: &Diff, tables: &[&str], most: usize, out: &mut dyn Write) -> io::Result<()> {
     let (mut parts, mut marks) = (Vec::new(), String::new());
     for view in VIEWS.iter().filter(|view| tables.contains(&view.table)) {
         let table = diff.table(view.table);

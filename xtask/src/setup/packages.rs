@@ -21,6 +21,8 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("gfortran", &[Test]),
     ("git", &[Test]),
     ("golang-go", &[Test]),
+    ("graphviz", &[Test]),
+    ("groff-base", &[Test]),
     ("iproute2", &[Test]),
     ("lammps", &[Test]),
     ("libc6-dbg", &[Test]),
