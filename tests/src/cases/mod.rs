@@ -7,6 +7,7 @@ mod cpu;
 mod diff;
 mod doctor;
 mod exports;
+mod findings;
 mod hosts;
 mod memory;
 mod mpi;
@@ -16,6 +17,7 @@ mod record;
 mod report;
 mod symbols;
 mod targets;
+mod terminal;
 
 use crate::harness::{Place, Suite};
 
@@ -24,6 +26,8 @@ const GUEST: &[Place] = &[Place::Guest];
 const EVERYWHERE: &[Place] = &[Place::Host, Place::Guest];
 
 pub fn register(suite: &mut Suite) {
+    findings::register(suite);
+    terminal::register(suite);
     doctor::register(suite);
     record::register(suite);
     report::register(suite);

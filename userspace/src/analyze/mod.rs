@@ -1,10 +1,12 @@
 //! A profile in, named flat tables out. docs/formats.md lists their columns.
 
+pub mod amount;
 mod cache;
 mod calls;
 mod counters;
 mod cpu;
 pub mod diff;
+mod findings;
 mod memory;
 mod mpi;
 pub mod paths;
@@ -28,6 +30,7 @@ pub struct Analysis<'p> {
 type Build = for<'a> fn(&'a Analysis<'a>) -> Table<'a>;
 
 const TABLES: &[(&str, Build)] = &[
+    ("findings", findings::table),
     ("runs", run::runs),
     ("processes", run::processes),
     ("losses", run::losses),

@@ -15,6 +15,7 @@ mod output;
 mod pricing;
 mod record;
 mod report;
+mod selection;
 mod show;
 mod status;
 mod steward;
