@@ -1,5 +1,6 @@
 /* A little of everything that an export has room for. A comment names each line that a test wants. */
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include "spin.h"
 
 enum { PAGE = 4096, PAGES = 8009 };
@@ -31,6 +32,7 @@ int main(void) {
     for (int i = 0; i < 3; i++) leaf();
     descend(5);
     forward();
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     fault(malloc(PAGES * PAGE));
     return 0;
 }

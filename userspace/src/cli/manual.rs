@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::Command;
+use clap::{Arg, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
@@ -28,6 +28,7 @@ pub fn completions(arguments: &Completions, sonde: &Command) -> Result<u8> {
 /// One page, with a section for each subcommand.
 pub fn man(sonde: &Command) -> Result<u8> {
     let mut sonde = for_users(sonde).disable_help_subcommand(true);
+    sonde = sonde.mut_subcommands(|command| command.mut_args(name_aliases));
     sonde.build();
     let (mut page, whole) = (Vec::new(), Man::new(sonde.clone()));
     whole.render_title(&mut page)?;
@@ -45,6 +46,16 @@ pub fn man(sonde: &Command) -> Result<u8> {
     Roff::new().control("SH", ["EXIT STATUS"]).text([roman(EXIT_STATUS)]).to_writer(&mut page)?;
     io::stdout().write_all(&page)?;
     Ok(0)
+}
+
+/// The generator leaves them out.
+fn name_aliases(option: Arg) -> Arg {
+    let Some(aliases) = option.get_visible_aliases().filter(|all| !all.is_empty()) else {
+        return option;
+    };
+    let help = option.get_long_help().or(option.get_help()).cloned().unwrap_or_default();
+    let help = format!("{help}; also --{}", aliases.join(", --"));
+    option.long_help(help)
 }
 
 /// The generators would offer hidden subcommands.

@@ -33,7 +33,7 @@ const VIEWS: &[View] = &[
 
 const MARKS: [(&str, &str); 4] = [
     ("!", "! grew past --fail-above."),
-    ("*", "* marks a change beyond noise."),
+    ("*", "* marks a change beyond its margin for noise and renaming."),
     ("?", "? marks a row that was matched among others like it."),
     ("~", "~ marks an estimate: only some polling calls are timed."),
 ];
@@ -130,6 +130,9 @@ fn grid(view: &View, table: &Table, rows: &[usize]) -> String {
 /// Only changes are real numbers, and they get a sign.
 fn figure(table: &Table, row: usize, name: &str) -> String {
     let unit = table.column(name).map_or(Unit::Plain, |column| column.unit);
+    let is_clock =
+        matches!(table.cell(row, "event"), Cell::Text(event) if event.contains("-clock"));
+    let unit = if is_clock && unit == Unit::Count { Unit::Nanoseconds } else { unit };
     match table.cell(row, name) {
         Cell::Real(0.0) => "0".into(),
         Cell::Real(change) => {

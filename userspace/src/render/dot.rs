@@ -15,6 +15,8 @@ use crate::profile::{Id, Profile};
 const NAME_WIDTH: usize = 48;
 const TITLE_WIDTH: usize = 100;
 const EDGES_FOR_EACH_NODE: usize = 3;
+/// An edge with less than this part of the whole is clutter, unless its calls were counted.
+const SLIGHT: u64 = 500;
 
 #[derive(Clone, Copy, Default)]
 struct Edge {
@@ -46,7 +48,8 @@ pub fn write<'a>(
     nodes.sort_by_key(|&node| (Reverse(weight(node)), &graph.functions[Id::new(node)]));
     let all_nodes = nodes.len();
     nodes.truncate(max_nodes);
-    let edges = heaviest(&all_edges, &nodes, max_nodes.saturating_mul(EDGES_FOR_EACH_NODE));
+    let most = max_nodes.saturating_mul(EDGES_FOR_EACH_NODE);
+    let edges = heaviest(&all_edges, &nodes, most, graph.total.get(metric) / SLIGHT);
 
     let mut title = Vec::from_iter(profile.runs.first().map(|run| run.command.join(" ")));
     title.push(format!(
@@ -116,7 +119,7 @@ fn edges(graph: &Graph, metric: usize) -> Edges {
 }
 
 /// Of those among `nodes`. Each function keeps its heaviest caller.
-fn heaviest(edges: &Edges, nodes: &[usize], most: usize) -> Edges {
+fn heaviest(edges: &Edges, nodes: &[usize], most: usize, least: u64) -> Edges {
     let nodes: HashSet<_> = nodes.iter().collect();
     let mut edges: Vec<_> =
         edges.iter().filter(|((from, to), _)| nodes.contains(from) && nodes.contains(to)).collect();
@@ -124,6 +127,7 @@ fn heaviest(edges: &Edges, nodes: &[usize], most: usize) -> Edges {
     let mut reached = HashSet::new();
     let (first, others): (Vec<_>, Vec<_>) =
         edges.into_iter().partition(|((from, to), _)| from != to && reached.insert(*to));
+    let others = others.into_iter().filter(|(_, edge)| edge.count.is_some() || edge.value >= least);
     first.into_iter().chain(others).take(most).map(|(&ends, &edge)| (ends, edge)).collect()
 }
 

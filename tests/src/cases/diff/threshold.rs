@@ -47,9 +47,10 @@ fn noise_tiny_rows_and_new_names_pass(scratch: &Scratch) -> Result<()> {
     diff(scratch, "before again --fail-above 0", 0)?;
     diff(scratch, "again before --fail-above 0", 0)?;
 
-    spend(scratch, "tenfold", &[], ["400", "20"])?;
-    let report = diff(scratch, "before tenfold --fail-above 5", 0)?;
-    report.function("trifle")?.within("change_self_ns", 1.0..)?;
+    spend(scratch, "thirtyfold", &[], ["400", "60"])?;
+    let report = diff(scratch, "before thirtyfold --fail-above 20", 0)?;
+    let trifle = report.function("trifle")?;
+    trifle.within("impact_percent", trifle.real("margin_percent")?..)?;
 
     spend(scratch, "renamed", &["-Dbulk=mass"], ["400", "2"])?;
     let report = diff(scratch, "before renamed --fail-above 5", 0)?;

@@ -266,6 +266,10 @@ fn objects<'a>(_: &'a Analysis<'a>, table: &Table) -> Vec<Identity> {
         // A mapped file is named by its path.
         place(identity, table, row, if name.starts_with('/') { last_part(&name) } else { &name });
         identity.traits = traits(table, row, &["bytes"]);
+        // An address or a temporary file's name is new in each run.
+        if name.starts_with("0x") || identity.kind == "shared" {
+            identity.scopes[1] = text(table, row, "bytes");
+        }
     }
     identities
 }

@@ -129,7 +129,10 @@ impl<'a> Jumps<'a> {
             let from = place(step(edge.caller.location));
             let (callee, _) = place(Step::Entry(profile.calls.callees[edge.callee].entry));
             jumps.counted.insert((from, callee));
-            if edge.caller.is_tail_call {
+            // Only whole counts show that a caller never called it directly.
+            let is_whole =
+                !profile.calls.incomplete && profile.calls.callees[edge.callee].shortfall.is_none();
+            if edge.caller.is_tail_call && is_whole {
                 jumps.to.entry(callee).or_default().insert(from);
             }
         }
