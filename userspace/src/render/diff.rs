@@ -9,7 +9,8 @@ use crate::analyze::diff::{Diff, NOTES};
 use crate::analyze::table::{Cell, Table, Unit};
 
 const WIDTH: usize = 100;
-const MIN_NAME_WIDTH: usize = 24;
+const MIN_NAME_WIDTH: usize = 8;
+const GAP: usize = 2;
 
 struct View {
     table: &'static str,
@@ -100,11 +101,14 @@ fn grid(view: &View, table: &Table, rows: &[usize]) -> String {
     columns.retain(|column| column[1..].iter().any(|text| text != "-"));
     let numbers = columns.len();
     columns.push(column("", &|row| mark(table, row)));
-    columns.push(column("Source", &|row| source(table, row)));
+    // The name and the source share the room that the figures leave.
+    let width = |column: &Vec<String>| column.iter().map(|text| text.chars().count() + GAP).max();
+    let room = WIDTH.saturating_sub(columns.iter().filter_map(width).sum::<usize>() + GAP);
+    let most = (room / 2).max(MIN_NAME_WIDTH);
+    let sources = column("Source", &|row| shortened(&source(table, row), most));
+    let room = room.saturating_sub(width(&sources).unwrap_or(0));
+    columns.push(sources);
     columns.retain(|column| column[1..].iter().any(|text| !text.is_empty()));
-
-    let width = |column: &Vec<String>| column.iter().map(|text| text.chars().count() + 2).max();
-    let room = WIDTH.saturating_sub(columns.iter().filter_map(width).sum::<usize>() + 2);
     let name = |row| {
         let parts = view.names.iter().map(|name| words::cell(&table.cell(row, name), Unit::Plain));
         let mut parts: Vec<_> = parts.collect();
@@ -119,7 +123,7 @@ fn grid(view: &View, table: &Table, rows: &[usize]) -> String {
     grid.load_preset(presets::NOTHING);
     grid.add_rows((0..=rows.len()).map(|row| columns.iter().map(move |column| &column[row])));
     for (index, column) in grid.column_iter_mut().enumerate() {
-        column.set_padding((2, 0));
+        column.set_padding((GAP as u16, 0));
         if (1..=numbers).contains(&index) {
             column.set_cell_alignment(CellAlignment::Right);
         }
@@ -135,6 +139,7 @@ fn figure(table: &Table, row: usize, name: &str) -> String {
     let unit = if is_clock && unit == Unit::Count { Unit::Nanoseconds } else { unit };
     match table.cell(row, name) {
         Cell::Real(0.0) => "0".into(),
+        Cell::Real(change) if unit == Unit::Percent && change.abs() < 0.05 => "0.0%".into(),
         Cell::Real(change) => {
             let size = match unit {
                 Unit::Count => Cell::Whole(change.abs() as u64),
@@ -149,9 +154,7 @@ fn figure(table: &Table, row: usize, name: &str) -> String {
 /// `solver.c:12>15` for a line that has moved.
 fn source(table: &Table, row: usize) -> String {
     let file = ["file", "module"].into_iter().find_map(|column| match table.cell(row, column) {
-        Cell::Text(path) => {
-            path.rsplit('/').next().map(|name| shortened(&inert(name), MIN_NAME_WIDTH))
-        }
+        Cell::Text(path) => path.rsplit('/').next().map(inert),
         _ => None,
     });
     let lines = match ["before_line", "after_line"].map(|column| table.cell(row, column)) {
