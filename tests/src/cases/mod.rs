@@ -15,6 +15,7 @@ mod mpip;
 mod privileges;
 mod record;
 mod report;
+mod safety;
 mod symbols;
 mod targets;
 mod terminal;
@@ -29,6 +30,7 @@ pub fn register(suite: &mut Suite) {
     findings::register(suite);
     terminal::register(suite);
     doctor::register(suite);
+    safety::register(suite);
     record::register(suite);
     report::register(suite);
     exports::register(suite);
