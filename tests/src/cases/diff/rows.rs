@@ -101,6 +101,13 @@ fn are_unknown_where_one_side_did_not_measure(scratch: &Scratch) -> Result<()> {
     let job = Mpi::Mpich.launch(1, Version::build(scratch, "old", "new")?.program)?;
     record(scratch, "sites", "mpi", &[], &job)?;
     record(scratch, "rest", "cpu,memory,counters", &[], &job)?;
+    record(scratch, "untimed", "mpi", &["--entry-only"], &job)?;
+    let report = diff(scratch, "sites untimed", 0)?;
+    report.one("totals", json!({"total": "mpi", "after_time_ns": null}))?;
+    report.one("sites", json!({"op": "Bcast", "after_calls": 1, "change_time_ns": null}))?;
+    let words = ["report", "untimed", "--format", "folded", "--metric", "mpi_time"];
+    scratch.sonde()?.args(words).finish()?.refused("it has mpi_calls")?;
+
     let report = diff(scratch, "sites rest", 0)?;
     for (table, row, lacking) in [
         ("sites", json!({"op": "Bcast"}), "after_time_ns"),

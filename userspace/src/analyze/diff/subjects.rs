@@ -80,7 +80,7 @@ pub const SUBJECTS: &[Subject] = &[
         labels: &["op", "function", "file", "module", "callers", "estimated"],
         sides: &[LINE, EXACT],
         figures: &[
-            figure!("time_ns", Nanoseconds, has_all_sites),
+            figure!("time_ns", Nanoseconds, has_all_times),
             figure!("calls", Count, has_all_sites),
             figure!("sent_bytes", Bytes, has_all_sites),
             figure!("io_bytes", Bytes, has_all_sites),
@@ -156,6 +156,10 @@ fn has_all_sites(profile: &Profile) -> bool {
     !profile.mpi.ranks.is_empty() && !profile.mpi.incomplete
 }
 
+fn has_all_times(profile: &Profile) -> bool {
+    has_all_sites(profile) && !profile.mpi.untimed
+}
+
 fn has_memory(profile: &Profile) -> bool {
     profile.memory.source.is_some()
 }
@@ -180,7 +184,7 @@ fn totals<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         ("elapsed", profile.runs.iter().map(|run| run.duration_ns).max(), None),
         ("cpu", is_sampled(profile).then(|| cpu_ns(profile)), Some(cpu::samples(profile))),
         ("app", has_ranks.then_some(mpi.app_ns), None),
-        ("mpi", has_ranks.then_some(mpi.mpi_ns), None),
+        ("mpi", (has_ranks && !profile.mpi.untimed).then_some(mpi.mpi_ns), None),
     ];
     Table::of(rows.into_iter().filter(|(_, time, _)| time.is_some()))
         .plain("total", |(name, ..)| name)

@@ -116,15 +116,16 @@ fn calls(profile: &Profile) -> Source<'_> {
 
 fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
     let sites = &analysis.mpi().sites;
-    let paths = || {
-        sites.iter().map(|group| {
+    let untimed = usize::from(analysis.profile.mpi.untimed);
+    let paths = move || {
+        sites.iter().map(move |group| {
             let (calls, callers) = (group.all.sums.calls, group.site.stack.iter().copied());
             Path {
                 steps: [Step::Mpi(&group.site.op)]
                     .into_iter()
                     .chain(callers.map(Step::At))
                     .collect(),
-                values: vec![group.all.time_ns.unwrap_or(0), calls],
+                values: [group.all.time_ns.unwrap_or(0), calls][untimed..].to_vec(),
                 thread: None,
                 count: Some(Count { calls, exact: !group.all.is_lower_bound }),
             }
@@ -134,7 +135,8 @@ fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
         .then_some(
             "some MPI figures are estimates or lower bounds; the table mpi_sites says which",
         );
-    Source::new([("mpi_time", Unit::Nanoseconds), ("mpi_calls", Unit::Count)], caveat, paths)
+    let metrics = [("mpi_time", Unit::Nanoseconds), ("mpi_calls", Unit::Count)];
+    Source::new(metrics.into_iter().skip(untimed), caveat, paths)
 }
 
 fn has_lower_bounds<'a>(paths: impl Iterator<Item = Path<'a>>) -> bool {
