@@ -62,6 +62,10 @@ pub fn write<'a>(
         for (&(line, callee), call) in &node.calls {
             let callee = &graph.functions[callee];
             enter(line.file, &mut files, out)?;
+            // callgrind_annotate complains of a file that has calls and no cost of its own.
+            if !node.own.contains_key(&line) {
+                writeln!(out, "{} 0", line.number.unwrap_or(0))?;
+            }
             writeln!(out, "cob={}", objects.short(callee.module))?;
             writeln!(out, "cfi={}", files.short(callee.file))?;
             writeln!(out, "cfn={}", functions.short(Some(&callee.name)))?;
