@@ -1,4 +1,4 @@
-//! Profiles a bundled MPI job and shows the report.
+//! Profiles a bundled MPI job, shows the report, and writes it as a page.
 
 use std::process::Command;
 
@@ -28,5 +28,9 @@ pub fn run(workspace: &Workspace) -> Result<()> {
         record.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
     }
     record.run_aside()?;
-    Command::new(&sonde).arg("report").arg(&profile).run()
+    Command::new(&sonde).arg("report").arg(&profile).run()?;
+    let page = folder.join("ring.html");
+    Command::new(&sonde).arg("report").arg(&profile).arg("-o").arg(&page).run()?;
+    eprintln!("\nFor a browser: {}", page.display());
+    Ok(())
 }

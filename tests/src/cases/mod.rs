@@ -6,6 +6,7 @@ mod counters;
 mod cpu;
 mod doctor;
 mod hosts;
+mod html;
 mod memory;
 mod mpi;
 mod mpip;
@@ -25,6 +26,7 @@ pub fn register(suite: &mut Suite) {
     doctor::register(suite);
     record::register(suite);
     report::register(suite);
+    html::register(suite);
     privileges::register(suite);
     mpi::register(suite);
     mpip::register(suite);

@@ -1,5 +1,6 @@
 //! What the cases share. Nothing here links to sonde: it is tested through its command line.
 
+mod browser;
 mod edges;
 pub mod ledger;
 pub mod machine;
@@ -12,6 +13,7 @@ mod suite;
 pub mod user;
 mod workload;
 
+pub use browser::Browser;
 pub use edges::Edge;
 pub use mpi::Mpi;
 pub use process::{Run, Running};

@@ -21,6 +21,8 @@ enum Format {
     Json,
     /// One table
     Csv,
+    /// One page that works offline
+    Html,
     /// mpiP's verbose report
     Mpip,
     /// mpiP's concise report
@@ -129,6 +131,10 @@ impl Show {
                 "an option for mpiP's formats needs --format mpip or mpip-concise"
             );
         }
+        ensure!(
+            format != Format::Html || self.table.is_empty() && self.rows.is_none(),
+            "the HTML page has fixed sections; leave out --table and --rows"
+        );
         let tables = match (&self.table[..], usual) {
             ([], []) => table_names().collect(),
             ([], _) => usual[..if format == Format::Csv { 1 } else { usual.len() }].to_vec(),
@@ -164,6 +170,7 @@ impl Shower<'_> {
         };
         let render = |out: &mut dyn Write| match self.format {
             Format::Text => text::write(&analysis, &extent, out),
+            Format::Html => render::html::write(&analysis, out),
             Format::Json => json::write(&analysis, &self.tables, out),
             Format::Csv => self
                 .tables

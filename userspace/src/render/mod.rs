@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod csv;
+pub mod html;
 pub mod json;
 pub mod mpip;
 pub mod text;

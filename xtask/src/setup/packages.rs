@@ -16,6 +16,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("binutils", &[Test]),
     // For `script`.
     ("bsdutils", &[Test]),
+    ("chromium", &[Test]),
     ("g++", &[Test]),
     ("gcc", &[Demo, Test]),
     ("gfortran", &[Test]),

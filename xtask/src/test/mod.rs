@@ -2,6 +2,7 @@
 
 mod end_to_end;
 mod lint;
+mod script;
 mod summary;
 
 use std::process::ExitCode;
@@ -27,6 +28,7 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     summary.step("gofmt and go vet", || lint::go(workspace));
     summary.step("pyflakes and mypy", || lint::python(workspace));
     summary.step("shellcheck", || lint::shellcheck(workspace));
+    summary.step("Prettier, tsc, ESLint", || script::lint(workspace));
     summary.step("clippy", || lint::clippy(workspace));
     summary.step("clippy on eBPF", || lint::clippy_ebpf(workspace));
     summary.step("eBPF object", || ebpf::check(workspace));

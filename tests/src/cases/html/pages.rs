@@ -1,0 +1,131 @@
+//! Pages of real runs, used with the mouse and the keyboard.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::{PAGE, expect_column, expect_sections, open};
+use crate::cases::HOST;
+use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, line_of};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(HOST, an_mpi_job_shows_its_findings_ranks_and_sortable_sites);
+    suite.add(HOST, the_flame_graph_zooms_and_leads_to_callers_and_callees);
+    suite.add(HOST, costs_have_their_ranges_in_light_and_dark);
+    suite.add(HOST, the_cache_benchmark_has_its_curve);
+    suite.add(HOST, refuses_to_choose_tables);
+}
+
+fn an_mpi_job_shows_its_findings_ranks_and_sortable_sites(scratch: &Scratch) -> Result<()> {
+    const SITES: &str = "#site-times";
+    scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "ring.c")?).succeed()?;
+    let (report, mut page) = (scratch.report()?, open(scratch)?);
+    expect_sections(&mut page, &["MPI ranks", "MPI calls", "Recording"])?;
+
+    let findings = report.rows("findings")?;
+    ensure!(!findings.is_empty(), "a rank that is 300 ms late is no finding");
+    for (number, finding) in (1..).zip(findings) {
+        for column in ["title", "evidence", "advice"] {
+            let card = format!("section:first-of-type li:nth-child({number})");
+            page.expect(&card, finding.text(column)?)?;
+        }
+    }
+
+    page.press("#timeline .cells", &["ArrowDown", "ArrowRight"])?;
+    page.expect("#timeline .readout", "From 100 ms to 200 ms, rank 1: ")?;
+    page.expect("#timeline .readout", "% in MPI")?;
+    page.press("#matrix .cells", &["ArrowDown"])?;
+    // 101 times 8000 bytes, and 7 times 104.
+    page.expect("#matrix .readout", "From rank 1 to rank 0: 108 messages, 790 KiB")?;
+
+    page.click("#site-times th button", "Call")?;
+    let calls = ["Allreduce", "Barrier", "Isend", "Recv", "Sendrecv", "Wait"];
+    expect_column(&mut page, SITES, "Call", &calls)?;
+    page.expect("#site-times tr:nth-child(2) td:nth-child(7)", "#1")?;
+    page.expect("#site-times tr:nth-child(2) td:nth-child(8)", "#0")?;
+    page.click("#site-times th button", "Calls")?;
+    expect_column(&mut page, SITES, "Calls", &["202", "202", "14", "14", "14", "2"])?;
+    page.click("#site-times th button", "Calls")?;
+    expect_column(&mut page, SITES, "Calls", &["2", "14", "14", "14", "202", "202"])?;
+    let barrier = format!("ring.c:{}", line_of("ring.c", "MPI_Barrier(")?);
+    expect_column(&mut page, SITES, "Source", &[&barrier])?;
+    page.close()
+}
+
+fn the_flame_graph_zooms_and_leads_to_callers_and_callees(scratch: &Scratch) -> Result<()> {
+    const FRAME: &str = ".flame div";
+    let program = Workload::new("gcc", "shares.c").build()?;
+    scratch.record("cpu", &["--calls", "inner"])?.arg(program).succeed()?;
+    let (report, mut page) = (scratch.report()?, open(scratch)?);
+    expect_sections(&mut page, &["Functions", "Recording"])?;
+    let total = |name| report.function(name)?.real("total_percent");
+    let expect_width = |page: &mut Browser, name: &str, share: f64| {
+        let found = page.bounds(FRAME, name)?[2] / page.bounds(FRAME, "all")?[2];
+        ensure!((found - share).abs() < 0.002, "{name} has {found} of the width, not {share}");
+        Ok(())
+    };
+
+    expect_width(&mut page, "inner", total("inner")? / 100.0)?;
+    page.click(FRAME, "outer")?;
+    expect_width(&mut page, "outer", 1.0)?;
+    expect_width(&mut page, "inner", total("inner")? / total("outer")?)?;
+    page.expect("#neighbours h3", "outer")?;
+    expect_column(&mut page, "#callees", "Function", &["inner"])?;
+    expect_column(&mut page, "#callees", "Calls", &["1"])?;
+
+    page.press(".flame", &["ArrowDown", "Enter"])?;
+    expect_width(&mut page, "inner", 1.0)?;
+    expect_column(&mut page, "#callers", "Function", &["outer"])?;
+    page.press(".flame", &["Escape"])?;
+    expect_width(&mut page, "outer", total("outer")? / 100.0)?;
+
+    page.click("#callers .link", "outer")?;
+    page.expect("#neighbours h3", "outer")?;
+    page.close()
+}
+
+fn costs_have_their_ranges_in_light_and_dark(scratch: &Scratch) -> Result<()> {
+    let counts = "1000,,page-faults,1,50.00,,\n<not supported>,,cycles,0,100.00,,\n";
+    let costs = "[page-faults]\nmin = \"1000 ns\"\ntypical = \"2000 ns\"\nmax = \"4000 ns\"\n";
+    fs::write(scratch.path("counts.csv"), counts)?;
+    fs::write(scratch.path("costs.toml"), costs)?;
+    let words = ["cost", "counts.csv", "--costs", "costs.toml", "--format", "html"];
+    fs::write(scratch.path(PAGE), scratch.sonde()?.args(words).succeed()?.stdout)?;
+    let mut page = Browser::open(scratch, PAGE)?;
+    expect_sections(&mut page, &["Costs"])?;
+    for (heading, cell) in
+        [("Count", "~1,000"), ("Least", "1.00 ms"), ("Typical", "~2.00 ms"), ("Most", "4.00 ms")]
+    {
+        expect_column(&mut page, "#events", heading, &[cell])?;
+    }
+    page.expect("#events .aside", "(not supported): cycles")?;
+    let [scale, range] = [".range", ".range i"].map(|part| page.bounds(part, ""));
+    let share = range?[2] / scale?[2];
+    ensure!((share - 0.75).abs() < 0.01, "1 to 4 ms takes {share} of a scale that ends at 4 ms");
+
+    for (scheme, is_bright) in [("light", true), ("dark", false)] {
+        let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
+        page.call("Emulation.setEmulatedMedia", json!({"features": features}))?;
+        let test = "getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] > 128";
+        ensure!(page.evaluate(test)? == is_bright, "the page is not {scheme}");
+    }
+    page.close()
+}
+
+fn the_cache_benchmark_has_its_curve(scratch: &Scratch) -> Result<()> {
+    let words = ["cache", "--cache-sizes", "32K,256K", "--repetitions", "1", "--points", "1"];
+    scratch.sonde()?.args(words).args(["-o", PAGE]).succeed()?;
+    let mut page = Browser::open(scratch, PAGE)?;
+    expect_sections(&mut page, &["Latency"])?;
+    expect_column(&mut page, "#levels", "Level", &["L1", "L2", "memory"])?;
+    for latency in page.column("#levels", "Latency")? {
+        page.expect(".curves g:last-of-type title", &format!(": {latency}, random"))?;
+    }
+    page.close()
+}
+
+fn refuses_to_choose_tables(scratch: &Scratch) -> Result<()> {
+    let words = ["report", PROFILE, "-o", PAGE, "--table", "lines"];
+    scratch.sonde()?.args(words).finish()?.refused("--table").map(drop)
+}

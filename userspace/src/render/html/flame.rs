@@ -1,0 +1,56 @@
+//! The tree of sampled functions, with its tiny frames folded.
+
+use std::collections::BTreeMap;
+
+/// A row of `call_tree`. It comes after its parent.
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub parent: Option<usize>,
+    pub function: usize,
+    pub samples: u64,
+}
+
+pub struct Flame {
+    pub nodes: Vec<Node>,
+    /// For a parent: how many of its children were left out, and their samples.
+    pub folds: BTreeMap<Option<usize>, (u64, u64)>,
+}
+
+/// Keeps at most `most` nodes. Those of one size stay or go together.
+pub fn fold(tree: &[Node], most: usize) -> Flame {
+    let mut sizes: Vec<_> = tree.iter().map(|node| node.samples).collect();
+    sizes.sort_unstable();
+    let too_small = sizes.iter().rev().nth(most).copied().unwrap_or(0);
+    let mut flame = Flame { nodes: Vec::new(), folds: BTreeMap::new() };
+    let mut places: Vec<Option<usize>> = vec![None; tree.len()];
+    for (index, node) in tree.iter().enumerate() {
+        let parent = node.parent.and_then(|parent| places[parent]);
+        if parent.is_none() && node.parent.is_some() {
+            continue;
+        }
+        if node.samples > too_small {
+            places[index] = Some(flame.nodes.len());
+            flame.nodes.push(Node { parent, ..*node });
+        } else {
+            let (frames, samples) = flame.folds.entry(parent).or_default();
+            (*frames, *samples) = (*frames + 1, samples.saturating_add(node.samples));
+        }
+    }
+    flame
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folded_frames_keep_their_samples_under_their_parent() {
+        let tree = [(None, 20), (Some(0), 3), (Some(1), 3), (Some(0), 9), (Some(0), 2), (None, 1)]
+            .map(|(parent, samples)| Node { parent, function: 0, samples });
+        let flame = fold(&tree, 3);
+        let kept: Vec<_> = flame.nodes.iter().map(|node| (node.parent, node.samples)).collect();
+        assert_eq!(kept, [(None, 20), (Some(0), 9)]);
+        assert_eq!(flame.folds, BTreeMap::from([(None, (1, 1)), (Some(0), (2, 5))]));
+        assert!(fold(&tree, 6).folds.is_empty());
+    }
+}

@@ -1,0 +1,119 @@
+//! Chooses the functions of the page, and numbers them for the flame graph and the links.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use hashbrown::HashMap;
+use serde_json::{Value, json};
+
+use super::cells::{Row, legible, rows};
+use super::flame::{self, Node};
+use super::links::{self, Link};
+use crate::analyze::Analysis;
+use crate::render::words::shortened;
+
+const MAX_FRAMES: usize = 8000;
+/// Beside those in the flame graph: this many by each figure.
+const MAX_LEADERS: usize = 1000;
+const LABEL_LETTERS: usize = 48;
+
+const FUNCTION: [&str; 3] = ["function", "file", "module"];
+const CALLER: [&str; 3] = ["caller", "caller_file", "module"];
+const CALLEE: [&str; 3] = ["callee", "callee_file", "callee_module"];
+
+/// A name, a file and a binary: all that the tables have in common of a function.
+type Key<'a> = [Option<Cow<'a, str>>; 3];
+
+#[derive(Default)]
+struct Functions<'t, 'a> {
+    /// With their rows of `functions`. One that only calls others has none.
+    all: Vec<(Key<'a>, Option<Row<'t, 'a>>)>,
+    numbers: HashMap<Key<'a>, usize>,
+}
+
+impl<'t, 'a> Functions<'t, 'a> {
+    fn add(&mut self, row: Row<'t, 'a>) {
+        let key = FUNCTION.map(|column| row.text(column));
+        self.numbers.entry(key.clone()).or_insert(self.all.len());
+        self.all.push((key, Some(row)));
+    }
+
+    fn number(&mut self, row: Row<'_, 'a>, columns: [&str; 3]) -> usize {
+        *self.numbers.entry(columns.map(|column| row.text(column))).or_insert_with_key(|key| {
+            self.all.push((key.clone(), None));
+            self.all.len() - 1
+        })
+    }
+
+    fn leaders(&self, column: &str) -> Vec<usize> {
+        let mut numbers: Vec<_> = (0..self.all.len()).collect();
+        numbers.sort_by_cached_key(|&at| Reverse(self.all[at].1.and_then(|row| row.whole(column))));
+        numbers.truncate(MAX_LEADERS);
+        numbers
+    }
+
+    /// The paths, and the functions, which refer to them by number.
+    fn list(&self, kept: &[usize]) -> (Vec<String>, Vec<Value>) {
+        let (mut paths, mut numbers) = (Vec::new(), HashMap::new());
+        let list = kept.iter().map(|&number| {
+            let ([name, file, module], row) = &self.all[number];
+            let [file, module] = [file, module].map(|path| {
+                Some(*numbers.entry(path.as_deref()?).or_insert_with_key(|path| {
+                    paths.push(legible(path));
+                    paths.len() - 1
+                }))
+            });
+            let name = name.as_deref().unwrap_or_default();
+            let label = Some(shortened(name, LABEL_LETTERS)).filter(|label| label != name);
+            let [own, total, calls] = ["self_samples", "total_samples", "calls"]
+                .map(|column| row.and_then(|row| row.whole(column)));
+            let (label, exact) = (label.as_deref().map(legible), row.and_then(|row| row.flag("exact")));
+            json!([legible(name), label, file, module, own, total, calls, exact])
+        });
+        let list = list.collect();
+        (paths, list)
+    }
+}
+
+pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
+    let [table, tree, edges] =
+        ["functions", "call_tree", "call_edges"].map(|name| analysis.table(name));
+    let mut functions = Functions::default();
+    rows(&table).for_each(|row| functions.add(row));
+    let tree = rows(&tree).map(|row| Node {
+        parent: row.whole("parent").map(|parent| parent as usize),
+        function: functions.number(row, FUNCTION),
+        samples: row.whole("total_samples").unwrap_or(0),
+    });
+    let tree: Vec<_> = tree.collect();
+    let counted = rows(&edges).map(|row| Link {
+        caller: functions.number(row, CALLER),
+        callee: functions.number(row, CALLEE),
+        weight: row.whole("calls").unwrap_or(0),
+        exact: row.flag("exact") == Some(true),
+    });
+    let counted: Vec<_> = counted.collect();
+
+    let flame = flame::fold(&tree, MAX_FRAMES);
+    let mut kept = ["self_samples", "total_samples", "calls"].map(|by| functions.leaders(by)).concat();
+    kept.extend(flame.nodes.iter().map(|node| node.function));
+    kept.extend(counted.iter().take(MAX_LEADERS).flat_map(|link| [link.caller, link.callee]));
+    kept.sort_unstable();
+    kept.dedup();
+    let mut places = vec![None; functions.all.len()];
+    kept.iter().enumerate().for_each(|(place, &number)| places[number] = Some(place));
+
+    let (paths, list) = functions.list(&kept);
+    let frames = flame.nodes.iter().map(|node| (node.parent, places[node.function], node.samples));
+    let folds = flame.folds.iter().map(|(parent, (frames, samples))| (parent, frames, samples));
+    json!({
+        "paths": paths,
+        "functions": list,
+        "all_functions": functions.all.len(),
+        "frames": frames.collect::<Vec<_>>(),
+        "folds": folds.collect::<Vec<_>>(),
+        "all_frames": tree.len(),
+        "sampled": links::reduced(links::sampled(&tree), &places),
+        "counted": links::reduced(counted, &places),
+    })
+}

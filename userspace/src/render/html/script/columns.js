@@ -1,0 +1,74 @@
+// The kinds of column that tables are made of.
+
+import { along, html, styled } from "./dom.js";
+import { baseName, percent, place } from "./words.js";
+/** @import { Row } from "./data.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Unit } from "./words.js" */
+
+/**
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {"number" | "word" | "name" | "plot"} kind A name may be cut; a plot is not sorted.
+ * @property {(row: Row) => any} value What it is sorted by; `undefined` if unknown.
+ * @property {(row: Row) => Child} show Called only if the value is known.
+ * @property {string} [help]
+ */
+
+/** @type {(title: string, key: string, unit: Unit, sign?: (row: Row) => string) => Column} */
+export const figure = (title, key, unit, sign = () => "") => ({
+  title,
+  kind: "number",
+  value: (row) => row[key],
+  show: (row) => sign(row) + unit(row[key]),
+});
+
+/** @type {(title: string, key: string) => Column} */
+export const word = (title, key) => ({
+  title,
+  kind: "word",
+  value: (row) => row[key],
+  show: (row) => String(row[key]),
+});
+
+/** @type {(title: string, value: Column["value"], whole?: Column["value"]) => Column} */
+export const named = (title, value, whole = value) => ({
+  title,
+  kind: "name",
+  value,
+  show: (row) => html("span", { title: whole(row) }, value(row)),
+});
+
+/**
+ * A percentage, with a bar.
+ * @type {(title: string, key: string, tone?: string, sign?: (row: Row) => string) => Column}
+ */
+export const share = (title, key, tone = "cool", sign = () => "") => ({
+  ...figure(title, key, percent),
+  show: (row) => {
+    const bar = styled(html("i"), { width: along(Math.min(row[key] / 100, 1)) });
+    const track = html("span", { class: `bar ${tone}` }, bar);
+    return html("span", { class: "share" }, sign(row) + percent(row[key]), track);
+  },
+});
+
+/** @type {(help: string, column: Column) => Column} */
+export const explained = (help, column) => ({ ...column, help });
+
+export const FUNCTION = named(
+  "Function",
+  (row) => row.function ?? `[${baseName(row.module ?? "unknown")}]`,
+);
+
+export const SOURCE = named("Source", place, (row) => row.file ?? row.module);
+
+/**
+ * The place in the columns whose names start with `prefix`.
+ * @type {(title: string, prefix: string) => Column}
+ */
+export const otherPlace = (title, prefix) =>
+  named(
+    title,
+    (row) =>
+      place({ file: row[`${prefix}file`], line: row[`${prefix}line`] }) ?? row[`${prefix}function`],
+  );

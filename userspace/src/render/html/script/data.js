@@ -1,0 +1,80 @@
+// The data that `data.rs` wrote into the page.
+
+/**
+ * A row of one of the tables in docs/formats.md. An unknown value is absent.
+ * @typedef {Record<string, any>} Row
+ * @typedef {{total: number, rows: Row[]}} Excerpt Some of a table's `total` rows.
+ */
+
+/**
+ * `known` runs of `width` numbers from `first` to `last`. A bin after them holds unknown numbers.
+ * @typedef {{first: number, last: number, width: number, known: number, count: number}} Bins
+ */
+
+/**
+ * @typedef {[row: number, column: number, all: number, least: number, most: number]} Moment
+ * @typedef {{ranks: Bins, buckets: Bins, width_ns: number, cells: Moment[]}} Timeline
+ * @typedef {[from: number, to: number, messages: number, bytes: number, unsized: number]} Traffic
+ * @typedef {{ranks: Bins, cells: Traffic[]}} Peers
+ * @typedef {[ns: number, rank: number | null]} Extreme
+ * @typedef {{least: Extreme, most: Extreme, bins: ([least: number, most: number] | null)[]}} Spread
+ */
+
+/**
+ * @typedef {number | null} Maybe
+ * @typedef {[caller: Maybe, callee: Maybe, weight: number, exact: boolean, links: number]} Link
+ * @typedef {object} Code
+ * @property {string[]} paths
+ * @property {[name: string, label: string | null, file: Maybe, module: Maybe, own: Maybe,
+ *   total: Maybe, calls: Maybe, exact: boolean | null][]} functions
+ * @property {number} all_functions
+ * @property {[parent: Maybe, routine: number, samples: number][]} frames
+ * @property {[parent: Maybe, frames: number, samples: number][]} folds
+ * @property {number} all_frames
+ * @property {Link[]} sampled
+ * @property {Link[]} counted
+ */
+
+/**
+ * @typedef {object} Data
+ * @property {{version: string, processes: number, duration_ns: Maybe, overhead_percent: Maybe,
+ *   partial: boolean, mpi_percent: Maybe, estimated: boolean, exact: boolean}} totals
+ * @property {Record<string, Excerpt>} tables
+ * @property {Timeline | null} timeline
+ * @property {Peers | null} peers
+ * @property {{ranks: Bins, sites: Record<number, Spread | undefined>}} spreads
+ * @property {Code} code
+ */
+
+/** @type {Data} */
+export const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
+
+export const { tables, totals } = data;
+
+/** @type {{samples: number, period_ns: number}} */
+export const sampling = { samples: 0, period_ns: 0, ...tables.cpu_summary.rows[0] };
+
+/**
+ * The page's functions, with the columns of the table `functions`.
+ * @type {Row[]}
+ */
+export const routines = data.code.functions.map(
+  ([name, label, file, module, own, total, calls, exact], number) => {
+    /** @type {(samples: Maybe, each: number) => number | undefined} */
+    const times = (samples, each) =>
+      samples === null || sampling.samples === 0 ? undefined : samples * each;
+    return {
+      number,
+      function: name,
+      label: label ?? name,
+      file: file === null ? undefined : data.code.paths[file],
+      module: module === null ? undefined : data.code.paths[module],
+      self_ns: times(own, sampling.period_ns),
+      total_ns: times(total, sampling.period_ns),
+      self_percent: times(own, 100 / sampling.samples),
+      total_percent: times(total, 100 / sampling.samples),
+      calls: calls ?? undefined,
+      exact,
+    };
+  },
+);

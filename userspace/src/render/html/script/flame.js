@@ -1,0 +1,208 @@
+// The flame graph: callers above, callees below, as wide as their CPU time.
+
+import { data, routines, sampling } from "./data.js";
+import { along, aside, button, html, searchBox, styled, swatch } from "./dom.js";
+import { baseName, count, counted, duration, mark, percent } from "./words.js";
+/** @import { Row } from "./data.js" */
+
+/**
+ * @typedef {object} Frame
+ * @property {string} label
+ * @property {number} samples
+ * @property {Row} [routine] The root and a fold have none.
+ * @property {Frame} [parent]
+ * @property {Frame[]} children Widest first.
+ */
+
+const ROW_PIXELS = 21;
+/** A narrower frame shows only after a zoom. */
+const NARROWEST = 0.001;
+const TONES = 5;
+
+/** @returns {Frame} */
+function frameTree() {
+  /** @type {Frame} */
+  const root = { label: "all", samples: sampling.samples, children: [] };
+  /** @type {Frame[]} */
+  const frames = [];
+  /** @type {(above: number | null, label: string, samples: number, routine?: Row) => Frame} */
+  const add = (above, label, samples, routine) => {
+    const parent = above === null ? root : frames[above];
+    const frame = { label, samples, routine, parent, children: [] };
+    parent.children.push(frame);
+    return frame;
+  };
+  for (const [above, number, samples] of data.code.frames) {
+    frames.push(add(above, routines[number].label, samples, routines[number]));
+  }
+  for (const frame of [root, ...frames]) frame.children.sort((a, b) => b.samples - a.samples);
+  for (const [above, folded, samples] of data.code.folds) {
+    add(above, counted(folded, "small frame"), samples);
+  }
+  return root;
+}
+
+/**
+ * The binaries with the most time of their own, which get a colour each.
+ * @returns {string[]}
+ */
+function mainBinaries() {
+  const times = new Map();
+  for (const { module, self_ns } of routines) {
+    if (module && self_ns) times.set(module, (times.get(module) ?? 0) + self_ns);
+  }
+  return [...times.keys()].sort((a, b) => times.get(b) - times.get(a)).slice(0, TONES);
+}
+
+/**
+ * The samples in or under a frame that matches.
+ * @type {(root: Frame, matches: (frame: Frame) => boolean) => number}
+ */
+function matchingSamples(root, matches) {
+  let samples = 0;
+  const pending = [root];
+  for (const frame of pending) {
+    if (matches(frame)) samples += frame.samples;
+    else pending.push(...frame.children);
+  }
+  return samples;
+}
+
+/**
+ * The frames to draw when `top` has the whole width.
+ * @type {(top: Frame) => {frame: Frame, depth: number, left: number, width: number}[]}
+ */
+function layOut(top) {
+  const path = [top];
+  while (path[0].parent) path.unshift(path[0].parent);
+  const boxes = path.map((frame, depth) => ({ frame, depth, left: 0, width: 1 }));
+  for (let index = path.length - 1; index < boxes.length; index++) {
+    let { left } = boxes[index];
+    for (const frame of boxes[index].frame.children) {
+      const width = frame.samples / top.samples;
+      if (width >= NARROWEST) boxes.push({ frame, depth: boxes[index].depth + 1, left, width });
+      left += width;
+    }
+  }
+  return boxes;
+}
+
+/** @type {(frame: Frame, key: string) => Frame | undefined} */
+function neighbour(frame, key) {
+  const siblings = frame.parent?.children ?? [];
+  const at = siblings.indexOf(frame);
+  return {
+    ArrowUp: frame.parent,
+    ArrowDown: frame.children[0],
+    ArrowLeft: siblings[at - 1],
+    ArrowRight: siblings[at + 1],
+  }[key];
+}
+
+/** @type {(samples: number) => string} */
+const ofAll = (samples) => percent((100 * samples) / sampling.samples);
+
+/** @type {(frame: Frame) => string} */
+function frameDetail({ routine, label, samples }) {
+  const figures = `${ofAll(samples)}, ${duration(samples * sampling.period_ns)}, ${counted(samples, "sample")}`;
+  return `${figures}: ${routine?.function ?? label}${routine?.module ? ` in ${baseName(routine.module)}` : ""}`;
+}
+
+/**
+ * @param {(routine: Row) => void} choose Told of the function that is zoomed into.
+ */
+export function flameGraph(choose) {
+  const [root, binaries] = [frameTree(), mainBinaries()];
+  const keys = "The arrow keys move, Enter zooms in, and Escape zooms out.";
+  const graph = html("div", {
+    class: "flame",
+    tabindex: 0,
+    role: "application",
+    "aria-label": `Flame graph. ${keys}`,
+  });
+  const readout = html("p", { class: "readout", role: "status" }, `Click a frame to zoom. ${keys}`);
+  const found = html("span", { role: "status" });
+  /** @type {Map<Frame, HTMLElement>} */
+  const drawn = new Map();
+  let [top, current, needle] = [root, root, ""];
+
+  /** @type {(frame: Frame) => boolean} */
+  const matches = ({ routine }) => routine?.function.toLowerCase().includes(needle) ?? false;
+
+  function draw() {
+    const boxes = layOut(top);
+    drawn.clear();
+    for (const { frame, depth, left, width } of boxes) {
+      const box = html(
+        "div",
+        { class: `tone${binaries.indexOf(frame.routine?.module) + 1}` },
+        width > 0.02 && frame.label,
+      );
+      box.classList.toggle("fold", !frame.routine && frame !== root);
+      box.classList.toggle(
+        "faded",
+        needle ? !matches(frame) : width === 1 && frame.samples > top.samples,
+      );
+      box.addEventListener("click", () => zoom(frame));
+      box.addEventListener("pointermove", () => point(frame));
+      drawn.set(
+        frame,
+        styled(box, { top: `${depth * ROW_PIXELS}px`, left: along(left), width: along(width) }),
+      );
+    }
+    graph.replaceChildren();
+    drawn.forEach((box) => graph.append(box));
+    // It never shrinks, so that a zoom does not move the rest of the page.
+    const height = ((boxes.at(-1)?.depth ?? 0) + 1) * ROW_PIXELS;
+    graph.style.height = `${Math.max(height, parseInt(graph.style.height) || 0)}px`;
+    reset.disabled = top === root;
+  }
+
+  /** @type {(frame: Frame) => void} */
+  function point(frame) {
+    drawn.get(current)?.classList.remove("current");
+    drawn.get(frame)?.classList.add("current");
+    current = frame;
+    readout.textContent = frameDetail(frame);
+  }
+
+  /** @type {(frame: Frame) => void} */
+  function zoom(frame) {
+    top = frame;
+    draw();
+    point(frame);
+    if (frame.routine) choose(frame.routine);
+  }
+
+  graph.addEventListener("keydown", (event) => {
+    const next = neighbour(current, event.key);
+    if (event.key === "Enter") zoom(current);
+    else if (event.key === "Escape") zoom(root);
+    else if (!event.key.startsWith("Arrow")) return;
+    else if (next) (drawn.has(next) ? point : zoom)(next);
+    event.preventDefault();
+    drawn.get(current)?.scrollIntoView({ block: "nearest" });
+  });
+  const reset = button("Zoom out", () => zoom(root));
+  const search = searchBox("Highlight", (text) => {
+    needle = text;
+    found.textContent =
+      text &&
+      `${mark({ exact: data.code.folds.length === 0 })}${ofAll(matchingSamples(root, matches))} of CPU time`;
+    draw();
+  });
+  draw();
+
+  const { frames, all_frames, folds } = data.code;
+  const legend = binaries.map((path, index) => swatch(`tone${index + 1}`, baseName(path)));
+  return [
+    html("div", { class: "tools" }, search, reset, found),
+    graph,
+    html("div", { class: "legend" }, ...legend, swatch("tone0", "kernel and others")),
+    readout,
+    folds.length > 0 &&
+      aside(
+        `This page holds the widest ${count(frames.length)} of ${count(all_frames)} frames. The others are folded into the hatched ones.`,
+      ),
+  ];
+}

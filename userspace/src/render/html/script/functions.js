@@ -1,0 +1,128 @@
+// CPU time and calls by function, and the callers and callees of the chosen one.
+
+import { FUNCTION, SOURCE, explained, figure, share } from "./columns.js";
+import { data, routines, sampling, tables } from "./data.js";
+import { abreast, aside, button, html, panel, present, section } from "./dom.js";
+import { flameGraph } from "./flame.js";
+import { table } from "./table.js";
+import { count, counted, duration, mark, percent } from "./words.js";
+/** @import { Column } from "./columns.js" */
+/** @import { Link, Row } from "./data.js" */
+/** @import { Child } from "./dom.js" */
+
+const CALLS = figure("Calls", "calls", count, mark);
+const neighbours = html("div", { id: "neighbours", class: "panel", tabindex: -1 });
+
+/** @type {(routine: Row) => HTMLElement} */
+function routineButton(routine) {
+  const open = () => {
+    showNeighbours(routine);
+    neighbours.focus({ preventScroll: true });
+    neighbours.scrollIntoView({ block: "nearest" });
+  };
+  return button(routine.label, open, { class: "link", title: routine.function });
+}
+
+/** @type {Column} */
+const ROUTINE = {
+  ...FUNCTION,
+  show: (row) => (row.number === undefined ? row.function : routineButton(routines[row.number])),
+};
+
+/**
+ * The functions at the `far` end of the links that have `routine` at the other.
+ * @type {(routine: Row, far: 0 | 1) => Row[]}
+ */
+function linked(routine, far) {
+  /** @type {Map<string, Row>} */
+  const rows = new Map();
+  /** @type {(links: Link[], figures: (link: Link) => Row) => void} */
+  const add = (links, figures) => {
+    for (const link of links.filter((link) => link[1 - far] === routine.number)) {
+      const number = link[far] ?? undefined;
+      const name = number === undefined ? counted(link[4], "other") : routines[number].function;
+      const key = String(number ?? name);
+      rows.set(key, { ...rows.get(key), number, function: name, ...figures(link) });
+    }
+  };
+  add(data.code.sampled, ([, , samples]) => ({
+    ns: samples * sampling.period_ns,
+    percent: (100 * samples) / sampling.samples,
+  }));
+  add(data.code.counted, ([, , calls, exact]) => ({ calls, exact }));
+  return [...rows.values()].sort(
+    (a, b) => (b.ns ?? 0) - (a.ns ?? 0) || (b.calls ?? 0) - (a.calls ?? 0),
+  );
+}
+
+/** @type {(routine: Row) => void} */
+function showNeighbours(routine) {
+  const columns = [
+    ROUTINE,
+    figure("Time", "ns", duration),
+    explained("Of all CPU time", share("Share", "percent")),
+    CALLS,
+  ];
+  /** @type {(id: string, title: string, far: 0 | 1) => Child} */
+  const side = (id, title, far) => {
+    const rows = linked(routine, far);
+    const list = table({ total: rows.length, rows }, columns) || aside("None was seen.");
+    return html("div", { id }, html("h4", {}, title), list);
+  };
+  const facts = [
+    routine.total_ns !== undefined &&
+      `${percent(routine.self_percent)} of CPU time in itself, ${percent(routine.total_percent)} with its callees`,
+    routine.calls !== undefined && mark(routine) + counted(routine.calls, "call"),
+    routine.file ?? routine.module,
+  ];
+  neighbours.replaceChildren(
+    ...present([
+      html("h3", {}, "Callers and callees of ", html("code", {}, routine.function)),
+      aside(facts.filter(Boolean).join(" · ")),
+      abreast(side("callers", "Called by", 0), side("callees", "Calls", 1)),
+    ]),
+  );
+}
+
+/**
+ * A row's function, as a link to its callers and callees if the page has just one such.
+ * @type {(row: Row) => Child}
+ */
+export function functionLink(row) {
+  const alike = routines.filter((routine) => routine.function === row.function);
+  return alike.length === 1
+    ? routineButton(alike[0])
+    : row.function && html("span", {}, row.function);
+}
+
+export function functionsSection() {
+  if (routines.length === 0) return null;
+  showNeighbours(routines[0]);
+  const own = [
+    explained("In its own code, of all CPU time", share("Self", "self_percent")),
+    figure("Self time", "self_ns", duration),
+    explained("With all that it calls", share("Total", "total_percent")),
+  ];
+  const list = table(
+    { total: data.code.all_functions, rows: routines },
+    [ROUTINE, SOURCE, ...own, figure("Total time", "total_ns", duration), CALLS],
+    "the functions with the most time or calls",
+  );
+  const hasLines = tables.lines.rows.some((row) => row.line !== undefined && row.self_percent >= 1);
+  const help =
+    "Each function is as wide as its CPU time, and lies under its caller. Time is spent where nothing lies below.";
+  return section(
+    "code",
+    "Functions",
+    sampling.samples > 0 && panel("flame", "Flame graph", help, ...flameGraph(showNeighbours)),
+    panel("functions", "By function", "Choose one to see its callers and callees.", list),
+    neighbours,
+    hasLines &&
+      panel(
+        "lines",
+        "By line",
+        "",
+        table(tables.lines, [FUNCTION, SOURCE, ...own], "the lines with the most time"),
+      ),
+  );
+}

@@ -1,0 +1,91 @@
+// Memory samples by node, data object and function.
+
+import { FUNCTION, SOURCE, explained, figure, named, otherPlace, share, word } from "./columns.js";
+import { tables } from "./data.js";
+import { abreast, aside, panel, section, swatch } from "./dom.js";
+import { nodeMatrix } from "./heatmap.js";
+import { table } from "./table.js";
+import { bytes, count, counted, percent } from "./words.js";
+
+const OBJECT = [named("Object", (row) => row.name), word("Kind", "kind")];
+const MEMORY_SHARE = explained("Of all memory samples", share("Share", "percent"));
+const REMOTE = explained(
+  "Of its samples, those from a CPU on another node",
+  share("Remote", "remote_percent", "warm"),
+);
+
+function trafficMatrix() {
+  const { rows } = tables.memory_traffic;
+  // With one node there is nothing to compare.
+  if (rows.every((row) => row.cpu_node === 0 && row.memory_node === 0)) return null;
+  const most = Math.max(...rows.map((row) => row.samples));
+  return nodeMatrix(
+    rows,
+    (row) => ({
+      level: 0.1 + (0.9 * row.samples) / most,
+      tone: row.remote_samples > 0 ? "warm" : "cool",
+      text: percent(row.percent),
+      detail: () => `${percent(row.percent)}, ${counted(row.samples, "sample")}`,
+    }),
+    { empty: "no samples", legend: [swatch("cool", "local"), swatch("warm", "remote")] },
+  );
+}
+
+export function memorySection() {
+  const [summary] = tables.memory_summary.rows;
+  if (!summary?.samples) return null;
+  const pages =
+    (summary.touched_pages_estimated ? "~" : "") + counted(summary.touched_pages, "page");
+  const objects = table(tables.memory_objects, [
+    ...OBJECT,
+    { ...SOURCE, title: "Allocated at" },
+    MEMORY_SHARE,
+    REMOTE,
+    figure("Size", "bytes", bytes),
+    figure("Threads", "threads", count),
+    word("On nodes", "nodes"),
+    explained(
+      "The line that decided which node its pages are on",
+      otherPlace("First touch", "first_touch_"),
+    ),
+  ]);
+  const sharing = table(tables.memory_sharing, [
+    ...OBJECT,
+    word("Sharing", "sharing"),
+    MEMORY_SHARE,
+    figure("Threads", "threads", count),
+    named("Offsets", (row) => row.offsets),
+    otherPlace("Written at", "writer_"),
+  ]);
+  const users = table(tables.memory_functions, [
+    FUNCTION,
+    MEMORY_SHARE,
+    REMOTE,
+    figure("Cycles", "mean_cycles", (value) => value.toFixed(0)),
+  ]);
+  return section(
+    "memory",
+    "Memory",
+    aside(
+      `Source ${summary.source}: ${summary.meaning}. ${counted(summary.samples, "sample")} on ${pages}, `,
+      `${count(summary.approximate_samples)} approximate, ${count(summary.no_node_samples)} without a node; `,
+      `${count(summary.no_address_samples)} more gave no address.`,
+    ),
+    panel("objects", "Data objects", "", objects),
+    abreast(
+      panel(
+        "nodes",
+        "From node to node",
+        "Memory on another NUMA node is slower to reach.",
+        trafficMatrix(),
+      ),
+      panel("memory-functions", "By function", "", users),
+    ),
+    panel(
+      "sharing",
+      "Cache lines that several threads write",
+      "Where the sharing is false, each thread writes its own bytes, and padding cures it.",
+      sharing,
+    ),
+  );
+}

@@ -1,0 +1,113 @@
+// The first screen: what ran, its main figures, and the findings.
+
+import { sampling, tables, totals } from "./data.js";
+import { aside, html, section } from "./dom.js";
+import { counted, duration, mark, percent, place, seconds } from "./words.js";
+/** @import { Row } from "./data.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Unit } from "./words.js" */
+
+/** @returns {string} */
+export function subject() {
+  const other = tables.cache_points.total > 0 ? "Cache and memory latency" : "The cost of events";
+  return tables.runs.rows[0]?.command ?? other;
+}
+
+/** @type {(name: string, value: number | null | undefined, unit: Unit, help: string) => Child} */
+const headline = (name, value, unit, help) =>
+  typeof value === "number" &&
+  html("div", { title: help }, html("dt", {}, name), html("dd", {}, unit(value)));
+
+function headlines() {
+  const [efficiency, memory] = [tables.mpi_efficiency.rows[0], tables.memory_summary.rows[0]];
+  const several = efficiency?.ranks > 1 ? efficiency : {};
+  return html(
+    "dl",
+    { class: "headlines" },
+    headline("Run time", totals.duration_ns, duration, "How long the recording lasted"),
+    headline(
+      "CPU time",
+      sampling.samples * sampling.period_ns || null,
+      duration,
+      "Of all threads, by samples",
+    ),
+    headline(
+      "In MPI",
+      totals.mpi_percent,
+      (value) => mark(totals) + percent(value),
+      "Of all ranks' time",
+    ),
+    headline(
+      "Load balance",
+      several.load_balance_percent,
+      percent,
+      "The mean rank's time outside MPI over the busiest's; 100% is even",
+    ),
+    headline(
+      "Communication efficiency",
+      several.communication_percent,
+      percent,
+      "The busiest rank's share of time outside MPI",
+    ),
+    headline(
+      "Remote memory",
+      memory?.remote_percent || null,
+      percent,
+      "Memory samples whose page was on another NUMA node",
+    ),
+    headline(
+      "sonde's overhead",
+      totals.overhead_percent,
+      (value) => `~${percent(value)}`,
+      "Estimated; of several hosts, the highest",
+    ),
+  );
+}
+
+export function masthead() {
+  const [run] = tables.runs.rows;
+  const title = html("h1", { class: run && "command", title: subject() }, subject());
+  if (!run) return html("header", {}, title);
+  const facts = [
+    tables.mpi_ranks.total > 0 && counted(tables.mpi_ranks.total, "rank"),
+    counted(totals.processes, "process", "processes"),
+    tables.runs.total > 1 ? counted(tables.runs.total, "host") : `host ${run.host}`,
+    new Date(run.started_s * 1000).toLocaleString("en-GB", {
+      day: "numeric",
+      month: "short",
+      year: "numeric",
+      hour: "2-digit",
+      minute: "2-digit",
+      timeZoneName: "short",
+    }),
+    totals.partial && "partial: written while the recording still ran",
+  ];
+  return html("header", {}, title, aside(facts.filter(Boolean).join(" · ")), headlines());
+}
+
+/** @type {(finding: Row, link: (finding: Row) => Child) => HTMLElement} */
+function findingCard(finding, link) {
+  const isWarning = finding.seconds === undefined;
+  const stake = isWarning ? "warning" : `~${seconds(finding.seconds)} at stake`;
+  const where = [
+    link(finding),
+    finding.file && html("span", { title: finding.file }, place(finding)),
+  ];
+  return html(
+    "li",
+    { class: isWarning ? "warning" : undefined },
+    html("h3", {}, finding.title, html("span", { class: "stake" }, stake)),
+    html("p", {}, finding.evidence ?? finding.text),
+    finding.advice && html("p", {}, html("b", {}, "Try: "), finding.advice),
+    where.some(Boolean) && html("p", { class: "where" }, ...where),
+  );
+}
+
+/**
+ * @param {(finding: Row) => Child} link Leads to a finding's function.
+ */
+export function findingsSection(link) {
+  const cards = tables.findings.rows.map((finding) => findingCard(finding, link));
+  const healthy = tables.runs.total > 0 && aside("Nothing that sonde checks for stands out.");
+  return section("findings", "Findings", cards.length > 0 ? html("ol", {}, ...cards) : healthy);
+}

@@ -1,0 +1,142 @@
+// MPI by rank: over time, and from one to another.
+
+import { figure, share, word } from "./columns.js";
+import { data, tables, totals } from "./data.js";
+import { abreast, aside, panel, section, views } from "./dom.js";
+import { heatmap, ramp } from "./heatmap.js";
+import { table } from "./table.js";
+import {
+  UNKNOWN,
+  binStart,
+  bytes,
+  count,
+  counted,
+  duration,
+  mark,
+  percent,
+  rankName,
+} from "./words.js";
+/** @import { Bins, Peers, Timeline, Traffic } from "./data.js" */
+/** @import { Axis } from "./heatmap.js" */
+
+/** So that a single message is seen beside a million. */
+const FAINTEST = 0.12;
+
+/** @type {(title: string, bins: Bins) => Axis} */
+const rankAxis = (title, bins) => ({
+  title,
+  count: bins.count,
+  tick: (index) => (index < bins.known ? String(binStart(bins, index)) : UNKNOWN),
+});
+
+/** @type {(timeline: Timeline, view: number) => HTMLElement} */
+function timelineMap({ ranks, buckets, width_ns, cells }, view) {
+  /** @type {(column: number) => string} */
+  const start = (column) => (column === 0 ? "0" : duration(binStart(buckets, column) * width_ns));
+  return heatmap({
+    rows: rankAxis("Rank", ranks),
+    columns: { title: "Time", count: buckets.count, tick: start, edges: true },
+    name: (row, column) => `From ${start(column)} to ${start(column + 1)}, ${rankName(ranks, row)}`,
+    empty: "not running, or not recorded",
+    legend: [ramp("all computing", "warm", "all in MPI")],
+    patches: cells.map(([row, column, ...shares]) => {
+      const [all, least, most] = shares;
+      const range = () => (least < most ? ` (${percent(least)} to ${percent(most)})` : "");
+      const detail = () => `${mark(totals)}${percent(all)} in MPI${range()}`;
+      return { row, column, level: shares[view] / 100, tone: "warm", detail };
+    }),
+  });
+}
+
+/** @type {(timeline: Timeline) => Node[]} */
+function timelineViews(timeline) {
+  const { width } = timeline.ranks;
+  if (width === 1) return [timelineMap(timeline, 0)];
+  const names = [
+    "the mean of its ranks",
+    "its rank with the least MPI time",
+    "its rank with the most",
+  ];
+  return [
+    views("Shade a row by", names, (view) => timelineMap(timeline, view)),
+    aside(`Each row stands for ${count(width)} ranks.`),
+  ];
+}
+
+/** @type {(cell: Traffic) => string} */
+const volume = ([, , messages, sum, unsized]) =>
+  unsized === messages ? UNKNOWN : (unsized > 0 ? ">=" : "") + bytes(sum);
+
+/** @type {(peers: Peers, byBytes: boolean) => HTMLElement} */
+function peerMap({ ranks, cells }, byBytes) {
+  const field = byBytes ? 3 : 2;
+  const most = cells.reduce((most, cell) => Math.max(most, cell[field]), 0);
+  return heatmap({
+    square: true,
+    rows: rankAxis("Sender", ranks),
+    columns: rankAxis("Receiver", ranks),
+    name: (row, column) => `From ${rankName(ranks, row)} to ${rankName(ranks, column)}`,
+    empty: "no messages",
+    legend: [ramp("0", "cool", byBytes ? bytes(most) : count(most))],
+    patches: cells.map((cell) => ({
+      row: cell[0],
+      column: cell[1],
+      level: Math.max(cell[field] / (most || 1), FAINTEST),
+      tone: "cool",
+      text: byBytes ? volume(cell) : count(cell[2]),
+      detail: () => `${counted(cell[2], "message")}, ${volume(cell)}`,
+    })),
+  });
+}
+
+/** @type {(peers: Peers) => import("./dom.js").Child[]} */
+const peerViews = (peers) => [
+  views("Shade by", ["bytes", "messages"], (view) => peerMap(peers, view === 0)),
+  peers.ranks.width > 1 && aside(`Each row and column sums ${count(peers.ranks.width)} ranks.`),
+];
+
+function rankTable() {
+  const columns = [
+    word("Rank", "rank"),
+    word("Host", "host"),
+    figure("App time", "app_ns", duration),
+    figure("MPI time", "mpi_ns", duration, mark),
+    share("In MPI", "app_percent", "warm", mark),
+  ];
+  return table(tables.mpi_ranks, columns, "the ranks with the least and the most time in MPI");
+}
+
+function peerTable() {
+  return table(
+    tables.mpi_peers,
+    [
+      word("From", "from"),
+      word("To", "to"),
+      figure("Messages", "messages", count),
+      figure("Bytes", "bytes", bytes, (row) => (row.unsized_calls > 0 ? ">=" : "")),
+    ],
+    "those with the most bytes",
+  );
+}
+
+export function ranksSection() {
+  const { timeline, peers } = data;
+  const overTime =
+    "A pale row among strong ones is a rank that computes while the others wait for it.";
+  return section(
+    "ranks",
+    "MPI ranks",
+    timeline && panel("timeline", "Ranks over time", overTime, ...timelineViews(timeline)),
+    abreast(
+      peers &&
+        panel(
+          "matrix",
+          "Who sends to whom",
+          "Point-to-point messages, without collectives.",
+          ...peerViews(peers),
+        ),
+      panel("rank-times", "Time by rank", "", rankTable()),
+    ),
+    peers && peers.ranks.width > 1 && panel("pairs", "Busiest pairs of ranks", "", peerTable()),
+  );
+}

@@ -1,0 +1,136 @@
+// MPI by callsite.
+
+import { FUNCTION, SOURCE, explained, figure, named, share, word } from "./columns.js";
+import { data, tables } from "./data.js";
+import { html, panel, section, svg } from "./dom.js";
+import { table } from "./table.js";
+import { UNKNOWN, bytes, count, duration, mark, ratio } from "./words.js";
+/** @import { Column } from "./columns.js" */
+/** @import { Row, Spread } from "./data.js" */
+
+const CALL = word("Call", "op");
+const WHERE = [FUNCTION, SOURCE, named("Called from", (row) => row.callers)];
+
+/** @type {(row: Row) => string} */
+const ifEstimated = ({ estimated }) => mark({ estimated });
+/** @type {(row: Row) => string} */
+const ifInexact = ({ exact }) => mark({ exact });
+
+/**
+ * A bar for each bin of ranks: solid up to its least time, and pale up to its most.
+ * @type {(spread: Spread) => SVGElement}
+ */
+function spreadPlot({ bins, most: [top] }) {
+  const width = bins.length > 16 ? 1 : 0.85;
+  /** @type {(end: number) => string} */
+  const outline = (end) =>
+    bins
+      .map((bin, x) => (bin ? `M${x} 1h${width}v${-bin[end] / (top || 1)}h${-width}z` : ""))
+      .join("");
+  return svg(
+    "svg",
+    {
+      class: "spread",
+      viewBox: `0 0 ${bins.length} 1`,
+      preserveAspectRatio: "none",
+      "aria-hidden": "true",
+    },
+    svg("path", { class: "warm", d: outline(1), "fill-opacity": 0.35 }),
+    svg("path", { class: "warm", d: outline(0) }),
+  );
+}
+
+/** @type {(title: string, end: "least" | "most") => Column} */
+const extreme = (title, end) => ({
+  title,
+  kind: "number",
+  help: `The ${end} time that one rank spent here, and that rank`,
+  value: (row) => row.spread?.[end][0],
+  show: (row) => {
+    const [ns, rank] = row.spread[end];
+    return html(
+      "span",
+      {},
+      ifEstimated(row) + duration(ns),
+      html("small", {}, `#${rank ?? UNKNOWN}`),
+    );
+  },
+});
+
+function siteTable() {
+  const rows = tables.mpi_sites.rows.map((row) => {
+    const moved = row.sent_bytes + row.io_bytes + row.rma_bytes;
+    return {
+      ...row,
+      moved: Number.isNaN(moved) ? undefined : moved,
+      spread: data.spreads.sites[row.site],
+    };
+  });
+  return table(
+    { ...tables.mpi_sites, rows },
+    [
+      CALL,
+      ...WHERE,
+      explained("Summed over the ranks", figure("Time", "time_ns", duration, ifEstimated)),
+      explained("Of all ranks' app time", share("Share", "app_percent", "warm", ifEstimated)),
+      {
+        title: "By rank",
+        kind: "plot",
+        value: (row) => row.spread,
+        show: (row) => spreadPlot(row.spread),
+      },
+      extreme("Least", "least"),
+      extreme("Most", "most"),
+      explained(
+        "The ranks' standard deviation over their mean; 0 is even",
+        figure("COV", "cov", ratio),
+      ),
+      figure("Calls", "calls", count, ifInexact),
+      figure("Bytes", "moved", bytes, (row) => (row.unsized_calls > 0 ? ">=" : "")),
+    ],
+    "the sites with the most time",
+  );
+}
+
+export function inFlightSection() {
+  const columns = [
+    word("Rank", "rank"),
+    CALL,
+    ...WHERE,
+    figure("Waited", "waited_ns", duration, ifInexact),
+  ];
+  const help = "Where each rank was when the recording ended. This time is in no site's sums.";
+  const calls = panel(
+    "in-flight",
+    "Calls that had not returned",
+    help,
+    table(tables.mpi_in_flight, columns),
+  );
+  return section("unfinished", "Unfinished calls", calls);
+}
+
+export function sitesSection() {
+  const { width } = data.spreads.ranks;
+  const bars =
+    width > 1
+      ? `Each bar stands for ${count(width)} ranks: solid up to their least time, pale up to their most.`
+      : "Each bar is one rank's time.";
+  const waits = table(tables.mpi_waits, [
+    CALL,
+    ...WHERE,
+    figure("Late rank", "late_rank", String),
+    figure("Others waited", "waited_ns", duration),
+    share("Share", "app_percent", "warm"),
+  ]);
+  return section(
+    "sites",
+    "MPI calls",
+    panel(
+      "site-times",
+      "Time by callsite",
+      `${bars} Uneven bars mean that some ranks wait for others.`,
+      siteTable(),
+    ),
+    panel("waits", "Who the others wait for in collectives", "", waits),
+  );
+}

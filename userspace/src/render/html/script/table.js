@@ -1,0 +1,90 @@
+// A table that can be sorted, filtered and lengthened.
+
+import { aside, button, html, present, searchBox } from "./dom.js";
+import { UNKNOWN, count } from "./words.js";
+/** @import { Column } from "./columns.js" */
+/** @import { Excerpt, Row } from "./data.js" */
+/** @import { Child } from "./dom.js" */
+
+const FIRST_ROWS = 10;
+const MORE_ROWS = 50;
+
+/**
+ * Unknown values come last in both directions.
+ * @type {(rows: Row[], column: Column, direction: number) => Row[]}
+ */
+function sorted(rows, { value }, direction) {
+  const known = rows.filter((row) => value(row) !== undefined);
+  known.sort((a, b) => direction * (Number(value(a) > value(b)) - Number(value(a) < value(b))));
+  return known.concat(rows.filter((row) => value(row) === undefined));
+}
+
+/** @type {(row: Row, columns: Column[]) => HTMLElement} */
+function tableRow(row, columns) {
+  const cells = columns.map(({ kind, value, show }) =>
+    html("td", { class: kind }, value(row) === undefined ? UNKNOWN : show(row)),
+  );
+  return html("tr", {}, ...cells);
+}
+
+/**
+ * Nothing, if there are no rows. A column without any known value is left out.
+ * @param {Excerpt} excerpt
+ * @param {Column[]} wanted
+ * @param {string} [kept] Which rows the excerpt has, if not all.
+ * @returns {Child}
+ */
+export function table({ total, rows: all }, wanted, kept = "the first") {
+  if (all.length === 0) return null;
+  const columns = wanted.filter(({ value }) => all.some((row) => value(row) !== undefined));
+  const searched = columns.filter(({ kind }) => kind === "name" || kind === "word");
+  const [body, status] = [html("tbody"), html("span", { role: "status" })];
+  let [rows, needle, shown] = [all, "", FIRST_ROWS];
+
+  function draw() {
+    const found = rows.filter(
+      (row) =>
+        !needle ||
+        searched.some(({ value }) => `${value(row) ?? ""}`.toLowerCase().includes(needle)),
+    );
+    body.replaceChildren(...found.slice(0, shown).map((row) => tableRow(row, columns)));
+    status.textContent = `${count(Math.min(shown, found.length))} of ${count(found.length)}`;
+    more.disabled = shown >= found.length;
+  }
+
+  /** @type {(column: Column) => HTMLElement} */
+  function heading(column) {
+    const cell = html("th", { class: column.kind, scope: "col", title: column.help });
+    const sort = () => {
+      const order = cell.getAttribute("aria-sort");
+      const falls = order ? order === "ascending" : column.kind === "number";
+      headings.forEach((other) => other.removeAttribute("aria-sort"));
+      cell.setAttribute("aria-sort", falls ? "descending" : "ascending");
+      rows = sorted(all, column, falls ? -1 : 1);
+      draw();
+    };
+    cell.append(column.kind === "plot" ? column.title : button(column.title, sort));
+    return cell;
+  }
+
+  const headings = columns.map(heading);
+  const more = button("Show more", () => {
+    shown += MORE_ROWS;
+    draw();
+  });
+  const filter = searchBox("Filter", (text) => {
+    needle = text;
+    draw();
+  });
+  draw();
+  const grid = html("table", {}, html("thead", {}, html("tr", {}, ...headings)), body);
+  const element = html("div", { class: "table" }, html("div", { class: "scrolls" }, grid));
+  element.append(
+    ...present([
+      all.length > FIRST_ROWS && html("div", { class: "tools" }, filter, more, status),
+      total > all.length &&
+        aside(`This page holds ${count(all.length)} of ${count(total)} rows: ${kept}.`),
+    ]),
+  );
+  return element;
+}

@@ -1,0 +1,71 @@
+// Numbers and names for people, as the text report writes them.
+
+/** @import { Bins, Row } from "./data.js" */
+
+/** @typedef {(value: number) => string} Unit */
+
+export const UNKNOWN = "-";
+
+/**
+ * Three significant digits.
+ * @type {(value: number, step: number, units: string[]) => string}
+ */
+function scaled(value, step, units) {
+  if (value >= 999.5 && units.length > 1) return fraction(value / step, step, units.slice(1));
+  return `${value.toFixed(0)} ${units[0]}`;
+}
+
+/** @type {typeof scaled} */
+function fraction(value, step, units) {
+  if (value >= 99.95) return scaled(value, step, units);
+  return `${value.toFixed(value < 9.995 ? 2 : 1)} ${units[0]}`;
+}
+
+/** @type {Unit} */
+export const duration = (ns) => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
+/** @type {Unit} */
+export const seconds = (value) => duration(value * 1e9);
+/** @type {Unit} */
+export const bytes = (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
+/** @type {Unit} */
+export const percent = (value) => `${value.toFixed(1)}%`;
+/** @type {Unit} */
+export const ratio = (value) => value.toFixed(2);
+/** @type {Unit} */
+export const latency = (ns) => fraction(ns, 1000, ["ns", "µs"]);
+/** @type {Unit} */
+export const count = (value) => value.toLocaleString("en-US");
+
+/** @type {(value: number, one: string, many?: string) => string} */
+export const counted = (value, one, many = `${one}s`) =>
+  `${count(value)} ${value === 1 ? one : many}`;
+
+/**
+ * The mark of a figure from a row with these flags.
+ * @type {(flags: {exact?: boolean, estimated?: boolean}) => string}
+ */
+export const mark = ({ exact, estimated }) => (exact === false ? ">=" : estimated ? "~" : "");
+
+/** @type {(path: string) => string} */
+export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
+
+/**
+ * A file and a line, or else an offset in a binary.
+ * @type {(row: Row) => string | undefined}
+ */
+export function place({ file, line, module, offset }) {
+  if (file && line !== undefined) return `${baseName(file)}:${line}`;
+  if (module && offset !== undefined) return `${baseName(module)}+0x${offset.toString(16)}`;
+  return file || module ? baseName(file || module) : undefined;
+}
+
+/** @type {(bins: Bins, index: number) => number} */
+export const binStart = (bins, index) => bins.first + index * bins.width;
+
+/** @type {(bins: Bins, index: number) => string} */
+export function rankName(bins, index) {
+  if (index >= bins.known) return "an unknown rank";
+  const first = binStart(bins, index);
+  const last = Math.min(first + bins.width - 1, bins.last);
+  return first === last ? `rank ${first}` : `ranks ${first}–${last}`;
+}
