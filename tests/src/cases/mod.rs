@@ -5,6 +5,7 @@ mod costs;
 mod counters;
 mod cpu;
 mod doctor;
+mod findings;
 mod hosts;
 mod html;
 mod memory;
@@ -15,6 +16,7 @@ mod record;
 mod report;
 mod symbols;
 mod targets;
+mod terminal;
 
 use crate::harness::{Place, Suite};
 
@@ -23,6 +25,8 @@ const GUEST: &[Place] = &[Place::Guest];
 const EVERYWHERE: &[Place] = &[Place::Host, Place::Guest];
 
 pub fn register(suite: &mut Suite) {
+    findings::register(suite);
+    terminal::register(suite);
     doctor::register(suite);
     record::register(suite);
     report::register(suite);
