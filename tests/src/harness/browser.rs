@@ -66,7 +66,10 @@ impl Browser {
         }
         browser.call("Page.navigate", json!({"url": browser.address}))?;
         // The blank page's load event may come first.
-        while !browser.is_loaded || browser.evaluate("location.protocol == 'file:' && document.readyState")? != "complete" {
+        while !browser.is_loaded
+            || browser.evaluate("location.protocol == 'file:' && document.readyState")?
+                != "complete"
+        {
             browser.receive()?;
         }
         Ok(browser)

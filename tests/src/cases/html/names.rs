@@ -67,7 +67,8 @@ fn expect_inert(scratch: &Scratch, mut page: Browser) -> Result<()> {
     let file = fs::read_to_string(scratch.path(PAGE))?;
     ensure!(!file.contains(['\x1b', '\u{202e}']) && !file.contains("<img"), "a name is unescaped");
     ensure!(page.texts("img, script")?.len() == 2, "a name became an element");
-    let has_controls = page.evaluate("/[\\0-\\x1f]/.test(document.querySelector('main').textContent)")?;
+    let has_controls =
+        page.evaluate("/[\\0-\\x1f]/.test(document.querySelector('main').textContent)")?;
     ensure!(has_controls == false, "a control character is shown as it is");
     page.close()
 }

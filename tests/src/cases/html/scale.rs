@@ -36,7 +36,9 @@ fn rank(rank: u64) -> String {
     });
     let peers = list(4, |peer| {
         let to = (rank + [1, RANKS - 1, 2500, RANKS - 2500][peer as usize]) % RANKS;
-        format!(r#"[{{"world":{to}}},{{"calls":1000,"bytes":1024000,"time_ns":0,"unsized_calls":0}}]"#)
+        format!(
+            r#"[{{"world":{to}}},{{"calls":1000,"bytes":1024000,"time_ns":0,"unsized_calls":0}}]"#
+        )
     });
     let (width, buckets) = (100 * MS, list(BUCKETS, |_| format!("[{},{mpi_ns}]", 100 * MS)));
     format!(
@@ -51,17 +53,22 @@ fn rank(rank: u64) -> String {
 /// Each function calls ten others. The last has 100,000 samples of its own, and the others one.
 fn profile() -> String {
     let caller = |at: u64| at.checked_sub(1).map_or("null".into(), |at| (at / 10).to_string());
-    let functions =
-        list(FUNCTIONS, |at| format!(r#"{{"name":"solver::Grid<double>::step{at}(int)","module":0}}"#));
-    let locations =
-        list(FUNCTIONS, |at| format!(r#"{{"module":0,"offset":{at},"frames":[{{"function":{at}}}]}}"#));
+    let functions = list(FUNCTIONS, |at| {
+        format!(r#"{{"name":"solver::Grid<double>::step{at}(int)","module":0}}"#)
+    });
+    let locations = list(FUNCTIONS, |at| {
+        format!(r#"{{"module":0,"offset":{at},"frames":[{{"function":{at}}}]}}"#)
+    });
     let stacks = list(FUNCTIONS, |at| format!("[{at},{}]", caller(at)));
     let samples = list(FUNCTIONS, |at| {
         let count = if at == FUNCTIONS - 1 { FUNCTIONS + 1 } else { 1 };
         format!(r#"[{{"thread":0,"stack":{at},"in_kernel":false,"truncated":false}},{count}]"#)
     });
-    let runs = list(1000, |host| format!(r#"{{"host":"n{host}","command":["solver"],"duration_ns":{}}}"#, 100 * MS * BUCKETS));
-    let processes = list(RANKS, |at| format!(r#"{{"run":{},"pid":{at},"name":"solver"}}"#, at / 10));
+    let runs = list(1000, |host| {
+        format!(r#"{{"host":"n{host}","command":["solver"],"duration_ns":{}}}"#, 100 * MS * BUCKETS)
+    });
+    let processes =
+        list(RANKS, |at| format!(r#"{{"run":{},"pid":{at},"name":"solver"}}"#, at / 10));
     let sites = list(SITES, |at| format!(r#"{{"op":"Wait","stack":[{at}],"polls":false}}"#));
     let ranks = list(RANKS, rank);
     format!(
@@ -75,7 +82,8 @@ fn profile() -> String {
 fn a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler(scratch: &Scratch) -> Result<()> {
     store(scratch, &profile())?;
     let mut page = open(scratch)?;
-    let (bytes, elements) = (fs::metadata(scratch.path(PAGE))?.len(), page.evaluate("document.all.length")?);
+    let (bytes, elements) =
+        (fs::metadata(scratch.path(PAGE))?.len(), page.evaluate("document.all.length")?);
     ensure!(bytes < 3 << 20, "the page has {bytes} bytes");
     ensure!(elements.as_u64() < Some(10_000), "the page has {elements} elements");
     for (part, text) in [
@@ -101,7 +109,10 @@ fn a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler(scratch: &Scra
 
     page.click(".flame div", "solver::Grid<double>::step9999(")?;
     page.press(".flame", &["ArrowDown"])?;
-    page.expect("#flame .readout", "50.0%, 100 s, 100,001 samples: solver::Grid<double>::step99999(")?;
+    page.expect(
+        "#flame .readout",
+        "50.0%, 100 s, 100,001 samples: solver::Grid<double>::step99999(",
+    )?;
     page.press(".flame", &["ArrowRight"])?;
     page.expect("#flame .readout", "8 samples: 8 small frames")?;
     expect_column(&mut page, "#callees", "Time", &["100 s", "8.00 ms"])?;

@@ -29,7 +29,8 @@ impl Bins {
 
     /// The bin of one of the numbers that these were made of.
     pub fn index(&self, number: Option<u64>) -> usize {
-        number.map_or(self.known, |number| (number.saturating_sub(self.first) / self.width) as usize)
+        number
+            .map_or(self.known, |number| (number.saturating_sub(self.first) / self.width) as usize)
     }
 }
 

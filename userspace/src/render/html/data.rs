@@ -1,5 +1,7 @@
 //! What goes into the page. `script/data.js` has its types.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 use super::cells::{Row, rows};
@@ -76,6 +78,8 @@ fn totals<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Value {
     let overheads = rows(&runs).filter_map(|row| row.real("overhead_percent"));
     json!({
         "version": env!("CARGO_PKG_VERSION"),
+        "hosts": rows(&runs).map(|row| row.text("host")).collect::<BTreeSet<_>>().len(),
+        "is_part": analysis.profile.only.is_some(),
         "processes": analysis.table("processes").rows,
         "duration_ns": rows(&runs).filter_map(|row| row.whole("duration_ns")).max(),
         "overhead_percent": overheads.reduce(f64::max),

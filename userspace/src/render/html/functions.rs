@@ -10,12 +10,10 @@ use super::cells::{Row, legible, rows};
 use super::flame::{self, Node};
 use super::links::{self, Link};
 use crate::analyze::Analysis;
-use crate::render::words::shortened;
 
 const MAX_FRAMES: usize = 8000;
 /// Beside those in the flame graph: this many by each figure.
 const MAX_LEADERS: usize = 1000;
-const LABEL_LETTERS: usize = 48;
 
 const FUNCTION: [&str; 3] = ["function", "file", "module"];
 const CALLER: [&str; 3] = ["caller", "caller_file", "module"];
@@ -64,11 +62,10 @@ impl<'t, 'a> Functions<'t, 'a> {
                 }))
             });
             let name = name.as_deref().unwrap_or_default();
-            let label = Some(shortened(name, LABEL_LETTERS)).filter(|label| label != name);
             let [own, total, calls] = ["self_samples", "total_samples", "calls"]
                 .map(|column| row.and_then(|row| row.whole(column)));
-            let (label, exact) = (label.as_deref().map(legible), row.and_then(|row| row.flag("exact")));
-            json!([legible(name), label, file, module, own, total, calls, exact])
+            let exact = row.and_then(|row| row.flag("exact"));
+            json!([legible(name), file, module, own, total, calls, exact])
         });
         let list = list.collect();
         (paths, list)
@@ -95,7 +92,8 @@ pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
     let counted: Vec<_> = counted.collect();
 
     let flame = flame::fold(&tree, MAX_FRAMES);
-    let mut kept = ["self_samples", "total_samples", "calls"].map(|by| functions.leaders(by)).concat();
+    let mut kept =
+        ["self_samples", "total_samples", "calls"].map(|by| functions.leaders(by)).concat();
     kept.extend(flame.nodes.iter().map(|node| node.function));
     kept.extend(counted.iter().take(MAX_LEADERS).flat_map(|link| [link.caller, link.callee]));
     kept.sort_unstable();

@@ -65,7 +65,8 @@ pub fn reduced(mut links: Vec<Link>, places: &[Option<usize>]) -> Value {
         }
     }
     sums.remove(&(None, None));
-    let row = |((caller, callee), (weight, exact, count))| json!([caller, callee, weight, exact, count]);
+    let row =
+        |((caller, callee), (weight, exact, count))| json!([caller, callee, weight, exact, count]);
     sums.into_iter().map(row).collect()
 }
 

@@ -1,7 +1,7 @@
 // The kinds of column that tables are made of.
 
 import { along, html, styled } from "./dom.js";
-import { baseName, percent, place } from "./words.js";
+import { baseName, brief, percent, place } from "./words.js";
 /** @import { Row } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 /** @import { Unit } from "./words.js" */
@@ -40,6 +40,15 @@ export const named = (title, value, whole = value) => ({
 });
 
 /**
+ * The same column of functions, with their names shortened.
+ * @type {(letters: number, column: Column) => Column}
+ */
+export const briefly = (letters, column) => ({
+  ...column,
+  show: (row) => html("span", { title: column.value(row) }, brief(column.value(row), letters)),
+});
+
+/**
  * A percentage, with a bar.
  * @type {(title: string, key: string, tone?: string, sign?: (row: Row) => string) => Column}
  */
@@ -55,9 +64,9 @@ export const share = (title, key, tone = "cool", sign = () => "") => ({
 /** @type {(help: string, column: Column) => Column} */
 export const explained = (help, column) => ({ ...column, help });
 
-export const FUNCTION = named(
-  "Function",
-  (row) => row.function ?? `[${baseName(row.module ?? "unknown")}]`,
+export const FUNCTION = briefly(
+  56,
+  named("Function", (row) => row.function ?? `[${baseName(row.module ?? "unknown")}]`),
 );
 
 export const SOURCE = named("Source", place, (row) => row.file ?? row.module);

@@ -25,7 +25,7 @@
  * @typedef {[caller: Maybe, callee: Maybe, weight: number, exact: boolean, links: number]} Link
  * @typedef {object} Code
  * @property {string[]} paths
- * @property {[name: string, label: string | null, file: Maybe, module: Maybe, own: Maybe,
+ * @property {[name: string,  file: Maybe, module: Maybe, own: Maybe,
  *   total: Maybe, calls: Maybe, exact: boolean | null][]} functions
  * @property {number} all_functions
  * @property {[parent: Maybe, routine: number, samples: number][]} frames
@@ -37,8 +37,9 @@
 
 /**
  * @typedef {object} Data
- * @property {{version: string, processes: number, duration_ns: Maybe, overhead_percent: Maybe,
- *   partial: boolean, mpi_percent: Maybe, estimated: boolean, exact: boolean}} totals
+ * @property {{version: string, hosts: number, is_part: boolean, processes: number,
+ *   duration_ns: Maybe, overhead_percent: Maybe, partial: boolean, mpi_percent: Maybe,
+ *   estimated: boolean, exact: boolean}} totals
  * @property {Record<string, Excerpt>} tables
  * @property {Timeline | null} timeline
  * @property {Peers | null} peers
@@ -59,14 +60,14 @@ export const sampling = { samples: 0, period_ns: 0, ...tables.cpu_summary.rows[0
  * @type {Row[]}
  */
 export const routines = data.code.functions.map(
-  ([name, label, file, module, own, total, calls, exact], number) => {
+  ([name, file, module, own, total, calls, exact], number) => {
     /** @type {(samples: Maybe, each: number) => number | undefined} */
     const times = (samples, each) =>
       samples === null || sampling.samples === 0 ? undefined : samples * each;
     return {
       number,
       function: name,
-      label: label ?? name,
+
       file: file === null ? undefined : data.code.paths[file],
       module: module === null ? undefined : data.code.paths[module],
       self_ns: times(own, sampling.period_ns),

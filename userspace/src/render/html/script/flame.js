@@ -2,7 +2,7 @@
 
 import { data, routines, sampling } from "./data.js";
 import { along, aside, button, html, searchBox, styled, swatch } from "./dom.js";
-import { baseName, count, counted, duration, mark, percent } from "./words.js";
+import { baseName, brief, count, counted, duration, mark, percent } from "./words.js";
 /** @import { Row } from "./data.js" */
 
 /**
@@ -10,6 +10,7 @@ import { baseName, count, counted, duration, mark, percent } from "./words.js";
  * @property {string} label
  * @property {number} samples
  * @property {Row} [routine] The root and a fold have none.
+ * @property {boolean} [inMpi]
  * @property {Frame} [parent]
  * @property {Frame[]} children Widest first.
  */
@@ -17,7 +18,10 @@ import { baseName, count, counted, duration, mark, percent } from "./words.js";
 const ROW_PIXELS = 21;
 /** A narrower frame shows only after a zoom. */
 const NARROWEST = 0.001;
-const TONES = 5;
+/** The rows in which all frames are narrower than this are left out too. */
+const SLIVER = 0.008;
+const LETTER_PIXELS = 7.3;
+const TONES = 4;
 
 /** @returns {Frame} */
 function frameTree() {
@@ -28,12 +32,13 @@ function frameTree() {
   /** @type {(above: number | null, label: string, samples: number, routine?: Row) => Frame} */
   const add = (above, label, samples, routine) => {
     const parent = above === null ? root : frames[above];
-    const frame = { label, samples, routine, parent, children: [] };
+    const inMpi = parent.inMpi || /^P?MPI_/.test(label);
+    const frame = { label, samples, routine, inMpi, parent, children: [] };
     parent.children.push(frame);
     return frame;
   };
   for (const [above, number, samples] of data.code.frames) {
-    frames.push(add(above, routines[number].label, samples, routines[number]));
+    frames.push(add(above, routines[number].function, samples, routines[number]));
   }
   for (const frame of [root, ...frames]) frame.children.sort((a, b) => b.samples - a.samples);
   for (const [above, folded, samples] of data.code.folds) {
@@ -43,15 +48,26 @@ function frameTree() {
 }
 
 /**
- * The binaries with the most time of their own, which get a colour each.
- * @returns {string[]}
+ * The frames from the top down, but none under one that `isLast`.
+ * @type {(root: Frame, isLast: (frame: Frame) => boolean) => Frame[]}
  */
-function mainBinaries() {
-  const times = new Map();
-  for (const { module, self_ns } of routines) {
-    if (module && self_ns) times.set(module, (times.get(module) ?? 0) + self_ns);
+function descend(root, isLast) {
+  const frames = [root];
+  for (const frame of frames) if (!isLast(frame)) frames.push(...frame.children);
+  return frames;
+}
+
+/**
+ * The binaries that fill most of these frames, which get a colour each.
+ * @type {(frames: Frame[]) => string[]}
+ */
+function mainBinaries(frames) {
+  const areas = new Map();
+  for (const { routine, samples, inMpi } of frames) {
+    if (routine?.module && !inMpi)
+      areas.set(routine.module, (areas.get(routine.module) ?? 0) + samples);
   }
-  return [...times.keys()].sort((a, b) => times.get(b) - times.get(a)).slice(0, TONES);
+  return [...areas.keys()].sort((a, b) => areas.get(b) - areas.get(a)).slice(0, TONES);
 }
 
 /**
@@ -59,13 +75,10 @@ function mainBinaries() {
  * @type {(root: Frame, matches: (frame: Frame) => boolean) => number}
  */
 function matchingSamples(root, matches) {
-  let samples = 0;
-  const pending = [root];
-  for (const frame of pending) {
-    if (matches(frame)) samples += frame.samples;
-    else pending.push(...frame.children);
-  }
-  return samples;
+  return descend(root, matches).reduce(
+    (sum, frame) => sum + (matches(frame) ? frame.samples : 0),
+    0,
+  );
 }
 
 /**
@@ -84,7 +97,8 @@ function layOut(top) {
       left += width;
     }
   }
-  return boxes;
+  const deepest = boxes.reduce((most, box) => (box.width < SLIVER ? most : box.depth), 0);
+  return boxes.filter((box) => box.depth <= deepest + 1);
 }
 
 /** @type {(frame: Frame, key: string) => Frame | undefined} */
@@ -112,7 +126,9 @@ function frameDetail({ routine, label, samples }) {
  * @param {(routine: Row) => void} choose Told of the function that is zoomed into.
  */
 export function flameGraph(choose) {
-  const [root, binaries] = [frameTree(), mainBinaries()];
+  const root = frameTree();
+  const everyFrame = descend(root, () => false);
+  const binaries = mainBinaries(everyFrame);
   const keys = "The arrow keys move, Enter zooms in, and Escape zooms out.";
   const graph = html("div", {
     class: "flame",
@@ -131,13 +147,12 @@ export function flameGraph(choose) {
 
   function draw() {
     const boxes = layOut(top);
+    const room = graph.clientWidth / LETTER_PIXELS;
     drawn.clear();
     for (const { frame, depth, left, width } of boxes) {
-      const box = html(
-        "div",
-        { class: `tone${binaries.indexOf(frame.routine?.module) + 1}` },
-        width > 0.02 && frame.label,
-      );
+      const tone = frame.inMpi ? "mpi" : `tone${binaries.indexOf(frame.routine?.module) + 1}`;
+      const letters = width * room - 1;
+      const box = html("div", { class: tone }, letters >= 3 && brief(frame.label, letters));
       box.classList.toggle("fold", !frame.routine && frame !== root);
       box.classList.toggle(
         "faded",
@@ -191,15 +206,23 @@ export function flameGraph(choose) {
       `${mark({ exact: data.code.folds.length === 0 })}${ofAll(matchingSamples(root, matches))} of CPU time`;
     draw();
   });
-  draw();
+  // Labels depend on its width, which it has once it is in the page.
+  queueMicrotask(draw);
+  addEventListener("resize", draw);
 
   const { frames, all_frames, folds } = data.code;
   const legend = binaries.map((path, index) => swatch(`tone${index + 1}`, baseName(path)));
   return [
     html("div", { class: "tools" }, search, reset, found),
-    graph,
-    html("div", { class: "legend" }, ...legend, swatch("tone0", "kernel and others")),
     readout,
+    graph,
+    html(
+      "div",
+      { class: "legend" },
+      ...legend,
+      everyFrame.some((frame) => frame.inMpi) && swatch("mpi", "inside MPI calls"),
+      swatch("tone0", "kernel and others"),
+    ),
     folds.length > 0 &&
       aside(
         `This page holds the widest ${count(frames.length)} of ${count(all_frames)} frames. The others are folded into the hatched ones.`,

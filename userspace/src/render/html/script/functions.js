@@ -5,7 +5,7 @@ import { data, routines, sampling, tables } from "./data.js";
 import { abreast, aside, button, html, panel, present, section } from "./dom.js";
 import { flameGraph } from "./flame.js";
 import { table } from "./table.js";
-import { count, counted, duration, mark, percent } from "./words.js";
+import { brief, count, counted, duration, mark, percent } from "./words.js";
 /** @import { Column } from "./columns.js" */
 /** @import { Link, Row } from "./data.js" */
 /** @import { Child } from "./dom.js" */
@@ -20,7 +20,7 @@ function routineButton(routine) {
     neighbours.focus({ preventScroll: true });
     neighbours.scrollIntoView({ block: "nearest" });
   };
-  return button(routine.label, open, { class: "link", title: routine.function });
+  return button(brief(routine.function, 48), open, { class: "link", title: routine.function });
 }
 
 /** @type {Column} */
@@ -115,13 +115,13 @@ export function functionsSection() {
     "code",
     "Functions",
     sampling.samples > 0 && panel("flame", "Flame graph", help, ...flameGraph(showNeighbours)),
-    panel("functions", "By function", "Choose one to see its callers and callees.", list),
     neighbours,
+    panel("functions", "By function", "Choose one to see its callers and callees above.", list),
     hasLines &&
       panel(
         "lines",
         "By line",
-        "",
+        "Time in the kernel counts for the line that entered it.",
         table(tables.lines, [FUNCTION, SOURCE, ...own], "the lines with the most time"),
       ),
   );

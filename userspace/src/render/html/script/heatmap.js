@@ -99,7 +99,7 @@ export function heatmap(heat) {
   const attributes = { class: "cells", tabindex: 0, role: "application", "aria-label": label };
   const cells = html("div", attributes, paint(heat), ...texts, cursor);
   const readout = html(
-    "p",
+    "span",
     { class: "readout", role: "status" },
     "Point at a cell for its figures.",
   );
@@ -143,8 +143,7 @@ export function heatmap(heat) {
     "div",
     { class: "heatmap" },
     cells,
-    html("div", { class: "legend" }, ...heat.legend),
-    readout,
+    html("div", { class: "legend" }, ...heat.legend, readout),
   );
 }
 

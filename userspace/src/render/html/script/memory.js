@@ -1,23 +1,40 @@
 // Memory samples by node, data object and function.
 
-import { FUNCTION, SOURCE, explained, figure, named, otherPlace, share, word } from "./columns.js";
+import {
+  FUNCTION,
+  SOURCE,
+  briefly,
+  explained,
+  figure,
+  named,
+  otherPlace,
+  share,
+  word,
+} from "./columns.js";
 import { tables } from "./data.js";
 import { abreast, aside, panel, section, swatch } from "./dom.js";
 import { nodeMatrix } from "./heatmap.js";
 import { table } from "./table.js";
 import { bytes, count, counted, percent } from "./words.js";
 
-const OBJECT = [named("Object", (row) => row.name), word("Kind", "kind")];
+const OBJECT = [
+  briefly(
+    32,
+    named("Object", (row) => row.name),
+  ),
+  word("Kind", "kind"),
+];
 const MEMORY_SHARE = explained("Of all memory samples", share("Share", "percent"));
 const REMOTE = explained(
   "Of its samples, those from a CPU on another node",
   share("Remote", "remote_percent", "warm"),
 );
 
+/** With one node, nothing can be remote. */
+const HAS_NODES = tables.memory_traffic.rows.some((row) => row.cpu_node > 0 || row.memory_node > 0);
+
 function trafficMatrix() {
   const { rows } = tables.memory_traffic;
-  // With one node there is nothing to compare.
-  if (rows.every((row) => row.cpu_node === 0 && row.memory_node === 0)) return null;
   const most = Math.max(...rows.map((row) => row.samples));
   return nodeMatrix(
     rows,
@@ -40,13 +57,12 @@ export function memorySection() {
     ...OBJECT,
     { ...SOURCE, title: "Allocated at" },
     MEMORY_SHARE,
-    REMOTE,
+    ...(HAS_NODES ? [REMOTE, word("On nodes", "nodes")] : []),
     figure("Size", "bytes", bytes),
     figure("Threads", "threads", count),
-    word("On nodes", "nodes"),
     explained(
       "The line that decided which node its pages are on",
-      otherPlace("First touch", "first_touch_"),
+      briefly(32, otherPlace("First touch", "first_touch_")),
     ),
   ]);
   const sharing = table(tables.memory_sharing, [
@@ -58,9 +74,10 @@ export function memorySection() {
     otherPlace("Written at", "writer_"),
   ]);
   const users = table(tables.memory_functions, [
-    FUNCTION,
+    briefly(40, FUNCTION),
+    SOURCE,
     MEMORY_SHARE,
-    REMOTE,
+    ...(HAS_NODES ? [REMOTE] : []),
     figure("Cycles", "mean_cycles", (value) => value.toFixed(0)),
   ]);
   return section(
@@ -77,7 +94,7 @@ export function memorySection() {
         "nodes",
         "From node to node",
         "Memory on another NUMA node is slower to reach.",
-        trafficMatrix(),
+        HAS_NODES && trafficMatrix(),
       ),
       panel("memory-functions", "By function", "", users),
     ),

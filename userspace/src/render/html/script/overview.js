@@ -71,7 +71,7 @@ export function masthead() {
   const facts = [
     tables.mpi_ranks.total > 0 && counted(tables.mpi_ranks.total, "rank"),
     counted(totals.processes, "process", "processes"),
-    tables.runs.total > 1 ? counted(tables.runs.total, "host") : `host ${run.host}`,
+    totals.hosts > 1 ? counted(totals.hosts, "host") : `host ${run.host}`,
     new Date(run.started_s * 1000).toLocaleString("en-GB", {
       day: "numeric",
       month: "short",
@@ -80,6 +80,7 @@ export function masthead() {
       minute: "2-digit",
       timeZoneName: "short",
     }),
+    totals.is_part && "a part of the job; shares are of this part",
     totals.partial && "partial: written while the recording still ran",
   ];
   return html("header", {}, title, aside(facts.filter(Boolean).join(" · ")), headlines());
@@ -88,17 +89,19 @@ export function masthead() {
 /** @type {(finding: Row, link: (finding: Row) => Child) => HTMLElement} */
 function findingCard(finding, link) {
   const isWarning = finding.seconds === undefined;
-  const stake = isWarning ? "warning" : `~${seconds(finding.seconds)} at stake`;
+  const stake = isWarning
+    ? "warning"
+    : `~${seconds(finding.seconds)} at stake (${percent(finding.percent)})`;
   const where = [
     link(finding),
-    finding.file && html("span", { title: finding.file }, place(finding)),
+    place(finding) && html("span", { title: finding.file ?? finding.module }, place(finding)),
   ];
   return html(
     "li",
     { class: isWarning ? "warning" : undefined },
     html("h3", {}, finding.title, html("span", { class: "stake" }, stake)),
-    html("p", {}, finding.evidence ?? finding.text),
-    finding.advice && html("p", {}, html("b", {}, "Try: "), finding.advice),
+    html("p", {}, finding.evidence),
+    html("p", {}, html("b", {}, "Try: "), finding.advice),
     where.some(Boolean) && html("p", { class: "where" }, ...where),
   );
 }

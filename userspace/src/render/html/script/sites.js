@@ -1,6 +1,6 @@
 // MPI by callsite.
 
-import { FUNCTION, SOURCE, explained, figure, named, share, word } from "./columns.js";
+import { FUNCTION, SOURCE, briefly, explained, figure, named, share, word } from "./columns.js";
 import { data, tables } from "./data.js";
 import { html, panel, section, svg } from "./dom.js";
 import { table } from "./table.js";
@@ -9,7 +9,7 @@ import { UNKNOWN, bytes, count, duration, mark, ratio } from "./words.js";
 /** @import { Row, Spread } from "./data.js" */
 
 const CALL = word("Call", "op");
-const WHERE = [FUNCTION, SOURCE, named("Called from", (row) => row.callers)];
+const WHERE = [briefly(36, FUNCTION), SOURCE, named("Called from", (row) => row.callers)];
 
 /** @type {(row: Row) => string} */
 const ifEstimated = ({ estimated }) => mark({ estimated });
@@ -115,13 +115,18 @@ export function sitesSection() {
     width > 1
       ? `Each bar stands for ${count(width)} ranks: solid up to their least time, pale up to their most.`
       : "Each bar is one rank's time.";
-  const waits = table(tables.mpi_waits, [
-    CALL,
-    ...WHERE,
-    figure("Late rank", "late_rank", String),
-    figure("Others waited", "waited_ns", duration),
-    share("Share", "app_percent", "warm"),
-  ]);
+  const waits = table(
+    tables.mpi_waits,
+    [
+      CALL,
+      ...WHERE,
+      figure("Late rank", "late_rank", String),
+      figure("Others waited", "waited_ns", duration),
+      share("Share", "app_percent", "warm"),
+    ],
+    "the longest waits",
+    5,
+  );
   return section(
     "sites",
     "MPI calls",

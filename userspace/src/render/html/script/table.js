@@ -6,7 +6,6 @@ import { UNKNOWN, count } from "./words.js";
 /** @import { Excerpt, Row } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 
-const FIRST_ROWS = 10;
 const MORE_ROWS = 50;
 
 /**
@@ -32,14 +31,15 @@ function tableRow(row, columns) {
  * @param {Excerpt} excerpt
  * @param {Column[]} wanted
  * @param {string} [kept] Which rows the excerpt has, if not all.
+ * @param {number} [first] How many rows it shows at first.
  * @returns {Child}
  */
-export function table({ total, rows: all }, wanted, kept = "the first") {
+export function table({ total, rows: all }, wanted, kept = "the first", first = 10) {
   if (all.length === 0) return null;
   const columns = wanted.filter(({ value }) => all.some((row) => value(row) !== undefined));
   const searched = columns.filter(({ kind }) => kind === "name" || kind === "word");
   const [body, status] = [html("tbody"), html("span", { role: "status" })];
-  let [rows, needle, shown] = [all, "", FIRST_ROWS];
+  let [rows, needle, shown] = [all, "", first];
 
   function draw() {
     const found = rows.filter(
@@ -81,7 +81,7 @@ export function table({ total, rows: all }, wanted, kept = "the first") {
   const element = html("div", { class: "table" }, html("div", { class: "scrolls" }, grid));
   element.append(
     ...present([
-      all.length > FIRST_ROWS && html("div", { class: "tools" }, filter, more, status),
+      all.length > first && html("div", { class: "tools" }, filter, more, status),
       total > all.length &&
         aside(`This page holds ${count(all.length)} of ${count(total)} rows: ${kept}.`),
     ]),

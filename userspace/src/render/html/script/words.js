@@ -50,12 +50,30 @@ export const mark = ({ exact, estimated }) => (exact === false ? ">=" : estimate
 export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 
 /**
- * A file and a line, or else an offset in a binary.
+ * A function's name in about `letters`: first without its parameters and template arguments, then
+ * without its outer scopes.
+ * @type {(name: string, letters: number) => string}
+ */
+export function brief(name, letters) {
+  if (name.length <= letters) return name;
+  let [short, before] = [name.replaceAll("(anonymous namespace)::", ""), ""];
+  while (short !== before) {
+    before = short;
+    // Rust writes a method as `<Type as Trait>::name`.
+    short = short.replace(/(?!^)(?<!operator)(<[^<>]*>|\([^()]*\)( const)?)/g, "");
+  }
+  const scopes = short.split("::");
+  while (scopes.length > 1 && scopes.join("::").length > letters) scopes.shift();
+  return scopes.join("::");
+}
+
+/**
+ * A file and a line, or else an offset in a binary, or else the file or the binary.
  * @type {(row: Row) => string | undefined}
  */
 export function place({ file, line, module, offset }) {
   if (file && line !== undefined) return `${baseName(file)}:${line}`;
-  if (module && offset !== undefined) return `${baseName(module)}+0x${offset.toString(16)}`;
+  if (offset !== undefined) return `+0x${offset.toString(16)}`;
   return file || module ? baseName(file || module) : undefined;
 }
 
