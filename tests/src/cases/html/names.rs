@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::{PAGE, open, store};
+use super::{PAGE, open, store, stored};
 use crate::cases::HOST;
-use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, machine};
+use crate::harness::{Browser, Mpi, Run, Scratch, Suite, Workload, machine};
 
 const HOSTILE: &str = "=1</script><!--<img src=x onerror=alert(1)>\"'&amp;\n\x1b[2J\u{202e}";
 const SHOWN: &str = r#"=1</script><!--<img src=x onerror=alert(1)>"'&amp;\n\u{1b}[2J\u{202e}"#;
@@ -38,8 +38,7 @@ fn a_programs_hostile_symbol_and_argument_stay_text(scratch: &Scratch) -> Result
 
 fn every_name_in_a_profile_stays_text(scratch: &Scratch) -> Result<()> {
     scratch.record("mpi,cpu,memory,counters", &[])?.args(Mpi::Mpich.job(2, "ring.c")?).succeed()?;
-    let mut profile: Value =
-        serde_json::from_slice(&zstd::decode_all(&fs::read(scratch.path(PROFILE))?[..])?)?;
+    let mut profile = stored(scratch)?;
     profile["notes"] = ["a note"].into();
     poison(&mut profile, false);
     store(scratch, &profile.to_string())?;

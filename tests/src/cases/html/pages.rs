@@ -2,16 +2,19 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
 use serde_json::json;
 
-use super::{PAGE, expect_column, expect_sections, open};
+use super::{PAGE, expect_column, expect_sections, open, store, stored};
 use crate::cases::HOST;
 use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, line_of};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, an_mpi_job_shows_its_findings_ranks_and_sortable_sites);
     suite.add(HOST, the_flame_graph_zooms_and_leads_to_callers_and_callees);
+    suite.add(HOST, remote_memory_shows_in_the_node_matrix_and_its_object);
     suite.add(HOST, costs_have_their_ranges_in_light_and_dark);
     suite.add(HOST, the_cache_benchmark_has_its_curve);
     suite.add(HOST, refuses_to_choose_tables);
@@ -28,9 +31,11 @@ fn an_mpi_job_shows_its_findings_ranks_and_sortable_sites(scratch: &Scratch) -> 
     for (number, finding) in (1..).zip(findings) {
         for column in ["title", "evidence", "advice"] {
             let card = format!("section:first-of-type li:nth-child({number})");
-            page.expect(&card, finding.text(column)?)?;
+            page.expect(&card, &finding.text(column)?.replace('`', ""))?;
         }
     }
+
+    page.expect("#findings a[href='#timeline']", "the ranks over time")?;
 
     page.press("#timeline .cells", &["ArrowDown", "ArrowRight"])?;
     page.expect("#timeline .readout", "From 100 ms to 200 ms, rank 1: ")?;
@@ -82,6 +87,33 @@ fn the_flame_graph_zooms_and_leads_to_callers_and_callees(scratch: &Scratch) -> 
 
     page.click("#callers .link", "outer")?;
     page.expect("#neighbours h3", "outer")?;
+    page.close()
+}
+
+/// A guest has two nodes but is too slow for a browser, so the profile's CPUs are moved to another.
+fn remote_memory_shows_in_the_node_matrix_and_its_object(scratch: &Scratch) -> Result<()> {
+    let program = Workload::new("gcc", "placement.c").build()?;
+    let cpus = sched_getaffinity(Pid::this())?;
+    let cpu = (0..CpuSet::count()).find(|&cpu| cpus.is_set(cpu) == Ok(true));
+    let cpu = cpu.context("no CPU is allowed")?.to_string();
+    let mut sonde = scratch.record("memory", &["--memory-source", "timer"])?;
+    sonde.arg(program).args(["small", &cpu, &cpu]).succeed()?;
+    let mut profile = stored(scratch)?;
+    for access in profile["memory"]["accesses"].as_array_mut().context("no accesses")? {
+        access[0]["cpu"] = json!({"number": 0, "node": 1, "local_node": 1});
+        access[0]["node"] = 0.into();
+    }
+    store(scratch, &profile.to_string())?;
+
+    let mut page = open(scratch)?;
+    page.press("#nodes .cells", &["ArrowDown"])?;
+    page.expect("#nodes .readout", "From node 1 to memory on node 0: 100.0%")?;
+    page.press("#nodes .cells", &["ArrowRight"])?;
+    page.expect("#nodes .readout", "From node 1 to memory on node 1: no samples")?;
+    ensure!(page.texts("#nodes path.warm")?.len() == 1, "the cell is not marked as remote");
+    let first_touch = format!("placement.c:{}", line_of("placement.c", "/* first touch */")?);
+    expect_column(&mut page, "#objects", "First touch", &[&first_touch])?;
+    expect_column(&mut page, "#objects", "Remote", &["100.0%"])?;
     page.close()
 }
 

@@ -13,7 +13,7 @@ const FUNCTIONS: u64 = 100_000;
 const SITES: u64 = 8;
 const BUCKETS: u64 = 100;
 const MS: u64 = 1_000_000;
-/// It spends 1% of its time in MPI, and the others 40%.
+/// It spends 1% of its time in MPI, and the others 40%. It also ends in another call than they.
 const STRAGGLER: u64 = 7777;
 
 pub fn register(suite: &mut Suite) {
@@ -42,11 +42,12 @@ fn rank(rank: u64) -> String {
     });
     let (width, buckets) = (100 * MS, list(BUCKETS, |_| format!("[{},{mpi_ns}]", 100 * MS)));
     format!(
-        r#"{{"process":{rank},"rank":{rank},"app_ns":{},"late":{},"sites":{sites},"in_flight":[],
+        r#"{{"process":{rank},"rank":{rank},"app_ns":{},"late":{},"sites":{sites},"in_flight":[{{"site":{},"waited_ns":1}}],
         "traffic":{{"sizes":[],"peers":{peers}}},
         "timeline":{{"start_ns":0,"width_ns":{width},"buckets":{buckets}}}}}"#,
         BUCKETS * width,
         rank == 0,
+        u8::from(rank == STRAGGLER),
     )
 }
 
@@ -88,7 +89,7 @@ fn a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler(scratch: &Scra
     ensure!(elements.as_u64() < Some(10_000), "the page has {elements} elements");
     for (part, text) in [
         ("header", "10,000 ranks · 10,000 processes · 1,000 hosts"),
-        ("#timeline", "Each row stands for 79 ranks"),
+        ("#timeline", "Each row stands for 128 ranks"),
         ("#rank-times", "500 of 10,000 rows"),
         ("#flame", "of 100,000 frames"),
         ("#functions", "of 100,000 rows"),
@@ -96,15 +97,14 @@ fn a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler(scratch: &Scra
         page.expect(&format!("{part} .aside"), text)?;
     }
 
-    page.press("#timeline .cells", &["ArrowDown"; STRAGGLER as usize / 79])?;
-    page.expect("#timeline .readout", "ranks 7742–7820: >=39.5% in MPI (1.0% to 40.0%)")?;
+    page.press("#timeline .cells", &["ArrowDown"; STRAGGLER as usize / 128])?;
+    page.expect("#timeline .readout", "ranks 7680–7807: >=39.7% in MPI (1.0% to 40.0%)")?;
     page.press("#matrix .cells", &[])?;
-    // 78 pairs of neighbours, in both directions.
-    page.expect("#matrix .readout", "ranks 0–78 to ranks 0–78: 156,000 messages, 152 MiB")?;
+    // 127 pairs of neighbours, in both directions.
+    page.expect("#matrix .readout", "ranks 0–127 to ranks 0–127: 254,000 messages, 248 MiB")?;
     expect_column(&mut page, "#site-times", "Least", &["12.5 ms#7777"])?;
     expect_column(&mut page, "#site-times", "Calls", &[">=10,000"])?;
-    page.click("#rank-times th button", "In MPI")?;
-    page.click("#rank-times th button", "In MPI")?;
+    expect_column(&mut page, "#in-flight", "Rank", &["7777", "0"])?;
     expect_column(&mut page, "#rank-times", "Rank", &["7777"])?;
 
     page.click(".flame div", "solver::Grid<double>::step9999(")?;
@@ -116,6 +116,8 @@ fn a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler(scratch: &Scra
     page.press(".flame", &["ArrowRight"])?;
     page.expect("#flame .readout", "8 samples: 8 small frames")?;
     expect_column(&mut page, "#callees", "Time", &["100 s", "8.00 ms"])?;
+    page.type_text("#flame input", "step99999(")?;
+    page.expect("#flame .tools", ">=50.0% of CPU time")?;
     page.type_text("#functions input", "STEP998(")?;
     expect_column(&mut page, "#functions", "Total time", &["111 ms"])?;
     page.close()

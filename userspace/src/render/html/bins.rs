@@ -22,7 +22,8 @@ impl Bins {
             }
         }
         let (first, last) = range.unwrap_or_default();
-        let width = (last - first) / most + 1;
+        // Hosts and process grids tend to have a power of two of ranks.
+        let width = ((last - first) / most + 1).next_power_of_two();
         let known = range.map_or(0, |_| ((last - first) / width + 1) as usize);
         Self { first, last, width, known, count: known + usize::from(has_unknown) }
     }
@@ -41,7 +42,7 @@ mod tests {
     #[test]
     fn numbers_share_a_bin_only_when_there_are_too_many() {
         let count = |numbers: std::ops::Range<u64>| Bins::of(numbers.map(Some), 128).count;
-        assert_eq!([0..0, 0..1, 500..628, 0..129, 0..10_000].map(count), [0, 1, 128, 65, 127]);
+        assert_eq!([0..0, 0..1, 500..628, 0..129, 0..10_000].map(count), [0, 1, 128, 65, 79]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use hashbrown::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::cells::{Row, rows};
@@ -17,7 +18,6 @@ const EXCERPTS: &[(&str, usize)] = &[
     ("runs", MAX_ROWS),
     ("losses", MAX_ROWS),
     ("notes", MAX_ROWS),
-    ("mpi_in_flight", MAX_ROWS),
     ("mpi_efficiency", 1),
     ("mpi_sites", MAX_ROWS),
     ("mpi_waits", MAX_ROWS),
@@ -45,8 +45,10 @@ pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
     }
     let ranks = analysis.table("mpi_ranks");
     tables.insert("mpi_ranks".into(), excerpt(&ranks, extremes(&ranks).into_iter()));
+    let calls = analysis.table("mpi_in_flight");
+    tables.insert("mpi_in_flight".into(), excerpt(&calls, rarest(&calls).into_iter()));
     json!({
-        "totals": totals(analysis, &ranks),
+    "totals": totals(analysis, &ranks),
         "tables": tables,
         "timeline": ranks::timeline(&analysis.table("mpi_timeline")),
         "peers": ranks::peers(&analysis.table("mpi_peers"), &ranks),
@@ -59,15 +61,25 @@ fn excerpt<'t, 'a: 't>(table: &Table, kept: impl Iterator<Item = Row<'t, 'a>>) -
     json!({"total": table.rows, "rows": kept.map(Row::object).collect::<Vec<_>>()})
 }
 
-/// The ranks with the least and the most of their time in MPI, in order.
+/// The ranks with the least and the most of their time in MPI, from the least.
 fn extremes<'t, 'a>(ranks: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
     let mut kept: Vec<_> = rows(ranks).collect();
+    let share = |row: &Row| row.real("app_percent").unwrap_or(0.0);
+    kept.sort_by(|a, b| share(a).total_cmp(&share(b)));
     if kept.len() > MAX_ROWS {
-        let share = |row: &Row| row.real("app_percent").unwrap_or(0.0);
-        kept.sort_by(|a, b| share(a).total_cmp(&share(b)));
         kept.drain(MAX_ROWS / 2..ranks.rows - MAX_ROWS / 2);
-        kept.sort_by_key(|row| row.whole("rank"));
     }
+    kept
+}
+
+/// In a job that hangs, the ranks to look at are those that are not where the others are.
+fn rarest<'t, 'a>(calls: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
+    let place = |row: Row<'t, 'a>| (row.text("op"), row.text("module"), row.whole("offset"));
+    let mut counts = HashMap::<_, usize>::new();
+    rows(calls).for_each(|row| *counts.entry(place(row)).or_default() += 1);
+    let mut kept: Vec<_> = rows(calls).collect();
+    kept.sort_by_cached_key(|&row| counts[&place(row)]);
+    kept.truncate(MAX_ROWS);
     kept
 }
 

@@ -2,7 +2,7 @@
 
 import { figure, named, word } from "./columns.js";
 import { tables } from "./data.js";
-import { along, aside, html, panel, section, styled } from "./dom.js";
+import { along, aside, html, panel, prose, section, styled } from "./dom.js";
 import { table } from "./table.js";
 import { count, percent, seconds } from "./words.js";
 /** @import { Column } from "./columns.js" */
@@ -54,7 +54,9 @@ export function costsSection() {
   const basis = tables.cost_basis.rows.map(({ cost_sources = "-", cpu = "-", mhz, mhz_source }) =>
     aside(
       `Costs: ${cost_sources}. ${cpu}${mhz ? `, at ${mhz.toFixed(0)} MHz by ${mhz_source}` : ""}.`,
-      cost_sources.includes("built-in") && " `sonde calibrate` measures a machine's own.",
+      ...prose(
+        cost_sources.includes("built-in") ? " `sonde calibrate` measures a machine's own." : "",
+      ),
     ),
   );
   const statistics = table(tables.statistics, [

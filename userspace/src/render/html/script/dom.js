@@ -87,6 +87,16 @@ export const panel = (id, title, help, ...content) =>
 export const abreast = (...panels) =>
   panels.some(Boolean) && html("div", { class: "abreast" }, ...panels);
 
+/** @type {typeof abreast} */
+export const stacked = (...panels) => panels.some(Boolean) && html("div", {}, ...panels);
+
+/**
+ * One of sonde's own sentences, whose backticks enclose commands.
+ * @type {(text: string) => Child[]}
+ */
+export const prose = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
 /**
  * An entry of the page's menu. Nothing, if it has no content.
  * @type {(id: string, title: string, ...content: Child[]) => Child}

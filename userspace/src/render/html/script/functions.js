@@ -36,20 +36,21 @@ const ROUTINE = {
 function linked(routine, far) {
   /** @type {Map<string, Row>} */
   const rows = new Map();
-  /** @type {(links: Link[], figures: (link: Link) => Row) => void} */
-  const add = (links, figures) => {
+  /** @type {(links: Link[], how: string, figures: (link: Link) => Row) => void} */
+  const add = (links, how, figures) => {
     for (const link of links.filter((link) => link[1 - far] === routine.number)) {
       const number = link[far] ?? undefined;
-      const name = number === undefined ? counted(link[4], "other") : routines[number].function;
+      const name =
+        number === undefined ? `${count(link[4])} more ${how}` : routines[number].function;
       const key = String(number ?? name);
       rows.set(key, { ...rows.get(key), number, function: name, ...figures(link) });
     }
   };
-  add(data.code.sampled, ([, , samples]) => ({
+  add(data.code.sampled, "in samples", ([, , samples]) => ({
     ns: samples * sampling.period_ns,
     percent: (100 * samples) / sampling.samples,
   }));
-  add(data.code.counted, ([, , calls, exact]) => ({ calls, exact }));
+  add(data.code.counted, "in counts", ([, , calls, exact]) => ({ calls, exact }));
   return [...rows.values()].sort(
     (a, b) => (b.ns ?? 0) - (a.ns ?? 0) || (b.calls ?? 0) - (a.calls ?? 0),
   );
@@ -110,7 +111,7 @@ export function functionsSection() {
   );
   const hasLines = tables.lines.rows.some((row) => row.line !== undefined && row.self_percent >= 1);
   const help =
-    "Each function is as wide as its CPU time, and lies under its caller. Time is spent where nothing lies below.";
+    "Each function is as wide as its CPU time, and lies under its caller. The narrowest show after a zoom.";
   return section(
     "code",
     "Functions",

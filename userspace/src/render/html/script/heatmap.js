@@ -73,7 +73,8 @@ function paint({ rows, columns, patches }) {
 
 /** @type {(axis: Axis, side: "top" | "left", most: number) => HTMLElement} */
 function ticks({ count, tick, edges }, side, most) {
-  const step = [1, 2, 4, 5, 10, 20, 25, 50].find((step) => count / step <= most) ?? count;
+  const steps = edges ? [1, 2, 5, 10, 20, 25, 50] : [1, 2, 4, 8, 16, 32];
+  const step = steps.find((step) => count / step <= most) ?? count;
   const labels = Array.from({ length: Math.ceil(count / step) }, (_, number) => {
     const at = (number * step + (edges ? 0 : 0.5)) / count;
     return styled(html("span", {}, tick(number * step)), { [side]: along(at) });
@@ -134,7 +135,10 @@ export function heatmap(heat) {
   } else {
     styled(cells, { height: `${Math.min(rows.count * 26, 384)}px` });
   }
-  cells.append(ticks(rows, "top", 12), ticks(columns, "left", heat.square ? 8 : 6));
+  cells.append(
+    ticks(rows, "top", 12),
+    ticks(columns, "left", heat.square && columns.count <= 16 ? 16 : 6),
+  );
   cells.append(
     html("b", { class: "title-top" }, rows.title),
     html("b", { class: "title-left" }, columns.title),

@@ -25,6 +25,9 @@ const main = html(
   cacheSection(),
   recordingSection(),
 );
+// A finding may point to a part that had no data.
+for (const link of main.querySelectorAll("a")) if (!main.querySelector(link.hash)) link.remove();
+
 const entries = [...main.querySelectorAll("section")].map(({ id, firstChild }) =>
   html("a", { href: `#${id}` }, firstChild?.textContent),
 );

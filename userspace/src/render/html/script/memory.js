@@ -39,7 +39,7 @@ function trafficMatrix() {
   return nodeMatrix(
     rows,
     (row) => ({
-      level: 0.1 + (0.9 * row.samples) / most,
+      level: 0.25 + (0.75 * row.samples) / most,
       tone: row.remote_samples > 0 ? "warm" : "cool",
       text: percent(row.percent),
       detail: () => `${percent(row.percent)}, ${counted(row.samples, "sample")}`,
@@ -57,6 +57,7 @@ export function memorySection() {
     ...OBJECT,
     { ...SOURCE, title: "Allocated at" },
     MEMORY_SHARE,
+    figure("Samples", "samples", count),
     ...(HAS_NODES ? [REMOTE, word("On nodes", "nodes")] : []),
     figure("Size", "bytes", bytes),
     figure("Threads", "threads", count),

@@ -1,11 +1,28 @@
 // The first screen: what ran, its main figures, and the findings.
 
 import { sampling, tables, totals } from "./data.js";
-import { aside, html, section } from "./dom.js";
+import { aside, html, prose, section } from "./dom.js";
 import { counted, duration, mark, percent, place, seconds } from "./words.js";
 /** @import { Row } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 /** @import { Unit } from "./words.js" */
+
+/**
+ * The part of the page that shows more of each kind of finding, and its name.
+ * @type {Record<string, string[] | undefined>}
+ */
+const DETAILS = {
+  stuck: ["in-flight", "where each rank was"],
+  imbalance: ["timeline", "the ranks over time"],
+  polling: ["sites", "the callsites"],
+  tiny_messages: ["sites", "the callsites"],
+  communication: ["sites", "the callsites"],
+  remote_memory: ["objects", "the data objects"],
+  node_moves: ["nodes", "the nodes"],
+  false_sharing: ["sharing", "the cache lines"],
+  event_cost: ["events", "the costs"],
+  losses: ["caveats", "what was lost"],
+};
 
 /** @returns {string} */
 export function subject() {
@@ -92,17 +109,16 @@ function findingCard(finding, link) {
   const stake = isWarning
     ? "warning"
     : `~${seconds(finding.seconds)} at stake (${percent(finding.percent)})`;
-  const where = [
-    link(finding),
-    place(finding) && html("span", { title: finding.file ?? finding.module }, place(finding)),
-  ];
+  const at =
+    place(finding) && html("span", { title: finding.file ?? finding.module }, place(finding));
+  const where = html("span", { class: "where" }, link(finding), at);
+  const [id, name] = DETAILS[finding.kind] ?? [];
   return html(
     "li",
     { class: isWarning ? "warning" : undefined },
-    html("h3", {}, finding.title, html("span", { class: "stake" }, stake)),
-    html("p", {}, finding.evidence),
-    html("p", {}, html("b", {}, "Try: "), finding.advice),
-    where.some(Boolean) && html("p", { class: "where" }, ...where),
+    html("div", {}, html("h3", {}, finding.title), where, html("b", { class: "stake" }, stake)),
+    html("p", {}, finding.evidence, " ", id && html("a", { href: `#${id}` }, `See ${name}.`)),
+    html("p", {}, html("b", {}, "Try: "), ...prose(finding.advice)),
   );
 }
 

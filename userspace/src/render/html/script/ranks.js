@@ -2,7 +2,7 @@
 
 import { figure, share, word } from "./columns.js";
 import { data, tables, totals } from "./data.js";
-import { abreast, aside, panel, section, views } from "./dom.js";
+import { abreast, aside, panel, section, stacked, views } from "./dom.js";
 import { heatmap, ramp } from "./heatmap.js";
 import { table } from "./table.js";
 import {
@@ -59,7 +59,9 @@ function timelineViews(timeline) {
   ];
   return [
     views("Shade a row by", names, (view) => timelineMap(timeline, view)),
-    aside(`Each row stands for ${count(width)} ranks.`),
+    aside(
+      `Each row stands for ${count(width)} ranks. To find a single busy one, shade by the least.`,
+    ),
   ];
 }
 
@@ -116,13 +118,13 @@ function peerTable() {
       figure("Bytes", "bytes", bytes, (row) => (row.unsized_calls > 0 ? ">=" : "")),
     ],
     "those with the most bytes",
+    5,
   );
 }
 
 export function ranksSection() {
   const { timeline, peers } = data;
-  const overTime =
-    "A pale row among strong ones is a rank that computes while the others wait for it.";
+  const overTime = "A row with less orange than the rest computes while they wait for it.";
   return section(
     "ranks",
     "MPI ranks",
@@ -135,8 +137,10 @@ export function ranksSection() {
           "Point-to-point messages, without collectives.",
           ...peerViews(peers),
         ),
-      panel("rank-times", "Time by rank", "", rankTable()),
+      stacked(
+        panel("rank-times", "Time by rank", "The busiest come first.", rankTable()),
+        peers && peers.ranks.width > 1 && panel("pairs", "Busiest pairs of ranks", "", peerTable()),
+      ),
     ),
-    peers && peers.ranks.width > 1 && panel("pairs", "Busiest pairs of ranks", "", peerTable()),
   );
 }

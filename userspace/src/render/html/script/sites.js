@@ -17,7 +17,7 @@ const ifEstimated = ({ estimated }) => mark({ estimated });
 const ifInexact = ({ exact }) => mark({ exact });
 
 /**
- * A bar for each bin of ranks: solid up to its least time, and pale up to its most.
+ * A bar for each bin of ranks: solid up to its least time, and faint up to its most.
  * @type {(spread: Spread) => SVGElement}
  */
 function spreadPlot({ bins, most: [top] }) {
@@ -99,12 +99,13 @@ export function inFlightSection() {
     ...WHERE,
     figure("Waited", "waited_ns", duration, ifInexact),
   ];
-  const help = "Where each rank was when the recording ended. This time is in no site's sums.";
+  const help =
+    "Where each rank was when the recording ended, from the rarest place. This time is in no site's sums.";
   const calls = panel(
     "in-flight",
     "Calls that had not returned",
     help,
-    table(tables.mpi_in_flight, columns),
+    table(tables.mpi_in_flight, columns, "those at the rarest places"),
   );
   return section("unfinished", "Unfinished calls", calls);
 }
