@@ -38,7 +38,7 @@ function timelineMap({ ranks, buckets, width_ns, cells }, view) {
     columns: { title: "Time", count: buckets.count, tick: start, edges: true },
     name: (row, column) => `From ${start(column)} to ${start(column + 1)}, ${rankName(ranks, row)}`,
     empty: "not running, or not recorded",
-    legend: [ramp("all computing", "warm", "all in MPI")],
+    legend: [ramp("0%", "warm", "100% in MPI")],
     patches: cells.map(([row, column, ...shares]) => {
       const [all, least, most] = shares;
       const range = () => (least < most ? ` (${percent(least)} to ${percent(most)})` : "");
@@ -124,7 +124,7 @@ function peerTable() {
 
 export function ranksSection() {
   const { timeline, peers } = data;
-  const overTime = "A row with less orange than the rest computes while they wait for it.";
+  const overTime = "A row with less orange than the rest is busy while they wait for it.";
   return section(
     "ranks",
     "MPI ranks",

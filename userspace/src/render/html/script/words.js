@@ -51,11 +51,11 @@ export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 
 /**
  * A function's name in about `letters`: first without its parameters and template arguments, then
- * without its outer scopes.
+ * without its outer scopes. A name that has neither scopes nor parameters stays whole.
  * @type {(name: string, letters: number) => string}
  */
 export function brief(name, letters) {
-  if (name.length <= letters) return name;
+  if (name.length <= letters || !/::|\w\(.*\)$/.test(name)) return name;
   let [short, before] = [name.replaceAll("(anonymous namespace)::", ""), ""];
   while (short !== before) {
     before = short;
