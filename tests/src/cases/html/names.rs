@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{PAGE, open, store, stored};
 use crate::cases::HOST;
-use crate::harness::{Browser, Mpi, Run, Scratch, Suite, Workload, machine};
+use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, machine};
 
 const HOSTILE: &str = "=1</script><!--<img src=x onerror=alert(1)>\"'&amp;\n\x1b[2J\u{202e}";
 const SHOWN: &str = r#"=1</script><!--<img src=x onerror=alert(1)>"'&amp;\n\u{1b}[2J\u{202e}"#;
@@ -17,6 +17,7 @@ const SHOWN: &str = r#"=1</script><!--<img src=x onerror=alert(1)>"'&amp;\n\u{1b
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_programs_hostile_symbol_and_argument_stay_text);
     suite.add(HOST, every_name_in_a_profile_stays_text);
+    suite.add(HOST, the_policy_refuses_markup_and_other_scripts);
 }
 
 fn a_programs_hostile_symbol_and_argument_stay_text(scratch: &Scratch) -> Result<()> {
@@ -48,6 +49,22 @@ fn every_name_in_a_profile_stays_text(scratch: &Scratch) -> Result<()> {
         page.expect(&format!("#{part}"), "<img src=x onerror=alert(1)>")?;
     }
     expect_inert(scratch, page)
+}
+
+fn the_policy_refuses_markup_and_other_scripts(scratch: &Scratch) -> Result<()> {
+    store(scratch, "{}")?;
+    scratch.sonde()?.args(["report", PROFILE, "-o", PAGE]).succeed()?;
+    let file = fs::read_to_string(scratch.path(PAGE))?;
+    let intruder = "<script>window.intruded = true</script></body>";
+    fs::write(scratch.path(PAGE), file.replace("</body>", intruder))?;
+    let mut page = Browser::open(scratch, PAGE)?;
+    page.expect("footer", "Written by sonde")?;
+    ensure!(page.evaluate("'intruded' in window")? == false, "a foreign script ran");
+    let markup = "try { document.body.innerHTML = '<b>'; 'made' } catch (error) { error.name }";
+    ensure!(page.evaluate(markup)? == "TypeError", "a string became markup");
+    let console = page.close().err().context("the console shows no violation")?.to_string();
+    ensure!(console.contains("Content Security Policy"), "{console}");
+    Ok(())
 }
 
 fn poison(value: &mut Value, is_name: bool) {

@@ -8,7 +8,8 @@ import { table } from "./table.js";
 import { bytes, latency } from "./words.js";
 /** @import { Row } from "./data.js" */
 
-const PLOT = { width: 1100, height: 400, left: 60, right: 1085, top: 28, bottom: 370 };
+const WIDTH = Math.max(520, Math.min(innerWidth - 64, 1232));
+const PLOT = { width: WIDTH, height: 400, left: 60, right: WIDTH - 16, top: 28, bottom: 370 };
 
 /** @type {(point: Row) => string} */
 const walkName = ({ pages_per_block: pages, stride }) =>
