@@ -14,11 +14,13 @@ use Purpose::{Demo, Test};
 
 const PACKAGES: &[(&str, &[Purpose])] = &[
     ("binutils", &[Test]),
+    ("bpftool", &[Test]),
     // For `script`.
     ("bsdutils", &[Test]),
     ("chromium", &[Test]),
     ("g++", &[Test]),
     ("gcc", &[Demo, Test]),
+    ("gdb", &[Test]),
     ("gfortran", &[Test]),
     ("git", &[Test]),
     ("golang-go", &[Test]),
