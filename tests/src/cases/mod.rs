@@ -9,6 +9,7 @@ mod doctor;
 mod exports;
 mod findings;
 mod hosts;
+mod html;
 mod memory;
 mod mpi;
 mod mpip;
@@ -35,6 +36,7 @@ pub fn register(suite: &mut Suite) {
     report::register(suite);
     exports::register(suite);
     diff::register(suite);
+    html::register(suite);
     privileges::register(suite);
     mpi::register(suite);
     mpip::register(suite);

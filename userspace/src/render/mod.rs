@@ -6,6 +6,7 @@ pub mod csv;
 pub mod diff;
 pub mod dot;
 pub mod folded;
+pub mod html;
 pub mod json;
 pub mod mpip;
 pub mod pprof;

@@ -17,6 +17,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("bpftool", &[Test]),
     // For `script`.
     ("bsdutils", &[Test]),
+    ("chromium", &[Test]),
     ("g++", &[Test]),
     ("gcc", &[Demo, Test]),
     ("gdb", &[Test]),
