@@ -24,7 +24,7 @@ pub struct Inputs {
     /// Add up the files even if they are from different jobs
     #[arg(long, conflicts_with = "job")]
     mix_jobs: bool,
-    /// Refuse a file that unpacks to more than this
+    /// Refuse a file that unpacks to more than this, or that would cost as much to report
     #[arg(long, value_name = "BYTES", default_value_t = file::MAX_BYTES)]
     max_size: u64,
 }

@@ -25,6 +25,7 @@ use clap::Parser;
 use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
 
 use crate::render::words::inert;
+use crate::symbols::source;
 
 /// As with `env` and `timeout`, so that it is not taken for the status of the command.
 const FAILED: u8 = 125;
@@ -51,6 +52,9 @@ enum Command {
     /// What the ranks of one host share under a launcher; `record` starts it
     #[command(hide = true)]
     Steward,
+    /// Reads the DWARF of one binary; the collector starts it
+    #[command(hide = true)]
+    Dwarf,
 }
 
 pub fn main() -> ExitCode {
@@ -63,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Doctor => block_on(doctor::run()),
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
         Command::Steward => block_on(steward::run()),
+        Command::Dwarf => source::serve().map(|()| 0),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| {
         // The reader has seen enough.

@@ -1,14 +1,14 @@
 //! Stacks the cost tables: the defaults, the system's, the user's, and those on the command line.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::kernel::processor;
 use crate::profile::counters::Pricing;
-use crate::target::user::User;
+use crate::target::user::{self, User};
 
 const SYSTEM_TABLE: &str = "/etc/sonde/costs.toml";
 const MAX_TABLE_BYTES: u64 = 1 << 20;
@@ -38,7 +38,7 @@ impl Prices {
     pub fn apply(&self, pricing: &mut Pricing) -> Result<()> {
         pricing.mhz = self.mhz.or(pricing.mhz);
         pricing.element_bytes = self.element_size.or(pricing.element_bytes);
-        self.costs.iter().try_for_each(|path| overlay(pricing, path))
+        self.costs.iter().try_for_each(|path| overlay(pricing, path, File::open(path)))
     }
 
     /// On top of what this machine has.
@@ -61,7 +61,8 @@ impl Prices {
             .chain(own.into_iter().flatten())
             .filter(|path: &PathBuf| path.exists())
         {
-            overlay(&mut pricing, &path)?;
+            // Nobody named it, and it may be a link to anything.
+            overlay(&mut pricing, &path, user::open(&path, user))?;
         }
         self.apply(&mut pricing).map(|()| pricing)
     }
@@ -79,9 +80,8 @@ pub fn calibrated_table(user: Option<&User>) -> Option<PathBuf> {
     Some(folder(user)?.join("calibrated.toml"))
 }
 
-fn overlay(pricing: &mut Pricing, path: &Path) -> Result<()> {
-    let text =
-        File::open(path).map_err(Into::into).and_then(|file| read_text(file, MAX_TABLE_BYTES));
+fn overlay(pricing: &mut Pricing, path: &Path, file: io::Result<File>) -> Result<()> {
+    let text = file.map_err(Into::into).and_then(|file| read_text(file, MAX_TABLE_BYTES));
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
     pricing.costs.overlay(text.trim_start_matches('\u{feff}'), &path.to_string_lossy())
 }

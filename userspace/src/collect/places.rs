@@ -8,7 +8,8 @@ use hashbrown::HashMap;
 
 use crate::profile::code::{Code, Frame, Function, Location};
 use crate::profile::{Id, Interner, List};
-use crate::symbols::source::Source;
+use crate::symbols::names::readable;
+use crate::symbols::source::{Line, Source};
 use crate::target::modules::{Module, ModuleId};
 use crate::target::spaces::Place;
 
@@ -42,33 +43,52 @@ pub struct Symbolizer {
     paths: Interner<String>,
     functions: Interner<Function>,
     locations: List<Location>,
-    sources: HashMap<ModuleId, Option<Source>>,
+    /// For each binary that has been met, unless its code has no names.
+    binaries: HashMap<ModuleId, Option<Binary>>,
     pub notes: Vec<String>,
 }
 
+struct Binary {
+    source: Option<Source>,
+}
+
+/// What DWARF says of some addresses of one binary.
+type Described = HashMap<u64, Vec<Line>>;
+
 impl Symbolizer {
-    pub fn add(&mut self, place: Unnamed) {
-        let location = place.map(|(module, offset)| {
-            let path = self.paths.id(module.path.to_string_lossy().into_owned());
-            let frames = self.frames(&module, path, offset).unwrap_or_default();
-            let is_named = frames.last().is_some_and(|frame| frame.function.is_some());
-            let function_offset = (!is_named && module.is_intact())
-                .then(|| module.frames().function(offset))
-                .flatten();
-            Location {
-                module: Some(path),
-                offset,
-                function_offset: function_offset.map(|code| code.start),
-                frames,
+    pub fn add(&mut self, places: &[Unnamed]) {
+        // Each question wakes another process, so there is one for many places.
+        const PLACES_A_QUESTION: usize = 4096;
+        for places in places.chunks(PLACES_A_QUESTION) {
+            let mut wanted = HashMap::<_, (&Module, Vec<_>)>::new();
+            for (module, address) in places.iter().flatten() {
+                wanted.entry(module.id).or_insert((module, Vec::new())).1.push(*address);
             }
-        });
-        self.locations.add(location.unwrap_or_default());
+            let described: HashMap<_, _> = wanted
+                .into_iter()
+                .filter_map(|(id, (module, addresses))| {
+                    Some((id, self.describe(module, addresses)?))
+                })
+                .collect();
+            for place in places {
+                let locate = |(module, offset): &(Arc<Module>, _)| {
+                    self.locate(module, *offset, described.get(&module.id))
+                };
+                let location = place.as_ref().map(locate).unwrap_or_default();
+                self.locations.add(location);
+            }
+        }
     }
 
-    fn frames(&mut self, module: &Module, path: Id<String>, address: u64) -> Option<Vec<Frame>> {
-        let source = self.sources.entry(module.id).or_insert_with(|| {
+    /// With the starts of their functions. `None` if the module's code has no names.
+    fn describe(&mut self, module: &Module, mut addresses: Vec<u64>) -> Option<Described> {
+        let (path, notes) = (module.path.display(), &mut self.notes);
+        let binary = self.binaries.entry(module.id).or_insert_with(|| {
             if module.is_intact() {
-                return module.source();
+                let source = module.source().transpose().inspect_err(|error| {
+                    notes.push(format!("{path} has no source lines: {error}"));
+                });
+                return Some(Binary { source: source.ok().flatten() });
             }
             if module.path.is_absolute() && !module.path.starts_with("//anon") {
                 let cause = if module.elf().is_some() {
@@ -76,21 +96,63 @@ impl Symbolizer {
                 } else {
                     "is no readable 64-bit binary"
                 };
-                self.notes
-                    .push(format!("{} {cause}, so its code has no names", module.path.display()));
+                notes.push(format!("{path} {cause}, so its code has no names"));
             }
             None
         });
-        let (source, symbols) = (source.as_ref()?, module.symbols());
+        let binary = binary.as_mut()?;
+        let Some(source) = &mut binary.source else { return Some(Described::new()) };
+        let start = |&address: &u64| Some(module.symbols().at(address)?.address);
+        addresses.extend(addresses.iter().filter_map(start).collect::<Vec<_>>());
+        addresses.sort_unstable();
+        addresses.dedup();
+        let lines = source.lines(&addresses).unwrap_or_else(|_| {
+            notes.push(format!(
+                "the debug information of {path} is damaged or too costly to read, so its source \
+                 lines are missing"
+            ));
+            binary.source = None;
+            Vec::new()
+        });
+        Some(addresses.into_iter().zip(lines).collect())
+    }
+
+    fn locate(&mut self, module: &Module, offset: u64, described: Option<&Described>) -> Location {
+        let path = self.paths.id(module.path.to_string_lossy().into_owned());
+        let frames = described.and_then(|described| self.frames(module, path, offset, described));
+        let frames = frames.unwrap_or_default();
+        let is_named = frames.last().is_some_and(|frame| frame.function.is_some());
+        let function =
+            (!is_named && module.is_intact()).then(|| module.frames().function(offset)).flatten();
+        let function_offset = function.map(|code| code.start);
+        Location { module: Some(path), offset, function_offset, frames }
+    }
+
+    fn frames(
+        &mut self,
+        module: &Module,
+        path: Id<String>,
+        address: u64,
+        described: &Described,
+    ) -> Option<Vec<Frame>> {
+        let symbols = module.symbols();
         let symbol = symbols.at(address);
-        let lines = source.lines(address, symbols, symbol);
+        let mut lines = described.get(&address).cloned().unwrap_or_default();
+        // The outermost is named after its symbol, so it reads the same with and without DWARF.
+        if let Some(symbol) = symbol {
+            let outer = lines.pop().unwrap_or_default();
+            lines.push(Line { function: Some(readable(symbols.name(symbol))), ..outer });
+        }
         let outermost = lines.len().checked_sub(1)?;
         let frames = lines.into_iter().enumerate().map(|(depth, line)| {
             let file = line.file.map(|file| self.paths.id(file));
             let (home, address) = match symbol.filter(|_| depth == outermost) {
                 None => (file, None),
                 Some(symbol) => {
-                    match source.outer_line(symbol.address).and_then(|line| line.file) {
+                    match described
+                        .get(&symbol.address)
+                        .and_then(|lines| lines.last()?.file.clone())
+                    {
                         Some(home) => (Some(self.paths.id(home)), None),
                         None => {
                             let name = symbols.source_file(symbol).map(String::from_utf8_lossy);

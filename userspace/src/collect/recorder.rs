@@ -133,7 +133,10 @@ impl Recorder {
     fn start(request: Request, client: Client) -> Result<Self> {
         let Request { settings, target, command, foreseen, pricing, job } = request;
         let debug_directories = settings.debug_dir.iter().map(Into::into).collect();
-        let modules = Modules::new(Access { debug_directories, user: client.user.clone() });
+        let user = client.user.clone();
+        let reads_all_mapped = client.may_see_all
+            && user.as_ref().is_some_and(|user| !target.belongs_to(user.uid.as_raw()));
+        let modules = Modules::new(Access { debug_directories, user, reads_all_mapped });
         let spaces = Spaces::new(modules, [Pid(std::process::id()), client.pid]);
         let mut recording = Recording::new(settings, target == Target::System, spaces)?;
         recording.set(State::Stopped, 1)?;

@@ -68,7 +68,7 @@ fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> 
         match task {
             Task::Send(message) => send(socket, &message, &[])?,
             Task::Finish { mut draft, places, last } => {
-                places.into_iter().for_each(|place| symbolizer.add(place));
+                symbolizer.add(&places);
                 draft.code = symbolizer.code();
                 draft.notes.extend_from_slice(&symbolizer.notes);
                 send(socket, &FromCollector::Profile { last }, &file::encode(&draft)?)?;

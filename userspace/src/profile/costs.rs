@@ -11,6 +11,8 @@ use crate::kernel::perf::named::generic;
 
 const FIELDS: [&str; 3] = ["min", "typical", "max"];
 
+const MAX_NAME_BYTES: usize = 256;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Costs {
     pub mhz: Option<f64>,
@@ -78,8 +80,13 @@ impl Costs {
             .collect();
         open.sort_by_key(|(name, ..)| name.eq_ignore_ascii_case("mhz"));
         while let Some((name, start, value)) = open.pop() {
-            let start = start + text[start..].find(&name).unwrap_or(0);
+            ensure!(
+                name.len() <= MAX_NAME_BYTES,
+                "{origin}, line {}: a name is longer than {MAX_NAME_BYTES} bytes",
+                line_at(start)
+            );
             let blame = |field: &str| {
+                let start = start + text[start..].find(&name).unwrap_or(0);
                 let own = text[start..]
                     .lines()
                     .skip(1)

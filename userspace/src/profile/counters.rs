@@ -8,6 +8,9 @@ use super::{Id, Process, Profile};
 
 pub const NOT_SUPPORTED: &str = "not supported";
 
+/// More than a kernel has tracepoints.
+pub const MAX_EVENTS: usize = 4096;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Counters {

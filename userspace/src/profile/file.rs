@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Profile;
+use super::{Profile, limits};
 
 pub const VERSION: u32 = 1;
 
@@ -31,7 +31,7 @@ pub fn encode(profile: &Profile) -> Result<Vec<u8>> {
     Ok(packer.finish()?)
 }
 
-/// `max_bytes` bounds the unpacked size.
+/// `max_bytes` bounds the unpacked size, and with it the memory and the work of a report.
 pub fn decode(mut file: impl Read, max_bytes: u64) -> Result<Profile> {
     let mut header = Vec::new();
     (&mut file).take(MAGIC.len() as u64 + 4).read_to_end(&mut header)?;
@@ -44,15 +44,25 @@ pub fn decode(mut file: impl Read, max_bytes: u64) -> Result<Profile> {
         "it has format version {version}, and this sonde reads up to {VERSION}; use a newer sonde"
     );
     const DAMAGED: &str = "it is damaged or cut short";
-    let mut json = Vec::new();
-    let mut unpacked = zstd::Decoder::new(file)?.take(max_bytes.saturating_add(1));
-    unpacked.read_to_end(&mut json).context(DAMAGED)?;
-    ensure!(
-        json.len() as u64 <= max_bytes,
-        "it unpacks to more than {max_bytes} bytes; raise --max-size to read it"
-    );
+    let too_large =
+        || format!("it is larger than {max_bytes} bytes allow; raise --max-size to read it");
+    let (mut json, mut values) = (Vec::new(), 0);
+    let mut unpacked = zstd::Decoder::new(file)?;
+    loop {
+        let before = json.len();
+        if (&mut unpacked).take(1 << 20).read_to_end(&mut json).context(DAMAGED)? == 0 {
+            break;
+        }
+        values += limits::values(&json[before..]);
+        ensure!(
+            json.len() as u64 <= max_bytes && values <= max_bytes / limits::VALUE_BYTES,
+            too_large()
+        );
+    }
     let profile: Profile = serde_json::from_slice(&json).context(DAMAGED)?;
     ensure!(profile.is_whole(), DAMAGED);
+    limits::check(&profile)?;
+    ensure!(limits::work(&profile) <= max_bytes, too_large());
     Ok(profile)
 }
 

@@ -10,6 +10,7 @@ use super::Profile;
 /// More than any cluster has, and few enough to spell out.
 const MAX_NODES: usize = 1 << 20;
 const MAX_NODE_NAME: usize = 255;
+const MAX_BRACKETS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,7 +29,7 @@ pub struct Job {
 pub fn gaps(profile: &Profile) -> Vec<String> {
     let jobs = || profile.runs.iter().filter_map(|run| run.job.as_ref());
     let here: HashSet<_> = jobs().filter_map(|job| job.node.as_ref()).collect();
-    let listed = jobs().find_map(|job| expand(job.nodes.as_ref()?)).unwrap_or_default();
+    let listed = jobs().find_map(|job| job.nodes.as_deref()).and_then(expand).unwrap_or_default();
     let hosts: Vec<_> = listed.iter().filter(|node| !here.contains(node)).cloned().collect();
     let hosts = (!hosts.is_empty()).then(|| {
         format!("{} of the job's {} hosts: {}", hosts.len(), listed.len(), some_of(&hosts))
@@ -75,6 +76,9 @@ fn expand(list: &str) -> Option<Vec<String>> {
         letter == ',' && !in_brackets
     };
     for pattern in list.split(ends_pattern) {
+        if pattern.matches(']').count() > MAX_BRACKETS || nodes.len() >= MAX_NODES {
+            return None;
+        }
         let mut names = vec![String::new()];
         for piece in pattern.split_inclusive(']') {
             let (text, ranges) = piece.split_once('[').unwrap_or((piece, ""));
@@ -107,7 +111,7 @@ fn numbers(ranges: &str) -> Option<Vec<String>> {
             return None;
         }
     }
-    Some(all)
+    Some(all).filter(|all| !all.is_empty())
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ pub mod file;
 mod id;
 mod interner;
 pub mod job;
+mod limits;
 pub mod memory;
 pub mod merge;
 pub mod mpi;
@@ -30,6 +31,7 @@ pub use self::interner::Interner;
 #[serde(default)]
 pub struct Profile {
     /// One for each host.
+    #[serde(deserialize_with = "limits::runs")]
     pub runs: List<Run>,
     pub processes: List<Process>,
     /// Those that were sampled.

@@ -5,7 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 
 use super::costs::usual_name;
-use super::counters::{Counters, Event, NOT_SUPPORTED};
+use super::counters::{Counters, Event, MAX_EVENTS, NOT_SUPPORTED};
+
+const MAX_LINE_BYTES: usize = 4096;
+
+/// Each takes about 1 KiB until they are summed.
+const MAX_COUNTS: usize = 1 << 22;
 
 /// The order decides between separators that fit equally well.
 const SEPARATORS: &str = ",;\t| :#@!^~&*+$%=?\\";
@@ -34,6 +39,9 @@ pub fn read(text: &str) -> Result<Counters> {
         .replace("<not counted>", "<notcounted>")
         .replace("<not supported>", "<notsupported>");
     let is_data = |line: &str| !line.starts_with('#') && line.contains(char::is_alphanumeric);
+    if let Some(index) = text.lines().position(|line| line.len() > MAX_LINE_BYTES) {
+        bail!("line {} is longer than {MAX_LINE_BYTES} bytes", index + 1);
+    }
     let separator = separator(
         &text.lines().map(str::trim).filter(|line| is_data(line)).take(100).collect::<Vec<_>>(),
     );
@@ -41,6 +49,7 @@ pub fn read(text: &str) -> Result<Counters> {
     for (number, line) in (1..).zip(text.lines()) {
         runs += usize::from(line.starts_with("# started on"));
         if is_data(line.trim()) {
+            ensure!(rows.len() < MAX_COUNTS, "it has more than {MAX_COUNTS} counts; split it");
             match parse(line, &separator) {
                 Some(Line::Count(row)) => rows.push((runs, row)),
                 Some(Line::Metric) => {}
@@ -55,7 +64,7 @@ pub fn read(text: &str) -> Result<Counters> {
         !rows.is_empty(),
         "it has no counts; perf stat writes them to standard error, or to its -o FILE"
     );
-    Ok(sum(rows))
+    sum(rows)
 }
 
 /// The one that makes sense of most lines.
@@ -80,7 +89,7 @@ fn parse(line: &str, separator: &str) -> Option<Line> {
 
 fn number(text: &str) -> Option<f64> {
     text.starts_with(|letter: char| letter.is_ascii_digit())
-        .then(|| text.replace(',', ".").parse().ok())?
+        .then(|| text.replace(',', ".").parse().ok().filter(|value| *value <= u64::MAX as f64))?
 }
 
 fn count(text: &str, unit: &str) -> Option<Result<f64, &'static str>> {
@@ -215,7 +224,7 @@ fn parts(event: &str) -> (&str, String, &str) {
     (pmu, usual_name(name), modifiers)
 }
 
-fn sum(rows: Vec<(usize, Row)>) -> Counters {
+fn sum(rows: Vec<(usize, Row)>) -> Result<Counters> {
     // After intervals, --summary repeats their sum.
     let is_interval = |row: &Row| row.place.first().is_some_and(|time| number(time).is_some());
     let with_intervals: BTreeSet<_> =
@@ -227,6 +236,7 @@ fn sum(rows: Vec<(usize, Row)>) -> Counters {
     {
         let (pmu, name, modifiers) = parts(&row.event);
         order.extend((!events.contains_key(&name)).then(|| name.clone()));
+        ensure!(order.len() <= MAX_EVENTS, "it has more than {MAX_EVENTS} different events");
         // An event that is in two groups is the same count twice.
         events
             .entry(name)
@@ -242,10 +252,11 @@ fn sum(rows: Vec<(usize, Row)>) -> Counters {
     for name in order {
         let forms = &events[&name];
         // `cycles` covers `cycles:u`, but `cycles:u` and `cycles:k` add up.
+        let has_whole = forms.contains_key("");
         let places = || {
             forms
                 .iter()
-                .filter(|(modifiers, _)| modifiers.is_empty() || !forms.contains_key(""))
+                .filter(|(modifiers, _)| modifiers.is_empty() || !has_whole)
                 .flat_map(|(_, places)| places.values())
         };
         let counted: Vec<_> = places().filter_map(across_cores).collect();
@@ -262,7 +273,7 @@ fn sum(rows: Vec<(usize, Row)>) -> Counters {
         counters.events.push(Event { name, missing: missing.map(String::from) });
         counters.totals.push(total);
     }
-    counters
+    Ok(counters)
 }
 
 /// perf scales the count of each kind of core up to the whole time, though a thread is only ever

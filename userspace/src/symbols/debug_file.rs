@@ -2,13 +2,16 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::elf::{Elf, string_at};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
+
+/// A longer one makes no file name.
+const MAX_ID_BYTES: usize = 128;
 
 pub struct Search<'a> {
     /// Looked in before the system's own.
@@ -35,7 +38,7 @@ impl Search<'_> {
             candidates.into_iter().filter(|candidate| candidate != path),
             |found| match &id {
                 Some(id) => build_id(found).as_ref() == Some(id),
-                None => checksum.is_some() && crc32(&found.file).ok() == checksum,
+                None => checksum.is_some() && crc32(found) == checksum,
             },
         )
     }
@@ -56,6 +59,7 @@ impl Search<'_> {
     }
 
     fn by_build_id(&self, id: &[u8]) -> Vec<PathBuf> {
+        let id = Some(id).filter(|id| id.len() <= MAX_ID_BYTES).unwrap_or_default();
         let Some((first, rest)) = id.split_first() else { return Vec::new() };
         let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
         self.roots().map(|root| root.join(format!(".build-id/{first:02x}/{rest}.debug"))).collect()
@@ -76,9 +80,9 @@ fn build_id(elf: &Elf) -> Option<Vec<u8>> {
     Some(elf.section(".note.gnu.build-id")?.get(NOTE_HEADER_AND_NAME..)?.to_vec())
 }
 
-fn crc32(mut file: &File) -> io::Result<u32> {
-    io::Seek::rewind(&mut file)?;
-    let mut reader = flate2::CrcReader::new(file);
-    io::copy(&mut reader, &mut io::sink())?;
-    Ok(reader.crc().sum())
+fn crc32(elf: &Elf) -> Option<u32> {
+    (&elf.file).rewind().ok()?;
+    let mut reader = flate2::CrcReader::new((&elf.file).take(elf.plausible_bytes()));
+    io::copy(&mut reader, &mut io::sink()).ok()?;
+    Some(reader.crc().sum())
 }

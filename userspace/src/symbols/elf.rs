@@ -2,11 +2,11 @@
 //!
 //! The file is read, never mapped: its owner may truncate it at any moment.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -19,12 +19,22 @@ use super::x86::MACHINE;
 /// The most that is read or unpacked for one section.
 const MAX_SECTION_BYTES: u64 = 2 << 30;
 
+/// A linker makes a few dozen of each, and they are searched one by one.
+const MAX_HEADERS: u32 = 4096;
+
+/// Longer names are cut.
+pub const MAX_NAME_BYTES: usize = 16 << 10;
+
 pub struct Elf {
     pub file: File,
     length: u64,
+    /// Without its holes.
+    pub stored_bytes: u64,
     segments: Vec<Segment>,
     sections: Vec<SectionHeader64<LE>>,
     section_names: Vec<u8>,
+    /// The address of the entries for the loader.
+    dynamic: Option<u64>,
     pub interpreter: Option<PathBuf>,
     pub entry: u64,
     /// A main program, as opposed to a library.
@@ -45,7 +55,8 @@ impl Elf {
         let data = ReadCache::new(&file);
         let header = FileHeader64::<LE>::parse(&data)?;
         ensure!(header.e_machine(LE) == MACHINE, "it is for another architecture");
-        let (mut segments, mut interpreter, mut is_dynamic) = (Vec::new(), None, false);
+        ensure!(header.phnum(LE, &data)? <= MAX_HEADERS as _, "it has too many segments");
+        let (mut segments, mut interpreter, mut dynamic) = (Vec::new(), None, None);
         for segment in header.program_headers(LE, &data)? {
             match segment.p_type(LE) {
                 elf::PT_LOAD => segments.push(Segment {
@@ -55,7 +66,7 @@ impl Elf {
                     memory_size: segment.p_memsz(LE),
                     is_code: segment.p_flags(LE).contains(elf::PF_X),
                 }),
-                elf::PT_DYNAMIC => is_dynamic = true,
+                elf::PT_DYNAMIC => dynamic = Some(segment.p_vaddr(LE)),
                 elf::PT_INTERP if segment.p_filesz(LE) <= libc::PATH_MAX as u64 => {
                     let path = segment.interpreter(LE, &data).ok().flatten();
                     interpreter = path.map(|path| OsStr::from_bytes(path).into());
@@ -63,15 +74,23 @@ impl Elf {
                 _ => {}
             }
         }
-        let sections = header.section_headers(LE, &data).unwrap_or_default().to_vec();
+        let sections = match header.shnum(LE, &data) {
+            Ok(count) if count <= MAX_HEADERS as _ => {
+                header.section_headers(LE, &data).unwrap_or_default().to_vec()
+            }
+            _ => Vec::new(),
+        };
+        let metadata = file.metadata()?;
         let (names, entry) = (header.shstrndx(LE, &data).unwrap_or(0), header.e_entry(LE));
-        let is_executable = !is_dynamic || header.e_type(LE) == elf::ET_EXEC;
+        let is_executable = dynamic.is_none() || header.e_type(LE) == elf::ET_EXEC;
         let mut elf = Self {
-            length: file.metadata()?.len(),
+            length: metadata.len(),
+            stored_bytes: metadata.blocks().saturating_mul(512).min(metadata.len()),
             file,
             segments,
             sections,
             section_names: Vec::new(),
+            dynamic,
             interpreter,
             entry,
             is_executable,
@@ -86,9 +105,32 @@ impl Elf {
         const DT_FLAGS_1: u64 = 0x6fff_fffb;
         const DF_1_PIE: u64 = 1 << 27;
         const DT_DEBUG: u64 = 21;
-        let dynamic = self.section(".dynamic").unwrap_or_default();
-        let mut entries = dynamic.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
-        entries.any(|[tag, value]| tag == DT_DEBUG || tag == DT_FLAGS_1 && value & DF_1_PIE != 0)
+        self.tells_loader(|tag, value| {
+            tag == DT_DEBUG || tag == DT_FLAGS_1 && value & DF_1_PIE != 0
+        })
+    }
+
+    /// Whether it names libraries that the loader runs even when it only lists the others.
+    pub fn has_auditors(&self) -> bool {
+        const DT_DEPAUDIT: u64 = 0x6fff_fefb;
+        const DT_AUDIT: u64 = 0x6fff_fefc;
+        self.tells_loader(|tag, _| tag == DT_DEPAUDIT || tag == DT_AUDIT)
+    }
+
+    fn tells_loader(&self, is_it: impl Fn(u64, u64) -> bool) -> bool {
+        let dynamic = self.dynamic.map(|address| self.read(address, 1 << 20)).unwrap_or_default();
+        let entries = dynamic.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
+        entries.take_while(|&[tag, _]| tag != 0).any(|[tag, value]| is_it(tag, value))
+    }
+
+    /// The most that any part of it can honestly hold. Holes and compression let a small file
+    /// claim gigabytes.
+    pub fn plausible_bytes(&self) -> u64 {
+        self.stored_bytes.saturating_mul(64).saturating_add(32 << 20)
+    }
+
+    fn may_hold(&self, length: u64) -> bool {
+        length <= self.plausible_bytes().min(MAX_SECTION_BYTES)
     }
 
     /// The address of code, given where it is in the file.
@@ -101,8 +143,10 @@ impl Elf {
 
     /// `None` outside the code, where a breakpoint would damage data.
     pub fn code_offset_of(&self, address: u64) -> Option<u64> {
+        // Some linkers put constants in the segment of the code.
+        let is_code = self.sections.is_empty() || self.section_end(address).is_some();
         Some(self.in_file(address)?.start)
-            .filter(|&offset| self.address_of(offset) == Some(address))
+            .filter(|&offset| is_code && self.address_of(offset) == Some(address))
     }
 
     /// Whether `address` is in one of its segments, with those that the file only reserves.
@@ -143,7 +187,7 @@ impl Elf {
     }
 
     fn read_file(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
-        if offset.checked_add(length)? > self.length || length > MAX_SECTION_BYTES {
+        if offset.checked_add(length)? > self.length || !self.may_hold(length) {
             return None;
         }
         let mut bytes = vec![0; length as usize];
@@ -152,7 +196,8 @@ impl Elf {
 
     fn header(&self, name: &str) -> Option<&SectionHeader64<LE>> {
         let is_named = |header: &&SectionHeader64<LE>| {
-            string_at(&self.section_names, header.sh_name(LE)) == name.as_bytes()
+            let own = self.section_names.get(header.sh_name(LE) as usize..).unwrap_or_default();
+            own.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(&[0]))
         };
         self.sections.iter().filter(|header| header.sh_type(LE) != elf::SHT_NOBITS).find(is_named)
     }
@@ -181,7 +226,7 @@ impl Elf {
             elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
             _ => return None,
         };
-        let uncompressed_size = Some(packing.ch_size(LE)).filter(|&n| n <= MAX_SECTION_BYTES)?;
+        let uncompressed_size = Some(packing.ch_size(LE)).filter(|&size| self.may_hold(size))?;
         Some(CompressedData { format, data, uncompressed_size }.decompress().ok()?.into_owned())
     }
 
@@ -195,5 +240,6 @@ impl Elf {
 /// An entry of a string table; empty if there is none.
 pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
     let rest = table.get(offset as usize..).unwrap_or_default();
-    CStr::from_bytes_until_nul(rest).map_or(&[], CStr::to_bytes)
+    let rest = &rest[..rest.len().min(MAX_NAME_BYTES)];
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }

@@ -16,6 +16,11 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 const MAX_EXPRESSION_STEPS: u32 = 100;
 
+/// Each is read again for every function or address, so a huge one is taken for damage.
+const MAX_COMMON_BYTES: u32 = 1 << 10;
+const MAX_ENTRY_BYTES: usize = 256 << 10;
+const MAX_EXPRESSION_BYTES: usize = 256;
+
 const ENCODING: gimli::Encoding =
     gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
 
@@ -92,9 +97,15 @@ impl Frames {
         section: &S,
         in_debug_frame: bool,
     ) -> Vec<Entry> {
+        let bytes = if in_debug_frame { &self.debug_frame } else { &self.eh_frame };
         let mut entries = section.entries(&self.bases);
         let describe = |entry: CieOrFde<'_, S, _>| {
             let CieOrFde::Fde(partial) = entry else { return None };
+            let common = bytes.get(gimli::UnwindOffset::into(partial.cie_offset())..)?;
+            let common_bytes = u32::from_le_bytes(*common.first_chunk()?);
+            if common_bytes > MAX_COMMON_BYTES || partial.entry_len() > MAX_ENTRY_BYTES {
+                return None;
+            }
             let function = partial.parse(S::cie_from_offset).ok()?;
             let code = function.initial_address()..function.end_address();
             Some(Entry { code, offset: function.offset(), in_debug_frame })
@@ -135,8 +146,10 @@ impl Frames {
             function.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
         let expression =
             |expression: &UnwindExpression<usize>, is_address| match expression.get(section) {
-                Ok(code) => Source::Expression { code: code.0.slice().into(), is_address },
-                Err(_) => Source::Lost,
+                Ok(code) if code.0.len() <= MAX_EXPRESSION_BYTES => {
+                    Source::Expression { code: code.0.slice().into(), is_address }
+                }
+                _ => Source::Lost,
             };
         let base = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {

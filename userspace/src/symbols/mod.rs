@@ -4,6 +4,7 @@
 //! them is trusted.
 
 pub mod debug_file;
+mod dwarf;
 pub mod elf;
 pub mod frames;
 pub mod names;

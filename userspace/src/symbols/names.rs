@@ -1,6 +1,8 @@
 //! Symbol names as their author wrote them.
 
-use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use super::elf::MAX_NAME_BYTES;
 
 /// What compilers append to a copy or a rarely run part of a function, which is still that function.
 const SAME_FUNCTION: [&str; 6] = ["cold", "constprop", "isra", "lto_priv", "llvm", "localalias"];
@@ -14,7 +16,31 @@ pub fn readable(symbol: &[u8]) -> String {
     if name.len() > MAX_MANGLED_BYTES {
         return name.to_owned();
     }
-    fortran(name).unwrap_or_else(|| addr2line::demangle_auto(Cow::from(name), None).into_owned())
+    fortran(name).or_else(|| demangled(name)).unwrap_or_else(|| name.to_owned())
+}
+
+/// A name can refer to its own parts, and so double its length with every few letters.
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_NAME_BYTES {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
+    }
+}
+
+fn demangled(name: &str) -> Option<String> {
+    let mut out = Bounded(String::new());
+    match rustc_demangle::try_demangle(name) {
+        Ok(rust) => write!(out, "{rust:#}").ok()?,
+        Err(_) => {
+            let symbol = cpp_demangle::Symbol::new(name).ok()?;
+            symbol.structured_demangle(&mut out, &Default::default()).ok()?
+        }
+    }
+    Some(out.0)
 }
 
 pub fn is_cold(symbol: &[u8]) -> bool {
@@ -71,6 +97,20 @@ fn fortran(name: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_that_doubles_at_each_step_stays_mangled() {
+        let doubling = |steps| {
+            let earlier = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().take(steps);
+            let pairs: String = earlier.map(|last| format!("S_IS{last}_S{last}_E")).collect();
+            format!("_Z1f1pIiiE{pairs}")
+        };
+        assert_eq!(
+            readable(doubling(1).as_bytes()),
+            "f(p<int, int>, p<p<int, int>, p<int, int> >)"
+        );
+        assert_eq!(readable(doubling(36).as_bytes()), doubling(36));
+    }
 
     #[test]
     fn names_of_each_language_are_readable() {

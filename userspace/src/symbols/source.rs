@@ -1,71 +1,96 @@
-//! Turns addresses into functions, files and lines.
+//! Turns addresses into functions, files and lines, in a process for each binary.
+//!
+//! DWARF has many ways to ask for more stack, memory or time than there is: entries nest, and any
+//! number of them can share one long list. A process under the kernel's limits meets them all, and
+//! takes only that binary's lines with it.
 
-use std::rc::Rc;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 
-use gimli::{Dwarf, EndianRcSlice, LittleEndian};
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::SigSet;
+use serde::Serialize;
 
+pub use super::dwarf::Line;
+use super::dwarf::Lookup;
 use super::elf::Elf;
-use super::names::readable;
-use super::table::{Symbol, Symbols};
-
-type Reader = EndianRcSlice<LittleEndian>;
-
-/// Deeper inlining than this is taken for damage.
-const MAX_INLINED: usize = 256;
-
-#[derive(Clone, Debug, Default)]
-pub struct Line {
-    pub function: Option<String>,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-}
+use crate::kernel::signals::ENDING;
 
 /// The DWARF of one binary.
-pub struct Source(Option<addr2line::Context<Reader>>);
+pub struct Source {
+    reader: Child,
+    socket: BufReader<UnixStream>,
+}
 
 impl Source {
-    pub fn read(debug: &Elf, supplement: Option<&Elf>) -> Self {
-        let load = |elf: &Elf| {
-            Dwarf::load(|id| {
-                // These are large, and say where variables are.
-                let unused =
-                    matches!(id, gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists);
-                let bytes = if unused { None } else { elf.section(id.name()) };
-                Ok::<_, ()>(Reader::new(Rc::from(bytes.unwrap_or_default()), LittleEndian))
-            })
-        };
-        Self(load(debug).ok().and_then(|mut dwarf| {
-            if let Some(Ok(supplement)) = supplement.map(load) {
-                dwarf.set_sup(supplement);
-            }
-            addr2line::Context::from_dwarf(dwarf).ok()
-        }))
+    /// Runs `sonde dwarf`, whose three streams are a socket and the two files.
+    pub fn start(debug: &Elf, supplement: Option<&Elf>) -> io::Result<Self> {
+        let (socket, other_end) = UnixStream::pair()?;
+        let supplement = supplement.map(|elf| elf.file.try_clone()).transpose()?;
+        let reader = Command::new("/proc/self/exe")
+            .arg0("sonde")
+            .arg("dwarf")
+            .stdin(OwnedFd::from(other_end))
+            .stdout(debug.file.try_clone()?)
+            .stderr(supplement.map_or_else(Stdio::null, Stdio::from))
+            .spawn()?;
+        Ok(Self { reader, socket: BufReader::new(socket) })
     }
 
-    /// The inlined functions at `address`, innermost first, and last the one that holds them.
-    /// That one is named after `symbol`, so it reads the same with and without DWARF.
-    pub fn lines(&self, address: u64, symbols: &Symbols, symbol: Option<&Symbol>) -> Vec<Line> {
-        let mut lines = self.described(address).unwrap_or_default();
-        if let Some(symbol) = symbol {
-            let outer = lines.pop().unwrap_or_default();
-            lines.push(Line { function: Some(readable(symbols.name(symbol))), ..outer });
-        }
-        lines
+    /// For each address: its inlined functions, innermost first, and last the one that holds them.
+    pub fn lines(&mut self, addresses: &[u64]) -> io::Result<Vec<Vec<Line>>> {
+        send(self.socket.get_ref(), &addresses)?;
+        let mut answer = String::new();
+        self.socket.read_line(&mut answer)?;
+        Ok(serde_json::from_str(&answer)?)
     }
+}
 
-    /// The line of the outermost function at `address`.
-    pub fn outer_line(&self, address: u64) -> Option<Line> {
-        self.described(address)?.pop()
+impl Drop for Source {
+    fn drop(&mut self) {
+        let _ = self.reader.kill();
+        let _ = self.reader.wait();
     }
+}
 
-    fn described(&self, address: u64) -> Option<Vec<Line>> {
-        let mut frames = self.0.as_ref()?.find_frames(address).skip_all_loads().ok()?;
-        let frames = std::iter::from_fn(|| frames.next().ok()?).take(MAX_INLINED);
-        let lines = frames.map(|frame| Line {
-            function: frame.function.map(|function| readable(function.name.bytes())),
-            file: frame.location.as_ref().and_then(|at| at.file).map(str::to_owned),
-            line: frame.location.and_then(|at| at.line),
-        });
-        Some(lines.collect())
+/// The other end of a [`Source`].
+pub fn serve() -> Result<()> {
+    // Slurm signals every process of a step, and the last profile is still to be written.
+    SigSet::from_iter(ENDING).thread_block()?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let debug = Elf::open(File::from(io::stdout().as_fd().try_clone_to_owned()?))?;
+    let supplement = Elf::open(File::from(io::stderr().as_fd().try_clone_to_owned()?)).ok();
+    confine([&debug].into_iter().chain(&supplement).map(|elf| elf.stored_bytes >> 20).sum())?;
+    let lookup = Lookup::read(&debug, supplement.as_ref()).context("it is no DWARF")?;
+    for question in BufReader::new(&socket).lines() {
+        let addresses: Vec<u64> = serde_json::from_str(&question?)?;
+        let answer: Vec<_> = addresses.into_iter().map(|address| lookup.lines(address)).collect();
+        send(&socket, &answer)?;
     }
+    Ok(())
+}
+
+fn confine(file_mib: u64) -> Result<()> {
+    let limits = [
+        (Resource::RLIMIT_DATA, (512 + 64 * file_mib).saturating_mul(1 << 20)),
+        (Resource::RLIMIT_CPU, 20 + 4 * file_mib),
+        (Resource::RLIMIT_CORE, 0),
+    ];
+    for (resource, limit) in limits {
+        let limit = limit.min(nix::sys::resource::getrlimit(resource)?.1);
+        setrlimit(resource, limit, limit)?;
+    }
+    // A core pattern that is a pipe ignores the limit.
+    Ok(nix::sys::prctl::set_dumpable(false)?)
+}
+
+fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    socket.write_all(&line)
 }

@@ -8,6 +8,15 @@ use object::elf::{self, Rela64, Sym64};
 use object::read::elf::Sym;
 
 use super::elf::{Elf, string_at};
+use super::frames::Frames;
+use super::x86::boundary_from;
+
+/// Hand-written functions run into a few others. If each claimed all the rest, decoding them would
+/// take quadratic time.
+const MAX_OVERLAPS: usize = 16;
+
+/// Of a function. An instruction takes 40 bytes once it is decoded.
+const MAX_CODE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -49,8 +58,9 @@ impl Symbols {
     /// `files` are a binary, and perhaps its debug file.
     pub fn read<'a>(files: impl IntoIterator<Item = &'a Elf>) -> Self {
         let mut all = Self { names: vec![0], ..Self::default() };
-        let mut whole = None;
+        let (mut binary, mut whole) = (None, None);
         for elf in files {
+            binary = binary.or(Some(elf));
             all.add(elf, ".dynsym", ".dynstr");
             whole = all.add(elf, ".symtab", ".strtab").map(|()| elf).or(whole);
         }
@@ -64,6 +74,7 @@ impl Symbols {
             a.address.cmp(&b.address).then_with(|| merit(b).cmp(&merit(a)))
         });
         defined.dedup_by(|a, b| a.address == b.address && all.name(a) == all.name(b));
+        binary.into_iter().for_each(|elf| drop_false_functions(&mut defined, elf));
         for index in 0..defined.len() {
             let Symbol { address, size: 0, kind: Kind::Function | Kind::Resolver, .. } =
                 defined[index]
@@ -76,20 +87,23 @@ impl Symbols {
             let end = whole.and_then(|elf| elf.section_end(address));
             let reach =
                 end.map(|end| later.first().map_or(end, |next| next.address.min(end)) - address);
-            defined[index].size =
-                same.iter().map(|alias| alias.size).find(|&size| size > 0).or(reach).unwrap_or(1);
+            let sized = same.get(same.partition_point(|alias| alias.size == 0));
+            defined[index].size = sized.map(|alias| alias.size).or(reach).unwrap_or(1);
         }
+        trim_functions(&mut defined);
         Self { defined, ..all }
     }
 
     fn add(&mut self, elf: &Elf, symbols: &str, names: &str) -> Option<()> {
         let (symbols, names) = (elf.section(symbols)?, elf.section(names)?);
         let base = u32::try_from(self.names.len()).ok()?;
+        let mut allowance = NameAllowance::of(&symbols, &names);
         self.names.extend(names);
         self.names.push(0);
         let mut file = 0;
         for symbol in object::slice_from_all_bytes::<Sym64<LE>>(&symbols).ok()? {
             let name = base.saturating_add(symbol.st_name(LE));
+            allowance.spend(string_at(&self.names, name))?;
             let (address, size) = (symbol.st_value(LE), symbol.st_size(LE));
             let kind = match symbol.st_type() {
                 _ if symbol.is_undefined(LE) => {
@@ -175,18 +189,73 @@ impl Symbols {
     }
 }
 
+/// Names may share their bytes, so that a small table spells out gigabytes.
+struct NameAllowance(usize);
+
+impl NameAllowance {
+    fn of(entries: &[u8], names: &[u8]) -> Self {
+        Self(16 * (entries.len() + names.len()))
+    }
+
+    fn spend(&mut self, name: &[u8]) -> Option<()> {
+        self.0.checked_sub(name.len()).map(|rest| self.0 = rest)
+    }
+}
+
+/// Those outside the code, or inside an instruction of the function that covers them. A breakpoint
+/// there would change what the program does. `symbols` are by address.
+fn drop_false_functions(symbols: &mut Vec<Symbol>, elf: &Elf) {
+    let frames = Frames::read(elf, None);
+    // Decoding goes on from the last instruction that it came to, so no code is read twice.
+    let (mut boundary, mut covered_to) = (0, 0);
+    symbols.retain(|symbol| {
+        if symbol.kind == Kind::Object {
+            return true;
+        }
+        if elf.code_offset_of(symbol.address).is_none() {
+            return false;
+        }
+        boundary = match frames.function(symbol.address) {
+            Some(code) => boundary.max(code.start),
+            None if symbol.address < covered_to => boundary,
+            None => symbol.address,
+        };
+        if boundary < symbol.address {
+            boundary = boundary_from(elf, boundary, symbol.address);
+        }
+        let is_true = boundary == symbol.address;
+        if is_true {
+            covered_to = covered_to.max(symbol.range().end);
+        }
+        is_true
+    });
+}
+
+fn trim_functions(symbols: &mut [Symbol]) {
+    let is_function = |symbol: &Symbol| symbol.kind != Kind::Object;
+    let mut starts: Vec<_> =
+        symbols.iter().filter(|symbol| is_function(symbol)).map(|symbol| symbol.address).collect();
+    starts.dedup();
+    for symbol in symbols.iter_mut().filter(|symbol| is_function(symbol)) {
+        let own = starts.partition_point(|&start| start < symbol.address);
+        let room = starts.get(own + MAX_OVERLAPS).map_or(u64::MAX, |end| end - symbol.address);
+        symbol.size = symbol.size.min(room).min(MAX_CODE_BYTES);
+    }
+}
+
 /// The slots that the dynamic loader fills with the address of a symbol, and that symbol's name.
 pub fn import_slots(elf: &Elf) -> Vec<(u64, Vec<u8>)> {
     let section = |name| elf.section(name).unwrap_or_default();
     let (symbols, names) = (section(".dynsym"), section(".dynstr"));
     let symbols = object::slice_from_all_bytes::<Sym64<LE>>(&symbols).unwrap_or_default();
     let relocations = [section(".rela.dyn"), section(".rela.plt")].concat();
+    let mut allowance = NameAllowance::of(&relocations, &names);
     let relocations = object::slice_from_all_bytes::<Rela64<LE>>(&relocations).unwrap_or_default();
     let slot = |relocation: &Rela64<LE>| {
         let symbol = symbols.get(relocation.r_sym(LE, false) as usize)?;
         let fills_slot = super::x86::SLOT_RELOCATIONS.contains(&relocation.r_type(LE, false));
-        let name = string_at(&names, symbol.st_name(LE));
-        fills_slot.then(|| (relocation.r_offset.get(LE), name.to_vec()))
+        let name = fills_slot.then(|| string_at(&names, symbol.st_name(LE)))?;
+        allowance.spend(name).map(|()| (relocation.r_offset.get(LE), name.to_vec()))
     };
     relocations.iter().filter_map(slot).collect()
 }

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashMap;
 use sonde_common::task::Pid;
 
-use super::user::{self, User};
+use super::user::{self, Handle, User};
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
 use crate::symbols::debug_file::Search;
@@ -34,10 +34,13 @@ pub struct Module {
     imports: OnceLock<HashMap<u64, Vec<u8>>>,
 }
 
-/// Where debug files are looked for, and with whose rights.
+/// Where debug files are looked for, and with whose rights any file is read.
 pub struct Access {
     pub debug_directories: Vec<PathBuf>,
     pub user: Option<User>,
+    /// The target has other users' processes, which takes the right to see the whole machine. That
+    /// covers what they map.
+    pub reads_all_mapped: bool,
 }
 
 /// Changes when a file is written over in place.
@@ -90,9 +93,11 @@ impl Module {
         imports.get(&slot).map(Vec::as_slice)
     }
 
-    pub fn source(&self) -> Option<Source> {
+    /// `None` if it has no DWARF.
+    pub fn source(&self) -> Option<io::Result<Source>> {
         let (elf, path) = self.debug().or(self.elf().map(|elf| (elf, &*self.path)))?;
-        Some(Source::read(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
+        elf.section_range(".debug_info")?;
+        Some(Source::start(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
     }
 
     fn debug(&self) -> Option<(&Elf, &Path)> {
@@ -138,7 +143,8 @@ impl Modules {
         }
         let path = mapped.path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
         let path = path.map_or(&*mapped.path, Path::new);
-        let file = if is_vdso { proc::copy_vdso() } else { open_mapped(pid, mapped) };
+        let user = self.access.user.as_ref().filter(|_| !self.access.reads_all_mapped);
+        let file = if is_vdso { proc::copy_vdso() } else { open_mapped(pid, mapped, user) };
         let Some(file) = file else { return self.without_file(path) };
         let module = self.opened(file, path);
         self.by_mapping.insert(key, module.clone());
@@ -179,18 +185,23 @@ impl Modules {
 }
 
 /// The process may have unmapped it or exited by now, and its name may be another file's.
-fn open_mapped(Pid(pid): Pid, mapped: &Mapped) -> Option<File> {
+fn open_mapped(pid: Pid, mapped: &Mapped, user: Option<&User>) -> Option<File> {
     let inside = mapped.path.strip_prefix("/").ok().filter(|_| mapped.inode != 0)?;
-    let range = &mapped.range;
-    let link = PathBuf::from(format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end));
+    let (process, range) = (PathBuf::from(format!("/proc/{}", pid.0)), &mapped.range);
+    let link = process.join(format!("map_files/{:x}-{:x}", range.start, range.end));
+    // Only root may follow the link. It leads past closed folders, so the process must be the
+    // user's; whether the user may read the file itself is decided when it is opened.
+    let is_users = || user.is_none_or(|user| proc::is_open_to(pid, user.uid.as_raw()));
+    let linked = Handle::to(&link).ok().filter(|_| is_users());
+    let is_it = |handle: &Handle| handle.inode() == Some(mapped.inode);
     // Older overlayfs reports the inode of a lower layer, so the link's name has to do.
-    if link.read_link().is_ok_and(|path| path == mapped.path)
-        && let Ok(file) = user::open(&link, None)
-    {
-        return Some(file);
-    }
-    let paths = [link, Path::new(&format!("/proc/{pid}/root")).join(inside), mapped.path.clone()];
-    let is_it = |path: &&PathBuf| path.metadata().is_ok_and(|found| found.ino() == mapped.inode);
-    let mut files = paths.iter().filter(is_it).filter_map(|path| user::open(path, None).ok());
-    files.find(|file| file.metadata().is_ok_and(|found| found.ino() == mapped.inode))
+    let has_its_name = || link.read_link().is_ok_and(|path| path == mapped.path);
+    let linked = linked.filter(|handle| has_its_name() || is_it(handle));
+    user::with_rights(user, || {
+        let paths = [process.join("root").join(inside), mapped.path.clone()];
+        let named = paths.iter().filter_map(|path| Handle::to(path).ok()).filter(is_it);
+        let file = linked.into_iter().chain(named).find_map(|handle| handle.open().ok());
+        file.ok_or_else(|| io::ErrorKind::NotFound.into())
+    })
+    .ok()
 }

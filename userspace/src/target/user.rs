@@ -3,12 +3,14 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid};
 use rustix::fs::{Mode, OFlags};
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
 use crate::kernel::system::path_of;
 
@@ -64,20 +66,48 @@ impl User {
 
 /// Opens a regular file with the rights of `user`, or with this process's own.
 pub fn open(path: &Path, user: Option<&User>) -> io::Result<File> {
-    let Some(user) = user else { return open_regular(path) };
-    // Both belong to this thread alone.
-    let (gid, uid) = (unistd::setfsgid(user.gid), unistd::setfsuid(user.uid));
-    let file = open_regular(path);
-    unistd::setfsuid(uid);
-    unistd::setfsgid(gid);
-    file
+    with_rights(user, || Handle::to(path)?.open())
 }
 
-/// Looks before it opens: opening a FIFO blocks, and opening a device can act on it.
-fn open_regular(path: &Path) -> io::Result<File> {
-    let handle = File::from(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
-    if !handle.metadata()?.is_file() {
-        return Err(io::Error::other("not a regular file"));
+/// Does `work` on files with the rights of `user`, or with this process's own.
+pub fn with_rights<T>(user: Option<&User>, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let Some(user) = user.filter(|_| Uid::effective().is_root()) else { return work() };
+    // These ids and the capabilities belong to this thread alone. The ids take only some of those
+    // away, and the others would lead through /proc into any process's folders.
+    let own = capabilities(None)?;
+    let (gid, uid) = (unistd::setfsgid(user.gid), unistd::setfsuid(user.uid));
+    let dropped =
+        set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..own });
+    let outcome = dropped.map_err(Into::into).and_then(|()| work());
+    unistd::setfsuid(uid);
+    unistd::setfsgid(gid);
+    set_capabilities(None, own)?;
+    outcome
+}
+
+/// A regular file that has been found but not opened: opening a FIFO blocks, and opening a device
+/// can act on it.
+pub struct Handle(File);
+
+impl Handle {
+    pub fn to(path: &Path) -> io::Result<Self> {
+        let file =
+            File::from(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        Ok(Self(file))
     }
-    File::open(path_of(&handle))
+
+    pub fn inode(&self) -> Option<u64> {
+        Some(self.0.metadata().ok()?.ino())
+    }
+
+    /// Fails at once if its owner holds a lease, which would keep others waiting.
+    pub fn open(&self) -> io::Result<File> {
+        let file =
+            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&self.0))?;
+        rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+        Ok(file)
+    }
 }

@@ -21,6 +21,8 @@ pub struct Counts<'a> {
     counts: Vec<Option<(u64, f64)>>,
     pricing: &'a Pricing,
     mhz: Option<f64>,
+    /// All the CPU time.
+    ran_s: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,9 +39,16 @@ fn priced_as(name: &str) -> String {
 
 impl<'a> Counts<'a> {
     fn new(counters: &'a Counters, counts: Vec<Option<(u64, f64)>>) -> Self {
-        let mut own =
-            Self { events: &counters.events, counts, pricing: &counters.pricing, mhz: None };
+        let mut own = Self {
+            events: &counters.events,
+            counts,
+            pricing: &counters.pricing,
+            mhz: None,
+            ran_s: None,
+        };
         own.mhz = own.clock().map(|(mhz, _)| mhz);
+        let cycles_s = own.get("cycles").zip(own.mhz).map(|(cycles, mhz)| cycles / mhz / 1e6);
+        own.ran_s = cycles_s.or(own.get("task-clock").map(|ns| ns / 1e9));
         own
     }
 
@@ -101,13 +110,8 @@ impl<'a> Counts<'a> {
             return [None; 3];
         };
         let [min, typical, max] = entry.costs.map(|cost| Some(cost.seconds(self.mhz)? * count));
-        let all = self
-            .get("cycles")
-            .zip(self.mhz)
-            .map(|(cycles, mhz)| cycles / mhz / 1e6)
-            .or(self.get("task-clock").map(|ns| ns / 1e9));
         let capped = |seconds: Option<f64>| {
-            Some(seconds?.min(all.filter(|_| !name.contains("-clock")).unwrap_or(f64::MAX)))
+            Some(seconds?.min(self.ran_s.filter(|_| !name.contains("-clock")).unwrap_or(f64::MAX)))
         };
         [capped(min), capped(typical), max]
     }
@@ -126,14 +130,11 @@ impl<'a> Counts<'a> {
             }
         };
         let mut rows: Vec<_> = self.events.iter().enumerate().map(row).collect();
-        let rank = |row: &Row| {
-            (
-                row.count.is_none(),
-                priced_as(&row.event.name) != "cycles",
-                -row.seconds[1].unwrap_or(-1.0),
-            )
-        };
-        rows.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
+        let typical = |row: &Row| row.seconds[1].unwrap_or(-1.0);
+        rows.sort_by(|a, b| typical(b).total_cmp(&typical(a)));
+        rows.sort_by_cached_key(|row| {
+            (row.count.is_none(), priced_as(&row.event.name) != "cycles")
+        });
         rows
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cli::output::{Output, PRIVATE};
+use crate::cli::output::{Folder, Output, PRIVATE};
 use crate::kernel::system::host_name;
 use crate::profile::job::Job;
 use crate::profile::merge::Merger;
@@ -17,14 +17,14 @@ pub fn prepare(directory: &Path) -> Result<PathBuf> {
         return Ok(directory.into());
     }
     let make = || {
+        Folder::make(directory.parent().unwrap_or(directory))?;
         // An older profile gives way, as it does without a launcher. This removes no directory.
         let is_file = || directory.symlink_metadata().is_ok_and(|found| found.is_file());
         if is_file() && file::is_profile(directory) {
             let _ = fs::remove_file(directory);
         }
         ensure!(!is_file(), "it is a file; under a launcher, -o names a directory");
-        fs::create_dir_all(directory)?;
-        Ok(directory.canonicalize()?.join(file_name(&host_name())))
+        Ok(Folder::make(directory)?.path().read_link()?.join(file_name(&host_name())))
     };
     make().with_context(|| format!("cannot write in {}", directory.display()))
 }

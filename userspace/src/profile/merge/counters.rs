@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, ensure};
+
 use super::Ids;
 use crate::profile::Id;
 use crate::profile::code::Location;
-use crate::profile::counters::{Counters, Event, Owner};
+use crate::profile::counters::{Counters, Event, MAX_EVENTS, Owner};
 
 #[derive(Default)]
 pub struct Sums {
@@ -18,7 +20,7 @@ pub struct Sums {
 
 impl Sums {
     /// Gives a note if the part's prices do not apply.
-    pub(super) fn add(&mut self, part: Counters, ids: &Ids) -> Option<String> {
+    pub(super) fn add(&mut self, part: Counters, ids: &Ids) -> Result<Option<String>> {
         // Only `sonde cost` has totals, and it stores nothing.
         let Counters { events, rows, totals: _, by_location, queued_ns, pricing } = part;
         self.counters.queued_ns =
@@ -33,6 +35,7 @@ impl Sums {
 
         let places: Vec<_> = events.into_iter().map(|event| self.place(event)).collect();
         let width = self.counters.events.len();
+        ensure!(width <= MAX_EVENTS, "the files have more than {MAX_EVENTS} different events");
         for (owner, readings) in rows {
             let mut row = vec![Default::default(); width];
             places.iter().zip(readings).for_each(|(&place, reading)| row[place] = reading);
@@ -46,7 +49,7 @@ impl Sums {
                 sums[place] = sums[place].saturating_add(count);
             }
         }
-        note
+        Ok(note)
     }
 
     fn place(&mut self, event: Event) -> usize {

@@ -95,7 +95,7 @@ impl Merger {
         self.add_cpu(cpu, &ids);
         self.calls.add(calls, &ids);
         notes.extend(memory::add(&mut self.whole.memory, memory, &ids));
-        notes.extend(self.counters.add(counters, &ids));
+        notes.extend(self.counters.add(counters, &ids)?);
         for Loss { cause, count } in losses {
             let sum = self.losses.entry(cause).or_default();
             *sum = sum.saturating_add(count);

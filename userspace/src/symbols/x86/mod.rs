@@ -10,6 +10,8 @@ mod term;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
 use object::elf;
 
+use super::elf::Elf;
+
 pub const MACHINE: elf::Machine = elf::EM_X86_64;
 
 pub const SLOT_RELOCATIONS: [elf::RelocationType; 2] =
@@ -24,6 +26,13 @@ const ARGUMENTS: [Register; 6] =
 
 fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+}
+
+/// The first address from `address` on at which an instruction starts, given that one does at `start`.
+pub fn boundary_from(elf: &Elf, start: u64, address: u64) -> u64 {
+    let code = elf.read(start, (address - start).saturating_add(MAX_INSTRUCTION_BYTES));
+    let found = decode(&code, start).map(|at| at.next_ip()).find(|&end| end >= address);
+    found.unwrap_or(address)
 }
 
 fn direct_target(instruction: &Instruction) -> Option<u64> {

@@ -32,7 +32,7 @@ pub struct Needs {
 pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
     let body: Vec<_> = decode(code, start).collect();
     let jumps = body.iter().filter(|instruction| instruction.flow_control() != FlowControl::Call);
-    let first_counted = start + u64::from(needs.counts_repeats);
+    let first_counted = start.saturating_add(needs.counts_repeats.into());
     let targets = jumps.clone().filter_map(direct_target);
     let first_target = targets.filter(|&target| target >= first_counted).min().unwrap_or(u64::MAX);
     let back = jumps.filter(|jump| direct_target(jump) == Some(start));
@@ -127,7 +127,10 @@ pub fn after_system_calls(code: &[u8], start: u64) -> Vec<u64> {
             .map(Instruction::ip)
     };
     let calls = (0..body.len()).filter(|&index| body[index].code() == Code::Syscall);
-    calls.filter_map(&mut after).filter(|address| address - start >= HOOK_BYTES).collect()
+    calls
+        .filter_map(&mut after)
+        .filter(|address| address.wrapping_sub(start) >= HOOK_BYTES)
+        .collect()
 }
 
 /// Where the one call of a function returns to.

@@ -1,0 +1,143 @@
+//! What keeps a small file from taking much memory or time.
+//!
+//! A profile names a stack or a function by a number, which a report spells out each time.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use serde::de::{Deserializer, Error, SeqAccess, Visitor};
+
+use super::code::{Code, Location};
+use super::counters::MAX_EVENTS;
+use super::stack::Stack;
+use super::{Id, List, Profile, Run};
+
+/// A value counts as this much of the size limit, though it may be written in two bytes.
+pub const VALUE_BYTES: u64 = 16;
+
+/// Twice what a recording keeps.
+const MAX_DEPTH: u32 = 8192;
+
+/// Of the names that stand in many rows: hosts, processes, operations, events.
+const MAX_LABEL_BYTES: usize = 1024;
+
+/// Of every other name. Bytes that are not UTF-8 have become three each.
+const MAX_NAME_BYTES: usize = 64 << 10;
+
+const MAX_RUNS: usize = 1 << 18;
+
+/// At least as many as there are in this piece of JSON.
+pub fn values(json: &[u8]) -> u64 {
+    json.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() as u64
+}
+
+/// All of a run's fields have defaults, so `{}` makes hundreds of bytes.
+pub fn runs<'de, D: Deserializer<'de>>(from: D) -> Result<List<Run>, D::Error> {
+    struct Runs;
+    impl<'de> Visitor<'de> for Runs {
+        type Value = List<Run>;
+
+        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+            out.write_str("a list of runs")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<List<Run>, A::Error> {
+            let mut runs = List::default();
+            while let Some(run) = items.next_element()? {
+                if runs.add(run).index() == MAX_RUNS {
+                    return Err(Error::custom(format!("more than {MAX_RUNS} runs")));
+                }
+            }
+            Ok(runs)
+        }
+    }
+    from.deserialize_seq(Runs)
+}
+
+/// Refuses what no recording holds. The ids must be valid.
+pub fn check(profile: &Profile) -> Result<()> {
+    let Profile { code, counters, .. } = profile;
+    let mut labels = (profile.runs.iter().map(|run| &run.host))
+        .chain(profile.processes.iter().map(|process| &process.name))
+        .chain(profile.threads.iter().map(|thread| &thread.name))
+        .chain(profile.mpi.sites.iter().map(|site| &site.op))
+        .chain(counters.events.iter().map(|event| &event.name));
+    let mut names = (code.paths.iter())
+        .chain(code.functions.iter().map(|function| &function.name))
+        .chain(counters.pricing.costs.events.values().map(|entry| &entry.origin));
+    ensure!(
+        labels.all(|label| label.len() <= MAX_LABEL_BYTES)
+            && names.all(|name| name.len() <= MAX_NAME_BYTES),
+        "it is damaged: a name is too long"
+    );
+    let depths = summed(&profile.stacks, |_| 1);
+    ensure!(
+        depths.iter().all(|&depth| depth <= MAX_DEPTH.into()),
+        "it is damaged: a stack is deeper than {MAX_DEPTH} calls"
+    );
+    ensure!(counters.events.len() <= MAX_EVENTS, "it is damaged: it has over {MAX_EVENTS} events");
+    Ok(())
+}
+
+/// How much there is to go through once every id is spelled out, in frames of about 64 bytes.
+pub fn work(profile: &Profile) -> u64 {
+    let Profile { code, mpi, calls, memory, counters, .. } = profile;
+    let locations: Vec<_> = code.locations.iter().map(|at| weight(code, at)).collect();
+    let location = |id: Id<Location>| locations[id.index()];
+    let stacks = summed(&profile.stacks, location);
+    let stack = |id: Option<Id<Stack>>| id.map_or(0, |id| stacks[id.index()]);
+    let sites: Vec<_> =
+        mpi.sites.iter().map(|site| total(site.stack.iter().copied().map(location))).collect();
+    let callee = |id: Id<_>| {
+        let callee: &super::calls::Callee = &calls.callees[id];
+        location(callee.entry) + text(callee.alias.as_ref())
+    };
+    let object = |id: Id<_>| text(memory.objects[id].name.as_ref());
+    let ranks = mpi.ranks.iter().flat_map(|rank| {
+        let summed = rank.sites.iter().map(|&(site, _)| site);
+        summed.chain(rank.in_flight.iter().map(|call| call.site))
+    });
+    // Each row stands for all events, whether it has their counts or not.
+    let cells = (counters.rows.len() + counters.by_location.len()) as u64;
+    total([
+        total(locations.iter().copied()),
+        total(sites.iter().copied()),
+        total(ranks.map(|site| sites[site.index()])),
+        total(profile.stacks.iter().map(|stack| location(stack.0))),
+        total(profile.cpu.samples.iter().map(|(sample, _)| stack(sample.stack))),
+        total(calls.edges.iter().map(|edge| location(edge.caller.location) + callee(edge.callee))),
+        total(memory.objects.iter().map(|object| stack(object.allocated_at))),
+        total(memory.first_touches.iter().map(|(touch, _)| stack(touch.stack))),
+        total(memory.accesses.iter().map(|(by, _)| location(by.location) + object(by.object))),
+        total(memory.hottest_pages.iter().map(|page| object(page.object))),
+        total(memory.shared_lines.iter().map(|line| object(line.object))),
+        total(counters.by_location.iter().map(|&(at, _)| location(at))),
+        cells.saturating_mul(counters.events.len() as u64 * 64),
+    ])
+}
+
+fn weight(code: &Code, location: &Location) -> u64 {
+    let path = |id: Option<Id<String>>| text(id.map(|id| &code.paths[id]));
+    let frames = location.frames.iter().map(|frame| {
+        let name = text(frame.function.map(|id| &code.functions[id].name));
+        1 + name + path(frame.file) + path(location.module)
+    });
+    total(frames).max(1 + path(location.module))
+}
+
+fn text(text: Option<&String>) -> u64 {
+    text.map_or(0, |text| text.len() as u64 / 64)
+}
+
+/// For each stack, the sum over its locations.
+fn summed(stacks: &List<Stack>, of: impl Fn(Id<Location>) -> u64) -> Vec<u64> {
+    let mut sums = Vec::<u64>::with_capacity(stacks.len());
+    for &Stack(location, callers) in stacks.iter() {
+        sums.push(callers.map_or(0, |id| sums[id.index()]).saturating_add(of(location)));
+    }
+    sums
+}
+
+fn total(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    numbers.into_iter().fold(0, u64::saturating_add)
+}
