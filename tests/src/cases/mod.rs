@@ -16,6 +16,7 @@ mod report;
 mod symbols;
 mod targets;
 mod terminal;
+mod untrusted;
 
 use crate::harness::{Place, Suite};
 
@@ -30,6 +31,7 @@ pub fn register(suite: &mut Suite) {
     record::register(suite);
     report::register(suite);
     privileges::register(suite);
+    untrusted::register(suite);
     mpi::register(suite);
     mpip::register(suite);
     calls::register(suite);

@@ -10,6 +10,8 @@ mod elevate;
 mod inputs;
 mod output;
 mod pricing;
+#[cfg(test)]
+mod properties;
 mod record;
 mod report;
 mod selection;

@@ -170,7 +170,8 @@ impl fmt::Display for Costs {
                 if is_bare {
                     name.clone()
                 } else {
-                    format!("{}", serde_json::Value::from(&**name))
+                    // JSON's strings are TOML's, but for this letter.
+                    serde_json::Value::from(&**name).to_string().replace('\x7f', "\\u007f")
                 }
             )?;
             for (field, cost) in FIELDS.iter().zip(entry.costs) {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::Ids;
 use crate::profile::Id;
 use crate::profile::code::Location;
-use crate::profile::counters::{Counters, Event, MAX_EVENTS, Owner};
+use crate::profile::counters::{Counters, Event, MAX_EVENTS, Owner, Reading};
 
 #[derive(Default)]
 pub struct Sums {
@@ -37,8 +37,8 @@ impl Sums {
         let width = self.counters.events.len();
         ensure!(width <= MAX_EVENTS, "the files have more than {MAX_EVENTS} different events");
         for (owner, readings) in rows {
-            let mut row = vec![Default::default(); width];
-            places.iter().zip(readings).for_each(|(&place, reading)| row[place] = reading);
+            let mut row = vec![Reading::default(); width];
+            places.iter().zip(readings).for_each(|(&place, reading)| row[place].add(&reading));
             let process = ids.processes.get(owner.process);
             self.counters.rows.push((Owner { process, ..owner }, row));
         }

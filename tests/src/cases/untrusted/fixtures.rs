@@ -1,0 +1,76 @@
+//! Files of each format version, which every later release must read as this one does.
+//!
+//! `v1.sonde` is a recording of `tour.c`. Never record it again: add a file for a new version.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use crate::cases::HOST;
+use crate::harness::{Report, Run, Scratch, Suite};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(HOST, version_1_has_what_its_program_did);
+    suite.add(HOST, version_1_has_what_was_measured);
+    suite.add(HOST, version_1_of_the_cost_table_sets_prices);
+}
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+fn version_1_has_what_its_program_did(scratch: &Scratch) -> Result<()> {
+    let report = open(scratch, &[])?;
+    for (op, line, calls, bytes) in
+        [("Sendrecv", 36, 26, 26 * 800), ("Allreduce", 38, 26, 26 * 8), ("Send", 45, 1, 4)]
+    {
+        let site =
+            json!({"file": "/src/tour.c", "line": line, "calls": calls, "sent_bytes": bytes});
+        report.one("mpi_sites", json!({"op": op}))?.expect(site)?;
+    }
+    report.one("mpi_peers", json!({"from": 0, "to": 1, "messages": 14, "bytes": 13 * 800 + 4}))?;
+    report.one("mpi_in_flight", json!({"rank": 0, "op": "Barrier", "line": 46}))?;
+    report.expect_edges(&[
+        ("main", "relax", 26),
+        ("main", "bump", 1),
+        ("start_thread", "bump", 1),
+    ])?;
+    report
+        .one("memory_sharing", json!({"name": "tallies", "sharing": "false", "offsets": "0,8"}))?;
+    let earlier = open(scratch, &["--snapshot", "1"])?;
+    earlier.one("mpi_sites", json!({"op": "Allreduce", "calls": 10})).map(drop)
+}
+
+/// `v1.rows.json` has a row of each table, as the release that made the recording showed it.
+fn version_1_has_what_was_measured(scratch: &Scratch) -> Result<()> {
+    let report = open(scratch, &[])?;
+    let rows: Map<String, Value> = serde_json::from_slice(&fs::read(fixture("v1.rows.json"))?)?;
+    rows.into_iter().try_for_each(|(table, row)| report.one(&table, row).map(drop))
+}
+
+fn version_1_of_the_cost_table_sets_prices(scratch: &Scratch) -> Result<()> {
+    let counts = "1000000,,faults,1,100.00\n1000000,,cs,1,100.00\n1000000,,l2_rqsts.miss,1,100.00";
+    fs::write(scratch.path("counts"), counts)?;
+    let mut command = scratch.sonde()?;
+    command.args(["cost", "counts", "--format", "json", "--costs"]).arg(fixture("v1.costs.toml"));
+    let report = Report::parse(&command.succeed()?.stdout)?;
+    for (event, each_ns) in [
+        ("page-faults", [500.0, 2000.0, 9000.0]),
+        ("context-switches", [0.5, 2.0, 40.0]),
+        ("l2_rqsts.miss", [1.0, 3.0, 5.0]),
+    ] {
+        let row = report.one("counters", json!({"event": event}))?;
+        for (column, ns) in ["min_s", "typical_s", "max_s"].into_iter().zip(each_ns) {
+            row.within(column, ns * 0.999_999e-3..ns * 1.000_001e-3)?;
+        }
+    }
+    Ok(())
+}
+
+fn open(scratch: &Scratch, options: &[&str]) -> Result<Report> {
+    let mut command = scratch.sonde()?;
+    command.arg("report").arg(fixture("v1.sonde")).args(["--format", "json"]).args(options);
+    Report::parse(&command.succeed()?.stdout)
+}

@@ -1,0 +1,101 @@
+//! Any file is refused, or can be shown in every way.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use serde_json::Value;
+
+use super::generate::{self, NAMES, NUMBERS, REALS};
+use super::{FIXTURE, config, read, scribbled, scribbles, show_every_way};
+use crate::profile::merge::Merger;
+use crate::profile::{Id, Profile, file, job};
+
+static STORED: LazyLock<Value> =
+    LazyLock::new(|| serde_json::from_slice(&zstd::decode_all(FIXTURE).unwrap()).unwrap());
+
+/// The pointers to the values of each field, so that a rare field is changed as often as any.
+static FIELDS: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {
+    let (mut fields, mut open) = (BTreeMap::<_, Vec<_>>::new(), vec![(String::new(), &*STORED)]);
+    while let Some((pointer, value)) = open.pop() {
+        open.extend(parts(value).map(|(name, part)| (format!("{pointer}/{name}"), part)));
+        fields.entry(pointer.replace(char::is_numeric, "")).or_default().push(pointer);
+    }
+    fields.into_values().collect()
+});
+
+fn parts(value: &Value) -> impl Iterator<Item = (String, &Value)> {
+    let items = value.as_array().into_iter().flatten().zip(0..);
+    let fields = value.as_object().into_iter().flatten().map(|(name, part)| (name.clone(), part));
+    items.map(|(item, index): (_, usize)| (index.to_string(), item)).chain(fields)
+}
+
+fn change(value: &mut Value, choice: Index) {
+    match value {
+        Value::Number(number) if number.is_f64() => *value = (*choice.get(&REALS)).into(),
+        Value::Number(_) => *value = (*choice.get(&NUMBERS)).into(),
+        Value::String(_) => *value = (*choice.get(&NAMES)).into(),
+        Value::Bool(flag) => *flag ^= true,
+        Value::Array(items) if choice.index(2) == 0 => items.clear(),
+        Value::Array(items) => items.extend(items.first().cloned()),
+        _ => *value = choice.index(2).into(),
+    }
+}
+
+/// As `sonde report` would, with and without its options.
+fn report(profile: Profile) {
+    show_every_way(&profile);
+    let mut merger = Merger::default();
+    merger.add(profile.clone()).and_then(|()| merger.add(profile)).unwrap();
+    let mut merged = merger.finish();
+    merged.notes.extend(job::gaps(&merged));
+    merged.clone().at_snapshot(1).iter().for_each(show_every_way);
+    merged.narrow((0..merged.processes.len()).skip(1).map(Id::new).collect(), None);
+    show_every_way(&merged);
+}
+
+#[test]
+fn no_field_of_version_1_is_dropped() {
+    let again = serde_json::to_value(file::decode(FIXTURE, file::MAX_BYTES).unwrap()).unwrap();
+    for pointer in FIELDS.iter().flatten() {
+        let stored = STORED.pointer(pointer).filter(|value| parts(value).next().is_none());
+        assert!(stored.is_none() || stored == again.pointer(pointer), "{pointer}");
+    }
+}
+
+proptest! {
+    #![proptest_config(config(300))]
+
+    #[test]
+    fn a_damaged_file_is_refused_or_reads_the_same(scribbles in scribbles()) {
+        if let Ok(profile) = file::decode(&scribbled(FIXTURE, &scribbles)[..], file::MAX_BYTES) {
+            prop_assert!(profile == file::decode(FIXTURE, file::MAX_BYTES).unwrap());
+        }
+    }
+
+    #[test]
+    fn a_generated_profile_can_be_shown(seed: u64) {
+        report(generate::profile(seed));
+    }
+}
+
+proptest! {
+    #![proptest_config(config(40))]
+
+    #[test]
+    fn a_changed_recording_is_refused_or_can_be_shown(changes: [(Index, Option<Index>, Index); 8]) {
+        let mut json = STORED.clone();
+        // A change that is refused is taken back, so that the others get further.
+        for (field, only, choice) in changes {
+            let (mut changed, pointers) = (json.clone(), field.get(&FIELDS));
+            for pointer in only.map_or(&pointers[..], |only| std::slice::from_ref(only.get(pointers))) {
+                changed.pointer_mut(pointer).into_iter().for_each(|value| change(value, choice));
+            }
+            if read(changed.to_string().as_bytes()).is_ok() {
+                json = changed;
+            }
+        }
+        show_every_way(&read(json.to_string().as_bytes()).unwrap());
+    }
+}
