@@ -69,7 +69,8 @@ pub fn decode(mut file: impl Read, max_bytes: u64) -> Result<Profile> {
 /// Whether it starts like one.
 pub fn is_profile(path: &Path) -> bool {
     let mut start = [0; MAGIC.len()];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *MAGIC
+    let mut read = || File::open(path)?.read_exact(&mut start);
+    path.is_file() && read().is_ok() && start == *MAGIC
 }
 
 pub fn load(path: &Path, max_bytes: u64) -> Result<Profile> {

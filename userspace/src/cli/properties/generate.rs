@@ -106,7 +106,7 @@ impl Dice {
     fn run(&self) -> Value {
         let nodes = self.one(&["a[1-3],b", "[", "a[9-1]", "]]", "a[18446744073709551615]"]);
         let job = json!({"id": self.name(), "size": self.small(), "nodes": nodes, "node": "b"});
-        self.numbers("started_s duration_ns nonce", json!({
+        self.numbers("started_s duration_ns nonce summed_processes", json!({
             "host": self.name(), "command": self.some(|| self.name().into()), "partial": self.flag(),
             "overhead": self.some(|| self.numbers("hits each_ns", json!({"source": self.name()}))),
             "job": self.maybe(job), "ranks": self.some(|| self.small().into()),
@@ -161,7 +161,8 @@ impl Dice {
             })
         };
         json!({
-            "message_threshold": self.number(), "incomplete": self.flag(), "ranks": self.some(rank),
+            "message_threshold": self.number(), "incomplete": self.flag(), "untimed": self.flag(),
+            "ranks": self.some(rank),
             "sites": self.all(|_| json!({"op": self.one(&OPS), "polls": self.flag(),
                 "volume": self.maybe(self.one(&["sent", "io", "rma"])), "collective": self.flag(),
                 "stack": self.some(|| self.id().into())})),
