@@ -18,7 +18,7 @@ pub const VALUE_BYTES: u64 = 16;
 /// Twice what a recording keeps.
 const MAX_DEPTH: u32 = 8192;
 
-/// Of the names that stand in many rows: hosts, processes, operations, events.
+/// Of the names that stand in many rows: hosts, processes, operations, events, causes.
 const MAX_LABEL_BYTES: usize = 1024;
 
 /// Of every other name. Bytes that are not UTF-8 have become three each.
@@ -61,6 +61,11 @@ pub fn check(profile: &Profile) -> Result<()> {
         .chain(profile.processes.iter().map(|process| &process.name))
         .chain(profile.threads.iter().map(|thread| &thread.name))
         .chain(profile.mpi.sites.iter().map(|site| &site.op))
+        .chain(
+            profile.mpi.ranks.iter().flat_map(|rank| &rank.traffic.sizes).map(|(bin, _)| &bin.op),
+        )
+        .chain(profile.losses.iter().map(|loss| &loss.cause))
+        .chain(counters.events.iter().filter_map(|event| event.missing.as_ref()))
         .chain(counters.events.iter().map(|event| &event.name));
     let mut names = (code.paths.iter())
         .chain(code.functions.iter().map(|function| &function.name))
@@ -99,7 +104,10 @@ pub fn work(profile: &Profile) -> u64 {
     });
     // Each row stands for all events, whether it has their counts or not.
     let cells = (counters.rows.len() + counters.by_location.len()) as u64;
+    // In a column, each is as wide as the widest.
+    let notes = profile.notes.iter().map(|note| text(Some(note))).max().unwrap_or(0);
     total([
+        notes.saturating_mul(profile.notes.len() as u64 * 64),
         total(locations.iter().copied()),
         total(sites.iter().copied()),
         total(ranks.map(|site| sites[site.index()])),

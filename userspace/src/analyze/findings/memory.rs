@@ -38,12 +38,11 @@ pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Optio
         let own = touches.entry(touch.object).or_default().entry(touch.thread).or_default();
         *own = own.saturating_add(*count);
     }
-    let is_serial = |object| {
-        let parts = || {
-            touches.get(&object).into_iter().flat_map(HashMap::values).map(|&count| count as f64)
-        };
+    touches.retain(|_, by_thread| {
+        let parts = || by_thread.values().map(|&count| count as f64);
         parts().fold(0.0, f64::max) > 0.9 * parts().sum::<f64>()
-    };
+    });
+    let is_serial = |object| touches.contains_key(&object);
     let mut objects =
         groups(profile, |access| is_serial(access.object).then(|| catalogue.index(access.object)));
     objects.retain(|(_, sums, _)| sums.remote as f64 >= MIN_REMOTE_SHARE * sums.samples as f64);
