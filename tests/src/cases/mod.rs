@@ -20,6 +20,7 @@ mod safety;
 mod symbols;
 mod targets;
 mod terminal;
+mod untrusted;
 
 use crate::harness::{Place, Suite};
 
@@ -38,6 +39,7 @@ pub fn register(suite: &mut Suite) {
     diff::register(suite);
     html::register(suite);
     privileges::register(suite);
+    untrusted::register(suite);
     mpi::register(suite);
     mpip::register(suite);
     calls::register(suite);

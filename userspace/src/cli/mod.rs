@@ -13,6 +13,8 @@ mod inputs;
 mod manual;
 mod output;
 mod pricing;
+#[cfg(test)]
+mod properties;
 mod record;
 mod report;
 mod selection;
@@ -28,6 +30,7 @@ use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
 use clap::{CommandFactory, Parser};
 
 use crate::render::words::inert;
+use crate::symbols::source;
 
 /// As with `env` and `timeout`, so that it is not taken for the status of the command.
 const FAILED: u8 = 125;
@@ -60,6 +63,9 @@ enum Command {
     /// What the ranks of one host share under a launcher; `record` starts it
     #[command(hide = true)]
     Steward,
+    /// Reads the DWARF of one binary; the collector starts it
+    #[command(hide = true)]
+    Dwarf,
 }
 
 pub fn main() -> ExitCode {
@@ -75,6 +81,7 @@ pub fn main() -> ExitCode {
         Command::Man => manual::man(&Command::command()),
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
         Command::Steward => block_on(steward::run()),
+        Command::Dwarf => source::serve().map(|()| 0),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| {
         // The reader has seen enough.
