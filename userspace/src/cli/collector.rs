@@ -18,6 +18,7 @@ use sonde_common::task::Pid;
 use super::elevate;
 use crate::collect::protocol::Client;
 use crate::collect::recorder;
+use crate::symbols::demangle;
 use crate::target::user::User;
 
 /// `sonde record` connects at once, unless it was killed.
@@ -51,6 +52,7 @@ pub async fn run(arguments: &Arguments) -> Result<u8> {
         copy.spawn().context("cannot start the collector")?;
         return Ok(0);
     }
+    demangle::keep_apart();
     let user = User::behind_sudo();
     user.iter().try_for_each(User::join_groups)?;
     let (socket, pid) = tokio::time::timeout(PATIENCE, accept(user.as_ref())).await??;

@@ -30,7 +30,7 @@ use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
 use clap::{CommandFactory, Parser};
 
 use crate::render::words::inert;
-use crate::symbols::source;
+use crate::symbols::{demangle, source};
 
 /// As with `env` and `timeout`, so that it is not taken for the status of the command.
 const FAILED: u8 = 125;
@@ -66,6 +66,9 @@ enum Command {
     /// Reads the DWARF of one binary; the collector starts it
     #[command(hide = true)]
     Dwarf,
+    /// Demangles C++ names; the collector starts it
+    #[command(hide = true)]
+    Demangle,
 }
 
 pub fn main() -> ExitCode {
@@ -81,6 +84,7 @@ pub fn main() -> ExitCode {
         Command::Man => manual::man(&Command::command()),
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
         Command::Steward => block_on(steward::run()),
+        Command::Demangle => demangle::serve().map(|()| 0),
         Command::Dwarf => source::serve().map(|()| 0),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| {

@@ -3,7 +3,9 @@
 //! An *address* here is a link-time address. Binaries belong to the traced program, so nothing in
 //! them is trusted.
 
+mod apart;
 pub mod debug_file;
+pub mod demangle;
 mod dwarf;
 pub mod elf;
 pub mod frames;

@@ -1,8 +1,6 @@
 //! Symbol names as their author wrote them.
 
-use std::fmt::{self, Write};
-
-use super::elf::MAX_NAME_BYTES;
+use super::demangle::demangled;
 
 /// What compilers append to a copy or a rarely run part of a function, which is still that function.
 const SAME_FUNCTION: [&str; 6] = ["cold", "constprop", "isra", "lto_priv", "llvm", "localalias"];
@@ -17,30 +15,6 @@ pub fn readable(symbol: &[u8]) -> String {
         return name.to_owned();
     }
     fortran(name).or_else(|| demangled(name)).unwrap_or_else(|| name.to_owned())
-}
-
-/// A name can refer to its own parts, and so double its length with every few letters.
-struct Bounded(String);
-
-impl Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > MAX_NAME_BYTES {
-            return Err(fmt::Error);
-        }
-        self.0.write_str(text)
-    }
-}
-
-fn demangled(name: &str) -> Option<String> {
-    let mut out = Bounded(String::new());
-    match rustc_demangle::try_demangle(name) {
-        Ok(rust) => write!(out, "{rust:#}").ok()?,
-        Err(_) => {
-            let symbol = cpp_demangle::Symbol::new(name).ok()?;
-            symbol.structured_demangle(&mut out, &Default::default()).ok()?
-        }
-    }
-    Some(out.0)
 }
 
 pub fn is_cold(symbol: &[u8]) -> bool {

@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, cyclic_dwarf_ends);
     suite.add(HOST, a_compressed_bomb_is_not_unpacked);
     suite.add(HOST, links_to_pipes_devices_and_holes_are_passed_over);
+    suite.add(HOST, a_name_that_would_take_years_stays_mangled);
     suite.add(HOST, false_symbols_get_no_breakpoint);
     suite.add(HOST, a_program_that_is_only_named_runs_no_code);
 }
@@ -73,6 +74,20 @@ fn links_to_pipes_devices_and_holes_are_passed_over(scratch: &Scratch) -> Result
         r"printf 'lines\0id' > link; objcopy --add-section .gnu_debugaltlink=link whole program",
     )?;
     record(scratch).map(drop)
+}
+
+fn a_name_that_would_take_years_stays_mangled(scratch: &Scratch) -> Result<()> {
+    bomb(scratch, "cyclic")?;
+    let name = format!("_Z1fIX{}", "nw".repeat(40));
+    shell(
+        scratch,
+        &format!("objcopy --redefine-sym main={name} --redefine-sym burn=_Z4burnv program"),
+    )?;
+    capped(scratch, 1024)?
+        .args(record_words("none", &["--calls", "burn"]))
+        .arg("./program")
+        .succeed()?;
+    scratch.report()?.expect_edges(&[(&name, "burn()", 1)])
 }
 
 fn false_symbols_get_no_breakpoint(scratch: &Scratch) -> Result<()> {

@@ -1,0 +1,103 @@
+//! Demangles C++ and Rust.
+//!
+//! The C++ parser backtracks, so a name of 60 letters can keep it busy for years. Nothing stops it
+//! from within, so the collector leaves those names to another process.
+
+use std::cell::RefCell;
+use std::fmt::{self, Write};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use hashbrown::HashMap;
+
+use super::apart::{self, Apart};
+use super::elf::MAX_NAME_BYTES;
+
+/// For this many names, which usually take a tenth of it.
+const CPU_SECONDS: u64 = 2;
+const NAMES_A_PROCESS: usize = 10_000;
+
+/// After this many, names stay mangled.
+const MAX_DEATHS: u32 = 3;
+
+static IS_APART: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// No thread waits for another's names.
+    static ASKER: RefCell<Asker> = RefCell::default();
+}
+
+/// For a process that must not hang.
+pub fn keep_apart() {
+    IS_APART.store(true, Ordering::Relaxed);
+}
+
+pub fn demangled(name: &str) -> Option<String> {
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return Bounded::fill(|out| write!(out, "{rust:#}"));
+    }
+    if !["_Z", "__Z", "_GLOBAL_"].iter().any(|start| name.starts_with(start)) {
+        return None;
+    }
+    if IS_APART.load(Ordering::Relaxed) {
+        ASKER.with_borrow_mut(|asker| asker.ask(name))
+    } else {
+        cpp(name)
+    }
+}
+
+/// `sonde demangle`.
+pub fn serve() -> Result<()> {
+    apart::confine(256, CPU_SECONDS)?;
+    apart::answer(|name: String| cpp(&name))
+}
+
+fn cpp(name: &str) -> Option<String> {
+    let symbol = cpp_demangle::Symbol::new(name).ok()?;
+    Bounded::fill(|out| symbol.structured_demangle(out, &Default::default()))
+}
+
+#[derive(Default)]
+struct Asker {
+    process: Option<Apart>,
+    deaths: u32,
+    answers: HashMap<String, Option<String>>,
+}
+
+impl Asker {
+    fn ask(&mut self, name: &str) -> Option<String> {
+        if let Some(answer) = self.answers.get(name) {
+            return answer.clone();
+        }
+        let is_due = self.process.is_none() || self.answers.len().is_multiple_of(NAMES_A_PROCESS);
+        if is_due && self.deaths < MAX_DEATHS {
+            self.process = Apart::start("demangle", [Stdio::null(), Stdio::null()]).ok();
+        }
+        let answer = self.process.as_mut()?.ask(name).unwrap_or_else(|_| {
+            (self.process, self.deaths) = (None, self.deaths + 1);
+            None
+        });
+        self.answers.insert(name.to_owned(), answer.clone());
+        answer
+    }
+}
+
+/// A name can refer to its own parts, and so double its length with every few letters.
+struct Bounded(String);
+
+impl Bounded {
+    fn fill(write: impl FnOnce(&mut Self) -> fmt::Result) -> Option<String> {
+        let mut out = Self(String::new());
+        write(&mut out).ok().map(|()| out.0)
+    }
+}
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_NAME_BYTES {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
+    }
+}
