@@ -119,5 +119,7 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
 /// A message on standard error, which may be closed.
 fn say(message: &str) {
     let lines: Vec<_> = message.lines().map(inert).collect();
-    let _ = writeln!(io::stderr(), "sonde: {}", lines.join("\n       "));
+    let text = format!("sonde: {}", lines.join("\n       "));
+    // Tests capture only what the macro prints, and it panics where the stream is closed.
+    if cfg!(test) { eprintln!("{text}") } else { drop(writeln!(io::stderr(), "{text}")) }
 }

@@ -9,8 +9,12 @@ use serde_json::Value;
 
 use super::generate::{self, NAMES, NUMBERS, REALS};
 use super::{FIXTURE, config, read, scribbled, scribbles, show_every_way};
+use crate::analyze::Analysis;
+use crate::analyze::diff::{Diff, table_names};
 use crate::profile::merge::Merger;
+use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, file, job};
+use crate::render;
 
 static STORED: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_slice(&zstd::decode_all(FIXTURE).unwrap()).unwrap());
@@ -64,6 +68,16 @@ fn no_field_of_version_1_is_dropped() {
     }
 }
 
+#[test]
+fn the_deepest_stack_and_a_long_note_can_be_shown() {
+    let mut profile = file::decode(FIXTURE, file::MAX_BYTES).unwrap();
+    let deeper =
+        |callers, depth: usize| Some(profile.stacks.add(Stack(Id::new(depth % 50), callers)));
+    profile.cpu.samples[0].0.stack = (0..8192).fold(None, deeper);
+    profile.notes.push("n".repeat(70_000));
+    show_every_way(&file::decode(&file::encode(&profile).unwrap()[..], file::MAX_BYTES).unwrap());
+}
+
 proptest! {
     #![proptest_config(config(300))]
 
@@ -77,6 +91,16 @@ proptest! {
     #[test]
     fn a_generated_profile_can_be_shown(seed: u64) {
         report(generate::profile(seed));
+    }
+
+    #[test]
+    fn any_two_can_be_compared_and_none_is_worse_than_itself(seeds: [u64; 2]) {
+        let profiles = seeds.map(generate::profile);
+        let [before, after] = profiles.each_ref().map(Analysis::new);
+        let (both, tables) = (Diff::of([&before, &after], Some(0.0)), Vec::from_iter(table_names()));
+        render::diff::write(&both, &tables, usize::MAX, &mut std::io::sink()).unwrap();
+        render::json::write_tables(&tables, |name| both.table(name), &mut std::io::sink()).unwrap();
+        prop_assert_eq!(Diff::of([&before, &before], Some(0.0)).regressions().unwrap_or(0), 0);
     }
 }
 
