@@ -9,6 +9,7 @@ pub mod calls;
 pub mod config;
 pub mod counters;
 pub mod event;
+pub mod generic;
 pub mod loss;
 pub mod mpi;
 pub mod sample;

@@ -17,7 +17,7 @@ use sonde_common::task::Pid;
 
 use super::elevate;
 use crate::collect::protocol::Client;
-use crate::collect::recorder;
+use crate::collect::session;
 use crate::target::user::User;
 
 /// `sonde record` connects at once, unless it was killed.
@@ -57,7 +57,7 @@ pub async fn run(arguments: &Arguments) -> Result<u8> {
     // A job waits while its libraries are probed, and may be keeping every CPU busy.
     let _ = rustix::process::setpriority_process(None, -20);
     raise_file_limit()?;
-    recorder::serve(socket, Client { pid, user, may_see_all: arguments.whole_machine }).await?;
+    session::serve(socket, Client { pid, user, may_see_all: arguments.whole_machine }).await?;
     Ok(0)
 }
 

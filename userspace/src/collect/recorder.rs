@@ -2,37 +2,29 @@
 
 use std::ffi::OsString;
 use std::future::poll_fn;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use sonde_common::config::State;
 use sonde_common::task::Pid;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
+use super::Collector;
 use super::calls::Calls;
 use super::counters::{Counters, LAST_TURN_NS};
 use super::folding::Folding;
 use super::holds::Holds;
 use super::members::Members;
 use super::mpi::Mpi;
-use super::protocol::{
-    self, Client, FromCollector, Inbox, Launcher, Progress, Request, ToCollector,
-};
+use super::protocol::{Client, Launcher, Progress, Request};
 use super::recording::Recording;
 use super::samples::Samples;
 use super::settings::Family;
 use super::writer::Writer;
-use super::{Collector, POLL_EVERY};
 use crate::kernel::programs::Logger;
-use crate::kernel::signals::ENDING;
-use crate::kernel::system::{
-    has_descriptors, host_name, kernel_release, now_ns, online_cpus, run_first,
-};
+use crate::kernel::system::{has_descriptors, host_name, kernel_release, now_ns, online_cpus};
 use crate::kernel::uprobes;
 use crate::profile::counters::Pricing;
 use crate::profile::{Id, Profile, Run};
@@ -41,89 +33,17 @@ use crate::target::modules::{Access, Module, Modules};
 use crate::target::running::Target;
 use crate::target::spaces::{News, Spaces};
 
-/// With the time to write one, a killed run loses at most 5 s.
-const SNAPSHOT_EVERY: Duration = Duration::from_secs(4);
-
-/// For a job that is killed early, and sonde with it.
-const EARLY_SNAPSHOT: Duration = Duration::from_secs(1);
-
 /// For the maps, the programs and the events of a small machine. Each binary takes another.
 const FEWEST_DESCRIPTORS: usize = 110;
 
-const PROGRESS_EVERY: Duration = Duration::from_secs(1);
-
-/// Records for the `client` at the other end of `socket`.
-pub async fn serve(socket: UnixStream, client: Client) -> Result<()> {
-    let mut inbox = protocol::inbox(&socket)?;
-    let (writer, thread) = Writer::start(socket)?;
-    let _ = log::set_boxed_logger(Box::new(writer.clone()));
-    std::panic::set_hook(Box::new(|panic| log::error!("the collector {panic}")));
-    if let Err(error) = record(&mut inbox, &writer, client).await {
-        writer.send(FromCollector::Failed(format!("{error:#}")));
-    }
-    writer.close();
-    let _ = thread.join();
-    Ok(())
+/// What cannot wait for the next poll.
+pub enum Cause {
+    /// The target has started, ended or mapped something, and may be held for that.
+    Target,
+    Collector,
 }
 
-async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client) -> Result<()> {
-    let Some((ToCollector::Record(request), _)) = inbox.recv().await else {
-        bail!("no request came")
-    };
-    let debug = request.settings.debug;
-    log::set_max_level(if debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn });
-    let is_launched = request.job.is_some();
-    // Slurm signals every process of a step. The collector ends with its client instead.
-    for ending in ENDING.into_iter().filter(|_| is_launched) {
-        drop(signal(SignalKind::from_raw(ending as i32))?);
-    }
-    let mut recorder = Recorder::start(*request, client)?;
-    // From here on, threads spin until this one has seen to them.
-    run_first();
-    writer.send(FromCollector::Ready);
-
-    let [mut polls, mut progress, mut snapshots] = [POLL_EVERY, PROGRESS_EVERY, SNAPSHOT_EVERY]
-        .map(|period| {
-            let mut timer = interval_at(Instant::now() + period, period);
-            timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            timer
-        });
-    if is_launched {
-        // At once, or an older job's file could pass for this one's.
-        recorder.snapshot(writer)?;
-    }
-    snapshots.reset_after(EARLY_SNAPSHOT);
-    while !recorder.members.have_all_ended(&recorder.recording) {
-        let urgent = poll_fn(|context| {
-            let any = recorder.collectors.iter().any(|each| each.is_urgent(context));
-            if any { Poll::Ready(()) } else { Poll::Pending }
-        });
-        tokio::select! {
-            () = recorder.holds.waiting() => recorder.catch_up().map(drop)?,
-            () = recorder.recording.sideband.readable() => recorder.catch_up().map(drop)?,
-            () = urgent => recorder.poll()?,
-            _ = polls.tick() => recorder.poll()?,
-            _ = progress.tick() => writer.send(FromCollector::Progress(recorder.progress())),
-            _ = snapshots.tick() => if !writer.is_busy() {
-                recorder.snapshot(writer)?;
-            },
-            received = inbox.recv() => match received {
-                Some((ToCollector::Follow(launcher), _)) => {
-                    let refusal = recorder.follow(&launcher).err().map(|error| format!("{error:#}"));
-                    writer.send(FromCollector::Following { ticket: launcher.ticket, refusal });
-                }
-                Some((ToCollector::Snapshot, _)) => {
-                    recorder.snapshot(writer)?;
-                    writer.send(FromCollector::SnapshotSent);
-                }
-                _ => break,
-            },
-        }
-    }
-    recorder.finish(writer)
-}
-
-struct Recorder {
+pub struct Recorder {
     // Probes go before the programs that they run.
     collectors: Vec<Box<dyn Collector>>,
     holds: Holds,
@@ -137,7 +57,7 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn start(request: Request, client: Client) -> Result<Self> {
+    pub fn start(request: Request, client: Client) -> Result<Self> {
         let Request { settings, target, command, foreseen, pricing, job } = request;
         ensure!(
             has_descriptors(FEWEST_DESCRIPTORS),
@@ -202,7 +122,7 @@ impl Recorder {
         Ok(())
     }
 
-    fn follow(&mut self, launcher: &Launcher) -> Result<()> {
+    pub fn follow(&mut self, launcher: &Launcher) -> Result<()> {
         self.members.follow(Pid(launcher.pid), &mut self.recording, &mut self.collectors)?;
         self.catch_up()?;
         // The rank waits for the answer.
@@ -210,6 +130,29 @@ impl Recorder {
         self.foresee(&launcher.foreseen)?;
         self.run.ranks.push(launcher.rank);
         Ok(())
+    }
+
+    pub fn target_has_ended(&self) -> bool {
+        self.members.have_all_ended(&self.recording)
+    }
+
+    pub async fn woken(&mut self) -> Cause {
+        let urgent = poll_fn(|context| {
+            let any = self.collectors.iter().any(|each| each.is_urgent(context));
+            if any { Poll::Ready(()) } else { Poll::Pending }
+        });
+        tokio::select! {
+            () = self.holds.waiting() => Cause::Target,
+            () = self.recording.sideband.readable() => Cause::Target,
+            () = urgent => Cause::Collector,
+        }
+    }
+
+    pub fn attend_to(&mut self, cause: Cause) -> Result<()> {
+        match cause {
+            Cause::Target => self.catch_up().map(drop),
+            Cause::Collector => self.poll(),
+        }
     }
 
     /// Deals with all that the target has done, and releases the threads that wait for that.
@@ -257,7 +200,7 @@ impl Recorder {
         outcome
     }
 
-    fn poll(&mut self) -> Result<()> {
+    pub fn poll(&mut self) -> Result<()> {
         self.notice_new_cpus();
         self.members.find_newcomers(&mut self.recording);
         self.collectors.iter_mut().try_for_each(|each| each.poll(&mut self.recording))?;
@@ -276,7 +219,7 @@ impl Recorder {
         }
     }
 
-    fn progress(&self) -> Progress {
+    pub fn progress(&self) -> Progress {
         Progress {
             seconds: (now_ns() - self.start_ns) / 1_000_000_000,
             processes: self.recording.spaces.processes.len() as u64 + self.run.summed_processes,
@@ -313,7 +256,7 @@ impl Recorder {
         Ok(profile)
     }
 
-    fn snapshot(&mut self, writer: &Writer) -> Result<()> {
+    pub fn snapshot(&mut self, writer: &Writer) -> Result<()> {
         let draft = self.harvest()?;
         self.fold(&draft);
         writer.finish(draft, self.recording.places.take_fresh(), false);
@@ -334,7 +277,7 @@ impl Recorder {
         self.run.summed_processes += folding.count;
     }
 
-    fn finish(mut self, writer: &Writer) -> Result<()> {
+    pub fn finish(mut self, writer: &Writer) -> Result<()> {
         self.recording.set(State::Stopped, 1)?;
         let mut profile = self.harvest()?;
         self.recording.set(State::CaughtUp, u64::MAX)?;

@@ -5,9 +5,8 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
+use sonde_common::generic::Generic;
 use toml::{Spanned, Value};
-
-use crate::kernel::perf::named::generic;
 
 const FIELDS: [&str; 3] = ["min", "typical", "max"];
 
@@ -59,7 +58,7 @@ impl Cost {
 
 /// One spelling for each event, whatever its letter case or alias.
 pub fn usual_name(name: &str) -> String {
-    generic(name).map_or_else(|| name.to_lowercase(), |(name, ..)| name)
+    Generic::find(name).map_or_else(|| name.to_lowercase(), |event| event.to_string())
 }
 
 impl Costs {

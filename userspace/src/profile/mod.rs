@@ -99,6 +99,8 @@ pub struct Overhead {
 }
 
 impl Overhead {
+    pub const READING_SAMPLES: &str = "reading samples, if no CPU was idle";
+
     /// From sources, hits and costs. A source that was never hit has no row.
     pub fn rows<'a>(costs: impl IntoIterator<Item = (&'a str, u64, u64)>) -> Vec<Self> {
         let hit = costs.into_iter().filter(|&(_, hits, _)| hits > 0);

@@ -27,7 +27,7 @@ fn time_ns(profile: &Profile, scale: Scale, some: u64) -> f64 {
         None => with_address.saturating_add(profile.memory.without_address),
         Some(_) => with_address.max(crate::analyze::cpu::samples(profile)),
     };
-    scale.wall_ns * scale.width * some as f64 / all.max(1) as f64
+    scale.cpu_ns * some as f64 / all.max(1) as f64
 }
 
 pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {

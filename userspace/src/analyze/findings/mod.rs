@@ -33,6 +33,8 @@ struct Finding<'a> {
 struct Scale {
     wall_ns: f64,
     width: f64,
+    /// The CPU time of all; where that is not known, the most that it can be.
+    cpu_ns: f64,
 }
 
 type Rule = for<'a> fn(&'a Analysis<'a>, Scale) -> Option<Finding<'a>>;
@@ -58,7 +60,8 @@ impl Scale {
             app_ns().max().or_else(|| profile.runs.iter().map(|run| run.duration_ns).max());
         // Counts from `perf stat` come without a duration.
         let wall_ns = longest_ns.map_or(cpu_ns, |ns| ns as f64).max(1.0);
-        Self { wall_ns, width: (cpu_ns.max(total(app_ns()) as f64) / wall_ns).max(1.0) }
+        let width = (cpu_ns.max(total(app_ns()) as f64) / wall_ns).max(1.0);
+        Self { wall_ns, width, cpu_ns: if cpu_ns > 0.0 { cpu_ns } else { wall_ns * width } }
     }
 
     /// What a time that is summed over ranks or threads adds to the run, if that matters.

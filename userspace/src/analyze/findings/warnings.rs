@@ -6,7 +6,7 @@ use crate::analyze::amount::{count, time};
 use crate::analyze::run::{busy_ns, cost_ns};
 use crate::analyze::spot::Spot;
 use crate::analyze::table::total;
-use crate::profile::Profile;
+use crate::profile::{Overhead, Profile, Run};
 
 pub fn all<'a>(analysis: &'a Analysis<'a>) -> Vec<Finding<'a>> {
     overhead(analysis.profile).into_iter().chain(losses(analysis.profile)).collect()
@@ -21,14 +21,19 @@ fn warning<'a>(
     Finding { kind, title: title.into(), evidence, advice, stake_ns: None, spot: Spot::default() }
 }
 
+/// The collector's own work may have had a CPU to itself.
+fn in_target(run: &Run) -> impl Iterator<Item = &Overhead> {
+    run.overhead.iter().filter(|cost| cost.source != Overhead::READING_SAMPLES)
+}
+
 fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
     let runs = profile.runs.iter().zip(busy_ns(profile)?).filter_map(|(run, busy_ns)| {
-        let cost_ns = total(run.overhead.iter().map(cost_ns)) as f64;
+        let cost_ns = total(in_target(run).map(cost_ns)) as f64;
         (cost_ns >= MIN_STAKE_NS.max(MIN_SHARE * busy_ns as f64))
             .then_some((run, cost_ns / busy_ns as f64))
     });
     let (run, share) = runs.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let most = run.overhead.iter().max_by_key(|cost| cost_ns(cost))?;
+    let most = in_target(run).max_by_key(|cost| cost_ns(cost))?;
     let advice = match &most.source {
         source if source.contains("MPI") => {
             "Short MPI calls look longer than they are. For true CPU times, leave mpi out of --collect."

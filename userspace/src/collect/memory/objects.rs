@@ -209,7 +209,7 @@ impl Objects {
             let symbols = data.module.symbols();
             let (name, bytes) = match symbols.at(data.address) {
                 Some(symbol) => (readable(symbols.name(symbol)), Some(symbol.size)),
-                None => (format!("[{}]", data.module.file_name()), None),
+                None => (format!("[{}]", data.module.file_name().trim_matches(['[', ']'])), None),
             };
             let object = self.id(life.process, (Kind::Global, Some(name), None), bytes);
             return Some(Found { object, shared: None, is_inherited });

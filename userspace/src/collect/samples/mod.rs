@@ -233,10 +233,7 @@ impl Collector for Samples {
             ));
         }
         let each_ns = (self.busy.as_nanos() as u64).checked_div(samples + events);
-        costs.extend(
-            each_ns
-                .map(|each_ns| ("reading samples, if no CPU was idle", samples + events, each_ns)),
-        );
+        costs.extend(each_ns.map(|each_ns| (Overhead::READING_SAMPLES, samples + events, each_ns)));
         Ok(Overhead::rows(costs))
     }
 }

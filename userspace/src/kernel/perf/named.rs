@@ -4,37 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use perf_event_open_sys::bindings::*;
+use sonde_common::generic::Generic;
 
 use super::{Attributes, attributes};
 use crate::kernel::pmu::Pmu;
-
-/// In the kernel's order, each with its other names.
-const HARDWARE: [&str; 10] = [
-    "cycles cpu-cycles",
-    "instructions",
-    "cache-references",
-    "cache-misses",
-    "branches branch-instructions",
-    "branch-misses",
-    "bus-cycles",
-    "stalled-cycles-frontend idle-cycles-frontend",
-    "stalled-cycles-backend idle-cycles-backend",
-    "ref-cycles",
-];
-const SOFTWARE: [&str; 9] = [
-    "cpu-clock",
-    "task-clock",
-    "page-faults faults",
-    "context-switches cs",
-    "cpu-migrations migrations",
-    "minor-faults",
-    "major-faults",
-    "alignment-faults",
-    "emulation-faults",
-];
-const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
-const CACHE_EVENTS: [[&str; 2]; 3] =
-    [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
 const CORE_PMUS: [&str; 3] = ["cpu", "cpu_core", "cpu_atom"];
 
@@ -45,24 +18,16 @@ pub struct Named {
 }
 
 /// The usual name, the type and the config of an event that every architecture may have.
-pub fn generic(name: &str) -> Option<(String, u32, u64)> {
-    let listed = |kind, list: &'static [&str]| {
-        (0..).zip(list).map(move |(config, names)| (names.to_string(), kind, config))
+fn generic(name: &str) -> Option<(String, u32, u64)> {
+    let event = Generic::find(name)?;
+    let (kind, config) = match event {
+        Generic::Hardware(index) => (PERF_TYPE_HARDWARE, index),
+        Generic::Software(index) => (PERF_TYPE_SOFTWARE, index),
+        Generic::Cache { cache, operation, result } => {
+            (PERF_TYPE_HW_CACHE, cache | operation << 8 | result << 16)
+        }
     };
-    let caches = (0..CACHES.len() * 6).map(|index| {
-        let (cache, operation, result) = (index / 6, index / 2 % 3, index % 2);
-        (
-            format!("{}-{}", CACHES[cache], CACHE_EVENTS[operation][result]),
-            PERF_TYPE_HW_CACHE,
-            (cache | operation << 8 | result << 16) as u64,
-        )
-    });
-    let mut all = listed(PERF_TYPE_HARDWARE, &HARDWARE)
-        .chain(listed(PERF_TYPE_SOFTWARE, &SOFTWARE))
-        .chain(caches);
-    let (names, kind, config) =
-        all.find(|(names, ..)| names.split(' ').any(|own| own.eq_ignore_ascii_case(name)))?;
-    Some((names.split(' ').next()?.to_owned(), kind, config))
+    Some((event.to_string(), kind, config as u64))
 }
 
 /// Splits `cycles,cpu/event=1,umask=2/` at the commas between events.
