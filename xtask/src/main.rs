@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod demo;
+mod dist;
 mod ebpf;
 mod guest;
 mod process;
@@ -40,6 +41,12 @@ enum Task {
         #[arg(long, value_name = "N", default_value = "6")]
         rounds: NonZeroUsize,
     },
+    /// Build the tarball and the Debian package
+    Dist {
+        /// Then install each, and the last commit with `cargo install`, and profile a job with it
+        #[arg(long)]
+        check: bool,
+    },
     /// Rebuild the checked-in eBPF object
     Ebpf {
         /// Write nothing, and fail if the checked-in object is stale
@@ -71,10 +78,11 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Bench { filter, rounds } => {
             bench::run(&workspace, &filter.unwrap_or_default(), rounds)?;
         }
+        Task::Dist { check } => dist::run(&workspace, check)?,
         Task::Ebpf { check: true } => ebpf::check(&workspace)?,
         Task::Ebpf { check: false } => ebpf::update(&workspace)?,
         Task::Guest { guest, command } => {
-            return Ok(guest.run(&workspace, &env::current_dir()?, &command)?.into());
+            return Ok(guest.run(&workspace, &env::current_dir()?, &command, None)?.into());
         }
     }
     Ok(ExitCode::SUCCESS)

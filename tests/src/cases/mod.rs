@@ -9,6 +9,7 @@ mod doctor;
 mod exports;
 mod findings;
 mod hosts;
+mod install;
 mod memory;
 mod mpi;
 mod mpip;
@@ -29,6 +30,7 @@ pub fn register(suite: &mut Suite) {
     findings::register(suite);
     terminal::register(suite);
     doctor::register(suite);
+    install::register(suite);
     record::register(suite);
     report::register(suite);
     exports::register(suite);

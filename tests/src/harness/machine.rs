@@ -39,6 +39,12 @@ pub fn slurm() -> Result<PathBuf> {
     path_in("SONDE_TEST_SLURM").map_err(|error| Skip(error.to_string()).into())
 }
 
+/// A package, or another path that only some runs are given, or skips the case.
+pub fn given(variable: &str) -> Result<PathBuf> {
+    let reason = format!("{variable} is not set: use `cargo xtask dist --check`");
+    path_in(variable).map_err(|_| Skip(reason).into())
+}
+
 /// Finds a program on `PATH`, or skips the case.
 pub fn program(name: &str) -> Result<PathBuf> {
     Ok(which::which(name).map_err(|_| Skip(format!("{name} is not installed")))?)

@@ -7,6 +7,7 @@ mod watch;
 
 use std::env;
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -41,8 +42,16 @@ impl Guest {
         Self { kernel, memory: MEMORY_GIB, timeout: TIMEOUT.into() }
     }
 
-    /// Runs `command` in the folder `directory`, passes its output on, and returns its status.
-    pub fn run(&self, workspace: &Workspace, directory: &Path, command: &[OsString]) -> Result<u8> {
+    /// Runs `command` in the folder `directory`, and returns its status.
+    ///
+    /// Its output goes to `log`, or else to this process's own streams.
+    pub fn run(
+        &self,
+        workspace: &Workspace,
+        directory: &Path,
+        command: &[OsString],
+        log: Option<&File>,
+    ) -> Result<u8> {
         ensure!(
             env::consts::ARCH == "x86_64",
             Unavailable("the guest runs the host's programs, so the host must be x86-64".into())
@@ -55,7 +64,7 @@ impl Guest {
         let job = Job { command, directory, path: &path, writable: &writable };
         let initramfs = initramfs::build(&kernel, &job, exchange.path())?;
         let qemu = machine::command(&kernel, &initramfs, self.memory, &writable, exchange.path())?;
-        watch::run(qemu, exchange.path(), self.timeout.into())
+        watch::run(qemu, exchange.path(), self.timeout.into(), log)
     }
 }
 

@@ -16,11 +16,16 @@ const POLL: Duration = Duration::from_millis(20);
 const CONSOLE_LINES: usize = 100;
 
 /// Runs `qemu` to its end, passes the job's output on, and returns the job's exit status.
-pub fn run(mut qemu: Command, exchange: &Path, timeout: Duration) -> Result<u8> {
+pub fn run(
+    mut qemu: Command,
+    exchange: &Path,
+    timeout: Duration,
+    log: Option<&File>,
+) -> Result<u8> {
     let console_path = exchange.join("console");
     let console = File::create(&console_path)?;
     qemu.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console);
-    let mut output = Output::create(exchange)?;
+    let mut output = Output::create(exchange, log)?;
     let mut qemu = qemu.spawn().context("cannot start QEMU through `setpriv`")?;
 
     let ended = follow(&mut qemu, &mut output, exchange, timeout);
@@ -75,18 +80,24 @@ fn tail(console: &str) -> String {
 }
 
 /// The files to which the guest appends the job's output, each open at the first unread byte.
-struct Output {
+struct Output<'a> {
     stdout: File,
     stderr: File,
+    /// Takes both, in place of this process's streams.
+    log: Option<&'a File>,
 }
 
-impl Output {
-    fn create(exchange: &Path) -> io::Result<Self> {
+impl<'a> Output<'a> {
+    fn create(exchange: &Path, log: Option<&'a File>) -> io::Result<Self> {
         let create = |name| File::create_new(exchange.join(name));
-        Ok(Self { stdout: create("stdout")?, stderr: create("stderr")? })
+        Ok(Self { stdout: create("stdout")?, stderr: create("stderr")?, log })
     }
 
     fn pass_on(&mut self) -> io::Result<()> {
+        if let Some(mut log) = self.log {
+            io::copy(&mut self.stdout, &mut log)?;
+            return io::copy(&mut self.stderr, &mut log).map(drop);
+        }
         io::copy(&mut self.stdout, &mut io::stdout())?;
         io::stdout().flush()?;
         io::copy(&mut self.stderr, &mut io::stderr()).map(drop)

@@ -9,6 +9,7 @@ mod rust;
 mod slurm;
 mod tools;
 mod unavailable;
+mod zig;
 
 pub use bpf::{BpfTools, bpf_tools};
 pub use emulator::{busybox, qemu};
@@ -16,5 +17,6 @@ pub use kernel::{Kernel, Series, kernel};
 pub use packages::{Purpose, packages};
 pub use rust::linters;
 pub use slurm::slurm;
-pub use tools::{newer_mpi, tools_folder, virtual_environment};
+pub use tools::{newer_mpi, old_glibc, tools_folder, virtual_environment};
 pub use unavailable::Unavailable;
+pub use zig::cargo_zigbuild;

@@ -7,10 +7,12 @@ use super::apt;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Demo,
+    Dist,
+    DistCheck,
     Test,
 }
 
-use Purpose::{Demo, Test};
+use Purpose::{Demo, Dist, DistCheck, Test};
 
 const PACKAGES: &[(&str, &[Purpose])] = &[
     ("binutils", &[Test]),
@@ -28,14 +30,17 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("libc6-dbg", &[Test]),
     ("libc6-dev", &[Demo, Test]),
     ("libmpich-dev", &[Test]),
-    ("libopenmpi-dev", &[Demo, Test]),
+    ("libopenmpi-dev", &[Demo, DistCheck, Test]),
     ("linux-perf", &[Test]),
     ("lld", &[Test]),
+    ("mount", &[DistCheck, Test]),
     ("mpich", &[Test]),
     ("mypy", &[Test]),
-    ("openmpi-bin", &[Demo, Test]),
+    ("openmpi-bin", &[Demo, DistCheck, Test]),
+    ("patchelf", &[DistCheck]),
     ("pyflakes3", &[Test]),
     ("python3-mpi4py", &[Test]),
+    ("python3-pip", &[Dist]),
     ("python3-venv", &[Test]),
     ("shellcheck", &[Test]),
     ("sudo", &[Test]),

@@ -2,10 +2,12 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use crate::dist::{self, Packages};
 use crate::guest::Guest;
 use crate::process::{Run, as_root, is_root};
 use crate::setup::{Series, tools_folder};
@@ -23,14 +25,28 @@ pub struct Suite<'a> {
 impl<'a> Suite<'a> {
     pub fn build(workspace: &'a Workspace, filter: Option<&'a str>) -> Result<Self> {
         let [sonde, tests] = workspace.build_release(["sonde", "sonde-tests"])?;
+        Self::new(workspace, filter, [sonde, tests])
+    }
+
+    pub fn new(
+        workspace: &'a Workspace,
+        filter: Option<&'a str>,
+        [sonde, tests]: [PathBuf; 2],
+    ) -> Result<Self> {
         Ok(Self { workspace, filter, sonde, tests, cache: workspace.output_folder("workloads")? })
     }
 
-    pub fn run_on_host(&self, slurm: Option<&Path>) -> Result<()> {
+    /// Packs the binary under test. `cargo xtask dist` builds another, which takes minutes.
+    pub fn package(&self) -> Result<Packages> {
+        dist::package(self.workspace, &self.sonde, "test-packages")
+    }
+
+    /// `given` names the variables that some cases need, and those paths that there are.
+    pub fn run_on_host(&self, given: &[(&str, Option<&PathBuf>)]) -> Result<()> {
         let outcome = as_root("env")?
             .arg(assignment("PATH", env::var_os("PATH").unwrap_or_default()))
             .arg(assignment("SONDE_TEST_TOOLS", tools_folder()?))
-            .args(slurm.map(|root| assignment("SONDE_TEST_SLURM", root)))
+            .args(given.iter().filter_map(|&(name, path)| Some(assignment(name, path?))))
             .args(self.env_arguments())
             .current_dir(&self.workspace.root)
             .run();
@@ -42,10 +58,11 @@ impl<'a> Suite<'a> {
         outcome
     }
 
-    pub fn run_in_guest(&self, series: Series) -> Result<()> {
+    pub fn run_in_guest(&self, series: Series, log: &File) -> Result<()> {
         let mut command = vec!["env".into(), "SONDE_TEST_GUEST=1".into()];
         command.extend(self.env_arguments());
-        let status = Guest::new(series).run(self.workspace, &self.workspace.root, &command)?;
+        let status =
+            Guest::new(series).run(self.workspace, &self.workspace.root, &command, Some(log))?;
         ensure!(status == 0, "the tests failed in the guest (exit status: {status})");
         Ok(())
     }

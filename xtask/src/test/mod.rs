@@ -4,12 +4,13 @@ mod end_to_end;
 mod lint;
 mod summary;
 
+use std::fs::File;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
-use self::end_to_end::Suite;
+pub use self::end_to_end::Suite;
 use self::summary::Summary;
 use crate::ebpf;
 use crate::process::Run;
@@ -34,10 +35,18 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
 
     let suite = summary.step("build", || Suite::build(workspace, filter));
     let suite = || suite.as_ref().ok_or_else(|| Unavailable("the build failed".into()));
-    summary.step("end-to-end tests", || suite()?.run_on_host(slurm.as_deref()));
-    for &series in Series::value_variants() {
-        summary.step(&format!("guest {series}"), || suite()?.run_in_guest(series));
-    }
+    let packages = summary.step("tarball and .deb", || suite()?.package());
+    let given = [
+        ("SONDE_TEST_SLURM", slurm.as_ref()),
+        ("SONDE_TEST_TARBALL", packages.as_ref().map(|packages| &packages.tarball)),
+        ("SONDE_TEST_DEB", packages.as_ref().map(|packages| &packages.deb)),
+    ];
+    summary.step("end-to-end tests", || suite()?.run_on_host(&given));
+    // Each guest is emulated on one thread.
+    let guests = Series::value_variants().iter().map(|&series| {
+        (format!("guest {series}"), move |log: &File| suite()?.run_in_guest(series, log))
+    });
+    summary.side_by_side(&workspace.target.join("logs"), guests);
 
     eprint!("\n{summary}");
     if summary.failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }

@@ -1,11 +1,14 @@
 //! What became of each step.
 
-use std::fmt;
+use std::fs::File;
+use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fmt, io, panic, thread};
 
 use anyhow::Result;
 
 use crate::setup::Unavailable;
+use crate::workspace::make_folder;
 
 #[derive(Default)]
 pub struct Summary {
@@ -31,6 +34,40 @@ impl Summary {
         eprintln!("\n==> {name}");
         let start = Instant::now();
         let result = work();
+        self.note(name, result, start.elapsed())
+    }
+
+    /// Runs the steps at once. Each writes to its own file in `logs`, which is shown at its end.
+    pub fn side_by_side<F>(&mut self, logs: &Path, steps: impl IntoIterator<Item = (String, F)>)
+    where
+        F: FnOnce(&File) -> Result<()> + Send,
+    {
+        eprintln!();
+        thread::scope(|scope| {
+            let start = |(name, work): (String, F)| {
+                let log = logs.join(format!("{}.log", name.replace(' ', "-")));
+                eprintln!("{name} is running, and writes to {}", log.display());
+                (
+                    name,
+                    log.clone(),
+                    scope.spawn(move || {
+                        let start = Instant::now();
+                        let result = make_folder(logs).and_then(|_| work(&File::create(log)?));
+                        (result, start.elapsed())
+                    }),
+                )
+            };
+            for (name, log, thread) in steps.into_iter().map(start).collect::<Vec<_>>() {
+                let (result, time) = thread.join().unwrap_or_else(|why| panic::resume_unwind(why));
+                eprintln!("\n==> {name}");
+                let shown =
+                    File::open(log).and_then(|mut log| io::copy(&mut log, &mut io::stdout()));
+                self.note(&name, result.and_then(|()| Ok(shown?)), time);
+            }
+        });
+    }
+
+    fn note<T>(&mut self, name: &str, result: Result<T>, time: Duration) -> Option<T> {
         let outcome = match &result {
             Ok(_) => Outcome::Passed,
             Err(error) if error.is::<Unavailable>() => {
@@ -42,7 +79,7 @@ impl Summary {
                 Outcome::Failed
             }
         };
-        self.steps.push(Step { name: name.to_owned(), outcome, time: start.elapsed() });
+        self.steps.push(Step { name: name.to_owned(), outcome, time });
         result.ok()
     }
 
@@ -69,7 +106,12 @@ impl fmt::Display for Summary {
 
 #[cfg(test)]
 mod tests {
-    use anyhow::{Context, anyhow};
+    use std::fs;
+    use std::io::Write;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::SeqCst;
+
+    use anyhow::{Context, anyhow, ensure};
 
     use super::*;
 
@@ -79,6 +121,31 @@ mod tests {
         summary.step("guest", || Err::<(), _>(Unavailable("no kernel".into())).context("no boot"));
         assert_eq!(summary.steps[0].outcome, Outcome::Skipped("no boot: no kernel".into()));
         assert!(!summary.failed());
+    }
+
+    #[test]
+    fn steps_side_by_side_overlap_and_keep_their_own_logs_and_outcomes() {
+        let (logs, started) = (tempfile::tempdir().unwrap(), &AtomicUsize::new(0));
+        let steps = ["good one", "bad one"].map(|name| {
+            (name.to_owned(), move |mut log: &File| {
+                started.fetch_add(1, SeqCst);
+                let deadline = Instant::now() + Duration::from_secs(30);
+                while started.load(SeqCst) < 2 {
+                    ensure!(Instant::now() < deadline, "the other step never started");
+                    thread::yield_now();
+                }
+                writeln!(log, "{name}")?;
+                ensure!(name == "good one", "broken");
+                Ok(())
+            })
+        });
+        let mut summary = Summary::default();
+        summary.side_by_side(logs.path(), steps);
+        let outcomes: Vec<_> = summary.steps.iter().map(|step| &step.outcome).collect();
+        assert_eq!(outcomes, [&Outcome::Passed, &Outcome::Failed]);
+        for (file, text) in [("good-one.log", "good one\n"), ("bad-one.log", "bad one\n")] {
+            assert_eq!(fs::read_to_string(logs.path().join(file)).unwrap(), text);
+        }
     }
 
     #[test]
