@@ -1,7 +1,7 @@
 //! The ways to install sonde: the tarball, the Debian package and `cargo install`.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -42,7 +42,8 @@ fn the_debian_package_profiles_a_job_and_purges_cleanly(scratch: &Scratch) -> Re
         command
     };
 
-    dpkg().arg("--install").arg(deb).succeed()?;
+    // Slim images tell dpkg to leave documents out.
+    dpkg().args(["--path-include=*", "--install"]).arg(deb).succeed()?;
     has_what_a_user_needs(scratch, &root.join("usr"))?;
     profiles_the_ring(scratch, &root.join("usr"))?;
     dpkg().args(["--purge", "sonde"]).succeed()?;
@@ -82,7 +83,7 @@ fn the_packaged_binary_runs_on_an_older_glibc(scratch: &Scratch) -> Result<()> {
     // The name comes from an NSS module, which glibc loads as it would a cluster's for LDAP.
     let mut record = scratch.command(&sonde);
     record.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, user::ID.to_string())));
-    user::User::new(scratch)?;
+    chown(scratch.folder(), Some(user::ID), Some(user::ID))?;
     let job = record.args(["record", "-o", "user.sonde", "--", "printenv", "USER"]).succeed()?;
     ensure!(job.stdout == "nobody\n", "expected the name of the user behind sudo: {job}");
     Ok(())
