@@ -16,6 +16,7 @@ mod mpip;
 mod privileges;
 mod record;
 mod report;
+mod safety;
 mod symbols;
 mod targets;
 mod terminal;
@@ -31,6 +32,7 @@ pub fn register(suite: &mut Suite) {
     terminal::register(suite);
     doctor::register(suite);
     install::register(suite);
+    safety::register(suite);
     record::register(suite);
     report::register(suite);
     exports::register(suite);

@@ -16,10 +16,12 @@ use Purpose::{Demo, Dist, DistCheck, Test};
 
 const PACKAGES: &[(&str, &[Purpose])] = &[
     ("binutils", &[Test]),
+    ("bpftool", &[Test]),
     // For `script`.
     ("bsdutils", &[Test]),
     ("g++", &[Test]),
     ("gcc", &[Demo, Test]),
+    ("gdb", &[Test]),
     ("gfortran", &[Test]),
     ("git", &[Test]),
     ("golang-go", &[Test]),
