@@ -9,6 +9,7 @@ mod doctor;
 mod exports;
 mod findings;
 mod hosts;
+mod html;
 mod install;
 mod memory;
 mod mpi;
@@ -20,6 +21,7 @@ mod safety;
 mod symbols;
 mod targets;
 mod terminal;
+mod untrusted;
 
 use crate::harness::{Place, Suite};
 
@@ -37,7 +39,9 @@ pub fn register(suite: &mut Suite) {
     report::register(suite);
     exports::register(suite);
     diff::register(suite);
+    html::register(suite);
     privileges::register(suite);
+    untrusted::register(suite);
     mpi::register(suite);
     mpip::register(suite);
     calls::register(suite);

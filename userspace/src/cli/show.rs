@@ -23,6 +23,8 @@ enum Format {
     Json,
     /// One table
     Csv,
+    /// One page that works offline
+    Html,
     /// mpiP's verbose report
     Mpip,
     /// mpiP's concise report
@@ -160,6 +162,10 @@ impl Show {
                 "an option for mpiP's formats needs --format mpip or mpip-concise"
             );
         }
+        ensure!(
+            format != Format::Html || self.table.is_empty() && self.rows.is_none(),
+            "the HTML page has fixed sections; leave out --table and --rows"
+        );
         let tables = match (&self.table[..], usual) {
             ([], []) => table_names().collect(),
             ([], _) => usual[..if format == Format::Csv { 1 } else { usual.len() }].to_vec(),
@@ -199,6 +205,7 @@ impl Shower<'_> {
         let has_colour =
             self.output.is_none() && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
         let render = |out: &mut dyn Write| match self.format {
+            Format::Html => render::html::write(&analysis, out),
             Format::Text => text::write(&analysis, &extent, Look { has_colour }, out),
             Format::Json => json::write(&analysis, &self.tables, out),
             Format::Csv => self

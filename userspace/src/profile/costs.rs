@@ -5,11 +5,12 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
+use sonde_common::generic::Generic;
 use toml::{Spanned, Value};
 
-use crate::kernel::perf::named::generic;
-
 const FIELDS: [&str; 3] = ["min", "typical", "max"];
+
+const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Costs {
@@ -57,7 +58,7 @@ impl Cost {
 
 /// One spelling for each event, whatever its letter case or alias.
 pub fn usual_name(name: &str) -> String {
-    generic(name).map_or_else(|| name.to_lowercase(), |(name, ..)| name)
+    Generic::find(name).map_or_else(|| name.to_lowercase(), |event| event.to_string())
 }
 
 impl Costs {
@@ -78,8 +79,13 @@ impl Costs {
             .collect();
         open.sort_by_key(|(name, ..)| name.eq_ignore_ascii_case("mhz"));
         while let Some((name, start, value)) = open.pop() {
-            let start = start + text[start..].find(&name).unwrap_or(0);
+            ensure!(
+                name.len() <= MAX_NAME_BYTES,
+                "{origin}, line {}: a name is longer than {MAX_NAME_BYTES} bytes",
+                line_at(start)
+            );
             let blame = |field: &str| {
+                let start = start + text[start..].find(&name).unwrap_or(0);
                 let own = text[start..]
                     .lines()
                     .skip(1)
@@ -163,7 +169,8 @@ impl fmt::Display for Costs {
                 if is_bare {
                     name.clone()
                 } else {
-                    format!("{}", serde_json::Value::from(&**name))
+                    // JSON's strings are TOML's, but for this letter.
+                    serde_json::Value::from(&**name).to_string().replace('\x7f', "\\u007f")
                 }
             )?;
             for (field, cost) in FIELDS.iter().zip(entry.costs) {

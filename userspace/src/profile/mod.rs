@@ -13,6 +13,7 @@ pub mod file;
 mod id;
 mod interner;
 pub mod job;
+mod limits;
 pub mod memory;
 pub mod merge;
 pub mod mpi;
@@ -30,6 +31,7 @@ pub use self::interner::Interner;
 #[serde(default)]
 pub struct Profile {
     /// One for each host.
+    #[serde(deserialize_with = "limits::runs")]
     pub runs: List<Run>,
     pub processes: List<Process>,
     /// Those that were sampled.
@@ -97,6 +99,8 @@ pub struct Overhead {
 }
 
 impl Overhead {
+    pub const READING_SAMPLES: &str = "reading samples, if no CPU was idle";
+
     /// From sources, hits and costs. A source that was never hit has no row.
     pub fn rows<'a>(costs: impl IntoIterator<Item = (&'a str, u64, u64)>) -> Vec<Self> {
         let hit = costs.into_iter().filter(|&(_, hits, _)| hits > 0);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cli::output::{Output, PRIVATE};
+use crate::cli::output::{Folder, Output, PRIVATE};
 use crate::kernel::system::host_name;
 use crate::profile::job::Job;
 use crate::profile::merge::Merger;
@@ -18,6 +18,7 @@ pub fn prepare(directory: &Path) -> Result<PathBuf> {
         return Ok(directory.into());
     }
     let make = || {
+        Folder::make(directory.parent().unwrap_or(directory))?;
         // An older profile gives way, but the job may yet fail to start. Unlike a rename, neither
         // step can move the directory that another rank has just made.
         let is_file = || directory.symlink_metadata().is_ok_and(|found| found.is_file());
@@ -38,8 +39,7 @@ pub fn prepare(directory: &Path) -> Result<PathBuf> {
             }
         }
         ensure!(!is_file(), "it is a file; under a launcher, -o names a directory");
-        fs::create_dir_all(directory)?;
-        Ok(directory.canonicalize()?.join(file_name(&host_name())))
+        Ok(Folder::make(directory)?.path().read_link()?.join(file_name(&host_name())))
     };
     make().with_context(|| format!("cannot write in {}", directory.display()))
 }
