@@ -10,6 +10,7 @@ mod exports;
 mod findings;
 mod hosts;
 mod html;
+mod install;
 mod memory;
 mod mpi;
 mod mpip;
@@ -32,6 +33,7 @@ pub fn register(suite: &mut Suite) {
     findings::register(suite);
     terminal::register(suite);
     doctor::register(suite);
+    install::register(suite);
     safety::register(suite);
     record::register(suite);
     report::register(suite);
