@@ -58,6 +58,12 @@ impl Running {
         }
     }
 
+    /// For a command that has had to run for as long as its case.
+    pub fn with_new_deadline(mut self) -> Self {
+        self.deadline = Instant::now() + machine::patience();
+        self
+    }
+
     pub fn wait_for_file(&mut self, file: &Path) -> Result<()> {
         while !file.exists() {
             if let Some(status) = self.poll()? {

@@ -108,7 +108,7 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
             .all(|(id, _)| !programs.contains(id)))
     })?;
     fs::write(scratch.path("stop"), "")?;
-    let outcome = old.finish()?.exited_with(0)?;
+    let outcome = old.with_new_deadline().finish()?.exited_with(0)?;
     ensure!(outcome.stdout == "all right\n", "{outcome}");
     Ok(())
 }
