@@ -6,7 +6,7 @@ mod script;
 mod summary;
 
 use std::fs::File;
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -21,6 +21,10 @@ use crate::workspace::Workspace;
 /// Runs every step even after a failure, so that one run shows all that is wrong.
 pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     let mut summary = Summary::default();
+    // Installing leaves a core idle. The step `build` says what is wrong if this fails.
+    let mut build = workspace.cargo();
+    build.args(["build", "--release", "--package=sonde", "--package=sonde-tests"]);
+    let early_build = build.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     summary.step("packages", || setup::packages(Purpose::Test));
     summary.step("Open MPI 5 and MPICH 5", setup::newer_mpi);
     summary.step("mpi4py", setup::virtual_environment);
@@ -30,6 +34,7 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     summary.step("pyflakes and mypy", || lint::python(workspace));
     summary.step("shellcheck", || lint::shellcheck(workspace));
     summary.step("Prettier, tsc, ESLint", || script::lint(workspace));
+    let _ = early_build.map(|mut build| build.wait());
     summary.step("clippy", || lint::clippy(workspace));
     summary.step("clippy on eBPF", || lint::clippy_ebpf(workspace));
     summary.step("eBPF object", || ebpf::check(workspace));
@@ -56,5 +61,6 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
 
 fn unit_tests(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
     // The release profile shares its compiled dependencies with the end-to-end tests.
-    workspace.cargo().args(["test", "--release", "--no-fail-fast", "--"]).args(filter).run()
+    let quick = "--config=profile.release.package.sonde.opt-level=1";
+    workspace.cargo().args(["test", "--release", quick, "--no-fail-fast", "--"]).args(filter).run()
 }
