@@ -141,7 +141,10 @@ fn another_user_neither_joins_nor_takes_the_ranks(scratch: &Scratch) -> Result<(
 /// That of the steward which `rank` has started: the socket on its standard input.
 fn stewards_address(rank: &Running) -> Result<SocketAddr> {
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", rank.pid()))?;
-    let steward = children.split(' ').next().context("the rank has no child")?;
+    let is_steward = |pid: &&str| {
+        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|words| words.ends_with(b"\0steward\0"))
+    };
+    let steward = children.split(' ').find(is_steward).context("the rank has no steward")?;
     let socket = fs::read_link(format!("/proc/{steward}/fd/0"))?.display().to_string();
     let inode = socket.trim_matches(|letter: char| !letter.is_ascii_digit());
     let table = String::from_utf8_lossy(&fs::read("/proc/net/unix")?).into_owned();
