@@ -73,7 +73,7 @@ fn two_hosts_count_as_one_does(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     };
     command.args(["-host", "10.0.0.1:2,10.0.0.2:2"]).args([flag, count]);
     let outcome = command.args(recorder("mpi")?).arg(program).succeed()?;
-    ensure!(outcome.stderr.matches("sonde report").count() == 1, "not one summary: {outcome}");
+    ensure!(outcome.stderr.matches("For all hosts").count() == 1, "not one summary: {outcome}");
     ensure!(files(scratch)? == ["alpha.sonde", "beta.sonde"], "{:?}", files(scratch)?);
 
     let report = scratch.report()?;

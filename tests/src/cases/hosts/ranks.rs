@@ -35,7 +35,7 @@ fn share_one_file_and_one_summary(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     report.expect_rows("processes", 2)?;
     report.expect_rows("notes", 0)?;
     ensure!(files(scratch)?.len() == 1, "expected one file: {:?}", files(scratch)?);
-    ensure!(outcome.stderr.matches("sonde report").count() == 1, "not one summary: {outcome}");
+    ensure!(outcome.stderr.matches("For all hosts").count() == 1, "not one summary: {outcome}");
     Ok(())
 }
 

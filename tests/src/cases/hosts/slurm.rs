@@ -105,7 +105,7 @@ impl<'a> Slurm<'a> {
 fn a_step_counts_as_a_plain_run_does(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     let slurm = Slurm::start(scratch)?;
     let outcome = slurm.srun(mpi, 3)?.arg(mpi.workload("ring.c").build()?).succeed()?;
-    ensure!(outcome.stderr.matches("sonde report").count() == 1, "not one summary: {outcome}");
+    ensure!(outcome.stderr.matches("For all hosts").count() == 1, "not one summary: {outcome}");
     ensure!(files(scratch)? == ["gamma.sonde"], "{:?}", files(scratch)?);
     let report = scratch.report()?;
     report.one("runs", json!({}))?.expect(json!({"job": "slurm-1.0", "partial": false}))?;
