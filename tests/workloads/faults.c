@@ -5,6 +5,10 @@
 #include <unistd.h>
 #include "spin.h"
 
+#ifndef SPIN_MS
+#define SPIN_MS 200
+#endif
+
 enum { PAGES = 4001, PAGE = 4096 };
 
 KEPT void touch(void) {
@@ -16,7 +20,7 @@ KEPT void touch(void) {
 
 KEPT void *work(void *unused) {
     touch();
-    SPIN(200);
+    SPIN(SPIN_MS);
     return unused;
 }
 

@@ -25,7 +25,9 @@ pub fn register(suite: &mut Suite) {
 
 /// sonde's count of each event over perf's. `None` if perf has none.
 fn over_perf<const N: usize>(scratch: &Scratch, events: [&str; N]) -> Result<[Option<f64>; N]> {
-    let (list, program) = (events.join(","), Workload::new("gcc", "faults.c").build()?);
+    // perf stops counting before a process frees its memory, which takes long under emulation.
+    let (list, program) =
+        (events.join(","), Workload::new("gcc", "faults.c").flags(["-DSPIN_MS=600"]).build()?);
     let mut record = scratch.record("counters", &["-e", &list])?;
     record.arg(machine::program("perf")?).args(["stat", "-x;", "-o", "perf.csv", "-e", &list]);
     record.arg(program).succeed()?;

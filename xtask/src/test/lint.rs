@@ -14,6 +14,19 @@ use crate::workspace::Workspace;
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
+/// The release profile shares build scripts and macros with the other steps.
+pub const CLIPPY: [&str; 9] = [
+    "clippy",
+    "--release",
+    "--all-targets",
+    "--workspace",
+    "--exclude",
+    ebpf::PACKAGE,
+    "--",
+    "-D",
+    "warnings",
+];
+
 pub fn rustfmt(workspace: &Workspace) -> Result<()> {
     setup::linters()?;
     // The workloads belong to no crate, so they must be named.
@@ -47,12 +60,7 @@ pub fn python(workspace: &Workspace) -> Result<()> {
 
 pub fn clippy(workspace: &Workspace) -> Result<()> {
     setup::linters()?;
-    workspace
-        .cargo()
-        // The release profile shares build scripts and macros with the later steps.
-        .args(["clippy", "--release", "--all-targets", "--workspace", "--exclude", ebpf::PACKAGE])
-        .args(DENY_WARNINGS)
-        .run()
+    workspace.cargo().args(CLIPPY).run()
 }
 
 pub fn clippy_ebpf(workspace: &Workspace) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Every check that a change must pass, the quickest first.
+//! Every check that a change must pass.
 
 mod end_to_end;
 mod lint;
@@ -6,7 +6,8 @@ mod script;
 mod summary;
 
 use std::fs::File;
-use std::process::{ExitCode, Stdio};
+use std::process::{Command, ExitCode, Stdio};
+use std::thread::JoinHandle;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -17,6 +18,9 @@ use crate::ebpf;
 use crate::process::Run;
 use crate::setup::{self, Purpose, Series, Unavailable};
 use crate::workspace::Workspace;
+
+const UNIT_TESTS: [&str; 3] =
+    ["test", "--release", "--config=profile.release.package.sonde.opt-level=1"];
 
 /// Runs every step even after a failure, so that one run shows all that is wrong.
 pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
@@ -35,11 +39,6 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     summary.step("shellcheck", || lint::shellcheck(workspace));
     summary.step("Prettier, tsc, ESLint", || script::lint(workspace));
     let _ = early_build.map(|mut build| build.wait());
-    summary.step("clippy", || lint::clippy(workspace));
-    summary.step("clippy on eBPF", || lint::clippy_ebpf(workspace));
-    summary.step("eBPF object", || ebpf::check(workspace));
-    summary.step("unit tests", || unit_tests(workspace, filter));
-
     let suite = summary.step("build", || Suite::build(workspace, filter));
     let suite = || suite.as_ref().ok_or_else(|| Unavailable("the build failed".into()));
     let packages = summary.step("tarball and .deb", || suite()?.package());
@@ -48,7 +47,14 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
         ("SONDE_TEST_TARBALL", packages.as_ref().map(|packages| &packages.tarball)),
         ("SONDE_TEST_DEB", packages.as_ref().map(|packages| &packages.deb)),
     ];
+    let spare_time = compile_in_spare_time(workspace);
     summary.step("end-to-end tests", || suite()?.run_on_host(&given));
+    let _ = spare_time.join();
+    summary.step("clippy", || lint::clippy(workspace));
+    summary.step("clippy on eBPF", || lint::clippy_ebpf(workspace));
+    summary.step("eBPF object", || ebpf::check(workspace));
+    summary.step("unit tests", || unit_tests(workspace, filter));
+
     // Each guest is emulated on one thread.
     let guests = Series::value_variants().iter().map(|&series| {
         (format!("guest {series}"), move |log: &File| suite()?.run_in_guest(series, log))
@@ -61,6 +67,23 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
 
 fn unit_tests(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
     // The release profile shares its compiled dependencies with the end-to-end tests.
-    let quick = "--config=profile.release.package.sonde.opt-level=1";
-    workspace.cargo().args(["test", "--release", quick, "--no-fail-fast", "--"]).args(filter).run()
+    workspace.cargo().args(UNIT_TESTS).args(["--no-fail-fast", "--"]).args(filter).run()
+}
+
+/// The end-to-end tests mostly wait, so what later steps need is compiled whenever a core is idle.
+/// Those steps say what is wrong if this fails.
+fn compile_in_spare_time(workspace: &Workspace) -> JoinHandle<()> {
+    // A scheduler that groups by session weighs a policy only within one.
+    const WHEN_IDLE: &str = r#"echo 19 >/proc/self/autogroup; exec chrt --idle 0 "$@""#;
+    let commands =
+        [[&UNIT_TESTS[..], &["--no-run"]].concat(), lint::CLIPPY.to_vec()].map(|words| {
+            let mut idle = Command::new("setsid");
+            idle.args(["--wait", "sh", "-c", WHEN_IDLE, "sh"])
+                .arg(workspace.cargo().get_program())
+                .args(words)
+                .current_dir(&workspace.root);
+            idle.stdout(Stdio::null()).stderr(Stdio::null());
+            idle
+        });
+    std::thread::spawn(|| commands.into_iter().for_each(|mut command| drop(command.status())))
 }
