@@ -67,6 +67,8 @@ pub enum State {
     CaughtUp,
     /// Non-zero once holds are no use: the collector is gone, or has kept a thread waiting too long.
     NoHolds,
+    /// Non-zero while the collector is blocked, perhaps by the very threads that wait for it.
+    Stalled,
     /// Non-zero once a process has mapped the Fortran bindings of an MPI library.
     HasBindings,
     /// Non-zero once a process has set the sizes of Fortran's types under the standard ABI.

@@ -24,6 +24,7 @@ macro_rules! losses {
 losses! {
     Process => "processes not followed: too many at once (raise --max-tasks)",
     Hold => "library loads that went ahead before sonde had probed them",
+    Stall => "library loads that went ahead while sonde was blocked in the kernel",
     MpiThread => "MPI calls not counted: too many threads or ranks (raise --max-tasks)",
     MpiSite => "MPI calls not counted: too many sites (raise --max-sites)",
     MpiStack => "MPI calls not counted: the stack was unreadable",

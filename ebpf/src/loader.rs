@@ -41,6 +41,6 @@ fn hold(pid: Pid, stack: u64) {
     let is_announced = HOLDS.output::<Hold>(Hold { time_ns, pid, reserved: 0 }, 0).is_ok();
     if !(is_announced && wait::until(stack, released)) {
         state::set(State::NoHolds);
-        lose(Loss::Hold);
+        lose(if state::get(State::Stalled) == 0 { Loss::Hold } else { Loss::Stall });
     }
 }

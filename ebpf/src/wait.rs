@@ -17,12 +17,14 @@ const GIVE_WAY_EVERY_NS: u64 = 200_000;
 /// Even at 25 ns a round, this many runs of the longest loop outlast [`HOLD_LIMIT_NS`].
 const LOOPS: u32 = (HOLD_LIMIT_NS / 25 / MAX_ROUNDS as u64) as u32 + 1;
 
-/// False if it waited in vain. After one wait to the limit, no thread waits again. `stack` is the thread's stack pointer.
+/// False if it waited in vain. After one wait to the limit, no thread waits again. `stack` is the
+/// thread's stack pointer.
 #[inline(always)]
 pub fn until(stack: u64, is_ready: impl Fn() -> bool + Copy) -> bool {
     let start_ns = now_ns();
     let is_over = move || {
-        is_ready() || state::get(State::NoHolds) != 0 || now_ns() - start_ns > HOLD_LIMIT_NS
+        let is_in_vain = state::get(State::NoHolds) | state::get(State::Stalled) != 0;
+        is_ready() || is_in_vain || now_ns() - start_ns > HOLD_LIMIT_NS
     };
     let mut gave_way_ns = 0;
     repeat(LOOPS, |_| {

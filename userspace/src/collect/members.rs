@@ -120,6 +120,21 @@ impl Members {
         Ok(())
     }
 
+    /// When a process runs a program that is closed to its user, the kernel takes its perf events
+    /// away and reports an exit.
+    pub fn notice_if_hidden(&self, recording: &mut Recording, ended: Pid) {
+        let goes_on = !self.are_open_ended()
+            && recording.is_enrolled(ended)
+            && !proc::is_exiting(ended)
+            && !recording.spaces.living().any(|pid| pid == ended);
+        if let Some(name) = goes_on.then(|| proc::name(ended)).flatten() {
+            recording.note(format!(
+                "{name} is set-uid or unreadable, so the kernel lets neither it nor its children be \
+                 sampled"
+            ));
+        }
+    }
+
     /// Those that left the cgroup, or whose exit was not reported.
     pub fn drop_leavers(&self, recording: &mut Recording) {
         let members: Option<HashSet<_>> = match self.target {

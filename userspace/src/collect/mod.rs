@@ -16,6 +16,7 @@ mod samples;
 pub mod session;
 pub mod settings;
 mod unwind;
+mod watchdog;
 mod writer;
 
 use std::sync::Arc;

@@ -22,10 +22,11 @@ use super::protocol::{Client, Launcher, Progress, Request};
 use super::recording::Recording;
 use super::samples::Samples;
 use super::settings::Family;
+use super::watchdog::Watchdog;
 use super::writer::Writer;
 use crate::kernel::programs::Logger;
 use crate::kernel::system::{has_descriptors, host_name, kernel_release, now_ns, online_cpus};
-use crate::kernel::uprobes;
+use crate::kernel::uprobes::{self, Detaching};
 use crate::profile::counters::Pricing;
 use crate::profile::{Id, Profile, Run};
 use crate::symbols::SYSTEM_LOADER;
@@ -35,6 +36,9 @@ use crate::target::spaces::{News, Spaces};
 
 /// For the maps, the programs and the events of a small machine. Each binary takes another.
 const FEWEST_DESCRIPTORS: usize = 110;
+
+const NEW_CPU: &str =
+    "CPUs that came online: nothing is counted on them, nor sampled by -a and --cgroup";
 
 /// What cannot wait for the next poll.
 pub enum Cause {
@@ -47,6 +51,7 @@ pub struct Recorder {
     // Probes go before the programs that they run.
     collectors: Vec<Box<dyn Collector>>,
     holds: Holds,
+    _watchdog: Watchdog,
     members: Members,
     logger: Option<Logger>,
     recording: Recording,
@@ -79,7 +84,6 @@ impl Recorder {
         if !recording.settings.calls.is_empty() {
             collectors.push(Box::new(Calls::new(&recording)?));
         }
-
         if recording.settings.collect.contains(&Family::Counters) {
             collectors.push(Box::new(Counters::new(&mut recording)?));
         }
@@ -88,6 +92,7 @@ impl Recorder {
         }
         let mut recorder = Self {
             holds: Holds::new(&mut recording)?,
+            _watchdog: Watchdog::start(recording.state.clone())?,
             members: Members::attach(target, &client, &mut recording, &mut collectors)?,
             collectors,
             logger: recording.settings.debug.then(|| recording.programs.logger()).transpose()?,
@@ -168,6 +173,7 @@ impl Recorder {
                 }
                 News::Died(pid) => {
                     self.holds.died(pid);
+                    self.members.notice_if_hidden(&mut self.recording, pid);
                     continue;
                 }
                 News::Adopted(pid) => {
@@ -215,7 +221,7 @@ impl Recorder {
             || self.recording.settings.collect.contains(&Family::Counters)
         {
             let new = self.online.iter().filter(|cpu| before.binary_search(cpu).is_err());
-            new.for_each(|_| self.recording.lose("CPUs that came online: nothing is counted on them, nor sampled by -a and --cgroup"));
+            new.for_each(|_| self.recording.lose(NEW_CPU));
         }
     }
 
@@ -283,8 +289,7 @@ impl Recorder {
         self.recording.set(State::CaughtUp, u64::MAX)?;
         self.recording.set(State::NoHolds, 1)?;
         self.recording.set(State::Calibrating, 1)?;
-        let holds = std::mem::take(&mut self.holds.links);
-        let holds = std::thread::Builder::new().spawn(|| uprobes::detach(holds))?;
+        let holds = Detaching::start(std::mem::take(&mut self.holds.links));
         let mut links = Vec::new();
         let run = &mut profile.runs[Id::new(0)];
         run.partial = false;
@@ -307,7 +312,7 @@ impl Recorder {
             writer.close();
         }
         uprobes::detach(idle);
-        let _ = holds.join();
+        drop(holds);
         writer.close();
         Ok(())
     }

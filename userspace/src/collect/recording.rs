@@ -181,9 +181,13 @@ impl Recording {
         self.caught_up_ns
     }
 
+    pub fn is_enrolled(&self, pid: Pid) -> bool {
+        self.processes.get(pid).is_some()
+    }
+
     /// Makes a running process known to the programs, unless it is.
     pub fn enrol(&mut self, pid: Pid, role: Role) -> Result<()> {
-        if self.processes.get(pid).is_some() || !proc::is_alive(pid) {
+        if self.is_enrolled(pid) || !proc::is_alive(pid) {
             return Ok(());
         }
         let image = Image(Image::FIRST_ADOPTED.0 + self.adopted);
@@ -230,8 +234,8 @@ impl Recording {
         self.attached_ns = self.attached_ns.min(now_ns());
     }
 
-    /// Whether probes that go into `elf` now are in before any of its code has run.
-    pub fn is_in_time_for(&self, elf: &Elf) -> bool {
+    /// Whether probes that have just gone into `elf` were in before any of its code ran.
+    pub fn was_in_time_for(&self, elf: &Elf) -> bool {
         let is_set = |state: State| self.state.get(state as u32) != Some(0);
         let has_loader = !elf.is_executable || elf.interpreter.is_some();
         is_set(State::Stopped)

@@ -30,6 +30,8 @@ pub struct Status {
     pub process: Pid,
     pub parent: Pid,
     pub is_alive: bool,
+    /// Unless it can run: a number that stays the same until it wakes.
+    pub sleep: Option<u64>,
 }
 
 /// Of a process or a thread.
@@ -40,15 +42,36 @@ pub fn status(id: Pid) -> Option<Status> {
         str::from_utf8(value.trim_ascii()).ok()
     };
     let number = |name| field(name)?.parse().ok();
+    let state = field(b"State:")?;
     Some(Status {
         process: Pid(number(b"Tgid:")?),
         parent: Pid(number(b"PPid:")?),
-        is_alive: !field(b"State:")?.starts_with(['Z', 'X']) || number(b"Threads:")? > 1,
+        is_alive: !state.starts_with(['Z', 'X']) || number(b"Threads:")? > 1,
+        sleep: field(b"voluntary_ctxt_switches:")?.parse().ok().filter(|_| !state.starts_with('R')),
     })
 }
 
 pub fn is_alive(pid: Pid) -> bool {
     status(pid).is_some_and(|status| status.is_alive)
+}
+
+/// Whether its first thread has begun to exit, or has gone.
+pub fn is_exiting(pid: Pid) -> bool {
+    const PF_EXITING: u32 = 4;
+    let flags = || {
+        let stat = read(pid, "stat")?;
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        after_name.split_whitespace().nth(6)?.parse::<u32>().ok()
+    };
+    flags().is_none_or(|flags| flags & PF_EXITING != 0)
+}
+
+/// Of the time for which the calling thread could have run, the share that it waited for a CPU.
+pub fn own_waiting_share() -> Option<f64> {
+    let figures = fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    let mut times = figures.split(' ').map(|ns| ns.parse::<f64>().ok());
+    let (ran, waited) = (times.next()??, times.next()??);
+    Some(waited / (ran + waited).max(1.0))
 }
 
 /// Whether that user may read its memory. The file is root's for a process that has changed ids.

@@ -5,6 +5,7 @@ mod habits;
 mod kills;
 mod load;
 mod signals;
+mod waits;
 
 use std::fs;
 use std::path::PathBuf;
@@ -28,6 +29,7 @@ pub fn register(suite: &mut Suite) {
     kills::register(suite);
     habits::register(suite);
     signals::register(suite);
+    waits::register(suite);
     files::register(suite);
     load::register(suite);
 }

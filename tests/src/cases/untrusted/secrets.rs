@@ -16,6 +16,7 @@ const SECRET: &str = "secret_formula";
 pub fn register(suite: &mut Suite) {
     suite.add_for_each(HOST, ["711", "4711"], a_program_that_may_only_be_run);
     suite.add_for_each(HOST, ["sonde", "sudo sonde"], a_file_that_is_mapped_but_closed);
+    suite.add_for_each(HOST, ["711", "4755"], a_program_that_cannot_be_sampled_is_named);
     suite.add(HOST, a_debug_file_that_is_closed);
     suite.add(HOST, a_cost_table_that_leads_to_roots_file);
 }
@@ -25,6 +26,16 @@ fn a_program_that_may_only_be_run(scratch: &Scratch, mode: &str) -> Result<()> {
     shell(scratch, &format!("chmod {mode} program"))?;
     record(&user, "sonde")?.args(["sh", "-c", "./program; ./program"]).succeed()?;
     expect_secret(scratch, false)
+}
+
+fn a_program_that_cannot_be_sampled_is_named(scratch: &Scratch, mode: &str) -> Result<()> {
+    let user = User::new(scratch)?;
+    shell(scratch, &format!("cp /bin/sleep closed; chmod {mode} closed"))?;
+    record(&user, "sonde")?.args(["sh", "-c", "sleep 0.2; ./closed 1"]).succeed()?;
+    let report = scratch.report()?;
+    report.note("closed is set-uid or unreadable")?;
+    ensure!(report.show("notes")?.matches("set-uid").count() == 1, report.show("notes")?);
+    Ok(())
 }
 
 /// The job is given the file open, and later takes its own right to read it away.

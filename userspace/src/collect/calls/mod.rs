@@ -6,6 +6,7 @@ pub mod pattern;
 mod select;
 mod tail;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -23,7 +24,7 @@ use self::pattern::Pattern;
 use super::overhead::{Stubs, cost_ns};
 use super::{Collector, Recording};
 use crate::kernel::stubs::{self, Stub};
-use crate::kernel::uprobes::{Link, Point};
+use crate::kernel::uprobes::{Detaching, Link, Point};
 use crate::profile::calls::{Callee, Calls as Counts, Shortfall};
 use crate::profile::code::Location;
 use crate::profile::{Id, Overhead, Profile};
@@ -41,6 +42,10 @@ pub struct Calls {
     functions: Vec<Probed>,
     batches: Vec<Batch>,
     generation: u16,
+    /// The batches whose links still have probes that the guard has removed.
+    stale: BTreeSet<usize>,
+    /// The link that has just been replaced.
+    retiring: Option<Detaching>,
     edges: Edges,
     guard: Guard,
     guarded_at: Instant,
@@ -75,6 +80,8 @@ impl Calls {
             functions: Vec::new(),
             batches: Vec::new(),
             generation: 0,
+            stale: BTreeSet::new(),
+            retiring: None,
             edges: Edges::new(recording)?,
             guard: Guard::default(),
             guarded_at: Instant::now(),
@@ -104,15 +111,22 @@ impl Calls {
                 alias: function.alias.as_deref().map(readable),
                 points,
                 is_emulated,
-                shortfall: (!recording.is_in_time_for(elf)).then_some(Shortfall::Late),
+                shortfall: None,
             });
         }
-        for start in (first..self.functions.len()).step_by(FUNCTIONS_A_LINK) {
-            let batch =
-                self.attach(recording, start..self.functions.len().min(start + FUNCTIONS_A_LINK))?;
+        let end = self.functions.len();
+        let attached = (first..end).step_by(FUNCTIONS_A_LINK).try_for_each(|start| {
+            let batch = self.attach(recording, start..end.min(start + FUNCTIONS_A_LINK))?;
             self.batches.push(batch);
+            Ok(())
+        });
+        // The thread that loaded the binary may have stopped waiting meanwhile.
+        if !recording.was_in_time_for(elf) {
+            for function in &mut self.functions[first..] {
+                function.shortfall.get_or_insert(Shortfall::Late);
+            }
         }
-        Ok(())
+        attached
     }
 
     fn attach(&mut self, recording: &mut Recording, numbers: Range<usize>) -> Result<Batch> {
@@ -140,26 +154,34 @@ impl Calls {
         Ok(Batch { functions: numbers, generation, link })
     }
 
-    /// The other functions of their batches miss no call meanwhile.
-    fn remove(&mut self, recording: &mut Recording, numbers: &[u32]) -> Result<()> {
-        let mut batches = HashSet::new();
+    fn remove(&mut self, numbers: &[u32]) {
         for number in numbers.iter().map(|&number| number as usize) {
             if let Some(function) =
                 self.functions.get_mut(number).filter(|function| !function.points.is_empty())
             {
                 function.shortfall = Some(Shortfall::TooHot);
                 function.points.clear();
-                batches.extend(
+                self.stale.extend(
                     self.batches.iter().position(|batch| batch.functions.contains(&number)),
                 );
             }
         }
-        let marks = recording.programs.map::<u32, u64>("CALL_MARKS")?;
-        for index in batches {
-            recording.set(State::RetiringLink, self.batches[index].generation.into())?;
-            self.batches[index] = self.attach(recording, self.batches[index].functions.clone())?;
+    }
+
+    /// One link at a time. The other functions of its batch miss no call meanwhile.
+    fn replace_stale_links(&mut self, recording: &mut Recording) -> Result<()> {
+        if self.retiring.take_if(|old| old.is_done()).is_some() {
             recording.set(State::RetiringLink, 0)?;
+            let marks = recording.programs.map::<u32, u64>("CALL_MARKS")?;
             marks.entries()?.into_iter().for_each(|(thread, _)| marks.remove(thread));
+        }
+        if self.retiring.is_none()
+            && let Some(index) = self.stale.pop_first()
+        {
+            recording.set(State::RetiringLink, self.batches[index].generation.into())?;
+            let new = self.attach(recording, self.batches[index].functions.clone())?;
+            let old = std::mem::replace(&mut self.batches[index], new);
+            self.retiring = Some(Detaching::start(vec![old.link]));
         }
         Ok(())
     }
@@ -212,14 +234,19 @@ impl Collector for Calls {
         if recording.settings.no_guard || window < super::POLL_EVERY / 2 {
             return Ok(());
         }
-        let hits = recording.programs.map("CALL_HEAT")?.entries()?;
+        let mut hits = recording.programs.map("CALL_HEAT")?.entries()?;
+        let is_kept = |function: &Probed| !function.points.is_empty();
+        hits.retain(|&(number, _): &(u32, _)| {
+            self.functions.get(number as usize).is_some_and(is_kept)
+        });
         self.guarded_at = Instant::now();
         let cpus = recording.spaces.threads().take(recording.cpus).count().max(1);
         let is_stepped = |number| {
             self.functions.get(number as usize).is_some_and(|function| !function.is_emulated)
         };
         let hot = self.guard.too_hot(hits, window, cpus, is_stepped);
-        self.remove(recording, &hot)
+        self.remove(&hot);
+        self.replace_stale_links(recording)
     }
 
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {
@@ -245,6 +272,7 @@ impl Collector for Calls {
         for (pattern, _) in self.patterns.iter().filter(|(_, has_matched)| !has_matched) {
             recording.note(pattern.explain(self.modules.values().map(|module| &**module)));
         }
+        self.retiring = None;
         links.extend(self.batches.drain(..).map(|batch| batch.link));
         self.overhead(recording, links)
     }

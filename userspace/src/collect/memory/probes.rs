@@ -5,7 +5,7 @@ use hashbrown::HashSet;
 use sonde_common::sample::{Allocator, Kind};
 
 use crate::collect::Recording;
-use crate::kernel::uprobes::{Link, Point};
+use crate::kernel::uprobes::{Detaching, Link, Point};
 use crate::symbols::elf::Elf;
 use crate::symbols::placement::{Needs, after_only_call, after_system_calls, place};
 use crate::symbols::table::Symbols;
@@ -33,9 +33,10 @@ const ALLOCATORS: [(&str, Allocator); 8] = [
 #[derive(Default)]
 pub struct Probes {
     seen: HashSet<ModuleId>,
-    has_met_go: bool,
     mappers: Vec<Link>,
     allocators: Vec<Link>,
+    /// What was `allocators`, once a Go program has started.
+    given_up: Option<Detaching>,
 }
 
 impl Probes {
@@ -43,8 +44,8 @@ impl Probes {
         let Some(elf) = module.elf().filter(|_| self.seen.insert(module.id)) else { return Ok(()) };
         let tracks_all = recording.settings.track_allocations;
         if tracks_all && elf.section_range(".gopclntab").is_some() {
-            self.has_met_go = true;
-            self.allocators.clear();
+            let allocators = std::mem::take(&mut self.allocators);
+            self.given_up.get_or_insert_with(|| Detaching::start(allocators));
             recording.note("--track-allocations is off from the start of a Go program, which its return probes could crash".into());
         }
         // Few binaries call these two, and one that defines the others defines them too.
@@ -70,7 +71,7 @@ impl Probes {
             points.extend(address.and_then(|address| point(elf, address, kind.into())));
         }
         self.mappers.push(recording.attach_to_target("mapping_changed", elf, &points)?);
-        if !tracks_all || self.has_met_go {
+        if !tracks_all || self.given_up.is_some() {
             return Ok(());
         }
         let (mut entries, mut offsets) = (Vec::new(), HashSet::new());
@@ -88,6 +89,7 @@ impl Probes {
     }
 
     pub fn take_links(&mut self) -> impl Iterator<Item = Link> {
+        self.given_up = None;
         self.mappers.drain(..).chain(self.allocators.drain(..))
     }
 }

@@ -10,6 +10,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
 use aya::maps::MapData;
@@ -228,4 +229,25 @@ pub fn detach(links: Vec<Link>) {
             let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(link));
         }
     });
+}
+
+/// Links that another thread is closing. Dropping this waits for it.
+///
+/// Closing waits for every thread that is in an eBPF program, so whoever those wait for must not.
+pub struct Detaching(Option<JoinHandle<()>>);
+
+impl Detaching {
+    pub fn start(links: Vec<Link>) -> Self {
+        Self(std::thread::Builder::new().spawn(|| detach(links)).ok())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.0.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+}
+
+impl Drop for Detaching {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
+    }
 }

@@ -1,0 +1,62 @@
+//! A thread that waits for the collector is not kept by a collector that waits in the kernel.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+
+use super::{collectors, eventually};
+use crate::cases::{EVERYWHERE, HOST};
+use crate::harness::{Run, Scratch, Suite, Workload};
+
+const CALLS: [&str; 4] = ["--calls", "hot", "--calls", "libparts:part_outer"];
+
+pub fn register(suite: &mut Suite) {
+    suite.add(EVERYWHERE, libraries_load_while_the_guard_removes_a_probe);
+    suite.add(HOST, a_go_program_starts_while_its_allocators_lose_their_probes);
+    suite.add(HOST, a_blocked_collector_lets_the_job_go_and_marks_its_counts);
+}
+
+fn install(scratch: &Scratch) -> Result<PathBuf> {
+    scratch.copy(&Workload::new("gcc", "parts.c").shared().build()?, "libparts.so")?;
+    Workload::new("gcc", "loads.c").flags(["-O0"]).build()
+}
+
+fn libraries_load_while_the_guard_removes_a_probe(scratch: &Scratch) -> Result<()> {
+    let mut sonde = scratch.record("none", &CALLS)?;
+    let uses = sonde.arg(install(scratch)?).arg("while-hot").succeed()?.stdout;
+    let report = scratch.report()?;
+    report.one("call_edges", json!({"callee": "hot", "exact": false}))?;
+    report.expect_edges(&[("use", "part_outer", uses.parse()?)])
+}
+
+/// With the C library, so that the dynamic loader holds it.
+fn a_go_program_starts_while_its_allocators_lose_their_probes(scratch: &Scratch) -> Result<()> {
+    let program = Workload::new("go", "goroutines.go").flags(["-ldflags=-linkmode=external"]);
+    scratch.copy(&program.build()?, "program")?;
+    let mut sonde = scratch.record("memory", &["--track-allocations"])?;
+    sonde.args(["sh", "-c", "exec ./program"]).succeed()?;
+    let report = scratch.report()?;
+    report.note("--track-allocations is off")?;
+    report.expect_rows("losses", 0)
+}
+
+fn a_blocked_collector_lets_the_job_go_and_marks_its_counts(scratch: &Scratch) -> Result<()> {
+    let program = install(scratch)?;
+    let mut sonde = scratch.record("none", &CALLS)?.arg(&program).arg("on-cue").start()?;
+    sonde.wait_for_file(&scratch.path("ready"))?;
+    let [collector] = collectors(scratch)?[..] else { bail!("not one collector") };
+    scratch.command(&program).args(["seize", &collector.to_string()]).succeed()?;
+    eventually("a profile has the loss", || {
+        Ok(scratch
+            .report()
+            .is_ok_and(|report| report.lost_to("blocked").is_ok_and(|lost| lost > 0)))
+    })?;
+    fs::write(scratch.path("go"), "")?;
+    let outcome = sonde.finish()?.exited_with(0)?;
+    ensure!(outcome.stdout == "2", "{outcome}");
+    let report = scratch.report()?;
+    report.one("call_edges", json!({"callee": "part_outer", "calls": 1, "exact": false}))?;
+    report.expect_rows("losses", 1)
+}
