@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, the_cache_benchmark_needs_no_root_and_writes_each_format);
     suite.add(HOST, threads_and_events_have_their_own_points);
     suite.add(HOST, a_size_beyond_free_memory_is_refused);
+    suite.add(HOST, a_cpu_that_others_use_is_named);
     suite.add(GUEST, each_pair_of_nodes_has_a_latency);
     suite.add(HOST, later_runs_find_the_calibrated_table_under_the_users_own);
 }
@@ -173,6 +174,16 @@ fn a_size_beyond_free_memory_is_refused(scratch: &Scratch) -> Result<()> {
         .finish()?
         .refused("free memory")
         .map(drop)
+}
+
+fn a_cpu_that_others_use_is_named(scratch: &Scratch) -> Result<()> {
+    // The benchmark takes the first CPU that it may use.
+    let script = r#"taskset -pc "$(taskset -pc $$ | grep -o ': [0-9]*' | cut -c3-)" $$
+        while :; do :; done & "$0" "$@"; status=$?; kill $!; exit $status"#;
+    let mut shell = scratch.command("sh");
+    let outcome = shell.args(["-c", script]).arg(machine::sonde()?).args(SMALL_CACHES).succeed()?;
+    ensure!(outcome.stderr.contains("other work had the CPU"), "{outcome}");
+    Ok(())
 }
 
 fn each_pair_of_nodes_has_a_latency(scratch: &Scratch) -> Result<()> {

@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 
 use super::plan::Plan;
 use super::walk::{Meter, PAGE_BYTES, link, shuffled};
-use super::{allowed_cpus, on_each, run};
+use super::{allowed_cpus, on_each};
 use crate::kernel::chase::{self, Buffer};
-use crate::profile::cache::Walk;
+use crate::profile::cache::{Cache, Walk};
 use crate::profile::costs::{Cost, Costs, Entry};
 
 const PAGE: usize = PAGE_BYTES as usize;
@@ -33,10 +33,9 @@ fn time(events: usize, mut work: impl FnMut() -> Result<()>) -> Result<[f64; 3]>
     Ok([0, times.len() / 2, times.len() - 1].map(|index| times[index]))
 }
 
-pub fn calibrate(mut plan: Plan, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Costs> {
-    plan.walks.truncate(1);
-    let levels: Vec<_> =
-        run(&plan, progress)?.levels().into_iter().filter_map(|(_, ns)| ns).collect();
+/// `cache` is what the benchmark measured by `plan`.
+pub fn calibrate(plan: &Plan, cache: &Cache) -> Result<Costs> {
+    let levels: Vec<_> = cache.levels().into_iter().filter_map(|(_, ns)| ns).collect();
     let mut costs = Costs::default();
     let mut add = |event: &str, mut range: [f64; 3]| {
         range.sort_by(f64::total_cmp);
@@ -44,7 +43,7 @@ pub fn calibrate(mut plan: Plan, progress: &(dyn Fn(usize, usize) + Sync)) -> Re
         costs.events.insert(event.to_owned(), Entry { costs: range, origin: String::new() });
     };
     let measured = on_each(&plan.cpus[..1], |_| {
-        Ok((megahertz()?, farthest(&plan)?, tlb_miss()?, branch_miss()?, page_fault()?))
+        Ok((megahertz()?, farthest(plan)?, tlb_miss()?, branch_miss()?, page_fault()?))
     })?;
     let (mhz, farthest, tlb, branch, fault) = measured[0];
     // The next level may miss too, but that is an event of its own.

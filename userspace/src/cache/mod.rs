@@ -15,6 +15,7 @@ use self::plan::Plan;
 use self::walk::{Meter, link};
 use crate::kernel::chase::Buffer;
 use crate::kernel::numa::{self, Topology};
+use crate::kernel::proc;
 use crate::profile::cache::{Cache, Point};
 
 pub fn allowed_cpus() -> Result<Vec<u32>> {
@@ -74,13 +75,14 @@ pub fn run(plan: &Plan, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Cach
                 progress(done + 1, steps.len());
             }
         }
-        tools.map(|_| points)
+        tools.map(|_| (points, proc::own_waiting_share().unwrap_or(0.0)))
     })?;
     Ok(Cache {
         cpus: plan.cpus.clone(),
         level_bytes: plan.level_bytes.clone(),
         event: plan.event.as_ref().map(|event| event.name.clone()),
-        points: measured.concat(),
+        waiting_share: measured.iter().map(|&(_, share)| share).fold(0.0, f64::max),
+        points: measured.into_iter().flat_map(|(points, _)| points).collect(),
         nodes: Vec::new(),
     })
 }
@@ -100,29 +102,21 @@ pub fn node_latencies(plan: &Plan) -> Result<Vec<(u32, u32, f64)>> {
         .collect();
     cpus.sort_unstable();
     cpus.dedup_by_key(|&mut (node, _)| node);
+    let latency = |node| {
+        let buffer = Buffer::new(*bytes as usize)?;
+        let is_numa = topology.memory_nodes.len() > 1;
+        let Some(mut buffer) = (if is_numa { buffer.on_node(node).ok() } else { Some(buffer) })
+        else {
+            return Ok(None);
+        };
+        let mut meter = Meter::new(None, plan.repetitions)?;
+        let chain = link(&mut buffer, *walk, *bytes);
+        Ok(chain.map(|mut chain| meter.measure(&mut chain, bytes / walk.stride, false).0))
+    };
     let mut latencies = Vec::new();
     for (from, cpu) in cpus {
         for &to in &topology.memory_nodes {
-            let measured = on_each(&[cpu], |_| {
-                let buffer = Buffer::new(*bytes as usize)?;
-                let buffer = if topology.memory_nodes.len() > 1 {
-                    buffer.on_node(to).ok()
-                } else {
-                    Some(buffer)
-                };
-                let mut meter = Meter::new(None, plan.repetitions)?;
-                Ok(buffer.and_then(|mut buffer| {
-                    Some(
-                        meter
-                            .measure(
-                                &mut link(&mut buffer, *walk, *bytes)?,
-                                bytes / walk.stride,
-                                false,
-                            )
-                            .0,
-                    )
-                }))
-            })?;
+            let measured = on_each(&[cpu], |_| latency(to))?;
             latencies.extend(measured.into_iter().flatten().map(|ns| (from, to, ns)));
         }
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::output::{Output, USUAL};
+use super::say;
 use super::show::Show;
 use super::status::steps;
 use crate::cache::plan::{Options, Plan};
@@ -25,7 +26,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let shower = arguments.show.check(&["cache_points", "cache_levels", "cache_nodes"], None)?;
+    let shower = arguments.show.check(&["cache_points", "cache_levels", "cache_nodes"], &[])?;
     let plan = Plan::new(&arguments.options)?;
     let named =
         Cache { event: plan.event.as_ref().map(|event| event.name.clone()), ..Cache::default() };
@@ -37,6 +38,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let files = kernels.map(file).collect::<Result<Vec<_>>>()?;
 
     let cache = Cache { nodes: node_latencies(&plan)?, ..cache::run(&plan, &steps)? };
+    cache.doubt().iter().for_each(|doubt| say(doubt));
     files.into_iter().try_for_each(|(file, writes)| file.write(|out| papi(&cache, writes, out)))?;
     shower.show(&Profile { cache, ..Profile::default() })
 }

@@ -9,6 +9,7 @@ use super::output::{Output, USUAL};
 use super::pricing::calibrated_table;
 use super::say;
 use super::status::steps;
+use crate::cache;
 use crate::cache::calibrate::calibrate;
 use crate::cache::plan::{Options, Plan};
 use crate::target::user::User;
@@ -46,7 +47,11 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         pages_per_block: vec![512],
         event: None,
     };
-    let costs = calibrate(Plan::new(&options)?, &steps)?;
+    let mut plan = Plan::new(&options)?;
+    plan.walks.truncate(1);
+    let cache = cache::run(&plan, &steps)?;
+    let costs = calibrate(&plan, &cache)?;
+    cache.doubt().iter().for_each(|doubt| say(doubt));
     output.write(|out| write!(out, "{costs}"))?;
     write!(io::stdout(), "{costs}")?;
     say(&format!("saved as {}", path.display()));

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use anyhow::{Context, Result};
 
@@ -35,8 +36,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         write!(io::stdout(), "{}", pricing.costs)?;
         return Ok(0);
     }
-    let shower =
-        arguments.show.check(&["counters", "statistics", "cost_basis"], Some(&arguments.file))?;
+    let shower = arguments
+        .show
+        .check(&["counters", "statistics", "cost_basis"], slice::from_ref(&arguments.file))?;
     let is_piped = arguments.file == Path::new("-");
     let read = || {
         let text = if is_piped {

@@ -1,20 +1,19 @@
 //! `sonde diff`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
+use super::destination::Destination;
 use super::inputs::Inputs;
-use super::output::{Output, USUAL};
 use super::say;
 use crate::analyze::Analysis;
 use crate::analyze::diff::{Diff, table_names};
 use crate::profile::file;
 use crate::render::{self, json};
 
-const DEFAULT_ROWS: usize = 20;
 const REGRESSED: u8 = 1;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -40,12 +39,8 @@ pub struct Arguments {
     /// Show only this table, whole; repeatable
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(table_names()))]
     table: Vec<String>,
-    /// The most rows of each table in text
-    #[arg(long, value_name = "N")]
-    rows: Option<usize>,
-    /// Write to this file, not to standard output
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    destination: Destination,
     /// Refuse a file that unpacks to more than this
     #[arg(long, value_name = "BYTES", default_value_t = file::MAX_BYTES)]
     max_size: u64,
@@ -59,9 +54,7 @@ fn threshold(text: &str) -> Result<f64> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let path = arguments.output.as_deref();
-    let by_extension = || clap::ValueEnum::from_str(path?.extension()?.to_str()?, true).ok();
-    let format = arguments.format.or_else(by_extension).unwrap_or(Format::Text);
+    let format = arguments.format.or(arguments.destination.format()).unwrap_or(Format::Text);
     let chosen = &arguments.table;
     let tables: Vec<_> = table_names()
         .filter(|name| chosen.is_empty() || chosen.iter().any(|own| own == name))
@@ -70,18 +63,12 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         format != Format::Csv || tables.len() == 1,
         "CSV holds one table; name it with --table"
     );
-    let output = path.map(|path| Output::check(path, USUAL)).transpose()?;
+    let [old, new] =
+        [&arguments.before, &arguments.after].map(|side| Inputs::one(side, arguments.max_size));
+    let files = [old.files()?, new.files()?];
+    let sink = arguments.destination.open(&files.concat())?;
 
-    let load = |side: &PathBuf| {
-        let inputs = Inputs::one(side, arguments.max_size);
-        let (files, target) = (inputs.files()?, path.and_then(|path| path.canonicalize().ok()));
-        ensure!(
-            target.is_none() || files.iter().all(|file| file.canonicalize().ok() != target),
-            "-o would overwrite the input"
-        );
-        inputs.load(&files)
-    };
-    let (before, mut after) = (load(&arguments.before)?, load(&arguments.after)?);
+    let (before, mut after) = (old.load(&files[0])?, new.load(&files[1])?);
     // A new cost table is no change in the program.
     if !before.counters.events.is_empty() {
         after.counters.pricing = before.counters.pricing.clone();
@@ -95,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     });
     let regressions = verdict.transpose()?.unwrap_or(0);
 
-    let rows = arguments.rows.unwrap_or(if chosen.is_empty() { DEFAULT_ROWS } else { usize::MAX });
+    let rows = arguments.destination.most_rows(chosen);
     let render = |out: &mut dyn Write| match format {
         Format::Text => render::diff::write(&diff, &tables, rows, out),
         Format::Json => json::write_tables(&tables, |name| diff.table(name), out),
@@ -103,15 +90,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             tables.iter().try_for_each(|name| render::csv::write(&diff.table(name), out))
         }
     };
-    let written = match output {
-        Some(output) => output.write(render),
-        None => {
-            let mut out = BufWriter::new(io::stdout().lock());
-            render(&mut out).and_then(|()| out.flush()).map_err(Into::into)
-        }
-    };
     // A reader that has seen enough must not hide the verdict.
-    written.or_else(|error| match error.downcast_ref().map(io::Error::kind) {
+    sink.write(render).or_else(|error| match error.downcast_ref().map(io::Error::kind) {
         Some(io::ErrorKind::BrokenPipe) => Ok(()),
         _ => Err(error),
     })?;

@@ -5,6 +5,7 @@ mod calibrate;
 mod collector;
 mod connection;
 mod cost;
+mod destination;
 mod diff;
 mod doctor;
 mod elevate;

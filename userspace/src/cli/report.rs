@@ -24,10 +24,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let files = arguments.inputs.files()?;
-    for file in &files {
-        arguments.show.check(&[], Some(file))?;
-    }
-    let shower = arguments.show.check(&[], None)?;
+    let shower = arguments.show.check(&[], &files)?;
     let mut profile = arguments.inputs.load(&files)?;
     arguments.selection.apply(&mut profile)?;
     arguments.prices.apply(&mut profile.counters.pricing)?;

@@ -1,20 +1,19 @@
 //! The options that say how tables are shown, and where.
 
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
+use super::destination::{Destination, Sink};
 use super::export::{Export, ExportOptions, format_named_by};
-use super::output::{Output, USUAL};
 use crate::analyze::{Analysis, table_names};
 use crate::profile::Profile;
 use crate::render::text::{self, Extent, Look};
 use crate::render::{self, json, mpip};
 
-const DEFAULT_ROWS: usize = 20;
 const MPIP_HEADING: &str = "For mpiP's formats";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -63,12 +62,8 @@ pub struct Show {
     /// Show only this table, whole; repeatable
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(table_names()))]
     table: Vec<String>,
-    /// The most rows of each table in text
-    #[arg(long, value_name = "N")]
-    rows: Option<usize>,
-    /// Write to this file, not to standard output
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    destination: Destination,
     #[command(flatten)]
     mpip: MpipOptions,
     #[command(flatten)]
@@ -126,36 +121,25 @@ pub struct Shower<'a> {
     show: &'a Show,
     format: Format,
     tables: Vec<&'static str>,
-    output: Option<Output>,
+    sink: Sink,
 }
 
 impl Show {
-    /// `usual` are the command's tables, or empty for all; CSV shows the first. `input` is kept safe.
-    pub fn check(&self, usual: &[&'static str], input: Option<&Path>) -> Result<Shower<'_>> {
-        let output = self.output.as_deref();
-        if let Some(Ok(path)) = output.map(Path::canonicalize) {
-            ensure!(
-                Some(path) != input.and_then(|input| input.canonicalize().ok()),
-                "-o would overwrite the input"
-            );
-        }
-        let by_extension = || clap::ValueEnum::from_str(output?.extension()?.to_str()?, true).ok();
+    /// `usual` are the command's tables, or empty for all; CSV shows the first. `inputs` are kept safe.
+    pub fn check(&self, usual: &[&'static str], inputs: &[PathBuf]) -> Result<Shower<'_>> {
+        let output = self.destination.output.as_deref();
         let by_name = || clap::ValueEnum::from_str(format_named_by(output?)?, true).ok();
-        let format = self.format.or_else(by_extension).or_else(by_name).unwrap_or(Format::Text);
+        let format =
+            self.format.or(self.destination.format()).or_else(by_name).unwrap_or(Format::Text);
         self.export.check(format.export(), output)?;
+        let is_whole = self.table.is_empty() && self.destination.rows.is_none();
         if format.export().is_some() {
             ensure!(usual.is_empty(), "only `sonde report` writes other profilers' formats");
-            ensure!(
-                self.table.is_empty() && self.rows.is_none(),
-                "this format has no tables; leave out --table and --rows"
-            );
+            ensure!(is_whole, "this format has no tables; leave out --table and --rows");
         }
         if format.is_mpip() {
             ensure!(usual.is_empty(), "only `sonde report` writes mpiP's formats");
-            ensure!(
-                self.table.is_empty() && self.rows.is_none(),
-                "mpiP's formats have fixed sections; leave out --table and --rows"
-            );
+            ensure!(is_whole, "mpiP's formats have fixed sections; leave out --table and --rows");
         } else {
             ensure!(
                 self.mpip == MpipOptions::default(),
@@ -163,7 +147,7 @@ impl Show {
             );
         }
         ensure!(
-            format != Format::Html || self.table.is_empty() && self.rows.is_none(),
+            format != Format::Html || is_whole,
             "the HTML page has fixed sections; leave out --table and --rows"
         );
         let tables = match (&self.table[..], usual) {
@@ -177,12 +161,7 @@ impl Show {
             format != Format::Csv || tables.len() == 1,
             "CSV holds one table; name it with --table"
         );
-        Ok(Shower {
-            show: self,
-            format,
-            tables,
-            output: output.map(|path| Output::check(path, USUAL)).transpose()?,
-        })
+        Ok(Shower { show: self, format, tables, sink: self.destination.open(inputs)? })
     }
 }
 
@@ -196,14 +175,13 @@ impl Shower<'_> {
         let export = self.format.export();
         let exporter =
             export.map(|export| self.show.export.prepare(export, &analysis)).transpose()?;
+        let rows = self.show.destination.most_rows(&self.show.table);
         let extent = match self.show.table.is_empty() {
-            true => Extent::Report { rows: self.show.rows.unwrap_or(DEFAULT_ROWS) },
-            false => {
-                Extent::Tables { names: &self.tables, rows: self.show.rows.unwrap_or(usize::MAX) }
-            }
+            true => Extent::Report { rows },
+            false => Extent::Tables { names: &self.tables, rows },
         };
-        let has_colour =
-            self.output.is_none() && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
+        let has_colour = matches!(self.sink, Sink::Standard)
+            && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
         let render = |out: &mut dyn Write| match self.format {
             Format::Html => render::html::write(&analysis, out),
             Format::Text => text::write(&analysis, &extent, Look { has_colour }, out),
@@ -219,13 +197,7 @@ impl Shower<'_> {
                 exporter.iter().try_for_each(|exporter| exporter.write(out))
             }
         };
-        match &self.output {
-            Some(output) => output.write(render)?,
-            None => {
-                let mut out = BufWriter::new(io::stdout().lock());
-                render(&mut out).and_then(|()| out.flush())?;
-            }
-        }
+        self.sink.write(render)?;
         Ok(0)
     }
 }

@@ -11,6 +11,8 @@ pub struct Cache {
     pub points: Vec<Point>,
     /// A CPU's node, the memory's node, and the latency.
     pub nodes: Vec<(u32, u32, f64)>,
+    /// The largest share of its time for which a thread waited for its CPU.
+    pub waiting_share: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,16 @@ impl Walk {
 }
 
 impl Cache {
+    pub fn doubt(&self) -> Option<String> {
+        (self.waiting_share > 0.1).then(|| {
+            format!(
+                "other work had the CPU for {:.0}% of the time, so the figures may be too high; \
+                 measure on an idle machine",
+                100.0 * self.waiting_share
+            )
+        })
+    }
+
     /// The first walk is the one that prefetchers help least, so it gives the latencies.
     pub fn latencies(&self) -> Vec<&Point> {
         let first = self.points.first().map(|point| point.walk);
@@ -56,19 +68,15 @@ impl Cache {
             let inside: Vec<_> = curve
                 .iter()
                 .filter(|point| point.bytes > low && point.bytes <= high.unwrap_or(u64::MAX))
+                .map(|point| point.ns)
                 .collect();
             low = high.unwrap_or(low);
-            // The ends of a region have a share of the neighbouring levels' latency.
-            let point = if high.is_some() {
-                inside.get(inside.len().saturating_sub(1) / 2)
-            } else {
-                inside.last()
-            };
-            // In a virtual machine, others may have most of a cache that they share.
-            let is_plausible = |point: &&&&Point| {
-                high.is_none() || inside.first().is_some_and(|first| point.ns < 2.0 * first.ns)
-            };
-            (high, point.filter(is_plausible).or(inside.first()).map(|point| point.ns))
+            let (first, last) = (inside.first(), inside.last());
+            // The ends of a region have a share of the neighbouring levels' latency. But in a virtual
+            // machine, others may have most of a cache that they share.
+            let middle = inside.get(inside.len().saturating_sub(1) / 2);
+            let middle = middle.filter(|&&ns| first.is_some_and(|first| ns < 2.0 * first));
+            (high, if high.is_some() { middle.or(first) } else { last }.copied())
         };
         sizes.map(level).collect()
     }

@@ -61,7 +61,7 @@ fn show_every_way(profile: &Profile) {
     let show = |words: &[&str]| {
         let words = [&["report", "-o", "/dev/null"], words].concat();
         let show = Show::from_arg_matches(&command.clone().get_matches_from(words))?;
-        show.check(&[], None)?.show(profile)
+        show.check(&[], &[])?.show(profile)
     };
     let option = command.get_arguments().find(|option| option.get_id() == "format").unwrap();
     for format in option.get_possible_values() {
