@@ -62,7 +62,7 @@ impl<'a> Spot<'a> {
     }
 }
 
-impl<'a, R: Copy + 'a> Builder<'a, R> {
+impl<'a, R: Clone + 'a> Builder<'a, R> {
     pub fn thread(self, profile: &'a Profile, of: impl Fn(R) -> Id<Thread> + Copy + 'a) -> Self {
         let process = move |row| &profile.processes[profile.threads[of(row)].process];
         self.plain("host", move |row| &profile.runs[process(row).run].host)

@@ -46,7 +46,7 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     /// A table with a row for each item.
-    pub fn of<R: Copy + 'a>(items: impl IntoIterator<Item = R>) -> Builder<'a, R> {
+    pub fn of<R: Clone + 'a>(items: impl IntoIterator<Item = R>) -> Builder<'a, R> {
         Builder { items: items.into_iter().collect(), columns: Vec::new() }
     }
 
@@ -65,7 +65,7 @@ pub struct Builder<'a, R> {
     columns: Vec<Column<'a>>,
 }
 
-impl<'a, R: Copy + 'a> Builder<'a, R> {
+impl<'a, R: Clone + 'a> Builder<'a, R> {
     pub fn with<C: Into<Cell<'a>>>(
         mut self,
         name: &'static str,
@@ -76,7 +76,7 @@ impl<'a, R: Copy + 'a> Builder<'a, R> {
         self.columns.push(Column {
             name,
             unit,
-            cell: Box::new(move |row| cell(items[row]).into()),
+            cell: Box::new(move |row| cell(items[row].clone()).into()),
         });
         self
     }

@@ -53,9 +53,27 @@ pub struct Counters {
     orphans: HashSet<(Pid, Pid)>,
     /// Those of processes and threads that have ended.
     settled: HashMap<Owner, Vec<Reading>>,
-    /// Turns on a CPU, the time spent reading at their ends, and that queued before them: of those processes, and of all.
-    settled_turns: [u64; 3],
-    turns: [u64; 3],
+    settled_turns: Turns,
+    /// With those of the living.
+    turns: Turns,
+}
+
+/// Turns on a CPU.
+#[derive(Clone, Copy, Default)]
+struct Turns {
+    count: u64,
+    /// Spent on the counters at their ends.
+    reading_ns: u64,
+    /// Spent waiting for them.
+    queued_ns: u64,
+}
+
+impl Turns {
+    fn add(&mut self, sums: &Sums) {
+        self.count += sums.turns;
+        self.reading_ns += sums.reading_ns;
+        self.queued_ns += sums.queued_ns;
+    }
 }
 
 impl Counters {
@@ -99,8 +117,8 @@ impl Counters {
             sums: recording.programs.map("COUNTER_SUMS")?,
             orphans: HashSet::new(),
             settled: HashMap::new(),
-            settled_turns: [0; 3],
-            turns: [0; 3],
+            settled_turns: Turns::default(),
+            turns: Turns::default(),
         })
     }
 }
@@ -134,18 +152,15 @@ impl Collector for Counters {
                     sum.add(&Reading(read.value, read.enabled_ns, read.running_ns));
                 }
             };
-            let count = |[turns, reading_ns, queued_ns]: [u64; 3]| {
-                [turns + sums.turns, reading_ns + sums.reading_ns, queued_ns + sums.queued_ns]
-            };
             add(&mut rows);
-            self.turns = count(self.turns);
+            self.turns.add(&sums);
             let has_ended = !life.has_thread(key.thread);
             self.orphans.extend(has_ended.then_some((key.pid, key.thread)));
             if life.died_ns.is_some_and(|died_ns| died_ns + LAST_TURN_NS < now_ns)
                 || has_ended && orphans.contains(&(key.pid, key.thread))
             {
                 add(&mut self.settled);
-                self.settled_turns = count(self.settled_turns);
+                self.settled_turns.add(&sums);
                 self.sums.remove(key);
             }
         }
@@ -160,7 +175,7 @@ impl Collector for Counters {
                 }
             }
         }
-        profile.counters.queued_ns = Some(self.turns[2]);
+        profile.counters.queued_ns = Some(self.turns.queued_ns);
         profile.counters.events = self.events.clone();
         profile.counters.rows = rows.into_iter().collect();
         profile.counters.rows.sort_unstable_by_key(|&(owner, _)| owner);
@@ -190,7 +205,7 @@ impl Collector for Counters {
 
     fn finish(&mut self, _: &mut Recording, _: &mut Vec<Link>) -> Result<Vec<Overhead>> {
         // The counters are read at the start of a turn too.
-        let [turns, reading_ns, _] = self.turns;
+        let Turns { count: turns, reading_ns, .. } = self.turns;
         let each_ns = reading_ns.checked_div(turns).unwrap_or(0);
         Ok(Overhead::rows([("reading counters at context switches", 2 * turns, each_ns)]))
     }

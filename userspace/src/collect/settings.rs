@@ -32,7 +32,7 @@ pub enum MemorySource {
 }
 
 /// What to measure, and the limits.
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Settings {
     /// What to measure, separated by commas
     #[arg(

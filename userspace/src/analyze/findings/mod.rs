@@ -98,17 +98,15 @@ pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     found.sort_by(|a, b| b.stake_ns.unwrap_or(0.0).total_cmp(&a.stake_ns.unwrap_or(0.0)));
     let warnings = warnings::all(analysis);
     found.truncate(MAX_FINDINGS - warnings.len());
-    let rows: Rc<[_]> = found.into_iter().chain(warnings).collect();
-    let [a, b, c, d, e, f, g] = [(); 7].map(|()| rows.clone());
-    Table::of(rows.iter().map(|finding| finding.spot).enumerate())
-        .plain("kind", move |(row, _)| a[row].kind)
-        .plain("text", move |(row, _)| b[row].text())
-        .plain("title", move |(row, _)| c[row].title.clone())
-        .with("seconds", Seconds, move |(row, _)| Some(d[row].stake_ns? / 1e9))
-        .with("percent", Percent, move |(row, _)| Some(100.0 * g[row].stake_ns? / scale.wall_ns))
-        .plain("evidence", move |(row, _)| e[row].evidence.clone())
-        .plain("advice", move |(row, _)| f[row].advice)
-        .spot(|(_, spot)| spot)
+    Table::of(found.into_iter().chain(warnings).map(Rc::new))
+        .plain("kind", |finding| finding.kind)
+        .plain("text", |finding| finding.text())
+        .plain("title", |finding| finding.title.clone())
+        .with("seconds", Seconds, |finding| Some(finding.stake_ns? / 1e9))
+        .with("percent", Percent, move |finding| Some(100.0 * finding.stake_ns? / scale.wall_ns))
+        .plain("evidence", |finding| finding.evidence.clone())
+        .plain("advice", |finding| finding.advice)
+        .spot(|finding| finding.spot)
         .done()
 }
 

@@ -155,7 +155,7 @@ impl Steward {
         if request.target != self.request.target {
             return self.refuse(ticket, "the ranks of a host must name the same target".into());
         }
-        if format!("{:?}", request.settings) != format!("{:?}", self.request.settings) {
+        if request.settings != self.request.settings {
             self.say("this host's ranks differ in their options; those of its first apply".into());
         }
         self.store.admit(rank);

@@ -104,11 +104,10 @@ impl Readers {
         if spaces.is_own(sample.pid) {
             return Ok(());
         }
-        *if matches!(sample.kind, Kind::CLOCK | Kind::ACCESS) {
-            &mut recording.samples
-        } else {
-            &mut self.events
-        } += 1;
+        match sample.kind {
+            Kind::CLOCK | Kind::ACCESS => recording.samples += 1,
+            _ => self.events += 1,
+        }
         let thread = spaces
             .thread(sample.pid, sample.thread, &sample.thread_name, sample.time_ns)
             .ok_or(NO_PROCESS)?;
