@@ -69,6 +69,9 @@ pub enum State {
     NoHolds,
     /// Non-zero while the collector is blocked, perhaps by the very threads that wait for it.
     Stalled,
+    /// How often a thread has waited for the collector, and for how long in all.
+    Waits,
+    WaitedNs,
     /// Non-zero once a process has mapped the Fortran bindings of an MPI library.
     HasBindings,
     /// Non-zero once a process has set the sizes of Fortran's types under the standard ABI.

@@ -54,10 +54,15 @@ pub fn set(state: State) {
     }
 }
 
-/// Adds one, and gives the sum.
+/// Gives the sum.
+#[inline(always)]
+pub fn add(state: State, amount: u64) -> u64 {
+    slot(&STATE, state as u32).map_or(0, |last| fetch_add(last, amount) + amount)
+}
+
 #[inline(always)]
 pub fn count(state: State) -> u64 {
-    slot(&STATE, state as u32).map_or(0, |last| fetch_add(last, 1) + 1)
+    add(state, 1)
 }
 
 /// A number that no image or epoch has had.

@@ -40,7 +40,10 @@ pub fn until(stack: u64, is_ready: impl Fn() -> bool + Copy) -> bool {
         });
         if is_over() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
-    if now_ns() - start_ns > HOLD_LIMIT_NS {
+    let waited_ns = now_ns() - start_ns;
+    state::count(State::Waits);
+    state::add(State::WaitedNs, waited_ns);
+    if waited_ns > HOLD_LIMIT_NS {
         state::set(State::NoHolds);
     }
     is_ready()

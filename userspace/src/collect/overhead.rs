@@ -1,15 +1,18 @@
-//! Measures what a probe costs on this machine, by probing sonde's own empty functions.
+//! What sonde costs its target. A probe's cost is measured on sonde's own empty functions.
 
 use std::fs::File;
 use std::hint::black_box;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use sonde_common::config::State;
 use sonde_common::task::Pid;
 
+use super::recording::Recording;
 use crate::kernel::proc;
 use crate::kernel::stubs::Stub;
 use crate::kernel::uprobes::{Link, Point, Scope, Uprobes};
+use crate::profile::Overhead;
 use crate::symbols::elf::Elf;
 
 const ROUNDS: usize = 5;
@@ -61,4 +64,11 @@ pub fn cost_ns(stub: Stub) -> u64 {
     });
     rounds.sort_unstable();
     rounds[ROUNDS / 2]
+}
+
+/// For new code to be probed, for a caller's frame, and for room among the samples.
+pub fn waits(recording: &Recording) -> Vec<Overhead> {
+    let waits = recording.get(State::Waits);
+    let each_ns = recording.get(State::WaitedNs).checked_div(waits).unwrap_or(0);
+    Overhead::rows([(Overhead::WAITING, waits, each_ns)])
 }

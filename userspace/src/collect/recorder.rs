@@ -18,6 +18,7 @@ use super::folding::Folding;
 use super::holds::Holds;
 use super::members::Members;
 use super::mpi::Mpi;
+use super::overhead;
 use super::protocol::{Client, Launcher, Progress, Request};
 use super::recording::Recording;
 use super::samples::Samples;
@@ -286,6 +287,7 @@ impl Recorder {
     pub fn finish(mut self, writer: &Writer) -> Result<()> {
         self.recording.set(State::Stopped, 1)?;
         let mut profile = self.harvest()?;
+        let waits = overhead::waits(&self.recording);
         self.recording.set(State::CaughtUp, u64::MAX)?;
         self.recording.set(State::NoHolds, 1)?;
         self.recording.set(State::Calibrating, 1)?;
@@ -301,6 +303,7 @@ impl Recorder {
                 }
             }
         }
+        run.overhead.extend(waits);
         profile.notes = self.recording.notes.clone();
         writer.finish(profile, self.recording.places.take_fresh(), true);
         // The user need not wait for probes that no living process has, nor while the maps are freed.

@@ -236,10 +236,14 @@ impl Recording {
 
     /// Whether probes that have just gone into `elf` were in before any of its code ran.
     pub fn was_in_time_for(&self, elf: &Elf) -> bool {
-        let is_set = |state: State| self.state.get(state as u32) != Some(0);
+        let is_set = |state: State| self.get(state) != 0;
         let has_loader = !elf.is_executable || elf.interpreter.is_some();
         is_set(State::Stopped)
             || self.is_held && has_loader && !self.is_system_wide && !is_set(State::NoHolds)
+    }
+
+    pub fn get(&self, state: State) -> u64 {
+        self.state.get(state as u32).unwrap_or(0)
     }
 
     pub fn set(&self, state: State, value: u64) -> Result<()> {

@@ -100,6 +100,7 @@ pub struct Overhead {
 
 impl Overhead {
     pub const READING_SAMPLES: &str = "reading samples, if no CPU was idle";
+    pub const WAITING: &str = "waiting for the collector";
 
     /// From sources, hits and costs. A source that was never hit has no row.
     pub fn rows<'a>(costs: impl IntoIterator<Item = (&'a str, u64, u64)>) -> Vec<Self> {

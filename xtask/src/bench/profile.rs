@@ -65,9 +65,12 @@ impl Profile {
         self.total("memory_summary", "samples") + self.total("memory_summary", "no_address_samples")
     }
 
-    /// Hits times the cost of one, as sonde measured it, over all sources.
+    /// Hits times the cost of one, as sonde measured it, over all sources but the waits, which
+    /// are over before a timed loop starts.
     pub fn overhead_ns(&self) -> u64 {
-        self.total("overhead", "time_ns")
+        let probes =
+            self.rows("overhead").filter(|row| row["source"] != "waiting for the collector");
+        probes.filter_map(|row| row["time_ns"].as_u64()).sum()
     }
 
     pub fn mpi_calls(&self) -> u64 {

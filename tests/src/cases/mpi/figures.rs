@@ -94,7 +94,14 @@ fn the_overhead_grows_with_the_calls(scratch: &Scratch) -> Result<()> {
         let report = scratch.report()?;
         let run = report.one("runs", json!({}))?;
         ensure!(run.real("overhead_percent")? > 0.0, "probes are not free: {run}");
-        run.whole("overhead_ns")
+        ensure!(
+            run.whole("overhead_ns")? == report.sum("overhead", json!({}), "time_ns")?,
+            "{run}"
+        );
+        // Those at the start do not depend on the calls.
+        let waits =
+            report.sum("overhead", json!({"source": "waiting for the collector"}), "time_ns")?;
+        Ok(run.whole("overhead_ns")? - waits)
     };
     let (few, many) = (overhead("sites.c")?, overhead("threads.c")?);
     ensure!(0 < few && few < many, "{few} ns for 20 calls, but {many} ns for 20,184");

@@ -58,5 +58,8 @@ fn a_blocked_collector_lets_the_job_go_and_marks_its_counts(scratch: &Scratch) -
     ensure!(outcome.stdout == "2", "{outcome}");
     let report = scratch.report()?;
     report.one("call_edges", json!({"callee": "part_outer", "calls": 1, "exact": false}))?;
+    let waits = report.one("overhead", json!({"source": "waiting for the collector"}))?;
+    waits.within("time_ns", 2.5e9..15e9)?;
+    report.one("findings", json!({"kind": "overhead"}))?;
     report.expect_rows("losses", 1)
 }

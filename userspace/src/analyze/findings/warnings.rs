@@ -8,6 +8,8 @@ use crate::analyze::spot::Spot;
 use crate::analyze::table::total;
 use crate::profile::{Overhead, Profile, Run};
 
+const USUAL_WAIT_NS: u64 = 2_000_000_000;
+
 pub fn all<'a>(analysis: &'a Analysis<'a>) -> Vec<Finding<'a>> {
     overhead(analysis.profile).into_iter().chain(losses(analysis.profile)).collect()
 }
@@ -21,9 +23,13 @@ fn warning<'a>(
     Finding { kind, title: title.into(), evidence, advice, stake_ns: None, spot: Spot::default() }
 }
 
-/// The collector's own work may have had a CPU to itself.
+/// The collector's own work may have had a CPU to itself, and any job waits a little at its start.
 fn in_target(run: &Run) -> impl Iterator<Item = &Overhead> {
-    run.overhead.iter().filter(|cost| cost.source != Overhead::READING_SAMPLES)
+    run.overhead.iter().filter(|cost| match &*cost.source {
+        Overhead::READING_SAMPLES => false,
+        Overhead::WAITING => cost_ns(cost) > USUAL_WAIT_NS,
+        _ => true,
+    })
 }
 
 fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
@@ -35,6 +41,9 @@ fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
     let (run, share) = runs.max_by(|a, b| a.1.total_cmp(&b.1))?;
     let most = in_target(run).max_by_key(|cost| cost_ns(cost))?;
     let advice = match &most.source {
+        source if source == Overhead::WAITING => {
+            "The waits show as kernel time. For true CPU times, use --collect cpu,counters alone."
+        }
         source if source.contains("MPI") => {
             "Short MPI calls look longer than they are. For true CPU times, leave mpi out of --collect."
         }
