@@ -21,12 +21,9 @@ pub struct BpfTools {
 
 pub fn bpf_tools() -> Result<BpfTools> {
     rust::library_sources()?;
-    // The linker reads rustc's bitcode, which only the same major version of LLVM is sure to do.
-    let llvm_version = rust::version("LLVM version")?;
-    let major = llvm_version.split('.').next().unwrap_or_default();
-    let llvm = llvm_prefix(major)?;
+    let (llvm, major) = llvm()?;
     Ok(BpfTools {
-        linker: linker(&llvm, major)?,
+        linker: linker(&llvm, &major)?,
         objcopy: llvm.join("bin/llvm-objcopy"),
         versions: format!(
             "Rust {}, LLVM {}, bpf-linker {LINKER_VERSION}",
@@ -34,6 +31,14 @@ pub fn bpf_tools() -> Result<BpfTools> {
             Command::new(llvm.join("bin/llvm-config")).arg("--version").read()?
         ),
     })
+}
+
+/// Its prefix and major version. The linker reads rustc's bitcode, which only the same major version
+/// is sure to do.
+pub fn llvm() -> Result<(PathBuf, String)> {
+    let version = rust::version("LLVM version")?;
+    let major = version.split('.').next().unwrap_or_default();
+    Ok((llvm_prefix(major)?, major.to_owned()))
 }
 
 fn llvm_prefix(major: &str) -> Result<PathBuf> {

@@ -11,7 +11,7 @@ mod tools;
 mod unavailable;
 mod zig;
 
-pub use bpf::{BpfTools, bpf_tools};
+pub use bpf::{BpfTools, bpf_tools, llvm};
 pub use emulator::{busybox, qemu};
 pub use kernel::{Kernel, Series, kernel};
 pub use packages::{Purpose, packages};

@@ -33,6 +33,7 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     summary.step("Open MPI 5 and MPICH 5", setup::newer_mpi);
     summary.step("mpi4py", setup::virtual_environment);
     let slurm = summary.step("Slurm", setup::slurm);
+    summary.step("LLVM", setup::llvm);
     summary.step("rustfmt", || lint::rustfmt(workspace));
     summary.step("gofmt and go vet", || lint::go(workspace));
     summary.step("pyflakes and mypy", || lint::python(workspace));
@@ -75,15 +76,15 @@ fn unit_tests(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
 fn compile_in_spare_time(workspace: &Workspace) -> JoinHandle<()> {
     // A scheduler that groups by session weighs a policy only within one.
     const WHEN_IDLE: &str = r#"echo 19 >/proc/self/autogroup; exec chrt --idle 0 "$@""#;
-    let commands =
-        [[&UNIT_TESTS[..], &["--no-run"]].concat(), lint::CLIPPY.to_vec()].map(|words| {
-            let mut idle = Command::new("setsid");
-            idle.args(["--wait", "sh", "-c", WHEN_IDLE, "sh"])
-                .arg(workspace.cargo().get_program())
-                .args(words)
-                .current_dir(&workspace.root);
-            idle.stdout(Stdio::null()).stderr(Stdio::null());
-            idle
-        });
+    let unit_tests = [&UNIT_TESTS[..], &["--no-run"]].concat();
+    let commands = [&unit_tests[..], &lint::CLIPPY, &["xtask", "ebpf", "--check"]].map(|words| {
+        let mut idle = Command::new("setsid");
+        idle.args(["--wait", "sh", "-c", WHEN_IDLE, "sh"])
+            .arg(workspace.cargo().get_program())
+            .args(words)
+            .current_dir(&workspace.root);
+        idle.stdout(Stdio::null()).stderr(Stdio::null());
+        idle
+    });
     std::thread::spawn(|| commands.into_iter().for_each(|mut command| drop(command.status())))
 }
