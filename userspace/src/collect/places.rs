@@ -1,7 +1,9 @@
 //! Numbers the instructions that a recording meets, and later finds their source lines.
 //!
 //! Reading DWARF can take seconds, so it happens on the writer's thread, where no job waits for it.
+//! It still takes a CPU that the job could use, so that of the system's libraries is left to the end.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -34,7 +36,7 @@ impl Places {
 
     /// Those numbered since the last call, in order.
     pub fn take_fresh(&mut self) -> Vec<Unnamed> {
-        std::mem::take(&mut self.fresh)
+        take(&mut self.fresh)
     }
 }
 
@@ -45,6 +47,9 @@ pub struct Symbolizer {
     locations: List<Location>,
     /// For each binary that has been met, unless its code has no names.
     binaries: HashMap<ModuleId, Option<Binary>>,
+    /// The locations that have their symbols, and lack their lines.
+    postponed: Vec<(Id<Location>, Unnamed)>,
+    is_final: bool,
     pub notes: Vec<String>,
 }
 
@@ -57,8 +62,36 @@ type Described = HashMap<u64, Vec<Line>>;
 
 impl Symbolizer {
     pub fn add(&mut self, places: &[Unnamed]) {
+        for (place, location) in places.iter().zip(self.locate_all(places)) {
+            let id = self.locations.add(location);
+            if place.as_ref().is_some_and(|(module, _)| self.postpones(module)) {
+                self.postponed.push((id, place.clone()));
+            }
+        }
+    }
+
+    /// For the last profile.
+    pub fn stop_postponing(&mut self) {
+        self.is_final = true;
+        let (ids, places): (Vec<_>, Vec<_>) = take(&mut self.postponed).into_iter().unzip();
+        for (id, location) in ids.into_iter().zip(self.locate_all(&places)) {
+            self.locations[id] = location;
+        }
+        // Those that were known by their symbols alone are now out of use.
+        let old = take(&mut self.functions).list;
+        for frame in self.locations.iter_mut().flat_map(|location| &mut location.frames) {
+            frame.function = frame.function.map(|id| self.functions.id(old[id].clone()));
+        }
+    }
+
+    fn postpones(&self, module: &Module) -> bool {
+        !self.is_final && module.is_intact() && module.is_system_library_with_dwarf()
+    }
+
+    fn locate_all(&mut self, places: &[Unnamed]) -> Vec<Location> {
         // Each question wakes another process, so there is one for many places.
         const PLACES_A_QUESTION: usize = 4096;
+        let mut locations = Vec::new();
         for places in places.chunks(PLACES_A_QUESTION) {
             let mut wanted = HashMap::<_, (&Module, Vec<_>)>::new();
             for (module, address) in places.iter().flatten() {
@@ -74,14 +107,17 @@ impl Symbolizer {
                 let locate = |(module, offset): &(Arc<Module>, _)| {
                     self.locate(module, *offset, described.get(&module.id))
                 };
-                let location = place.as_ref().map(locate).unwrap_or_default();
-                self.locations.add(location);
+                locations.push(place.as_ref().map(locate).unwrap_or_default());
             }
         }
+        locations
     }
 
     /// With the starts of their functions. `None` if the module's code has no names.
     fn describe(&mut self, module: &Module, mut addresses: Vec<u64>) -> Option<Described> {
+        if self.postpones(module) {
+            return Some(Described::new());
+        }
         let (path, notes) = (module.path.display(), &mut self.notes);
         let binary = self.binaries.entry(module.id).or_insert_with(|| {
             if module.is_intact() {

@@ -68,6 +68,9 @@ fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> 
         match task {
             Task::Send(message) => send(socket, &message, &[])?,
             Task::Finish { mut draft, places, last } => {
+                if last {
+                    symbolizer.stop_postponing();
+                }
                 symbolizer.add(&places);
                 draft.code = symbolizer.code();
                 draft.notes.extend_from_slice(&symbolizer.notes);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::elf::{Elf, string_at};
 
-const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
+pub const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 
 /// A longer one makes no file name.
 const MAX_ID_BYTES: usize = 128;

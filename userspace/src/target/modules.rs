@@ -14,7 +14,7 @@ use sonde_common::task::Pid;
 use super::user::{self, Handle, User};
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
-use crate::symbols::debug_file::Search;
+use crate::symbols::debug_file::{SYSTEM_DIRECTORY, Search};
 use crate::symbols::elf::Elf;
 use crate::symbols::frames::Frames;
 use crate::symbols::source::Source;
@@ -98,6 +98,12 @@ impl Module {
         let (elf, path) = self.debug().or(self.elf().map(|elf| (elf, &*self.path)))?;
         elf.section_range(".debug_info")?;
         Some(Source::start(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
+    }
+
+    /// Whether it is a library whose DWARF a distribution's package holds.
+    pub fn is_system_library_with_dwarf(&self) -> bool {
+        self.elf().is_some_and(|elf| !elf.is_executable)
+            && self.debug().is_some_and(|(_, path)| path.starts_with(SYSTEM_DIRECTORY))
     }
 
     fn debug(&self) -> Option<(&Elf, &Path)> {

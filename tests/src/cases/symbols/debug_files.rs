@@ -6,13 +6,14 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::cases::HOST;
-use crate::harness::{Report, Run, Scratch, Suite, Workload, line_of, machine, source};
+use crate::harness::{PROFILE, Report, Run, Scratch, Suite, Workload, line_of, machine, source};
 
 const BUILD_ID: &str = "5a0123456789abcdef0123456789abcdef012345";
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, by_build_id_in_a_debug_dir);
     suite.add(HOST, by_build_id_in_the_systems_folder);
+    suite.add(HOST, the_systems_lines_are_left_to_the_last_profile);
     suite.add_for_each(HOST, ["none", "zlib", "zstd"], by_debuglink_with_compression);
     suite.add(HOST, without_one_code_is_named_by_its_offset);
 }
@@ -31,6 +32,25 @@ fn by_build_id_in_the_systems_folder(scratch: &Scratch) -> Result<()> {
     let report = record(scratch, &[])?;
     let caller = report.function("__libc_start_call_main")?.within("total_percent", 50.0..)?;
     caller.text("file").map(drop)
+}
+
+fn the_systems_lines_are_left_to_the_last_profile(scratch: &Scratch) -> Result<()> {
+    let script = r#""$0" direct 200; until test -e go; do sleep 0.1; done; "$0" direct 200"#;
+    let program = Workload::new("gcc", "stacks.c").build()?;
+    let mut sonde = scratch.record("cpu", &[])?.args(["sh", "-c", script]).arg(program).start()?;
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
+    let in_libc = |report: &Report| {
+        let rows = report.select("lines", json!({"function": "__libc_start_call_main"}))?;
+        anyhow::Ok((rows.len(), rows.iter().filter(|row| row.whole("line").is_ok()).count()))
+    };
+    let partial = scratch.report()?;
+    ensure!(matches!(in_libc(&partial)?, (1.., 0)), partial.show("lines")?);
+    partial.function("burn")?.text("file")?;
+    fs::write(scratch.path("go"), "")?;
+    sonde.finish()?.exited_with(0)?;
+    let last = scratch.report()?;
+    ensure!(in_libc(&last)? == (1, 1), last.show("lines")?);
+    last.function("__libc_start_call_main")?.text("file").map(drop)
 }
 
 fn by_debuglink_with_compression(scratch: &Scratch, compression: &str) -> Result<()> {
