@@ -134,7 +134,7 @@ fn with_share_of(Reading(count, enabled_ns, _): Reading, cpu_times_ns: (u64, u64
 
 impl Collector for Counters {
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {
-        let (mut rows, entries) = (self.settled.clone(), self.sums.entries()?);
+        let (mut rows, entries) = (self.settled.clone(), self.sums.sparse_entries()?);
         let now_ns = recording.refresh();
         self.turns = self.settled_turns;
         let orphans = std::mem::take(&mut self.orphans);

@@ -50,7 +50,7 @@ pub struct Settings {
     #[arg(long)]
     pub no_guard: bool,
     /// Samples for each second of CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 499, value_parser = up_to(20_000))]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = up_to(20_000))]
     pub frequency: u32,
     /// The events to count, by perf's names, in place of the default set; repeatable
     #[arg(short, long, value_name = "LIST")]

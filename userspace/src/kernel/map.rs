@@ -8,11 +8,15 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
 use aya_obj::generated::bpf_cmd::*;
 use bytemuck::{NoUninit, Pod};
+use hashbrown::HashSet;
 
 use super::bpf::{self, address, address_mut, number};
 
 /// Far more entries than one bucket of a hash map holds, which is the least that a batch may.
 const BATCH: usize = 1024;
+
+/// For more entries, two system calls for each take longer than batches.
+const MOST_BY_KEY: usize = 1024;
 
 pub struct Map<K, V> {
     name: Arc<str>,
@@ -79,6 +83,35 @@ impl<K: Pod, V: Pod> Map<K, V> {
         let mut element = self.element(&key, address_mut(&mut value));
         // SAFETY: `new` checked both sizes, and any bytes make a `V`.
         unsafe { bpf::call(BPF_MAP_LOOKUP_ELEM, &mut element) }.ok().map(|_| value)
+    }
+
+    /// [`Self::entries`] of a map in which no program replaces one, which a step could miss.
+    ///
+    /// Such a map is mostly empty, and a step from key to key passes an empty bucket several times
+    /// faster than a batch does.
+    pub fn sparse_entries(&self) -> Result<Vec<(K, V)>> {
+        let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+        let mut last: Option<K> = None;
+        while seen.len() < MOST_BY_KEY {
+            let mut next = K::zeroed();
+            let mut step = Element {
+                map: number(self.data.fd()).into(),
+                key: last.as_ref().map_or(0, address),
+                value: address_mut(&mut next),
+            };
+            // SAFETY: `new` checked the key's size, any bytes make one, and null asks for the first.
+            match unsafe { bpf::call(BPF_MAP_GET_NEXT_KEY, &mut step) } {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(entries),
+                result => result.with_context(|| format!("cannot read {}", self.name))?,
+            };
+            // From a key that has just been removed, the kernel starts again.
+            if !seen.insert(bytemuck::bytes_of(&next).to_vec()) {
+                break;
+            }
+            entries.extend(self.get(next).map(|value| (next, value)));
+            last = Some(next);
+        }
+        self.entries()
     }
 
     pub fn entries(&self) -> Result<Vec<(K, V)>> {

@@ -8,7 +8,7 @@ use super::pairing::{Series, interleave};
 use super::table::Row;
 
 /// sonde's default, in samples a second.
-const RATE: u32 = 499;
+const RATE: u32 = 199;
 const RANKS: u32 = 2;
 const LOOP_TIME: &str = "Loop time of";
 

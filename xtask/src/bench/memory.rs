@@ -54,7 +54,7 @@ fn slowdown(lab: &Lab, arguments: [&str; 2], target: f64) -> Result<Vec<Row>> {
 
 fn record(lab: &Lab, [name, count]: [&str; 2]) -> Result<(Outcome, Profile)> {
     let (outcome, profile) = Profile::record(lab, &OPTIONS, &["./memory_cost", name, count])?;
-    // A fifth of the default rate leaves room for a busy machine.
+    // Half the default rate leaves room for a busy machine.
     let least = (outcome.number_after(LOOP_TIME)? * 100.0) as u64;
     let samples = profile.memory_samples();
     ensure!(samples > least, "the profile has {samples} samples, not over {least}");

@@ -91,7 +91,7 @@ fn by_thread_and_process(scratch: &Scratch) -> Result<()> {
 }
 
 fn the_rate_changes_the_samples_and_not_the_time(scratch: &Scratch) -> Result<()> {
-    for (options, hertz) in [(&[][..], 499.0), (&["-F", "1999"], 1999.0)] {
+    for (options, hertz) in [(&[][..], 199.0), (&["-F", "1999"], 1999.0)] {
         record(scratch, options)?;
         let report = scratch.report()?;
         let summary = report.one("cpu_summary", json!({}))?;

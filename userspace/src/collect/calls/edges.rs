@@ -44,7 +44,7 @@ impl Edges {
         functions: &[Probed],
     ) -> Result<Vec<Edge>> {
         let (mut calls, mut hits) = (self.settled.clone(), self.settled_hits.clone());
-        let entries = self.map.entries()?;
+        let entries = self.map.sparse_entries()?;
         let read_ns = recording.caught_up_ns;
         recording.refresh();
         for (key, counts) in entries {

@@ -234,7 +234,7 @@ impl Collector for Calls {
         if recording.settings.no_guard || window < super::POLL_EVERY / 2 {
             return Ok(());
         }
-        let mut hits = recording.programs.map("CALL_HEAT")?.entries()?;
+        let mut hits = recording.programs.map("CALL_HEAT")?.sparse_entries()?;
         let is_kept = |function: &Probed| !function.points.is_empty();
         hits.retain(|&(number, _): &(u32, _)| {
             self.functions.get(number as usize).is_some_and(is_kept)

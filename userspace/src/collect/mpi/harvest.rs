@@ -116,8 +116,8 @@ impl Ranks {
             .for_each(|running| running.oldest_epoch = running.raw.first_epoch);
         let dead: HashSet<_> = self.dead().collect();
         let snapshots = self.maps.snapshots.entries()?;
-        let sites = self.maps.sites.entries()?;
-        let alive = self.maps.threads.entries()?.into_iter().map(|(id, _)| id).collect();
+        let sites = self.maps.sites.sparse_entries()?;
+        let alive = self.maps.threads.sparse_entries()?.into_iter().map(|(id, _)| id).collect();
         self.sum_calls(recording, sites, &alive);
         self.sum_traffic()?;
         self.keep_snapshots(snapshots);
@@ -142,7 +142,7 @@ impl Ranks {
 
     fn update(&mut self, recording: &mut Recording) -> Result<()> {
         for (image, raw) in
-            self.maps.ranks.entries()?.into_iter().filter(|(_, raw)| raw.start_ns != 0)
+            self.maps.ranks.sparse_entries()?.into_iter().filter(|(_, raw)| raw.start_ns != 0)
         {
             if raw.start_ns > recording.caught_up_ns {
                 recording.refresh();
@@ -168,8 +168,11 @@ impl Ranks {
     /// Gives the threads that are in a call, and the time.
     fn read_times(&mut self, recording: &mut Recording) -> Result<(Vec<(u32, raw::Thread)>, u64)> {
         self.update(recording)?;
-        let mut threads =
-            if self.running.is_empty() { Vec::new() } else { self.maps.threads.entries()? };
+        let mut threads = if self.running.is_empty() {
+            Vec::new()
+        } else {
+            self.maps.threads.sparse_entries()?
+        };
         threads.retain(|(_, thread)| thread.call.slot != 0);
         let (now_ns, mut open) = (now_ns(), HashMap::<Image, Vec<u64>>::new());
         for (_, raw::Thread { call, .. }) in
@@ -220,12 +223,12 @@ impl Ranks {
     }
 
     fn sum_traffic(&mut self) -> Result<()> {
-        for (key, tally) in self.maps.sizes.entries()? {
+        for (key, tally) in self.maps.sizes.sparse_entries()? {
             let Some(running) = self.running.get_mut(&key.image) else { continue };
             running.totals.add_size(&key, &tally);
             running.is_done_with(key.epoch).then(|| self.maps.sizes.remove(key));
         }
-        for (key, tally) in self.maps.peers.entries()? {
+        for (key, tally) in self.maps.peers.sparse_entries()? {
             let Some(running) = self.running.get_mut(&key.image) else { continue };
             running.totals.add_peer(&key, &tally, self.ranks[running.index].rank);
             running.is_done_with(key.epoch).then(|| self.maps.peers.remove(key));
