@@ -9,9 +9,11 @@ use super::Scratch;
 /// The profile's name in a case's folder.
 pub const PROFILE: &str = "test.sonde";
 
-/// The words between `sonde` and the job.
+/// The words between `sonde` and the job. The workloads are short, so unless `options` have a rate,
+/// they are sampled faster than by default.
 pub fn record_words<'a>(collect: &'a str, options: &[&'a str]) -> Vec<&'a str> {
-    [&["record", "-o", PROFILE, "--collect", collect], options, &["--"]].concat()
+    let rate: &[_] = if options.contains(&"-F") { &[] } else { &["-F", "499"] };
+    [&["record", "-o", PROFILE, "--collect", collect], rate, options, &["--"]].concat()
 }
 
 impl Scratch {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::cases::{EVERYWHERE, HOST};
-use crate::harness::{Run, Scratch, Suite, Workload, line_of, source};
+use crate::harness::{PROFILE, Run, Scratch, Suite, Workload, line_of, source};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, by_function_beside_the_counts);
@@ -92,7 +92,9 @@ fn by_thread_and_process(scratch: &Scratch) -> Result<()> {
 
 fn the_rate_changes_the_samples_and_not_the_time(scratch: &Scratch) -> Result<()> {
     for (options, hertz) in [(&[][..], 199.0), (&["-F", "1999"], 1999.0)] {
-        record(scratch, options)?;
+        let mut sonde = scratch.sonde()?;
+        sonde.args(["record", "-o", PROFILE, "--collect", "cpu"]).args(options);
+        sonde.arg(Workload::new("gcc", "shares.c").build()?).succeed()?;
         let report = scratch.report()?;
         let summary = report.one("cpu_summary", json!({}))?;
         summary.within("period_ns", 0.99e9 / hertz..1.01e9 / hertz)?;

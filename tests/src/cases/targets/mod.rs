@@ -11,7 +11,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::harness::{PROFILE, Scratch, Suite};
+use crate::harness::{Scratch, Suite, record_words};
 
 pub fn register(suite: &mut Suite) {
     pids::register(suite);
@@ -24,6 +24,6 @@ pub fn register(suite: &mut Suite) {
 /// `sonde record`, with a target among the options.
 fn attach(scratch: &Scratch, collect: &str, options: &[&str]) -> Result<Command> {
     let mut command = scratch.sonde()?;
-    command.args(["record", "-o", PROFILE, "--collect", collect]).args(options);
+    command.args(record_words(collect, options).into_iter().filter(|&word| word != "--"));
     Ok(command)
 }
