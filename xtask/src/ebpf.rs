@@ -1,9 +1,11 @@
 //! Builds the eBPF object. It is checked in, so that building sonde takes nothing but cargo.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 use crate::process::Run;
 use crate::setup::{self, BpfTools};
@@ -23,30 +25,43 @@ const RUSTFLAGS: &[&str] = &[
 
 /// Rebuilds the checked-in object.
 pub fn update(workspace: &Workspace) -> Result<()> {
-    let object = build(workspace, &setup::bpf_tools()?)?;
-    let path = workspace.root.join(OBJECT);
-    // Writing the same bytes again would make cargo rebuild sonde.
-    if fs::read(&path).is_ok_and(|old| old == object) {
+    let tools = setup::bpf_tools()?;
+    let (built, path) = (build(workspace, &tools)?, workspace.root.join(OBJECT));
+    // Writing it again would make cargo rebuild sonde.
+    if are_alike(&tools, &built, &path).unwrap_or(false) {
         eprintln!("{OBJECT} is up to date");
         return Ok(());
     }
+    let object = fs::read(&built)?;
     fs::write(&path, &object).with_context(|| format!("cannot write {}", path.display()))?;
     eprintln!("wrote {OBJECT} ({} bytes)", object.len());
     Ok(())
 }
 
-/// Fails unless the sources build to exactly the checked-in object.
+/// Fails unless the sources build to the checked-in object.
 pub fn check(workspace: &Workspace) -> Result<()> {
-    let checked_in = fs::read(workspace.root.join(OBJECT))
-        .with_context(|| format!("cannot read {OBJECT}; `cargo xtask ebpf` writes it"))?;
     let tools = setup::bpf_tools()?;
+    let is_current = are_alike(&tools, &build(workspace, &tools)?, &workspace.root.join(OBJECT))
+        .with_context(|| format!("cannot read {OBJECT}; `cargo xtask ebpf` writes it"))?;
     ensure!(
-        build(workspace, &tools)? == checked_in,
+        is_current,
         "{OBJECT} is not what the sources build to with {}; \
          run `cargo xtask ebpf` and commit the result",
         tools.versions
     );
     Ok(())
+}
+
+/// Byte for byte, but for the list of types, of which only the size is compared: LLVM orders its
+/// forward declarations differently from one checkout to the next.
+fn are_alike(tools: &BpfTools, one: &Path, other: &Path) -> Result<bool> {
+    let essence = |object: &Path| -> Result<_> {
+        let rest = NamedTempFile::new()?;
+        let mut objcopy = Command::new(&tools.objcopy);
+        objcopy.arg("--remove-section=.BTF").arg(object).arg(rest.path()).run()?;
+        Ok((object.metadata()?.len(), fs::read(rest.path())?))
+    };
+    Ok(essence(one)? == essence(other)?)
 }
 
 /// A cargo subcommand, such as `build` or `clippy`, on the eBPF crate.
@@ -66,10 +81,10 @@ pub fn cargo(workspace: &Workspace, tools: &BpfTools, subcommand: &str) -> Comma
     cargo
 }
 
-fn build(workspace: &Workspace, tools: &BpfTools) -> Result<Vec<u8>> {
+fn build(workspace: &Workspace, tools: &BpfTools) -> Result<PathBuf> {
     let [linked] = build_binaries(&mut cargo(workspace, tools, "build"), [PACKAGE])?;
     let stripped = linked.with_extension("stripped.o");
     // DWARF is most of the file, and the kernel reads only .BTF and .BTF.ext.
     Command::new(&tools.objcopy).arg("--strip-debug").arg(&linked).arg(&stripped).run()?;
-    fs::read(&stripped).with_context(|| format!("cannot read {}", stripped.display()))
+    Ok(stripped)
 }
