@@ -10,21 +10,21 @@ use crate::process::Run;
 /// Prints the collector's resident KiB every 30 s, and then the top of the report.
 const SCRIPT: &str = r#"
 cp "$1" ./churn /tmp && cd /tmp || exit
-./sonde record -a -F 99 --duration 605s 2>summary &
+./sonde record -a -F 99 2>summary &
 sonde=$!
 (while :; do ./churn busy-processes 20; ./churn threads 20; done) >/dev/null &
 for _ in $(seq 20); do
     sleep 30
     grep -h VmRSS $(grep -l -e --listenin[g] /proc/[0-9]*/cmdline 2>/dev/null | sed s/cmdline/status/)
 done
-wait $sonde && head -n 3 summary && ./sonde report --table losses
+kill $sonde && wait $sonde && head -n 3 summary && ./sonde report --table losses
 "#;
 
 pub fn run(lab: &Lab) -> Result<Vec<Row>> {
     lab.compile("gcc", "oddities", &["-pthread", "-static"])?;
     std::fs::rename(lab.folder().join("oddities"), lab.folder().join("churn"))?;
     let mut guest = lab.command(std::env::current_exe()?);
-    guest.args(["guest", "--timeout", "15m", "--", "sh", "-c", SCRIPT, "sh"]).arg(&lab.sonde);
+    guest.args(["guest", "--timeout", "20m", "--", "sh", "-c", SCRIPT, "sh"]).arg(&lab.sonde);
     let output = guest.read()?;
     eprint!("{output}");
     let sizes = output
