@@ -34,7 +34,8 @@ int main(int argc, char **argv) {
         int status = 0;
         if (round % 8 == 0 && fork() == 0) _exit(tick(0) - 1);
         if (round % 8 == 0) wait(&status);
-        if (status || write(beats, ".", 1) != 1) return 1;
+        if (status) return 128 + (status & 127);
+        if (write(beats, ".", 1) != 1) return 1;
         usleep(5000);
     }
     puts("all right");

@@ -132,48 +132,55 @@ impl Target {
 
     fn expect_unharmed(&self) -> Result<()> {
         let before = self.beats.metadata()?.len();
+        let expect_running = || {
+            let state = state(self.pid);
+            let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).unwrap_or_default();
+            let status = stat.split_whitespace().last().unwrap_or_default();
+            let is_running = state.is_some_and(|state| !"TtZ".contains(state));
+            ensure!(is_running, "the target is {state:?}, with the wait status {status}");
+            Ok(())
+        };
         eventually("the target goes on", || {
-            ensure!(
-                state(self.pid).is_some_and(|state| !"Tt".contains(state)),
-                "the target is {:?}",
-                state(self.pid)
-            );
+            expect_running()?;
             Ok(self.beats.metadata()?.len() > before + 1)
         })?;
-        eventually("its code has no breakpoint", || self.code_is_as_in_its_files())
+        let mut changes = Vec::new();
+        let restored = eventually("its code has no breakpoint", || {
+            expect_running()?;
+            changes = self.changes_to_its_code()?;
+            Ok(changes.is_empty())
+        });
+        restored.with_context(|| changes.join(", "))
     }
 
-    /// Of the program, the MPI library, libc and the loader.
-    fn code_is_as_in_its_files(&self) -> Result<bool> {
-        let (maps, memory) = (
-            fs::read_to_string(format!("/proc/{}/maps", self.pid))?,
-            File::open(format!("/proc/{}/mem", self.pid))?,
-        );
-        let mut compared = 0;
+    /// In the program, the MPI library, libc and the loader.
+    fn changes_to_its_code(&self) -> Result<Vec<String>> {
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid))?;
+        let memory = File::open(format!("/proc/{}/mem", self.pid))?;
+        let (mut missing, mut changes) =
+            (vec!["/survivor", "/libmpich", "/libc.so", "/ld-"], vec![]);
         for line in maps.lines() {
             let [range, "r-xp", offset, _, _, path] =
                 line.split_whitespace().collect::<Vec<_>>()[..]
             else {
                 continue;
             };
-            if !["/survivor", "/libmpich", "/libc.so", "/ld-"]
-                .iter()
-                .any(|name| path.contains(name))
-            {
-                continue;
-            }
+            let Some(index) = missing.iter().position(|name| path.contains(name)) else { continue };
+            missing.remove(index);
             let hex = |text| u64::from_str_radix(text, 16);
             let (start, end) = range.split_once('-').context("no range")?;
-            let mut copies = [(); 2].map(|()| {
-                vec![
-                    0;
-                    usize::try_from(hex(end).unwrap_or(0) - hex(start).unwrap_or(0)).unwrap_or(0)
-                ]
-            });
-            memory.read_exact_at(&mut copies[0], hex(start)?)?;
-            File::open(path)?.read_exact_at(&mut copies[1], hex(offset)?)?;
-            compared += u32::from(copies[0] == copies[1]);
+            let mut mapped = vec![0; usize::try_from(hex(end)? - hex(start)?)?];
+            let mut stored = mapped.clone();
+            memory.read_exact_at(&mut mapped, hex(start)?)?;
+            File::open(path)?.read_exact_at(&mut stored, hex(offset)?)?;
+            if mapped != stored {
+                let pairs = (hex(offset)?..).zip(mapped.iter().zip(&stored));
+                let changed = pairs.filter(|(_, (mapped, stored))| mapped != stored).take(4);
+                changes
+                    .extend(changed.map(|(at, (byte, _))| format!("{path}+{at:#x} is {byte:#x}")));
+            }
         }
-        Ok(compared == 4)
+        changes.extend(missing.iter().map(|name| format!("{name} is not mapped")));
+        Ok(changes)
     }
 }
