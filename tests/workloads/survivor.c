@@ -16,6 +16,14 @@ __attribute__((noipa)) long tick(long value) {
     return value + 1;
 }
 
+/* So many functions that probing them takes a while. */
+#define F1(n) void spare_##n(void) { __asm__ volatile("" ::: "rbx"); }
+#define F4(n) F1(n##0) F1(n##1) F1(n##2) F1(n##3)
+#define F16(n) F4(n##0) F4(n##1) F4(n##2) F4(n##3)
+#define F64(n) F16(n##0) F16(n##1) F16(n##2) F16(n##3)
+#define F256(n) F64(n##0) F64(n##1) F64(n##2) F64(n##3)
+F256(0) F256(1) F256(2) F256(3)
+
 int main(int argc, char **argv) {
     char name[256];
     snprintf(name, sizeof name, "%s.pid", argv[1]);

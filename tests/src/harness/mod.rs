@@ -16,7 +16,7 @@ mod workload;
 pub use browser::Browser;
 pub use edges::Edge;
 pub use mpi::Mpi;
-pub use process::{Run, Running};
+pub use process::{Run, Running, family};
 pub use record::{PROFILE, record_words};
 pub use report::{Report, Row};
 pub use scratch::Scratch;

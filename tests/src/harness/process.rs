@@ -120,7 +120,7 @@ impl Drop for Running {
 }
 
 /// A process and its descendants.
-fn family(pid: Pid) -> Vec<Pid> {
+pub fn family(pid: Pid) -> Vec<Pid> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());

@@ -74,7 +74,7 @@ impl Recorder {
         let reads_all_mapped = client.may_see_all
             && user.as_ref().is_some_and(|user| !target.belongs_to(user.uid.as_raw()));
         let modules = Modules::new(Access { debug_directories, user, reads_all_mapped });
-        let spaces = Spaces::new(modules, [Pid(std::process::id()), client.pid]);
+        let spaces = Spaces::new(modules, client.pid);
         let mut recording = Recording::new(settings, target == Target::System, spaces)?;
         recording.set(State::Stopped, 1)?;
 

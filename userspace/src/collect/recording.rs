@@ -171,12 +171,12 @@ impl Recording {
                         .get(&parent_thread)
                         .map_or(0, |&at| at)
                         .max(self.attached_ns)
-                && !self.spaces.is_own(record.pid)
             {
                 self.stragglers.push((record.pid, thread));
             }
             self.spaces.apply(record);
         }
+        self.stragglers.retain(|&(pid, _)| !self.spaces.is_own(pid));
         self.extended_ns.clear();
         self.caught_up_ns
     }

@@ -76,15 +76,27 @@ pub struct Spaces {
     pub launchers: HashSet<Pid>,
     /// Oldest first.
     lives: HashMap<Pid, Vec<Life>>,
-    /// sonde's own processes.
-    ignored: [Pid; 2],
+    collector: Pid,
+    client: Pid,
+    /// The collector's children, and when each ended.
+    helpers: HashMap<Pid, Option<u64>>,
     news: Vec<News>,
 }
 
 impl Spaces {
-    pub fn new(modules: Modules, ignored: [Pid; 2]) -> Self {
-        let (processes, threads, launchers, lives, news) = Default::default();
-        Self { modules, processes, threads, lost_records: 0, launchers, lives, ignored, news }
+    pub fn new(modules: Modules, client: Pid) -> Self {
+        Self {
+            modules,
+            processes: List::default(),
+            threads: List::default(),
+            lost_records: 0,
+            launchers: HashSet::new(),
+            lives: HashMap::new(),
+            collector: Pid(std::process::id()),
+            client,
+            helpers: HashMap::new(),
+            news: Vec::new(),
+        }
     }
 
     pub fn life(&self, pid: Pid, time_ns: u64) -> Option<&Life> {
@@ -103,7 +115,9 @@ impl Spaces {
 
     /// sonde's own. The idle task, and any process outside this PID namespace, has the id 0.
     pub fn is_own(&self, pid: Pid) -> bool {
-        pid == Pid(0) || self.ignored.contains(&pid) || self.launchers.contains(&pid)
+        [Pid(0), self.collector, self.client].contains(&pid)
+            || self.launchers.contains(&pid)
+            || self.helpers.contains_key(&pid)
     }
 
     /// The row of a thread that was sampled. `name` is as the kernel keeps it.
@@ -142,9 +156,18 @@ impl Spaces {
     }
 
     pub fn apply(&mut self, Record { time_ns, pid, change }: Record) {
+        if let Change::Fork { parent, .. } = change
+            && parent != pid
+        {
+            match parent == self.collector {
+                true => self.helpers.insert(pid, None),
+                false => self.helpers.remove(&pid),
+            };
+        }
         if self.is_own(pid) && !matches!(change, Change::Lost { .. }) {
             if change == (Change::Exit { thread: pid }) {
                 self.launchers.remove(&pid);
+                self.helpers.entry(pid).and_modify(|ended| *ended = Some(time_ns));
             }
             return;
         }
@@ -200,6 +223,7 @@ impl Spaces {
 
     /// Every event from before this time has been resolved.
     pub fn forget_before(&mut self, time_ns: u64) {
+        self.helpers.retain(|_, ended| ended.is_none_or(|ended| ended > time_ns));
         self.lives.retain(|_, lives| {
             lives.retain(|life| life.died_ns.is_none_or(|died| died > time_ns));
             lives.iter_mut().for_each(|life| life.code.forget_before(time_ns));

@@ -1,9 +1,8 @@
-//! SIGKILL of either half of sonde, or of both, at random moments.
+//! SIGKILL of either half of sonde, or of both, at random moments and at the worst ones.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -12,12 +11,14 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{collectors, eventually, state};
+use super::survivor::{self, Change, Survivor, with_library};
+use super::{collectors, eventually};
 use crate::cases::EVERYWHERE;
-use crate::harness::{Mpi, PROFILE, Place, Run, Scratch, Suite, machine};
+use crate::harness::{PROFILE, Place, Run, Scratch, Suite, family, machine};
 
 pub fn register(suite: &mut Suite) {
     suite.add(EVERYWHERE, the_target_goes_on_and_no_probe_stays);
+    suite.add(EVERYWHERE, a_kill_amid_attaching_or_detaching_leaves_no_breakpoint);
 }
 
 fn moments() -> Result<u32> {
@@ -25,27 +26,12 @@ fn moments() -> Result<u32> {
     std::env::var("SONDE_TEST_KILLS").map_or(Ok(usual), |text| Ok(text.parse()?))
 }
 
-struct Target {
-    pid: Pid,
-    beats: PathBuf,
-}
-
 fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
-    // A library of its own, since the probes in one are every recording's.
-    let program = scratch.copy(&Mpi::Mpich.workload("survivor.c").build()?, "survivor")?;
-    let library = Mpi::library_of(&program)?;
-    scratch.copy(&library, &library.file_name().context("no name")?.to_string_lossy())?;
-    let with_library = |mut command: Command| {
-        // UCX would rewrite some of libc's code.
-        command
-            .env("LD_LIBRARY_PATH", scratch.folder())
-            .envs([("UCX_MEM_EVENTS", "no"), ("UCX_MEM_MMAP_HOOK_MODE", "none")]);
-        command
-    };
-    let old = with_library(scratch.command(&program)).arg("old").start()?;
-    let target = Target::find(scratch, "old")?;
+    let program = survivor::install(scratch)?;
+    let old = with_library(scratch, scratch.command(&program)).arg("old").start()?;
+    let target = Survivor::find(scratch, "old")?;
     let record = |launches: bool| -> Result<Command> {
-        let mut record = with_library(scratch.sonde()?);
+        let mut record = with_library(scratch, scratch.sonde()?);
         record.args([
             "record",
             "-o",
@@ -88,7 +74,7 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
             // The command writes this at once, if it was started at all.
             sleep(Duration::from_millis(if launches { 200 } else { 0 }));
             if launches && scratch.has("new.pid") {
-                let new = Target::find(scratch, "new")?;
+                let new = Survivor::find(scratch, "new")?;
                 new.expect_unharmed()?;
                 kill(new.pid, Signal::SIGKILL)?;
             }
@@ -107,9 +93,67 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
             .filter_map(|line| line.split_once(':'))
             .all(|(id, _)| !programs.contains(id)))
     })?;
-    fs::write(scratch.path("stop"), "")?;
-    let outcome = old.with_new_deadline().finish()?.exited_with(0)?;
-    ensure!(outcome.stdout == "all right\n", "{outcome}");
+    survivor::expect_right_results(scratch, old)
+}
+
+fn a_kill_amid_attaching_or_detaching_leaves_no_breakpoint(scratch: &Scratch) -> Result<()> {
+    let program = survivor::install(scratch)?;
+    let old = with_library(scratch, scratch.command(program)).arg("old").start()?;
+    let target = Survivor::find(scratch, "old")?;
+    let (memory, pid) = (target.memory()?, target.pid.to_string());
+    let kinds = [("/survivor", &["none", "--calls", "spare_*"][..]), ("/libmpich", &["mpi"])];
+    for (binary, options) in kinds {
+        let start = || -> Result<_> {
+            eventually("no collector is left", || Ok(collectors(scratch)?.is_empty()))?;
+            let _ = fs::remove_file(scratch.path(PROFILE));
+            let mut record = scratch.sonde()?;
+            record.args(["record", "-o", PROFILE, "-p", &pid, "--collect"]).args(options);
+            let (sonde, mut collector) = (record.start()?, None);
+            eventually("the collector loads a program", || {
+                collector = collectors(scratch)?.pop().filter(|&pid| !programs_of(pid).is_empty());
+                Ok(collector.is_some())
+            })?;
+            Ok((sonde, collector.context("no collector")?))
+        };
+        let (mut sonde, collector) = start()?;
+        sonde.wait_for_file(&scratch.path(PROFILE))?;
+        let mut probes = target.changes()?;
+        probes.retain(|change| change.path.contains(binary));
+        ensure!(probes.len() > 100, "{binary} has {} breakpoints", probes.len());
+        kill(sonde.pid(), Signal::SIGINT)?;
+        spin_until_one_is(false, &probes, &memory)?;
+        kill(collector, Signal::SIGKILL)?;
+        target.expect_unharmed().with_context(|| format!("detaching from {binary}"))?;
+
+        let (_sonde, collector) = start()?;
+        spin_until_one_is(true, &probes, &memory)?;
+        kill(collector, Signal::SIGKILL)?;
+        target.expect_unharmed().with_context(|| format!("attaching to {binary}"))?;
+
+        // With the process that is attaching for it, which the next recording makes up for.
+        let (_sonde, collector) = start()?;
+        spin_until_one_is(true, &probes, &memory)?;
+        family(collector).into_iter().for_each(|pid| _ = kill(pid, Signal::SIGKILL));
+        target.expect_to_go_on()?;
+        let (mut sonde, _) = start()?;
+        sonde.wait_for_file(&scratch.path(PROFILE))?;
+        kill(sonde.pid(), Signal::SIGINT)?;
+        sonde.finish()?.exited_with(0)?;
+        target.expect_unharmed().with_context(|| format!("recording {binary} again"))?;
+    }
+    survivor::expect_right_results(scratch, old)
+}
+
+/// Until a breakpoint is in, or out. All of them take only milliseconds.
+fn spin_until_one_is(is_in: bool, probes: &[Change], memory: &File) -> Result<()> {
+    let (deadline, mut byte) = (Instant::now() + machine::patience(), [0]);
+    for probe in probes.iter().step_by(probes.len() / 16).cycle() {
+        ensure!(Instant::now() < deadline, "no breakpoint came or went");
+        memory.read_exact_at(&mut byte, probe.address)?;
+        if (byte == [probe.byte]) == is_in {
+            break;
+        }
+    }
     Ok(())
 }
 
@@ -118,69 +162,4 @@ fn programs_of(pid: Pid) -> Vec<String> {
     let facts: String =
         descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect();
     facts.lines().filter_map(|line| Some(line.strip_prefix("prog_id:")?.trim().into())).collect()
-}
-
-impl Target {
-    fn find(scratch: &Scratch, name: &str) -> Result<Self> {
-        let beats = scratch.path(&format!("{name}.beats"));
-        eventually("the target starts", || Ok(beats.metadata().is_ok_and(|file| file.len() > 0)))?;
-        Ok(Self {
-            pid: Pid::from_raw(fs::read_to_string(scratch.path(&format!("{name}.pid")))?.parse()?),
-            beats,
-        })
-    }
-
-    fn expect_unharmed(&self) -> Result<()> {
-        let before = self.beats.metadata()?.len();
-        let expect_running = || {
-            let state = state(self.pid);
-            let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).unwrap_or_default();
-            let status = stat.split_whitespace().last().unwrap_or_default();
-            let is_running = state.is_some_and(|state| !"TtZ".contains(state));
-            ensure!(is_running, "the target is {state:?}, with the wait status {status}");
-            Ok(())
-        };
-        eventually("the target goes on", || {
-            expect_running()?;
-            Ok(self.beats.metadata()?.len() > before + 1)
-        })?;
-        let mut changes = Vec::new();
-        let restored = eventually("its code has no breakpoint", || {
-            expect_running()?;
-            changes = self.changes_to_its_code()?;
-            Ok(changes.is_empty())
-        });
-        restored.with_context(|| changes.join(", "))
-    }
-
-    /// In the program, the MPI library, libc and the loader.
-    fn changes_to_its_code(&self) -> Result<Vec<String>> {
-        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid))?;
-        let memory = File::open(format!("/proc/{}/mem", self.pid))?;
-        let (mut missing, mut changes) =
-            (vec!["/survivor", "/libmpich", "/libc.so", "/ld-"], vec![]);
-        for line in maps.lines() {
-            let [range, "r-xp", offset, _, _, path] =
-                line.split_whitespace().collect::<Vec<_>>()[..]
-            else {
-                continue;
-            };
-            let Some(index) = missing.iter().position(|name| path.contains(name)) else { continue };
-            missing.remove(index);
-            let hex = |text| u64::from_str_radix(text, 16);
-            let (start, end) = range.split_once('-').context("no range")?;
-            let mut mapped = vec![0; usize::try_from(hex(end)? - hex(start)?)?];
-            let mut stored = mapped.clone();
-            memory.read_exact_at(&mut mapped, hex(start)?)?;
-            File::open(path)?.read_exact_at(&mut stored, hex(offset)?)?;
-            if mapped != stored {
-                let pairs = (hex(offset)?..).zip(mapped.iter().zip(&stored));
-                let changed = pairs.filter(|(_, (mapped, stored))| mapped != stored).take(4);
-                changes
-                    .extend(changed.map(|(at, (byte, _))| format!("{path}+{at:#x} is {byte:#x}")));
-            }
-        }
-        changes.extend(missing.iter().map(|name| format!("{name} is not mapped")));
-        Ok(changes)
-    }
 }

@@ -5,6 +5,7 @@ mod habits;
 mod kills;
 mod load;
 mod signals;
+mod survivor;
 mod waits;
 
 use std::fs;
@@ -77,5 +78,6 @@ fn collectors(scratch: &Scratch) -> Result<Vec<Pid>> {
     Ok(pids
         .map(Pid::from_raw)
         .filter(|pid| has(pid, "cmdline", "collector") && has(pid, "environ", &mark))
+        .filter(|pid| !has(pid, "comm", "probe-keeper\n"))
         .collect())
 }

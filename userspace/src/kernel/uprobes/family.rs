@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use perf_event_open_sys::bindings::{PERF_SAMPLE_READ, PERF_SAMPLE_TID};
 use sonde_common::task::Pid;
 
+use super::keeper::{self, Kept};
 use crate::kernel::perf::{self, Attributes, Event, Subject};
 
 pub struct Family {
     attributes: Attributes,
-    events: Mutex<Vec<Event>>,
+    events: Mutex<Kept<Event>>,
 }
 
 impl Family {
@@ -37,13 +38,16 @@ impl Family {
     }
 
     fn open(&self, attributes: Attributes, threads: &[Pid]) -> Result<()> {
-        let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
-        for &thread in threads {
-            events.extend(pin(thread));
-            let event = Event::open_if_there(attributes, Subject::Thread(thread), None);
-            events.extend(event.context("cannot open a uprobe event")?);
-        }
-        Ok(())
+        let Kept(events) = &mut *self.events.lock().unwrap_or_else(PoisonError::into_inner);
+        events.extend(threads.iter().filter_map(|&thread| pin(thread)));
+        events.reserve(threads.len());
+        let opened = keeper::run(|| {
+            for &thread in threads {
+                events.extend(Event::open_if_there(attributes, Subject::Thread(thread), None)?);
+            }
+            Ok(())
+        });
+        opened.context("cannot open a uprobe event")
     }
 }
 

@@ -1,6 +1,7 @@
 //! Attaches programs to user code, many probes at a time.
 
 mod family;
+mod keeper;
 mod loader;
 mod multi;
 mod tracefs;
@@ -21,6 +22,7 @@ use sonde_common::task::Pid;
 
 use self::family::Family;
 pub use self::family::pin;
+use self::keeper::Kept;
 use self::loader::Loader;
 use self::tracefs::{Definition, Tracefs};
 use super::map::Map;
@@ -48,9 +50,9 @@ pub enum Scope<'a> {
 #[derive(Default)]
 pub struct Link {
     // In the order in which they must be closed.
-    links: Vec<OwnedFd>,
+    links: Kept<OwnedFd>,
     families: Vec<Arc<Family>>,
-    events: Vec<Event>,
+    events: Kept<Event>,
     definitions: Vec<Definition>,
     cookies: Vec<Cookies>,
     /// The file offsets of the instructions that the kernel would not probe.
@@ -172,7 +174,7 @@ impl Uprobes {
         let batched = matches!(scope, Scope::File) && self.has_multi();
         let program = self.loader.load(program, batched)?;
         if batched {
-            link.links.push(multi::link(&program, file, points)?);
+            link.links.0.push(multi::link(&program, file, points)?);
             return Ok(());
         }
         // All probes of one tracefs event are closed in one grace period, but share one cookie.
@@ -187,17 +189,15 @@ impl Uprobes {
         let attributes = perf::attributes(PERF_TYPE_TRACEPOINT, definition.id);
         // The program belongs to the trace event, so it runs wherever a probe is hit. Its carrier
         // is not inherited: from Linux 6.10, a child that exits detaches the program of its copy.
-        let carrier = match scope {
-            Scope::File => Event::open(attributes, Subject::Everyone, Some(0))?,
+        let own = Pid(std::process::id());
+        let carrier = keeper::run(|| match scope {
+            Scope::File => Event::open(attributes, Subject::Everyone, Some(0)),
             // Any thread will do, even after its exit, but its process gets the breakpoints.
             Scope::Family(threads) => {
                 let open = |thread| Event::open(attributes, Subject::Thread(thread), None);
-                threads
-                    .iter()
-                    .find_map(|&thread| open(thread).ok())
-                    .map_or_else(|| open(Pid(0)), Ok)?
+                threads.iter().find_map(|&thread| open(thread).ok()).map_or_else(|| open(own), Ok)
             }
-        };
+        })?;
         let running = carrier.link(program.fd.as_fd(), shared)?;
         if let Scope::Family(threads) = scope {
             let family = Arc::new(Family::new(attributes));
@@ -208,8 +208,8 @@ impl Uprobes {
                 .push(Arc::downgrade(&family));
             link.families.push(family);
         }
-        link.links.push(running);
-        link.events.push(carrier);
+        link.links.0.push(running);
+        link.events.0.push(carrier);
         link.cookies.push(cookies);
         link.definitions.push(definition);
         Ok(())

@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStringExt;
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
 
-use super::Point;
 use super::loader::Program;
+use super::{Point, keeper};
 use crate::kernel::bpf::{self, address, number};
 use crate::kernel::system::path_of;
 
@@ -54,5 +54,5 @@ fn create(program: BorrowedFd, at_return: bool, path: &CStr, at: &[Point]) -> io
         ..Create::default()
     };
     // SAFETY: the path ends in a zero, and both arrays have `count` entries.
-    unsafe { bpf::create(bpf_cmd::BPF_LINK_CREATE, &mut create) }
+    keeper::run(|| unsafe { bpf::create(bpf_cmd::BPF_LINK_CREATE, &mut create) })
 }
