@@ -4,8 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::task::{Image, Pid};
 
-/// `CALL_HEAT` counts in steps of this many hits, so that few hits pay for it.
-pub const HEAT_STEP: u64 = 1024;
+/// `CALL_HEAT` counts in steps of this many hits of one edge, so that few hits pay for it. It is
+/// small because a function's hits can be spread over thousands of sites, processes and epochs.
+pub const HEAT_STEP: u64 = 32;
 
 /// What a probe knows about itself: its cookie.
 #[repr(C)]
