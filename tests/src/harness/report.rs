@@ -17,6 +17,11 @@ impl Scratch {
             &self.sonde()?.args(["report", PROFILE, "--format", "json"]).succeed()?.stdout,
         )
     }
+
+    /// The JSON in that profile's file.
+    pub fn stored(&self) -> Result<Value> {
+        Ok(serde_json::from_slice(&zstd::decode_all(&std::fs::read(self.path(PROFILE))?[..])?)?)
+    }
 }
 
 impl Report {

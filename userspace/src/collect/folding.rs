@@ -20,6 +20,8 @@ pub struct Folding {
     threads: Vec<Id<Thread>>,
     /// New ids that stand for many.
     summed: HashSet<Id<Process>>,
+    /// Old ids of the ranks, and of the processes that events may still come from.
+    whole: HashSet<Id<Process>>,
     /// How many processes have lost their row.
     pub count: u64,
     pub limit: usize,
@@ -74,6 +76,7 @@ impl Folding {
             processes: process_ids,
             threads: thread_ids,
             summed,
+            whole: kept,
             count: processes.len() as u64,
             limit,
         })
@@ -85,6 +88,11 @@ impl Folding {
 
     pub fn thread(&self, old: Id<Thread>) -> Id<Thread> {
         self.threads[old.index()]
+    }
+
+    /// Whether it must keep even what no report shows yet.
+    pub fn stays_whole(&self, old: Id<Process>) -> bool {
+        self.whole.contains(&old)
     }
 
     pub fn is_summed(&self, new: Id<Process>) -> bool {

@@ -54,7 +54,8 @@ pub enum Kind {
     Shared,
     /// Anonymous memory that no allocator is known to have mapped.
     Mapping,
-    /// Its process had gone before its mappings were read.
+    /// Its process had gone before its mappings were read. It also keeps the count of first touches
+    /// of objects that were given up, which say nothing of its samples.
     Unknown,
 }
 
@@ -136,6 +137,11 @@ pub struct Writer {
 }
 
 impl Memory {
+    pub fn touches_of_known_objects(&self) -> impl Iterator<Item = &(Touch, u64)> {
+        let is_known = |touch: &Touch| self.objects[touch.object].kind != Kind::Unknown;
+        self.first_touches.iter().filter(move |(touch, _)| is_known(touch))
+    }
+
     pub(super) fn is_whole(&self, profile: &Profile) -> bool {
         let (object, stack) = (|id| self.objects.has(id), |id| profile.stacks.has_or_none(id));
         let (thread, location) =

@@ -7,7 +7,6 @@ mod scale;
 use std::fs;
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
 
 use crate::harness::{Browser, PROFILE, Run, Scratch, Suite};
 
@@ -26,11 +25,6 @@ pub fn register(suite: &mut Suite) {
 fn open(scratch: &Scratch) -> Result<Browser> {
     scratch.sonde()?.args(["report", PROFILE, "-o", PAGE]).succeed()?;
     Browser::open(scratch, PAGE)
-}
-
-/// The JSON in the case's profile.
-fn stored(scratch: &Scratch) -> Result<Value> {
-    Ok(serde_json::from_slice(&zstd::decode_all(&fs::read(scratch.path(PROFILE))?[..])?)?)
 }
 
 /// Makes this JSON the case's profile.

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{PAGE, open, store, stored};
+use super::{PAGE, open, store};
 use crate::cases::HOST;
 use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, machine};
 
@@ -39,7 +39,7 @@ fn a_programs_hostile_symbol_and_argument_stay_text(scratch: &Scratch) -> Result
 
 fn every_name_in_a_profile_stays_text(scratch: &Scratch) -> Result<()> {
     scratch.record("mpi,cpu,memory,counters", &[])?.args(Mpi::Mpich.job(2, "ring.c")?).succeed()?;
-    let mut profile = stored(scratch)?;
+    let mut profile = scratch.stored()?;
     profile["notes"] = ["a note"].into();
     poison(&mut profile, false);
     store(scratch, &profile.to_string())?;

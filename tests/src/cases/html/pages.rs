@@ -7,7 +7,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use super::{PAGE, expect_column, expect_sections, open, store, stored};
+use super::{PAGE, expect_column, expect_sections, open, store};
 use crate::cases::HOST;
 use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, line_of};
 
@@ -98,7 +98,7 @@ fn remote_memory_shows_in_the_node_matrix_and_its_object(scratch: &Scratch) -> R
     let cpu = cpu.context("no CPU is allowed")?.to_string();
     let mut sonde = scratch.record("memory", &["--memory-source", "timer"])?;
     sonde.arg(program).args(["small", &cpu, &cpu]).succeed()?;
-    let mut profile = stored(scratch)?;
+    let mut profile = scratch.stored()?;
     for access in profile["memory"]["accesses"].as_array_mut().context("no accesses")? {
         access[0]["cpu"] = json!({"number": 0, "node": 1, "local_node": 1});
         access[0]["node"] = 0.into();

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, one_pid_used_again_and_again);
     suite.add(HOST, few_descriptors);
     suite.add(HOST, ended_processes_are_summed_and_nothing_is_lost);
+    suite.add(HOST, ended_processes_give_up_objects_without_samples);
     suite.add(HOST, samples_that_find_the_buffer_full_are_counted);
     suite.add(GUEST, a_cpu_goes_offline_and_comes_back);
 }
@@ -113,6 +114,29 @@ fn ended_processes_are_summed_and_nothing_is_lost(scratch: &Scratch) -> Result<(
         "{own} faults, where perf has {perfs} before the last run"
     );
     expect_ticks(&report, ticks(60) + 5)
+}
+
+/// A program's start touches dozens of globals. They would be most of a long recording.
+fn ended_processes_give_up_objects_without_samples(scratch: &Scratch) -> Result<()> {
+    let mut record = scratch.record("memory", &["--max-ended", "4"])?;
+    record.args(["sh", "-c", "\"$0\" busy-processes 60; sleep 10"]).arg(oddities()?).succeed()?;
+    let profile = scratch.stored()?;
+    let list = |name: &str| profile["memory"][name].as_array().context("no such list");
+    let has = |name, object: usize| Ok(list(name)?.iter().any(|row| row[0]["object"] == object));
+    let mut given_up = 0;
+    for (index, object) in list("objects")?.iter().enumerate() {
+        let process = object["process"].as_u64().context("no process")? as usize;
+        if profile["processes"][process]["pid"] == 0 {
+            let is_shown: Result<_> = has("accesses", index);
+            ensure!(object["kind"] != "global" || is_shown?, "{object} has no samples");
+            given_up += u32::from(object["kind"] == "unknown" && has("first_touches", index)?);
+        }
+    }
+    ensure!(given_up > 0, "their first touches are no longer counted");
+    for row in scratch.report()?.select("memory_objects", json!({"kind": "unknown"}))? {
+        row.expect(json!({"first_touch_tid": null}))?;
+    }
+    Ok(())
 }
 
 fn samples_that_find_the_buffer_full_are_counted(scratch: &Scratch) -> Result<()> {

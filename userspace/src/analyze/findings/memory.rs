@@ -34,7 +34,7 @@ pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Optio
     let (profile, catalogue) = (analysis.profile, Catalogue::of(analysis.profile));
     // In each process by itself, nearly all of the object was touched by one thread.
     let mut touches = HashMap::<_, HashMap<_, u64>>::new();
-    for (touch, count) in &profile.memory.first_touches {
+    for (touch, count) in profile.memory.touches_of_known_objects() {
         let own = touches.entry(touch.object).or_default().entry(touch.thread).or_default();
         *own = own.saturating_add(*count);
     }

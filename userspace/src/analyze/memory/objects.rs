@@ -130,7 +130,7 @@ impl<'a> Catalogue<'a> {
             object.threads.insert(access.thread);
             object.nodes.extend(access.node);
         }
-        for touch in &profile.memory.first_touches {
+        for touch in profile.memory.touches_of_known_objects() {
             merged[indexes[touch.0.object.index()]].touches.push(touch);
         }
         merged

@@ -240,7 +240,9 @@ impl Memory {
     }
 
     pub fn fold(&mut self, folding: &Folding) {
-        let ids = self.objects.fold(folding);
+        self.touched.retain(|&(old, _)| folding.stays_whole(self.objects.list[old].process));
+        let sampled = self.accesses.keys().map(|access| access.object).collect();
+        let ids = self.objects.fold(folding, &sampled);
         let (object, thread) = (|old: Id<Object>| ids[old.index()], |old| folding.thread(old));
         let own = |old| {
             Some(object(old)).filter(|&new| !folding.is_summed(self.objects.list[new].process))
@@ -251,12 +253,15 @@ impl Memory {
             (sum.samples, sum.approximate) = (sum.samples + samples, sum.approximate + approximate);
             (sum.timed, sum.cycles) = (sum.timed + timed, sum.cycles + cycles);
         });
-        let touch =
-            |old: Touch| Touch { thread: thread(old.thread), object: object(old.object), ..old };
+        let touch = |old: Touch| {
+            let object = object(old.object);
+            let stack =
+                old.stack.filter(|_| self.objects.list[object].kind != memory::Kind::Unknown);
+            Touch { thread: thread(old.thread), object, stack, ..old }
+        };
         rekey(&mut self.touches, touch, |sum, count| *sum += count);
         rekey(&mut self.moves, thread, |sum, (node, moves)| *sum = (node, sum.1 + moves));
-        self.touched =
-            self.touched.drain().filter_map(|(old, piece)| Some((own(old)?, piece))).collect();
+        self.touched = self.touched.drain().map(|(old, piece)| (object(old), piece)).collect();
         self.pages.renumber(own);
         self.sharing.renumber(own, thread);
     }

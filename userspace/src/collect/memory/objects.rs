@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use sonde_common::sample::Sample;
 use sonde_common::task::{Image, Pid};
 
@@ -91,12 +91,19 @@ impl Objects {
         self.spaces.retain(|_, space| is_alive(space.pid, space.process));
     }
 
-    /// Gives the new id of each. An object of summed processes has the size of the largest.
-    pub fn fold(&mut self, folding: &Folding) -> Vec<Id<Object>> {
+    /// Gives the new id of each. An object of summed processes has the size of the largest. What
+    /// an ended process had for itself, and is not among the `sampled`, joins its unknown object.
+    pub fn fold(&mut self, folding: &Folding, sampled: &HashSet<Id<Object>>) -> Vec<Id<Object>> {
         let (old, mut summed) = (std::mem::take(&mut self.list), 0);
         self.ids.clear();
-        let renumber = |Object { process, kind, name, allocated_at, bytes }| {
+        let renumber = |(id, Object { process, kind, name, allocated_at, bytes })| {
+            let matters = folding.stays_whole(process)
+                || sampled.contains(&Id::new(id))
+                || matches!(kind, Kind::Shared | Kind::File);
             let (process, mut identity) = (folding.process(process), (kind, name, allocated_at));
+            if !matters {
+                return self.id(process, (Kind::Unknown, None, None), None);
+            }
             if !folding.is_summed(process) {
                 return self.id(process, identity, bytes);
             }
@@ -110,10 +117,12 @@ impl Objects {
             }
             self.id(process, identity, bytes)
         };
-        let ids: Vec<_> = old.into_iter().map(renumber).collect();
+        let ids: Vec<_> = old.into_iter().enumerate().map(renumber).collect();
         let live = self.live_bytes.drain().map(|(old, bytes)| (ids[old.index()], bytes));
-        self.live_bytes =
-            live.filter(|&(new, _)| !folding.is_summed(self.list[new].process)).collect();
+        let is_own = |Object { process, kind, .. }: &Object| {
+            !folding.is_summed(*process) && *kind != Kind::Unknown
+        };
+        self.live_bytes = live.filter(|&(new, _)| is_own(&self.list[new])).collect();
         for space in self.spaces.values_mut() {
             space.process = folding.process(space.process);
             let blocks = space.blocks.iter_mut().flat_map(BTreeMap::values_mut);
