@@ -78,6 +78,8 @@ pub enum State {
     OwnFortranSizes,
     /// Non-zero while `MPI_STEPS` is full.
     NoAnswers,
+    /// Goes up after each new entry in `MPI_RANKS` or `MPI_THREADS`.
+    MpiNewcomers,
     /// How many polling calls have paid for a return probe.
     TimedPolls,
     /// The generation of the call probes that are being replaced, or 0.

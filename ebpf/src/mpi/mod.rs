@@ -107,7 +107,11 @@ fn enter(context: &ProbeContext) -> Option<()> {
     let registers = Registers::of(context);
     let slot = registers.sp();
     let id = thread_id();
-    let thread = MPI_THREADS.entry_or(&id, zeroes()).or_lose(Loss::MpiThread)?;
+    let thread = MPI_THREADS.entry(&id).or_else(|| {
+        let fresh = MPI_THREADS.entry_or(&id, zeroes()).or_lose(Loss::MpiThread)?;
+        state::count(State::MpiNewcomers);
+        Some(fresh)
+    })?;
     if thread.call.slot != 0 && thread.call.site.image == process.image {
         if encloses(&thread.call, slot) {
             return None;

@@ -2,6 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
+use sonde_common::config::State;
 use sonde_common::loss::Loss;
 use sonde_common::mpi::layout::Handles;
 use sonde_common::mpi::{MAX_SNAPSHOTS, Meter, Phase, Rank, Snapshot, SnapshotKey};
@@ -10,7 +11,7 @@ use sonde_common::task::{Image, Process};
 use super::call::View;
 use super::comms;
 use crate::helpers::{Entries, fetch_add, now_ns, read_user, zeroes};
-use crate::state::{OrLose, config, growing, lose, serial};
+use crate::state::{OrLose, config, count, growing, lose, serial};
 
 #[map]
 static MPI_RANKS: HashMap<Image, Rank> = growing();
@@ -24,6 +25,7 @@ pub fn begin(process: &mut Process, view: &View, late: bool) {
     let Some(rank) = MPI_RANKS.entry_or(&process.image, zeroes()).or_lose(Loss::MpiThread) else {
         return;
     };
+    count(State::MpiNewcomers);
     let layout = view.layout;
     let world = match (layout.handles, layout.world_is_slot) {
         (Handles::POINTERS, 0) => view.thread.bias.wrapping_add(layout.world),

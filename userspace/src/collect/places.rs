@@ -85,7 +85,7 @@ impl Symbolizer {
     }
 
     fn postpones(&self, module: &Module) -> bool {
-        !self.is_final && module.is_intact() && module.is_system_library_with_dwarf()
+        !self.is_final && module.is_system_library_with_dwarf() && module.is_intact()
     }
 
     fn locate_all(&mut self, places: &[Unnamed]) -> Vec<Location> {

@@ -117,7 +117,7 @@ impl Ranks {
         let dead: HashSet<_> = self.dead().collect();
         let snapshots = self.maps.snapshots.entries()?;
         let sites = self.maps.sites.sparse_entries()?;
-        let alive = self.maps.threads.sparse_entries()?.into_iter().map(|(id, _)| id).collect();
+        let alive = self.maps.threads.entries(recording)?.into_iter().map(|(id, _)| id).collect();
         self.sum_calls(recording, sites, &alive);
         self.sum_traffic()?;
         self.keep_snapshots(snapshots);
@@ -142,7 +142,7 @@ impl Ranks {
 
     fn update(&mut self, recording: &mut Recording) -> Result<()> {
         for (image, raw) in
-            self.maps.ranks.sparse_entries()?.into_iter().filter(|(_, raw)| raw.start_ns != 0)
+            self.maps.ranks.entries(recording)?.into_iter().filter(|(_, raw)| raw.start_ns != 0)
         {
             if raw.start_ns > recording.caught_up_ns {
                 recording.refresh();
@@ -171,7 +171,7 @@ impl Ranks {
         let mut threads = if self.running.is_empty() {
             Vec::new()
         } else {
-            self.maps.threads.sparse_entries()?
+            self.maps.threads.entries(recording)?
         };
         threads.retain(|(_, thread)| thread.call.slot != 0);
         let (now_ns, mut open) = (now_ns(), HashMap::<Image, Vec<u64>>::new());
@@ -268,7 +268,7 @@ impl Ranks {
             let call = site.map(|site| InFlight { site, waited_ns, began_earlier: false });
             self.ranks[running.index].in_flight.extend(call);
             if running.died_ns.is_some() {
-                self.maps.threads.remove(id);
+                self.maps.threads.map.remove(id);
             }
         }
     }

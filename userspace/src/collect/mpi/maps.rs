@@ -8,12 +8,13 @@ use sonde_common::mpi::traffic::{Comm, HandleKey, Message, PeerKey, Seat, SizeKe
 use sonde_common::mpi::{Rank, SiteKey, SiteSums, Snapshot, SnapshotKey, Thread};
 use sonde_common::task::Image;
 
+use super::roster::Roster;
 use crate::kernel::map::Map;
 use crate::kernel::programs::Programs;
 
 pub struct Maps {
-    pub ranks: Map<Image, Rank>,
-    pub threads: Map<u32, Thread>,
+    pub ranks: Roster<Image, Rank>,
+    pub threads: Roster<u32, Thread>,
     pub sites: Map<SiteKey, SiteSums>,
     pub stacks: Map<StackKey, Callers>,
     pub sizes: Map<SizeKey, Tally>,
@@ -28,8 +29,8 @@ pub struct Maps {
 impl Maps {
     pub fn open(programs: &Programs) -> Result<Self> {
         Ok(Self {
-            ranks: programs.map("MPI_RANKS")?,
-            threads: programs.map("MPI_THREADS")?,
+            ranks: Roster::new(programs.map("MPI_RANKS")?),
+            threads: Roster::new(programs.map("MPI_THREADS")?),
             sites: programs.map("MPI_SITES")?,
             stacks: programs.map("MPI_STACKS")?,
             sizes: programs.map("MPI_SIZES")?,
@@ -53,7 +54,7 @@ impl Maps {
             keys.filter(|key| ended.contains(&image(key))).for_each(|key| map.remove(key));
             Ok(())
         }
-        ended.iter().for_each(|&image| self.ranks.remove(image));
+        ended.iter().for_each(|&image| self.ranks.map.remove(image));
         sweep(&self.comms, ended, |key| key.image)?;
         sweep(&self.requests, ended, |key| key.image)?;
         sweep(&self.steps, ended, |key| key.image)?;

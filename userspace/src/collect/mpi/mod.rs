@@ -6,6 +6,7 @@ pub mod library;
 mod maps;
 mod operations;
 mod polls;
+mod roster;
 mod sites;
 mod steps;
 mod stuck;
