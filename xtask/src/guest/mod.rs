@@ -19,7 +19,8 @@ use crate::setup::{self, Series, Unavailable};
 use crate::workspace::Workspace;
 
 const MEMORY_GIB: u32 = 2;
-const TIMEOUT: Duration = Duration::from_secs(600);
+/// The guest's tests take half of it on a slow host.
+const TIMEOUT: Duration = Duration::from_secs(1200);
 
 #[derive(Args)]
 #[group(skip)]

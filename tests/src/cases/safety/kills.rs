@@ -57,7 +57,12 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
     let (whole, mut random, mut programs) =
         (start.elapsed(), fastrand::Rng::with_seed(8), BTreeSet::new());
 
-    for moment in 0..moments()? {
+    // A few moments can all miss the time in which the collector has programs.
+    let wanted = moments()?;
+    for moment in 0..wanted + 20 {
+        if moment >= wanted && !programs.is_empty() {
+            break;
+        }
         let (delay, launches, victims) =
             (whole.mul_f64(random.f64()), moment % 4 == 3, random.u8(1..=3));
         let mut attempt = || -> Result<()> {
