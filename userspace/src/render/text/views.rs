@@ -179,7 +179,7 @@ pub const VIEWS: &[View] = &[
         table: "memory_threads", title: "Memory samples by thread", summary_rows: 0, in_report: true,
         columns: &[
             ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
-            ("cpu_nodes", "Ran on nodes"), ("node_moves", "Moves"), ("tid", "TID"), ("name", "Name"),
+            ("cpu_nodes", "From nodes"), ("node_moves", "Moves"), ("tid", "TID"), ("name", "Name"),
         ],
     },
     View {
