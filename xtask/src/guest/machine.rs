@@ -18,6 +18,9 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "panic=-1",
     // On a busy host the emulated timer fails this check, and the kernel panics.
     "no_timer_check",
+    // The guest runs only the caller's own command, and these defences are slow to emulate.
+    "mitigations=off",
+    "init_on_alloc=0",
     "rdinit=/busybox -- sh /init.sh",
 ];
 
@@ -32,7 +35,10 @@ pub fn command(
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"])
         // With a thread for each CPU, QEMU 7 can keep running a breakpoint that the kernel has
         // removed, and the guest hangs.
-        .args(["-accel", "tcg,thread=single", "-cpu", "max", "-smp", "4,sockets=2"])
+        .args(["-accel", "tcg,thread=single", "-smp", "4,sockets=2"])
+        // These features cost time: QEMU runs `rep movsb` a byte at a time, and walks page tables
+        // in software.
+        .args(["-cpu", "max,-erms,-fsrm,-la57"])
         .args(["-m", &format!("{memory_gib}G"), "-serial", "stdio"]);
     let node_mib = u64::from(memory_gib) * 512;
     for (node, cpus) in ["0-1", "2-3"].into_iter().enumerate() {

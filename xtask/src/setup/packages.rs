@@ -47,7 +47,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("python3-venv", &[Test]),
     ("shellcheck", &[Test]),
     ("sudo", &[Test]),
-    // For `setpriv`. All else that a guest needs is unpacked into the cache.
+    // For `setarch` and `setpriv`. All else that a guest needs is unpacked into the cache.
     ("util-linux", &[Test]),
     ("valgrind", &[Test]),
     ("zlib1g-dev", &[Test]),

@@ -59,7 +59,9 @@ impl<'a> Suite<'a> {
     }
 
     pub fn run_in_guest(&self, series: Series, log: &File) -> Result<()> {
-        let mut command = vec!["env".into(), "SONDE_TEST_GUEST=1".into()];
+        // QEMU translates code anew for each address that it is loaded at.
+        let words = ["setarch", "--addr-no-randomize", "env", "SONDE_TEST_GUEST=1"];
+        let mut command = Vec::from(words.map(OsString::from));
         command.extend(self.env_arguments());
         let status =
             Guest::new(series).run(self.workspace, &self.workspace.root, &command, Some(log))?;

@@ -1,5 +1,8 @@
 //! `-a`: the whole system. It probes every process, so it is tested in guests only.
 
+use std::path::PathBuf;
+use std::process::Command;
+
 use anyhow::Result;
 use serde_json::json;
 
@@ -14,12 +17,12 @@ pub fn register(suite: &mut Suite) {
 
 fn processes_that_start_and_exit_during_the_run(scratch: &Scratch) -> Result<()> {
     let newcomer = Workload::new("gcc", "stacks.c").build()?;
-    let old = service::start(scratch, &mut scratch.command(service::install(scratch)?), "old")?;
+    let old = service::start(scratch, &mut randomized(scratch, service::install(scratch)?), "old")?;
     let mut sonde = attach(scratch, "cpu", &["-a", "-F", "199", "--calls", "tick"])?.start()?;
     sonde.wait_for_file(&scratch.path(PROFILE))?;
     service::release(scratch, &mut sonde, &["old"])?;
     old.finish()?.exited_with(0)?;
-    scratch.command(newcomer).args(["qsort", "1000"]).succeed()?;
+    randomized(scratch, newcomer).args(["qsort", "1000"]).succeed()?;
     sonde.press_ctrl_c()?;
     sonde.finish()?.exited_with(0)?;
 
@@ -34,7 +37,14 @@ fn processes_that_start_and_exit_during_the_run(scratch: &Scratch) -> Result<()>
 
 fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
     let program = Workload::new("gcc", "stacks.c").build()?;
-    let _busy = scratch.command(program).args(["direct", "1000000"]).start()?;
+    let _busy = randomized(scratch, program).args(["direct", "1000000"]).start()?;
     attach(scratch, "cpu", &["-a", "-F", "99", "--duration", "2s"])?.succeed()?;
     scratch.report()?.function("burn")?.within("self_samples", 10.0..).map(drop)
+}
+
+/// At random addresses, which a guest's other commands do without for speed.
+fn randomized(scratch: &Scratch, program: PathBuf) -> Command {
+    let mut command = scratch.command("setarch");
+    command.arg("x86_64").arg(program);
+    command
 }
