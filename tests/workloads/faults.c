@@ -11,16 +11,19 @@
 
 enum { PAGES = 4001, PAGE = 4096 };
 
-KEPT void touch(void) {
+KEPT void *touch(void) {
     volatile char *block =
         mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise((char *)block, PAGES * PAGE, MADV_NOHUGEPAGE);
     for (int page = 0; page < PAGES; page++) block[page * PAGE] = 1;
+    return (char *)block;
 }
 
 KEPT void *work(void *unused) {
-    touch();
+    void *block = touch();
     SPIN(SPIN_MS);
+    /* perf would not count the time that it takes to free the pages at exit. */
+    munmap(block, PAGES * PAGE);
     return unused;
 }
 
