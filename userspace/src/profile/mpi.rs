@@ -66,6 +66,29 @@ pub struct Rank {
     /// One for each time that `MPI_Pcontrol` asked for a report.
     #[serde(default)]
     pub snapshots: Vec<Snapshot>,
+    /// Ranks of one `MPI_COMM_WORLD` have the same number, on every host.
+    #[serde(default)]
+    pub world: u64,
+    #[serde(default)]
+    pub probes: Probes,
+    /// Its calls were seen only at their entry, so their times are in [`Sums::sampled_ns`].
+    #[serde(default)]
+    pub sampled: bool,
+    /// Its probes went in and out in bursts, so its counts and bytes are scaled up.
+    #[serde(default)]
+    pub in_bursts: bool,
+    /// Several of its threads called MPI, so the time for which all were inside is an estimate.
+    #[serde(default)]
+    pub threaded: bool,
+}
+
+/// What counted a rank's calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Probes {
+    Agent,
+    #[default]
+    Kernel,
 }
 
 /// A rank's figures at one moment.
@@ -138,6 +161,9 @@ pub struct InFlight {
     /// It began before the recording, so it has lasted longer than that.
     #[serde(default)]
     pub began_earlier: bool,
+    /// As [`Sums::overlapped_ns`].
+    #[serde(default)]
+    pub overlapped_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -154,6 +180,17 @@ pub struct Sums {
     /// For a collective: the mean time at which its calls began, since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrival_ns: Option<NonZeroU64>,
+    /// The time that CPU samples found in these calls, for a rank that is [`Rank::sampled`].
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sampled_ns: u64,
+    /// The part of the calls' time that is not the rank's MPI time: another thread that calls MPI
+    /// was working meanwhile, or the same wait is put down to that thread's call.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub overlapped_ns: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// Some numbers, summed up.
@@ -192,6 +229,8 @@ impl Sums {
         self.span_ns = self.span_ns.saturating_add(other.span_ns);
         self.sized.add(&other.sized);
         self.large = self.large.saturating_add(other.large);
+        self.sampled_ns = self.sampled_ns.saturating_add(other.sampled_ns);
+        self.overlapped_ns = self.overlapped_ns.saturating_add(other.overlapped_ns);
     }
 }
 
@@ -206,7 +245,7 @@ impl From<&SiteSums> for Sums {
             span_ns: sums.last_ns.saturating_sub(sums.first_ns),
             sized: spread(sums.sized, sums.bytes, sums.min_bytes, sums.max_bytes),
             large: sums.large,
-            arrival_ns: None,
+            ..Self::default()
         }
     }
 }
@@ -236,6 +275,11 @@ impl Rank {
             seats,
             timeline,
             snapshots,
+            world: 0,
+            probes: Probes::default(),
+            sampled: false,
+            in_bursts: false,
+            threaded: false,
         }
     }
 
@@ -273,17 +317,8 @@ impl Mpi {
         for rank in &mut self.ranks {
             let Snapshot { app_ns, sites, traffic } =
                 std::mem::take(&mut rank.snapshots).swap_remove(index);
-            let seats = std::mem::take(&mut rank.seats);
-            let (world_size, late) = (rank.world_size, rank.late);
-            *rank = Rank {
-                world_size,
-                late,
-                app_ns,
-                sites,
-                traffic,
-                seats,
-                ..Rank::new(rank.process, rank.rank)
-            };
+            (rank.app_ns, rank.sites, rank.traffic) = (app_ns, sites, traffic);
+            (rank.in_flight, rank.timeline) = Default::default();
         }
     }
 

@@ -265,7 +265,12 @@ impl Ranks {
             let site = self.site(recording, &call.site, call.start_ns);
             let Some(running) = self.running.get(&call.site.image) else { continue };
             let waited_ns = running.died_ns.unwrap_or(now_ns).saturating_sub(call.start_ns);
-            let call = site.map(|site| InFlight { site, waited_ns, began_earlier: false });
+            let call = site.map(|site| InFlight {
+                site,
+                waited_ns,
+                began_earlier: false,
+                overlapped_ns: 0,
+            });
             self.ranks[running.index].in_flight.extend(call);
             if running.died_ns.is_some() {
                 self.maps.threads.map.remove(id);

@@ -129,7 +129,12 @@ impl Stuck {
                 });
                 all.len() - 1
             });
-            all[index].in_flight.push(InFlight { site: call.site, waited_ns, began_earlier: true });
+            all[index].in_flight.push(InFlight {
+                site: call.site,
+                waited_ns,
+                began_earlier: true,
+                overlapped_ns: 0,
+            });
         }
         all
     }
