@@ -23,6 +23,11 @@ pub fn samples(profile: &Profile) -> u64 {
     total(profile.cpu.samples.iter().map(|&(_, count)| count))
 }
 
+/// Whether it was taken in sonde's own code, and not in something that this code called.
+pub fn is_in_sonde(profile: &Profile, sample: &Sample) -> bool {
+    sample.stack.is_some_and(|stack| profile.code.is_in_sonde(profile.stacks[stack].0))
+}
+
 /// `keys` gives what a sample's stack holds, innermost first. Recursion counts once.
 pub fn shares<K: Copy + Eq + std::hash::Hash, I: Iterator<Item = K>>(
     profile: &Profile,

@@ -14,16 +14,23 @@ mod routine;
 mod run;
 mod spot;
 pub mod table;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 
-use self::table::Table;
-use crate::profile::Profile;
+use hashbrown::HashMap;
+
+use self::table::{Table, total};
+use crate::profile::{Id, Process, Profile};
 
 /// A profile, and the sums that several of its tables share.
 pub struct Analysis<'p> {
     pub profile: &'p Profile,
+    /// If there is a number, the MPI tables have only that world.
+    pub only_world: Option<usize>,
     mpi: OnceCell<mpi::Sites<'p>>,
 }
 
@@ -89,7 +96,36 @@ pub fn table_names() -> impl Iterator<Item = &'static str> {
 
 impl<'p> Analysis<'p> {
     pub fn new(profile: &'p Profile) -> Self {
-        Self { profile, mpi: OnceCell::new() }
+        Self { profile, only_world: None, mpi: OnceCell::new() }
+    }
+
+    pub fn of_world(profile: &'p Profile, number: usize) -> Self {
+        Self { only_world: Some(number), ..Self::new(profile) }
+    }
+
+    pub fn has_several_worlds(&self) -> bool {
+        self.mpi().world_count > 1
+    }
+
+    /// How many ranks called MPI from several threads.
+    pub fn threaded_ranks(&self) -> usize {
+        self.mpi().ranks.iter().filter(|own| own.rank.threaded).count()
+    }
+
+    /// The numbers of the MPI worlds, from the one with the most app time.
+    pub fn worlds_by_time(&self) -> Vec<usize> {
+        let worlds = self.mpi().ranks_by_world();
+        let mut worlds: Vec<_> = worlds
+            .map(|ranks| (Reverse(total(ranks.iter().map(|own| own.rank.app_ns))), ranks[0].world))
+            .collect();
+        worlds.sort_unstable();
+        worlds.into_iter().map(|(_, number)| number).collect()
+    }
+
+    /// The world and the rank of each process whose rank is known.
+    pub fn ranks_by_process(&self) -> HashMap<Id<Process>, (usize, u32)> {
+        let ranks = self.mpi().ranks.iter();
+        ranks.filter_map(|own| Some((own.rank.process, (own.world, own.rank.rank?)))).collect()
     }
 
     /// Empty if there is none of that name.
@@ -99,6 +135,6 @@ impl<'p> Analysis<'p> {
     }
 
     fn mpi(&self) -> &mpi::Sites<'p> {
-        self.mpi.get_or_init(|| mpi::Sites::of(self.profile))
+        self.mpi.get_or_init(|| mpi::Sites::of(self.profile, self.only_world))
     }
 }

@@ -13,6 +13,9 @@ pub enum Routine {
 
 impl Routine {
     pub fn at(code: &Code, location: Id<Location>) -> Self {
+        if code.is_in_sonde(location) {
+            return Self::Unnamed(code.locations[location].module, None);
+        }
         let location = &code.locations[location];
         match location.frames.last().and_then(|frame| frame.function) {
             Some(function) => Self::Named(function),

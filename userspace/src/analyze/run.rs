@@ -1,8 +1,11 @@
 //! Tables about the recording itself.
 
+use hashbrown::HashMap;
+
 use super::table::Unit::*;
 use super::table::{Table, percent, total};
 use super::{Analysis, calls, mpi};
+use crate::profile::mpi::Probes;
 use crate::profile::{Overhead, Profile, Run};
 
 pub fn cost_ns(overhead: &Overhead) -> u64 {
@@ -59,10 +62,18 @@ pub fn overhead<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 
 pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let shown = analysis.profile.processes.with_ids().filter(|&(id, _)| analysis.profile.shows(id));
-    Table::of(shown.map(|(_, process)| process))
-        .plain("host", |process| &analysis.profile.runs[process.run].host)
-        .plain("pid", |process| process.pid)
-        .plain("name", |process| &process.name)
+    let ranks = analysis.profile.mpi.ranks.iter();
+    let probes: HashMap<_, _> = ranks.map(|rank| (rank.process, rank.probes)).collect();
+    Table::of(shown)
+        .plain("host", |(_, process)| &analysis.profile.runs[process.run].host)
+        .plain("pid", |(_, process)| process.pid)
+        .plain("name", |(_, process)| &process.name)
+        .plain("probes", move |(id, _)| {
+            probes.get(&id).map(|probes| match probes {
+                Probes::Agent => "agent",
+                Probes::Kernel => "kernel",
+            })
+        })
         .done()
 }
 
@@ -74,11 +85,8 @@ pub fn losses<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn notes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let notes = [
-        analysis.profile.notes.clone(),
-        calls::notes(analysis.profile),
-        mpi::notes(analysis.profile),
-    ]
-    .concat();
+    let notes =
+        [analysis.profile.notes.clone(), calls::notes(analysis.profile), mpi::notes(analysis)]
+            .concat();
     Table::of(0..notes.len()).plain("text", move |row| notes[row].clone()).done()
 }

@@ -1,7 +1,7 @@
 //! A place in the source, as the tables name it.
 
 use super::table::{Builder, Unit};
-use crate::profile::code::{Code, Location};
+use crate::profile::code::{Code, Location, SONDE_MODULE};
 use crate::profile::{Id, Profile, Thread};
 
 /// Addresses on one source line are the same spot; without a line, each address is its own.
@@ -24,8 +24,14 @@ impl<'a> Spot<'a> {
 
     /// Innermost first.
     pub fn all(code: &'a Code, location: Id<Location>) -> impl Iterator<Item = Self> {
+        let is_in_sonde = code.is_in_sonde(location);
         let (location, path) = (&code.locations[location], |id| &*code.paths[id]);
-        (0..location.frames.len().max(1)).map(move |depth| {
+        let depths = if is_in_sonde { 1 } else { location.frames.len().max(1) };
+        (0..depths).map(move |depth| {
+            if is_in_sonde {
+                let name = Some(SONDE_MODULE);
+                return Self { function: name, module: name, ..Self::default() };
+            }
             let frame = location.frames.get(depth);
             Self {
                 function: frame.and_then(|frame| Some(&*code.functions[frame.function?].name)),

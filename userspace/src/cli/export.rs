@@ -10,7 +10,6 @@ use anyhow::{Context, Result, ensure};
 use super::say;
 use crate::analyze::Analysis;
 use crate::analyze::paths::{self, CALLS, CPU, Source};
-use crate::profile::Profile;
 use crate::render::{callgrind, dot, folded, pprof};
 
 const HEADING: &str = "For other profilers' formats";
@@ -102,7 +101,7 @@ impl ExportOptions {
                 .iter()
                 .for_each(|note| say(note));
         }
-        Ok(Exporter { options: self, export, profile: analysis.profile, sources, chosen })
+        Ok(Exporter { options: self, export, analysis, sources, chosen })
     }
 }
 
@@ -116,7 +115,7 @@ fn is_terminal(output: Option<&Path>) -> bool {
 pub struct Exporter<'a> {
     options: &'a ExportOptions,
     export: Export,
-    profile: &'a Profile,
+    analysis: &'a Analysis<'a>,
     sources: Vec<Source<'a>>,
     /// A source, and one of its metrics.
     chosen: (usize, usize),
@@ -124,11 +123,12 @@ pub struct Exporter<'a> {
 
 impl Exporter<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (profile, source, metric) = (self.profile, &self.sources[self.chosen.0], self.chosen.1);
+        let (profile, source, metric) =
+            (self.analysis.profile, &self.sources[self.chosen.0], self.chosen.1);
         let all: Vec<_> = self.sources.iter().collect();
         match self.export {
             Export::Callgrind => callgrind::write(profile, &all, out),
-            Export::Pprof => pprof::write(profile, &all, source.metrics[metric].name, out),
+            Export::Pprof => pprof::write(self.analysis, &all, source.metrics[metric].name, out),
             Export::Folded => folded::write(profile, source, metric, self.options.lines, out),
             Export::Dot => {
                 let has_calls = |source: &&Source| source.position(CALLS).is_some();

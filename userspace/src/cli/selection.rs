@@ -1,16 +1,20 @@
-//! The options that pick some hosts, ranks, processes or threads.
+//! The options that pick some hosts, worlds, ranks, processes or threads.
 
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashSet;
 
+use crate::profile::worlds::WorldNumbers;
 use crate::profile::{Process, Profile};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Only a part of the job")]
 pub struct Selection {
-    /// These MPI ranks, such as 0,4-7
+    /// These MPI worlds, as the table mpi_ranks numbers them
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = range)]
+    world: Vec<RangeInclusive<u32>>,
+    /// These MPI ranks of each world, such as 0,4-7
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = range)]
     rank: Vec<RangeInclusive<u32>>,
     /// The processes with these ids or names
@@ -31,6 +35,12 @@ fn range(text: &str) -> Result<RangeInclusive<u32>> {
     range.filter(|range| !range.is_empty()).context("it is a number, or a range such as 4-7")
 }
 
+/// An option that was not given admits everything.
+fn admits(ranges: &[RangeInclusive<u32>], number: Option<u32>) -> bool {
+    ranges.is_empty()
+        || number.is_some_and(|number| ranges.iter().any(|range| range.contains(&number)))
+}
+
 fn names(words: &[String], id: u32, name: &str) -> bool {
     words.iter().any(|word| word == name || word.trim().parse() == Ok(id))
 }
@@ -38,12 +48,15 @@ fn names(words: &[String], id: u32, name: &str) -> bool {
 impl Selection {
     /// What several options are given for must match them all.
     pub fn apply(&self, profile: &mut Profile) -> Result<()> {
-        let Self { rank, pid, tid, host } = self;
-        if rank.is_empty() && pid.is_empty() && tid.is_empty() && host.is_empty() {
+        let Self { world, rank, pid, tid, host } = self;
+        let any_process = world.is_empty() && rank.is_empty();
+        if any_process && pid.is_empty() && tid.is_empty() && host.is_empty() {
             return Ok(());
         }
-        let is_listed = |number: u32| rank.iter().any(|range| range.contains(&number));
-        let ranks = profile.mpi.ranks.iter().filter(|own| own.rank.is_some_and(is_listed));
+        let numbers = WorldNumbers::of(profile);
+        let ranks = profile.mpi.ranks.iter().filter(|own| {
+            admits(world, numbers.get(own).try_into().ok()) && admits(rank, own.rank)
+        });
         let ranks: HashSet<_> = ranks.map(|own| own.process).collect();
         let sampled =
             profile.threads.iter().map(|thread| (thread.process, thread.tid, &*thread.name));
@@ -53,7 +66,7 @@ impl Selection {
             threads.map(|(process, id, _)| (process, id)).unzip();
 
         let matches = |&(id, process): &(_, &Process)| {
-            (rank.is_empty() || ranks.contains(&id))
+            (any_process || ranks.contains(&id))
                 && (pid.is_empty() || names(pid, process.pid, &process.name))
                 && (tid.is_empty() || owners.contains(&id))
                 && (host.is_empty() || host.contains(&profile.runs[process.run].host))

@@ -9,6 +9,7 @@ use clap::builder::PossibleValuesParser;
 
 use super::destination::{Destination, Sink};
 use super::export::{Export, ExportOptions, format_named_by};
+use super::say;
 use crate::analyze::{Analysis, table_names};
 use crate::profile::Profile;
 use crate::render::text::{self, Extent, Look};
@@ -172,6 +173,9 @@ impl Shower<'_> {
             "the profile has no MPI ranks for mpiP's format; --format text shows what it has"
         );
         let analysis = Analysis::new(profile);
+        if self.format.is_mpip() && analysis.has_several_worlds() {
+            say("mpiP's format holds one MPI world, so this is the largest; --world N chooses");
+        }
         let export = self.format.export();
         let exporter =
             export.map(|export| self.show.export.prepare(export, &analysis)).transpose()?;

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Id, List};
 
+/// The path of the module that stands for sonde's own code in the target.
+pub const SONDE_MODULE: &str = "[sonde]";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Code {
     /// Of binaries and of source files.
@@ -43,6 +46,11 @@ pub struct Frame {
 }
 
 impl Code {
+    /// Whether it is in sonde's own code, which reports do not take apart.
+    pub fn is_in_sonde(&self, location: Id<Location>) -> bool {
+        self.locations[location].module.is_some_and(|path| self.paths[path] == SONDE_MODULE)
+    }
+
     pub(super) fn is_whole(&self) -> bool {
         let path = |id: Option<Id<String>>| id.is_none_or(|id| self.paths.has(id));
         let frame =

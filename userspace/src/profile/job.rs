@@ -1,16 +1,20 @@
 //! The job that a launcher spread over hosts, and which parts of it a profile lacks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::Profile;
+use super::worlds::WorldNumbers;
 
 /// More than any cluster has, and few enough to spell out.
 const MAX_NODES: usize = 1 << 20;
 const MAX_NODE_NAME: usize = 255;
 const MAX_BRACKETS: usize = 8;
+
+/// How many items of a list a message spells out.
+const SHOWN: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,7 +29,7 @@ pub struct Job {
     pub node: Option<String>,
 }
 
-/// A sentence for the hosts that are missing, and one for the ranks.
+/// A sentence for the hosts that are missing, and one for the ranks of the job or of each world.
 pub fn gaps(profile: &Profile) -> Vec<String> {
     let jobs = || profile.runs.iter().filter_map(|run| run.job.as_ref());
     let here: HashSet<_> = jobs().filter_map(|job| job.node.as_ref()).collect();
@@ -36,15 +40,31 @@ pub fn gaps(profile: &Profile) -> Vec<String> {
     });
 
     let started = profile.runs.iter().flat_map(|run| run.ranks.iter().copied());
-    let mpi = &profile.mpi.ranks;
-    let ranks = absent(started.collect(), jobs().filter_map(|job| job.size).max()).or_else(|| {
-        let size = mpi.iter().filter_map(|rank| rank.world_size).max();
-        absent(mpi.iter().filter_map(|rank| rank.rank).collect(), size)
-    });
+    let launched = absent(started.collect(), jobs().filter_map(|job| job.size).max(), "the job");
+    let ranks = launched.map_or_else(|| absent_from_worlds(profile), |ranks| vec![ranks]);
     hosts.into_iter().chain(ranks).map(|what| format!("the figures are missing {what}")).collect()
 }
 
-fn absent(present: BTreeSet<u32>, size: Option<u32>) -> Option<String> {
+fn absent_from_worlds(profile: &Profile) -> Vec<String> {
+    let numbers = WorldNumbers::of(profile);
+    let mut worlds = BTreeMap::<_, (BTreeSet<_>, Option<u32>)>::new();
+    for rank in &profile.mpi.ranks {
+        let (present, size) = worlds.entry(numbers.get(rank)).or_default();
+        present.extend(rank.rank);
+        *size = rank.world_size.max(*size);
+    }
+    let is_alone = worlds.len() == 1;
+    let mut gaps = worlds.into_iter().filter_map(|(number, (present, size))| {
+        let owner = if is_alone { "the job".into() } else { format!("world {number}") };
+        absent(present, size, &owner)
+    });
+    let mut shown: Vec<_> = gaps.by_ref().take(SHOWN).collect();
+    let rest = gaps.count();
+    shown.extend((rest > 0).then(|| format!("ranks in {rest} more of the worlds")));
+    shown
+}
+
+fn absent(present: BTreeSet<u32>, size: Option<u32>, owner: &str) -> Option<String> {
     let (size, mut next, mut ranges) = (size?, 0, Vec::new());
     for &rank in present.range(..size).chain([&size]) {
         match rank - next {
@@ -55,12 +75,11 @@ fn absent(present: BTreeSet<u32>, size: Option<u32>) -> Option<String> {
         next = rank.saturating_add(1);
     }
     let count = size as usize - present.range(..size).count();
-    (count > 0).then(|| format!("{count} of the job's {size} ranks: {}", some_of(&ranges)))
+    (count > 0).then(|| format!("{count} of {owner}'s {size} ranks: {}", some_of(&ranges)))
 }
 
 /// A list that fits in a message.
 pub fn some_of(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 16;
     let shown: Vec<_> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),
@@ -129,9 +148,9 @@ mod tests {
 
     #[test]
     fn absent_ranks_come_as_ranges() {
-        let text = absent([1, 2, 6, 99].into(), Some(9)).unwrap();
+        let text = absent([1, 2, 6, 99].into(), Some(9), "the job").unwrap();
         assert_eq!(text, "6 of the job's 9 ranks: 0, 3-5, 7-8");
-        assert_eq!(absent([0, 1].into(), Some(2)), None);
-        assert!(absent([].into(), Some(u32::MAX)).is_some());
+        assert_eq!(absent([0, 1].into(), Some(2), "the job"), None);
+        assert!(absent([].into(), Some(u32::MAX), "the job").is_some());
     }
 }

@@ -21,6 +21,7 @@ mod narrow;
 pub mod perf_stat;
 pub mod seating;
 pub mod stack;
+pub mod worlds;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +53,9 @@ pub struct Profile {
     /// The processes that a report has been narrowed to.
     #[serde(skip)]
     pub only: Option<hashbrown::HashSet<Id<Process>>>,
+    /// How the worlds were numbered before a report left ranks or timelines out.
+    #[serde(skip)]
+    pub world_numbers: Option<worlds::WorldNumbers>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -101,6 +105,10 @@ pub struct Overhead {
 impl Overhead {
     pub const READING_SAMPLES: &str = "reading samples, if no CPU was idle";
     pub const WAITING: &str = "waiting for the collector";
+    pub const MPI_AGENT: &str = "MPI calls through the agent";
+    pub const MPI_ENTRY: &str = "MPI entry probes";
+    pub const MPI_RETURN: &str = "MPI return probes";
+    pub const MPI_STEPPED: &str = "MPI probes that are single-stepped";
 
     /// From sources, hits and costs. A source that was never hit has no row.
     pub fn rows<'a>(costs: impl IntoIterator<Item = (&'a str, u64, u64)>) -> Vec<Self> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sonde_common::mpi::SiteSums;
 
 use super::code::Location;
+use super::worlds::WorldNumbers;
 use super::{Id, List, Process, Profile};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -250,6 +251,13 @@ impl From<&SiteSums> for Sums {
     }
 }
 
+impl InFlight {
+    /// The part of the wait that counts as its rank's MPI time.
+    pub fn mpi_ns(&self) -> u64 {
+        self.waited_ns.saturating_sub(self.overlapped_ns)
+    }
+}
+
 impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.calls = self.calls.saturating_add(other.calls);
@@ -294,6 +302,7 @@ impl Rank {
 impl Profile {
     /// Counted from 1. Only the MPI figures are known for that moment.
     pub fn at_snapshot(self, number: usize) -> Result<Self> {
+        let world_numbers = Some(WorldNumbers::of(&self));
         let Self { runs, processes, losses, notes, code, mut mpi, .. } = self;
         ensure!(
             (1..=mpi.snapshots()).contains(&number),
@@ -301,7 +310,7 @@ impl Profile {
             mpi.snapshots()
         );
         mpi.rewind(number - 1);
-        Ok(Self { runs, processes, losses, notes, code, mpi, ..Self::default() })
+        Ok(Self { runs, processes, losses, notes, code, mpi, world_numbers, ..Self::default() })
     }
 }
 

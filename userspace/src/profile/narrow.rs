@@ -4,6 +4,7 @@ use hashbrown::HashSet;
 
 use super::mpi::Peer;
 use super::seating::Seating;
+use super::worlds::WorldNumbers;
 use super::{Id, Process, Profile};
 
 impl Profile {
@@ -29,6 +30,7 @@ impl Profile {
             format!("left out, since they cannot be split this way: {}", gone.join(", "))
         }));
 
+        self.world_numbers = Some(WorldNumbers::of(self));
         let seating = Seating::of(self);
         let ranks = self
             .mpi

@@ -6,8 +6,8 @@ use sonde_common::mpi::traffic::Group;
 use super::mpi::{Peer, Rank};
 use super::{Id, Profile, Run};
 
-/// A group, and its host if each may have one of that name.
-type Name = (u64, Option<Id<Run>>);
+/// A world, a group in it, and the group's host if each may have one of that name.
+type Name = (u64, u64, Option<Id<Run>>);
 
 /// All members of a communicator give it the same name. So if just as many claim that name as it has ranks,
 /// they are its members. If more do, several share the name; if fewer, some were not seen.
@@ -42,7 +42,7 @@ impl<'a> Seating<'a> {
     }
 
     fn name(&self, of: &Rank, group: u64) -> Name {
-        (group, Group(group).is_local().then(|| self.profile.processes[of.process].run))
+        (of.world, group, Group(group).is_local().then(|| self.profile.processes[of.process].run))
     }
 
     pub fn world_rank(&self, sender: &Rank, peer: Peer) -> Option<u32> {

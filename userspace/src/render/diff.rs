@@ -36,7 +36,7 @@ const MARKS: [(&str, &str); 4] = [
     ("!", "! grew past --fail-above."),
     ("*", "* marks a change beyond its margin for noise and renaming."),
     ("?", "? marks a row that was matched among others like it."),
-    ("~", "~ marks an estimate: only some polling calls are timed."),
+    ("~", "~ marks a time that is an estimate on either side."),
 ];
 
 pub fn write(diff: &Diff, tables: &[&str], most: usize, out: &mut dyn Write) -> io::Result<()> {

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use crate::cases::HOST;
@@ -46,7 +46,11 @@ fn version_1_has_what_its_program_did(scratch: &Scratch) -> Result<()> {
 /// `v1.rows.json` has a row of each table, as the release that made the recording showed it.
 fn version_1_has_what_was_measured(scratch: &Scratch) -> Result<()> {
     let report = open(scratch, &[])?;
-    let rows: Map<String, Value> = serde_json::from_slice(&fs::read(fixture("v1.rows.json"))?)?;
+    let mut rows: Map<String, Value> = serde_json::from_slice(&fs::read(fixture("v1.rows.json"))?)?;
+    // That release left the call that rank 0 never finished out of its MPI time.
+    let time_ns = |table: &str, column: &str| rows[table][column].as_u64().context("no time");
+    let mpi_ns = time_ns("mpi_ranks", "mpi_ns")? + time_ns("mpi_in_flight", "waited_ns")?;
+    rows["mpi_ranks"]["mpi_ns"] = mpi_ns.into();
     rows.into_iter().try_for_each(|(table, row)| report.one(&table, row).map(drop))
 }
 

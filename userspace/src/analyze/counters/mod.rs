@@ -4,8 +4,6 @@ mod statistics;
 
 use std::collections::BTreeMap;
 
-use hashbrown::HashMap;
-
 use super::Analysis;
 use super::routine::Routine;
 use super::table::Unit::*;
@@ -218,9 +216,11 @@ pub fn cpus<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let ranks: HashMap<_, _> =
-        analysis.profile.mpi.ranks.iter().map(|rank| (rank.process, rank.rank)).collect();
-    columns(split(analysis, |owner| *ranks.get(&owner.process)?).plain("rank", |(rank, _)| rank))
+    let ranks = analysis.ranks_by_process();
+    let table = split(analysis, |owner| ranks.get(&owner.process).copied());
+    figures(table.plain("rank", |((_, rank), _)| rank))
+        .plain("world", |((world, _), _)| world)
+        .done()
 }
 
 /// Each event's total, shared out as the clock samples found it.

@@ -5,6 +5,8 @@ mod subjects;
 
 use std::rc::Rc;
 
+use hashbrown::HashMap;
+
 use self::matching::Pair;
 use self::subjects::{Figure, SUBJECTS, Subject, number};
 use super::Analysis;
@@ -31,12 +33,17 @@ struct Comparison<'a> {
     subject: &'static Subject,
     sides: [(&'a Analysis<'a>, Table<'a>); 2],
     rows: Vec<Row>,
+    /// For each side, whether a row that it lacks did not happen. Finding out can take a look at
+    /// every rank, so it is done once.
+    is_complete: [bool; 2],
+    /// For each figure's column and each side, whether a row that it lacks has a zero there.
+    lacking_is_zero: HashMap<&'static str, [bool; 2]>,
 }
 
 #[derive(Clone, Copy)]
 struct Row {
     pair: Pair,
-    /// The change of the first figure, as a percentage of the whole before.
+    /// The change of the judged figure, as a percentage of the whole before.
     impact: Option<f64>,
     /// How much of that may be chance, or may have moved here from a row that is gone.
     margin: Option<f64>,
@@ -81,6 +88,9 @@ impl<'a> Diff<'a> {
             if profile.mpi.ranks.iter().any(|rank| rank.late) {
                 notes.push(format!("{name} lacks the first MPI calls of some ranks"));
             }
+            if profile.mpi.ranks.iter().any(|rank| rank.in_bursts) {
+                notes.push(format!("{name} has only estimates of some ranks' MPI counts"));
+            }
             let losses = profile.losses.iter();
             notes.extend(losses.map(|loss| format!("{name} lost {} {}", loss.count, loss.cause)));
         }
@@ -96,6 +106,13 @@ impl<'a> Diff<'a> {
                 ranks[0], ranks[1]
             ));
         }
+        let worlds = self.sides.map(|side| side.mpi().world_count);
+        if worlds.iter().any(|&count| count > 1) {
+            notes.push(format!(
+                "the figures are sums over all MPI worlds: {} before and {} after",
+                worlds[0], worlds[1]
+            ));
+        }
         notes
     }
 }
@@ -106,10 +123,15 @@ impl<'a> Comparison<'a> {
         let identities = sides.each_ref().map(|(side, table)| (subject.identities)(side, table));
         let pairs = matching::pair([&identities[0], &identities[1]]);
         let wholes = (subject.wholes)(sides[0].0, sides[1].0.profile);
-        let mut own = Self { subject, sides, rows: Vec::new() };
+        let profiles = [sides[0].0.profile, sides[1].0.profile];
+        let figures = subject.figures.iter().chain(&subject.judged);
+        let lacking_is_zero =
+            figures.map(|figure| (figure.column, profiles.map(figure.lacking_is_zero))).collect();
+        let is_complete = profiles.map(subject.is_complete);
+        let mut own = Self { subject, sides, rows: Vec::new(), is_complete, lacking_is_zero };
 
         // What is renamed or inlined seems to vanish in one row and to grow in another.
-        let judged = &subject.figures[0];
+        let judged = subject.judged();
         let gone = pairs.iter().filter(|pair| pair.rows[1].is_none()).filter_map(|&pair| {
             let (lost, variance) = (-own.change(pair, judged)?, own.variance(pair));
             (lost > NOISE * variance.sqrt()).then_some((lost, variance))
@@ -152,23 +174,23 @@ impl<'a> Comparison<'a> {
 
     fn figure(&self, pair: Pair, side: usize, figure: &Figure) -> Cell<'_> {
         match pair.rows[side] {
-            None if (figure.lacking_is_zero)(self.sides[side].0.profile) => Cell::Whole(0),
+            None if self.lacking_is_zero[figure.column][side] => Cell::Whole(0),
             _ => self.cell(pair, side, figure.column),
         }
     }
 
     fn change(&self, pair: Pair, figure: &Figure) -> Option<f64> {
-        // The difference of two lower bounds bounds nothing.
+        // The difference of two lower bounds bounds nothing, and that of two estimates is noise.
         let is_bound = |side| self.cell(pair, side, "exact") == Cell::Flag(false);
         let is_counted = matches!(figure.unit, Unit::Count | Unit::Bytes);
         let [before, after] = [0, 1].map(|side| number(&self.figure(pair, side, figure)));
         Some(after? - before?).filter(|_| !(is_counted && (is_bound(0) || is_bound(1))))
     }
 
-    /// Of the first figure's change, if its samples or events came at random.
+    /// Of the judged figure's change, if its samples or events came at random.
     fn variance(&self, pair: Pair) -> f64 {
         let of = |side| {
-            let value = number(&self.cell(pair, side, self.subject.figures[0].column))?;
+            let value = number(&self.cell(pair, side, self.subject.judged().column))?;
             let draws = number(&self.cell(pair, side, self.subject.draws?))?;
             (draws > 0.0).then(|| value * value / draws)
         };
@@ -176,11 +198,10 @@ impl<'a> Comparison<'a> {
     }
 
     fn status(&self, pair: Pair) -> &'static str {
-        let is_complete = |side: usize| (self.subject.is_complete)(self.sides[side].0.profile);
         let changes = || self.subject.figures.iter().filter_map(|figure| self.change(pair, figure));
         match pair.rows {
-            [None, _] if is_complete(0) => "added",
-            [_, None] if is_complete(1) => "removed",
+            [None, _] if self.is_complete[0] => "added",
+            [_, None] if self.is_complete[1] => "removed",
             _ if changes().next().is_none() => "unknown",
             _ if changes().all(|change| change == 0.0) => "same",
             _ => "changed",
@@ -191,7 +212,11 @@ impl<'a> Comparison<'a> {
         let mut table = Table::of(self.rows.iter().copied());
         for &label in self.subject.labels {
             let side = |row: Row| usize::from(row.pair.rows[1].is_some());
-            table = table.plain(label, move |row| self.cell(row.pair, side(row), label));
+            // A flag that either side has raised holds for the change too.
+            table = table.plain(label, move |row| match self.cell(row.pair, 0, label) {
+                raised @ Cell::Flag(true) => raised,
+                _ => self.cell(row.pair, side(row), label),
+            });
         }
         table = table.plain("status", |row| self.status(row.pair));
         table = table.plain("guessed", |row| row.pair.is_guess);

@@ -6,6 +6,8 @@ use super::matching::Identity;
 use crate::analyze::table::{Cell, Table, Unit, total};
 use crate::analyze::{Analysis, cpu};
 use crate::profile::Profile;
+use crate::profile::code::SONDE_MODULE;
+use crate::profile::mpi::Rank;
 
 pub struct Subject {
     pub name: &'static str,
@@ -14,15 +16,22 @@ pub struct Subject {
     pub labels: &'static [&'static str],
     /// Columns that are shown for each side, without a change.
     pub sides: &'static [(&'static str, [&'static str; 2])],
-    /// The first is the one that is judged.
     pub figures: &'static [Figure],
-    /// The column that counts the chance events behind the first figure.
+    /// The figure that is judged, if it is not the first.
+    pub judged: Option<Figure>,
+    /// The column that counts the chance events behind the judged figure.
     pub draws: Option<&'static str>,
     /// Whether a row that the table lacks did not happen.
     pub is_complete: fn(&Profile) -> bool,
     pub identities: for<'a> fn(&'a Analysis<'a>, &Table) -> Vec<Identity>,
-    /// What the first figure is a share of, for each kind of row, given the profile after too.
+    /// What the judged figure is a share of, for each kind of row, given the profile after too.
     pub wholes: for<'a> fn(&'a Analysis<'a>, &Profile) -> Wholes,
+}
+
+impl Subject {
+    pub fn judged(&self) -> &Figure {
+        self.judged.as_ref().unwrap_or(&self.figures[0])
+    }
 }
 
 pub type Wholes = Box<dyn Fn(&str) -> Option<f64>>;
@@ -61,7 +70,8 @@ pub const SUBJECTS: &[Subject] = &[
         labels: &["total"],
         sides: &[],
         figures: &[figure!("time_ns", Nanoseconds, never)],
-        draws: Some("samples"),
+        judged: None,
+        draws: Some("draws"),
         is_complete: never,
         identities: |_, table| named(table, "total"),
         wholes: |before, _| {
@@ -76,7 +86,7 @@ pub const SUBJECTS: &[Subject] = &[
     },
     Subject {
         name: "sites",
-        table: |analysis| analysis.table("mpi_sites"),
+        table: site_table,
         labels: &["op", "function", "file", "module", "callers", "estimated"],
         sides: &[LINE, EXACT],
         figures: &[
@@ -86,7 +96,8 @@ pub const SUBJECTS: &[Subject] = &[
             figure!("io_bytes", Bytes, has_all_sites),
             figure!("rma_bytes", Bytes, has_all_sites),
         ],
-        draws: None,
+        judged: Some(figure!("mpi_ns", Nanoseconds, has_all_times)),
+        draws: Some("draws"),
         is_complete: has_all_sites,
         identities: sites,
         wholes: |before, _| same(Some(before.mpi().app_ns as f64)),
@@ -101,10 +112,14 @@ pub const SUBJECTS: &[Subject] = &[
             figure!("total_ns", Nanoseconds, is_sampled),
             figure!("calls", Count, never),
         ],
+        judged: None,
         draws: Some("self_samples"),
         is_complete: |profile| is_sampled(profile) || !profile.calls.callees.is_empty(),
         identities: functions,
-        wholes: |before, _| same(Some(cpu_ns(before.profile) as f64)),
+        wholes: |before, _| {
+            let cpu_ns = cpu_ns(before.profile) as f64;
+            Box::new(move |kind| (kind != SONDE_MODULE).then_some(cpu_ns))
+        },
     },
     Subject {
         name: "objects",
@@ -116,6 +131,7 @@ pub const SUBJECTS: &[Subject] = &[
             figure!("remote_samples", Count, has_memory),
             figure!("bytes", Bytes, never),
         ],
+        judged: None,
         draws: Some("samples"),
         is_complete: has_memory,
         identities: objects,
@@ -132,6 +148,7 @@ pub const SUBJECTS: &[Subject] = &[
         labels: &["event"],
         sides: &[],
         figures: &[figure!("typical_s", Seconds, never), figure!("count", Count, never)],
+        judged: None,
         draws: Some("count"),
         is_complete: never,
         identities: |_, table| named(table, "event"),
@@ -153,11 +170,15 @@ fn is_sampled(profile: &Profile) -> bool {
 }
 
 fn has_all_sites(profile: &Profile) -> bool {
-    !profile.mpi.ranks.is_empty() && !profile.mpi.incomplete
+    let mpi = &profile.mpi;
+    // A rare call may fall between all bursts.
+    !mpi.ranks.is_empty() && !mpi.incomplete && mpi.ranks.iter().all(|rank| !rank.in_bursts)
 }
 
 fn has_all_times(profile: &Profile) -> bool {
-    has_all_sites(profile) && !profile.mpi.untimed
+    let has_times =
+        |rank: &Rank| if rank.sampled { is_sampled(profile) } else { !profile.mpi.untimed };
+    has_all_sites(profile) && profile.mpi.ranks.iter().all(has_times)
 }
 
 fn has_memory(profile: &Profile) -> bool {
@@ -169,8 +190,31 @@ pub fn sample_memory_alike(before: &Profile, after: &Profile) -> bool {
     before.memory.source == after.memory.source && (rates[0] == rates[1] || rates.contains(&0))
 }
 
+/// Those in sonde's own code are not the program's.
+fn samples(profile: &Profile) -> u64 {
+    let own = profile.cpu.samples.iter().filter(|(sample, _)| !cpu::is_in_sonde(profile, sample));
+    total(own.map(|&(_, count)| count))
+}
+
 fn cpu_ns(profile: &Profile) -> u64 {
-    cpu::samples(profile).saturating_mul(profile.cpu.period_ns)
+    samples(profile).saturating_mul(profile.cpu.period_ns)
+}
+
+/// How many chance events would make a time as noisy as it is, if `sampled_ns` of it come from
+/// CPU samples and the rest is measured.
+fn draws(profile: &Profile, time_ns: u64, sampled_ns: u64) -> Option<f64> {
+    let variance = sampled_ns as f64 * profile.cpu.period_ns as f64;
+    (variance > 0.0).then(|| (time_ns as f64).powi(2) / variance)
+}
+
+/// Gives `mpi_sites` the columns that a site is judged by.
+fn site_table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let judged = Table::of(analysis.mpi().sites.iter().map(|group| &group.all))
+        .plain("mpi_ns", |all| all.mpi_ns())
+        .plain("draws", |all| draws(analysis.profile, all.mpi_ns()?, all.sums.sampled_ns));
+    let mut table = analysis.table("mpi_sites");
+    table.columns.extend(judged.done().columns);
+    table
 }
 
 fn same(whole: Option<f64>) -> Wholes {
@@ -180,16 +224,17 @@ fn same(whole: Option<f64>) -> Wholes {
 fn totals<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, mpi) = (analysis.profile, analysis.mpi());
     let has_ranks = !profile.mpi.ranks.is_empty();
+    let sampled_ns = total(mpi.ops.iter().map(|op| op.all.sums.sampled_ns));
     let rows = [
         ("elapsed", profile.runs.iter().map(|run| run.duration_ns).max(), None),
-        ("cpu", is_sampled(profile).then(|| cpu_ns(profile)), Some(cpu::samples(profile))),
+        ("cpu", is_sampled(profile).then(|| cpu_ns(profile)), Some(samples(profile) as f64)),
         ("app", has_ranks.then_some(mpi.app_ns), None),
-        ("mpi", (has_ranks && !profile.mpi.untimed).then_some(mpi.mpi_ns), None),
+        ("mpi", mpi.has_times().then_some(mpi.mpi_ns), draws(profile, mpi.mpi_ns, sampled_ns)),
     ];
     Table::of(rows.into_iter().filter(|(_, time, _)| time.is_some()))
         .plain("total", |(name, ..)| name)
         .plain("time_ns", |(_, time, _)| time)
-        .plain("samples", |(.., samples)| samples)
+        .plain("draws", |(.., draws)| draws)
         .done()
 }
 
@@ -255,6 +300,9 @@ fn functions<'a>(_: &'a Analysis<'a>, table: &Table) -> Vec<Identity> {
     let identity = |row| {
         let mut identity =
             Identity { traits: traits(table, row, &["module"]), ..Identity::default() };
+        if text(table, row, "module") == SONDE_MODULE {
+            identity.kind = SONDE_MODULE.into();
+        }
         let file = text(table, row, "file");
         identity.traits.push(file.rsplit('/').nth(1).map(str::to_owned));
         place(&mut identity, table, row, &text(table, row, "function"));

@@ -52,6 +52,7 @@ fn busiest_line<'a>(
     let samples =
         profile.cpu.samples.iter().filter_map(|(sample, count)| Some((sample.stack?, count)));
     let (stack, _) = samples
+        .filter(|&(stack, _)| !profile.code.is_in_sonde(profile.stacks[stack].0))
         .filter(|&(stack, _)| is_wanted(profile.stacks[stack].0))
         .max_by_key(|&(_, count)| count)?;
     users_line(profile, Some(stack))
@@ -83,12 +84,23 @@ pub fn oversubscription<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<
     })
 }
 
+/// The share of the event with that index which samples did not find in sonde's own code.
+fn programs_part(profile: &Profile, index: usize) -> f64 {
+    let sum = |in_sonde| {
+        let rows = profile.counters.by_location.iter();
+        let rows = rows.filter(|&&(at, _)| profile.code.is_in_sonde(at) == in_sonde);
+        total(rows.filter_map(|(_, counts)| counts.get(index).copied())) as f64
+    };
+    1.0 - sum(true) / (sum(true) + sum(false)).max(1.0)
+}
+
 pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
     let (profile, all) = (analysis.profile, counters::Counts::of_all(&analysis.profile.counters));
     let cost = |&(name, advice): &(&'static str, &'static str)| {
-        Some((name, advice, all.seconds(name)[1]? * 1e9))
+        let part = programs_part(profile, all.position(name)?);
+        Some((name, advice, part * all.seconds(name)[1]? * 1e9, part))
     };
-    let (name, advice, cost_ns) =
+    let (name, advice, cost_ns, part) =
         REMEDIES.iter().filter_map(cost).max_by(|a, b| a.2.total_cmp(&b.2))?;
     let share =
         Some(cost_ns / (scale.wall_ns * scale.width)).filter(|&share| share >= DOMINANT_SHARE)?;
@@ -97,6 +109,7 @@ pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Findin
         .counters
         .by_location
         .iter()
+        .filter(|&&(at, _)| !profile.code.is_in_sonde(at))
         .max_by_key(|(_, counts)| counts.get(index))
         .map(|&(at, _)| at);
     let spot = busiest_line(profile, |at| Some(at) == location)
@@ -106,7 +119,7 @@ pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Findin
         title: format!("Time goes to {name}"),
         evidence: format!(
             "At their typical cost, {} of them take {}, or {:.0}% of the time.",
-            count(all.get(name)? as u64),
+            count((part * all.get(name)?) as u64),
             time(cost_ns),
             100.0 * share.min(1.0)
         ),
@@ -124,7 +137,7 @@ pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
     let tiny = edges.iter().filter_map(|(&id, edges)| {
         let (callee, calls) =
             (&profile.calls.callees[id], total(edges.iter().map(|edge| edge.calls)));
-        let routine = Routine::at(code, callee.entry);
+        let routine = Routine::at(code, Some(callee.entry).filter(|&at| !code.is_in_sonde(at))?);
         let own_ns = shares.get(&routine)?.own.saturating_mul(profile.cpu.period_ns);
         let bytes = callee.bytes.filter(|&bytes| bytes <= TINY_BYTES)?;
         let pace = match callee.shortfall {

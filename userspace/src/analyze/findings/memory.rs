@@ -1,14 +1,17 @@
 //! Findings about memory.
 
+use std::hash::Hash;
+
 use hashbrown::HashMap;
 
 use super::{Finding, Scale, counted};
 use crate::analyze::Analysis;
 use crate::analyze::amount::count;
 use crate::analyze::memory::objects::{Catalogue, is_true_sharing, users_line};
-use crate::analyze::memory::{groups, samples};
+use crate::analyze::memory::{self, Group, samples};
 use crate::analyze::spot::Spot;
 use crate::profile::Profile;
+use crate::profile::memory::{Access, SharedLine};
 
 /// The part of a remote access that a local one would save: it is about 1.7 times as slow.
 const REMOTE_PENALTY: f64 = 0.4;
@@ -18,6 +21,16 @@ const MIN_REMOTE_SHARE: f64 = 0.25;
 
 /// Fewer are a thread finding its place.
 const MANY_MOVES: u64 = 5;
+
+/// As [`memory::groups`], without the accesses of sonde's own code.
+fn groups<'a, K: Copy + Ord + Hash>(
+    profile: &'a Profile,
+    key: impl Fn(&'a Access) -> Option<K>,
+) -> Vec<Group<'a, K>> {
+    memory::groups(profile, |access| {
+        key(access).filter(|_| !profile.code.is_in_sonde(access.location))
+    })
+}
 
 /// The time of all threads that so many samples stand for.
 fn time_ns(profile: &Profile, scale: Scale, some: u64) -> f64 {
@@ -73,7 +86,12 @@ pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Optio
 
 pub fn false_sharing<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
     let profile = analysis.profile;
-    let lines = || profile.memory.shared_lines.iter().filter(|line| !is_true_sharing(line));
+    let is_sondes = |line: &SharedLine| {
+        line.writers.iter().any(|writer| profile.code.is_in_sonde(writer.location))
+    };
+    let lines = || {
+        profile.memory.shared_lines.iter().filter(|line| !is_true_sharing(line) && !is_sondes(line))
+    };
     let line = lines().max_by_key(|line| line.samples)?;
     let all = lines().map(|line| line.samples).fold(0, u64::saturating_add);
     Some(Finding {

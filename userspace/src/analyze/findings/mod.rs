@@ -39,8 +39,6 @@ struct Scale {
 
 type Rule = for<'a> fn(&'a Analysis<'a>, Scale) -> Option<Finding<'a>>;
 
-const MPI_RULES: [Rule; 4] = [mpi::stuck, mpi::imbalance, mpi::polling, mpi::tiny_messages];
-
 const OTHER_RULES: [Rule; 6] = [
     memory::serial_first_touch,
     memory::false_sharing,
@@ -88,13 +86,8 @@ impl Finding<'_> {
 
 pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let scale = Scale::of(analysis);
-    let apply = |rule: &Rule| rule(analysis, scale);
-    let mut found: Vec<_> = MPI_RULES.iter().filter_map(apply).collect();
-    let explained_ns: f64 = found.iter().filter_map(|finding| finding.stake_ns).sum();
-    found.extend(
-        mpi::communication(analysis, scale).filter(|all| all.stake_ns > Some(2.0 * explained_ns)),
-    );
-    found.extend(OTHER_RULES.iter().filter_map(apply));
+    let mut found = mpi::all(analysis, scale);
+    found.extend(OTHER_RULES.iter().filter_map(|rule| rule(analysis, scale)));
     found.sort_by(|a, b| b.stake_ns.unwrap_or(0.0).total_cmp(&a.stake_ns.unwrap_or(0.0)));
     let warnings = warnings::all(analysis);
     found.truncate(MAX_FINDINGS - warnings.len());

@@ -1,16 +1,17 @@
-//! Findings about MPI.
+//! Findings about MPI. Each world is judged by itself, without the cost of sonde's probes.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Finding, Scale, counted};
 use crate::analyze::amount::{bytes, count, time};
-use crate::analyze::mpi::Group;
 use crate::analyze::mpi::balance::{Balance, latecomers};
+use crate::analyze::mpi::share;
+use crate::analyze::mpi::world::{World, WorldSite};
 use crate::analyze::spot::Spot;
-use crate::analyze::table::{percent, total};
+use crate::analyze::table::total;
 use crate::analyze::{Analysis, counters};
-use crate::profile::mpi::Volume;
+use crate::profile::mpi::{InFlight, Volume};
 
 /// A call of this length is stuck however long the run was.
 const LONG_WAIT_NS: u64 = 60_000_000_000;
@@ -22,24 +23,63 @@ const TINY_BYTES: u64 = 256;
 /// What a tiny message takes beyond this is waiting for its peer, which fewer messages do not cure.
 const LATENCY_NS: u64 = 20_000;
 
-const MUCH_MPI_SHARE: f64 = 0.4;
+const MUCH_MPI_PERCENT: f64 = 40.0;
 const MUCH_MPI_NS: f64 = 1e9;
+
+type Rule = for<'a> fn(&'a Analysis<'a>, &World<'a>, Scale) -> Option<Finding<'a>>;
+
+const CAUSES: [Rule; 4] = [stuck, imbalance, polling, tiny_messages];
+
+/// Gives one finding of each kind, from the world that has the most at stake.
+pub fn all<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Vec<Finding<'a>> {
+    let mpi = analysis.mpi();
+    // Ranks spin while they wait, so one that is off its CPU has had it taken.
+    let on_cpu = counters::cpu_ns(analysis.profile).map(|cpu_ns| cpu_ns / mpi.app_ns as f64);
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for world in mpi.worlds() {
+        let found = CAUSES.map(|rule| rule(analysis, &world, scale));
+        let explained_ns: f64 = found.iter().flatten().filter_map(|finding| finding.stake_ns).sum();
+        let general = communication(&world, on_cpu, scale)
+            .filter(|general| general.stake_ns > Some(2.0 * explained_ns));
+        for (kind, finding) in found.into_iter().chain([general]).enumerate() {
+            kinds.entry(kind).or_default().extend(finding.map(|finding| (world.number, finding)));
+        }
+    }
+    let worst = |found: Vec<(usize, Finding<'a>)>| {
+        let others = found.len().checked_sub(1)?;
+        let (world, mut finding) =
+            found.into_iter().reduce(|a, b| if b.1.stake_ns > a.1.stake_ns { b } else { a })?;
+        if analysis.has_several_worlds() {
+            finding.evidence = format!("World {world}: {}", finding.evidence);
+        }
+        if others > 0 {
+            finding.evidence += &format!(" The same goes for {}.", counted(others, "other world"));
+        }
+        Some(finding)
+    };
+    kinds.into_values().filter_map(worst).collect()
+}
 
 fn name(rank: Option<u32>) -> String {
     rank.map_or("an unknown rank".into(), |rank| format!("rank {rank}"))
 }
 
-pub fn stuck<'a>(analysis: &'a Analysis<'a>, _: Scale) -> Option<Finding<'a>> {
+fn stuck<'a>(analysis: &'a Analysis<'a>, world: &World<'a>, _: Scale) -> Option<Finding<'a>> {
     let (profile, mut places, mut waiting) = (analysis.profile, BTreeMap::new(), 0);
-    for &(rank, _) in &analysis.mpi().ranks {
+    for rank in world.ranks.iter().map(|own| own.rank) {
         let enough_ns = (rank.app_ns / 4).clamp(SHORT_WAIT_NS, LONG_WAIT_NS);
         let long = rank.in_flight.iter().filter(|call| call.waited_ns >= enough_ns);
-        let Some(call) = long.max_by_key(|call| call.waited_ns) else { continue };
+        let Some(call) = long.max_by_key(|call| call.mpi_ns()) else { continue };
+        // A thread may wait in its call for ever while the others work.
+        let waited_ns = total(rank.in_flight.iter().map(InFlight::mpi_ns)).min(call.waited_ns);
+        if waited_ns < enough_ns {
+            continue;
+        }
         let site = &profile.mpi.sites[call.site];
         let spot = site.stack.first().map(|&at| Spot::of(&profile.code, at)).unwrap_or_default();
-        let (.., ranks, waited_ns) =
+        let (.., ranks, longest_ns) =
             places.entry((&site.op, spot.key())).or_insert((&site.op, spot, rank.rank, 0, 0));
-        (*ranks, *waited_ns, waiting) = (*ranks + 1, call.waited_ns.max(*waited_ns), waiting + 1);
+        (*ranks, *longest_ns, waiting) = (*ranks + 1, waited_ns.max(*longest_ns), waiting + 1);
     }
     // The odd ones out are the likeliest cause.
     let mut places: Vec<_> = places.into_values().collect();
@@ -56,7 +96,7 @@ pub fn stuck<'a>(analysis: &'a Analysis<'a>, _: Scale) -> Option<Finding<'a>> {
             .filter(|rest| !rest.is_empty())
             .map(|rest| format!("others in {}", counted(rest.len(), "place"))),
     );
-    let free = analysis.mpi().ranks.len() - waiting;
+    let free = world.ranks.len() - waiting;
     parts.extend((free > 0).then(|| format!("{} in no such call", counted(free, "rank"))));
     Some(Finding {
         kind: "stuck",
@@ -68,12 +108,17 @@ pub fn stuck<'a>(analysis: &'a Analysis<'a>, _: Scale) -> Option<Finding<'a>> {
     })
 }
 
-pub fn imbalance<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
-    let (mpi, balance) = (analysis.mpi(), Balance::of(analysis.mpi())?);
-    let (waits, ranks) = (latecomers(mpi), mpi.ranks.len() as f64);
-    // Ranks that are late by turns have even totals. Ranks that wait in no call lose nothing that shows.
-    let uneven_ns =
-        (balance.most_ns.saturating_sub(balance.mean_ns) as f64).min(mpi.mpi_ns as f64 / ranks);
+fn imbalance<'a>(
+    analysis: &'a Analysis<'a>,
+    world: &World<'a>,
+    scale: Scale,
+) -> Option<Finding<'a>> {
+    let balance = Balance::of(world.ranks)?;
+    let (waits, ranks) = (latecomers(world), world.ranks.len() as f64);
+    // Ranks that are late by turns have even totals. Ranks that wait in no call lose nothing that
+    // shows, and a wait that never ended is a finding of its own.
+    let uneven_ns = (balance.most_ns.saturating_sub(balance.mean_ns) as f64)
+        .min(program_ns(&world.sites) / ranks);
     let worst = waits.first().filter(|wait| wait.waited_ns as f64 / ranks >= uneven_ns / 4.0);
     let stake_ns = scale
         .if_it_matters(uneven_ns.max(worst.map_or(0.0, |wait| wait.waited_ns as f64 / ranks)))?;
@@ -84,10 +129,8 @@ pub fn imbalance<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding
         time(balance.mean_ns as f64)
     );
     if let Some(wait) = worst {
-        let (each, late) = (
-            wait.waited_ns as f64 / (wait.group.ranks.len() - 1) as f64,
-            mpi.ranks[wait.late].0.rank,
-        );
+        let (each, late) =
+            (wait.waited_ns as f64 / wait.others as f64, analysis.mpi().ranks[wait.late].rank.rank);
         evidence += &format!(
             " In this {} the others wait {} each for {}.",
             wait.group.site.op,
@@ -101,86 +144,97 @@ pub fn imbalance<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding
         evidence,
         advice: "Share the work before this call more evenly; `sonde report --rank N` shows what a rank does.",
         stake_ns: Some(stake_ns),
-        spot: worst.map(|wait| wait.group).or(mpi.sites.first())?.spot,
+        spot: worst.map(|wait| wait.group).or_else(|| Some(costliest(&world.sites)?.group))?.spot,
     })
 }
 
-fn is_frequent(group: &Group) -> bool {
-    group.all.sums.calls / group.ranks.len().max(1) as u64 >= MANY_CALLS
+fn program_ns<'s, 'a: 's>(sites: impl IntoIterator<Item = &'s WorldSite<'a>>) -> f64 {
+    total(sites.into_iter().map(|site| site.all.program_ns())) as f64
 }
 
-pub fn polling<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
-    let mpi = analysis.mpi();
-    let polls = || mpi.sites.iter().filter(|group| group.site.polls && is_frequent(group));
-    let (time_ns, top) =
-        (total(polls().filter_map(|group| group.all.time_ns)) as f64, polls().next()?);
+fn costliest<'s, 'a>(
+    sites: impl IntoIterator<Item = &'s WorldSite<'a>>,
+) -> Option<&'s WorldSite<'a>> {
+    sites.into_iter().min_by_key(|site| Reverse(site.all.program_ns()))
+}
+
+fn is_frequent(site: &WorldSite) -> bool {
+    site.all.sums.calls / site.ranks.len().max(1) as u64 >= MANY_CALLS
+}
+
+/// Spells a number of calls, with a mark if some of `sites` were counted in bursts.
+fn calls<'s, 'a: 's>(sites: impl Iterator<Item = &'s WorldSite<'a>> + Clone) -> String {
+    let mark = if sites.clone().any(|site| site.all.calls_are_estimates) { "~" } else { "" };
+    format!("{mark}{}", count(total(sites.map(|site| site.all.sums.calls))))
+}
+
+fn polling<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: Scale) -> Option<Finding<'a>> {
+    let polls = || world.sites.iter().filter(|site| site.group.site.polls && is_frequent(site));
+    let (time_ns, top) = (program_ns(polls()), costliest(polls())?);
     Some(Finding {
         kind: "polling",
         title: "Time spent polling".into(),
         evidence: format!(
             "{} polls take about {} over all ranks; {} of them are this {}.",
-            count(total(polls().map(|group| group.all.sums.calls))),
+            calls(polls()),
             time(time_ns),
-            count(top.all.sums.calls),
-            top.site.op
+            calls([top].into_iter()),
+            top.group.site.op
         ),
         advice: "Do more work between polls, or block in MPI_Wait or MPI_Probe when there is none.",
-        stake_ns: Some(scale.if_it_matters(time_ns / mpi.ranks.len() as f64)?),
-        spot: top.spot,
+        stake_ns: Some(scale.if_it_matters(time_ns / world.ranks.len() as f64)?),
+        spot: top.group.spot,
     })
 }
 
-pub fn tiny_messages<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
-    let mpi = analysis.mpi();
+fn tiny_messages<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: Scale) -> Option<Finding<'a>> {
     let mean_bytes =
-        |group: &Group| group.all.sums.sized.sum.checked_div(group.all.sums.sized.count);
-    let is_tiny = |group: &&Group| {
-        matches!(group.site.volume, Some(Volume::Sent | Volume::Rma))
-            && is_frequent(group)
-            && mean_bytes(group).is_some_and(|bytes| bytes <= TINY_BYTES)
+        |site: &WorldSite| site.all.sums.sized.sum.checked_div(site.all.sums.sized.count);
+    let is_tiny = |site: &&WorldSite| {
+        matches!(site.group.site.volume, Some(Volume::Sent | Volume::Rma))
+            && is_frequent(site)
+            && mean_bytes(site).is_some_and(|bytes| bytes <= TINY_BYTES)
     };
-    let cost_ns = |group: &Group| {
-        group.all.time_ns.unwrap_or(0).min(group.all.sums.calls.saturating_mul(LATENCY_NS))
+    let cost_ns = |site: &WorldSite| {
+        site.all.program_ns().min(site.all.sums.calls.saturating_mul(LATENCY_NS))
     };
-    let top = mpi.sites.iter().filter(is_tiny).min_by_key(|group| Reverse(cost_ns(group)))?;
-    let time_ns = total(mpi.sites.iter().filter(is_tiny).map(cost_ns)) as f64;
+    let top = world.sites.iter().filter(is_tiny).min_by_key(|site| Reverse(cost_ns(site)))?;
+    let time_ns = total(world.sites.iter().filter(is_tiny).map(cost_ns)) as f64;
     // A message costs its receiver about as much again, in a call that has no size.
-    let ends = if top.site.collective || top.site.op.starts_with("Sendrecv") { 1.0 } else { 2.0 };
+    let site = top.group.site;
+    let ends = if site.collective || site.op.starts_with("Sendrecv") { 1.0 } else { 2.0 };
+    let summed_ns = (ends * time_ns).min(program_ns(&world.sites));
     Some(Finding {
         kind: "tiny_messages",
         title: "Many tiny messages".into(),
         evidence: format!(
             "This {} is called {} times, with {} on average, for {} over all ranks.",
-            top.site.op,
-            count(top.all.sums.calls),
+            site.op,
+            calls([top].into_iter()),
             bytes(mean_bytes(top)? as f64),
-            time(top.all.time_ns? as f64)
+            time(top.all.program_ns() as f64)
         ),
         advice: "Pack the values into fewer, larger messages.",
-        stake_ns: Some(
-            scale
-                .if_it_matters((ends * time_ns).min(mpi.mpi_ns as f64) / mpi.ranks.len() as f64)?,
-        ),
-        spot: top.spot,
+        stake_ns: Some(scale.if_it_matters(summed_ns / world.ranks.len() as f64)?),
+        spot: top.group.spot,
     })
 }
 
-/// For a job that spends much time in MPI, whatever the reason.
-pub fn communication<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
-    let mpi = analysis.mpi();
-    let (top, each_ns) = (mpi.sites.first()?, mpi.mpi_ns as f64 / mpi.ranks.len() as f64);
-    let share = mpi.mpi_ns as f64 / mpi.app_ns.max(1) as f64;
-    if share < MUCH_MPI_SHARE || each_ns < MUCH_MPI_NS {
+/// For a job that spends much time in MPI, whatever the reason. `on_cpu` is the share of their
+/// time for which all ranks ran.
+fn communication<'a>(world: &World<'a>, on_cpu: Option<f64>, scale: Scale) -> Option<Finding<'a>> {
+    let probes_ns = total(world.sites.iter().map(|site| site.all.probes_ns));
+    let [mpi_ns, app_ns] = [world.mpi_ns, world.app_ns].map(|ns| ns.saturating_sub(probes_ns));
+    let (top, each_ns) = (costliest(&world.sites)?, mpi_ns as f64 / world.ranks.len() as f64);
+    let in_mpi = share(mpi_ns, app_ns)?;
+    if in_mpi < MUCH_MPI_PERCENT || each_ns < MUCH_MPI_NS {
         return None;
     }
-    // Ranks spin while they wait, so one that is off its CPU has had it taken.
-    let on_cpu = counters::cpu_ns(analysis.profile).map(|cpu_ns| cpu_ns / mpi.app_ns as f64);
     let starved = on_cpu.filter(|&on_cpu| on_cpu < 0.75);
     let mut evidence = format!(
-        "Ranks spend {:.0}% of their time in MPI, and {:.0}% of that in this {}.",
-        100.0 * share.min(1.0),
-        percent(top.all.time_ns?, mpi.mpi_ns)?,
-        top.site.op
+        "Ranks spend {in_mpi:.0}% of their time in MPI, and {:.0}% of that in this {}.",
+        share(top.all.program_ns(), mpi_ns)?,
+        top.group.site.op
     );
     evidence.extend(
         starved
@@ -190,7 +244,7 @@ pub fn communication<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
         kind: "communication",
         title: "Much time in MPI".into(),
         evidence,
-        advice: match (starved, top.site.volume) {
+        advice: match (starved, top.group.site.volume) {
             (_, Some(Volume::Io)) => {
                 "Write less often or in larger pieces, and use the collective forms."
             }
@@ -202,6 +256,6 @@ pub fn communication<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
             }
         },
         stake_ns: Some(scale.if_it_matters(each_ns)?),
-        spot: top.spot,
+        spot: top.group.spot,
     })
 }

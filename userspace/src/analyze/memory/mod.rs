@@ -214,8 +214,9 @@ pub fn threads<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 
 pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
-    let ranks: HashMap<_, _> =
-        profile.mpi.ranks.iter().map(|rank| (rank.process, rank.rank)).collect();
-    let rows = groups(profile, |access| *ranks.get(&profile.threads[access.thread].process)?);
-    finish(Table::of(in_order(rows)).plain("rank", |(rank, ..)| rank), profile)
+    let ranks = analysis.ranks_by_process();
+    let rows =
+        groups(profile, |access| ranks.get(&profile.threads[access.thread].process).copied());
+    let table = Table::of(in_order(rows)).plain("rank", |((_, rank), ..)| rank);
+    figures(table, profile, |(_, sums, _)| sums).plain("world", |((world, _), ..)| world).done()
 }

@@ -12,6 +12,7 @@ use crate::analyze::routine::Routine;
 use crate::analyze::spot::Spot;
 use crate::analyze::table::Unit::*;
 use crate::analyze::table::{Builder, Table, percent, total};
+use crate::profile::code::SONDE_MODULE;
 use crate::profile::memory::{Kind, Object, SharedLine, Touch};
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, Thread};
@@ -63,7 +64,8 @@ pub fn users_line<'a>(profile: &'a Profile, stack: Option<Id<Stack>>) -> Option<
     let is_foreign = |spot: &Spot| {
         let binary = spot.module.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         let name = spot.function.unwrap_or_default();
-        LIBRARIES.iter().any(|start| binary.starts_with(start))
+        binary == SONDE_MODULE
+            || LIBRARIES.iter().any(|start| binary.starts_with(start))
             || FUNCTIONS.iter().any(|start| name.starts_with(start))
             || C_FUNCTIONS.contains(&name)
             || spot.file.is_some_and(|file| {

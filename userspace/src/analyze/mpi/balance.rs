@@ -1,9 +1,10 @@
-//! How evenly the ranks work: over the whole run, at each collective, and through time.
+//! How evenly the ranks of a world work: over the whole run, at each collective, and through time.
 
 use std::cmp::Reverse;
 
-use super::tables::{callers, numbered};
-use super::{Group, Sites};
+use super::tables::callers;
+use super::world::{World, WorldSite};
+use super::{Figures, Group, RankFigures, share};
 use crate::analyze::Analysis;
 use crate::analyze::table::Unit::*;
 use crate::analyze::table::{Table, percent, total};
@@ -20,14 +21,13 @@ pub struct Balance {
 }
 
 impl Balance {
-    pub fn of(mpi: &Sites) -> Option<Self> {
-        let useful = mpi.ranks.iter().map(|&(rank, mpi_ns)| {
-            let open_ns = total(rank.in_flight.iter().map(|call| call.waited_ns));
-            (rank.app_ns.saturating_sub(mpi_ns).saturating_sub(open_ns), rank.rank)
-        });
-        let (most_ns, busiest) = useful.clone().max()?;
+    /// Takes the ranks of one world. The result is `None` unless all have times.
+    pub fn of(ranks: &[RankFigures]) -> Option<Self> {
+        let useful = |own: &RankFigures| Some((own.rank.app_ns - own.mpi_ns()?, own.rank.rank));
+        let useful: Vec<_> = ranks.iter().map(useful).collect::<Option<_>>()?;
+        let &(most_ns, busiest) = useful.iter().max()?;
         Some(Self {
-            mean_ns: total(useful.map(|(time_ns, _)| time_ns)) / mpi.ranks.len() as u64,
+            mean_ns: total(useful.iter().map(|&(time_ns, _)| time_ns)) / ranks.len() as u64,
             most_ns,
             busiest,
         })
@@ -36,97 +36,125 @@ impl Balance {
 
 /// The POP metrics.
 pub fn efficiency<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let ranks = &analysis.mpi().ranks;
-    let runtime_ns = ranks.iter().map(|(rank, _)| rank.app_ns).max().unwrap_or(0);
-    Table::of(Balance::of(analysis.mpi()).filter(|_| !analysis.profile.mpi.untimed))
-        .with("ranks", Count, |_| ranks.len())
-        .with("runtime_ns", Nanoseconds, move |_| runtime_ns)
-        .with("mean_useful_ns", Nanoseconds, |useful| useful.mean_ns)
-        .with("max_useful_ns", Nanoseconds, |useful| useful.most_ns)
-        .plain("busiest_rank", |useful| useful.busiest)
-        .with("load_balance_percent", Percent, |useful| percent(useful.mean_ns, useful.most_ns))
-        .with("communication_percent", Percent, move |useful| percent(useful.most_ns, runtime_ns))
-        .with("parallel_percent", Percent, move |useful| percent(useful.mean_ns, runtime_ns))
+    let rows = analysis.mpi().ranks_by_world().filter_map(|ranks| {
+        Some((ranks, ranks.iter().map(|own| own.rank.app_ns).max()?, Balance::of(ranks)?))
+    });
+    Table::of(rows)
+        .with("ranks", Count, |(ranks, ..)| ranks.len())
+        .with("runtime_ns", Nanoseconds, |(_, runtime_ns, _)| runtime_ns)
+        .with("mean_useful_ns", Nanoseconds, |(.., useful)| useful.mean_ns)
+        .with("max_useful_ns", Nanoseconds, |(.., useful)| useful.most_ns)
+        .plain("busiest_rank", |(.., useful)| useful.busiest)
+        .with("load_balance_percent", Percent, |(.., useful)| {
+            percent(useful.mean_ns, useful.most_ns)
+        })
+        .with("communication_percent", Percent, |(_, runtime_ns, useful)| {
+            percent(useful.most_ns, runtime_ns)
+        })
+        .with("parallel_percent", Percent, |(_, runtime_ns, useful)| {
+            percent(useful.mean_ns, runtime_ns)
+        })
+        .plain("estimated", |(ranks, ..)| ranks.iter().any(|own| own.time_is_estimate))
+        .plain("world", |(ranks, ..)| ranks[0].world)
         .done()
 }
 
+/// How long the ranks of a world waited at one collective for the last of them.
 #[derive(Clone, Copy)]
 pub struct Wait<'a> {
     site: usize,
     pub group: &'a Group<'a>,
-    /// An index in [`Sites::ranks`].
+    /// An index in [`super::Sites::ranks`].
     pub late: usize,
+    /// How many other ranks call the site.
+    pub others: usize,
     pub waited_ns: u64,
+    is_estimate: bool,
 }
 
 /// Longest first.
-pub fn latecomers<'a>(mpi: &'a Sites<'a>) -> Vec<Wait<'a>> {
-    let collectives =
-        numbered(mpi).filter(|(_, group)| group.site.collective && group.ranks.len() > 1);
-    let wait = |(site, group)| {
-        latecomer(group).map(|(late, waited_ns)| Wait { site, group, late, waited_ns })
-    };
-    let mut waits: Vec<_> = collectives.filter_map(wait).collect();
+pub fn latecomers<'a>(world: &World<'a>) -> Vec<Wait<'a>> {
+    let sites = world.sites.iter();
+    let collectives = sites.filter(|site| site.group.site.collective && site.ranks.len() > 1);
+    let mut waits: Vec<_> = collectives.filter_map(latecomer).collect();
     waits.sort_by_key(|wait| Reverse(wait.waited_ns));
     waits
 }
 
 pub fn waits<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let mpi = analysis.mpi();
-    Table::of(latecomers(mpi))
-        .plain("site", |wait| wait.site)
-        .plain("op", |wait| &wait.group.site.op)
-        .spot(|wait| wait.group.spot)
-        .plain("callers", |wait| callers(&analysis.profile.code, wait.group.site))
-        .plain("late_rank", |wait| mpi.ranks[wait.late].0.rank)
-        .with("waited_ns", Nanoseconds, |wait| wait.waited_ns)
-        .with("app_percent", Percent, |wait| percent(wait.waited_ns, mpi.app_ns))
+    let (mpi, mut rows) = (analysis.mpi(), Vec::new());
+    for world in mpi.worlds() {
+        rows.extend(latecomers(&world).into_iter().map(|wait| (wait, world.app_ns)));
+    }
+    rows.sort_by_key(|(wait, _)| Reverse(wait.waited_ns));
+    Table::of(rows)
+        .plain("site", |(wait, _)| wait.site)
+        .plain("op", |(wait, _)| &wait.group.site.op)
+        .spot(|(wait, _)| wait.group.spot)
+        .plain("callers", |(wait, _)| callers(&analysis.profile.code, wait.group.site))
+        .plain("late_rank", |(wait, _)| mpi.ranks[wait.late].rank.rank)
+        .with("waited_ns", Nanoseconds, |(wait, _)| wait.waited_ns)
+        .with("app_percent", Percent, |(wait, app_ns)| share(wait.waited_ns, app_ns))
+        .plain("estimated", |(wait, _)| wait.is_estimate)
+        .plain("world", |(wait, _)| mpi.ranks[wait.late].world)
         .done()
 }
 
-/// The index of the rank that comes last, and how much longer than it all others take.
-fn latecomer(group: &Group) -> Option<(usize, u64)> {
-    let calls = || {
-        group
-            .ranks
-            .iter()
-            .map(|(rank, figures)| (*rank, &figures.sums))
-            .filter(|(_, sums)| sums.timed.count.min(sums.calls) > 0)
-    };
-    let op = group.site.op.trim_end_matches("_c");
-    let (late, own) = if UNSYNCHRONISED.contains(&op) || op.starts_with("Neighbor_") {
+/// Finds the rank that comes last, and how much longer than it all others take.
+fn latecomer<'a>(site: &WorldSite<'a>) -> Option<Wait<'a>> {
+    let is_estimate = site.all.time_is_estimate;
+    // A rank whose time is unknown may be the late one, and samples that met no call show nothing.
+    if site.ranks.iter().any(|(_, own)| own.time_ns.is_none())
+        || is_estimate && site.all.time_ns == Some(0)
+    {
+        return None;
+    }
+    let calls = || site.ranks.iter().filter(|(_, own)| own.sums.calls > 0);
+    let mean_ns = |own: &Figures| own.time_ns.unwrap_or(0) / own.sums.calls;
+    let op = site.group.site.op.trim_end_matches("_c");
+    let (late, last) = if UNSYNCHRONISED.contains(&op) || op.starts_with("Neighbor_") {
+        if is_estimate && calls().any(|(_, own)| own.sums.arrival_ns.is_none()) {
+            return None;
+        }
         // Mean times of arrival compare only over the same calls.
-        let most = calls().map(|(_, sums)| sums.calls).max()?;
-        calls().filter(|(_, sums)| sums.calls == most).max_by_key(|(_, sums)| sums.arrival_ns)?
+        let most = calls().map(|(_, own)| own.sums.calls).max()?;
+        calls()
+            .filter(|(_, own)| own.sums.calls == most)
+            .max_by_key(|(_, own)| own.sums.arrival_ns)?
     } else {
-        calls().min_by_key(|(_, sums)| sums.timed.sum / sums.calls)?
+        calls().min_by_key(|(_, own)| mean_ns(own))?
     };
-    let each_ns = own.timed.sum / own.calls;
-    let others = calls().filter(|&(rank, _)| rank != late);
-    Some((
-        late,
-        total(
-            others
-                .map(|(_, sums)| sums.timed.sum.saturating_sub(each_ns.saturating_mul(sums.calls))),
-        ),
-    ))
+    let excess_ns = |(_, own): &(usize, Figures)| {
+        let needed_ns = mean_ns(last).saturating_mul(own.sums.calls);
+        Some(own.time_ns?.saturating_sub(needed_ns).min(own.mpi_ns()?))
+    };
+    Some(Wait {
+        site: site.number,
+        group: site.group,
+        late: *late,
+        others: site.ranks.len() - 1,
+        waited_ns: total(calls().filter(|(rank, _)| rank != late).filter_map(excess_ns)),
+        is_estimate,
+    })
+}
+
+/// Entry probes time no call, so such a rank's buckets may hold its app time alone.
+fn has_timeline(own: &RankFigures) -> bool {
+    let buckets = &own.rank.timeline.buckets;
+    match own.rank.sampled {
+        true => buckets.iter().any(|&(_, mpi_ns)| mpi_ns > 0),
+        false => own.has_times && !buckets.is_empty(),
+    }
 }
 
 /// All ranks get the width of the widest, and times from the first bucket of any.
 pub fn timeline<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let ranks = || {
-        analysis
-            .mpi()
-            .ranks
-            .iter()
-            .map(|&(rank, _)| rank)
-            .filter(|rank| !rank.timeline.buckets.is_empty() && !analysis.profile.mpi.untimed)
-    };
-    let width_ns = ranks().map(|rank| rank.timeline.width_ns).max().unwrap_or(0).max(1);
-    let first = ranks().map(|rank| rank.timeline.start_ns / width_ns).min().unwrap_or(0);
+    let ranks = || analysis.mpi().ranks.iter().filter(|own| has_timeline(own));
+    let width_ns = ranks().map(|own| own.rank.timeline.width_ns).max().unwrap_or(0).max(1);
+    let first = ranks().map(|own| own.rank.timeline.start_ns / width_ns).min().unwrap_or(0);
     let mut rows = Vec::new();
-    for rank in ranks() {
-        let (own, before) = (&rank.timeline, rows.len());
+    for figures in ranks() {
+        let (own, before) = (&figures.rank.timeline, rows.len());
         for (index, &(app_ns, mpi_ns)) in (0u64..).zip(&own.buckets) {
             let bucket =
                 own.start_ns.saturating_add(index.saturating_mul(own.width_ns)) / width_ns - first;
@@ -134,16 +162,18 @@ pub fn timeline<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
                 Some((_, last, app, mpi)) if *last == bucket => {
                     (*app, *mpi) = (total([*app, app_ns]), total([*mpi, mpi_ns]))
                 }
-                _ => rows.push((rank.rank, bucket, app_ns, mpi_ns)),
+                _ => rows.push((figures, bucket, app_ns, mpi_ns)),
             }
         }
     }
     Table::of(rows)
-        .plain("rank", |(rank, ..)| rank)
+        .plain("rank", |(own, ..)| own.rank.rank)
         .with("start_ns", Nanoseconds, move |(_, bucket, ..)| bucket * width_ns)
         .with("width_ns", Nanoseconds, move |_| width_ns)
         .with("app_ns", Nanoseconds, |(.., app_ns, _)| app_ns)
         .with("mpi_ns", Nanoseconds, |(.., mpi_ns)| mpi_ns)
-        .with("app_percent", Percent, |(.., app_ns, mpi_ns)| percent(mpi_ns, app_ns))
+        .with("app_percent", Percent, |(.., app_ns, mpi_ns)| share(mpi_ns, app_ns))
+        .plain("estimated", |(own, ..)| own.time_is_estimate)
+        .plain("world", |(own, ..)| own.world)
         .done()
 }

@@ -1,28 +1,26 @@
 //! The MPI tables.
 
-use super::{Figures, Group, Sites};
+use super::{Figures, Group, Sites, share};
 use crate::analyze::Analysis;
 use crate::analyze::spot::Spot;
 use crate::analyze::table::Unit::*;
-use crate::analyze::table::{Builder, Table, percent};
+use crate::analyze::table::{Builder, Table};
 use crate::profile::code::Code;
 use crate::profile::mpi::{Site, Spread, Volume};
 
 pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
-    Table::of(analysis.mpi().ranks.iter().copied())
-        .plain("rank", |(rank, _)| rank.rank)
-        .plain("host", |(rank, _)| &profile.runs[profile.processes[rank.process].run].host)
-        .plain("pid", |(rank, _)| profile.processes[rank.process].pid)
-        .with("app_ns", Nanoseconds, |(rank, _)| rank.app_ns)
-        .with("mpi_ns", Nanoseconds, |(_, mpi_ns)| (!profile.mpi.untimed).then_some(mpi_ns))
-        .with("app_percent", Percent, |(rank, mpi_ns)| {
-            percent(mpi_ns, rank.app_ns).filter(|_| !profile.mpi.untimed)
-        })
-        .plain("estimated", |(rank, _)| {
-            rank.sites.iter().any(|&(site, _)| profile.mpi.sites[site].polls)
-        })
-        .plain("exact", |(rank, _)| !rank.late && !profile.mpi.incomplete)
+    Table::of(&analysis.mpi().ranks)
+        .plain("rank", |own| own.rank.rank)
+        .plain("host", |own| profile.host_of(own.rank.process))
+        .plain("pid", |own| profile.processes[own.rank.process].pid)
+        .with("app_ns", Nanoseconds, |own| own.rank.app_ns)
+        .with("mpi_ns", Nanoseconds, |own| own.mpi_ns())
+        .with("app_percent", Percent, |own| share(own.mpi_ns()?, own.rank.app_ns))
+        .plain("estimated", |own| own.time_is_estimate)
+        .plain("exact", |own| !own.is_lower_bound && !own.rank.in_bursts)
+        .plain("calls_estimated", |own| own.rank.in_bursts)
+        .plain("world", |own| own.world)
         .done()
 }
 
@@ -40,7 +38,7 @@ pub fn sites<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .spot(|(_, group)| group.spot)
         .plain("callers", |(_, group)| callers(&analysis.profile.code, group.site))
         .with("ranks", Count, |(_, group)| group.ranks.len())
-        .with("cov", Ratio, |(_, group)| group.cov());
+        .with("cov", Ratio, |(_, group)| mpi.cov(group));
     figures(table, |(_, group)| (group.site, &group.all), |_| (mpi.app_ns, mpi.mpi_ns)).done()
 }
 
@@ -51,10 +49,15 @@ pub fn site_ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let table = Table::of(rows)
         .plain("site", |(number, ..)| number)
         .plain("op", |(_, group, _)| &group.site.op)
-        .plain("rank", |(.., row)| mpi.ranks[row.0].0.rank)
-        .plain("pid", |(.., row)| analysis.profile.processes[mpi.ranks[row.0].0.process].pid);
-    let whole = |(.., row): (_, _, &(usize, _))| (mpi.ranks[row.0].0.app_ns, mpi.ranks[row.0].1);
-    figures(table, |(_, group, row)| (group.site, &row.1), whole).done()
+        .plain("rank", |(.., row)| mpi.ranks[row.0].rank.rank)
+        .plain("pid", |(.., row)| analysis.profile.processes[mpi.ranks[row.0].rank.process].pid);
+    let whole = |(.., row): (_, _, &(usize, _))| {
+        let own = &mpi.ranks[row.0];
+        (own.rank.app_ns, own.mpi_ns().unwrap_or(0))
+    };
+    figures(table, |(_, group, row)| (group.site, &row.1), whole)
+        .plain("world", |(.., row)| mpi.ranks[row.0].world)
+        .done()
 }
 
 pub fn site_frames<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -71,9 +74,9 @@ pub fn site_frames<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 pub fn in_flight<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     let ranks = analysis.mpi().ranks.iter();
-    let calls = ranks.flat_map(|&(rank, _)| rank.in_flight.iter().map(move |call| (rank, call)));
-    Table::of(calls.map(|(rank, call)| (rank, &profile.mpi.sites[call.site], call)))
-        .plain("rank", |(rank, ..)| rank.rank)
+    let calls = ranks.flat_map(|own| own.rank.in_flight.iter().map(move |call| (own, call)));
+    Table::of(calls.map(|(own, call)| (own, &profile.mpi.sites[call.site], call)))
+        .plain("rank", |(own, ..)| own.rank.rank)
         .plain("op", |(_, site, _)| &site.op)
         .spot(|(_, site, _)| {
             site.stack.first().map(|&at| Spot::of(&profile.code, at)).unwrap_or_default()
@@ -81,6 +84,8 @@ pub fn in_flight<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .plain("callers", |(_, site, _)| callers(&profile.code, site))
         .with("waited_ns", Nanoseconds, |(.., call)| call.waited_ns)
         .plain("exact", |(.., call)| !call.began_earlier)
+        .with("overlapped_ns", Nanoseconds, |(.., call)| call.overlapped_ns.min(call.waited_ns))
+        .plain("world", |(own, ..)| own.world)
         .done()
 }
 
@@ -125,8 +130,8 @@ fn figures<'a, R: Copy + 'a>(
     table
         .with("calls", Count, move |row| sums(row).calls)
         .with("time_ns", Nanoseconds, time_ns)
-        .with("app_percent", Percent, move |row| percent(time_ns(row)?, whole(row).0))
-        .with("mpi_percent", Percent, move |row| percent(time_ns(row)?, whole(row).1))
+        .with("app_percent", Percent, move |row| share(of(row).1.mpi_ns()?, whole(row).0))
+        .with("mpi_percent", Percent, move |row| share(of(row).1.mpi_ns()?, whole(row).1))
         .with("min_ns", Nanoseconds, move |row| Some(timed(row)?.min))
         .with("mean_ns", Nanoseconds, move |row| time_ns(row)?.checked_div(sums(row).calls))
         .with("max_ns", Nanoseconds, move |row| Some(timed(row)?.max))
@@ -146,6 +151,10 @@ fn figures<'a, R: Copy + 'a>(
         .with("unsized_calls", Count, move |row| {
             if moves(row) { sums(row).calls.saturating_sub(sums(row).sized.count) } else { 0 }
         })
-        .plain("estimated", move |row| of(row).0.polls)
-        .plain("exact", move |row| !of(row).1.is_lower_bound)
+        .plain("estimated", move |row| of(row).1.time_is_estimate)
+        .plain("exact", move |row| of(row).1.is_exact())
+        .plain("calls_estimated", move |row| of(row).1.calls_are_estimates)
+        .with("overlapped_ns", Nanoseconds, move |row| {
+            time_ns(row).and(Some(sums(row).overlapped_ns))
+        })
 }

@@ -9,13 +9,27 @@ use crate::analyze::table::Unit::*;
 use crate::profile::mpi::{Bin, Tally};
 use crate::profile::seating::Seating;
 
+/// The calls of all ranks in one bin.
+#[derive(Clone, Copy, Default)]
+struct BinSums {
+    tally: Tally,
+    /// A rank with entry probes has calls here, and samples do not tell their sizes.
+    lacks_times: bool,
+    calls_are_estimates: bool,
+}
+
 pub fn sizes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let mut bins = BTreeMap::<&Bin, Tally>::new();
-    for (bin, tally) in analysis.profile.mpi.ranks.iter().flat_map(|rank| &rank.traffic.sizes) {
-        bins.entry(bin).or_default().add(tally);
+    let mut bins = BTreeMap::<&Bin, BinSums>::new();
+    for own in &analysis.mpi().ranks {
+        for (bin, tally) in &own.rank.traffic.sizes {
+            let sums = bins.entry(bin).or_default();
+            sums.tally.add(tally);
+            sums.lacks_times |= own.rank.sampled;
+            sums.calls_are_estimates |= own.rank.in_bursts;
+        }
     }
     let mut bins: Vec<_> = bins.into_iter().collect();
-    bins.sort_by_key(|(_, tally)| Reverse(tally.time_ns));
+    bins.sort_by_key(|(_, sums)| Reverse(sums.tally.time_ns));
     let end = |start: Option<u64>| Some(start?.saturating_mul(2).saturating_sub(1));
     Table::of(bins)
         .plain("op", |(bin, _)| &bin.op)
@@ -24,29 +38,34 @@ pub fn sizes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .with("ranks_to", Count, move |(bin, _)| end(bin.ranks_from))
         .with("bytes_from", Bytes, |(bin, _)| bin.bytes_from)
         .with("bytes_to", Bytes, move |(bin, _)| end(bin.bytes_from))
-        .with("calls", Count, |(_, tally)| tally.calls)
-        .with("bytes", Bytes, |(bin, tally)| bin.bytes_from.map(|_| tally.bytes))
-        .with("time_ns", Nanoseconds, |(_, tally)| tally.time_ns)
+        .with("calls", Count, |(_, sums)| sums.tally.calls)
+        .with("bytes", Bytes, |(bin, sums)| bin.bytes_from.map(|_| sums.tally.bytes))
+        .with("time_ns", Nanoseconds, |(_, sums)| (!sums.lacks_times).then_some(sums.tally.time_ns))
+        .plain("calls_estimated", |(_, sums)| sums.calls_are_estimates)
         .done()
 }
 
 pub fn peers<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (seating, mut pairs) = (Seating::of(analysis.profile), Vec::new());
-    for rank in &analysis.profile.mpi.ranks {
+    for sender in &analysis.mpi().ranks {
         let mut own = BTreeMap::<_, Tally>::new();
-        for (peer, tally) in &rank.traffic.peers {
-            own.entry(seating.world_rank(rank, *peer)).or_default().add(tally);
+        for (peer, tally) in &sender.rank.traffic.peers {
+            own.entry(seating.world_rank(sender.rank, *peer)).or_default().add(tally);
         }
-        pairs.extend(own.into_iter().map(|(to, tally)| (rank.rank, to, tally)));
+        pairs.extend(own.into_iter().map(|(to, tally)| (sender, to, tally)));
     }
-    pairs.sort_by_key(|&(from, to, tally)| (Reverse((tally.bytes, tally.calls)), from, to));
+    pairs.sort_by_key(|&(from, to, tally)| {
+        (Reverse((tally.bytes, tally.calls)), from.world, from.rank.rank, to)
+    });
     Table::of(pairs)
-        .plain("from", |(from, ..)| from)
+        .plain("from", |(from, ..)| from.rank.rank)
         .plain("to", |(_, to, _)| to)
         .with("messages", Count, |(.., tally)| tally.calls)
         .with("bytes", Bytes, |(.., tally)| {
             (tally.unsized_calls < tally.calls).then_some(tally.bytes)
         })
         .with("unsized_calls", Count, |(.., tally)| tally.unsized_calls)
+        .plain("calls_estimated", |(from, ..)| from.rank.in_bursts)
+        .plain("world", |(from, ..)| from.world)
         .done()
 }

@@ -116,7 +116,7 @@ fn calls(profile: &Profile) -> Source<'_> {
 
 fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
     let sites = &analysis.mpi().sites;
-    let untimed = usize::from(analysis.profile.mpi.untimed);
+    let untimed = usize::from(!analysis.mpi().has_times());
     let paths = move || {
         sites.iter().map(move |group| {
             let (calls, callers) = (group.all.sums.calls, group.site.stack.iter().copied());
@@ -127,14 +127,13 @@ fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
                     .collect(),
                 values: [group.all.time_ns.unwrap_or(0), calls][untimed..].to_vec(),
                 thread: None,
-                count: Some(Count { calls, exact: !group.all.is_lower_bound }),
+                count: Some(Count { calls, exact: group.all.is_exact() }),
             }
         })
     };
-    let caveat = (has_lower_bounds(paths()) || sites.iter().any(|group| group.site.polls))
-        .then_some(
-            "some MPI figures are estimates or lower bounds; the table mpi_sites says which",
-        );
+    let caveat = (has_lower_bounds(paths())
+        || sites.iter().any(|group| group.all.time_is_estimate))
+    .then_some("some MPI figures are estimates or lower bounds; the table mpi_sites says which");
     let metrics = [("mpi_time", Unit::Nanoseconds), ("mpi_calls", Unit::Count)];
     Source::new(metrics.into_iter().skip(untimed), caveat, paths)
 }

@@ -51,9 +51,12 @@ impl<'a> Namer<'a> {
         Self { code: &profile.code, aliases: aliases.collect() }
     }
 
+    /// A step in sonde's own code has none, so that it shows no address and no lines.
     pub fn location(&self, step: Step) -> Option<&'a Location> {
         match step {
-            Step::At(id) | Step::Within(id) | Step::Entry(id) => Some(&self.code.locations[id]),
+            Step::At(id) | Step::Within(id) | Step::Entry(id) => {
+                (!self.code.is_in_sonde(id)).then(|| &self.code.locations[id])
+            }
             _ => None,
         }
     }

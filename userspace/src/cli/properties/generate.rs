@@ -4,7 +4,8 @@ use std::cell::RefCell;
 
 use serde_json::{Value, json};
 
-use crate::profile::Profile;
+use crate::profile::code::SONDE_MODULE;
+use crate::profile::{Overhead, Profile};
 
 /// The length of each list that ids lead into.
 const ITEMS: usize = 3;
@@ -14,6 +15,14 @@ pub const NAMES: [&str; 10] =
 pub const NUMBERS: [u64; 8] = [0, 1, 2, u32::MAX as u64, 1 << 53, 1 << 63, u64::MAX - 1, u64::MAX];
 pub const REALS: [f64; 7] = [0.0, -1.0, 0.5, 2000.0, 5e-324, f64::MAX, f64::MIN];
 
+/// The overhead sources that a report treats apart.
+const SOURCES: [&str; 5] = [
+    Overhead::MPI_AGENT,
+    Overhead::MPI_ENTRY,
+    Overhead::MPI_RETURN,
+    Overhead::MPI_STEPPED,
+    Overhead::WAITING,
+];
 const OPS: [&str; 6] = ["Send", "Barrier", "Reduce", "Test", "File_write", "é"];
 const EVENTS: [&str; 8] = [
     "cycles",
@@ -106,9 +115,10 @@ impl Dice {
     fn run(&self) -> Value {
         let nodes = self.one(&["a[1-3],b", "[", "a[9-1]", "]]", "a[18446744073709551615]"]);
         let job = json!({"id": self.name(), "size": self.small(), "nodes": nodes, "node": "b"});
+        let source = || if self.flag() { self.name() } else { self.one(&SOURCES) };
         self.numbers("started_s duration_ns nonce summed_processes", json!({
             "host": self.name(), "command": self.some(|| self.name().into()), "partial": self.flag(),
-            "overhead": self.some(|| self.numbers("hits each_ns", json!({"source": self.name()}))),
+            "overhead": self.some(|| self.numbers("hits each_ns", json!({"source": source()}))),
             "job": self.maybe(job), "ranks": self.some(|| self.small().into()),
         }))
     }
@@ -116,8 +126,9 @@ impl Dice {
     fn code(&self) -> Value {
         let id = || self.maybe(self.id());
         let frame = || json!({"function": id(), "file": id(), "line": self.maybe(self.small())});
+        let path = || if self.below(5) == 0 { SONDE_MODULE } else { self.name() };
         json!({
-            "paths": self.all(|_| self.name().into()),
+            "paths": self.all(|_| path().into()),
             "functions": self.all(|_| json!({"name": self.name(), "module": self.id(), "file": id(),
                 "address": self.maybe(self.number())})),
             "locations": self.all(|_| json!({"module": id(), "offset": self.number(),
@@ -129,7 +140,7 @@ impl Dice {
         let spread = || self.numbers("count sum min max", json!({}));
         let sums = || {
             self.numbers(
-                "calls span_ns large",
+                "calls span_ns large sampled_ns overlapped_ns",
                 json!({"timed": spread(), "sized": spread(),
             "squared_ns": self.one(&REALS), "arrival_ns": self.maybe(self.number().max(1))}),
             )
@@ -154,7 +165,10 @@ impl Dice {
             json!({
                 "process": self.id(), "rank": self.maybe(self.small()), "world_size": self.maybe(self.small()),
                 "app_ns": self.number(), "late": self.flag(), "sites": sites(), "traffic": traffic(),
-                "in_flight": self.some(|| json!({"site": self.id(), "waited_ns": self.number()})),
+                "in_flight": self.some(|| self.numbers("waited_ns overlapped_ns",
+                    json!({"site": self.id(), "began_earlier": self.flag()}))),
+                "world": self.one(&[0, 0, 1, u64::MAX]), "probes": self.one(&["agent", "kernel"]),
+                "sampled": self.flag(), "in_bursts": self.flag(), "threaded": self.flag(),
                 "seats": self.some(|| json!({"group": self.id(), "rank": self.small(), "size": self.small()})),
                 "timeline": self.numbers("start_ns width_ns", json!({"buckets": buckets()})),
                 "snapshots": self.some(|| json!({"app_ns": self.number(), "sites": sites(), "traffic": traffic()})),

@@ -52,10 +52,12 @@ impl Ledger {
             self.enter(("cpu", thread(sample.thread), stack(sample.stack)), *count);
         }
         for rank in &mpi.ranks {
-            let who = (process(rank.process), rank.rank);
+            let who = (process(rank.process), rank.world, rank.rank, rank.probes);
             let earlier = rank.snapshots.iter().flat_map(|snapshot| &snapshot.sites);
             for (id, sums) in rank.sites.iter().chain(earlier) {
                 self.enter(("mpi", who, site(*id)), sums.calls);
+                self.enter(("sampled", who, site(*id)), sums.sampled_ns);
+                self.enter(("overlapped", who, site(*id)), sums.overlapped_ns);
             }
             for call in &rank.in_flight {
                 self.enter(("in flight", who, site(call.site)), call.waited_ns);

@@ -11,6 +11,7 @@ use super::generate::{self, NAMES, NUMBERS, REALS};
 use super::{FIXTURE, config, read, scribbled, scribbles, show_every_way};
 use crate::analyze::Analysis;
 use crate::analyze::diff::{Diff, table_names};
+use crate::analyze::table::{Cell, Unit};
 use crate::profile::merge::Merger;
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, file, job};
@@ -91,6 +92,22 @@ proptest! {
     #[test]
     fn a_generated_profile_can_be_shown(seed: u64) {
         report(generate::profile(seed));
+    }
+
+    #[test]
+    fn no_share_of_mpi_time_passes_its_whole(seed: u64) {
+        let profile = generate::profile(seed);
+        let analysis = Analysis::new(&profile);
+        for name in crate::analyze::table_names().filter(|name| name.starts_with("mpi_")) {
+            let table = analysis.table(name);
+            for column in table.columns.iter().filter(|column| column.unit == Unit::Percent) {
+                for cell in (0..table.rows).map(|row| column.cell(row)) {
+                    // The quotient of two huge numbers may be rounded up.
+                    let is_too_much = matches!(cell, Cell::Real(percent) if percent > 100.000_001);
+                    prop_assert!(!is_too_much, "{name}.{} is {cell:?}", column.name);
+                }
+            }
+        }
     }
 
     #[test]

@@ -75,6 +75,7 @@ impl Merger {
             counters,
             cache: _,
             only: _,
+            world_numbers: _,
         } = part;
         let whole = &mut self.whole;
         agree(&mut whole.cpu.period_ns, cpu.period_ns, "--frequency")?;

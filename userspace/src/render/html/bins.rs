@@ -7,7 +7,7 @@ use serde::Serialize;
 pub struct Bins {
     first: u64,
     last: u64,
-    width: u64,
+    pub width: u64,
     known: usize,
     pub count: usize,
 }

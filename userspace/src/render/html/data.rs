@@ -18,7 +18,7 @@ const EXCERPTS: &[(&str, usize)] = &[
     ("runs", MAX_ROWS),
     ("losses", MAX_ROWS),
     ("notes", MAX_ROWS),
-    ("mpi_efficiency", 1),
+    ("mpi_efficiency", MAX_ROWS),
     ("mpi_sites", MAX_ROWS),
     ("mpi_waits", MAX_ROWS),
     ("mpi_peers", MAX_ROWS),
@@ -48,11 +48,10 @@ pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
     let calls = analysis.table("mpi_in_flight");
     tables.insert("mpi_in_flight".into(), excerpt(&calls, rarest(&calls).into_iter()));
     json!({
-    "totals": totals(analysis, &ranks),
+        "totals": totals(analysis, &ranks),
         "tables": tables,
-        "timeline": ranks::timeline(&analysis.table("mpi_timeline")),
-        "peers": ranks::peers(&analysis.table("mpi_peers"), &ranks),
-        "spreads": ranks::spreads(&analysis.table("mpi_site_ranks"), MAX_ROWS),
+        "worlds": ranks::worlds(analysis, &ranks),
+        "spreads": ranks::spreads(&analysis.table("mpi_site_ranks"), &ranks, MAX_ROWS),
         "code": functions::of(analysis),
     })
 }
@@ -72,9 +71,12 @@ fn extremes<'t, 'a>(ranks: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
     kept
 }
 
-/// In a job that hangs, the ranks to look at are those that are not where the others are.
+/// In a job that hangs, the ranks to look at are those that are not where the others of their
+/// world are.
 fn rarest<'t, 'a>(calls: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
-    let place = |row: Row<'t, 'a>| (row.text("op"), row.text("module"), row.whole("offset"));
+    let place = |row: Row<'t, 'a>| {
+        (row.whole("world"), row.text("op"), row.text("module"), row.whole("offset"))
+    };
     let mut counts = HashMap::<_, usize>::new();
     rows(calls).for_each(|row| *counts.entry(place(row)).or_default() += 1);
     let mut kept: Vec<_> = rows(calls).collect();
@@ -86,7 +88,8 @@ fn rarest<'t, 'a>(calls: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
 /// The figures that an excerpt could not give.
 fn totals<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Value {
     let runs = analysis.table("runs");
-    let sum = |column| total(rows(ranks).filter_map(|row| row.whole(column)));
+    let timed = rows(ranks).filter(|row| row.whole("mpi_ns").is_some());
+    let sum = |column| total(timed.clone().filter_map(|row| row.whole(column)));
     let overheads = rows(&runs).filter_map(|row| row.real("overhead_percent"));
     json!({
         "version": env!("CARGO_PKG_VERSION"),
@@ -99,5 +102,7 @@ fn totals<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Value {
         "mpi_percent": percent(sum("mpi_ns"), sum("app_ns")),
         "estimated": rows(ranks).any(|row| row.flag("estimated") == Some(true)),
         "exact": rows(ranks).all(|row| row.flag("exact") == Some(true)),
+        "calls_estimated": rows(ranks).any(|row| row.flag("calls_estimated") == Some(true)),
+        "worlds": analysis.worlds_by_time().len(),
     })
 }

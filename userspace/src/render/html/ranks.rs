@@ -2,27 +2,46 @@
 
 use std::collections::BTreeMap;
 
+use hashbrown::{HashMap, HashSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::bins::Bins;
 use super::cells::{Row, rows};
+use crate::analyze::Analysis;
 use crate::analyze::table::{Table, percent, total};
 
 const RANK_BINS: u64 = 128;
 const TIME_BINS: u64 = 160;
 const SPREAD_BINS: u64 = 48;
 
+/// How many worlds get pictures.
+const MAX_WORLDS: usize = 8;
+
+/// The pictures of the worlds with the most app time, from the largest.
+pub fn worlds<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Vec<Value> {
+    let [times, messages] = ["mpi_timeline", "mpi_peers"].map(|name| analysis.table(name));
+    let pictures = |number: usize| {
+        let is_own = |row: &Row| row.whole("world") == Some(number as u64);
+        json!({
+            "number": number,
+            "timeline": timeline(rows(&times).filter(is_own)),
+            "peers": peers(rows(&messages).filter(is_own), rows(ranks).filter(is_own)),
+        })
+    };
+    analysis.worlds_by_time().into_iter().take(MAX_WORLDS).map(pictures).collect()
+}
+
 /// Each cell is a row, a column, and the percentage in MPI: overall, at the least and at the most.
-pub fn timeline(table: &Table) -> Option<Value> {
-    let width_ns = rows(table).next()?.whole("width_ns")?;
+fn timeline<'t, 'a: 't>(rows: impl Iterator<Item = Row<'t, 'a>> + Clone) -> Option<Value> {
+    let width_ns = rows.clone().next()?.whole("width_ns")?;
     let bucket = |row: Row| row.whole("start_ns")?.checked_div(width_ns);
-    let ranks = Bins::of(rows(table).map(|row| row.whole("rank")), RANK_BINS);
-    let buckets = Bins::of(rows(table).map(bucket), TIME_BINS);
+    let ranks = Bins::of(rows.clone().map(|row| row.whole("rank")), RANK_BINS);
+    let buckets = Bins::of(rows.clone().map(bucket), TIME_BINS);
     let mut cells = BTreeMap::new();
-    for row in rows(table) {
+    for row in rows {
         let [app_ns, mpi_ns] = ["app_ns", "mpi_ns"].map(|name| row.whole(name).unwrap_or(0));
-        let Some(share) = percent(mpi_ns, app_ns) else { continue };
+        let Some(share) = row.real("app_percent") else { continue };
         let place = (ranks.index(row.whole("rank")), buckets.index(bucket(row)));
         let (app, mpi, least, most) = cells.entry(place).or_insert((0, 0, share, share));
         (*app, *mpi) = (total([*app, app_ns]), total([*mpi, mpi_ns]));
@@ -30,18 +49,22 @@ pub fn timeline(table: &Table) -> Option<Value> {
     }
     let tenths = |share: f64| (share * 10.0).round() / 10.0;
     let cells = cells.into_iter().map(|((row, column), (app_ns, mpi_ns, least, most))| {
-        (row, column, percent(mpi_ns, app_ns).map(tenths), tenths(least), tenths(most))
+        (row, column, percent(mpi_ns.min(app_ns), app_ns).map(tenths), tenths(least), tenths(most))
     });
     let cells: Vec<_> = cells.collect();
     Some(json!({"ranks": ranks, "buckets": buckets, "width_ns": width_ns, "cells": cells}))
 }
 
 /// Each cell is a row, a column, messages, bytes, and the messages of unknown size.
-pub fn peers(table: &Table, ranks: &Table) -> Option<Value> {
-    let ends = rows(table).flat_map(|row| [row.whole("from"), row.whole("to")]);
-    let bins = Bins::of(ends.chain(rows(ranks).map(|row| row.whole("rank"))), RANK_BINS);
+fn peers<'t, 'a: 't, 'r, 'b: 'r>(
+    pairs: impl Iterator<Item = Row<'t, 'a>> + Clone,
+    ranks: impl Iterator<Item = Row<'r, 'b>>,
+) -> Option<Value> {
+    let is_estimate = pairs.clone().any(|row| row.flag("calls_estimated") == Some(true));
+    let ends = pairs.clone().flat_map(|row| [row.whole("from"), row.whole("to")]);
+    let bins = Bins::of(ends.chain(ranks.map(|row| row.whole("rank"))), RANK_BINS);
     let mut cells = BTreeMap::<_, [u64; 3]>::new();
-    for row in rows(table) {
+    for row in pairs {
         let place = (bins.index(row.whole("from")), bins.index(row.whole("to")));
         let sums = cells.entry(place).or_default();
         for (sum, name) in sums.iter_mut().zip(["messages", "bytes", "unsized_calls"]) {
@@ -51,12 +74,16 @@ pub fn peers(table: &Table, ranks: &Table) -> Option<Value> {
     let cells = cells.into_iter().map(|((from, to), [messages, bytes, unsized_calls])| {
         (from, to, messages, bytes, unsized_calls)
     });
-    (table.rows > 0).then(|| json!({"ranks": bins, "cells": cells.collect::<Vec<_>>()}))
+    let cells: Vec<_> = cells.collect();
+    (!cells.is_empty()).then(|| json!({"ranks": bins, "cells": cells, "estimated": is_estimate}))
 }
 
-/// One site's time, over the ranks that call it.
+/// One site's time, over the ranks of the world that spends the most there.
 #[derive(Serialize)]
 struct Spread {
+    world: Option<u64>,
+    /// How many ranks a bin stands for.
+    width: u64,
     /// A time and its rank.
     least: (u64, Option<u64>),
     most: (u64, Option<u64>),
@@ -64,19 +91,43 @@ struct Spread {
     bins: Vec<Option<(u64, u64)>>,
 }
 
-/// Of the sites with the first numbers.
-pub fn spreads(table: &Table, sites: usize) -> Value {
-    let bins = Bins::of(rows(table).map(|row| row.whole("rank")), SPREAD_BINS);
+/// Gives the spreads of the sites with the first numbers.
+pub fn spreads(table: &Table, ranks: &Table, sites: usize) -> Value {
+    let mut members = HashMap::<_, Vec<_>>::new();
+    for row in rows(ranks) {
+        members.entry(row.whole("world")).or_default().push(row.whole("rank"));
+    }
+    let bins = |(world, ranks): (_, Vec<_>)| (world, Bins::of(ranks.into_iter(), SPREAD_BINS));
+    let bins: HashMap<_, _> = members.into_iter().map(bins).collect();
+    let timed = rows(table).filter_map(|row| {
+        let site = row.whole("site").filter(|&site| site <= sites as u64)?;
+        Some((site, row.whole("world"), (row.whole("time_ns")?, row.whole("rank"))))
+    });
+
+    let mut times = BTreeMap::<_, BTreeMap<_, u64>>::new();
+    for (site, world, (time_ns, _)) in timed.clone() {
+        let sum = times.entry(site).or_default().entry(world).or_default();
+        *sum = sum.saturating_add(time_ns);
+    }
+    let costliest = |(site, worlds): (u64, BTreeMap<_, u64>)| {
+        Some((site, worlds.into_iter().max_by_key(|&(_, time_ns)| time_ns)?.0))
+    };
+    let chosen: HashSet<_> = times.into_iter().filter_map(costliest).collect();
+
     let mut spreads = BTreeMap::new();
-    for row in rows(table) {
-        let site = row.whole("site").filter(|&site| site <= sites as u64);
-        let (Some(site), Some(time_ns)) = (site, row.whole("time_ns")) else { continue };
-        let own = (time_ns, row.whole("rank"));
-        let first = || Spread { least: own, most: own, bins: vec![None; bins.count] };
+    for (site, world, own) in timed.filter(|&(site, world, _)| chosen.contains(&(site, world))) {
+        let (Some(bins), time_ns) = (bins.get(&world), own.0) else { continue };
+        let first = || Spread {
+            world,
+            width: bins.width,
+            least: own,
+            most: own,
+            bins: vec![None; bins.count],
+        };
         let spread = spreads.entry(site).or_insert_with(first);
         (spread.least, spread.most) = (spread.least.min(own), spread.most.max(own));
         let (least, most) = spread.bins[bins.index(own.1)].get_or_insert((time_ns, time_ns));
         (*least, *most) = (time_ns.min(*least), time_ns.max(*most));
     }
-    json!({"ranks": bins, "sites": spreads})
+    json!(spreads)
 }

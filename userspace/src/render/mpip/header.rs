@@ -78,13 +78,22 @@ fn caveats(job: &Job) -> Vec<String> {
         let numbers: Vec<_> = chosen.map(|site| number(site.whole("site"))).collect();
         (!numbers.is_empty()).then(|| format!("{subject} at sites {}", numbers.join(" ")))
     };
+    let threaded = job.analysis.threaded_ranks();
     let unfinished = table("mpi_in_flight").rows;
     let own = [
+        job.analysis.only_world.map(|world| {
+            format!("This is world {world}, the largest of several; --world N shows another")
+        }),
         rows(&table("runs"))
             .any(|run| run.is("partial"))
             .then(|| "The recording had not ended".into()),
-        sites("Counts and sums are lower bounds", |site| !site.is("exact")),
+        sites("Counts and sums are lower bounds", |site| {
+            !site.is("exact") && !site.is("calls_estimated")
+        }),
+        sites("Counts and sums are estimates", |site| site.is("calls_estimated")),
         sites("Times are estimates", |site| site.is("estimated")),
+        (threaded > 0)
+            .then(|| format!("Tasks whose threads make their MPI time an estimate: {threaded}")),
         sites("Calls of unknown size are left out of the bytes", |site| site.has("unsized_calls")),
         (unfinished > 0).then(|| format!("Calls that had not returned: {unfinished}")),
     ];

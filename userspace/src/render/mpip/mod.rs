@@ -35,6 +35,20 @@ pub fn write<'a>(
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    // The format has room for one world.
+    let worlds = analysis.worlds_by_time();
+    let largest = (worlds.len() > 1).then(|| Analysis::of_world(analysis.profile, worlds[0]));
+    match &largest {
+        Some(largest) => write_world(largest, options, out),
+        None => write_world(analysis, options, out),
+    }
+}
+
+fn write_world<'a>(
+    analysis: &'a Analysis<'a>,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (job, page) = (&Job::read(analysis), &mut Page::new(out, options.fixed_point));
     header::write(job, options, page)?;
     if options.concise {

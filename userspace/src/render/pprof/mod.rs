@@ -6,23 +6,23 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use hashbrown::HashMap;
 use prost::Message;
 
 use super::words::inert;
+use crate::analyze::Analysis;
 use crate::analyze::paths::step::{Namer, Step};
 use crate::analyze::paths::{CPU, Source, caveats};
 use crate::analyze::table::Unit;
-use crate::profile::{Interner, Profile};
+use crate::profile::Interner;
 
 /// `metric` is the one that pprof shows unless it is asked for another.
 pub fn write<'a>(
-    profile: &'a Profile,
+    analysis: &'a Analysis<'a>,
     sources: &[&Source<'a>],
     metric: &str,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut lists = Lists::default();
+    let (profile, mut lists) = (analysis.profile, Lists::default());
     // The format reserves the first string.
     lists.text("");
     // pprof takes the first mapping for the program, and outermost frames are mostly in that.
@@ -34,8 +34,7 @@ pub fn write<'a>(
     lists.mapping(outermost);
 
     let metrics: Vec<_> = sources.iter().flat_map(|source| &source.metrics).collect();
-    let ranks: HashMap<_, _> =
-        profile.mpi.ranks.iter().filter_map(|rank| Some((rank.process, rank.rank?))).collect();
+    let ranks = analysis.ranks_by_process();
     let (mut samples, mut steps, mut first) = (Vec::new(), Interner::default(), 0);
     for source in sources {
         for path in source.paths() {
@@ -47,8 +46,12 @@ pub fn write<'a>(
                 label.push(lists.label("host", &profile.runs[process.run].host));
                 label.push(lists.label("process", &process.name));
                 label.push(lists.label("thread", &thread.name));
-                let rank = ranks.get(&thread.process);
-                label.extend(rank.map(|rank| lists.label("rank", &rank.to_string())));
+                if let Some((world, rank)) = ranks.get(&thread.process) {
+                    label.push(lists.label("rank", &rank.to_string()));
+                    if analysis.has_several_worlds() {
+                        label.push(lists.label("world", &world.to_string()));
+                    }
+                }
             }
             let ids = path.steps.into_iter().map(|step| steps.id(step).index() as u64 + 1);
             samples.push(proto::Sample { location_id: ids.collect(), value, label });

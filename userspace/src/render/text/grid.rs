@@ -13,6 +13,17 @@ use crate::render::words::{self, inert, shortened};
 const MIN_NAME_WIDTH: usize = 12;
 const GAP: usize = 2;
 
+/// The columns that a row's `estimated` is about.
+const ESTIMATED: [&str; 7] = [
+    "time_ns",
+    "mpi_ns",
+    "mean_ns",
+    "waited_ns",
+    "parallel_percent",
+    "load_balance_percent",
+    "communication_percent",
+];
+
 /// Which marks have been printed, and so need explaining.
 #[derive(Clone, Copy, Default)]
 pub struct Marks {
@@ -142,13 +153,16 @@ fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
         }
         _ => (cell(name), table.column(name).map_or(Unit::Plain, |column| column.unit)),
     };
-    let is_estimate =
-        matches!(name, "time_ns" | "mpi_ns" | "mean_ns") && cell("estimated") == Cell::Flag(true);
+    let is_raised = |flag| cell(flag) == Cell::Flag(true);
+    let is_scaled = is_raised("calls_estimated")
+        && matches!(name, "calls" | "messages" | "bytes" | MOVED | "mpi_ns");
+    let is_estimate = ESTIMATED.contains(&name) && is_raised("estimated");
     let is_lower_bound = matches!(name, "calls" | "mpi_ns" | "waited_ns")
         && cell("exact") == Cell::Flag(false)
         || matches!(name, MOVED | "bytes") && whole("unsized_calls") > Some(0);
     let mark = match value {
         Cell::Null => "",
+        _ if is_scaled => "~",
         _ if is_lower_bound => ">=",
         _ if is_estimate => "~",
         _ => "",

@@ -72,7 +72,7 @@ pub fn write<'a>(
         }
     }
     let marks = [
-        (page.marks.estimate, "~ marks an estimate: only some polling calls are timed."),
+        (page.marks.estimate, "~ marks an estimate, from some of the calls or from samples."),
         (page.marks.lower_bound, ">= marks a lower bound."),
     ];
     let marks =
@@ -154,6 +154,9 @@ impl Page<'_> {
             && table.column("host").is_some()
         {
             columns.insert(index, ("host", "Host"));
+        }
+        if view.is_some() && table.column("world").is_some() && self.analysis.has_several_worlds() {
+            columns.insert(0, ("world", "World"));
         }
         columns.retain(|(name, _)| {
             has_nodes(self.analysis) || view.is_none() || !ABOUT_NODES.contains(name)

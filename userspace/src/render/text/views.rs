@@ -39,7 +39,7 @@ pub const VIEWS: &[View] = &[
         table: "mpi_ranks", title: "MPI time by rank", summary_rows: 0, in_report: true,
         columns: &[
             ("rank", "Rank"), ("host", "Host"), ("pid", "PID"), ("app_ns", "App time"),
-            ("mpi_ns", "MPI time"), ("app_percent", "App%"),
+            ("mpi_ns", "MPI time"), ("app_percent", "MPI%"),
         ],
     },
     View {
@@ -69,7 +69,7 @@ pub const VIEWS: &[View] = &[
     },
     View {
         table: "mpi_timeline", title: "MPI time over the run", summary_rows: 0, in_report: false,
-        columns: &[("rank", "Rank"), ("start_ns", "From"), ("app_ns", "App time"), ("mpi_ns", "MPI time"), ("app_percent", "App%")],
+        columns: &[("rank", "Rank"), ("start_ns", "From"), ("app_ns", "App time"), ("mpi_ns", "MPI time"), ("app_percent", "MPI%")],
     },
     View {
         table: "mpi_ops", title: "MPI time by operation", summary_rows: 0, in_report: true,

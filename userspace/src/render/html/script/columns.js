@@ -1,5 +1,6 @@
 // The kinds of column that tables are made of.
 
+import { totals } from "./data.js";
 import { along, html, styled } from "./dom.js";
 import { baseName, brief, percent, place } from "./words.js";
 /** @import { Row } from "./data.js" */
@@ -63,6 +64,12 @@ export const share = (title, key, tone = "cool", sign = () => "") => ({
 
 /** @type {(help: string, column: Column) => Column} */
 export const explained = (help, column) => ({ ...column, help });
+
+/** Its values are unknown if there is only one world, so that tables leave it out. */
+export const WORLD = {
+  ...word("World", "world"),
+  value: (/** @type {Row} */ row) => (totals.worlds > 1 ? row.world : undefined),
+};
 
 export const FUNCTION = briefly(
   56,

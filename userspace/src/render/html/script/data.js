@@ -15,9 +15,11 @@
  * @typedef {[row: number, column: number, all: number, least: number, most: number]} Moment
  * @typedef {{ranks: Bins, buckets: Bins, width_ns: number, cells: Moment[]}} Timeline
  * @typedef {[from: number, to: number, messages: number, bytes: number, unsized: number]} Traffic
- * @typedef {{ranks: Bins, cells: Traffic[]}} Peers
+ * @typedef {{ranks: Bins, cells: Traffic[], estimated: boolean}} Peers
+ * @typedef {{number: number, timeline: Timeline | null, peers: Peers | null}} World
  * @typedef {[ns: number, rank: number | null]} Extreme
- * @typedef {{least: Extreme, most: Extreme, bins: ([least: number, most: number] | null)[]}} Spread
+ * @typedef {{world: number, width: number, least: Extreme, most: Extreme,
+ *   bins: ([least: number, most: number] | null)[]}} Spread
  */
 
 /**
@@ -39,11 +41,10 @@
  * @typedef {object} Data
  * @property {{version: string, hosts: number, is_part: boolean, processes: number,
  *   duration_ns: Maybe, overhead_percent: Maybe, partial: boolean, mpi_percent: Maybe,
- *   estimated: boolean, exact: boolean}} totals
+ *   estimated: boolean, exact: boolean, calls_estimated: boolean, worlds: number}} totals
  * @property {Record<string, Excerpt>} tables
- * @property {Timeline | null} timeline
- * @property {Peers | null} peers
- * @property {{ranks: Bins, sites: Record<number, Spread | undefined>}} spreads
+ * @property {World[]} worlds Those with the most app time, from the largest.
+ * @property {Record<number, Spread | undefined>} spreads By site.
  * @property {Code} code
  */
 

@@ -2,7 +2,7 @@
 
 import { sampling, tables, totals } from "./data.js";
 import { aside, html, prose, section } from "./dom.js";
-import { counted, duration, mark, percent, place, seconds } from "./words.js";
+import { counted, duration, ifEstimated, mark, percent, place, seconds } from "./words.js";
 /** @import { Row } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 /** @import { Unit } from "./words.js" */
@@ -37,7 +37,10 @@ const headline = (name, value, unit, help) =>
 
 function headlines() {
   const [efficiency, memory] = [tables.mpi_efficiency.rows[0], tables.memory_summary.rows[0]];
-  const several = efficiency?.ranks > 1 ? efficiency : {};
+  // Several worlds have a table instead.
+  const several = totals.worlds === 1 && efficiency?.ranks > 1 ? efficiency : {};
+  /** @type {Unit} */
+  const metric = (value) => ifEstimated(several) + percent(value);
   return html(
     "dl",
     { class: "headlines" },
@@ -57,13 +60,13 @@ function headlines() {
     headline(
       "Load balance",
       several.load_balance_percent,
-      percent,
+      metric,
       "The mean rank's time outside MPI over the busiest's; 100% is even",
     ),
     headline(
       "Communication efficiency",
       several.communication_percent,
-      percent,
+      metric,
       "The busiest rank's share of time outside MPI",
     ),
     headline(
@@ -87,6 +90,7 @@ export function masthead() {
   if (!run) return html("header", {}, title);
   const facts = [
     tables.mpi_ranks.total > 0 && counted(tables.mpi_ranks.total, "rank"),
+    totals.worlds > 1 && counted(totals.worlds, "MPI world"),
     counted(totals.processes, "process", "processes"),
     totals.hosts > 1 ? counted(totals.hosts, "host") : `host ${run.host}`,
     new Date(run.started_s * 1000).toLocaleString("en-GB", {

@@ -1,22 +1,26 @@
 // MPI by rank: over time, and from one to another.
 
-import { figure, share, word } from "./columns.js";
+import { WORLD, figure, share, word } from "./columns.js";
 import { data, tables, totals } from "./data.js";
-import { abreast, aside, panel, section, stacked, views } from "./dom.js";
+import { abreast, aside, html, panel, section, stacked, views } from "./dom.js";
 import { heatmap, ramp } from "./heatmap.js";
 import { table } from "./table.js";
 import {
   UNKNOWN,
   binStart,
   bytes,
+  bytesMark,
   count,
   counted,
   duration,
+  ifEstimated,
+  ifInexact,
   mark,
   percent,
   rankName,
 } from "./words.js";
-/** @import { Bins, Peers, Timeline, Traffic } from "./data.js" */
+/** @import { Bins, Peers, Timeline, Traffic, World } from "./data.js" */
+/** @import { Child } from "./dom.js" */
 /** @import { Axis } from "./heatmap.js" */
 
 /** So that a single message is seen beside a million. */
@@ -65,12 +69,13 @@ function timelineViews(timeline) {
   ];
 }
 
-/** @type {(cell: Traffic) => string} */
-const volume = ([, , messages, sum, unsized]) =>
-  unsized === messages ? UNKNOWN : (unsized > 0 ? ">=" : "") + bytes(sum);
+/** @type {(cell: Traffic, calls_estimated: boolean) => string} */
+const volume = ([, , messages, sum, unsized_calls], calls_estimated) =>
+  unsized_calls === messages ? UNKNOWN : bytesMark({ unsized_calls, calls_estimated }) + bytes(sum);
 
 /** @type {(peers: Peers, byBytes: boolean) => HTMLElement} */
-function peerMap({ ranks, cells }, byBytes) {
+function peerMap({ ranks, cells, estimated }, byBytes) {
+  const about = mark({ estimated });
   const field = byBytes ? 3 : 2;
   const most = cells.reduce((most, cell) => Math.max(most, cell[field]), 0);
   return heatmap({
@@ -85,13 +90,13 @@ function peerMap({ ranks, cells }, byBytes) {
       column: cell[1],
       level: Math.max(cell[field] / (most || 1), FAINTEST),
       tone: "cool",
-      text: byBytes ? volume(cell) : count(cell[2]),
-      detail: () => `${counted(cell[2], "message")}, ${volume(cell)}`,
+      text: byBytes ? volume(cell, estimated) : about + count(cell[2]),
+      detail: () => `${about}${counted(cell[2], "message")}, ${volume(cell, estimated)}`,
     })),
   });
 }
 
-/** @type {(peers: Peers) => import("./dom.js").Child[]} */
+/** @type {(peers: Peers) => Child[]} */
 const peerViews = (peers) => [
   views("Shade by", ["bytes", "messages"], (view) => peerMap(peers, view === 0)),
   peers.ranks.width > 1 && aside(`Each row and column sums ${count(peers.ranks.width)} ranks.`),
@@ -99,6 +104,7 @@ const peerViews = (peers) => [
 
 function rankTable() {
   const columns = [
+    WORLD,
     word("Rank", "rank"),
     word("Host", "host"),
     figure("App time", "app_ns", duration),
@@ -112,34 +118,75 @@ function peerTable() {
   return table(
     tables.mpi_peers,
     [
+      WORLD,
       word("From", "from"),
       word("To", "to"),
-      figure("Messages", "messages", count),
-      figure("Bytes", "bytes", bytes, (row) => (row.unsized_calls > 0 ? ">=" : "")),
+      figure("Messages", "messages", count, ifInexact),
+      figure("Bytes", "bytes", bytes, bytesMark),
     ],
     "those with the most bytes",
     5,
   );
 }
 
+function worldTable() {
+  const columns = [
+    WORLD,
+    figure("Ranks", "ranks", count),
+    figure("Run time", "runtime_ns", duration),
+    share("Load balance", "load_balance_percent", "cool", ifEstimated),
+    share("Communication efficiency", "communication_percent", "cool", ifEstimated),
+  ];
+  return table(tables.mpi_efficiency, columns);
+}
+
+/**
+ * One kind of picture, with a menu of the worlds that have it if the profile has several.
+ * @template Picture
+ * @param {(world: World) => Picture | null} pick
+ * @param {(picture: Picture) => Child[]} draw
+ * @returns {Child[]}
+ */
+function byWorld(pick, draw) {
+  const drawn = data.worlds.flatMap((world) => {
+    const picture = pick(world);
+    return picture ? [{ name: `world ${world.number}`, picture }] : [];
+  });
+  if (drawn.length === 0) return [];
+  if (totals.worlds === 1) return draw(drawn[0].picture);
+  const names = drawn.map(({ name }) => name);
+  return [
+    drawn.length === 1 && aside(`This is ${names[0]}.`),
+    views("Show", names, (view) => html("div", {}, ...draw(drawn[view].picture))),
+    totals.worlds > data.worlds.length &&
+      aside(`This page draws the ${data.worlds.length} largest of ${count(totals.worlds)} worlds.`),
+  ];
+}
+
 export function ranksSection() {
-  const { timeline, peers } = data;
   const overTime = "A row with less orange than the rest is busy while they wait for it.";
+  const apart = "Each MPI_COMM_WORLD is a job of its own, and numbers its ranks from 0.";
+  const sumsRanks = data.worlds.some(({ peers }) => peers && peers.ranks.width > 1);
   return section(
     "ranks",
     "MPI ranks",
-    timeline && panel("timeline", "Ranks over time", overTime, ...timelineViews(timeline)),
+    totals.worlds > 1 && panel("worlds", "Worlds", apart, worldTable()),
+    panel(
+      "timeline",
+      "Ranks over time",
+      overTime,
+      ...byWorld((world) => world.timeline, timelineViews),
+    ),
     abreast(
-      peers &&
-        panel(
-          "matrix",
-          "Who sends to whom",
-          "Point-to-point messages, without collectives.",
-          ...peerViews(peers),
-        ),
+      panel(
+        "matrix",
+        "Who sends to whom",
+        "Point-to-point messages, without collectives.",
+        ...byWorld((world) => world.peers, peerViews),
+      ),
       stacked(
         panel("rank-times", "Time by rank", "The busiest come first.", rankTable()),
-        peers && peers.ranks.width > 1 && panel("pairs", "Busiest pairs of ranks", "", peerTable()),
+        sumsRanks && panel("pairs", "Busiest pairs of ranks", "", peerTable()),
       ),
     ),
   );

@@ -1,20 +1,34 @@
 // MPI by callsite.
 
-import { FUNCTION, SOURCE, briefly, explained, figure, named, share, word } from "./columns.js";
-import { data, tables } from "./data.js";
+import {
+  FUNCTION,
+  SOURCE,
+  WORLD,
+  briefly,
+  explained,
+  figure,
+  named,
+  share,
+  word,
+} from "./columns.js";
+import { data, tables, totals } from "./data.js";
 import { html, panel, section, svg } from "./dom.js";
 import { table } from "./table.js";
-import { UNKNOWN, bytes, count, duration, mark, ratio } from "./words.js";
+import {
+  UNKNOWN,
+  bytes,
+  bytesMark,
+  count,
+  duration,
+  ifEstimated,
+  ifInexact,
+  ratio,
+} from "./words.js";
 /** @import { Column } from "./columns.js" */
 /** @import { Row, Spread } from "./data.js" */
 
 const CALL = word("Call", "op");
 const WHERE = [briefly(36, FUNCTION), SOURCE, named("Called from", (row) => row.callers)];
-
-/** @type {(row: Row) => string} */
-const ifEstimated = ({ estimated }) => mark({ estimated });
-/** @type {(row: Row) => string} */
-const ifInexact = ({ exact }) => mark({ exact });
 
 /**
  * A bar for each bin of ranks: solid up to its least time, and faint up to its most.
@@ -63,7 +77,8 @@ function siteTable() {
     return {
       ...row,
       moved: Number.isNaN(moved) ? undefined : moved,
-      spread: data.spreads.sites[row.site],
+      spread: data.spreads[row.site],
+      world: data.spreads[row.site]?.world,
     };
   });
   return table(
@@ -73,6 +88,7 @@ function siteTable() {
       ...WHERE,
       explained("Summed over the ranks", figure("Time", "time_ns", duration, ifEstimated)),
       explained("Of all ranks' app time", share("Share", "app_percent", "warm", ifEstimated)),
+      explained("The world that spends the most time here, whose ranks the bars show", WORLD),
       {
         title: "By rank",
         kind: "plot",
@@ -86,7 +102,7 @@ function siteTable() {
         figure("COV", "cov", ratio),
       ),
       figure("Calls", "calls", count, ifInexact),
-      figure("Bytes", "moved", bytes, (row) => (row.unsized_calls > 0 ? ">=" : "")),
+      figure("Bytes", "moved", bytes, bytesMark),
     ],
     "the sites with the most time",
   );
@@ -94,13 +110,14 @@ function siteTable() {
 
 export function inFlightSection() {
   const columns = [
+    WORLD,
     word("Rank", "rank"),
     CALL,
     ...WHERE,
     figure("Waited", "waited_ns", duration, ifInexact),
   ];
   const help =
-    "Where each rank was when the recording ended, from the rarest place. This time is in no site's sums.";
+    "Where each rank was when the recording ended, from the rarest place. This time is in its rank's MPI time, but in no site's sums.";
   const calls = panel(
     "in-flight",
     "Calls that had not returned",
@@ -111,19 +128,21 @@ export function inFlightSection() {
 }
 
 export function sitesSection() {
-  const { width } = data.spreads.ranks;
+  const width = Math.max(...Object.values(data.spreads).map((spread) => spread?.width ?? 1));
+  const limit = totals.worlds > 1 ? "up to " : "";
   const bars =
     width > 1
-      ? `Each bar stands for ${count(width)} ranks: solid up to their least time, pale up to their most.`
+      ? `Each bar stands for ${limit}${count(width)} ranks: solid up to their least time, pale up to their most.`
       : "Each bar is one rank's time.";
   const waits = table(
     tables.mpi_waits,
     [
       CALL,
       ...WHERE,
+      WORLD,
       figure("Late rank", "late_rank", String),
-      figure("Others waited", "waited_ns", duration),
-      share("Share", "app_percent", "warm"),
+      figure("Others waited", "waited_ns", duration, ifEstimated),
+      share("Share", "app_percent", "warm", ifEstimated),
     ],
     "the longest waits",
     5,

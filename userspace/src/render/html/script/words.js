@@ -42,9 +42,22 @@ export const counted = (value, one, many = `${one}s`) =>
 
 /**
  * The mark of a figure from a row with these flags.
- * @type {(flags: {exact?: boolean, estimated?: boolean}) => string}
+ * @type {(flags: {exact?: boolean, estimated?: boolean, calls_estimated?: boolean}) => string}
  */
-export const mark = ({ exact, estimated }) => (exact === false ? ">=" : estimated ? "~" : "");
+export function mark({ exact, estimated, calls_estimated }) {
+  if (exact === false && !calls_estimated) return ">=";
+  return estimated || calls_estimated ? "~" : "";
+}
+
+/** @type {(row: Row) => string} */
+export const ifEstimated = ({ estimated }) => mark({ estimated });
+
+/** @type {(row: Row) => string} */
+export const ifInexact = ({ exact, calls_estimated }) => mark({ exact, calls_estimated });
+
+/** @type {(row: Row) => string} */
+export const bytesMark = ({ unsized_calls, calls_estimated }) =>
+  mark({ exact: unsized_calls === 0, calls_estimated });
 
 /** @type {(path: string) => string} */
 export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);

@@ -1,0 +1,156 @@
+//! The time of some calls and of a rank, and how far each can be trusted.
+
+use crate::analyze::table::{percent, total};
+use crate::profile::Profile;
+use crate::profile::mpi::{InFlight, Rank, Site, Spread, Sums};
+
+/// Some calls of one operation.
+#[derive(Clone, Copy, Default)]
+pub struct Figures {
+    pub sums: Sums,
+    /// Measured or estimated. It is `None` if there is nothing to estimate it from.
+    pub time_ns: Option<u64>,
+    /// The most of [`Self::mpi_ns`] that can be the cost of sonde's probes.
+    pub probes_ns: u64,
+    /// A rank was probed late, or calls were lost.
+    pub is_lower_bound: bool,
+    /// The time comes from some of the calls, or from CPU samples.
+    pub time_is_estimate: bool,
+    /// The counts and bytes are scaled up from bursts.
+    pub calls_are_estimates: bool,
+}
+
+impl Figures {
+    /// Takes one rank's calls at a site, which have no time yet.
+    pub(super) fn counted(mut sums: Sums, site: &Site, own: &RankFigures) -> Self {
+        if own.rank.sampled {
+            (sums.timed, sums.squared_ns) = (Spread::default(), 0.0);
+        } else {
+            sums.sampled_ns = 0;
+        }
+        Self {
+            sums,
+            is_lower_bound: own.is_lower_bound,
+            time_is_estimate: site.polls || own.rank.sampled,
+            calls_are_estimates: own.rank.in_bursts,
+            ..Self::default()
+        }
+    }
+
+    /// `others` are the sums to estimate from if the rank timed none of these calls.
+    pub(super) fn set_time(&mut self, own: &RankFigures, others: &[Sums], probe_ns: u64) {
+        self.time_ns = match own.rank.sampled {
+            true => own.has_times.then_some(self.sums.sampled_ns),
+            false => scaled_time_ns(&self.sums, others),
+        };
+        let time_ns = self.time_ns.unwrap_or(0);
+        self.sums.overlapped_ns = self.sums.overlapped_ns.min(time_ns);
+        let mpi_ns = time_ns - self.sums.overlapped_ns;
+        self.probes_ns = self.sums.calls.saturating_mul(probe_ns).min(mpi_ns);
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.sums.add(&other.sums);
+        self.time_ns = self.time_ns.into_iter().chain(other.time_ns).reduce(u64::saturating_add);
+        self.probes_ns = self.probes_ns.saturating_add(other.probes_ns);
+        self.is_lower_bound |= other.is_lower_bound;
+        self.time_is_estimate |= other.time_is_estimate;
+        self.calls_are_estimates |= other.calls_are_estimates;
+    }
+
+    /// The part of the time that counts as the ranks' MPI time.
+    pub fn mpi_ns(&self) -> Option<u64> {
+        Some(self.time_ns?.saturating_sub(self.sums.overlapped_ns))
+    }
+
+    /// The part of that which the program would also spend without sonde.
+    pub fn program_ns(&self) -> u64 {
+        self.mpi_ns().unwrap_or(0).saturating_sub(self.probes_ns)
+    }
+
+    pub fn is_exact(&self) -> bool {
+        !self.is_lower_bound && !self.calls_are_estimates
+    }
+}
+
+/// A rank, and the sums of all its calls.
+pub struct RankFigures<'a> {
+    pub rank: &'a Rank,
+    /// The number that reports give to its world.
+    pub world: usize,
+    pub has_times: bool,
+    pub is_lower_bound: bool,
+    pub time_is_estimate: bool,
+    /// The MPI time of the calls that returned.
+    pub finished_ns: u64,
+    unfinished_ns: u64,
+}
+
+impl<'a> RankFigures<'a> {
+    pub(super) fn new(profile: &Profile, rank: &'a Rank, world: usize) -> Self {
+        let had_samples =
+            || profile.cpu.period_ns > 0 || rank.sites.iter().any(|(_, sums)| sums.sampled_ns > 0);
+        Self {
+            rank,
+            world,
+            has_times: if rank.sampled { had_samples() } else { !profile.mpi.untimed },
+            is_lower_bound: rank.late || profile.mpi.incomplete,
+            time_is_estimate: rank.sampled || rank.threaded,
+            finished_ns: 0,
+            unfinished_ns: total(rank.in_flight.iter().map(InFlight::mpi_ns)),
+        }
+    }
+
+    pub(super) fn add(&mut self, calls: &Figures) {
+        self.finished_ns = self.finished_ns.saturating_add(calls.mpi_ns().unwrap_or(0));
+        self.time_is_estimate |= calls.time_is_estimate;
+    }
+
+    /// Calls that had not returned count too.
+    pub fn mpi_ns(&self) -> Option<u64> {
+        let sum = self.finished_ns.saturating_add(self.unfinished_ns);
+        self.has_times.then_some(sum.min(self.rank.app_ns))
+    }
+}
+
+/// A percentage that stops at 100. An estimate can exceed its whole, and so can the calls of
+/// several threads in a profile that does not say how they overlap.
+pub fn share(part: u64, whole: u64) -> Option<f64> {
+    percent(part.min(whole), whole)
+}
+
+/// Calls that were not timed are taken to last as long as those that were: the rank's own at this
+/// site, or failing that the first of `others` that has any.
+fn scaled_time_ns(sums: &Sums, others: &[Sums]) -> Option<u64> {
+    let untimed = sums.calls.saturating_sub(sums.timed.count);
+    if untimed == 0 {
+        return Some(sums.timed.sum);
+    }
+    let sample = [sums].into_iter().chain(others).find(|sums| sums.timed.count > 0)?.timed;
+    let mean_ns = sample.sum as f64 / sample.count as f64;
+    let estimate = sums.timed.sum.saturating_add((mean_ns * untimed as f64) as u64);
+    // The span may end at the start of the last call.
+    Some(estimate.min(sums.span_ns.saturating_add(mean_ns as u64)).max(sums.timed.sum))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn polls(calls: u64, timed: u64, sum: u64, span_ns: u64) -> Sums {
+        Sums {
+            calls,
+            timed: Spread { count: timed, sum, ..Spread::default() },
+            span_ns,
+            ..Sums::default()
+        }
+    }
+
+    #[test]
+    fn polls_are_scaled_up_but_not_past_their_span() {
+        assert_eq!(scaled_time_ns(&polls(1000, 10, 500, 1_000_000), &[]), Some(50_000));
+        assert_eq!(scaled_time_ns(&polls(1000, 10, 500, 20_000), &[]), Some(20_050));
+        assert_eq!(scaled_time_ns(&polls(7, 0, 0, 1_000_000), &[polls(9, 2, 60, 0)]), Some(210));
+        assert_eq!(scaled_time_ns(&polls(7, 0, 0, 1_000_000), &[polls(9, 0, 0, 0)]), None);
+    }
+}

@@ -1,0 +1,39 @@
+//! What sonde adds to one MPI call, which findings must not put down to the program.
+
+use crate::analyze::run::cost_ns;
+use crate::analyze::table::total;
+use crate::profile::mpi::{Probes, Rank};
+use crate::profile::{Overhead, Run};
+
+/// The costs that one host measured.
+pub struct ProbeCost {
+    agent_ns: u64,
+    entry_ns: u64,
+    return_ns: u64,
+}
+
+impl ProbeCost {
+    pub fn of(run: &Run) -> Self {
+        let row = |source| run.overhead.iter().find(|row| row.source == source);
+        let each_ns = |source| row(source).map_or(0, |row| row.each_ns);
+        // The profile does not say which operations were single-stepped, so all share that cost.
+        let stepping_ns = Option::zip(row(Overhead::MPI_STEPPED), row(Overhead::MPI_ENTRY))
+            .and_then(|(stepped, entries)| cost_ns(stepped).checked_div(entries.hits));
+        Self {
+            agent_ns: each_ns(Overhead::MPI_AGENT),
+            entry_ns: total([each_ns(Overhead::MPI_ENTRY), stepping_ns.unwrap_or(0)]),
+            return_ns: each_ns(Overhead::MPI_RETURN),
+        }
+    }
+
+    /// This is an upper bound, since a part of the cost lies outside the time that is measured.
+    pub fn per_call_ns(&self, rank: &Rank) -> u64 {
+        match rank.probes {
+            Probes::Agent => self.agent_ns,
+            // Most of its calls met no probe, and bursts cost less than any finding needs.
+            Probes::Kernel if rank.in_bursts => 0,
+            Probes::Kernel if rank.sampled => self.entry_ns,
+            Probes::Kernel => self.entry_ns.saturating_add(self.return_ns),
+        }
+    }
+}

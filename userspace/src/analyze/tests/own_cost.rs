@@ -1,0 +1,125 @@
+//! sonde's own time is never the program's.
+
+use super::*;
+use crate::analyze::paths::step::{Namer, Step};
+use crate::profile::code::SONDE_MODULE;
+use crate::profile::cpu::Sample;
+use crate::profile::mpi::Probes;
+use crate::profile::stack::Stack;
+use crate::profile::{Overhead, Thread};
+
+const CALLS: u64 = 10_000_000;
+
+/// Gives the findings of a rank that spends 3 of its 5 seconds in calls of 300 ns.
+fn findings(op: &str, probes: Probes, costs: &[(&str, u64)]) -> Value {
+    let mut profile = lone_rank(5000, &[(op, timed(CALLS, 3000))]);
+    profile.mpi.ranks[0].probes = probes;
+    let costs = costs.iter().map(|&(source, each_ns)| (source, CALLS, each_ns));
+    profile.runs[Id::new(0)].overhead = Overhead::rows(costs);
+    rows(&profile, "findings", "kind seconds")
+}
+
+/// Adds samples at a new place in a module.
+fn sample(profile: &mut Profile, module: &str, count: u64) {
+    let thread = profile.threads.add(Thread { process: Id::new(0), tid: 1, name: "t".into() });
+    let stack = Stack(location(profile, module), None);
+    let stack = Some(profile.stacks.add(stack));
+    profile.cpu.period_ns = MS;
+    profile.cpu.samples.push((Sample { thread, stack, in_kernel: false, truncated: false }, count));
+}
+
+#[test]
+fn the_cost_of_probes_is_only_a_warning() {
+    let kernel = [(Overhead::MPI_ENTRY, 160), (Overhead::MPI_RETURN, 120)];
+    let warning = json!([["overhead", null]]);
+    for op in ["Test", "Allreduce", "Recv"] {
+        assert_eq!(findings(op, Probes::Kernel, &kernel), warning, "{op}");
+        assert_eq!(findings(op, Probes::Agent, &[(Overhead::MPI_AGENT, 280)]), warning, "{op}");
+    }
+}
+
+#[test]
+fn what_the_program_itself_spends_is_still_found() {
+    for (op, kind) in
+        [("Test", "polling"), ("Allreduce", "tiny_messages"), ("Recv", "communication")]
+    {
+        let found = findings(op, Probes::Agent, &[(Overhead::MPI_AGENT, 20)]);
+        assert_eq!(found, json!([[kind, 2.8]]));
+    }
+}
+
+#[test]
+fn a_rank_pays_only_for_its_own_kind_of_probes() {
+    assert_eq!(
+        findings("Test", Probes::Agent, &[(Overhead::MPI_ENTRY, 280)])[0],
+        json!(["polling", 3.0])
+    );
+}
+
+#[test]
+fn sondes_code_is_one_frame_without_an_offset() {
+    let mut profile = lone_rank(1000, &[]);
+    sample(&mut profile, SONDE_MODULE, 3);
+    sample(&mut profile, SONDE_MODULE, 4);
+    for table in ["functions", "call_tree", "lines"] {
+        let found = rows(&profile, table, "function file self_samples");
+        assert_eq!(found, json!([["[sonde]", null, 7]]), "{table}");
+    }
+    assert_eq!(rows(&profile, "lines", "line offset"), json!([[null, null]]));
+    let (namer, step) = (Namer::new(&profile), Step::At(Id::new(0)));
+    let frames =
+        namer.frames(step).into_iter().map(|(function, line)| (function.name, line.number));
+    assert_eq!(Vec::from_iter(frames), [("[sonde]".into(), None)]);
+    assert!(namer.location(step).is_none());
+}
+
+#[test]
+fn more_time_in_sonde_is_no_regression() {
+    let mut before = lone_rank(1000, &[]);
+    sample(&mut before, "/bin/solver", 1000);
+    for (module, is_regression) in [(SONDE_MODULE, false), ("/bin/solver", true)] {
+        let mut after = before.clone();
+        sample(&mut after, module, 900);
+        for table in ["functions", "totals"] {
+            let verdicts = changes([&before, &after], table, "regression");
+            assert_eq!(verdicts[0] == json!([true]), is_regression, "{table}: {verdicts}");
+        }
+    }
+}
+
+#[test]
+fn a_cache_line_that_sonde_writes_is_no_finding() {
+    for (module, found) in [(SONDE_MODULE, json!([])), ("/bin/solver", json!([["false_sharing"]]))]
+    {
+        let mut profile = lone_rank(1000, &[]);
+        sample(&mut profile, module, 500);
+        sample(&mut profile, module, 500);
+        let writer =
+            |id: u64| json!({"thread": id, "location": id, "bytes": 1 << id, "samples": 500});
+        let memory = json!({
+            "without_address": 1000,
+            "objects": [{"process": 0, "kind": "global"}],
+            "shared_lines": [{"object": 0, "address": 64, "samples": 1000, "writers": [writer(0), writer(1)]}],
+        });
+        profile.memory = serde_json::from_value(memory).unwrap();
+        assert_eq!(rows(&profile, "findings", "kind"), found);
+    }
+}
+
+#[test]
+fn faults_in_sonde_are_no_finding() {
+    for (module, found) in [(SONDE_MODULE, json!([])), ("/bin/solver", json!([["event_cost"]]))] {
+        let mut profile = lone_rank(1000, &[]);
+        sample(&mut profile, module, 1000);
+        let entry = json!({"costs": [{"ns": 1e3}, {"ns": 1e3}, {"ns": 1e3}], "origin": "test"});
+        let counters = json!({
+            "events": [{"name": "page-faults"}],
+            "rows": [[{"process": 0, "tid": 1, "cpu": 0}, [[500_000, 1, 1]]]],
+            "by_location": [[0, [500_000]]],
+            "pricing": {"mhz": 1e3, "line_bytes": 64, "element_bytes": 8,
+                "costs": {"mhz": 1e3, "events": {"page-faults": entry}}},
+        });
+        profile.counters = serde_json::from_value(counters).unwrap();
+        assert_eq!(rows(&profile, "findings", "kind"), found);
+    }
+}
