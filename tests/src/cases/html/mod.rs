@@ -3,6 +3,7 @@
 mod names;
 mod pages;
 mod scale;
+mod worlds;
 
 use std::fs;
 
@@ -19,6 +20,7 @@ pub fn register(suite: &mut Suite) {
     pages::register(suite);
     names::register(suite);
     scale::register(suite);
+    worlds::register(suite);
 }
 
 /// Opens the page of the case's profile.
