@@ -48,6 +48,17 @@ impl Lab {
         self.command(compiler).args(["-g", "-O2", "-o", name]).args(flags).arg(source).run_aside()
     }
 
+    /// Removes a file or a folder from the scratch folder, if it is there.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let path = self.folder().join(name);
+        match fs::metadata(&path) {
+            Ok(found) if found.is_dir() => fs::remove_dir_all(path)?,
+            Ok(_) => fs::remove_file(path)?,
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
     /// Copies a workload's input file into the scratch folder.
     pub fn copy_input(&self, name: &str) -> Result<()> {
         fs::copy(self.workloads.join(name), self.folder().join(name))

@@ -1,5 +1,6 @@
 //! Measures sonde's overhead beside its peers', as ratios from one run.
 
+mod background;
 mod calls;
 mod costs;
 mod cpu;
@@ -8,6 +9,7 @@ mod lab;
 mod memory;
 mod merge;
 mod mpi;
+mod mpi_calls;
 mod mpi_job;
 mod outcome;
 mod pairing;
@@ -35,9 +37,11 @@ struct Benchmark {
 const PACKAGES: &[&str] = &["gcc", "libc6-dev", "libopenmpi-dev", "openmpi-bin"];
 
 const BENCHMARKS: &[Benchmark] = &[
-    Benchmark { name: "mpi-call", packages: &[], run: mpi::call },
-    Benchmark { name: "mpi-idle-ranks", packages: &[], run: mpi::idle_ranks },
-    Benchmark { name: "mpi-bystander", packages: &[], run: mpi::bystander },
+    Benchmark { name: "mpi-call", packages: &["eztrace"], run: mpi_calls::call },
+    Benchmark { name: "mpi-idle-ranks", packages: &["eztrace"], run: mpi_calls::idle_ranks },
+    Benchmark { name: "mpi-ping-pong", packages: &["eztrace"], run: mpi_calls::ping_pong },
+    Benchmark { name: "mpi-bystander", packages: &[], run: mpi_calls::bystander },
+    Benchmark { name: "mpi-kernel-probes", packages: &[], run: mpi_calls::kernel_probes },
     Benchmark { name: "mpi-hpcc", packages: &["hpcc"], run: mpi::hpcc },
     Benchmark { name: "mpi-lammps", packages: &["lammps"], run: mpi::lammps },
     Benchmark { name: "calls-cost", packages: &["bpftrace"], run: calls::cost },

@@ -18,6 +18,12 @@ const MPIRUN: &str = "/usr/bin/mpirun.openmpi";
 const OPTIONS: &str = "--allow-run-as-root --oversubscribe \
                        --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo";
 
+/// The option that keeps mpiP from walking the stack, which is most of its cost.
+pub const NO_SITES: &str = "-k 0";
+
+/// The folder in which EZTrace is to put its traces.
+const TRACES: &str = "traces";
+
 pub struct Job<'a> {
     lab: &'a Lab,
     /// For mpirun, split at spaces as bpftrace's `-c` does it.
@@ -29,12 +35,23 @@ impl<'a> Job<'a> {
         Self { lab, arguments }
     }
 
+    pub fn command(&self) -> Command {
+        let mut mpirun = self.lab.command(MPIRUN);
+        mpirun.args(self.words());
+        mpirun
+    }
+
     pub fn plain(&self) -> Result<Outcome> {
-        Outcome::of(self.lab.command(MPIRUN).args(self.words()))
+        Outcome::of(&mut self.command())
+    }
+
+    /// Runs it under `sonde record` with these options.
+    pub fn recorded(&self, options: &[&str]) -> Result<(Outcome, Profile)> {
+        Profile::record(self.lab, options, &self.command_line())
     }
 
     pub fn under_sonde(&self, collector: &str) -> Result<(Outcome, Profile)> {
-        Profile::record(self.lab, &["--collect", collector], &self.command_line())
+        self.recorded(&["--collect", collector])
     }
 
     /// Also gives the size of perf's file in bytes.
@@ -42,10 +59,9 @@ impl<'a> Job<'a> {
         perf::record(self.lab, options, &self.command_line())
     }
 
-    pub fn under_mpip(&self, library: &Path) -> Result<Outcome> {
+    pub fn under_mpip(&self, library: &Path, options: &str) -> Result<Outcome> {
         let mut mpirun = self.lab.command(MPIRUN);
-        // MPIP holds mpiP's options, and the targets are set against its defaults.
-        mpirun.env_remove("MPIP").arg("-x").arg(format!("LD_PRELOAD={}", library.display()));
+        mpirun.env("MPIP", options).arg("-x").arg(format!("LD_PRELOAD={}", library.display()));
         let outcome = Outcome::of(mpirun.args(self.words()))?;
         // The loader only warns about a library that it cannot preload.
         ensure!(
@@ -56,8 +72,23 @@ impl<'a> Job<'a> {
         Ok(outcome)
     }
 
-    /// With an entry and a return probe on `function` that only count, and must count `calls`.
-    pub fn under_bare_probes(&self, function: &str, calls: u64) -> Result<Outcome> {
+    /// The job's program must be named by a path that starts with `./`.
+    pub fn under_eztrace(&self) -> Result<Outcome> {
+        let tracer = format!("eztrace -t openmpi -o {TRACES} ./");
+        let arguments = self.arguments.replacen("./", &tracer, 1);
+        let traces = self.lab.folder().join(TRACES);
+        fs::create_dir(&traces)?;
+        let outcome = Job::new(self.lab, &arguments).plain();
+        let has_trace = fs::read_dir(traces)?.next().is_some();
+        self.lab.remove(TRACES)?;
+        let outcome = outcome?;
+        ensure!(has_trace, "EZTrace wrote no trace");
+        Ok(outcome)
+    }
+
+    /// With an entry and a return probe on `function` that only count. They must count as many calls
+    /// as the job prints after `label`.
+    pub fn under_bare_probes(&self, function: &str, label: &str) -> Result<Outcome> {
         // bpftrace 0.17 traps every process that maps a probed file, so the job gets its own copy.
         let copy = "./libmpi-probed.so";
         let folder = Command::new("mpicc.openmpi").arg("--showme:libdirs").read()?;
@@ -73,9 +104,10 @@ impl<'a> Job<'a> {
         let mut bpftrace = as_root("bpftrace")?;
         bpftrace.current_dir(self.lab.folder()).args(["-e", &script, "-c", &job]);
         let outcome = Outcome::of(&mut bpftrace)?;
+        let calls = outcome.number_after(label)?;
         for counter in ["@entries:", "@returns:"] {
             let hits = outcome.number_after(counter)?;
-            ensure!(hits == calls as f64, "bpftrace printed {counter} {hits}, not {calls}");
+            ensure!(hits == calls, "bpftrace printed {counter} {hits}, not {calls}");
         }
         Ok(outcome)
     }

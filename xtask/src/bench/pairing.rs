@@ -19,19 +19,49 @@ pub struct Spread {
     pub max: f64,
 }
 
-/// Each round runs every arm and starts one arm later, so a drift in speed favours none.
-pub fn interleave<const N: usize>(rounds: usize, mut arms: [Arm; N]) -> Result<[Series; N]> {
-    let mut series = array::from_fn(|arm| Series { name: arms[arm].0, values: Vec::new() });
-    for round in 0..rounds {
-        for arm in (round..round + N).map(|turn| turn % N) {
-            let (name, measure) = &mut arms[arm];
-            let value = measure().context(*name)?;
-            ensure!(value.is_finite() && value > 0.0, "{name}: {value} is no measurement");
-            eprintln!("round {} of {rounds}, {name}: {value:.3}", round + 1);
-            series[arm].values.push(value);
-        }
+type Measure<'a, const M: usize> = Box<dyn FnMut() -> Result<[f64; M]> + 'a>;
+
+/// Any number of arms, each run of which gives `M` figures.
+#[derive(Default)]
+pub struct Arms<'a, const M: usize>(Vec<(&'static str, Measure<'a, M>)>);
+
+impl<'a, const M: usize> Arms<'a, M> {
+    pub fn add(&mut self, name: &'static str, measure: impl FnMut() -> Result<[f64; M]> + 'a) {
+        self.0.push((name, Box::new(measure)));
     }
-    Ok(series)
+
+    /// Gives each figure's series, in the order of the arms.
+    ///
+    /// Each round runs every arm and starts one arm later, so a drift in speed favours none.
+    pub fn run(mut self, rounds: usize) -> Result<[Vec<Series>; M]> {
+        let empty = |&(name, _): &(_, _)| Series { name, values: Vec::new() };
+        let mut figures: [Vec<_>; M] = array::from_fn(|_| self.0.iter().map(empty).collect());
+        let count = self.0.len();
+        for round in 0..rounds {
+            for arm in (round..round + count).map(|turn| turn % count) {
+                let (name, measure) = &mut self.0[arm];
+                let values = measure().context(*name)?;
+                let shown = values.map(|value| format!("{value:.3}")).join(", ");
+                let is_sound = values.iter().all(|&value| value.is_finite() && value > 0.0);
+                ensure!(is_sound, "{name}: {shown} is no measurement");
+                eprintln!("round {} of {rounds}, {name}: {shown}", round + 1);
+                for (series, value) in figures.iter_mut().zip(values) {
+                    series[arm].values.push(value);
+                }
+            }
+        }
+        Ok(figures)
+    }
+}
+
+/// As [`Arms::run`], for a fixed number of arms with one figure each.
+pub fn interleave<const N: usize>(rounds: usize, arms: [Arm; N]) -> Result<[Series; N]> {
+    let mut all = Arms::default();
+    for (name, measure) in arms {
+        all.add(name, move || Ok([measure()?]));
+    }
+    let [series] = all.run(rounds)?;
+    series.try_into().ok().context("an arm has no series")
 }
 
 impl Series {
@@ -39,9 +69,18 @@ impl Series {
         Spread::of(self.values.clone())
     }
 
+    /// What this arm adds to `base` in each round.
+    pub fn less(&self, base: &Self) -> Self {
+        let values = self.values.iter().zip(&base.values).map(|(value, base)| value - base);
+        Self { name: self.name, values: values.collect() }
+    }
+
     /// Ratios within a round, whose two runs met the machine in much the same state.
+    /// A peer that seems to add nothing gives an infinite ratio, so that noise meets no target.
     pub fn over(&self, base: &Self) -> Spread {
-        Spread::of(self.values.iter().zip(&base.values).map(|(value, base)| value / base).collect())
+        let ratio =
+            |(value, &base): (&f64, &f64)| if base > 0.0 { value / base } else { f64::INFINITY };
+        Spread::of(self.values.iter().zip(&base.values).map(ratio).collect())
     }
 }
 
@@ -67,6 +106,21 @@ mod tests {
         let [mut a, mut b, mut c] = [tick; 3];
         let turns = interleave(3, [("a", &mut a), ("b", &mut b), ("c", &mut c)])?;
         assert_eq!(turns.map(|arm| arm.values), [[1., 6., 8.], [2., 4., 9.], [3., 5., 7.]]);
+        Ok(())
+    }
+
+    #[test]
+    fn added_costs_are_over_the_plain_run_of_their_round() -> Result<()> {
+        let mut arms = Arms::default();
+        for (name, values) in
+            [("plain", [5., 9., 8.]), ("ours", [7., 12., 9.]), ("peer", [13., 15., 7.])]
+        {
+            let mut rounds = values.into_iter();
+            arms.add(name, move || Ok([1.0, rounds.next().context("too many rounds")?]));
+        }
+        let [_, series] = arms.run(3)?;
+        let ratio = series[1].less(&series[0]).over(&series[2].less(&series[0]));
+        assert_eq!((ratio.min, ratio.median, ratio.max), (0.25, 0.5, f64::INFINITY));
         Ok(())
     }
 

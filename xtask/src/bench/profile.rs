@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 use std::fs;
 use std::ops::RangeBounds;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -24,19 +25,30 @@ pub struct Profile {
 impl Profile {
     /// Runs `command` under `sonde record`.
     pub fn record(lab: &Lab, options: &[&str], command: &[&str]) -> Result<(Outcome, Self)> {
+        let outcome = Outcome::of(Self::command(lab).args(options).arg("--").args(command))?;
+        Ok((outcome, Self::take(lab)?))
+    }
+
+    /// `sonde record`, which still needs its options and its target.
+    pub fn command(lab: &Lab) -> Command {
         let mut sonde = lab.command(&lab.sonde);
-        sonde.args(["record", "-o", FILE]).args(options).arg("--").args(command);
-        Ok((Outcome::of(&mut sonde)?, Self::take(lab)?))
+        sonde.args(["record", "-o", FILE]);
+        sonde
+    }
+
+    /// Reads `FILE`, which is a snapshot while the recording goes on.
+    pub fn read(lab: &Lab) -> Result<Self> {
+        let bytes = fs::metadata(lab.folder().join(FILE)).context("sonde left no profile")?.len();
+        let report = lab.command(&lab.sonde).args(["report", FILE, "--format", "json"]).read()?;
+        let tables = serde_json::from_str(&report).context("sonde's report is not JSON")?;
+        Ok(Self { tables, bytes })
     }
 
     /// Reads `FILE` and removes it, so that it cannot vouch for a later run.
-    fn take(lab: &Lab) -> Result<Self> {
-        let report = lab.command(&lab.sonde).args(["report", FILE, "--format", "json"]).read()?;
-        let path = lab.folder().join(FILE);
-        let bytes = fs::metadata(&path)?.len();
-        fs::remove_file(path)?;
-        let tables = serde_json::from_str(&report).context("sonde's report is not JSON")?;
-        Ok(Self { tables, bytes })
+    pub fn take(lab: &Lab) -> Result<Self> {
+        let profile = Self::read(lab)?;
+        lab.remove(FILE)?;
+        Ok(profile)
     }
 
     pub fn calls_by_callee(&self) -> HashMap<&str, u64> {
@@ -88,6 +100,39 @@ impl Profile {
         Ok(())
     }
 
+    /// Entry probes are cheap too, but they time no call.
+    pub fn expect_timed_mpi_calls(&self, op: &str, calls: u64) -> Result<()> {
+        self.expect_mpi_calls(op, calls..=calls)?;
+        let mut rows = self.rows("mpi_site_ranks").filter(|row| row["op"] == op);
+        ensure!(rows.all(is_timed), "the profile has only estimates for the time of {op}");
+        Ok(())
+    }
+
+    /// The count is right for an operation that has one site.
+    pub fn ranks_that_timed(&self, op: &str) -> usize {
+        self.rows("mpi_site_ranks").filter(|row| row["op"] == op && is_timed(row)).count()
+    }
+
+    pub fn expect_ranks(&self, expected: usize) -> Result<()> {
+        let ranks = self.rows("mpi_ranks").count();
+        ensure!(ranks == expected, "the profile has {ranks} ranks, not {expected}");
+        Ok(())
+    }
+
+    pub fn expect_messages_to_self(&self, messages: u64, bytes: u64) -> Result<()> {
+        let sum = |column| {
+            let own =
+                self.rows("mpi_peers").filter(|row| row["to"].is_u64() && row["from"] == row["to"]);
+            own.filter_map(|row| row[column].as_u64()).sum::<u64>()
+        };
+        let (found, expected) = (["messages", "bytes"].map(sum), [messages, bytes]);
+        ensure!(
+            found == expected,
+            "ranks sent themselves {found:?} messages and bytes, not {expected:?}"
+        );
+        Ok(())
+    }
+
     fn total(&self, table: &str, column: &str) -> u64 {
         self.rows(table).filter_map(|row| row[column].as_u64()).sum()
     }
@@ -95,4 +140,8 @@ impl Profile {
     fn rows(&self, table: &str) -> impl Iterator<Item = &Value> {
         self.tables[table].as_array().into_iter().flatten()
     }
+}
+
+fn is_timed(row: &Value) -> bool {
+    row["estimated"] == false && row["min_ns"].is_u64()
 }
