@@ -2,12 +2,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::mpi::Options;
+
 /// The read-only global `CONFIG`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Config {
-    /// Messages of at least this many bytes are counted as large.
-    pub message_threshold: u64,
+    pub mpi: Options,
     /// The inode number of the collector's PID namespace. All process ids are in its terms.
     pub pid_namespace: u32,
     /// Non-zero to log through aya-log.
@@ -20,13 +21,6 @@ pub struct Config {
     pub events: u32,
     /// Non-zero to read only their counts, on a kernel that does not give eBPF their times.
     pub counts_only: u32,
-    /// How many callers make an MPI site.
-    pub depth: u32,
-    /// Non-zero if a rank counts nothing until `MPI_Pcontrol` says so.
-    pub start_disabled: u32,
-    /// Non-zero if there are no return probes.
-    pub entry_only: u32,
-    pub reserved: u32,
     pub offsets: Offsets,
 }
 
@@ -55,6 +49,8 @@ pub struct Offsets {
     pub sample_weight: u32,
     pub utask_vaddr: u32,
     pub trace_uprobe_offset: u32,
+    pub task_prio: u32,
+    pub reserved: u32,
 }
 
 /// The slots of the array `STATE`.
@@ -72,6 +68,8 @@ pub enum State {
     /// How often a thread has waited for the collector, and for how long in all.
     Waits,
     WaitedNs,
+    /// The highest real-time priority of a thread that has waited for the collector.
+    WaiterPriority,
     /// Non-zero once a process has mapped the Fortran bindings of an MPI library.
     HasBindings,
     /// Non-zero once a process has set the sizes of Fortran's types under the standard ABI.
@@ -80,8 +78,6 @@ pub enum State {
     NoAnswers,
     /// Goes up after each new entry in `MPI_RANKS` or `MPI_THREADS`.
     MpiNewcomers,
-    /// How many polling calls have paid for a return probe.
-    TimedPolls,
     /// The generation of the call probes that are being replaced, or 0.
     RetiringLink,
     /// Non-zero while the collector measures its probes on itself.

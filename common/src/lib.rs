@@ -1,10 +1,11 @@
-//! What sonde's eBPF programs and their loader share: map keys and values, events, and the table
-//! of MPI operations.
+//! What the eBPF programs, the agent and the collector share: keys, values and events, the table
+//! of MPI operations, and the accounting of MPI calls.
 //!
-//! Every type here crosses the kernel boundary as raw bytes, so none has padding.
+//! The types cross those boundaries as raw bytes, so none has padding.
 
 #![no_std]
 
+pub mod agent;
 pub mod calls;
 pub mod config;
 pub mod counters;

@@ -32,6 +32,8 @@ impl Kind {
     /// The length, and the block that it replaces or 0.
     pub const ALLOCATE: Self = Self(6);
     pub const FREE: Self = Self(7);
+    /// Like [`Self::CLOCK`], but for the MPI collector, which has a ring of its own.
+    pub const MPI_CLOCK: Self = Self(8);
 }
 
 /// The arguments of an allocating function, by the one that has them: the cookie of its probe.

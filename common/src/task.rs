@@ -32,6 +32,22 @@ impl Role {
     pub const COLLECTOR: Self = Self(2);
 }
 
+/// Where a process stands with MPI.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Phase(u32);
+
+impl Phase {
+    pub const UNSEEN: Self = Self(0);
+    pub const STARTING: Self = Self(1);
+    pub const COUNTING: Self = Self(2);
+    /// Switched off by `MPI_Pcontrol`.
+    pub const PAUSED: Self = Self(3);
+    pub const FINALIZED: Self = Self(4);
+    /// It has made no call that counts, though it may be past the start of `MPI_Init`.
+    pub const EXPECTED: Self = Self(5);
+}
+
 /// The value of `PROCESSES`, whose key is a [`Pid`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -44,13 +60,19 @@ pub struct Process {
     /// when `MPI_Pcontrol` draws a line.
     pub epoch: u32,
     pub role: Role,
-    pub mpi: crate::mpi::Phase,
+    pub phase: Phase,
     /// The image whose memory it started with a copy of; 0 after an exec.
     pub forked_from: Image,
     /// How often code was unloaded.
     pub unloads: u32,
     /// How many communicators it has named.
     pub groups: u32,
+    /// Non-zero while one of its threads waits in the dynamic loader for the collector.
+    pub is_held: u64,
+    /// How often it has hit MPI probes that may go in and out in bursts, and how many of those hits
+    /// the kernel single-stepped.
+    pub mpi_hits: u64,
+    pub stepped_mpi_hits: u64,
 }
 
 impl Process {

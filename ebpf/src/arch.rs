@@ -16,6 +16,11 @@ pub fn is_kernel_address(address: u64) -> bool {
     address >> 63 != 0
 }
 
+/// Where a call has its return address, given the stack pointer of its caller. 0 stays 0.
+pub fn return_slot(frame: u64) -> u64 {
+    frame.saturating_sub(8)
+}
+
 /// The registers at a probe or a sample.
 #[derive(Clone, Copy)]
 pub struct Registers(*const pt_regs);
@@ -41,9 +46,14 @@ impl Registers {
         register!(self, rsp)
     }
 
-    /// At a return probe: where the return address was.
-    pub fn returned_slot(self) -> u64 {
-        self.sp().wrapping_sub(8)
+    /// At a function's entry: the stack pointer of its caller.
+    pub fn entered_frame(self) -> u64 {
+        self.sp().wrapping_add(8)
+    }
+
+    /// At a return probe: what [`Self::entered_frame`] was.
+    pub fn returned_frame(self) -> u64 {
+        self.sp()
     }
 
     pub fn result(self) -> u64 {
@@ -74,7 +84,7 @@ impl Registers {
 
     /// At a function's entry: rsp as its caller has it, rbx and rbp.
     pub fn save_callers_frame(self, registers: &mut [u64]) {
-        registers[0] = self.sp().wrapping_add(8);
+        registers[0] = self.entered_frame();
         registers[1] = register!(self, rbx);
         registers[2] = register!(self, rbp);
     }

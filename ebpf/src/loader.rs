@@ -11,7 +11,7 @@ use sonde_common::loss::Loss;
 use sonde_common::task::{Pid, Role};
 
 use crate::arch::Registers;
-use crate::helpers::{current_task, field, now_ns};
+use crate::helpers::{current_task, fetch_add, field, now_ns};
 use crate::state::{self, config, lose, serial};
 use crate::{tasks, wait};
 
@@ -30,7 +30,10 @@ pub fn loader_reports(context: ProbeContext) {
         process.epoch = serial();
         process.unloads += 1;
     } else if pages > before && state::get(State::NoHolds) == 0 {
+        // It is set before the time is taken, so the collector sees it before it ends this wait.
+        fetch_add(&mut process.is_held, 1);
         hold(process.pid, Registers::of(&context).sp());
+        fetch_add(&mut process.is_held, u64::MAX);
     }
 }
 

@@ -27,7 +27,7 @@ static FAULTS_SEEN: Array<u64> = Array::with_max_entries(1 << SEEN_BITS, 0);
 #[map]
 static FAULTS_PAID: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-/// The allocator call that each thread is in: the slot of its return address, its function, and
+/// The allocator call that each thread is in: its frame, its function, and
 /// its first arguments.
 #[map]
 static ALLOCATING: HashMap<u32, [u64; 2 + REGISTER_ARGUMENTS]> = growing();
@@ -115,8 +115,8 @@ fn enter(context: &ProbeContext) -> Option<()> {
     }
     let call = ALLOCATING.entry_or(&thread_id(), zeroes()).or_lose(Loss::Allocation)?;
     // Allocators call each other, and the outermost call is the program's.
-    if call[0] == 0 || registers.sp() > call[0] {
-        (call[0], call[1]) = (registers.sp(), function);
+    if call[0] == 0 || registers.entered_frame() > call[0] {
+        (call[0], call[1]) = (registers.entered_frame(), function);
         registers.save_arguments(&mut call[2..]);
     }
     Some(())
@@ -129,8 +129,8 @@ pub fn allocator_return(context: RetProbeContext) {
 
 #[inline(always)]
 fn leave(registers: Registers) -> Option<()> {
-    let &mut [slot, function, first, second, third, ..] = ALLOCATING.entry(&thread_id())?;
-    if slot != registers.returned_slot() {
+    let &mut [frame, function, first, second, third, ..] = ALLOCATING.entry(&thread_id())?;
+    if frame != registers.returned_frame() {
         return None;
     }
     let _ = ALLOCATING.remove(thread_id());

@@ -23,6 +23,10 @@ use crate::{counters, mpi, tasks, wait};
 #[map]
 static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
+/// The samples that stand in for the times of MPI calls where only their entries are probed.
+#[map]
+static MPI_SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
+
 /// What a program knows about a sample. See [`Sample`].
 pub struct Event {
     pub kind: Kind,
@@ -35,7 +39,15 @@ pub struct Event {
 pub fn clock_sample(context: PerfEventContext) -> u32 {
     let in_kernel = is_kernel_address(Registers::of(&context).ip());
     let event = Event { kind: Kind::CLOCK, in_kernel, address: 0, details: [0; 3] };
-    sample(&event, counters::since_last_sample);
+    sample(&SAMPLES, &event, counters::since_last_sample);
+    0
+}
+
+#[perf_event]
+pub fn mpi_sample(context: PerfEventContext) -> u32 {
+    let in_kernel = is_kernel_address(Registers::of(&context).ip());
+    let event = Event { kind: Kind::MPI_CLOCK, in_kernel, address: 0, details: [0; 3] };
+    sample(&MPI_SAMPLES, &event, |_| {});
     0
 }
 
@@ -52,12 +64,12 @@ pub fn wait_for_room(stack: u64) {
 
 #[inline(always)]
 pub fn emit(event: &Event) {
-    sample(event, |_| {});
+    sample(&SAMPLES, event, |_| {});
 }
 
 /// `count` is a parameter, because a sleepable program may not even refer to a perf event.
 #[inline(always)]
-fn sample(event: &Event, count: impl FnOnce(&mut [u64; MAX_EVENTS])) -> Option<()> {
+fn sample(ring: &RingBuf, event: &Event, count: impl FnOnce(&mut [u64; MAX_EVENTS])) -> Option<()> {
     let process = tasks::current()?;
     let task = current_task();
     let memory: u64 = field(task, config!(offsets.task_mm));
@@ -69,14 +81,14 @@ fn sample(event: &Event, count: impl FnOnce(&mut [u64; MAX_EVENTS])) -> Option<(
         _ if sp == 0 => 0,
         Kind::ACCESS | Kind::UNMAP | Kind::FREE => 0,
         Kind::CLOCK => config!(clock_stack_pieces),
+        Kind::MPI_CLOCK => config!(stack_pieces),
         // Only the frames up to the program's own line matter.
         _ => config!(stack_pieces) / 8 + 1,
     };
     let pieces = stack_pieces(memory, thread_pointer, stack_start).min(most);
 
     // The collector also looks on a timer, so it is woken only before the ring overflows.
-    let is_filling =
-        SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > SAMPLES.query(BPF_RB_RING_SIZE.into()) / 4;
+    let is_filling = ring.query(BPF_RB_AVAIL_DATA.into()) > ring.query(BPF_RB_RING_SIZE.into()) / 4;
     let wakeup = if is_filling && process.role == Role::TARGET {
         BPF_RB_FORCE_WAKEUP
     } else {
@@ -106,7 +118,7 @@ fn sample(event: &Event, count: impl FnOnce(&mut [u64; MAX_EVENTS])) -> Option<(
         }
         Some(())
     };
-    Record::submit(&SAMPLES, bytes, wakeup.into(), fill).or_lose(Loss::Sample)
+    Record::submit(ring, bytes, wakeup.into(), fill).or_lose(Loss::Sample)
 }
 
 /// How much of the stack is in use. The first thread's ends where its arguments begin, and another

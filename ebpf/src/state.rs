@@ -54,6 +54,13 @@ pub fn set(state: State) {
     }
 }
 
+#[inline(always)]
+pub fn raise(state: State, least: u64) {
+    if let Some(value) = slot(&STATE, state as u32).filter(|value| **value < least) {
+        *value = least;
+    }
+}
+
 /// Gives the sum.
 #[inline(always)]
 pub fn add(state: State, amount: u64) -> u64 {

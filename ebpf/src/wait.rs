@@ -8,8 +8,8 @@ use core::ops::ControlFlow;
 use sonde_common::config::State;
 use sonde_common::event::HOLD_LIMIT_NS;
 
-use crate::helpers::{MAX_ROUNDS, give_way, now_ns, repeat};
-use crate::state;
+use crate::helpers::{MAX_ROUNDS, current_task, field, give_way, now_ns, repeat};
+use crate::state::{self, config};
 
 /// Giving way takes a lock that the collector needs for each probe, so it must be rare.
 const GIVE_WAY_EVERY_NS: u64 = 200_000;
@@ -21,6 +21,9 @@ const LOOPS: u32 = (HOLD_LIMIT_NS / 25 / MAX_ROUNDS as u64) as u32 + 1;
 /// thread's stack pointer.
 #[inline(always)]
 pub fn until(stack: u64, is_ready: impl Fn() -> bool + Copy) -> bool {
+    if !can_be_preempted() {
+        return is_ready();
+    }
     let start_ns = now_ns();
     let is_over = move || {
         let is_in_vain = state::get(State::NoHolds) | state::get(State::Stalled) != 0;
@@ -47,4 +50,14 @@ pub fn until(stack: u64, is_ready: impl Fn() -> bool + Copy) -> bool {
         state::set(State::NoHolds);
     }
     is_ready()
+}
+
+/// A real-time thread that spins would keep its CPU from a collector of a lower priority. So the
+/// collector is told to raise its own, which it can unless the thread has the highest.
+#[inline(always)]
+fn can_be_preempted() -> bool {
+    // The kernel counts down from 99, which is no real-time priority, to -1 for a deadline task.
+    let priority = 99 - i64::from(field::<i32>(current_task(), config!(offsets.task_prio)));
+    state::raise(State::WaiterPriority, priority.max(0) as u64);
+    priority < 99
 }

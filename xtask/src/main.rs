@@ -1,5 +1,6 @@
 //! Developer commands, run as `cargo xtask COMMAND`. docs/development.md is their manual.
 
+mod agent;
 mod bench;
 mod cache;
 mod demo;
@@ -53,6 +54,12 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Rebuild the checked-in agent
+    Agent {
+        /// Write nothing, and fail if the checked-in agent is stale
+        #[arg(long)]
+        check: bool,
+    },
     /// Run a command as root in an emulated machine with two NUMA nodes and this machine's files
     Guest {
         #[command(flatten)]
@@ -81,6 +88,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Dist { check } => dist::run(&workspace, check)?,
         Task::Ebpf { check: true } => ebpf::check(&workspace)?,
         Task::Ebpf { check: false } => ebpf::update(&workspace)?,
+        Task::Agent { check: true } => agent::check(&workspace)?,
+        Task::Agent { check: false } => agent::update(&workspace)?,
         Task::Guest { guest, command } => {
             return Ok(guest.run(&workspace, &env::current_dir()?, &command, None)?.into());
         }

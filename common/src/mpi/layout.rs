@@ -4,6 +4,17 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::abi;
+
+/// A size, a count or a rank that cannot be known. An `Option` would do, but a BPF function
+/// returns one register.
+pub const UNKNOWN: i64 = -1;
+
+/// The memory of a process that has an MPI library.
+pub trait Memory: Copy {
+    fn read<T: Pod>(self, address: u64) -> Option<T>;
+}
+
 /// The most loads that lead to an answer.
 pub const MAX_LOADS: usize = 4;
 
@@ -63,6 +74,58 @@ pub struct Layout {
     pub handles: Handles,
     pub proc_null: i32,
     pub root: i32,
+}
+
+impl Layout {
+    /// The handle of `MPI_COMM_WORLD`, where the library's run-time addresses are higher by `bias`.
+    #[inline(always)]
+    pub fn world(&self, memory: impl Memory, bias: u64) -> u64 {
+        match (self.handles, self.world_is_slot) {
+            (Handles::POINTERS, 0) => bias.wrapping_add(self.world),
+            (Handles::POINTERS, _) => memory.read(bias.wrapping_add(self.world)).unwrap_or(0),
+            _ => self.world,
+        }
+    }
+
+    /// Follows the same pointers as the library's own function would. It may be [`UNKNOWN`].
+    #[inline(always)]
+    pub fn ask(&self, memory: impl Memory, bias: u64, query: &Query, handle: u64) -> i64 {
+        let integer = match (self.handles, handle) {
+            (Handles::BOXED, abi::COMM_WORLD) => mpich::COMM_WORLD,
+            (Handles::BOXED, abi::COMM_SELF) => mpich::COMM_WORLD + 1,
+            (Handles::BOXED, _) => memory.read(handle).unwrap_or(0),
+            _ => handle as u32,
+        };
+        let (chain, index, block) = match (self.handles, integer) {
+            (Handles::POINTERS, _) => (&query[0], 0, 0),
+            (_, handle) => {
+                let chain = match mpich::kind(handle) {
+                    mpich::BUILTIN => &query[0],
+                    mpich::DIRECT => &query[1],
+                    mpich::INDIRECT => &query[2],
+                    _ => return UNKNOWN,
+                };
+                (chain, u64::from(mpich::index(handle)), u64::from(mpich::block(handle)))
+            }
+        };
+        if chain.length == 0 {
+            return UNKNOWN;
+        }
+        let mut value = if chain.from_handle == 0 { bias } else { handle };
+        for step in 0..MAX_LOADS {
+            if step == usize::from(chain.length) {
+                break;
+            }
+            let load = &chain.loads[step];
+            let offset = index * u64::from(load.per_index) + block * u64::from(load.per_block);
+            match memory.read(value.wrapping_add_signed(load.offset).wrapping_add(offset)) {
+                Some(loaded) => value = loaded,
+                None => return UNKNOWN,
+            }
+        }
+        value &= chain.mask;
+        if chain.equals == 0 { value as i64 } else { (value == chain.equals.into()).into() }
+    }
 }
 
 /// The parts of an MPICH handle.

@@ -1,10 +1,12 @@
 //! The MPI collector's keys and values.
 
 pub mod abi;
+pub mod accounting;
 pub mod frames;
 pub mod layout;
 pub mod operations;
 pub mod recipe;
+pub mod tables;
 pub mod traffic;
 
 use bytemuck::{Pod, Zeroable};
@@ -34,18 +36,18 @@ pub fn digest(sum: u64, word: u64) -> u64 {
     mixed ^ mixed >> 32
 }
 
-/// Where a process stands with MPI.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Phase(u32);
-
-impl Phase {
-    pub const UNSEEN: Self = Self(0);
-    pub const STARTING: Self = Self(1);
-    pub const COUNTING: Self = Self(2);
-    /// Switched off by `MPI_Pcontrol`.
-    pub const PAUSED: Self = Self(3);
-    pub const FINALIZED: Self = Self(4);
+/// What the user asked for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Options {
+    /// Messages of at least this many bytes are counted as large.
+    pub message_threshold: u64,
+    /// How many callers make a site.
+    pub depth: u32,
+    /// Non-zero if a rank counts nothing until `MPI_Pcontrol` says so.
+    pub start_disabled: u16,
+    /// Non-zero if the returns of calls are not seen.
+    pub entry_only: u16,
 }
 
 /// What an entry probe knows about itself: its cookie.
@@ -55,13 +57,18 @@ pub struct Probe(pub u64);
 
 impl Probe {
     /// `None` if the link-time address does not fit.
-    pub fn new(operation: u16, library: u8, address: u64) -> Option<Self> {
-        (address >> 39 == 0)
-            .then_some(Self(address << 24 | u64::from(library) << 16 | u64::from(operation)))
+    pub fn new(operation: u16, is_stepped: bool, library: u8, address: u64) -> Option<Self> {
+        let low = u64::from(library) << 16 | u64::from(is_stepped) << 15 | u64::from(operation);
+        (address >> 39 == 0).then_some(Self(address << 24 | low))
+    }
+
+    /// Whether the kernel single-steps the probed instruction.
+    pub fn is_stepped(self) -> bool {
+        self.0 >> 15 & 1 != 0
     }
 
     pub fn operation(self) -> u32 {
-        self.0 as u16 as u32
+        self.0 as u32 & 0x7fff
     }
 
     pub fn library(self) -> u32 {
@@ -83,7 +90,7 @@ pub struct SiteKey {
     pub callers: u64,
     pub image: Image,
     pub epoch: u32,
-    /// The kernel's own id of the thread.
+    /// Its [`Activity::id`].
     pub thread: u32,
     pub operation: u32,
 }
@@ -112,9 +119,22 @@ pub struct SiteSums {
     pub max_bytes: u64,
     /// The calls that reached the message threshold.
     pub large: u64,
+    /// How many polls the timed ones stand for, and their time scaled up by that.
+    pub weight: u64,
+    pub weighted_ns: u64,
+    /// The agent times the next poll when `calls` reaches this.
+    pub next_timed: u64,
 }
 
-/// The value of `MPI_RANKS`, whose key is an [`Image`].
+/// The key of `MPI_RANKS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RankKey {
+    pub image: Image,
+    pub reserved: u32,
+}
+
+/// The value of `MPI_RANKS`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Rank {
@@ -122,11 +142,14 @@ pub struct Rank {
     pub start_ns: u64,
     /// The part of `app_ns` that `MPI_Pcontrol` has reset.
     pub earlier_app_ns: u64,
+    /// The totals of its threads that have exited.
     pub meter: Meter,
     /// App time up to the last pause.
     pub app_ns: u64,
     /// When the present stretch of app time began; 0 while none runs.
     pub since_ns: u64,
+    /// When the last stretch ended.
+    pub stopped_ns: u64,
     pub pid: Pid,
     /// Negative where the library did not tell.
     pub world_rank: i32,
@@ -139,17 +162,36 @@ pub struct Rank {
     pub snapshots: u32,
 }
 
-/// Running totals. A thread keeps its own, and now and then moves them to its rank's.
+/// The running totals of a thread.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Meter {
-    /// In calls other than polls.
+    /// Calls other than polls, and their time.
+    pub calls: u64,
     pub busy_ns: u64,
     pub polls: u64,
+    /// How many polls the timed ones stand for, and their time scaled up by that.
     pub timed_polls: u64,
     pub timed_polls_ns: u64,
     pub walks: u64,
     pub walking_ns: u64,
+    /// The calls at which the agent timed its own work, and that time.
+    pub measured: u64,
+    pub measured_ns: u64,
+}
+
+impl Meter {
+    pub fn add(&mut self, other: &Self) {
+        for (own, theirs) in self.words_mut().iter_mut().zip(bytemuck::cast::<_, [u64; 9]>(*other))
+        {
+            *own = own.saturating_add(theirs);
+        }
+    }
+
+    #[inline(always)]
+    pub fn words_mut(&mut self) -> &mut [u64; 9] {
+        bytemuck::cast_mut(self)
+    }
 }
 
 /// The key of `MPI_SNAPSHOTS`.
@@ -173,25 +215,42 @@ pub struct Snapshot {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Call {
-    /// Where its return address is on the stack; 0 once it has ended.
-    pub slot: u64,
+    /// The stack pointer of its caller, which tells it from every other call that is running. It is
+    /// 0 once the call has ended.
+    pub frame: u64,
     pub start_ns: u64,
     pub site: SiteKey,
+    /// Run-time minus link-time addresses, in the library that it went to.
+    pub bias: u64,
+    /// Non-zero if it began while its rank was counting.
+    pub counted: u64,
+}
+
+pub type Arguments = [u64; MAX_ARGUMENTS];
+
+/// What the collector reads of a thread.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Activity {
+    /// The outermost call that it is in, unless that polls.
+    pub call: Call,
+    pub meter: Meter,
+    pub image: Image,
+    /// No other living thread of the process has this number.
+    pub id: u32,
+    /// From eBPF, in the collector's PID namespace; from the agent, in the thread's own.
+    pub tid: Pid,
+    pub reserved: u32,
 }
 
 /// The value of `MPI_THREADS`, whose key is the kernel's own id of the thread.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Thread {
-    pub call: Call,
+    pub activity: Activity,
     /// The last polling call. Only while a return probe is on does anything end it.
     pub poll: Call,
     pub probe: Probe,
-    /// Run-time minus link-time addresses, in the library that `call` went to.
-    pub bias: u64,
-    /// Non-zero if `call` began while its rank was counting.
-    pub counted: u64,
-    pub arguments: [u64; MAX_ARGUMENTS],
-    pub meter: Meter,
+    pub arguments: Arguments,
     pub walk: frames::Walk,
 }

@@ -25,14 +25,16 @@ pub struct Row {
     kind: Kind,
     class: Class,
     volume: Volume,
-    /// See [`Recipe::parse`]. It spans all arguments if the row has a persistent form.
+    /// See [`Recipe::parse`]. It spans all arguments if the row has several forms, or if there are
+    /// more than six: the agent passes on only as many as it says.
     signature: &'static str,
 }
 
 impl Row {
     pub fn recipe(&self, form: Form, large_counts: bool) -> Recipe {
         let (kind, volume, more) = match form {
-            Form::Own | Form::Nonblocking => (self.kind, self.volume, ""),
+            Form::Own => (self.kind, self.volume, ""),
+            Form::Nonblocking => (self.kind, self.volume, "."),
             Form::PersistentMessage => (Persistent, Volume::None, "o"),
             Form::PersistentCollective => (Persistent, Volume::None, ".o"),
         };
@@ -77,10 +79,16 @@ const fn collective(volume: Volume, signature: &'static str, names: Names) -> Ro
 pub const ROWS: &[Row] = &[
     // Point to point
     Row { forms: MESSAGE_FORMS, ..sends(".ntp.c", &["Send", "Bsend", "Rsend", "Ssend"]) },
-    Row { forms: MESSAGE_FORMS, ..special(Plain, "......", &["Recv"]) },
-    sends(".ntp......c", &["Sendrecv", "Isendrecv"]),
-    sends(".ntp...c", &["Sendrecv_replace", "Isendrecv_replace"]),
-    timed(&["Probe", "Mprobe", "Mrecv", "Imrecv", "Buffer_attach", "Buffer_detach"]),
+    special(Plain, ".......", &["Recv", "Irecv"]),
+    special(Persistent, "......o", &["Recv_init"]),
+    sends(".ntp......c.", &["Sendrecv", "Isendrecv"]),
+    sends(".ntp...c.", &["Sendrecv_replace", "Isendrecv_replace"]),
+    timed(&["Probe", "Mprobe", "Mrecv", "Imrecv"]),
+    timed(&[
+        "Buffer_attach", "Buffer_detach", "Buffer_flush", "Buffer_iflush", "Comm_attach_buffer",
+        "Comm_detach_buffer", "Comm_flush_buffer", "Comm_iflush_buffer", "Session_attach_buffer",
+        "Session_detach_buffer", "Session_flush_buffer", "Session_iflush_buffer",
+    ]),
     Row { class: Class::Message, ..special(Persistent, ".kntp.c.o", &["Psend_init"]) },
     special(Persistent, "........o", &["Precv_init"]),
     timed(&["Pready", "Pready_list", "Pready_range"]),
@@ -102,10 +110,10 @@ pub const ROWS: &[Row] = &[
     collective(Sent, "bnt....gc", &["Gatherv"]),
     collective(Sent, ".nt...sc", &["Scatter"]),
     collective(Sent, ".N.t...sc", &["Scatterv"]),
-    collective(Sent, "bnt...c", &["Allgather", "Alltoall"]),
-    collective(Sent, "bnt....c", &["Allgatherv"]),
-    collective(Sent, "bN.t....c", &["Alltoallv"]),
-    collective(Sent, "bN.T....c", &["Alltoallw"]),
+    collective(Sent, "bnt.ruc", &["Allgather", "Alltoall"]),
+    collective(Sent, "bnt.O.uc", &["Allgatherv"]),
+    collective(Sent, "bN.t.R.uc", &["Alltoallv"]),
+    collective(Sent, "bN.T.R.Uc", &["Alltoallw"]),
     collective(Sent, "..nt.gc", &["Reduce"]),
     collective(Sent, "..nt.c", &["Allreduce", "Scan", "Exscan", "Reduce_scatter_block"]),
     collective(Sent, "..Mt.c", &["Reduce_scatter"]),
@@ -115,7 +123,8 @@ pub const ROWS: &[Row] = &[
     collective(Sent, ".H.T....c", &["Neighbor_alltoallw"]),
 
     // Communicators and topologies
-    timed(&["Comm_free", "Comm_disconnect"]),
+    timed(&["Comm_free", "Comm_disconnect", "Comm_set_info"]),
+    timed(&["Open_port", "Close_port", "Publish_name", "Unpublish_name", "Lookup_name"]),
     special(Create, "c.o", &["Comm_create"]),
     special(Split, "cx.o", &["Comm_split"]),
     special(SplitByType, "c...o", &["Comm_split_type"]),
@@ -125,8 +134,9 @@ pub const ROWS: &[Row] = &[
     special(Connect, ".o", &["Comm_join"]),
     special(Connect, "....o", &["Comm_accept", "Comm_connect"]),
     special(Connect, ".....o", &["Intercomm_create"]),
-    special(Connect, "......o", &["Comm_spawn"]),
-    special(Connect, ".......o", &["Comm_spawn_multiple", "Intercomm_create_from_groups"]),
+    special(Connect, "......o.", &["Comm_spawn"]),
+    special(Connect, ".......o.", &["Comm_spawn_multiple"]),
+    special(Connect, ".......o", &["Intercomm_create_from_groups"]),
     special(Duplicate, "co", &["Comm_dup", "Comm_idup"]),
     special(Duplicate, "c.o", &["Comm_dup_with_info", "Comm_idup_with_info"]),
     special(CartCreate, "cxxx.o", &["Cart_create"]),
@@ -162,13 +172,16 @@ pub const ROWS: &[Row] = &[
         "Win_create", "Win_create_dynamic", "Win_allocate", "Win_allocate_shared", "Win_attach",
         "Win_detach", "Win_free", "Win_fence", "Win_start", "Win_complete", "Win_post", "Win_wait",
         "Win_lock", "Win_lock_all", "Win_unlock", "Win_unlock_all", "Win_flush", "Win_flush_all",
-        "Win_flush_local", "Win_flush_local_all", "Win_sync",
+        "Win_flush_local", "Win_flush_local_all", "Win_sync", "Win_set_info",
     ]),
-    moves(Rma, ".ntp", &["Put", "Get", "Accumulate", "Rput", "Rget", "Raccumulate"]),
+    moves(Rma, ".ntp....", &["Put", "Get"]),
+    moves(Rma, ".ntp.....", &["Accumulate", "Rput", "Rget"]),
+    moves(Rma, ".ntp......", &["Raccumulate"]),
     // With MPI_NO_OP the origin's count and type are ignored, so these take the target's.
-    moves(Rma, "......p.nt", &["Get_accumulate", "Rget_accumulate"]),
-    moves(Rma, "..tp", &["Fetch_and_op"]),
-    moves(Rma, "...tp", &["Compare_and_swap"]),
+    moves(Rma, "......p.nt..", &["Get_accumulate"]),
+    moves(Rma, "......p.nt...", &["Rget_accumulate"]),
+    moves(Rma, "..tp...", &["Fetch_and_op"]),
+    moves(Rma, "...tp..", &["Compare_and_swap"]),
 
     // Start and end. Probes go in in this order, so a rank whose Init is seen misses nothing.
     timed(&["Abort", "Session_finalize"]),

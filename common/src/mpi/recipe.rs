@@ -78,6 +78,20 @@ pub enum Count {
     PerMember,
     /// An array with an entry for each outgoing neighbour.
     PerNeighbour,
+    /// The caller's own entry of an array that has one for each rank.
+    OwnEntry,
+}
+
+/// The arguments that say how much a call moves.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+pub struct Amount {
+    pub count: Count,
+    /// The type argument is an array, like the counts.
+    pub many_types: bool,
+    pub count_at: u8,
+    /// [`ABSENT`] if nothing is moved.
+    pub type_at: u8,
 }
 
 /// What the rank argument decides.
@@ -103,18 +117,18 @@ pub struct Recipe {
     pub kind: Kind,
     pub class: Class,
     pub volume: Volume,
-    pub count: Count,
+    pub amount: Amount,
+    /// What counts instead where the send buffer is `MPI_IN_PLACE`.
+    pub in_place: Amount,
     pub peer: Peer,
     /// Counts are 64-bit `MPI_Count`s.
     pub large_counts: bool,
-    /// The type argument is an array, like the counts.
-    pub many_types: bool,
-    /// How many leading arguments the probes need.
+    /// How many leading arguments the accounting needs.
     pub arguments: u8,
+    /// How many arguments the function has. It may be too low where all are in registers.
+    pub arity: u8,
     pub buffer_at: u8,
-    pub count_at: u8,
     pub partitions_at: u8,
-    pub type_at: u8,
     pub peer_at: u8,
     pub comm_at: u8,
     pub result_at: u8,
@@ -131,6 +145,8 @@ impl Recipe {
     /// | `n`, `N`, `M`, `H` | a count; counts for each peer, each member, each neighbour |
     /// | `k` | a number of partitions |
     /// | `t`, `T` | a type; a type for each count |
+    /// | `r`, `R`, `O` | for `MPI_IN_PLACE`: a count; counts for each peer; the caller's own of those |
+    /// | `u`, `U` | for `MPI_IN_PLACE`: a type; a type for each count |
     /// | `p`, `g`, `s` | a destination; a root that gathers; a root that scatters |
     /// | `c` | the communicator |
     /// | `o` | where the new handle goes |
@@ -141,33 +157,41 @@ impl Recipe {
         signature: impl Iterator<Item = u8>,
         large_counts: bool,
     ) -> Self {
+        let nothing =
+            Amount { count: Count::One, many_types: false, count_at: ABSENT, type_at: ABSENT };
         let mut recipe = Self {
             kind,
             class,
             volume,
-            count: Count::One,
+            amount: nothing,
+            in_place: nothing,
             peer: Peer::None,
             large_counts,
-            many_types: false,
             arguments: 0,
+            arity: 0,
             buffer_at: ABSENT,
-            count_at: ABSENT,
             partitions_at: ABSENT,
-            type_at: ABSENT,
             peer_at: ABSENT,
             comm_at: ABSENT,
             result_at: ABSENT,
         };
-        for (at, letter) in (0..).zip(signature).filter(|&(_, letter)| letter != b'.') {
-            recipe.arguments = at + 1;
+        for (at, letter) in (0..).zip(signature) {
+            recipe.arity = at + 1;
+            if letter != b'.' {
+                recipe.arguments = at + 1;
+            }
+            let is_in_place = b"rROuU".contains(&letter);
+            let amount = if is_in_place { &mut recipe.in_place } else { &mut recipe.amount };
             match letter {
                 b'b' => recipe.buffer_at = at,
-                b'n' => (recipe.count, recipe.count_at) = (Count::Scalar, at),
-                b'N' => (recipe.count, recipe.count_at) = (Count::PerPeer, at),
-                b'M' => (recipe.count, recipe.count_at) = (Count::PerMember, at),
-                b'H' => (recipe.count, recipe.count_at) = (Count::PerNeighbour, at),
+                b'n' | b'r' => (amount.count, amount.count_at) = (Count::Scalar, at),
+                b'O' => (amount.count, amount.count_at) = (Count::OwnEntry, at),
+                b'N' | b'R' => (amount.count, amount.count_at) = (Count::PerPeer, at),
+                b'M' => (amount.count, amount.count_at) = (Count::PerMember, at),
+                b'H' => (amount.count, amount.count_at) = (Count::PerNeighbour, at),
                 b'k' => recipe.partitions_at = at,
-                b't' | b'T' => (recipe.many_types, recipe.type_at) = (letter == b'T', at),
+                b't' | b'u' => amount.type_at = at,
+                b'T' | b'U' => (amount.many_types, amount.type_at) = (true, at),
                 b'p' => (recipe.peer, recipe.peer_at) = (Peer::Destination, at),
                 b'g' => (recipe.peer, recipe.peer_at) = (Peer::ReceivingRoot, at),
                 b's' => (recipe.peer, recipe.peer_at) = (Peer::SendingRoot, at),

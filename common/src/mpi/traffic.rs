@@ -36,13 +36,22 @@ impl Group {
 /// A rank gives no more communicators than this a [`Group`].
 pub const MAX_GROUPS: u32 = 4096;
 
-/// The key of `MPI_COMMS` and `MPI_REQUESTS`.
+/// The key of `MPI_COMMS`.
 ///
 /// Nothing is forgotten when a handle is freed: the libraries hand the same few out again, and
 /// every constructor overwrites the entry.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct HandleKey {
+pub struct CommKey {
+    pub handle: u64,
+    pub image: Image,
+    pub reserved: u32,
+}
+
+/// The key of `MPI_REQUESTS`, whose entries last as those of `MPI_COMMS` do.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RequestKey {
     pub handle: u64,
     pub image: Image,
     pub reserved: u32,
@@ -112,7 +121,7 @@ pub struct PeerKey {
     pub peer: u64,
 }
 
-/// The value of both. A rank's threads share it.
+/// The value of `MPI_SIZES` and of `MPI_PEERS`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Tally {

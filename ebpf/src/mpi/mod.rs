@@ -1,28 +1,24 @@
-//! Times MPI calls, and sums them by thread and site.
+//! Hands the MPI calls that uprobes see to the accounting in `sonde_common`.
 
-mod bytes;
-mod call;
-mod callers;
-mod comms;
-mod rank;
-mod sites;
-mod topology;
-mod traffic;
+mod host;
 
 use aya_ebpf::macros::{map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
+use sonde_common::mpi::accounting::{self, Host, View, callers};
 use sonde_common::mpi::layout::Layout;
-use sonde_common::mpi::recipe::{Class, Kind, Recipe, Volume};
+use sonde_common::mpi::recipe::{Kind, Recipe};
 use sonde_common::mpi::{
-    Call, MAX_LIBRARIES, MAX_ON_STACK, MAX_OPERATIONS, Phase, Probe, SiteKey, Thread,
+    Activity, Arguments, Call, MAX_LIBRARIES, MAX_ON_STACK, MAX_OPERATIONS, Probe, RankKey,
+    SiteKey, Thread,
 };
+use sonde_common::task::{Process, Role};
 
-use self::call::View;
-use crate::arch::{REGISTER_ARGUMENTS, Registers};
-use crate::helpers::{Entries, now_ns, read_user, read_user_into, thread_id, zeroes};
+use self::host::Kernel;
+use crate::arch::{REGISTER_ARGUMENTS, Registers, return_slot};
+use crate::helpers::{Entries, fetch_add, now_ns, read_user, read_user_into, thread_id, zeroes};
 use crate::state::{self, OrLose, config, cookie, growing, lose};
 use crate::tasks;
 
@@ -34,9 +30,6 @@ static MPI_LIBRARIES: Array<Layout> = Array::with_max_entries(MAX_LIBRARIES, 0);
 
 #[map]
 static MPI_THREADS: HashMap<u32, Thread> = growing();
-
-/// A thread that only polls tells its rank after this many.
-const POLLS_PER_READING: u64 = 256;
 
 #[uprobe(sleepable)]
 pub fn mpi_enter(context: ProbeContext) {
@@ -52,14 +45,14 @@ pub fn mpi_return(context: RetProbeContext) {
 #[uretprobe(sleepable)]
 pub fn mpi_poll_return(context: RetProbeContext) {
     let end_ns = now_ns();
-    // Those of other processes count too: they pay as much.
-    state::count(State::TimedPolls);
-    let Some(thread) = MPI_THREADS.entry(&thread_id()) else { return };
-    if thread.call.slot == 0 && thread.poll.slot == Registers::of(&context).returned_slot() {
-        thread.poll.slot = 0;
-        thread.meter.timed_polls += 1;
-        thread.meter.timed_polls_ns += end_ns.saturating_sub(thread.poll.start_ns);
-        sites::time_poll(&thread.poll, end_ns);
+    let Some(process) = tasks::current() else { return };
+    fetch_add(&mut process.mpi_hits, 1);
+    let Some(Thread { activity, poll, .. }) = MPI_THREADS.entry(&thread_id()) else { return };
+    if activity.call.frame == 0 && poll.frame == Registers::of(&context).returned_frame() {
+        poll.frame = 0;
+        if let Some(sums) = Kernel.find(&poll.site) {
+            accounting::time_poll(sums, poll, &mut activity.meter, end_ns, 1);
+        }
     }
 }
 
@@ -67,8 +60,18 @@ pub fn mpi_poll_return(context: RetProbeContext) {
 #[raw_tracepoint]
 pub fn mpi_thread_exit(_: RawTracePointContext) {
     let id = thread_id();
-    if MPI_THREADS.entry(&id).is_some_and(|thread| thread.call.slot == 0) {
+    if let Some(thread) = MPI_THREADS.entry(&id).filter(|thread| thread.activity.call.frame == 0) {
+        hand_in_meter(&mut thread.activity);
         let _ = MPI_THREADS.remove(id);
+    }
+}
+
+/// Moves a thread's totals to its rank's.
+#[inline(always)]
+fn hand_in_meter(activity: &mut Activity) {
+    let Some(rank) = Kernel.find(&RankKey { image: activity.image, reserved: 0 }) else { return };
+    for (sum, own) in rank.meter.words_mut().iter_mut().zip(activity.meter.words_mut()) {
+        fetch_add(sum, core::mem::take(own));
     }
 }
 
@@ -77,8 +80,8 @@ pub fn mpi_thread_exit(_: RawTracePointContext) {
 #[inline(always)]
 pub fn replaced(slots: &mut [[u64; 2]; 2]) {
     let thread = MPI_THREADS.entry(&thread_id()).map_or(zeroes(), |thread| &*thread);
-    slots[0] = [thread.call.slot, thread.call.site.return_address];
-    slots[1] = [thread.poll.slot, thread.poll.site.return_address];
+    let slot = |call: &Call| [return_slot(call.frame), call.site.return_address];
+    (slots[0], slots[1]) = (slot(&thread.activity.call), slot(&thread.poll));
 }
 
 /// The return address in `slot`, given what is there now.
@@ -88,8 +91,10 @@ pub fn original(slot: u64, found: u64) -> u64 {
         return found;
     }
     match MPI_THREADS.entry(&thread_id()) {
-        Some(thread) if thread.call.slot == slot => thread.call.site.return_address,
-        Some(thread) if thread.poll.slot == slot => thread.poll.site.return_address,
+        Some(Thread { activity: Activity { call, .. }, .. }) if return_slot(call.frame) == slot => {
+            call.site.return_address
+        }
+        Some(Thread { poll, .. }) if return_slot(poll.frame) == slot => poll.site.return_address,
         _ => found,
     }
 }
@@ -102,139 +107,115 @@ fn may_be_trampoline(address: u64) -> bool {
 }
 
 #[inline(always)]
-fn enter(context: &ProbeContext) -> Option<()> {
-    let process = tasks::current()?;
-    let registers = Registers::of(context);
-    let slot = registers.sp();
+fn current_thread(process: &Process) -> Option<&'static mut Thread> {
     let id = thread_id();
-    let thread = MPI_THREADS.entry(&id).or_else(|| {
-        let fresh = MPI_THREADS.entry_or(&id, zeroes()).or_lose(Loss::MpiThread)?;
+    let thread = MPI_THREADS.entry_or(&id, zeroes()).or_lose(Loss::MpiThread)?;
+    let activity = &mut thread.activity;
+    if activity.image != process.image {
+        hand_in_meter(activity);
+        (activity.image, activity.id, activity.tid) = (process.image, id, tasks::current_thread());
+        activity.call.frame = 0;
         state::count(State::MpiNewcomers);
-        Some(fresh)
-    })?;
-    if thread.call.slot != 0 && thread.call.site.image == process.image {
-        if encloses(&thread.call, slot) {
+    }
+    Some(thread)
+}
+
+#[inline(always)]
+fn enter(context: &ProbeContext) -> Option<()> {
+    let (process, registers) = (tasks::current()?, Registers::of(context));
+    let (thread, frame) = (current_thread(process)?, registers.entered_frame());
+    if thread.activity.call.frame != 0 {
+        if encloses(&thread.activity.call, frame) {
             return None;
         }
         lose(Loss::MpiAbandoned);
+        thread.activity.call.frame = 0;
     }
-    thread.call.slot = 0;
 
     let probe = Probe(cookie(context)?);
     let recipe = MPI_RECIPES.get(probe.operation())?;
+    if config!(mpi.entry_only) != 0 {
+        fetch_add(&mut process.mpi_hits, 1);
+        fetch_add(&mut process.stepped_mpi_hits, probe.is_stepped().into());
+    }
     if recipe.kind == Kind::FortranInfo {
         state::set(State::OwnFortranSizes);
         return None;
     }
     thread.probe = probe;
-    thread.bias = registers.ip().wrapping_sub(probe.address());
-    let return_address = read_user(slot).or_lose(Loss::MpiStack)?;
-    let site = SiteKey {
-        return_address,
-        callers: callers::find(process, thread, registers, return_address),
-        image: process.image,
-        epoch: process.epoch,
-        thread: id,
-        operation: probe.operation(),
-    };
-    if process.mpi == Phase::UNSEEN {
-        match recipe.kind {
-            Kind::Init => process.mpi = Phase::STARTING,
-            // The standard allows it before Init, where it means nothing.
-            Kind::Pcontrol => return None,
-            _ => rank::begin(process, &view(thread)?, true),
-        }
-    }
-    // With no probe at the end of Init, a rank begins at its next call.
-    if config!(entry_only) != 0 && process.mpi == Phase::STARTING && recipe.kind != Kind::Init {
-        rank::begin(process, &view(thread)?, false);
-    }
-    let counted = process.mpi == Phase::COUNTING && recipe.kind.is_counted();
+    save_arguments(registers, recipe, &mut thread.arguments).or_lose(Loss::MpiStack)?;
+    let return_address = read_user(return_slot(frame)).or_lose(Loss::MpiStack)?;
+    let callers = find_callers(process, thread, registers, return_address);
+    let Thread { activity: Activity { call, meter, id, .. }, poll, arguments, .. } = thread;
+    let (image, epoch, operation) = (process.image, process.epoch, probe.operation());
+    call.site = SiteKey { return_address, callers, image, epoch, thread: *id, operation };
+    call.bias = registers.ip().wrapping_sub(probe.address());
+    let is_counted = accounting::arrive(&view(call, arguments, probe)?, process);
+    (call.counted, call.start_ns) = (is_counted.into(), now_ns());
 
     if recipe.kind == Kind::Poll {
-        thread.poll = Call { slot: if counted { slot } else { 0 }, start_ns: now_ns(), site };
-        thread.meter.polls += u64::from(counted);
-        if thread.meter.polls >= POLLS_PER_READING {
-            rank::read_meter(process.image, &mut thread.meter);
-        }
-        return counted.then(|| sites::count_poll(&thread.poll));
+        *poll = Call { frame: if is_counted { frame } else { 0 }, ..*call };
+        is_counted.then(|| accounting::count_poll(Kernel, poll, meter));
+    } else if config!(mpi.entry_only) == 0 {
+        call.frame = frame;
+    } else if is_counted {
+        accounting::count_entry(&view(call, arguments, probe)?, meter);
     }
-    registers.save_arguments(&mut thread.arguments);
-    // A mask, because older verifiers lose track of a bound that was only compared with.
-    let words = usize::from(recipe.arguments).saturating_sub(REGISTER_ARGUMENTS) & MAX_ON_STACK;
-    if words != 0 {
-        let on_stack = &mut thread.arguments[REGISTER_ARGUMENTS..][..words];
-        read_user_into(on_stack, slot + 8).then_some(()).or_lose(Loss::MpiStack)?;
-    }
-    match recipe.kind {
-        Kind::Finalize => rank::finalize(process),
-        Kind::Pcontrol => rank::control(process, thread.arguments[0] as i32),
-        _ => {}
-    }
-    if config!(entry_only) != 0 {
-        thread.call.site = site;
-        let bytes = match recipe.kind {
-            Kind::Plain => bytes::of(&view(thread)?),
-            Kind::Start | Kind::Startall => call::UNKNOWN,
-            _ => 0,
-        };
-        return counted
-            .then(|| sites::count(&Call { slot, start_ns: now_ns(), site }, None, bytes));
-    }
-    thread.counted = counted.into();
-    thread.call = Call { slot, start_ns: now_ns(), site };
     Some(())
 }
 
-/// Whether `outer` is still running, now that another call has its return address at `slot`.
+#[inline(always)]
+fn save_arguments(registers: Registers, recipe: &Recipe, arguments: &mut Arguments) -> Option<()> {
+    registers.save_arguments(arguments);
+    // A mask, because older verifiers lose track of a bound that was only compared with.
+    let words = usize::from(recipe.arguments).saturating_sub(REGISTER_ARGUMENTS) & MAX_ON_STACK;
+    let on_stack = &mut arguments[REGISTER_ARGUMENTS..][..words];
+    (words == 0 || read_user_into(on_stack, registers.entered_frame())).then_some(())
+}
+
+/// 0 if the return address says all that is wanted.
+#[inline(always)]
+fn find_callers(process: &Process, thread: &mut Thread, at: Registers, return_address: u64) -> u64 {
+    let is_wanted = config!(mpi.depth) > 1 || state::get(State::HasBindings) != 0;
+    // The collector cannot answer its own questions.
+    if !is_wanted || process.role != Role::TARGET {
+        return 0;
+    }
+    let walk = &mut thread.walk;
+    (walk.at.pid, walk.at.time_ns) = (process.pid, now_ns());
+    at.save_callers_frame(&mut walk.registers);
+    let digest = callers::find(Kernel, process, walk, return_address);
+    thread.activity.meter.walks += 1;
+    thread.activity.meter.walking_ns += now_ns() - walk.at.time_ns;
+    digest
+}
+
+/// Whether `outer` is still running, now that another call begins at `frame`.
 ///
 /// An error handler can jump out of a call, and then no return is ever seen.
 #[inline(always)]
-fn encloses(outer: &Call, slot: u64) -> bool {
-    slot <= outer.slot && read_user::<u64>(outer.slot).is_some_and(may_be_trampoline)
+fn encloses(outer: &Call, frame: u64) -> bool {
+    frame <= outer.frame && read_user(return_slot(outer.frame)).is_some_and(may_be_trampoline)
 }
 
 #[inline(always)]
 fn leave(registers: Registers) -> Option<()> {
     let end_ns = now_ns();
     let process = tasks::current()?;
-    let thread = MPI_THREADS.entry(&thread_id())?;
-    if thread.call.slot != registers.returned_slot() || thread.call.site.image != process.image {
+    let Thread { activity, arguments, probe, .. } = MPI_THREADS.entry(&thread_id())?;
+    if activity.call.frame != registers.returned_frame() || activity.image != process.image {
         return None;
     }
-    thread.call.slot = 0;
-
-    // Arguments are looked at only now: a call that failed has moved nothing.
-    let succeeded = registers.result() as i32 == 0;
-    let time_ns = end_ns.saturating_sub(thread.call.start_ns);
-    if thread.counted != 0 {
-        thread.meter.busy_ns += time_ns;
-    }
-    rank::read_meter(process.image, &mut thread.meter);
-    let view = view(thread)?;
-    let (recipe, mut bytes) = (view.recipe, 0);
-    if succeeded {
-        match recipe.kind {
-            Kind::Init => rank::begin(process, &view, false),
-            Kind::Finalize | Kind::Pcontrol => {}
-            Kind::Plain if recipe.volume == Volume::None && recipe.class == Class::Other => {}
-            Kind::Plain | Kind::Persistent => {
-                let moved = bytes::of(&view);
-                traffic::sent(&view, moved, time_ns);
-                bytes = if recipe.kind == Kind::Plain { moved } else { 0 };
-            }
-            Kind::Start | Kind::Startall => bytes = traffic::started(&view, time_ns),
-            _ => comms::learn(&view, process),
-        }
-    }
-    (thread.counted != 0).then(|| sites::count(&thread.call, Some(end_ns), bytes))
+    activity.call.frame = 0;
+    let (view, has_succeeded) =
+        (view(&activity.call, arguments, *probe)?, registers.result() as i32 == 0);
+    accounting::end(&view, process, &mut activity.meter, end_ns, has_succeeded);
+    Some(())
 }
 
 #[inline(always)]
-fn view(thread: &Thread) -> Option<View<'_>> {
-    Some(View {
-        thread,
-        recipe: MPI_RECIPES.get(thread.probe.operation())?,
-        layout: MPI_LIBRARIES.get(thread.probe.library())?,
-    })
+fn view<'a>(call: &'a Call, arguments: &'a Arguments, probe: Probe) -> Option<View<'a, Kernel>> {
+    let (recipe, layout) =
+        (MPI_RECIPES.get(probe.operation())?, MPI_LIBRARIES.get(probe.library())?);
+    Some(View { host: Kernel, call, arguments, recipe, layout })
 }

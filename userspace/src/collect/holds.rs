@@ -11,7 +11,7 @@ use crate::kernel::perf::Event;
 use crate::kernel::programs::Ring;
 use crate::kernel::uprobes::{self, Link, Point};
 use crate::symbols::elf::Elf;
-use crate::symbols::placement::branches_to;
+use crate::symbols::placement::after_branches_to;
 use crate::symbols::table::Symbols;
 use crate::target::modules::{Module, ModuleId};
 
@@ -77,7 +77,7 @@ fn reports(elf: &Elf) -> Option<Vec<Point>> {
     let report = Symbols::read([elf]).find(REPORT)?.address;
     let text = elf.section_range(".text").unwrap_or_default();
     let mut addresses =
-        branches_to(&elf.read(text.start, text.end - text.start), text.start, report);
+        after_branches_to(&elf.read(text.start, text.end - text.start), text.start, report);
     if addresses.is_empty() {
         addresses.push(report);
     }

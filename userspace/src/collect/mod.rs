@@ -32,6 +32,7 @@ use crate::kernel::perf::Subject;
 use crate::kernel::uprobes::Link;
 use crate::profile::{Overhead, Profile};
 use crate::target::modules::Module;
+use crate::target::spaces::News;
 
 pub use self::recording::load_programs;
 
@@ -58,6 +59,15 @@ trait Collector {
     fn mapped(&mut self, _: &mut Recording, _: Option<Pid>, _: &Arc<Module>) -> Result<()> {
         Ok(())
     }
+
+    /// A process has forked, replaced code, called exec or ended.
+    fn notice(&mut self, _: &mut Recording, _: &News) {}
+
+    /// All news has been passed on, and the threads that wait for that are about to be released.
+    fn catch_up(&mut self, _: &mut Recording) {}
+
+    /// The recording has ended, and the last harvest is next.
+    fn stop(&mut self) {}
 
     /// Puts in `profile` all that was measured so far. Processes that had died when this began
     /// are forgotten afterwards.

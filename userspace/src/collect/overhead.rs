@@ -47,7 +47,7 @@ impl Stubs {
             cookie,
         };
         let points: Vec<_> = stubs.iter().map(point).collect();
-        let mut link = uprobes.attach(program, &self.elf.file, &points, Scope::File)?;
+        let mut link = uprobes.attach(program, &self.elf.file, &points, Scope::Chosen)?;
         link.is_own = true;
         Ok(link)
     }
@@ -71,4 +71,20 @@ pub fn waits(recording: &Recording) -> Vec<Overhead> {
     let waits = recording.get(State::Waits);
     let each_ns = recording.get(State::WaitedNs).checked_div(waits).unwrap_or(0);
     Overhead::rows([(Overhead::WAITING, waits, each_ns)])
+}
+
+/// Adds `more` to `rows`, so that each source has one row.
+pub fn add(rows: &mut Vec<Overhead>, more: Vec<Overhead>) {
+    for new in more {
+        let Some(row) = rows.iter_mut().find(|row| row.source == new.source) else {
+            rows.push(new);
+            continue;
+        };
+        let time_ns = row
+            .hits
+            .saturating_mul(row.each_ns)
+            .saturating_add(new.hits.saturating_mul(new.each_ns));
+        row.hits = row.hits.saturating_add(new.hits);
+        row.each_ns = time_ns / row.hits.max(1);
+    }
 }

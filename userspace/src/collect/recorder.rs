@@ -31,6 +31,7 @@ use crate::kernel::uprobes::{self, Detaching};
 use crate::profile::counters::Pricing;
 use crate::profile::{Id, Profile, Run};
 use crate::symbols::SYSTEM_LOADER;
+use crate::target::agent::permission::Permission;
 use crate::target::modules::{Access, Module, Modules};
 use crate::target::running::Target;
 use crate::target::spaces::{News, Spaces};
@@ -74,13 +75,17 @@ impl Recorder {
         let reads_all_mapped = client.may_see_all
             && user.as_ref().is_some_and(|user| !target.belongs_to(user.uid.as_raw()));
         let modules = Modules::new(Access { debug_directories, user, reads_all_mapped });
+        let permission = Permission {
+            user: client.user.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw())),
+            is_launched: target == Target::Command,
+        };
         let spaces = Spaces::new(modules, client.pid);
         let mut recording = Recording::new(settings, target == Target::System, spaces)?;
         recording.set(State::Stopped, 1)?;
 
         let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
         if recording.settings.collect.contains(&Family::Mpi) {
-            collectors.push(Box::new(Mpi::new(&mut recording)?));
+            collectors.push(Box::new(Mpi::new(&mut recording, permission)?));
         }
         if !recording.settings.calls.is_empty() {
             collectors.push(Box::new(Calls::new(&recording)?));
@@ -167,7 +172,9 @@ impl Recorder {
         let time_ns = self.recording.refresh();
         let mut adopted = Vec::new();
         for news in self.recording.spaces.take_news() {
+            self.collectors.iter_mut().for_each(|each| each.notice(&mut self.recording, &news));
             let outcome = match news {
+                News::Forked { .. } | News::Remapped(_) | News::Exec(_) => continue,
                 News::Born(pid) => {
                     self.holds.born(pid);
                     continue;
@@ -194,6 +201,7 @@ impl Recorder {
             }
         }
         self.members.include_stragglers(&mut self.recording)?;
+        self.collectors.iter_mut().for_each(|each| each.catch_up(&mut self.recording));
         self.recording.set(State::CaughtUp, time_ns)?;
         self.logger.iter_mut().for_each(Logger::flush);
         Ok(time_ns)
@@ -286,6 +294,7 @@ impl Recorder {
 
     pub fn finish(mut self, writer: &Writer) -> Result<()> {
         self.recording.set(State::Stopped, 1)?;
+        self.collectors.iter_mut().for_each(|each| each.stop());
         let mut profile = self.harvest()?;
         let waits = overhead::waits(&self.recording);
         self.recording.set(State::CaughtUp, u64::MAX)?;
@@ -303,7 +312,7 @@ impl Recorder {
                 }
             }
         }
-        run.overhead.extend(waits);
+        overhead::add(&mut run.overhead, waits);
         profile.notes = self.recording.notes.clone();
         writer.finish(profile, self.recording.places.take_fresh(), true);
         // The user need not wait for probes that no living process has, nor while the maps are freed.
@@ -311,6 +320,8 @@ impl Recorder {
         let (idle, active) =
             links.into_iter().partition(|link| link.is_own || is_gone && link.is_for_family());
         uprobes::detach(active);
+        // This puts back the code that was patched.
+        self.collectors.clear();
         if is_gone {
             writer.close();
         }

@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use hashbrown::HashMap;
 use sonde_common::config::{Config, State};
 use sonde_common::loss::Loss;
+use sonde_common::mpi::tables::Table;
 use sonde_common::sample::STACK_PIECE;
 use sonde_common::task::{Image, Pid, Process, Role};
 
@@ -51,6 +52,7 @@ pub struct Recording {
     processes: Map<Pid, Process>,
     losses: Map<u32, i64>,
     own_losses: BTreeMap<&'static str, u64>,
+    agent_losses: [u64; Loss::ALL.len()],
     adopted: u32,
 }
 
@@ -70,44 +72,28 @@ fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
 
     let stack_pieces = (settings.stack_size << 10) / STACK_PIECE;
     let config = Config {
-        message_threshold: settings.message_threshold,
+        mpi: settings.mpi_options(!settings.entry_only && !settings.uses_agent()),
         debug: settings.debug.into(),
         stack_pieces,
         clock_stack_pieces: if settings.collect.contains(&Family::Cpu) { stack_pieces } else { 0 },
         events: if counts { super::counters::events(settings)?.len() as u32 } else { 0 },
         counts_only: counts_only.into(),
-        entry_only: settings.entry_only.into(),
-        depth: settings.depth,
-        start_disabled: settings.start_disabled.into(),
         ..Config::zeroed()
     };
     // A map costs time and memory by its capacity, used or not.
     let if_wanted =
         |family, capacity| if settings.collect.contains(&family) { capacity } else { 1 };
     let if_calls = |capacity| if settings.calls.is_empty() { 1 } else { capacity };
-    let (tasks, sites) = (settings.max_tasks, settings.max_sites);
-    let part_of_sites = |fewer: u32| sites.div_ceil(fewer).max(1024);
+    let tasks = settings.max_tasks;
     let buffer_mib =
         settings.buffer_size.unwrap_or((2 * present_cpus()?.len() as u32).clamp(8, 256));
-    let capacities = [
+    let mut capacities = vec![
         // sonde's own two are in it as well.
         ("PROCESSES", tasks + 2),
         ("MPI_THREADS", if_wanted(Family::Mpi, tasks)),
-        ("MPI_RANKS", if_wanted(Family::Mpi, tasks)),
-        ("MPI_SITES", if_wanted(Family::Mpi, sites)),
-        ("MPI_PEERS", if_wanted(Family::Mpi, sites)),
-        ("MPI_SIZES", if_wanted(Family::Mpi, part_of_sites(4))),
-        ("MPI_REQUESTS", if_wanted(Family::Mpi, part_of_sites(4))),
-        ("MPI_COMMS", if_wanted(Family::Mpi, part_of_sites(16))),
-        ("MPI_SEATS", if_wanted(Family::Mpi, part_of_sites(16))),
-        ("MPI_SNAPSHOTS", if_wanted(Family::Mpi, part_of_sites(16))),
         (
-            "MPI_STEPS",
-            if_wanted(Family::Mpi, part_of_sites(if settings.depth > 1 { 1 } else { 4 })),
-        ),
-        (
-            "MPI_STACKS",
-            if_wanted(Family::Mpi, part_of_sites(if settings.depth > 1 { 1 } else { 4 })),
+            "MPI_SAMPLES",
+            if settings.uses_agent() { buffer_mib.next_power_of_two() << 19 } else { 4096 },
         ),
         // A thread has an entry for each CPU that it has run on.
         ("COUNTER_SUMS", if_wanted(Family::Counters, tasks.saturating_mul(4))),
@@ -122,6 +108,10 @@ fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
         ),
         ("ALLOCATING", if settings.track_allocations { tasks } else { 1 }),
     ];
+    let tables = Table::ALL
+        .iter()
+        .map(|&table| (table.map(), if_wanted(Family::Mpi, settings.capacity(table))));
+    capacities.extend(tables);
     let mut programs = Programs::load(config, &capacities)?;
     for name in ["sched_process_exit", "sched_process_exec", "sched_process_fork"] {
         programs.attach_tracepoint(name, name)?;
@@ -156,6 +146,7 @@ impl Recording {
             attached_ns: u64::MAX,
             extended_ns: HashMap::new(),
             own_losses: BTreeMap::new(),
+            agent_losses: [0; _],
             adopted: 0,
         })
     }
@@ -181,6 +172,16 @@ impl Recording {
         self.caught_up_ns
     }
 
+    /// Whether a process that loads code waits for the collector.
+    pub fn can_hold(&self) -> bool {
+        !self.is_system_wide && self.get(State::NoHolds) == 0
+    }
+
+    /// Whether a thread of the process waits in the dynamic loader until the collector has caught up.
+    pub fn holds(&self, pid: Pid) -> bool {
+        self.processes.get(pid).is_some_and(|process| process.is_held != 0)
+    }
+
     pub fn is_enrolled(&self, pid: Pid) -> bool {
         self.processes.get(pid).is_some()
     }
@@ -190,8 +191,7 @@ impl Recording {
         if self.is_enrolled(pid) || !proc::is_alive(pid) {
             return Ok(());
         }
-        let image = Image(Image::FIRST_ADOPTED.0 + self.adopted);
-        self.adopted += 1;
+        let image = self.new_image();
         if self.processes.insert(pid, Process::new(pid, image, role)).is_err() {
             self.lose(Loss::Process.cause());
         }
@@ -200,6 +200,12 @@ impl Recording {
             self.dismiss(pid);
         }
         Ok(())
+    }
+
+    /// One that the eBPF programs never give.
+    pub fn new_image(&mut self) -> Image {
+        self.adopted += 1;
+        Image(Image::FIRST_ADOPTED.0 + self.adopted)
     }
 
     pub fn dismiss(&self, pid: Pid) {
@@ -236,10 +242,8 @@ impl Recording {
 
     /// Whether probes that have just gone into `elf` were in before any of its code ran.
     pub fn was_in_time_for(&self, elf: &Elf) -> bool {
-        let is_set = |state: State| self.get(state) != 0;
         let has_loader = !elf.is_executable || elf.interpreter.is_some();
-        is_set(State::Stopped)
-            || self.is_held && has_loader && !self.is_system_wide && !is_set(State::NoHolds)
+        self.get(State::Stopped) != 0 || self.is_held && has_loader && self.can_hold()
     }
 
     pub fn get(&self, state: State) -> u64 {
@@ -262,17 +266,25 @@ impl Recording {
         *self.own_losses.entry(cause).or_default() += 1;
     }
 
+    /// What the agents have lost so far, in the order of [`Loss::ALL`].
+    pub fn set_agent_losses(&mut self, losses: [u64; Loss::ALL.len()]) {
+        self.agent_losses = losses;
+    }
+
+    fn lost(&self, loss: Loss) -> u64 {
+        let in_kernel = self.losses.get(loss as u32).unwrap_or(0).max(0) as u64;
+        in_kernel.saturating_add(self.agent_losses[loss as usize])
+    }
+
     pub fn has_lost(&self, losses: &[Loss]) -> bool {
-        losses.iter().any(|&loss| {
-            self.losses.get(loss as u32) > Some(0) || self.own_losses.contains_key(loss.cause())
-        })
+        losses.iter().any(|&loss| self.lost(loss) > 0 || self.own_losses.contains_key(loss.cause()))
     }
 
     pub fn losses(&self) -> Vec<profile::Loss> {
         let mut all = self.own_losses.clone();
         for &loss in Loss::ALL {
-            *all.entry(loss.cause()).or_default() +=
-                self.losses.get(loss as u32).unwrap_or(0).max(0) as u64;
+            let count = all.entry(loss.cause()).or_default();
+            *count = count.saturating_add(self.lost(loss));
         }
         all.insert("forks, mappings and exits that came too fast", self.spaces.lost_records);
         let lost = all.into_iter().filter(|&(_, count)| count > 0);

@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use clap::builder::RangedI64ValueParser;
 use serde::{Deserialize, Serialize};
 use sonde_common::calls::Probe;
+use sonde_common::mpi::Options;
 use sonde_common::mpi::frames::MAX_DEPTH;
+use sonde_common::mpi::tables::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Family {
@@ -29,6 +31,14 @@ pub enum MemorySource {
     Timer,
     /// Intel's PEBS or AMD's IBS
     Hardware,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Probes {
+    /// The agent where it can be, and otherwise entry probes
+    Auto,
+    /// Load nothing into the target; slower, and its return probes can crash some programs
+    Kernel,
 }
 
 /// What to measure, and the limits.
@@ -61,7 +71,10 @@ pub struct Settings {
     /// Tell all heap blocks apart, not only the large ones; costs microseconds for each
     #[arg(long)]
     pub track_allocations: bool,
-    /// Use no return probes, which can crash some programs; MPI calls then have no times
+    /// What counts MPI calls
+    #[arg(long, value_name = "KIND", ignore_case = true, default_value = "auto")]
+    pub probes: Probes,
+    /// Like --probes kernel, but with no return probes; MPI calls then have no times
     #[arg(long, conflicts_with = "track_allocations")]
     pub entry_only: bool,
     /// How many callers make an MPI site, from 0 to 8
@@ -107,6 +120,34 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether the agent counts MPI calls wherever it can.
+    pub fn uses_agent(&self) -> bool {
+        self.collect.contains(&Family::Mpi) && self.probes == Probes::Auto && !self.entry_only
+    }
+
+    /// What the MPI accounting needs to know, where it sees returns or where it does not.
+    pub fn mpi_options(&self, sees_returns: bool) -> Options {
+        Options {
+            message_threshold: self.message_threshold,
+            depth: self.depth,
+            start_disabled: self.start_disabled.into(),
+            entry_only: (!sees_returns).into(),
+        }
+    }
+
+    /// How many entries one of the MPI tables may have: on the host for eBPF, and in each process for
+    /// the agent.
+    pub fn capacity(&self, table: Table) -> u32 {
+        let part_of_sites = |fewer: u32| self.max_sites.div_ceil(fewer).max(1024);
+        match table {
+            Table::Sites | Table::Peers => self.max_sites,
+            Table::Ranks => self.max_tasks,
+            Table::Sizes | Table::Requests => part_of_sites(4),
+            Table::Comms | Table::Seats | Table::Snapshots => part_of_sites(16),
+            Table::Steps | Table::Stacks => part_of_sites(if self.depth > 1 { 1 } else { 4 }),
+        }
+    }
+
     pub fn takes_samples(&self) -> bool {
         self.collect
             .iter()

@@ -93,17 +93,18 @@ impl Unwinder {
         let mut walk = || {
             // A return address may belong to the next line, or the next function.
             let (mut back, mut by_pointer) = (u64::from(at_return_address), false);
-            while frames.len() < MAX_DEPTH {
+            for _ in 0..MAX_DEPTH {
                 let place =
                     life.place(registers.get(Registers::IP)?.wrapping_sub(back), time_ns)?;
                 let location = places.id(Some(&place));
-                let rule = self
-                    .rules
-                    .entry(location)
-                    .or_insert_with(|| place.module.frames().rule(place.address));
+                let rule =
+                    self.rules.entry(location).or_insert_with(|| place.module.rule(place.address));
                 let is_start =
                     place.module.elf().is_some_and(|elf| elf.is_near_entry(place.address));
-                frames.push((location, place));
+                // The agent's frames say nothing, unless the thread is in sonde's own code.
+                if frames.is_empty() || !place.module.is_sonde() {
+                    frames.push((location, place));
+                }
                 let ends_chain = by_pointer && registers.get(Registers::FRAME_POINTER) == Some(0);
                 if rule.as_ref().map_or(ends_chain || is_start, |rule| rule.is_outermost) {
                     return Some(());

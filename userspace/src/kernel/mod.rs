@@ -5,7 +5,10 @@
 mod bpf;
 pub mod chase;
 pub mod daemon;
+pub mod entry_stub;
+pub mod futex;
 pub mod map;
+pub mod memory;
 pub mod numa;
 mod offsets;
 pub mod perf;
@@ -16,5 +19,6 @@ pub mod programs;
 pub mod signals;
 pub mod stubs;
 pub mod system;
+pub mod ticks;
 pub mod uprobes;
 pub mod witness;

@@ -44,6 +44,8 @@ fn find(btf: &Btf) -> Result<Offsets> {
         sample_weight: field("perf_sample_data", "weight")?,
         utask_vaddr: field("uprobe_task", "vaddr")?,
         trace_uprobe_offset: field("trace_uprobe", "offset")?,
+        task_prio: field("task_struct", "prio")?,
+        reserved: 0,
     })
 }
 

@@ -6,7 +6,9 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::Duration;
 
+use nix::time::ClockId;
 use rustix::fs::{MemfdFlags, memfd_create};
 use sonde_common::task::Pid;
 
@@ -32,6 +34,14 @@ pub struct Status {
     pub is_alive: bool,
     /// Unless it can run: a number that stays the same until it wakes.
     pub sleep: Option<u64>,
+    /// The real, effective, saved and file system ids.
+    pub uids: Vec<u32>,
+    pub gids: Vec<u32>,
+    pub has_capabilities: bool,
+    /// How many seccomp filters it has; `u32::MAX` in the strict mode.
+    pub seccomp_filters: u32,
+    /// Its id in each PID namespace, from this process's inwards.
+    pub inner_ids: Vec<u32>,
 }
 
 /// Of a process or a thread.
@@ -42,12 +52,25 @@ pub fn status(id: Pid) -> Option<Status> {
         str::from_utf8(value.trim_ascii()).ok()
     };
     let number = |name| field(name)?.parse().ok();
+    let numbers = |name| {
+        let words = field(name).unwrap_or_default().split_whitespace();
+        words.filter_map(|word| word.parse().ok()).collect()
+    };
     let state = field(b"State:")?;
     Some(Status {
         process: Pid(number(b"Tgid:")?),
         parent: Pid(number(b"PPid:")?),
         is_alive: !state.starts_with(['Z', 'X']) || number(b"Threads:")? > 1,
         sleep: field(b"voluntary_ctxt_switches:")?.parse().ok().filter(|_| !state.starts_with('R')),
+        uids: numbers(b"Uid:"),
+        gids: numbers(b"Gid:"),
+        has_capabilities: field(b"CapPrm:")
+            .is_some_and(|set| set.bytes().any(|digit| digit != b'0')),
+        seccomp_filters: match number(b"Seccomp:") {
+            None | Some(0) => 0,
+            _ => number(b"Seccomp_filters:").filter(|&count| count > 0).unwrap_or(u32::MAX),
+        },
+        inner_ids: numbers(b"NSpid:"),
     })
 }
 
@@ -57,13 +80,8 @@ pub fn is_alive(pid: Pid) -> bool {
 
 /// Whether its first thread has begun to exit, or has gone.
 pub fn is_exiting(pid: Pid) -> bool {
-    const PF_EXITING: u32 = 4;
-    let flags = || {
-        let stat = read(pid, "stat")?;
-        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        after_name.split_whitespace().nth(6)?.parse::<u32>().ok()
-    };
-    flags().is_none_or(|flags| flags & PF_EXITING != 0)
+    const PF_EXITING: u64 = 4;
+    stat_field(pid, 9).is_none_or(|flags| flags & PF_EXITING != 0)
 }
 
 /// Of the time for which the calling thread could have run, the share that it waited for a CPU.
@@ -77,20 +95,6 @@ pub fn own_waiting_share() -> Option<f64> {
 /// Whether that user may read its memory. The file is root's for a process that has changed ids.
 pub fn is_open_to(Pid(pid): Pid, uid: u32) -> bool {
     uid == 0 || fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() == uid)
-}
-
-/// The memory of a thread's process.
-pub struct Memory(File);
-
-impl Memory {
-    pub fn open(Pid(thread): Pid) -> Option<Self> {
-        File::open(format!("/proc/{thread}/mem")).ok().map(Self)
-    }
-
-    pub fn word(&self, address: u64) -> Option<u64> {
-        let mut word = [0; 8];
-        self.0.read_exact_at(&mut word, address).ok().map(|()| u64::from_ne_bytes(word))
-    }
 }
 
 pub fn processes() -> Vec<Pid> {
@@ -116,15 +120,56 @@ fn numbered(directory: &str) -> Vec<Pid> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid)).collect()
 }
 
-/// The first of `names` that the process started with, as a number.
-pub fn numeric_variable(pid: Pid, names: &[&str]) -> Option<u32> {
-    let environment = read(pid, "environ")?;
-    names.iter().find_map(|name| {
-        let mut variables = environment.split(|&byte| byte == 0);
+/// The environment that a process started with.
+pub struct Environment(Vec<u8>);
+
+impl Environment {
+    pub fn of(pid: Pid) -> Self {
+        Self(read(pid, "environ").unwrap_or_default())
+    }
+
+    pub fn get(&self, name: &str) -> Option<String> {
+        let mut variables = self.0.split(|&byte| byte == 0);
         let value =
             variables.find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-        str::from_utf8(value?).ok()?.parse().ok()
-    })
+        Some(String::from_utf8_lossy(value?).into_owned())
+    }
+
+    /// The first of `names` that is a number.
+    pub fn number(&self, names: &[&str]) -> Option<u32> {
+        names.iter().find_map(|name| self.get(name)?.parse().ok())
+    }
+}
+
+/// Whether the kernel told the process that it has rights that its user has not, as set-uid gives.
+pub fn has_raised_rights(pid: Pid) -> bool {
+    let vector = read(pid, "auxv").unwrap_or_default();
+    let mut entries = vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
+    entries.any(|[kind, value]| kind == libc::AT_SECURE && value != 0)
+}
+
+/// How far ahead of this process's monotonic clock that of `pid` is, in a time namespace.
+pub fn clock_offset_ns(pid: Pid) -> i64 {
+    let offset = |pid| {
+        let offsets = String::from_utf8(read(pid, "timens_offsets")?).ok()?;
+        let mut words = offsets.split_whitespace().skip(1).map(|word| word.parse::<i64>().ok());
+        Some(words.next()??.wrapping_mul(1_000_000_000).wrapping_add(words.next()??))
+    };
+    offset(pid).unwrap_or(0).wrapping_sub(offset(Pid(std::process::id())).unwrap_or(0))
+}
+
+/// How long ago a thread started, to a hundredth of a second.
+pub fn age_ns(thread: Pid) -> Option<u64> {
+    let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+    let since_boot = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?).as_nanos() as u64;
+    Some(since_boot.saturating_sub(stat_field(thread, 22)?.saturating_mul(tick_ns)))
+}
+
+/// A numeric field of `stat`, numbered as in its manual page.
+fn stat_field(id: Pid, number: usize) -> Option<u64> {
+    let stat = read(id, "stat")?;
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    after_name.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
 pub fn mappings(pid: Pid) -> Vec<Mapped> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::time::ClockId;
+use sonde_common::task::Pid;
 
 /// The clock of the eBPF programs and of the perf records.
 pub fn now_ns() -> u64 {
@@ -55,9 +56,16 @@ pub fn kernel_release() -> String {
 /// Lets this thread, and those that it starts, run as soon as they wake. Even at the best nice value
 /// the fair scheduler lets a running thread finish its slice, which takes milliseconds.
 pub fn run_first() {
-    let lowest: libc::c_int = 1;
-    // SAFETY: the kernel's `sched_param` is one `int`, which it only reads. A refusal changes nothing.
-    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_RR, &raw const lowest) };
+    set_real_time_priority(Pid(0), 1);
+}
+
+/// From 1 to 99. The id 0 is the calling thread's. False if the kernel refuses.
+pub fn set_real_time_priority(Pid(thread): Pid, priority: libc::c_int) -> bool {
+    // SAFETY: the kernel's `sched_param` is one `int`, which it only reads.
+    unsafe {
+        libc::syscall(libc::SYS_sched_setscheduler, thread, libc::SCHED_RR, &raw const priority)
+            == 0
+    }
 }
 
 /// A path that leads to an open file, even one that is deleted or in another mount namespace.

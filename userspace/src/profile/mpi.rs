@@ -239,9 +239,12 @@ impl From<&SiteSums> for Sums {
     fn from(sums: &SiteSums) -> Self {
         let spread = |count, sum, min, max| Spread { count, sum, min, max };
         let [low, high] = sums.squared_ns;
+        // Each timed poll stands for those that were not timed before it.
+        let weighted = u128::from(sums.weighted_ns) * u128::from(sums.timed);
+        let time_ns = weighted.checked_div(sums.weight.into()).map_or(sums.time_ns, |ns| ns as u64);
         Self {
             calls: sums.calls,
-            timed: spread(sums.timed, sums.time_ns, sums.min_ns, sums.max_ns),
+            timed: spread(sums.timed, time_ns, sums.min_ns, sums.max_ns),
             squared_ns: (u128::from(high) << 64 | u128::from(low)) as f64,
             span_ns: sums.last_ns.saturating_sub(sums.first_ns),
             sized: spread(sums.sized, sums.bytes, sums.min_bytes, sums.max_bytes),

@@ -47,6 +47,7 @@ struct Segment {
     file_size: u64,
     memory_size: u64,
     is_code: bool,
+    is_writable: bool,
 }
 
 impl Elf {
@@ -65,6 +66,7 @@ impl Elf {
                     file_size: segment.p_filesz(LE),
                     memory_size: segment.p_memsz(LE),
                     is_code: segment.p_flags(LE).contains(elf::PF_X),
+                    is_writable: segment.p_flags(LE).contains(elf::PF_W),
                 }),
                 elf::PT_DYNAMIC => dynamic = Some(segment.p_vaddr(LE)),
                 elf::PT_INTERP if segment.p_filesz(LE) <= libc::PATH_MAX as u64 => {
@@ -117,10 +119,75 @@ impl Elf {
         self.tells_loader(|tag, _| tag == DT_DEPAUDIT || tag == DT_AUDIT)
     }
 
+    /// Whether the loader writes to its code.
+    pub fn has_text_relocations(&self) -> bool {
+        const DT_TEXTREL: u64 = 22;
+        const DT_FLAGS: u64 = 30;
+        const DF_TEXTREL: u64 = 4;
+        self.tells_loader(|tag, value| {
+            tag == DT_TEXTREL || tag == DT_FLAGS && value & DF_TEXTREL != 0
+        })
+    }
+
+    /// The name by which other binaries ask for it.
+    pub fn soname(&self) -> Option<Vec<u8>> {
+        const DT_SONAME: u64 = 14;
+        self.loader_names(DT_SONAME).pop()
+    }
+
+    /// The libraries that stay loaded for as long as it does.
+    pub fn needed(&self) -> Vec<Vec<u8>> {
+        const DT_NEEDED: u64 = 1;
+        self.loader_names(DT_NEEDED)
+    }
+
+    fn loader_names(&self, wanted: u64) -> Vec<Vec<u8>> {
+        let names = self.section(".dynstr").unwrap_or_default();
+        let entries = self.loader_entries().into_iter().filter(|&[tag, _]| tag == wanted);
+        let entries = entries.take(MAX_HEADERS as usize);
+        entries.map(|[_, offset]| string_at(&names, offset as u32).to_vec()).collect()
+    }
+
     fn tells_loader(&self, is_it: impl Fn(u64, u64) -> bool) -> bool {
+        self.loader_entries().into_iter().any(|[tag, value]| is_it(tag, value))
+    }
+
+    fn loader_entries(&self) -> Vec<[u64; 2]> {
         let dynamic = self.dynamic.map(|address| self.read(address, 1 << 20)).unwrap_or_default();
         let entries = dynamic.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
-        entries.take_while(|&[tag, _]| tag != 0).any(|[tag, value]| is_it(tag, value))
+        entries.take_while(|&[tag, _]| tag != 0).collect()
+    }
+
+    /// From the start of its first segment to the end of its last.
+    pub fn extent(&self) -> Range<u64> {
+        let ends =
+            self.segments.iter().map(|segment| segment.address.saturating_add(segment.memory_size));
+        self.segments.iter().map(|segment| segment.address).min().unwrap_or(0)
+            ..ends.max().unwrap_or(0)
+    }
+
+    /// The unused rest of the last page of its code: its address, and the bytes that it is mapped with.
+    pub fn code_tail(&self, page_bytes: u64) -> Option<(u64, Vec<u8>)> {
+        let segment =
+            self.segments.iter().rfind(|segment| segment.is_code && !segment.is_writable)?;
+        let tail =
+            self.tail(segment, page_bytes).filter(|_| segment.file_size == segment.memory_size)?;
+        let offset = segment.file_offset.checked_add(segment.file_size)?;
+        let mut bytes =
+            self.read_file(offset, (tail.end - tail.start).min(self.length.checked_sub(offset)?))?;
+        bytes.resize((tail.end - tail.start) as usize, 0);
+        Some((tail.start, bytes))
+    }
+
+    /// The unused rest of the last page of its variables.
+    pub fn data_tail(&self, page_bytes: u64) -> Option<Range<u64>> {
+        self.tail(self.segments.last().filter(|segment| segment.is_writable)?, page_bytes)
+    }
+
+    fn tail(&self, segment: &Segment, page_bytes: u64) -> Option<Range<u64>> {
+        let end = segment.address.checked_add(segment.memory_size)?;
+        let tail = end..end.checked_next_multiple_of(page_bytes)?;
+        (!self.segments.iter().any(|other| tail.contains(&other.address))).then_some(tail)
     }
 
     /// The most that any part of it can honestly hold. Holes and compression let a small file
@@ -139,6 +206,22 @@ impl Elf {
             let inside = file_offset.checked_sub(segment.file_offset)?;
             segment.address.checked_add(inside).filter(|_| inside < segment.file_size)
         })
+    }
+
+    /// Run-time minus link-time addresses, where these bytes of its code are mapped at `start`.
+    pub fn bias(&self, start: u64, file_offset: u64, length: u64) -> Option<u64> {
+        let segment = self.segments.iter().find(|segment| {
+            let ends_after = segment.file_offset.saturating_add(segment.file_size) > file_offset;
+            segment.is_code
+                && ends_after
+                && segment.file_offset < file_offset.saturating_add(length)
+        })?;
+        Some(
+            start
+                .wrapping_sub(file_offset)
+                .wrapping_add(segment.file_offset)
+                .wrapping_sub(segment.address),
+        )
     }
 
     /// `None` outside the code, where a breakpoint would damage data.

@@ -15,4 +15,4 @@ pub mod table;
 mod x86;
 
 pub use x86::registers::Registers;
-pub use x86::{SYSTEM_LOADER, access, accessor, flow, placement};
+pub use x86::{SYSTEM_LOADER, access, accessor, flow, patch, placement, trampoline};

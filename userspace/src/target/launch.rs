@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use sonde_common::task::Pid;
 
-use crate::kernel::proc;
+use crate::kernel::proc::{self, Environment};
 use crate::profile::job::Job;
 
 /// Slurm numbers its own steps, such as the batch script, from here up.
@@ -20,11 +20,18 @@ type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 impl Launch {
     /// `None` unless this process is a rank.
     pub fn of_this_process() -> Option<Self> {
-        Self::of(&|name| std::env::var(name).ok())
+        Self::of(Pid(std::process::id()), &|name| std::env::var(name).ok())
+    }
+
+    /// What tells the ranks that were started with `pid` from all others, on every host.
+    pub fn world_mark(pid: Pid, environment: &Environment) -> Option<String> {
+        let launch = Self::of(pid, &|name| environment.get(name))?;
+        // Hydra numbers the worlds that a job spawns. Open MPI gives each a namespace of its own.
+        Some(digest((launch.job.id, proxy_option(pid, "--pgid"))))
     }
 
     /// Slurm comes last: `mpirun` starts its daemons with `srun`, and ranks inherit their variables.
-    fn of(text: Variables) -> Option<Self> {
+    fn of(pid: Pid, text: Variables) -> Option<Self> {
         let number = |name| text(name)?.parse::<u32>().ok();
         let job = |id, size| Job { id, size, nodes: None, node: None };
         if let Some(rank) = number("OMPI_COMM_WORLD_RANK") {
@@ -35,7 +42,10 @@ impl Launch {
         }
         let rank = number("PMI_RANK").or(number("PMI_ID")).or(number("PMIX_RANK"));
         if let Some(rank) = rank.filter(|_| text("MPI_LOCALNRANKS").is_some()) {
-            let id = format!("hydra-{}", digest((control_port(), text("SLURM_JOB_ID"))));
+            let id = format!(
+                "hydra-{}",
+                digest((proxy_option(pid, "--control-port"), text("SLURM_JOB_ID")))
+            );
             return Some(Self { job: job(id, number("PMI_SIZE")), rank });
         }
         let step = number("SLURM_STEP_ID").filter(|&step| step < FIRST_SPECIAL_STEP);
@@ -63,10 +73,10 @@ pub fn digest(value: impl Hash) -> String {
 
 /// Hydra names the job only over the PMI socket, which is the rank's. But it starts each host's
 /// proxy with the address of `mpiexec`.
-fn control_port() -> Option<Vec<u8>> {
+fn proxy_option(pid: Pid, option: &str) -> Option<Vec<u8>> {
     let parent = |&pid: &Pid| Some(proc::status(pid)?.parent);
-    std::iter::successors(Some(Pid(std::process::id())), parent).skip(1).find_map(|pid| {
-        proc::arguments(pid).into_iter().skip_while(|word| word != b"--control-port").nth(1)
+    std::iter::successors(Some(pid), parent).skip(1).find_map(|pid| {
+        proc::arguments(pid).into_iter().skip_while(|word| word != option.as_bytes()).nth(1)
     })
 }
 
@@ -79,7 +89,7 @@ mod tests {
             let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
             pairs.find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
         };
-        Launch::of(&find).map(|launch| (launch.job.id, launch.rank))
+        Launch::of(Pid(std::process::id()), &find).map(|launch| (launch.job.id, launch.rank))
     }
 
     #[test]

@@ -38,10 +38,10 @@ impl<T: Clone> Layout<T> {
     }
 
     pub fn map(&mut self, new: Region<T>) {
-        let current = Arc::make_mut(&mut self.current);
         let Range { start, end } = new.range;
-        let below = current.range(..end).rev().take_while(|(_, old)| old.range.end > start);
-        for key in below.map(|(&key, _)| key).collect::<Vec<_>>() {
+        let keys: Vec<_> = self.within(start..end).map(|old| old.range.start).collect();
+        let current = Arc::make_mut(&mut self.current);
+        for key in keys {
             let Some(old) = current.remove(&key) else { continue };
             for range in [old.range.start..start, end..old.range.end] {
                 if !range.is_empty() {
@@ -52,6 +52,12 @@ impl<T: Clone> Layout<T> {
             self.replaced.push((old, new.since_ns));
         }
         current.insert(start, new);
+    }
+
+    /// The regions that overlap `range` now, from the highest down.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = &Region<T>> {
+        let below = self.current.range(..range.end).rev().map(|(_, region)| region);
+        below.take_while(move |region| region.range.end > range.start)
     }
 
     pub fn at(&self, address: u64, time_ns: u64) -> Option<&Region<T>> {

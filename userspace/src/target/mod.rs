@@ -1,5 +1,6 @@
 //! What is profiled: starting it, and following its processes and their mappings.
 
+pub mod agent;
 pub mod foresee;
 pub mod job;
 pub mod launch;

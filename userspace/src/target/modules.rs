@@ -11,12 +11,14 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashMap;
 use sonde_common::task::Pid;
 
+use super::agent::image;
 use super::user::{self, Handle, User};
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
+use crate::profile::code::SONDE_MODULE;
 use crate::symbols::debug_file::{SYSTEM_DIRECTORY, Search};
 use crate::symbols::elf::Elf;
-use crate::symbols::frames::Frames;
+use crate::symbols::frames::{Frames, Rule};
 use crate::symbols::source::Source;
 use crate::symbols::table::{Kind, Symbol, Symbols, import_slots};
 
@@ -32,6 +34,8 @@ pub struct Module {
     symbols: OnceLock<Symbols>,
     frames: OnceLock<Frames>,
     imports: OnceLock<HashMap<u64, Vec<u8>>>,
+    /// For trampolines: the library that they are for, and [`Plan::equivalents`](super::agent::plan::Plan).
+    patched: Option<(Arc<Module>, Vec<(u64, u64)>)>,
 }
 
 /// Where debug files are looked for, and with whose rights any file is read.
@@ -78,6 +82,21 @@ impl Module {
             |elf: &Elf| elf.section_range(".eh_frame").is_none().then(|| self.debug()).flatten();
         let read = |elf| Frames::read(elf, debug(elf).map(|(debug, _)| debug));
         self.frames.get_or_init(|| self.elf().map(read).unwrap_or_default())
+    }
+
+    /// How to get from the code at `address` to its caller.
+    pub fn rule(&self, address: u64) -> Option<Rule> {
+        let Some((library, equivalents)) = &self.patched else {
+            return self.frames().rule(address);
+        };
+        let &(_, original) =
+            equivalents[..equivalents.partition_point(|&(own, _)| own <= address)].last()?;
+        library.rule(original)
+    }
+
+    /// Whether it is the agent, or trampolines that lead there.
+    pub fn is_sonde(&self) -> bool {
+        self.path.as_os_str() == SONDE_MODULE
     }
 
     /// The extent of the function at `address`.
@@ -143,18 +162,48 @@ impl Modules {
         let is_vdso = mapped.inode == 0
             && mapped.path == Path::new(proc::VDSO)
             && mapped.range.start >> 32 != 0;
-        let key = (mapped.device, if is_vdso { u64::MAX } else { mapped.inode });
+        // Each process has its own file of this version's agent.
+        let is_own_agent = image::memory_file_name(&mapped.path) == Some(&image::NAME);
+        let inode = if is_vdso {
+            u64::MAX
+        } else if is_own_agent {
+            u64::MAX - 1
+        } else {
+            mapped.inode
+        };
+        let key = (mapped.device, inode);
         if let Some(module) = self.by_mapping.get(&key).filter(|module| module.is_intact()) {
             return module.clone();
         }
         let path = mapped.path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
         let path = path.map_or(&*mapped.path, Path::new);
+        let is_agent =
+            image::memory_file_name(path).is_some_and(|name| name.starts_with(image::NAME_PREFIX));
+        let path = if is_agent { Path::new(SONDE_MODULE) } else { path };
         let user = self.access.user.as_ref().filter(|_| !self.access.reads_all_mapped);
-        let file = if is_vdso { proc::copy_vdso() } else { open_mapped(pid, mapped, user) };
+        let file = if is_vdso {
+            proc::copy_vdso()
+        } else if is_own_agent {
+            image::copy()
+        } else {
+            open_mapped(pid, mapped, user)
+        };
         let Some(file) = file else { return self.without_file(path) };
         let module = self.opened(file, path);
         self.by_mapping.insert(key, module.clone());
         module
+    }
+
+    /// The trampolines of a patched `library`, whose addresses are offsets from their start.
+    pub fn trampolines(
+        &mut self,
+        library: Arc<Module>,
+        equivalents: Vec<(u64, u64)>,
+    ) -> Arc<Module> {
+        Arc::new(Module {
+            patched: Some((library, equivalents)),
+            ..self.add(Path::new(SONDE_MODULE), None)
+        })
     }
 
     fn opened(&mut self, file: File, path: &Path) -> Arc<Module> {
@@ -164,20 +213,21 @@ impl Modules {
             return module.clone();
         }
         let Ok(elf) = Elf::open(file) else { return self.without_file(path) };
-        let module = self.add(path, Some((elf, stamp(&metadata))));
+        let module = Arc::new(self.add(path, Some((elf, stamp(&metadata)))));
         self.by_inode.insert(key, module.clone());
         module
     }
 
     fn without_file(&mut self, path: &Path) -> Arc<Module> {
-        let module = self.unreadable.get(path).cloned().unwrap_or_else(|| self.add(path, None));
+        let module =
+            self.unreadable.get(path).cloned().unwrap_or_else(|| Arc::new(self.add(path, None)));
         self.unreadable.insert(path.to_owned(), module.clone());
         module
     }
 
-    fn add(&mut self, path: &Path, elf: Option<(Elf, Stamp)>) -> Arc<Module> {
+    fn add(&mut self, path: &Path, elf: Option<(Elf, Stamp)>) -> Module {
         self.count += 1;
-        Arc::new(Module {
+        Module {
             id: ModuleId(self.count),
             path: path.to_owned(),
             elf,
@@ -186,7 +236,8 @@ impl Modules {
             symbols: OnceLock::new(),
             frames: OnceLock::new(),
             imports: OnceLock::new(),
-        })
+            patched: None,
+        }
     }
 }
 

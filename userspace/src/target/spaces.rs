@@ -4,6 +4,7 @@
 //! something else already. So every question names its time.
 
 use std::ffi::CStr;
+use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
@@ -44,6 +45,21 @@ impl Life {
         Some(Place { module: &region.contents, address })
     }
 
+    /// The binaries that it has mapped, each with its run-time minus its link-time addresses.
+    pub fn binaries(&self) -> Vec<(Arc<Module>, u64)> {
+        let binary = |region: &Region<Arc<Module>>| {
+            let bias = region.contents.elf()?.bias(
+                region.range.start,
+                region.file_offset,
+                region.range.end - region.range.start,
+            )?;
+            Some((region.contents.clone(), bias))
+        };
+        let mut binaries: Vec<_> = self.code.within(0..u64::MAX).filter_map(binary).collect();
+        binaries.dedup_by_key(|(module, bias)| (module.id, *bias));
+        binaries
+    }
+
     /// For an address in a binary's own data, which lies beside its code.
     pub fn data(&self, address: u64, time_ns: u64) -> Option<Place<'_>> {
         self.code.around(address).find_map(|region| {
@@ -63,7 +79,15 @@ pub enum News {
     Born(Pid),
     /// It was running before it was known.
     Adopted(Pid),
+    /// It was born with a copy of its parent's memory, or with that very memory.
+    Forked {
+        child: Pid,
+        parent: Pid,
+    },
     Mapped(Pid, Arc<Module>),
+    /// It has mapped code where other code was.
+    Remapped(Pid),
+    Exec(Pid),
     Died(Pid),
 }
 
@@ -106,6 +130,11 @@ impl Spaces {
     /// Those that are alive.
     pub fn threads(&self) -> impl Iterator<Item = Pid> {
         self.lives.values().flatten().flat_map(|life| &life.threads).copied()
+    }
+
+    /// `None` once it has ended.
+    pub fn current(&self, pid: Pid) -> Option<&Life> {
+        self.lives.get(&pid)?.last().filter(|life| life.died_ns.is_none())
     }
 
     pub fn living(&self) -> impl Iterator<Item = Pid> {
@@ -183,6 +212,7 @@ impl Spaces {
                     .map(|(process, code)| (self.processes[process].name.clone(), code))
                     .unwrap_or_default();
                 self.begin(pid, name, code, time_ns);
+                self.news.push(News::Forked { child: pid, parent });
             }
             Change::Exit { thread } => {
                 let Some(life) = self.alive(pid) else { return };
@@ -200,6 +230,7 @@ impl Spaces {
                 life.code.clear(time_ns);
                 let process = life.process;
                 self.processes[process].name = name;
+                self.news.push(News::Exec(pid));
             }
             Change::Map(mapped) => {
                 if self.known(pid).is_some() {
@@ -280,8 +311,23 @@ impl Spaces {
         let contents = self.modules.mapped(pid, mapped);
         self.news.push(News::Mapped(pid, contents.clone()));
         let (range, file_offset) = (mapped.range.clone(), mapped.file_offset);
-        if let Some(life) = self.alive(pid) {
-            life.code.map(Region { range, file_offset, since_ns, contents });
-        }
+        let Some(life) = self.alive(pid) else { return };
+        let shift = range.start.wrapping_sub(file_offset);
+        let is_other = |old: &Region<Arc<Module>>| {
+            old.contents.elf().is_some()
+                && (old.contents.id, old.range.start.wrapping_sub(old.file_offset))
+                    != (contents.id, shift)
+        };
+        let replaces_code = life.code.within(range.clone()).any(is_other);
+        life.code.map(Region { range, file_offset, since_ns, contents });
+        self.news.extend(replaces_code.then_some(News::Remapped(pid)));
+    }
+
+    /// Says what is in memory that the kernel calls anonymous, from when that was mapped.
+    pub fn label(&mut self, pid: Pid, range: Range<u64>, contents: Arc<Module>) {
+        let Some(life) = self.alive(pid) else { return };
+        let since_ns =
+            life.code.within(range.clone()).next().map_or(life.born_ns, |old| old.since_ns);
+        life.code.map(Region { range, file_offset: 0, since_ns, contents });
     }
 }

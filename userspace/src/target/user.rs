@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,7 +18,7 @@ use crate::kernel::system::path_of;
 #[derive(Clone, Debug)]
 pub struct User {
     pub uid: Uid,
-    gid: Gid,
+    pub gid: Gid,
     /// `None` for an id that has no name here.
     entry: Option<unistd::User>,
 }
@@ -88,6 +89,12 @@ pub fn with_rights<T>(user: Option<&User>, work: impl FnOnce() -> io::Result<T>)
 /// A regular file that has been found but not opened: opening a FIFO blocks, and opening a device
 /// can act on it.
 pub struct Handle(File);
+
+impl AsFd for Handle {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl Handle {
     pub fn to(path: &Path) -> io::Result<Self> {

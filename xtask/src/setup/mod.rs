@@ -15,7 +15,7 @@ pub use bpf::{BpfTools, bpf_tools, llvm};
 pub use emulator::{busybox, qemu};
 pub use kernel::{Kernel, Series, kernel};
 pub use packages::{Purpose, packages};
-pub use rust::linters;
+pub use rust::{library_sources, linters};
 pub use slurm::slurm;
 pub use tools::{newer_mpi, old_glibc, tools_folder, virtual_environment};
 pub use unavailable::Unavailable;

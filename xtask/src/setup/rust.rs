@@ -30,7 +30,7 @@ pub fn linters() -> Result<()> {
     Ok(())
 }
 
-/// The sources of `core`, which no toolchain ships compiled for BPF.
+/// The sources of `core`, which the eBPF programs and the agent compile for themselves.
 pub fn library_sources() -> Result<()> {
     let sysroot = PathBuf::from(rustc().args(["--print", "sysroot"]).read()?);
     if sysroot.join(SOURCES).join("rust/library/core").exists() {

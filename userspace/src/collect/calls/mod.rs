@@ -21,6 +21,7 @@ use sonde_common::task::Pid;
 use self::edges::Edges;
 use self::guard::Guard;
 use self::pattern::Pattern;
+use super::mpi::patched::patched_functions;
 use super::overhead::{Stubs, cost_ns};
 use super::{Collector, Recording};
 use crate::kernel::stubs::{self, Stub};
@@ -98,7 +99,10 @@ impl Calls {
             first + selected.len() <= limit as usize,
             "--calls matches more than {limit} functions; narrow it, or raise --max-functions"
         );
-        for function in selected {
+        let patched = patched_functions(recording, module);
+        for function in
+            selected.into_iter().filter(|function| !patched.contains(&function.code.start))
+        {
             let (address, number) = (function.code.start, self.functions.len() as u32);
             let Some((points, is_emulated)) = select::points(elf, &function.code, number) else {
                 continue;

@@ -1,9 +1,10 @@
-//! Knows the code that stands between a Fortran program and the C functions that are probed.
+//! Knows the code that stands between a program and the C functions that are counted: the bindings
+//! of Fortran, and tools that wrap MPI by its profiling interface.
 
 use hashbrown::HashMap;
 
-use super::operations::OPERATIONS;
-use crate::symbols::table::Symbols;
+use super::operations::{self, OPERATIONS};
+use crate::symbols::table::{Symbol, Symbols};
 use crate::target::modules::{Module, ModuleId};
 use crate::target::spaces::Place;
 
@@ -17,15 +18,33 @@ pub struct Bindings(HashMap<ModuleId, bool>);
 impl Bindings {
     /// Whether it has any.
     pub fn examine(&mut self, module: &Module, is_library: bool) -> bool {
-        let Some(elf) =
-            module.elf().filter(|elf| elf.mentions("_init_\0") || elf.mentions("_init_f08_\0"))
+        let hints = ["_init_\0", "_init_f08_\0", "PMPI_"];
+        let Some(elf) = module.elf().filter(|elf| hints.iter().any(|hint| elf.mentions(hint)))
         else {
             return false;
         };
         let symbols = Symbols::read([elf]);
-        let has_any = MARKS.iter().any(|mark| symbols.find(mark).is_some());
-        self.0.extend(has_any.then_some((module.id, is_library || elf.is_executable)));
-        has_any
+        let is_fortran = MARKS.iter().any(|mark| symbols.find(mark).is_some());
+        // A tool defines an MPI function, and passes the call on under the function's other name.
+        let wraps = |(name, symbol): (&[u8], &Symbol)| {
+            let operation = name.strip_prefix(b"MPI_").and_then(operations::named);
+            operation.is_some_and(|operation| {
+                let shifted = format!("PMPI_{}", operation.name);
+                let own = symbols.find_function(shifted.as_bytes());
+                own.map_or_else(|| symbols.imports(&shifted), |own| own.address != symbol.address)
+            })
+        };
+        let is_tool = !is_fortran && symbols.iter().any(wraps);
+        let calls_mpi =
+            || OPERATIONS.iter().any(|each| symbols.imports(&format!("MPI_{}", each.name)));
+        if is_fortran || is_tool {
+            self.0.insert(module.id, is_library || elf.is_executable || is_tool && calls_mpi());
+        }
+        is_fortran || is_tool
+    }
+
+    pub fn are_in(&self, module: &Module) -> bool {
+        self.0.contains_key(&module.id)
     }
 
     pub fn contain(&self, place: &Place) -> bool {

@@ -1,97 +1,53 @@
-//! Reads the MPI maps. What can no longer change is moved out of them, so that they stay small.
+//! Turns the MPI tables into ranks. What can no longer change is taken out, so that they stay small.
 
 use std::num::NonZeroU64;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use bytemuck::Zeroable;
 use hashbrown::{HashMap, HashSet};
 use sonde_common::mpi::frames::StackKey;
-use sonde_common::mpi::{self as raw, SiteKey, SiteSums, SnapshotKey};
+use sonde_common::mpi::traffic::{self, PeerKey, SizeKey};
+use sonde_common::mpi::{self as raw, Activity, Meter, SiteKey, SnapshotKey};
 use sonde_common::task::{Image, Pid};
 
-use super::maps::Maps;
 use super::operations::OPERATIONS;
+use super::running::Running;
 use super::sites::Sites;
-use super::timeline::Timeline;
-use super::totals::Totals;
+use super::sources::{Entry, Sources};
+use super::worlds::Worlds;
 use crate::collect::Recording;
-use crate::kernel::proc;
 use crate::kernel::system::now_ns;
 use crate::profile::Id;
-use crate::profile::mpi::{InFlight, Rank, Seat, Site, Sums};
-
-/// What launchers tell a rank, for a library that does not tell sonde.
-const RANK_VARIABLES: [&str; 5] =
-    ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID"];
+use crate::profile::mpi::{InFlight, Probes, Rank, Seat, Site, Sums};
 
 pub struct Ranks {
     pub sites: Sites,
     pub ranks: Vec<Rank>,
-    pub announced: HashMap<Pid, u32>,
-    /// Stack walks and their time, for each rank.
-    pub walks: Vec<(u64, u64)>,
-    maps: Maps,
-    running: HashMap<Image, Running>,
-    /// The time since 1970, less that of the programs' clock.
+    /// The totals of each rank's threads.
+    pub meters: Vec<Meter>,
+    pub sources: Sources,
+    pub worlds: Worlds,
+    pub running: HashMap<Image, Running>,
+    /// The time since 1970, less that of the monotonic clock.
     wall_ns: u64,
     next_reading_ns: u64,
 }
 
-struct Running {
-    /// In `Ranks::ranks`.
-    index: usize,
-    raw: raw::Rank,
-    died_ns: Option<u64>,
-    /// By epoch, return address, callers and operation. `None` for the library's own calls.
-    resolved: HashMap<(u32, u64, u64, u32), Option<Id<Site>>>,
-    /// The sums of threads that have exited.
-    settled: Totals,
-    /// During a harvest: those and all others.
-    totals: Totals,
-    /// No report can want older epochs than this any more.
-    oldest_epoch: u32,
-    timeline: Timeline,
-}
-
-impl Running {
-    /// With what `MPI_Pcontrol` has reset.
-    fn app_ns(&self, now_ns: u64) -> u64 {
-        let open_ns = self.died_ns.unwrap_or(now_ns).saturating_sub(self.raw.since_ns);
-        self.raw.app_ns + if self.raw.since_ns == 0 { 0 } else { open_ns }
-    }
-
-    fn is_done_with(&self, epoch: u32) -> bool {
-        self.died_ns.is_some() || epoch < self.oldest_epoch
-    }
-}
-
 impl Ranks {
     pub fn new(recording: &Recording) -> Result<Self> {
-        let (ranks, announced, walks, running) = Default::default();
+        let (ranks, meters, worlds, running) = Default::default();
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         Ok(Self {
             wall_ns: since_1970.saturating_sub(now_ns()),
             sites: Sites::new(recording.settings.depth),
-            maps: Maps::open(&recording.programs)?,
+            sources: Sources::open(&recording.programs)?,
             next_reading_ns: 0,
             ranks,
-            announced,
-            walks,
+            meters,
+            worlds,
             running,
         })
-    }
-
-    /// A process has loaded an MPI library.
-    pub fn loaded_by(&mut self, pid: Pid) {
-        match proc::numeric_variable(pid, &RANK_VARIABLES) {
-            Some(rank) => self.announced.insert(pid, rank),
-            None => self.announced.remove(&pid),
-        };
-    }
-
-    pub fn totals(&self) -> impl Iterator<Item = (&str, &Sums)> {
-        let sites = self.ranks.iter().flat_map(|rank| &rank.sites);
-        sites.map(|(site, sums)| (&*self.sites.known.list[*site].op, sums))
     }
 
     /// Adds to the timelines, about twice for each of their buckets.
@@ -105,87 +61,100 @@ impl Ranks {
         Ok(())
     }
 
-    pub fn harvest(&mut self, recording: &mut Recording) -> Result<()> {
-        self.update(recording)?;
-        if self.running.is_empty() {
-            return Ok(());
-        }
+    /// `is_alive` says whether a process may still add to its agent's tables. `complete` gets
+    /// each rank that has been brought up to date.
+    pub fn harvest(
+        &mut self,
+        recording: &mut Recording,
+        is_alive: impl Fn(Image) -> bool,
+        complete: impl Fn(&Running, &mut Rank),
+    ) -> Result<()> {
+        let idle: Vec<_> =
+            self.sources.agents.keys().copied().filter(|&image| !is_alive(image)).collect();
+        self.read_times(recording)?;
         // In this order, each snapshot of an epoch that is dropped is read, and all its sums too.
-        self.running
-            .values_mut()
-            .for_each(|running| running.oldest_epoch = running.raw.first_epoch);
-        let dead: HashSet<_> = self.dead().collect();
-        let snapshots = self.maps.snapshots.entries()?;
-        let sites = self.maps.sites.sparse_entries()?;
-        let alive = self.maps.threads.entries(recording)?.into_iter().map(|(id, _)| id).collect();
-        self.sum_calls(recording, sites, &alive);
-        self.sum_traffic()?;
-        self.keep_snapshots(snapshots);
+        for running in self.running.values_mut() {
+            running.oldest_epoch = running.raw.first_epoch;
+        }
+        let has_died = |(&image, running): (&Image, &Running)| running.died_ns.map(|_| image);
+        let mut dead: HashSet<_> = self.running.iter().filter_map(has_died).collect();
+        let snapshots = self.sources.entries(&recording.programs)?;
+        let sites = self.sources.entries(&recording.programs)?;
+        let alive = self
+            .sources
+            .threads(recording)?
+            .iter()
+            .map(|thread| (thread.image, thread.id))
+            .collect();
+        self.sum_calls(recording, sites, &alive)?;
+        self.sum_traffic(recording)?;
+        self.keep_snapshots(recording, snapshots)?;
         // Read again, so that app time covers every call that was read.
         let (threads, now_ns) = self.read_times(recording)?;
         // One that died meanwhile has sums that were not read.
-        for (_, running) in self.running.iter_mut().filter(|(image, _)| !dead.contains(*image)) {
+        for (image, running) in self.running.iter_mut().filter(|(image, _)| !dead.contains(*image))
+        {
             running.died_ns = None;
+            running.waiting.retain(|id| {
+                alive.contains(&(*image, id)) || threads.iter().any(|thread| thread.id == id)
+            });
         }
         self.find_in_flight(recording, threads, now_ns);
-        self.publish(now_ns);
+        for running in self.running.values_mut() {
+            running.publish(&mut self.ranks[running.index], now_ns);
+            complete(running, &mut self.ranks[running.index]);
+        }
+        dead.extend(idle.into_iter().filter(|image| !self.running.contains_key(image)));
         self.running.retain(|image, _| !dead.contains(image));
-        if dead.is_empty() { Ok(()) } else { self.maps.forget(&dead) }
-    }
-
-    fn dead(&self) -> impl Iterator<Item = Image> {
-        self.running
-            .iter()
-            .filter(|(_, running)| running.died_ns.is_some())
-            .map(|(&image, _)| image)
+        self.sources.forget(recording, &dead)
     }
 
     fn update(&mut self, recording: &mut Recording) -> Result<()> {
-        for (image, raw) in
-            self.maps.ranks.entries(recording)?.into_iter().filter(|(_, raw)| raw.start_ns != 0)
-        {
+        for (image, raw) in self.sources.ranks(recording)? {
             if raw.start_ns > recording.caught_up_ns {
                 recording.refresh();
             }
             let Some(life) = recording.spaces.life(raw.pid, raw.start_ns) else { continue };
+            let (number, size) =
+                (u32::try_from(raw.world_rank).ok(), u32::try_from(raw.world_size).ok());
             let running = self.running.entry(image).or_insert_with(|| {
-                let announced = self.announced.remove(&raw.pid);
-                self.ranks.push(Rank { late: raw.late != 0, ..Rank::new(life.process, announced) });
-                self.walks.push((0, 0));
-                let (died_ns, resolved, settled, totals, oldest_epoch) = Default::default();
-                let (index, timeline) =
-                    (self.ranks.len() - 1, Timeline::new(self.wall_ns + raw.start_ns));
-                Running { index, raw, died_ns, resolved, settled, totals, oldest_epoch, timeline }
+                let place = self.worlds.membership(raw.pid, number, size);
+                let probes = if self.sources.agents.contains_key(&image) {
+                    Probes::Agent
+                } else {
+                    Probes::Kernel
+                };
+                let (late, world) = (raw.late != 0, place.world);
+                self.ranks.push(Rank {
+                    late,
+                    world,
+                    probes,
+                    ..Rank::new(life.process, place.rank)
+                });
+                self.meters.push(Meter::zeroed());
+                Running::new(self.ranks.len() - 1, raw, probes, self.wall_ns)
             });
             (running.raw, running.died_ns) = (raw, life.died_ns);
             let rank = &mut self.ranks[running.index];
-            rank.rank = u32::try_from(raw.world_rank).ok().or(rank.rank);
-            rank.world_size = u32::try_from(raw.world_size).ok();
+            (rank.rank, rank.world_size) = (number.or(rank.rank), size);
         }
         Ok(())
     }
 
-    /// Gives the threads that are in a call, and the time.
-    fn read_times(&mut self, recording: &mut Recording) -> Result<(Vec<(u32, raw::Thread)>, u64)> {
+    /// Gives the threads, and the time.
+    fn read_times(&mut self, recording: &mut Recording) -> Result<(Vec<Activity>, u64)> {
         self.update(recording)?;
-        let mut threads = if self.running.is_empty() {
-            Vec::new()
-        } else {
-            self.maps.threads.entries(recording)?
-        };
-        threads.retain(|(_, thread)| thread.call.slot != 0);
-        let (now_ns, mut open) = (now_ns(), HashMap::<Image, Vec<u64>>::new());
-        for (_, raw::Thread { call, .. }) in
-            threads.iter().filter(|(_, thread)| thread.counted != 0)
-        {
-            open.entry(call.site.image).or_default().push(call.start_ns);
+        let threads =
+            if self.running.is_empty() { Vec::new() } else { self.sources.threads(recording)? };
+        let (now_ns, mut by_image) = (now_ns(), HashMap::<Image, Vec<Activity>>::new());
+        for thread in &threads {
+            by_image.entry(thread.image).or_default().push(*thread);
         }
         for (image, running) in &mut self.running {
-            let (end_ns, meter) = (running.died_ns.unwrap_or(now_ns), running.raw.meter);
-            let starts = open.get(image).into_iter().flatten();
-            let open_ns: u64 = starts.map(|&start_ns| end_ns.saturating_sub(start_ns)).sum();
-            let totals = [running.app_ns(now_ns), meter.busy_ns + open_ns, meter.polls];
-            running.timeline.add(self.wall_ns + end_ns, totals);
+            let life = recording.spaces.life(running.raw.pid, running.raw.start_ns);
+            let is_alive = |thread: Pid| life.is_some_and(|life| life.has_thread(thread));
+            running.read(by_image.get(image).map_or(&[], Vec::as_slice), now_ns, is_alive);
+            self.meters[running.index] = running.meter;
         }
         Ok((threads, now_ns))
     }
@@ -193,125 +162,147 @@ impl Ranks {
     fn sum_calls(
         &mut self,
         recording: &mut Recording,
-        entries: Vec<(SiteKey, SiteSums)>,
-        alive: &HashSet<u32>,
-    ) {
-        self.running.values_mut().for_each(|running| running.totals = running.settled.clone());
-        for (key, mut raw) in entries {
-            let site = self.site(recording, &key, raw.first_ns);
-            let Some(running) = self.running.get_mut(&key.image) else { continue };
-            let is_final = running.is_done_with(key.epoch) || !alive.contains(&key.thread);
-            if is_final {
-                // The thread may have gone on between the two reads.
-                raw = self.maps.sites.get(key).unwrap_or(raw);
-                self.maps.sites.remove(key);
+        entries: Vec<Entry<SiteKey>>,
+        alive: &HashSet<(Image, u32)>,
+    ) -> Result<()> {
+        // A thread that has exited since its first call may never have been read with one.
+        for Entry { key, .. } in &entries {
+            if let Some(running) = self.running.get_mut(&key.image) {
+                running.waiting.add_member(key.thread, &mut running.timeline);
             }
-            let Some(site) = site else { continue };
+        }
+        let shares: HashMap<_, _> =
+            self.running.iter().map(|(&image, running)| (image, running.shares())).collect();
+        for running in self.running.values_mut() {
+            running.totals = running.settled.clone();
+        }
+        for mut entry in entries {
+            let key = entry.key;
+            let site = self.site(recording, &key, entry.value.first_ns);
+            let Some(running) = self.running.get_mut(&key.image) else { continue };
+            let is_final =
+                running.is_done_with(key.epoch) || !alive.contains(&(key.image, key.thread));
+            if is_final {
+                self.sources.take(&recording.programs, &mut entry)?;
+            }
+            let (Some(site), raw @ raw::SiteSums { calls: 1.., .. }) = (site, entry.value) else {
+                continue;
+            };
             let mut sums = Sums::from(&raw);
+            let time_ns = sums.timed.sum as f64 * raw.calls as f64 / raw.timed.max(1) as f64;
+            sums.overlapped_ns = shares[&key.image].overlapped_ns(key.thread, time_ns);
             if self.sites.known.list[site].collective {
                 let [low, high] = raw.started_ns.map(u128::from);
                 let mean_ns = (high << 64 | low).checked_div(raw.timed.into());
-                sums.arrival_ns = mean_ns.and_then(|mean_ns| {
-                    NonZeroU64::new((self.wall_ns + raw.first_ns).wrapping_add(mean_ns as u64))
-                });
+                let first_ns = self.wall_ns.wrapping_add(raw.first_ns);
+                sums.arrival_ns = mean_ns
+                    .and_then(|mean_ns| NonZeroU64::new(first_ns.wrapping_add(mean_ns as u64)));
             }
+            let last_ns = running.last_calls.entry(site).or_default();
+            *last_ns = raw.last_ns.max(*last_ns);
             running.totals.add_calls(key.epoch, site, &sums);
             if is_final {
                 running.settled.add_calls(key.epoch, site, &sums);
             }
         }
+        Ok(())
     }
 
-    fn sum_traffic(&mut self) -> Result<()> {
-        for (key, tally) in self.maps.sizes.sparse_entries()? {
-            let Some(running) = self.running.get_mut(&key.image) else { continue };
-            running.totals.add_size(&key, &tally);
-            running.is_done_with(key.epoch).then(|| self.maps.sizes.remove(key));
+    fn sum_traffic(&mut self, recording: &Recording) -> Result<()> {
+        let programs = &recording.programs;
+        for mut entry in self.sources.entries::<SizeKey>(programs)? {
+            let Some(running) = self.running.get_mut(&entry.key.image) else { continue };
+            running.totals.add_size(&entry.key, &entry.value);
+            if running.is_done_with(entry.key.epoch) {
+                self.sources.take(programs, &mut entry)?;
+            }
         }
-        for (key, tally) in self.maps.peers.sparse_entries()? {
-            let Some(running) = self.running.get_mut(&key.image) else { continue };
-            running.totals.add_peer(&key, &tally, self.ranks[running.index].rank);
-            running.is_done_with(key.epoch).then(|| self.maps.peers.remove(key));
+        for mut entry in self.sources.entries::<PeerKey>(programs)? {
+            let Some(running) = self.running.get_mut(&entry.key.image) else { continue };
+            running.totals.add_peer(&entry.key, &entry.value, self.ranks[running.index].rank);
+            if running.is_done_with(entry.key.epoch) {
+                self.sources.take(programs, &mut entry)?;
+            }
         }
-        for (key, size) in self.maps.seats.entries()? {
-            let Some(running) = self.running.get(&key.image) else { continue };
-            self.ranks[running.index].seats.push(Seat { group: key.group.0, rank: key.rank, size });
-            self.maps.seats.remove(key);
+        for mut entry in self.sources.entries::<traffic::Seat>(programs)? {
+            let Some(running) = self.running.get(&entry.key.image) else { continue };
+            let seat = Seat { group: entry.key.group.0, rank: entry.key.rank, size: entry.value };
+            let seats = &mut self.ranks[running.index].seats;
+            seats.extend((seats.len() < traffic::MAX_GROUPS as usize).then_some(seat));
+            self.sources.take(programs, &mut entry)?;
         }
         Ok(())
     }
 
-    fn keep_snapshots(&mut self, mut snapshots: Vec<(SnapshotKey, raw::Snapshot)>) {
-        snapshots.sort_by_key(|(key, _)| key.number);
-        for (key, raw) in snapshots {
-            let Some(running) = self.running.get(&key.image) else { continue };
-            // A map is read a part at a time, so a newer entry can show before an older one.
-            let kept = &mut self.ranks[running.index].snapshots;
-            if kept.len() == key.number as usize {
+    fn keep_snapshots(
+        &mut self,
+        recording: &Recording,
+        mut snapshots: Vec<Entry<SnapshotKey>>,
+    ) -> Result<()> {
+        snapshots.sort_by_key(|entry| entry.key.number);
+        for mut entry in snapshots {
+            let Some(running) = self.running.get(&entry.key.image) else { continue };
+            // A table is read a part at a time, so a newer entry can show before an older one.
+            let (kept, raw) = (&mut self.ranks[running.index].snapshots, entry.value);
+            if kept.len() == entry.key.number as usize && entry.key.number < raw::MAX_SNAPSHOTS {
                 kept.push(running.totals.over(raw.first_epoch..=raw.last_epoch, raw.app_ns));
-                self.maps.snapshots.remove(key);
+                self.sources.take(&recording.programs, &mut entry)?;
             }
         }
+        Ok(())
     }
 
-    fn find_in_flight(
-        &mut self,
-        recording: &mut Recording,
-        threads: Vec<(u32, raw::Thread)>,
-        now_ns: u64,
-    ) {
-        self.running.values().for_each(|running| self.ranks[running.index].in_flight.clear());
-        for (id, raw::Thread { call, .. }) in threads {
+    fn find_in_flight(&mut self, recording: &mut Recording, threads: Vec<Activity>, now_ns: u64) {
+        let mut shares = HashMap::new();
+        for (&image, running) in &self.running {
+            self.ranks[running.index].in_flight.clear();
+            shares.insert(image, running.shares());
+        }
+        for Activity { call, id, image, .. } in
+            threads.into_iter().filter(|thread| thread.call.frame != 0)
+        {
             let site = self.site(recording, &call.site, call.start_ns);
-            let Some(running) = self.running.get(&call.site.image) else { continue };
+            let (Some(site), Some(running)) = (site, self.running.get(&image)) else { continue };
             let waited_ns = running.died_ns.unwrap_or(now_ns).saturating_sub(call.start_ns);
-            let call = site.map(|site| InFlight {
+            // A call that began outside the app time is no part of the MPI time.
+            let overlapped_ns = if call.counted == 0 {
+                waited_ns
+            } else {
+                shares[&image].overlapped_ns(id, waited_ns as f64)
+            };
+            self.ranks[running.index].in_flight.push(InFlight {
                 site,
                 waited_ns,
                 began_earlier: false,
-                overlapped_ns: 0,
+                overlapped_ns,
             });
-            self.ranks[running.index].in_flight.extend(call);
-            if running.died_ns.is_some() {
-                self.maps.threads.map.remove(id);
-            }
-        }
-    }
-
-    fn publish(&mut self, now_ns: u64) {
-        for running in self.running.values_mut() {
-            let (rank, raw, oldest_epoch) =
-                (&mut self.ranks[running.index], running.raw, running.oldest_epoch);
-            let app_ns = running.app_ns(now_ns).saturating_sub(raw.earlier_app_ns);
-            let all = std::mem::take(&mut running.totals).over(raw.first_epoch..=u32::MAX, app_ns);
-            (rank.app_ns, rank.sites, rank.traffic) = (all.app_ns, all.sites, all.traffic);
-            rank.timeline = running
-                .timeline
-                .publish(raw.meter.timed_polls_ns as f64 / raw.meter.timed_polls.max(1) as f64);
-            rank.seats.sort_unstable();
-            rank.seats.dedup();
-            self.walks[running.index] = (raw.meter.walks, raw.meter.walking_ns);
-            running.settled.forget_before(oldest_epoch);
-            running.resolved.retain(|key, _| key.0 >= oldest_epoch);
         }
     }
 
     fn site(&mut self, recording: &mut Recording, key: &SiteKey, time_ns: u64) -> Option<Id<Site>> {
         let running = self.running.get_mut(&key.image)?;
         let operation = OPERATIONS.get(key.operation as usize)?;
+        let identity = (key.epoch, key.return_address, key.callers, key.operation);
+        if let Some(&site) = running.resolved.get(&identity) {
+            return site;
+        }
+        // An agent may be writing the entry just now.
+        let time_ns = if time_ns == 0 { now_ns() } else { time_ns };
+        if time_ns > recording.caught_up_ns {
+            recording.refresh();
+        }
         let life = recording.spaces.life(running.raw.pid, running.raw.start_ns)?;
-        *running
-            .resolved
-            .entry((key.epoch, key.return_address, key.callers, key.operation))
-            .or_insert_with(|| {
-                let stack = StackKey { digest: key.callers, image: key.image, reserved: 0 };
-                let stack = (key.callers != 0).then(|| self.maps.stacks.get(stack)).flatten();
-                let addresses =
-                    stack.as_ref().map_or(std::slice::from_ref(&key.return_address), |stack| stack);
-                let addresses = addresses.iter().take_while(|&&address| address != 0);
-                let callers: Vec<_> =
-                    addresses.map(|address| life.place(address - 1, time_ns)).collect();
-                self.sites.id(operation, &callers, &mut recording.places)
-            })
+        let stack = StackKey { digest: key.callers, image: key.image, reserved: 0 };
+        let stack =
+            (key.callers != 0).then(|| self.sources.stack(&recording.programs, stack)).flatten();
+        let addresses =
+            stack.as_ref().map_or(std::slice::from_ref(&key.return_address), |stack| stack);
+        let addresses = addresses.iter().take_while(|&&address| address != 0);
+        let callers: Vec<_> = addresses.map(|address| life.place(address - 1, time_ns)).collect();
+        *running.resolved.entry(identity).or_insert(self.sites.id(
+            operation,
+            &callers,
+            &mut recording.places,
+        ))
     }
 }

@@ -4,13 +4,15 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use sonde_common::mpi::abi;
 use sonde_common::mpi::layout::{Chain, Handles, Layout, Query, mpich};
 
+use super::operations::{OPERATIONS, Operation};
 use crate::symbols::accessor::{Accessors, Root, Term};
 use crate::symbols::elf::Elf;
 use crate::symbols::table::{Kind, Symbol, Symbols, import_slots};
+use crate::target::agent::plan::Wanted;
 
 const OPEN_MPI_WORLD: &str = "ompi_mpi_comm_world";
 
@@ -38,13 +40,19 @@ pub struct Library<'a> {
 impl<'a> Library<'a> {
     /// `None` if it is no MPI library, and an error if it is one that sonde does not know.
     pub fn recognise(elf: &'a Elf, path: &Path) -> Result<Option<Self>> {
-        if !elf.mentions("MPI_Init\0") {
+        // A static link has only the functions that the program calls.
+        const STARTS: [&str; 3] = ["MPI_Init", "MPI_Init_thread", "MPI_Session_init"];
+        if !(elf.mentions("MPI_Init") || elf.mentions("MPI_Session_init")) {
             return Ok(None);
         }
         let symbols = Symbols::read([elf]);
         // A profiling layer defines MPI_Init too, but passes the call on.
-        let is_layer = elf.is_executable || symbols.imports("PMPI_Init");
-        if symbols.find("PMPI_Init").is_none() && (is_layer || symbols.find("MPI_Init").is_none()) {
+        let is_defined = |start: &str| {
+            let shifted = format!("P{start}");
+            let is_layer = elf.is_executable || symbols.imports(&shifted);
+            symbols.find(&shifted).is_some() || !is_layer && symbols.find(start).is_some()
+        };
+        if !STARTS.into_iter().any(is_defined) {
             return Ok(None);
         }
         let world = symbols.find(OPEN_MPI_WORLD).copied();
@@ -73,8 +81,20 @@ impl<'a> Library<'a> {
         Ok(Some(Self { elf, family, functions, world }))
     }
 
-    pub fn function(&self, name: &str) -> Option<&Symbol> {
+    fn function(&self, name: &str) -> Option<&Symbol> {
         self.functions.get(name)
+    }
+
+    /// Those of its functions that are counted, in the order of the table.
+    pub fn counted(&self) -> Vec<Wanted> {
+        let mut addresses = HashSet::new();
+        let wanted = |(operation, each): (u32, &'static Operation)| {
+            let code = self.function(&each.name)?.range();
+            // A linker may fold two functions with the same code into one.
+            let is_new = addresses.insert(code.start);
+            is_new.then_some(Wanted { name: &each.name, operation, recipe: each.recipe, code })
+        };
+        (0..).zip(&*OPERATIONS).filter_map(wanted).collect()
     }
 
     pub fn layout(&self) -> Layout {

@@ -1,68 +1,69 @@
-//! The MPI collector: probes each library that the target maps.
+//! The MPI collector: counts the calls to each library that the target maps.
 
+mod agents;
 mod bindings;
+mod bursts;
+mod counting;
+mod fallback;
 mod harvest;
 pub mod library;
-mod maps;
 mod operations;
-mod polls;
-mod roster;
+pub mod patched;
+mod probes;
+mod running;
+mod sighting;
 mod sites;
+mod sources;
 mod steps;
 mod stuck;
 mod timeline;
 mod totals;
+mod waiting;
+mod worlds;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
 use hashbrown::{HashMap, HashSet};
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
-use sonde_common::mpi::recipe::Kind;
-use sonde_common::mpi::{MAX_LIBRARIES, Probe};
+use sonde_common::mpi::Meter;
 use sonde_common::task::Pid;
 
 use self::bindings::Bindings;
+use self::counting::{Counting, Origin};
 use self::harvest::Ranks;
 use self::library::Library;
-use self::operations::OPERATIONS;
-use self::polls::Bursts;
-use self::steps::Steps;
 use self::stuck::Stuck;
 use super::folding::Folding;
-use super::overhead::{Stubs, cost_ns};
 use super::{Collector, Recording};
-use crate::kernel::stubs::{self, Stub};
-use crate::kernel::uprobes::{Link, Point, Scope};
+use crate::kernel::proc;
+use crate::kernel::system::now_ns;
+use crate::kernel::uprobes::Link;
+use crate::profile::mpi::Probes;
 use crate::profile::{Overhead, Profile, mpi};
-use crate::symbols::elf::Elf;
-use crate::symbols::placement::{Needs, place};
+use crate::target::agent::permission::Permission;
 use crate::target::modules::{Module, ModuleId};
+use crate::target::spaces::News;
 
 /// Those that make every count a lower bound.
 const LOSSES: [Loss; 5] =
     [Loss::Process, Loss::MpiThread, Loss::MpiSite, Loss::MpiStack, Loss::MpiAbandoned];
 
 pub struct Mpi {
-    /// For each module seen: whether it is probed as an MPI library.
-    modules: HashMap<ModuleId, bool>,
-    libraries: u8,
-    /// The operations whose probe the kernel single-steps.
-    stepped: HashSet<String>,
+    seen: HashSet<ModuleId>,
+    counting: Counting,
     ranks: Ranks,
     bindings: Bindings,
-    steps: Steps,
     stuck: Stuck,
-    bursts: Vec<Bursts>,
-    links: Vec<Link>,
 }
 
 impl Mpi {
-    pub(super) fn new(recording: &mut Recording) -> Result<Self> {
-        let (modules, stepped, bindings, stuck, bursts, links) = Default::default();
-        let (ranks, steps) = (Ranks::new(recording)?, Steps::new(recording)?);
-        Ok(Self { modules, libraries: 0, stepped, ranks, bindings, steps, stuck, bursts, links })
+    pub(super) fn new(recording: &mut Recording, permission: Permission) -> Result<Self> {
+        let (seen, bindings, stuck) = Default::default();
+        let (counting, ranks) = (Counting::new(recording, permission)?, Ranks::new(recording)?);
+        Ok(Self { seen, counting, ranks, bindings, stuck })
     }
 
     fn examine(&mut self, recording: &mut Recording, module: &Arc<Module>) -> Result<()> {
@@ -72,9 +73,9 @@ impl Mpi {
             recording.set(State::HasBindings, 1)?;
         }
         let Some(library) = library else { return Ok(()) };
-        self.probe(recording, module, elf, &library)
+        self.counting
+            .add_library(recording, &mut self.ranks.sources, module, &library)
             .with_context(|| format!("cannot probe {}", module.path.display()))?;
-        self.modules.insert(module.id, true);
         // Its own calls are not the program's, unless both were linked into one file.
         if !elf.is_executable && module.file_name().contains("mpi") {
             self.ranks.sites.internal.insert(module.id);
@@ -82,98 +83,58 @@ impl Mpi {
         Ok(())
     }
 
-    fn probe(
-        &mut self,
-        recording: &mut Recording,
-        module: &Arc<Module>,
-        elf: &Elf,
-        library: &Library,
-    ) -> Result<()> {
-        ensure!(
-            u32::from(self.libraries) < MAX_LIBRARIES,
-            "{MAX_LIBRARIES} libraries are the limit"
-        );
-        if self.libraries == 0 {
-            let recipes = recording.programs.map("MPI_RECIPES")?;
-            (0u32..)
-                .zip(&*OPERATIONS)
-                .try_for_each(|(index, each)| recipes.insert(index, each.recipe))?;
-            recording.programs.attach_tracepoint("mpi_thread_exit", "sched_process_exit")?;
-        }
-        let (number, layout) = (self.libraries, library.layout());
-        self.libraries += 1;
-        log::debug!("{}: {layout:x?}", module.path.display());
-        recording.programs.map("MPI_LIBRARIES")?.insert(u32::from(number), layout)?;
-
-        let (mut entries, mut returns, mut polls) = (Vec::new(), Vec::new(), Vec::new());
-        let mut names = HashMap::new();
-        for (index, operation) in (0..).zip(&*OPERATIONS) {
-            let Some(function) = library.function(&operation.name) else { continue };
-            let needs = Needs {
-                arguments: operation.recipe.arguments.into(),
-                frame_bytes: 0,
-                counts_repeats: false,
-            };
-            let placed = place(&elf.read(function.address, function.size), function.address, needs);
-            let Some(file_offset) = elf.code_offset_of(placed.address) else { continue };
-            let Some(Probe(cookie)) = Probe::new(index, number, placed.address) else { continue };
-            // A linker may fold two functions with the same code into one.
-            if names.try_insert(file_offset, &operation.name).is_err() {
-                continue;
-            }
-            if !placed.is_emulated {
-                self.stepped.insert(operation.name.clone());
-            }
-            entries.push(Point { file_offset, cookie });
-            let list = if operation.recipe.kind == Kind::Poll { &mut polls } else { &mut returns };
-            list.push(Point { file_offset, cookie: 0 });
-        }
-        // Returns first, so that no call is entered and never left.
-        let uprobes = recording.uprobes.clone();
-        if !recording.settings.entry_only {
-            self.links.push(uprobes.attach("mpi_return", &elf.file, &returns, Scope::File)?);
-            self.bursts.push(Bursts::start(
-                uprobes.clone(),
-                recording.state.clone(),
-                module.clone(),
-                polls,
-            )?);
-        }
-        let link = uprobes.attach("mpi_enter", &elf.file, &entries, Scope::File)?;
-        for name in link.refused.iter().filter_map(|offset| names.get(offset)) {
-            recording.note(format!("MPI_{name} is not counted: the kernel refuses to probe it"));
-        }
-        self.links.push(link);
-        Ok(())
+    fn attend(&mut self, recording: &mut Recording) -> Result<()> {
+        self.counting.attend(recording, &mut self.ranks.sources, &self.bindings)
     }
 
-    fn overhead(&self, recording: &Recording, links: &mut Vec<Link>) -> Result<Vec<Overhead>> {
+    fn drain_samples(&mut self, recording: &mut Recording) {
+        if let Some(fallback) = &mut self.counting.fallback {
+            fallback.drain(recording, &mut self.ranks, &self.bindings);
+        }
+    }
+
+    fn overhead(&mut self, recording: &Recording) -> Result<Vec<Overhead>> {
+        let (mut all, mut agents) = (Meter::zeroed(), Meter::zeroed());
         let (mut entries, mut returns, mut stepped) = (0, 0, 0);
-        for (op, sums) in self.ranks.totals() {
-            entries += sums.calls;
-            returns += sums.timed.count;
-            stepped += if self.stepped.contains(op) { sums.calls } else { 0 };
+        for (rank, meter) in self.ranks.ranks.iter().zip(&self.ranks.meters) {
+            all.add(meter);
+            if rank.probes == Probes::Agent {
+                agents.add(meter);
+                continue;
+            }
+            // The counts of a rank with bursts have been scaled up, but its meter has not.
+            let hits = meter.calls + meter.polls;
+            let (mut calls, mut stepped_calls) = (0, 0);
+            for (site, sums) in &rank.sites {
+                let is_stepped =
+                    self.counting.probes.stepped.contains(&*self.ranks.sites.known.list[*site].op);
+                (calls, stepped_calls) =
+                    (calls + sums.calls, stepped_calls + if is_stepped { sums.calls } else { 0 });
+                returns += sums.timed.count;
+            }
+            entries += hits;
+            stepped += (stepped_calls as f64 / calls.max(1) as f64 * hits as f64).round() as u64;
         }
-        if entries == 0 {
-            return Ok(Vec::new());
+        let mean = |time_ns: u64, count| time_ns.checked_div(count).unwrap_or(0);
+        let counts = self.ranks.sources.agent_counts();
+        let mut rows = Overhead::rows([
+            (
+                Overhead::MPI_AGENT,
+                agents.calls.saturating_add(agents.timed_polls.min(agents.polls)),
+                mean(agents.measured_ns, agents.measured),
+            ),
+            ("finding the callers of MPI calls", all.walks, mean(all.walking_ns, all.walks)),
+            (Overhead::WAITING, counts.waits, mean(counts.waited_ns, counts.waits)),
+        ]);
+        if entries > 0 {
+            let costs = self.counting.probes.costs(recording)?;
+            rows.extend(Overhead::rows([
+                (Overhead::MPI_ENTRY, entries, costs.entry_ns),
+                (Overhead::MPI_RETURN, returns, costs.return_ns),
+                (Overhead::MPI_STEPPED, stepped, costs.stepping_ns),
+            ]));
         }
-        let cookie =
-            |name| OPERATIONS.iter().position(|each| each.name == name).unwrap_or(0) as u64;
-        let (own, uprobes) = (Stubs::locate()?, &recording.uprobes);
-        let [plain, slow, timed]: [Stub; 3] = [stubs::emulated, stubs::stepped, stubs::returning];
-        links.push(own.probe(uprobes, "mpi_return", &[(timed, 0)])?);
-        let probes = [(plain, cookie("Test")), (slow, cookie("Test")), (timed, cookie("Wait"))];
-        links.push(own.probe(uprobes, "mpi_enter", &probes)?);
-        let entry_ns = cost_ns(plain);
-        let (walks, walking_ns) =
-            self.ranks.walks.iter().fold((0, 0), |sum, rank| (sum.0 + rank.0, sum.1 + rank.1));
-        let costs = [
-            ("finding the callers of MPI calls", walks, walking_ns.checked_div(walks).unwrap_or(0)),
-            ("MPI entry probes", entries, entry_ns),
-            ("MPI return probes", returns, cost_ns(timed).saturating_sub(entry_ns)),
-            ("MPI probes that are single-stepped", stepped, cost_ns(slow).saturating_sub(entry_ns)),
-        ];
-        Ok(Overhead::rows(costs))
+        Ok(rows)
     }
 }
 
@@ -184,32 +145,77 @@ impl Collector for Mpi {
         pid: Option<Pid>,
         module: &Arc<Module>,
     ) -> Result<()> {
-        if self.modules.try_insert(module.id, false).is_ok() {
+        if self.seen.insert(module.id) {
             self.examine(recording, module)?;
         }
-        if let (Some(pid), Some(true)) = (pid, self.modules.get(&module.id)) {
-            self.ranks.loaded_by(pid);
-            self.stuck.unexamined.extend((!recording.is_held).then_some(pid));
+        let Some(pid) = pid else { return Ok(()) };
+        if self.bindings.are_in(module) {
+            self.counting.agents.has_bindings(pid);
+        }
+        if self.counting.is_library(module) {
+            self.ranks.worlds.loaded_by(pid);
+            self.counting.loaded_by(
+                pid,
+                module.id,
+                if recording.is_held { Origin::Mapped } else { Origin::Adopted },
+            );
+            if !recording.is_held {
+                self.stuck.add(pid, now_ns());
+            }
         }
         Ok(())
     }
 
+    fn notice(&mut self, _: &mut Recording, news: &News) {
+        match *news {
+            News::Forked { child, parent } if self.counting.forked(child, parent) => {
+                self.ranks.worlds.inherit(child, parent);
+            }
+            News::Remapped(pid) => self.counting.agents.remapped(pid),
+            News::Exec(pid) | News::Died(pid) => self.counting.leave(pid, &mut self.ranks.sources),
+            _ => {}
+        }
+    }
+
+    fn catch_up(&mut self, recording: &mut Recording) {
+        if let Err(error) = self.attend(recording) {
+            recording.note(format!("{error:#}"));
+        }
+    }
+
     fn is_urgent(&self, context: &mut std::task::Context) -> bool {
-        self.steps.are_wanted(context)
+        self.counting.is_urgent(context)
     }
 
     fn poll(&mut self, recording: &mut Recording) -> Result<()> {
-        if self.libraries == 0 {
+        if !self.counting.has_libraries() {
             return Ok(());
         }
-        self.steps.answer(recording, &self.bindings)?;
-        self.stuck.examine_newcomers(recording, &mut self.ranks.sites, &self.bindings);
-        if recording.settings.entry_only { Ok(()) } else { self.ranks.watch(recording) }
+        self.attend(recording)?;
+        self.stuck.poll(recording, &mut self.ranks, &self.bindings);
+        if !recording.settings.entry_only {
+            self.ranks.watch(recording)?;
+        }
+        self.drain_samples(recording);
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        self.counting.agents.close();
     }
 
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {
-        self.steps.answer(recording, &self.bindings)?;
-        self.ranks.harvest(recording)?;
+        self.attend(recording)?;
+        self.drain_samples(recording);
+        let (agents, fallback) = (&self.counting.agents, &self.counting.fallback);
+        let pids: HashMap<_, _> =
+            self.ranks.sources.agents.iter().map(|(&image, tables)| (image, tables.pid)).collect();
+        self.ranks.harvest(
+            recording,
+            |image| agents.is_alive(image, pids[&image]),
+            |running, rank| fallback.iter().for_each(|fallback| fallback.complete(running, rank)),
+        )?;
+        recording.set_agent_losses(self.ranks.sources.agent_counts().losses);
         profile.mpi = mpi::Mpi {
             message_threshold: recording.settings.message_threshold,
             untimed: recording.settings.entry_only,
@@ -217,6 +223,11 @@ impl Collector for Mpi {
             ranks: self.stuck.harvest(recording, &mut self.ranks, &self.bindings),
             sites: self.ranks.sites.known.list.clone(),
         };
+        let running: HashSet<_> =
+            self.ranks.running.values().map(|running| running.raw.pid).collect();
+        let stays = |pid| running.contains(&pid) || recording.spaces.life(pid, u64::MAX).is_some();
+        self.ranks.worlds.retain(stays);
+        self.counting.fallback.iter_mut().for_each(|fallback| fallback.retain(stays));
         Ok(())
     }
 
@@ -230,8 +241,13 @@ impl Collector for Mpi {
         recording: &mut Recording,
         links: &mut Vec<Link>,
     ) -> Result<Vec<Overhead>> {
-        links.append(&mut self.links);
-        links.extend(self.bursts.drain(..).filter_map(Bursts::stop));
-        self.overhead(recording, links)
+        for name in self.stuck.unreadable(&self.ranks).into_iter().filter_map(proc::name) {
+            recording.note(format!(
+                "{name} has an MPI library and has made no call, but may be in one that began earlier: sonde could not walk all its stacks"
+            ));
+        }
+        let overhead = self.overhead(recording);
+        self.counting.cancel(links);
+        overhead
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use hashbrown::HashMap;
 use sonde_common::mpi::operations::{Form, ROWS};
 use sonde_common::mpi::recipe::{Class, Recipe};
 
@@ -34,6 +35,13 @@ pub static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
     all
 });
 
+/// `name` is without `MPI_`.
+pub fn named(name: &[u8]) -> Option<&'static Operation> {
+    static BY_NAME: LazyLock<HashMap<&[u8], &Operation>> =
+        LazyLock::new(|| OPERATIONS.iter().map(|each| (each.name.as_bytes(), each)).collect());
+    BY_NAME.get(name).copied()
+}
+
 #[cfg(test)]
 mod tests {
     use hashbrown::HashSet;
@@ -46,9 +54,7 @@ mod tests {
         let names: HashSet<_> = OPERATIONS.iter().map(|operation| &*operation.name).collect();
         assert_eq!(names.len(), OPERATIONS.len());
         assert!(OPERATIONS.len() <= MAX_OPERATIONS as usize);
-        assert!(
-            OPERATIONS.iter().all(|each| usize::from(each.recipe.arguments) <= 6 + MAX_ON_STACK)
-        );
+        assert!(OPERATIONS.iter().all(|each| usize::from(each.recipe.arity) <= 6 + MAX_ON_STACK));
         assert!(
             ["Ineighbor_alltoallw_c", "Bsend_init", "Ibarrier"]
                 .iter()

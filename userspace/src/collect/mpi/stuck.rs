@@ -1,4 +1,4 @@
-//! Finds the calls that began before the probes went in, on the stacks of their threads.
+//! Finds the calls that began before they could be counted, on the stacks of their threads.
 
 use std::time::Duration;
 
@@ -9,80 +9,103 @@ use sonde_common::task::Pid;
 
 use super::bindings::Bindings;
 use super::harvest::Ranks;
-use super::operations::{OPERATIONS, Operation};
+use super::sighting;
 use super::sites::Sites;
+use super::worlds::Membership;
 use crate::collect::Recording;
 use crate::collect::unwind::Unwinder;
-use crate::kernel::proc::{self, Memory};
+use crate::kernel::memory::Memory;
+use crate::kernel::proc;
 use crate::profile::mpi::{InFlight, Rank, Site};
 use crate::profile::{Id, Process};
 use crate::symbols::Registers;
-use crate::symbols::flow::{Target, called_before};
-use crate::target::spaces::Place;
 
 /// A thread that spins has moved on from the registers that the kernel last saved. Its walk then
 /// fails more often than not, and one that reaches the start of the thread has the right callers.
-const TRIES: usize = 40;
+/// The kernel saves them anew at each interrupt, of which an idle machine may have only 100 a second.
+const TRIES_A_POLL: usize = 4;
+const TRIES_A_HARVEST: usize = 40;
 const BETWEEN_TRIES: Duration = Duration::from_millis(1);
 
-const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
+/// After this many polls, a thread whose stack cannot be walked is left to the harvests.
+const MAX_POLLS: u32 = 50;
 
 #[derive(Default)]
 pub struct Stuck {
-    /// Processes that had an MPI library before they were probed.
-    pub unexamined: HashSet<Pid>,
+    /// The threads whose stacks have yet to be walked to their end.
+    unexamined: HashMap<Pid, Unexamined>,
     /// By thread.
     calls: HashMap<Pid, Call>,
     unwinder: Unwinder,
 }
 
+struct Unexamined {
+    pid: Pid,
+    since_ns: u64,
+    polls: u32,
+}
+
 struct Call {
     pid: Pid,
     process: Id<Process>,
-    world_size: Option<u32>,
+    membership: Membership,
     site: Id<Site>,
     first_seen_ns: u64,
     last_seen_ns: u64,
     has_died: bool,
 }
 
-/// What a whole walk found.
-type Sighting = Option<Id<Site>>;
-
 impl Stuck {
-    pub fn examine_newcomers(
+    /// A process had an MPI library before its calls were counted.
+    pub fn add(&mut self, pid: Pid, since_ns: u64) {
+        self.unexamined.extend(
+            proc::threads(pid)
+                .into_iter()
+                .map(|thread| (thread, Unexamined { pid, since_ns, polls: 0 })),
+        );
+    }
+
+    pub fn poll(&mut self, recording: &mut Recording, ranks: &mut Ranks, bindings: &Bindings) {
+        let due = self.unexamined.iter_mut().filter(|(_, thread)| thread.polls < MAX_POLLS);
+        let count = |(&id, thread): (&Pid, &mut Unexamined)| {
+            thread.polls += 1;
+            id
+        };
+        let due = due.map(count).collect();
+        self.examine(due, TRIES_A_POLL, recording, ranks, bindings);
+    }
+
+    fn examine(
         &mut self,
+        threads: HashSet<Pid>,
+        tries: usize,
         recording: &mut Recording,
-        sites: &mut Sites,
+        ranks: &mut Ranks,
         bindings: &Bindings,
     ) {
-        let pids = std::mem::take(&mut self.unexamined);
-        let threads = pids
-            .iter()
-            .flat_map(|&pid| proc::threads(pid).into_iter().map(move |thread| (thread, pid)));
-        let threads: HashMap<_, _> = threads.collect();
-        for (thread, site) in
-            self.look(threads.keys().copied().collect(), recording, sites, bindings)
-        {
-            let (pid, time_ns) = (threads[&thread], recording.caught_up_ns);
-            let (Some(site), Some(life)) = (site, recording.spaces.life(pid, time_ns)) else {
+        for (thread, site) in self.look(threads, tries, recording, &mut ranks.sites, bindings) {
+            let Some(Unexamined { pid, since_ns, .. }) = self.unexamined.remove(&thread) else {
                 continue;
             };
-            let world_size = proc::numeric_variable(pid, &SIZE_VARIABLES);
-            let (process, first_seen_ns, last_seen_ns) = (life.process, time_ns, time_ns);
+            let (Some(site), Some(life)) = (site, recording.spaces.current(pid)) else { continue };
+            let (process, membership) = (life.process, ranks.worlds.membership(pid, None, None));
+            let last_seen_ns = recording.caught_up_ns;
             self.calls.insert(
                 thread,
                 Call {
                     pid,
                     process,
-                    world_size,
+                    membership,
                     site,
-                    first_seen_ns,
+                    first_seen_ns: since_ns,
                     last_seen_ns,
                     has_died: false,
                 },
             );
         }
+        let is_alive =
+            |thread, pid| recording.spaces.current(pid).is_some_and(|life| life.has_thread(thread));
+        self.unexamined.retain(|&thread, own| is_alive(thread, own.pid));
     }
 
     /// Drops the calls that have ended, and gives all ranks with those that have not.
@@ -92,25 +115,43 @@ impl Stuck {
         ranks: &mut Ranks,
         bindings: &Bindings,
     ) -> Vec<Rank> {
-        self.examine_newcomers(recording, &mut ranks.sites, bindings);
+        let counted: HashSet<_> = ranks.running.values().map(|running| running.raw.pid).collect();
+        self.unexamined
+            .retain(|_, thread| thread.polls < MAX_POLLS || !counted.contains(&thread.pid));
+        self.examine(
+            self.unexamined.keys().copied().collect(),
+            TRIES_A_HARVEST,
+            recording,
+            ranks,
+            bindings,
+        );
         let living =
             self.calls.iter().filter(|(_, call)| !call.has_died).map(|(&thread, _)| thread);
-        let seen = self.look(living.collect(), recording, &mut ranks.sites, bindings);
-        let probed: HashMap<_, _> = ranks.ranks.iter().map(|rank| (rank.process, rank)).collect();
+        let seen =
+            self.look(living.collect(), TRIES_A_HARVEST, recording, &mut ranks.sites, bindings);
+        let counted: HashMap<_, _> = ranks.ranks.iter().map(|rank| (rank.process, rank)).collect();
         self.calls.retain(|thread, call| {
             let died_ns =
                 recording.spaces.life(call.pid, call.first_seen_ns).and_then(|life| life.died_ns);
             call.has_died |= died_ns.is_some();
+            let rank = counted.get(&call.process);
+            // A site that has been counted is in a loop, and the call on the stack is a later one.
+            let mut sites = rank.into_iter().flat_map(|rank| {
+                rank.sites
+                    .iter()
+                    .map(|&(site, _)| site)
+                    .chain(rank.in_flight.iter().map(|call| call.site))
+            });
             match seen.get(thread) {
+                _ if sites.any(|site| site == call.site) => false,
                 Some(&site) if !call.has_died => {
                     call.last_seen_ns = recording.caught_up_ns;
                     site == Some(call.site)
                 }
-                // A rank that went on has met a probe since, if only that of Finalize.
+                // A rank that went on has been counted since, if only at Finalize.
                 _ => {
                     call.last_seen_ns = died_ns.unwrap_or(call.last_seen_ns);
-                    !probed.contains_key(&call.process)
-                        && ranks.sites.known.list[call.site].op != "Finalize"
+                    rank.is_none() && ranks.sites.known.list[call.site].op != "Finalize"
                 }
             }
         });
@@ -120,39 +161,57 @@ impl Stuck {
         for call in self.calls.values() {
             let waited_ns = call.last_seen_ns.saturating_sub(call.first_seen_ns);
             let index = *indexes.entry(call.process).or_insert_with(|| {
-                let rank = Rank::new(call.process, ranks.announced.get(&call.pid).copied());
+                let Membership { world, rank, size } = call.membership;
                 all.push(Rank {
-                    world_size: call.world_size,
+                    world,
+                    world_size: size,
                     app_ns: waited_ns,
                     late: true,
-                    ..rank
+                    ..Rank::new(call.process, rank)
                 });
                 all.len() - 1
             });
-            all[index].in_flight.push(InFlight {
+            // Beside a thread that goes on calling, or one that is stuck as well, it adds no waiting.
+            let rank = &mut all[index];
+            let overlapped_ns =
+                if rank.sites.is_empty() && rank.in_flight.is_empty() { 0 } else { waited_ns };
+            rank.in_flight.push(InFlight {
                 site: call.site,
                 waited_ns,
                 began_earlier: true,
-                overlapped_ns: 0,
+                overlapped_ns,
             });
         }
         all
+    }
+
+    /// The processes that may be in a call that is reported nowhere.
+    pub fn unreadable(&self, ranks: &Ranks) -> HashSet<Pid> {
+        let known = ranks.running.values().map(|running| running.raw.pid);
+        let known: HashSet<_> = known.chain(self.calls.values().map(|call| call.pid)).collect();
+        self.unexamined
+            .values()
+            .map(|thread| thread.pid)
+            .filter(|pid| !known.contains(pid))
+            .collect()
     }
 
     pub fn processes_mut(&mut self) -> impl Iterator<Item = &mut Id<Process>> {
         self.calls.values_mut().map(|call| &mut call.process)
     }
 
-    /// Leaves out the threads whose stacks could not be walked, as in a call that the probes saw.
-    fn look(
+    /// Gives the site of the call that each thread is in, if it is in one that does not poll. Leaves
+    /// out the threads whose stacks could not be walked.
+    pub fn look(
         &mut self,
         mut threads: HashSet<Pid>,
+        tries: usize,
         recording: &mut Recording,
         sites: &mut Sites,
         bindings: &Bindings,
-    ) -> HashMap<Pid, Sighting> {
+    ) -> HashMap<Pid, Option<Id<Site>>> {
         let mut seen = HashMap::new();
-        for _ in 0..TRIES {
+        for _ in 0..tries {
             if threads.is_empty() {
                 break;
             }
@@ -169,7 +228,7 @@ impl Stuck {
             threads.clear();
             for glimpse in wanted {
                 match self.walk(glimpse, recording, sites, bindings) {
-                    Some(sighting) => drop(seen.insert(glimpse.thread, sighting)),
+                    Some(site) => drop(seen.insert(glimpse.thread, site)),
                     None => drop(threads.insert(glimpse.thread)),
                 }
             }
@@ -184,42 +243,16 @@ impl Stuck {
         recording: &mut Recording,
         sites: &mut Sites,
         bindings: &Bindings,
-    ) -> Option<Sighting> {
-        let (time_ns, memory) = (recording.caught_up_ns, Memory::open(glimpse.thread)?);
+    ) -> Option<Option<Id<Site>>> {
+        let (time_ns, memory) = (recording.caught_up_ns, Memory::open(glimpse.thread).ok()?);
         let life = recording.spaces.life(glimpse.pid, time_ns)?;
         let (registers, read) =
-            (Registers::of_sample(&glimpse.registers), |address| memory.word(address));
+            (Registers::of_sample(&glimpse.registers), |address| memory.get(address).ok());
         let walk =
             self.unwinder.walk(registers, false, &read, (life, time_ns), &mut recording.places);
-        if walk.truncated {
-            return None;
-        }
-        let mut calls = walk.places.windows(2).enumerate().rev();
-        let Some((inner, operation)) =
-            calls.find_map(|(inner, pair)| Some((inner, called(&pair[0], &pair[1])?)))
-        else {
-            return Some(None);
-        };
-        let callers =
-            walk.places.into_iter().skip(inner + 1).filter(|place| !bindings.contain(place));
-        let site =
-            sites.id(operation, &callers.map(Some).collect::<Vec<_>>(), &mut recording.places);
-        Some(site.filter(|_| operation.recipe.kind != Kind::Poll))
+        (!walk.truncated).then(|| {
+            let sighting = sighting::find(walk.places, bindings, sites, &mut recording.places);
+            sighting.filter(|seen| seen.operation.recipe.kind != Kind::Poll).map(|seen| seen.site)
+        })
     }
-}
-
-/// A function that ends in a jump is no longer on the stack, but the call still names it.
-fn called(callee: &Place, caller: &Place) -> Option<&'static Operation> {
-    let operation = |name: &[u8]| {
-        let name = name.strip_prefix(b"P").unwrap_or(name).strip_prefix(b"MPI_")?;
-        OPERATIONS.iter().find(|operation| operation.name.as_bytes() == name)
-    };
-    let name_at = |Place { module, address }: &Place| {
-        operation(module.symbols().name(module.symbols().at(*address)?))
-    };
-    name_at(callee).or_else(|| match called_before(caller.module.elf()?, caller.address + 1) {
-        Target::Slot(slot) => operation(caller.module.import(slot)?),
-        Target::Code(address) => name_at(&Place { address, ..*caller }),
-        Target::Unknown => None,
-    })
 }

@@ -49,10 +49,23 @@ impl Timeline {
                 let gain =
                     u128::from(total.saturating_sub(*read)) * u128::from(end_ns - self.read_ns);
                 let part = (gain / u128::from(time_ns - self.read_ns)) as u64;
-                (*sum, *read) = (*sum + part, *read + part);
+                (*sum, *read) = (sum.saturating_add(part), *read + part);
             }
             self.read_ns = end_ns;
         }
+    }
+
+    /// Takes back the time in MPI from `time_ns` on, and says whether there was any.
+    pub fn clear_since(&mut self, time_ns: u64) -> bool {
+        let before = self.buckets.clone();
+        for (bucket, totals) in (self.first..).zip(&mut self.buckets) {
+            let start_ns = bucket * self.width_ns;
+            let (kept_ns, all_ns) =
+                (time_ns.saturating_sub(start_ns), self.read_ns.saturating_sub(start_ns));
+            let share = (kept_ns as f64 / all_ns.clamp(1, self.width_ns) as f64).min(1.0);
+            totals[1..].iter_mut().for_each(|total| *total = (*total as f64 * share) as u64);
+        }
+        self.buckets != before
     }
 
     fn widen(&mut self) {
@@ -60,7 +73,9 @@ impl Timeline {
             self.buckets.insert(0, [0; 3]);
         }
         let join = |pair: &[Totals]| {
-            std::array::from_fn(|part| pair.iter().map(|totals| totals[part]).sum())
+            std::array::from_fn(|part| {
+                pair.iter().fold(0u64, |sum, totals| sum.saturating_add(totals[part]))
+            })
         };
         self.buckets = self.buckets.chunks(2).map(join).collect();
         (self.first, self.width_ns) = (self.first / 2, self.width_ns * 2);

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::JoinHandle;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use aya::maps::MapData;
 use hashbrown::HashMap;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
@@ -22,11 +22,12 @@ use sonde_common::task::Pid;
 
 use self::family::Family;
 pub use self::family::pin;
-use self::keeper::Kept;
+pub use self::keeper::Kept;
 use self::loader::Loader;
 use self::tracefs::{Definition, Tracefs};
 use super::map::Map;
 use super::perf::{self, Event, Subject};
+use super::proc;
 
 /// The kernel's own `ENOTSUPP`, with which it refuses to probe an instruction.
 const REFUSED: i32 = 524;
@@ -44,6 +45,8 @@ pub enum Scope<'a> {
     File,
     /// These threads' processes, and all that descend from them. Nobody else pays.
     Family(&'a [Pid]),
+    /// This process, and those that are given to [`Link::reach`].
+    Chosen,
 }
 
 /// Probes that stay in place until this is dropped.
@@ -62,6 +65,27 @@ pub struct Link {
 }
 
 impl Link {
+    /// Gives the probes of a link with [`Scope::Chosen`] to one process, until it calls exec or the
+    /// result is dropped. Its children do not get them.
+    pub fn reach(&self, pid: Pid) -> Result<Kept<Event>> {
+        let (threads, mut events) =
+            (proc::threads(pid), Kept(Vec::with_capacity(self.definitions.len())));
+        keeper::run(|| {
+            for definition in &self.definitions {
+                let mut attributes = perf::attributes(PERF_TYPE_TRACEPOINT, definition.id);
+                attributes.set_remove_on_exec(1);
+                let open =
+                    |&thread| Event::open_if_there(attributes, Subject::Thread(thread), None);
+                events.0.extend(
+                    threads.iter().find_map(|thread| open(thread).transpose()).transpose()?,
+                );
+            }
+            Ok(())
+        })
+        .context("cannot open a uprobe event")?;
+        Ok(events)
+    }
+
     pub fn is_for_family(&self) -> bool {
         !self.families.is_empty()
     }
@@ -192,6 +216,7 @@ impl Uprobes {
         let own = Pid(std::process::id());
         let carrier = keeper::run(|| match scope {
             Scope::File => Event::open(attributes, Subject::Everyone, Some(0)),
+            Scope::Chosen => Event::open(attributes, Subject::Thread(own), None),
             // Any thread will do, even after its exit, but its process gets the breakpoints.
             Scope::Family(threads) => {
                 let open = |thread| Event::open(attributes, Subject::Thread(thread), None);

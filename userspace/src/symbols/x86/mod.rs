@@ -3,9 +3,11 @@
 pub mod access;
 pub mod accessor;
 pub mod flow;
+pub mod patch;
 pub mod placement;
 pub mod registers;
 mod term;
+pub mod trampoline;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
 use object::elf;

@@ -3,7 +3,9 @@
 //! The kernel emulates a few instructions and single-steps the rest, which costs up to ten times
 //! as much. So the probe goes on the first emulated instruction that runs exactly once a call.
 
-use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register};
+use iced_x86::{
+    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
+};
 use sonde_common::calls::Repeat;
 
 use super::{ARGUMENTS, decode, direct_target};
@@ -38,10 +40,12 @@ pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
     let back = jumps.filter(|jump| direct_target(jump) == Some(start));
     // A jump table can lead anywhere, but never back to where registers are saved.
     let has_table = body.iter().any(|at| at.flow_control() == FlowControl::IndirectBranch);
+    // A function that starts with a call calls a profiler's hook, which keeps every register.
+    let earliest = body.iter().find(|at| !is_call(at));
     let first = Placement {
-        address: start,
+        address: earliest.map_or(start, Instruction::ip),
         frame_bytes: 0,
-        is_emulated: body.first().is_some_and(is_emulated),
+        is_emulated: earliest.is_some_and(is_emulated),
         repeats: back.filter_map(|jump| Some((jump.ip(), repeat(jump)?))).collect(),
     };
 
@@ -74,6 +78,12 @@ pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
     first
 }
 
+/// No probe goes on a call. The kernel would push its return address by hand, and some kernels
+/// forget the shadow stack, so that the return kills a process that has one.
+fn is_call(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Call
+}
+
 /// `None` for `loop` and `jrcxz`, which compilers do not use.
 fn repeat(jump: &Instruction) -> Option<Repeat> {
     if jump.is_jmp_short_or_near() {
@@ -89,13 +99,14 @@ fn reserved(instruction: &Instruction) -> Option<u32> {
         .then(|| u32::try_from(instruction.immediate(1)).ok())?
 }
 
-/// Prefixed forms are left out: the kernel steps or refuses some of them.
+/// Prefixed forms are left out: the kernel steps or refuses some of them. So is a call, see
+/// [`is_call`].
 fn is_emulated(instruction: &Instruction) -> bool {
     let unprefixed_length = match instruction.code() {
         Code::Push_r64 => 1 + usize::from(instruction.op0_register() >= Register::R8),
         Code::Nopd => 1,
         Code::Jmp_rel8_64 => 2,
-        Code::Call_rel32_64 | Code::Jmp_rel32_64 => 5,
+        Code::Jmp_rel32_64 => 5,
         _ if instruction.is_jcc_short() => 2,
         _ if instruction.is_jcc_near() => 6,
         _ => return false,
@@ -123,7 +134,7 @@ pub fn after_system_calls(code: &[u8], start: u64) -> Vec<u64> {
         rest.iter()
             .find(|at| is_emulated(at) || spoils(at))
             .filter(|at| is_emulated(at))
-            .or(rest.first())
+            .or(rest.first().filter(|at| !is_call(at)))
             .map(Instruction::ip)
     };
     let calls = (0..body.len()).filter(|&index| body[index].code() == Code::Syscall);
@@ -135,16 +146,22 @@ pub fn after_system_calls(code: &[u8], start: u64) -> Vec<u64> {
 
 /// Where the one call of a function returns to.
 pub fn after_only_call(code: &[u8], start: u64) -> Option<u64> {
-    let mut calls =
-        decode(code, start).filter(|at| at.is_call_near() || at.is_call_near_indirect());
+    let mut calls = decode(code, start).filter(is_call);
     calls.next().filter(|_| calls.next().is_none()).map(|call| call.next_ip())
 }
 
-/// The direct calls and jumps to `target`, among `code` that starts at `start`. Unlike the `ret`
-/// that is all there is to some functions, they are emulated.
-pub fn branches_to(code: &[u8], start: u64, target: u64) -> Vec<u64> {
-    let branches = decode(code, start).filter(|at| direct_target(at) == Some(target));
-    branches.map(|instruction| instruction.ip()).collect()
+/// Where to probe each direct call and jump to `target`, among `code` that starts at `start`: on the
+/// jump, or just after the call. A `nop` there is passed over, since debuggers break on those.
+pub fn after_branches_to(code: &[u8], start: u64, target: u64) -> Vec<u64> {
+    let (mut addresses, mut is_wanted) = (Vec::new(), false);
+    for at in decode(code, start) {
+        is_wanted |= direct_target(&at) == Some(target);
+        if is_wanted && !is_call(&at) && at.mnemonic() != Mnemonic::Nop {
+            addresses.push(at.ip());
+            is_wanted = false;
+        }
+    }
+    addresses
 }
 
 #[cfg(test)]
@@ -167,17 +184,25 @@ mod tests {
     #[test]
     fn skips_to_an_emulated_instruction() {
         assert_eq!(placed(&[ENDBR, PUSH_RBX, RET], ENTRY), (4, 0, true, true));
-        assert_eq!(placed(&[SUB_RSP_24, CALL, RET], ENTRY), (4, 24, true, true));
+        assert_eq!(placed(&[SUB_RSP_24, PUSH_RBX, RET], ENTRY), (4, 24, true, true));
         assert_eq!(placed(&[CLEAR_ESI, RET, PUSH_RBX], ENTRY), (0, 0, false, true));
     }
 
     #[test]
     fn keeps_what_the_probe_needs() {
         let returns = Needs { frame_bytes: 0, ..ENTRY };
-        assert_eq!(placed(&[SUB_RSP_24, CALL, RET], returns), (0, 0, false, true));
+        assert_eq!(placed(&[SUB_RSP_24, PUSH_RBX, RET], returns), (0, 0, false, true));
         let with = |arguments| placed(&[CLEAR_ESI, PUSH_RBX], Needs { arguments, ..ENTRY });
         assert_eq!(with(1), (2, 0, true, true));
         assert_eq!(with(2), (0, 0, false, true));
+    }
+
+    #[test]
+    fn never_lands_on_a_call() {
+        assert_eq!(placed(&[SUB_RSP_24, CALL, RET], ENTRY), (0, 0, false, true));
+        assert_eq!(placed(&[CALL, PUSH_RBX, RET], ENTRY), (5, 0, true, true));
+        let code = [CALL, &[0x90], CALL, CLEAR_ESI].concat();
+        assert_eq!(after_branches_to(&code, 0x1000, 0x2005), [0x100b]);
     }
 
     #[test]

@@ -1,43 +1,38 @@
 //! Remembers what constructors said about communicators. The libraries keep these facts where no
 //! short walk finds them.
 
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::HashMap;
 use bytemuck::Zeroable;
-use sonde_common::mpi::recipe::Kind;
-use sonde_common::mpi::traffic::{Comm, Group, HandleKey, MAX_GROUPS, Seat};
-use sonde_common::task::Process;
 
-use super::call::View;
-use super::topology;
-use crate::helpers::{Entries, zeroes};
-use crate::state::growing;
-
-#[map]
-static MPI_COMMS: HashMap<HandleKey, Comm> = growing();
-
-#[map]
-static MPI_SEATS: HashMap<Seat, u32> = growing();
+use super::view::View;
+use super::{Host, topology};
+use crate::mpi::recipe::Kind;
+use crate::mpi::tables::Key;
+use crate::mpi::traffic::{Comm, CommKey, Group, MAX_GROUPS, Seat};
+use crate::task::Process;
 
 #[inline(always)]
-pub fn find(view: &View, comm: u64) -> Option<&'static mut Comm> {
-    MPI_COMMS.entry(&view.key(comm))
+fn key(view: &View<impl Host>, handle: u64) -> CommKey {
+    CommKey { handle, image: view.call.site.image, reserved: 0 }
+}
+
+#[inline(always)]
+pub fn find(view: &View<impl Host>, comm: u64) -> Option<&'static mut Comm> {
+    view.host.find(&key(view, comm))
 }
 
 /// A rank that was probed late has missed constructors, and could not agree with the others on names.
 #[inline(always)]
-pub fn learn_world(process: &Process, world: u64, size: u32, late: bool) {
-    let key = HandleKey { handle: world, image: process.image, reserved: 0 };
-    if let Some(comm) = MPI_COMMS.entry_or(&key, zeroes()) {
+pub fn learn_world(view: &View<impl Host>, world: u64, size: u32, late: bool) {
+    if let Some(comm) = view.host.find_or(&key(view, world), CommKey::EMPTY) {
         (comm.group, comm.size, comm.topology) = (Group::WORLD, size, topology::NONE);
         comm.lineage = if late { Group::UNKNOWN } else { Group::WORLD };
     }
 }
 
-/// After a constructor. With the map full a new handle stays unknown, and the report counts the
+/// After a constructor. With the table full a new handle stays unknown, and the report counts the
 /// calls that use it.
-#[inline(never)]
-pub fn learn(view: &View, process: &mut Process) {
+#[cfg_attr(target_arch = "bpf", inline(never))]
+pub fn learn(view: &View<impl Host>, process: &mut Process) {
     let kind = view.recipe.kind;
     let parent =
         find(view, view.comm()).filter(|_| !matches!(kind, Kind::Subgroup | Kind::Connect));
@@ -48,12 +43,12 @@ pub fn learn(view: &View, process: &mut Process) {
         return;
     }
     // Ranks that get no communicator count the call too.
-    let parent: &Comm = parent.map_or(zeroes(), |parent| {
+    let parent: &Comm = parent.map_or(CommKey::EMPTY, |parent| {
         parent.children += 1;
         parent
     });
     let Some(handle) = view.handle_in(view.recipe.result_at, 0) else { return };
-    let Some(comm) = MPI_COMMS.entry_or(&view.key(handle), zeroes()) else { return };
+    let Some(comm) = view.host.find_or(&key(view, handle), CommKey::EMPTY) else { return };
     let mut lineage = parent.lineage.derive(parent.children.into());
     let is_traced = parent.lineage != Group::UNKNOWN;
     if kind == Kind::Duplicate {
@@ -81,7 +76,7 @@ pub fn learn(view: &View, process: &mut Process) {
         lineage = lineage.local();
     }
     let seat = Seat { group: lineage, image: process.image, rank: rank as u32 };
-    if MPI_SEATS.insert(seat, comm.size, 0).is_ok() {
+    if view.host.find_or(&seat, &comm.size).is_some() {
         process.groups += 1;
         (comm.group, comm.lineage) = (lineage, lineage);
     }

@@ -2,17 +2,19 @@
 
 use core::ops::ControlFlow;
 
-use sonde_common::mpi::recipe::{ABSENT, Count, Peer};
-
-use super::call::{UNKNOWN, View, element};
-use super::comms;
-use crate::helpers::repeat;
+use super::view::View;
+use super::{Host, comms};
+use crate::mpi::layout::UNKNOWN;
+use crate::mpi::recipe::{ABSENT, Amount, Count, Peer};
 
 /// The bytes of a call that succeeded, or [`UNKNOWN`].
 #[inline(always)]
-pub fn of(view: &View) -> i64 {
+pub fn of(view: &View<impl Host>) -> i64 {
     let recipe = view.recipe;
-    if recipe.type_at == ABSENT {
+    let is_in_place =
+        recipe.buffer_at != ABSENT && view.argument(recipe.buffer_at) == view.layout.in_place;
+    let amount = if is_in_place { &recipe.in_place } else { &recipe.amount };
+    if amount.type_at == ABSENT {
         return 0;
     }
     match sends(view) {
@@ -20,25 +22,29 @@ pub fn of(view: &View) -> i64 {
         Some(false) => return 0,
         Some(true) => {}
     }
-    let count = match recipe.count {
+    let count = match amount.count {
         Count::One => 1,
-        Count::Scalar if recipe.large_counts => view.argument(recipe.count_at) as i64,
-        Count::Scalar => view.int(recipe.count_at).into(),
-        _ if recipe.many_types => return summed(view),
-        _ => summed(view),
+        Count::Scalar if recipe.large_counts => view.argument(amount.count_at) as i64,
+        Count::Scalar => view.int(amount.count_at).into(),
+        Count::OwnEntry => own_entry(view, amount).unwrap_or(UNKNOWN),
+        _ if amount.many_types => return summed(view, amount),
+        _ => summed(view, amount),
     };
     let partitions =
         if recipe.partitions_at == ABSENT { 1 } else { view.int(recipe.partitions_at) };
-    sized(view, count.wrapping_mul(partitions.into()), view.handle(recipe.type_at))
+    sized(view, count.wrapping_mul(partitions.into()), view.handle(amount.type_at))
+}
+
+#[inline(always)]
+fn own_entry(view: &View<impl Host>, amount: &Amount) -> Option<i64> {
+    let rank = u32::try_from(view.ask(&view.layout.comm_rank, view.comm())).ok()?;
+    Some(view.element(view.argument(amount.count_at), rank, view.recipe.large_counts)? as i64)
 }
 
 /// Whether the standard has this rank look at its count and type. If not they may be garbage.
 #[inline(always)]
-fn sends(view: &View) -> Option<bool> {
+fn sends(view: &View<impl Host>) -> Option<bool> {
     let (recipe, layout) = (view.recipe, view.layout);
-    if recipe.buffer_at != ABSENT && view.argument(recipe.buffer_at) == layout.in_place {
-        return Some(false);
-    }
     let peer = view.int(recipe.peer_at);
     Some(match recipe.peer {
         Peer::None => true,
@@ -59,7 +65,7 @@ fn sends(view: &View) -> Option<bool> {
 }
 
 #[inline(always)]
-fn sized(view: &View, count: i64, datatype: u64) -> i64 {
+fn sized(view: &View<impl Host>, count: i64, datatype: u64) -> i64 {
     if count <= 0 {
         return count.max(UNKNOWN);
     }
@@ -71,23 +77,23 @@ fn sized(view: &View, count: i64, datatype: u64) -> i64 {
 
 /// The sum of an array of counts; in bytes if each count has its own type.
 #[inline(always)]
-fn summed(view: &View) -> i64 {
-    let (recipe, layout) = (view.recipe, view.layout);
-    let (length, absent) = match recipe.count {
+fn summed<H: Host>(view: &View<H>, amount: &Amount) -> i64 {
+    let layout = view.layout;
+    let (length, absent) = match amount.count {
         Count::PerNeighbour => comms::find(view, view.comm())
             .map_or((UNKNOWN, 0), |comm| (comm.topology.neighbours, comm.topology.absent)),
         Count::PerMember => (view.ask(&layout.comm_size, view.comm()), 0),
         // Both libraries make the remote group of an intracommunicator its own.
         _ => (view.ask(&layout.comm_remote_size, view.comm()), 0),
     };
-    sum(length, move |index| {
-        let recipe = view.recipe;
+    sum::<H>(length, move |index| {
         if index < u64::BITS && absent >> index & 1 != 0 {
             return Some(0);
         }
-        let count = element(view.argument(recipe.count_at), index, recipe.large_counts)? as i64;
-        if recipe.many_types {
-            return Some(sized(view, count, view.handle_in(recipe.type_at, index)?));
+        let count =
+            view.element(view.argument(amount.count_at), index, view.recipe.large_counts)? as i64;
+        if amount.many_types {
+            return Some(sized(view, count, view.handle_in(amount.type_at, index)?));
         }
         Some(count)
     })
@@ -95,10 +101,10 @@ fn summed(view: &View) -> i64 {
 
 /// Unknown if any term is.
 #[inline(always)]
-fn sum(length: i64, term: impl Fn(u32) -> Option<i64>) -> i64 {
+fn sum<H: Host>(length: i64, term: impl Fn(u32) -> Option<i64>) -> i64 {
     let Ok(length) = u32::try_from(length) else { return UNKNOWN };
     let mut total = 0i64;
-    let ran = repeat(length, |index| match term(index) {
+    let ran = H::repeat(length, |index| match term(index) {
         Some(term @ 0..) => {
             total = total.wrapping_add(term);
             ControlFlow::Continue(())

@@ -2,29 +2,21 @@
 
 use core::ops::ControlFlow;
 
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::HashMap;
-use sonde_common::loss::Loss;
-use sonde_common::mpi::recipe::{Class, Kind};
-use sonde_common::mpi::traffic::{Group, HandleKey, Message, PeerKey, SizeKey, Tally};
+use super::view::View;
+use super::{Host, comms};
+use crate::loss::Loss;
+use crate::mpi::layout::UNKNOWN;
+use crate::mpi::recipe::{Class, Kind};
+use crate::mpi::traffic::{Group, Message, PeerKey, RequestKey, SizeKey, Tally};
 
-use super::call::{UNKNOWN, View};
-use super::comms;
-use crate::helpers::{Entries, fetch_add, repeat, zeroes};
-use crate::state::{OrLose, growing};
-
-#[map]
-static MPI_REQUESTS: HashMap<HandleKey, Message> = growing();
-
-#[map]
-static MPI_SIZES: HashMap<SizeKey, Tally> = growing();
-
-#[map]
-static MPI_PEERS: HashMap<PeerKey, Tally> = growing();
+#[inline(always)]
+fn request(view: &View<impl Host>, handle: u64) -> RequestKey {
+    RequestKey { handle, image: view.call.site.image, reserved: 0 }
+}
 
 /// After a call that sent `bytes`, or that made a request to.
-#[inline(never)]
-pub fn sent(view: &View, bytes: i64, time_ns: u64) {
+#[cfg_attr(target_arch = "bpf", inline(never))]
+pub fn sent(view: &View<impl Host>, bytes: i64, time_ns: u64) {
     let (recipe, layout, comm) = (view.recipe, view.layout, view.comm());
     let peer = view.int(recipe.peer_at);
     let class = if recipe.class == Class::Message && peer == layout.proc_null {
@@ -48,20 +40,22 @@ pub fn sent(view: &View, bytes: i64, time_ns: u64) {
     if recipe.kind != Kind::Persistent {
         return count(view, &message, time_ns);
     }
-    if let Some(request) = view.handle_in(recipe.result_at, 0) {
-        let _ = MPI_REQUESTS.insert(view.key(request), message, 0);
+    if let Some(handle) = view.handle_in(recipe.result_at, 0)
+        && let Some(kept) = view.host.find_or(&request(view, handle), &message)
+    {
+        *kept = message;
     }
 }
 
 /// After `Start` or `Startall`, whose time the requests share. Gives their bytes, or [`UNKNOWN`].
 #[inline(always)]
-pub fn started(view: &View, time_ns: u64) -> i64 {
+pub fn started<H: Host>(view: &View<H>, time_ns: u64) -> i64 {
     let (length, at) =
         if view.recipe.kind == Kind::Start { (1, 0) } else { (view.int(0) as u32, 1) };
     let (each_ns, mut total) = (time_ns.checked_div(length.into()).unwrap_or(0), 0i64);
-    let ran = repeat(length, |index| {
+    let ran = H::repeat(length, |index| {
         let message =
-            view.handle_in(at, index).and_then(|request| MPI_REQUESTS.entry(&view.key(request)));
+            view.handle_in(at, index).and_then(|handle| view.host.find(&request(view, handle)));
         let bytes = message.map_or(UNKNOWN, |message| {
             count(view, message, each_ns);
             message.bytes
@@ -74,9 +68,9 @@ pub fn started(view: &View, time_ns: u64) -> i64 {
 }
 
 #[inline(always)]
-fn count(view: &View, message: &Message, time_ns: u64) {
-    let site = &view.thread.call.site;
-    if message.class == Class::Other as u64 || view.thread.counted == 0 {
+fn count<H: Host>(view: &View<H>, message: &Message, time_ns: u64) {
+    let site = &view.call.site;
+    if message.class == Class::Other as u64 || view.call.counted == 0 {
         return;
     }
     let bits = |size: u64| (u64::BITS - size.leading_zeros()) as u8;
@@ -88,21 +82,21 @@ fn count(view: &View, message: &Message, time_ns: u64) {
         ranks_bits: bits(message.ranks.into()),
         bytes_bits: bits(message.bytes as u64),
     };
-    add(MPI_SIZES.entry_or(&key, zeroes()).or_lose(Loss::MpiSize), message, time_ns);
+    add::<H>(view.host.entry(&key, Loss::MpiSize), message, time_ns);
     if message.class == Class::Message as u64 {
         let peer = if message.group == Group::UNKNOWN { 0 } else { message.peer.into() };
         let key = PeerKey { group: message.group, image: site.image, epoch: site.epoch, peer };
-        add(MPI_PEERS.entry_or(&key, zeroes()).or_lose(Loss::MpiPeer), message, time_ns);
+        add::<H>(view.host.entry(&key, Loss::MpiPeer), message, time_ns);
     }
 }
 
 #[inline(always)]
-fn add(tally: Option<&mut Tally>, message: &Message, time_ns: u64) {
+fn add<H: Host>(tally: Option<&mut Tally>, message: &Message, time_ns: u64) {
     let Some(tally) = tally else { return };
-    fetch_add(&mut tally.calls, 1);
-    fetch_add(&mut tally.time_ns, time_ns);
+    H::add(&mut tally.calls, 1);
+    H::add(&mut tally.time_ns, time_ns);
     match u64::try_from(message.bytes) {
-        Ok(bytes) => fetch_add(&mut tally.bytes, bytes),
-        Err(_) => fetch_add(&mut tally.unsized_calls, 1),
-    };
+        Ok(bytes) => H::add(&mut tally.bytes, bytes),
+        Err(_) => H::add(&mut tally.unsized_calls, 1),
+    }
 }

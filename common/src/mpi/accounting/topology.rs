@@ -2,11 +2,11 @@
 
 use core::ops::ControlFlow;
 
-use sonde_common::mpi::recipe::Kind;
-use sonde_common::mpi::traffic::Topology;
-
-use super::call::{UNKNOWN, View};
-use crate::helpers::repeat;
+use super::Host;
+use super::view::View;
+use crate::mpi::layout::UNKNOWN;
+use crate::mpi::recipe::Kind;
+use crate::mpi::traffic::Topology;
 
 pub const NONE: Topology =
     Topology { neighbours: UNKNOWN, absent: 0, coordinates: 0, coordinate_bits: 0 };
@@ -16,7 +16,7 @@ const MAX_DIMENSIONS: u32 = u64::BITS / 2;
 
 /// Fills in `own`, which starts as [`NONE`]. Gives what tells a sub-grid from its siblings.
 #[inline(always)]
-pub fn learn(view: &View, rank: i64, parent: &Topology, own: &mut Topology) -> u64 {
+pub fn learn(view: &View<impl Host>, rank: i64, parent: &Topology, own: &mut Topology) -> u64 {
     let (rank, mut colour) = (u32::try_from(rank).ok(), 0);
     let neighbours = match view.recipe.kind {
         Kind::CartCreate => rank.and_then(|rank| cartesian(view, rank, own)),
@@ -31,10 +31,10 @@ pub fn learn(view: &View, rank: i64, parent: &Topology, own: &mut Topology) -> u
 
 /// From `Cart_create(old, ndims, dims, periods, ...)`. Ranks fill the grid in row-major order.
 #[inline(always)]
-fn cartesian(view: &View, mut rest: u32, own: &mut Topology) -> Option<i64> {
+fn cartesian<H: Host>(view: &View<H>, mut rest: u32, own: &mut Topology) -> Option<i64> {
     let dimensions = u32::try_from(view.int(1)).ok().filter(|&count| count <= MAX_DIMENSIONS)?;
     own.coordinate_bits = (u64::BITS / dimensions.max(2)).into();
-    let known = all(dimensions, move |round| {
+    let known = all::<H>(dimensions, move |round| {
         let dimension = dimensions - 1 - round;
         let extent = view.int_in(2, dimension)? as u32;
         let position = rest.checked_rem(extent)?;
@@ -51,11 +51,16 @@ fn cartesian(view: &View, mut rest: u32, own: &mut Topology) -> Option<i64> {
 
 /// From `Cart_sub(comm, remain_dims, ...)`: the neighbours along the dimensions that remain.
 #[inline(always)]
-fn sub_grid(view: &View, parent: &Topology, own: &mut Topology, colour: &mut u64) -> Option<i64> {
+fn sub_grid<H: Host>(
+    view: &View<H>,
+    parent: &Topology,
+    own: &mut Topology,
+    colour: &mut u64,
+) -> Option<i64> {
     let dimensions =
         u32::try_from(parent.neighbours).ok().filter(|_| parent.coordinate_bits != 0)? / 2;
     (own.neighbours, own.coordinate_bits) = (0, parent.coordinate_bits);
-    let known = all(dimensions, |round| {
+    let known = all::<H>(dimensions, |round| {
         let (dimension, bits) = (dimensions - 1 - round, parent.coordinate_bits);
         let position = parent.coordinates.wrapping_shr(dimension * bits as u32);
         if view.int_in(1, dimension)? == 0 {
@@ -78,16 +83,16 @@ fn add_coordinate(coordinates: &mut u64, bits: u64, position: u64) {
 
 /// From `Graph_create(old, nnodes, index, ...)`, where `index` holds running sums of the degrees.
 #[inline(always)]
-fn graph_degree(view: &View, rank: u32) -> Option<i64> {
+fn graph_degree(view: &View<impl Host>, rank: u32) -> Option<i64> {
     let before = if rank == 0 { 0 } else { view.int_in(2, rank - 1)? };
     Some(view.int_in(2, rank)?.wrapping_sub(before).into())
 }
 
 /// Whether `step` succeeds in each of the rounds.
 #[inline(always)]
-fn all(rounds: u32, mut step: impl FnMut(u32) -> Option<()>) -> bool {
+fn all<H: Host>(rounds: u32, mut step: impl FnMut(u32) -> Option<()>) -> bool {
     let mut failed = 0u64;
-    let ran = repeat(rounds, |round| {
+    let ran = H::repeat(rounds, |round| {
         if step(round).is_some() {
             return ControlFlow::Continue(());
         }

@@ -1,57 +1,35 @@
 //! The sums of each site.
 
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::HashMap;
-use sonde_common::loss::Loss;
-use sonde_common::mpi::{Call, SiteKey, SiteSums};
+use super::Host;
+use crate::loss::Loss;
+use crate::mpi::{Call, SiteSums};
 
-use crate::helpers::{Entries, zeroes};
-use crate::state::{OrLose, config, growing};
-
-#[map]
-static MPI_SITES: HashMap<SiteKey, SiteSums> = growing();
-
-/// Counts a call. `bytes` is negative if unknown.
+/// A poll that is not timed need not have a start.
 #[inline(always)]
-pub fn count(call: &Call, end_ns: Option<u64>, bytes: i64) {
-    let Some(sums) = add_call(call) else { return };
-    if let Some(end_ns) = end_ns {
-        add_time(sums, call, end_ns);
+pub fn add_call(host: impl Host, call: &Call) -> Option<&'static mut SiteSums> {
+    let sums = host.entry(&call.site, Loss::MpiSite)?;
+    if sums.calls == 0 {
+        sums.first_ns = if call.start_ns == 0 { host.now_ns() } else { call.start_ns };
     }
+    sums.last_ns = sums.last_ns.max(call.start_ns);
+    sums.calls += 1;
+    Some(sums)
+}
+
+/// `bytes` is negative if unknown.
+#[inline(always)]
+pub fn add_bytes(host: impl Host, sums: &mut SiteSums, bytes: i64) {
     if let Ok(bytes) = u64::try_from(bytes) {
         sums.min_bytes = if sums.sized == 0 { bytes } else { sums.min_bytes.min(bytes) };
         sums.max_bytes = sums.max_bytes.max(bytes);
         sums.bytes = sums.bytes.saturating_add(bytes);
-        sums.large += u64::from(bytes >= config!(message_threshold));
+        sums.large += u64::from(bytes >= host.options().message_threshold);
         sums.sized += 1;
     }
 }
 
 #[inline(always)]
-pub fn count_poll(call: &Call) {
-    add_call(call);
-}
-
-#[inline(always)]
-pub fn time_poll(call: &Call, end_ns: u64) {
-    if let Some(sums) = MPI_SITES.entry(&call.site) {
-        add_time(sums, call, end_ns);
-    }
-}
-
-#[inline(always)]
-fn add_call(call: &Call) -> Option<&'static mut SiteSums> {
-    let sums = MPI_SITES.entry_or(&call.site, zeroes()).or_lose(Loss::MpiSite)?;
-    if sums.calls == 0 {
-        sums.first_ns = call.start_ns;
-    }
-    sums.last_ns = call.start_ns;
-    sums.calls += 1;
-    Some(sums)
-}
-
-#[inline(always)]
-fn add_time(sums: &mut SiteSums, call: &Call, end_ns: u64) {
+pub fn add_time(sums: &mut SiteSums, call: &Call, end_ns: u64) {
     let time = end_ns.saturating_sub(call.start_ns);
     sums.last_ns = end_ns;
     sums.min_ns = if sums.timed == 0 { time } else { sums.min_ns.min(time) };

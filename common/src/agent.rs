@@ -1,0 +1,186 @@
+//! What the collector and the agent, its library inside the target, agree on.
+//!
+//! They share one file. It starts with a [`Header`], and has a [`Slot`] for each recording that
+//! runs at the same time. A slot is followed by [`Record`]s, which never move. The target can write
+//! anything there, so the collector trusts none of it.
+
+use core::ffi::CStr;
+
+use bytemuck::{NoUninit, Pod, Zeroable};
+
+use crate::loss::Loss;
+use crate::mpi::frames::{Question, Step};
+use crate::mpi::layout::Layout;
+use crate::mpi::recipe::Recipe;
+use crate::mpi::tables::Table;
+use crate::mpi::{Activity, Options};
+use crate::task::Process;
+
+pub const SHARED_FILE_NAME: &CStr = c"sonde-figures";
+
+/// How many recordings can count in one process at once.
+pub const SLOTS: usize = 4;
+
+/// The file is sparse, so only what is used of this takes memory.
+pub const SLOT_BYTES: u64 = 1 << 30;
+pub const FILE_BYTES: u64 = slot_offset(SLOTS);
+
+pub const fn slot_offset(slot: usize) -> u64 {
+    (slot as u64 + 1) * SLOT_BYTES
+}
+
+/// Where in a slot the first record is.
+pub const FIRST_RECORD: u32 = 4096;
+
+/// Records start at multiples of this, so that no two threads write to one cache line.
+pub const RECORD_ALIGNMENT: u32 = 64;
+
+/// The kinds of record: one for each [`Table`], and then that of a [`Thread`].
+pub const KINDS: usize = Table::ALL.len() + 1;
+pub const THREAD_KIND: usize = KINDS - 1;
+
+/// How many MPI libraries of one process can have trampolines.
+pub const MAX_AREAS: usize = 8;
+
+/// The agent's own variables, which the collector finds by the symbol `sonde_agent_state`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct State {
+    /// The address of a page that reads as zeroes in a forked child. Its first word is the address
+    /// at which the process maps the [`Header`]. The collector sets the second when that can be used.
+    pub root: u64,
+    pub areas: [Area; MAX_AREAS],
+}
+
+/// Memory for the trampolines of one library, within a jump's reach of it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Area {
+    /// Names the library and where it is loaded.
+    pub key: u64,
+    pub address: u64,
+}
+
+/// What an area starts with.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Library {
+    /// The address of the agent's `sonde_agent_wrap`, which the trampolines jump to.
+    pub wrapper: u64,
+    /// Run-time minus link-time addresses.
+    pub bias: u64,
+    pub layout: Layout,
+}
+
+/// What a trampoline tells the wrapper.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, NoUninit)]
+pub struct Function {
+    /// The address of code that does what the function did before it was patched.
+    pub original: u64,
+    /// The address of its [`Library`].
+    pub library: u64,
+    pub operation: u32,
+    pub recipe: Recipe,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub claims: [Claim; SLOTS],
+    /// The generation that each slot last had, so that the one that has rested longest is reused.
+    pub generations: [u32; SLOTS],
+    /// Futexes, which go up when a [`Thread`] has a question, and when one has been answered.
+    pub questions: [u32; SLOTS],
+    pub answers: [u32; SLOTS],
+}
+
+/// The agent counts in a slot only while it has an owner and a generation.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Claim {
+    /// A robust futex: the kernel takes the collector's thread id out of it when that thread dies.
+    pub owner: u32,
+    /// Tells one recording in this slot from the next. It is 0 while the slot is closed.
+    pub generation: u32,
+}
+
+impl Claim {
+    #[inline(always)]
+    pub fn has_owner(self) -> bool {
+        const FUTEX_TID_MASK: u32 = 0x3fff_ffff;
+        self.owner & FUTEX_TID_MASK != 0
+    }
+}
+
+/// How the agent tells the time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Clock {
+    /// The nanoseconds of 2^32 ticks of the processor's counter; 0 if that is no reliable clock.
+    pub scale: u64,
+    /// How much of the time between two readings is that of reading.
+    pub reading_ns: u64,
+    /// What to add to the process's monotonic time, which a time namespace shifts.
+    pub offset_ns: i64,
+}
+
+/// One recording's settings, and its figures that are not in records.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Slot {
+    pub options: Options,
+    pub clock: Clock,
+    pub process: Process,
+    /// Non-zero if the process has code between its own and MPI's, such as Fortran's bindings.
+    pub has_bindings: u32,
+    /// The collector raises it when code is mapped where other code was.
+    pub remaps: u32,
+    pub own_fortran_sizes: u32,
+    /// Non-zero once a question has gone unanswered. No more are asked.
+    pub no_answers: u32,
+    pub last_epoch: u32,
+    /// Goes up after each new record of a rank or a thread.
+    pub newcomers: u32,
+    /// Where the next record goes.
+    pub used: u32,
+    /// How many more records of each kind there may be.
+    pub room: [i32; KINDS],
+    /// How often a thread has waited for an answer, and for how long in all.
+    pub waits: u64,
+    pub waited_ns: u64,
+    pub losses: [i64; Loss::ALL.len()],
+}
+
+/// What a record starts with. Its key and its value follow.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Record {
+    /// [`Self::MARK`] plus its kind.
+    pub tag: u16,
+    pub bytes: u16,
+    pub state: u32,
+    /// The records of a table form a tree by the bits of their keys' hashes.
+    pub children: [u32; 2],
+}
+
+impl Record {
+    pub const MARK: u16 = 0xa500;
+
+    /// The state once its key and value are there. Until then it is 0.
+    pub const LIVE: u32 = 1;
+    /// The collector is done with it, so the agent may put it to another use.
+    pub const TAKEN: u32 = 2;
+}
+
+/// What a thread's record has after its key, which is one word.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Thread {
+    pub activity: Activity,
+    /// It waits while more questions were asked than answered.
+    pub asked: u32,
+    pub answered: u32,
+    pub question: Question,
+    pub answer: Step,
+}

@@ -1,0 +1,127 @@
+//! What an MPI call adds to the tables. The eBPF programs and the agent both run this code.
+//!
+//! A host finds the site with [`callers`], calls [`arrive`], and then either [`end`] when the call
+//! returns, or [`count_entry`] or [`count_poll`] at once. The `inline` attributes are for eBPF's
+//! verifier, which allows small stacks and five arguments.
+
+mod bytes;
+pub mod callers;
+mod comms;
+mod host;
+mod rank;
+mod sites;
+#[cfg(test)]
+mod tests;
+mod topology;
+mod traffic;
+mod view;
+
+pub use self::host::Host;
+pub use self::view::View;
+use super::layout::UNKNOWN;
+use super::recipe::{Class, Kind, Volume};
+use super::{Call, Meter, SiteSums};
+use crate::task::{Phase, Process};
+
+/// Moves the rank's life on as a call begins, and says whether that call is counted.
+#[inline(always)]
+pub fn arrive<H: Host>(view: &View<H>, process: &mut Process) -> bool {
+    let kind = view.recipe.kind;
+    if process.phase == Phase::COUNTING && kind.is_counted() {
+        return true;
+    }
+    // Where returns are not seen, neither is the end of Init.
+    let has_started = process.phase == Phase::EXPECTED
+        || process.phase == Phase::STARTING && view.host.options().entry_only != 0;
+    if process.phase == Phase::UNSEEN || has_started {
+        match kind {
+            Kind::Init => process.phase = Phase::STARTING,
+            // The standard allows it before Init, where it means nothing.
+            Kind::Pcontrol if process.phase == Phase::UNSEEN => return false,
+            _ => rank::begin(view, process, !has_started),
+        }
+    }
+    match kind {
+        Kind::Finalize => rank::finalize(view.host, process),
+        Kind::Pcontrol => rank::control(view.host, process, view.int(0)),
+        _ => {}
+    }
+    process.phase == Phase::COUNTING && kind.is_counted()
+}
+
+/// Accounts for a call that has returned. Its arguments are looked at only now: one that failed has
+/// moved nothing, and they may be garbage.
+#[inline(always)]
+pub fn end<H: Host>(
+    view: &View<H>,
+    process: &mut Process,
+    meter: &mut Meter,
+    end_ns: u64,
+    has_succeeded: bool,
+) {
+    let (recipe, mut bytes) = (view.recipe, 0);
+    let time_ns = end_ns.saturating_sub(view.call.start_ns);
+    if has_succeeded {
+        match recipe.kind {
+            Kind::Init => rank::begin(view, process, false),
+            Kind::Finalize | Kind::Pcontrol => {}
+            Kind::Plain if recipe.volume == Volume::None && recipe.class == Class::Other => {}
+            Kind::Plain | Kind::Persistent => {
+                let moved = bytes::of(view);
+                traffic::sent(view, moved, time_ns);
+                bytes = if recipe.kind == Kind::Plain { moved } else { 0 };
+            }
+            Kind::Start | Kind::Startall => bytes = traffic::started(view, time_ns),
+            _ => comms::learn(view, process),
+        }
+    }
+    count_timed(view.host, view.call, meter, end_ns, bytes);
+}
+
+/// Adds a call that has ended to its site. One that an exception has ended has moved no bytes.
+#[inline(always)]
+pub fn count_timed(host: impl Host, call: &Call, meter: &mut Meter, end_ns: u64, bytes: i64) {
+    if call.counted != 0 {
+        meter.calls += 1;
+        meter.busy_ns += end_ns.saturating_sub(call.start_ns);
+        if let Some(sums) = sites::add_call(host, call) {
+            sites::add_time(sums, call, end_ns);
+            sites::add_bytes(host, sums, bytes);
+        }
+    }
+}
+
+/// Counts a call whose return will not be seen.
+#[inline(always)]
+pub fn count_entry<H: Host>(view: &View<H>, meter: &mut Meter) {
+    let bytes = match view.recipe.kind {
+        Kind::Plain => bytes::of(view),
+        Kind::Start | Kind::Startall => UNKNOWN,
+        _ => 0,
+    };
+    meter.calls += 1;
+    if let Some(sums) = sites::add_call(view.host, view.call) {
+        sites::add_bytes(view.host, sums, bytes);
+    }
+}
+
+/// Counts a polling call as it begins, and gives the sums of its site.
+#[inline(always)]
+pub fn count_poll(
+    host: impl Host,
+    call: &Call,
+    meter: &mut Meter,
+) -> Option<&'static mut SiteSums> {
+    meter.polls += 1;
+    sites::add_call(host, call)
+}
+
+/// Adds the time of a polling call, which stands for `weight` calls of its site.
+#[inline(always)]
+pub fn time_poll(sums: &mut SiteSums, call: &Call, meter: &mut Meter, end_ns: u64, weight: u64) {
+    let weighted_ns = end_ns.saturating_sub(call.start_ns).wrapping_mul(weight);
+    sites::add_time(sums, call, end_ns);
+    (sums.weight, sums.weighted_ns) = (sums.weight + weight, sums.weighted_ns + weighted_ns);
+    meter.timed_polls += weight;
+    meter.timed_polls_ns += weighted_ns;
+}

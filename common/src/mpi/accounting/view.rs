@@ -1,0 +1,83 @@
+//! A call's arguments, and what its library would say about them.
+
+use super::Host;
+use crate::mpi::layout::{Handles, Layout, Query, UNKNOWN, mpich};
+use crate::mpi::recipe::Recipe;
+use crate::mpi::{Arguments, Call, MAX_ARGUMENTS, abi};
+
+/// The call that a thread is in.
+pub struct View<'a, H> {
+    pub host: H,
+    pub call: &'a Call,
+    pub arguments: &'a Arguments,
+    pub recipe: &'a Recipe,
+    pub layout: &'a Layout,
+}
+
+impl<H: Host> View<'_, H> {
+    #[inline(always)]
+    pub fn argument(&self, at: u8) -> u64 {
+        self.arguments[usize::from(at) % MAX_ARGUMENTS]
+    }
+
+    /// An `int` argument. The upper half of its register is undefined.
+    #[inline(always)]
+    pub fn int(&self, at: u8) -> i32 {
+        self.argument(at) as i32
+    }
+
+    #[inline(always)]
+    pub fn handle(&self, at: u8) -> u64 {
+        let value = self.argument(at);
+        if self.layout.handles == Handles::INTEGERS { u64::from(value as u32) } else { value }
+    }
+
+    #[inline(always)]
+    pub fn comm(&self) -> u64 {
+        self.handle(self.recipe.comm_at)
+    }
+
+    /// An element of an argument that is an array of handles.
+    #[inline(always)]
+    pub fn handle_in(&self, at: u8, index: u32) -> Option<u64> {
+        self.element(self.argument(at), index, self.layout.handles != Handles::INTEGERS)
+    }
+
+    /// An element of an argument that is an array of `int`s.
+    #[inline(always)]
+    pub fn int_in(&self, at: u8, index: u32) -> Option<i32> {
+        self.element(self.argument(at), index, false).map(|value| value as i32)
+    }
+
+    #[inline(always)]
+    pub fn type_size(&self, handle: u64) -> i64 {
+        match self.layout.handles {
+            Handles::INTEGERS if mpich::kind(handle as u32) == mpich::BUILTIN => {
+                mpich::builtin_type_size(handle as u32).into()
+            }
+            Handles::BOXED if abi::is_settable(handle) && self.host.has_own_fortran_sizes() => {
+                UNKNOWN
+            }
+            Handles::BOXED if handle < abi::FIRST_USER_HANDLE => {
+                abi::type_size(handle).map_or(UNKNOWN, i64::from)
+            }
+            _ => self.ask(&self.layout.type_size, handle),
+        }
+    }
+
+    /// See [`Layout::ask`].
+    #[cfg_attr(target_arch = "bpf", inline(never))]
+    pub fn ask(&self, query: &Query, handle: u64) -> i64 {
+        self.layout.ask(self.host, self.call.bias, query, handle)
+    }
+
+    /// An element of an array of 64-bit or 32-bit numbers.
+    #[inline(always)]
+    pub fn element(&self, array: u64, index: u32, wide: bool) -> Option<u64> {
+        if wide {
+            self.host.read(array.wrapping_add(u64::from(index) * 8))
+        } else {
+            self.host.read::<u32>(array.wrapping_add(u64::from(index) * 4)).map(u64::from)
+        }
+    }
+}

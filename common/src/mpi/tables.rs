@@ -1,0 +1,64 @@
+//! The tables that the MPI accounting fills. eBPF keeps each in a map, and the agent in memory
+//! that it shares with the collector.
+
+use bytemuck::Pod;
+
+use super::frames::{Callers, StackKey, Step, StepKey};
+use super::traffic::{Comm, CommKey, Message, PeerKey, RequestKey, Seat, SizeKey, Tally};
+use super::{Rank, RankKey, SiteKey, SiteSums, Snapshot, SnapshotKey};
+use crate::task::Image;
+
+/// The key of one table.
+pub trait Key: Pod {
+    type Value: Pod;
+    const TABLE: Table;
+    /// What a new entry starts as. It is a constant because some are too big for eBPF's stack.
+    const EMPTY: &'static Self::Value;
+
+    /// The process that the entry belongs to.
+    fn image_mut(&mut self) -> &mut Image;
+}
+
+macro_rules! tables {
+    ($($table:ident: $key:ty => $value:ty, $map:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Table {
+            $($table,)*
+        }
+
+        impl Table {
+            pub const ALL: &[Self] = &[$(Self::$table,)*];
+
+            /// The name of its eBPF map.
+            pub fn map(self) -> &'static str {
+                match self {
+                    $(Self::$table => $map,)*
+                }
+            }
+        }
+
+        $(impl Key for $key {
+            type Value = $value;
+            const TABLE: Table = Table::$table;
+            const EMPTY: &'static $value = &bytemuck::zeroed();
+
+            fn image_mut(&mut self) -> &mut Image {
+                &mut self.image
+            }
+        })*
+    };
+}
+
+// The first three are written at every call.
+tables! {
+    Sites: SiteKey => SiteSums, "MPI_SITES";
+    Sizes: SizeKey => Tally, "MPI_SIZES";
+    Peers: PeerKey => Tally, "MPI_PEERS";
+    Ranks: RankKey => Rank, "MPI_RANKS";
+    Comms: CommKey => Comm, "MPI_COMMS";
+    Requests: RequestKey => Message, "MPI_REQUESTS";
+    Seats: Seat => u32, "MPI_SEATS";
+    Snapshots: SnapshotKey => Snapshot, "MPI_SNAPSHOTS";
+    Steps: StepKey => Step, "MPI_STEPS";
+    Stacks: StackKey => Callers, "MPI_STACKS";
+}

@@ -1,0 +1,132 @@
+//! Gives the MPI accounting the kernel's clock, its reads of user memory, and maps for its tables.
+
+use core::ops::ControlFlow;
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{HashMap, RingBuf};
+use bytemuck::Pod;
+use sonde_common::config::State;
+use sonde_common::loss::Loss;
+use sonde_common::mpi::accounting::Host;
+use sonde_common::mpi::frames::{Question, StackKey, Step, StepKey};
+use sonde_common::mpi::layout::Memory;
+use sonde_common::mpi::tables::{Key, Table};
+use sonde_common::mpi::traffic::{CommKey, PeerKey, RequestKey, Seat, SizeKey};
+use sonde_common::mpi::{Options, RankKey, SiteKey, SnapshotKey};
+
+use crate::helpers::{self, Entries};
+use crate::state::{self, config, growing};
+use crate::wait;
+
+macro_rules! maps {
+    ($($table:ident: $map:ident, $key:ty;)*) => {
+        $(
+            #[map]
+            static $map: HashMap<$key, <$key as Key>::Value> = growing();
+            const _: () = assert!(matches!(<$key>::TABLE, Table::$table));
+        )*
+
+        #[inline(always)]
+        fn map<K: Key>() -> &'static HashMap<K, K::Value> {
+            let map = match K::TABLE {
+                $(Table::$table => (&raw const $map).cast(),)*
+            };
+            // SAFETY: a table has one type of key, and the assertions above match it to its map.
+            unsafe { &*map }
+        }
+    };
+}
+
+maps! {
+    Sites: MPI_SITES, SiteKey;
+    Sizes: MPI_SIZES, SizeKey;
+    Peers: MPI_PEERS, PeerKey;
+    Ranks: MPI_RANKS, RankKey;
+    Comms: MPI_COMMS, CommKey;
+    Requests: MPI_REQUESTS, RequestKey;
+    Seats: MPI_SEATS, Seat;
+    Snapshots: MPI_SNAPSHOTS, SnapshotKey;
+    Steps: MPI_STEPS, StepKey;
+    Stacks: MPI_STACKS, StackKey;
+}
+
+#[map]
+static MPI_QUESTIONS: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
+
+#[derive(Clone, Copy)]
+pub struct Kernel;
+
+impl Memory for Kernel {
+    #[inline(always)]
+    fn read<T: Pod>(self, address: u64) -> Option<T> {
+        helpers::read_user(address)
+    }
+}
+
+impl Host for Kernel {
+    #[inline(always)]
+    fn now_ns(self) -> u64 {
+        helpers::now_ns()
+    }
+
+    #[inline(always)]
+    fn options(self) -> Options {
+        Options {
+            message_threshold: config!(mpi.message_threshold),
+            depth: config!(mpi.depth),
+            start_disabled: config!(mpi.start_disabled),
+            entry_only: config!(mpi.entry_only),
+        }
+    }
+
+    #[inline(always)]
+    fn repeat(rounds: u32, body: impl FnMut(u32) -> ControlFlow<()>) -> bool {
+        helpers::repeat(rounds, body)
+    }
+
+    #[inline(always)]
+    fn find<K: Key>(self, key: &K) -> Option<&'static mut K::Value> {
+        map().entry(key)
+    }
+
+    #[inline(always)]
+    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static mut K::Value> {
+        map().entry_or(key, fresh)
+    }
+
+    #[inline(always)]
+    fn add(figure: &mut u64, amount: u64) {
+        helpers::fetch_add(figure, amount);
+    }
+
+    #[inline(always)]
+    fn ask(self, question: &Question, stack: u64) -> Option<&'static mut Step> {
+        let is_in_vain = || state::get(State::NoHolds) | state::get(State::NoAnswers) != 0;
+        if is_in_vain() {
+            return None;
+        }
+        MPI_QUESTIONS.output::<Question>(question, 0).ok()?;
+        wait::until(stack, move || MPI_STEPS.entry(&question.key).is_some() || is_in_vain());
+        MPI_STEPS.entry(&question.key)
+    }
+
+    #[inline(always)]
+    fn new_epoch(self) -> u32 {
+        state::serial()
+    }
+
+    #[inline(always)]
+    fn announce_rank(self) {
+        state::count(State::MpiNewcomers);
+    }
+
+    #[inline(always)]
+    fn lose(self, loss: Loss) {
+        state::lose(loss);
+    }
+
+    #[inline(always)]
+    fn has_own_fortran_sizes(self) -> bool {
+        state::get(State::OwnFortranSizes) != 0
+    }
+}

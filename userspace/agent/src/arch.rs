@@ -1,0 +1,215 @@
+//! What is particular to x86-64: the calling convention, the counter of ticks, and system calls.
+
+use core::arch::{asm, naked_asm};
+use core::mem::offset_of;
+
+use sonde_common::agent::Function;
+use sonde_common::mpi::MAX_ARGUMENTS;
+use sonde_common::mpi::frames::FRAME_REGISTERS;
+
+use crate::call::{self, Frame};
+
+pub const PAGE_BYTES: u64 = 4096;
+
+pub mod number {
+    pub const CLOSE: u64 = 3;
+    pub const MMAP: u64 = 9;
+    pub const MUNMAP: u64 = 11;
+    pub const RT_SIGPROCMASK: u64 = 14;
+    pub const MREMAP: u64 = 25;
+    pub const MADVISE: u64 = 28;
+    pub const GETTID: u64 = 186;
+    pub const FUTEX: u64 = 202;
+    pub const CLOCK_GETTIME: u64 = 228;
+    pub const MEMFD_CREATE: u64 = 319;
+}
+
+const REGISTER_ARGUMENTS: usize = 6;
+
+/// What the wrapper keeps on the stack, from its stack pointer up.
+#[repr(C)]
+struct WrapperFrame {
+    /// The function's own copy of the arguments that travel on the stack.
+    outgoing: [u64; MAX_ARGUMENTS - REGISTER_ARGUMENTS],
+    rbx: u64,
+    result: u64,
+    frame: Frame,
+}
+
+const WRAPPER_BYTES: usize = size_of::<WrapperFrame>().next_multiple_of(16);
+
+/// From the stack pointer of the wrapper's caller down to its own: the return address, rbp, and
+/// the rest.
+const DEPTH: u64 = 16 + WRAPPER_BYTES as u64;
+
+/// Stands in for an MPI function, whose trampoline has put the address of a [`Function`] in r11.
+///
+/// It is an ordinary function with unwind information, and it calls the original as one. So
+/// exceptions, cancellation, `longjmp` and user-level threads pass through it as through any other.
+// SAFETY: it keeps to the calling convention, both as the callee of the program and as the caller
+// of the function. MPI's arguments and results are all integers or pointers.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sonde_agent_wrap() {
+    naked_asm!(
+        ".cfi_startproc",
+        // 0x1b says that the address is relative, in four signed bytes.
+        ".cfi_personality 0x1b, {personality}",
+        "endbr64",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "sub rsp, {bytes}",
+        "mov [rsp + {arguments}], rdi",
+        "mov [rsp + {arguments} + 8], rsi",
+        "mov [rsp + {arguments} + 16], rdx",
+        "mov [rsp + {arguments} + 24], rcx",
+        "mov [rsp + {arguments} + 32], r8",
+        "mov [rsp + {arguments} + 40], r9",
+        "mov [rsp + {function}], r11",
+        "mov [rsp + {rbx}], rbx",
+        "mov rdi, rsp",
+        "call {enter}",
+        "test al, al",
+        "mov rdi, [rsp + {arguments}]",
+        "mov rsi, [rsp + {arguments} + 8]",
+        "mov rdx, [rsp + {arguments} + 16]",
+        "mov rcx, [rsp + {arguments} + 24]",
+        "mov r8, [rsp + {arguments} + 32]",
+        "mov r9, [rsp + {arguments} + 40]",
+        "mov r11, [rsp + {function}]",
+        // A variadic function, such as Pcontrol, takes the number of its vector arguments here.
+        "mov eax, 0",
+        "jnz 2f",
+        ".cfi_remember_state",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "jmp [r11 + {original}]",
+        ".cfi_restore_state",
+        "2:",
+        "call [r11 + {original}]",
+        ".globl sonde_agent_returned",
+        ".hidden sonde_agent_returned",
+        "sonde_agent_returned:",
+        "mov [rsp + {result}], rax",
+        "mov rdi, rsp",
+        "call {leave}",
+        "mov rax, [rsp + {result}]",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "ret",
+        ".cfi_endproc",
+        personality = sym personality,
+        enter = sym enter,
+        leave = sym leave,
+        bytes = const WRAPPER_BYTES,
+        arguments = const offset_of!(WrapperFrame, frame.arguments),
+        function = const offset_of!(WrapperFrame, frame.function),
+        rbx = const offset_of!(WrapperFrame, rbx),
+        result = const offset_of!(WrapperFrame, result),
+        original = const offset_of!(Function, original),
+    )
+}
+
+/// Where a call came from.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    /// Its stack pointer.
+    pub frame: u64,
+    pub return_address: u64,
+}
+
+impl Caller {
+    /// The registers that the walk to its own callers starts with.
+    pub fn registers(self) -> [u64; FRAME_REGISTERS] {
+        let rbx = self.frame - DEPTH + offset_of!(WrapperFrame, rbx) as u64;
+        // SAFETY: a `Caller` lasts no longer than the wrapper's frame, which has both registers.
+        unsafe { [self.frame, *(rbx as *const u64), *((self.frame - 16) as *const u64)] }
+    }
+
+    /// Two addresses on its stack, with the words that are there while the wrapper runs its call.
+    pub fn marks(self) -> [(u64, u64); 2] {
+        unsafe extern "C" {
+            static sonde_agent_returned: u8;
+        }
+        let inner = (self.frame.wrapping_sub(DEPTH + 8), (&raw const sonde_agent_returned) as u64);
+        [inner, (self.frame.wrapping_sub(8), self.return_address)]
+    }
+}
+
+/// Whether the wrapper must see the call return.
+extern "C" fn enter(own: &mut WrapperFrame) -> bool {
+    let frame = core::ptr::from_mut(own) as u64 + DEPTH;
+    let arity = usize::from(own.frame.function.recipe.arity);
+    for index in REGISTER_ARGUMENTS..arity.min(MAX_ARGUMENTS) {
+        // SAFETY: the caller has put this many arguments at its stack pointer. The read is
+        // volatile because the loop would otherwise become a call that takes longer.
+        let argument =
+            unsafe { (frame as *const u64).add(index - REGISTER_ARGUMENTS).read_volatile() };
+        (own.frame.arguments[index], own.outgoing[index - REGISTER_ARGUMENTS]) =
+            (argument, argument);
+    }
+    // SAFETY: the return address lies just below the caller's stack pointer.
+    let return_address = unsafe { *((frame - 8) as *const u64) };
+    call::enter(&mut own.frame, Caller { frame, return_address })
+}
+
+extern "C" fn leave(own: &mut WrapperFrame) {
+    call::leave(&mut own.frame, own.result as i32 == 0);
+}
+
+/// The unwinder calls this as an exception or a cancellation passes through the wrapper.
+extern "C" fn personality(_version: i32, actions: i32) -> i32 {
+    const UA_CLEANUP_PHASE: i32 = 2;
+    const URC_CONTINUE_UNWIND: i32 = 8;
+    if actions & UA_CLEANUP_PHASE != 0 {
+        call::unwind();
+    }
+    URC_CONTINUE_UNWIND
+}
+
+#[inline(always)]
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// No two living threads have the same.
+#[inline(always)]
+pub fn thread_pointer() -> u64 {
+    let pointer;
+    // SAFETY: the ABI makes the first word of a thread's control block point at itself.
+    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer
+}
+
+/// Gives the negated `errno` on failure.
+///
+/// # Safety
+///
+/// The arguments are valid for that system call.
+#[inline(always)]
+pub unsafe fn system_call(number: u64, arguments: [u64; 6]) -> i64 {
+    let result;
+    // SAFETY: the caller vouches for the call, and the kernel changes only these registers.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") arguments[0],
+            in("rsi") arguments[1],
+            in("rdx") arguments[2],
+            in("r10") arguments[3],
+            in("r8") arguments[4],
+            in("r9") arguments[5],
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}

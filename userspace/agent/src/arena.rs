@@ -1,0 +1,76 @@
+//! One slot of the shared file, mapped as far as it is used.
+//!
+//! Mapping all of it would count against a limit on the address space, and `mlockall` would fill
+//! it. So there are views, each as large as all before it. They stay for later recordings.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use sonde_common::agent::SLOT_BYTES;
+
+use crate::arch::PAGE_BYTES;
+use crate::system;
+
+const FIRST_VIEW_BITS: u32 = 18;
+pub const FIRST_VIEW_BYTES: u32 = 1 << FIRST_VIEW_BITS;
+const VIEWS: usize = (SLOT_BYTES.ilog2() - FIRST_VIEW_BITS + 1) as usize;
+
+/// The address of each view, or 0.
+#[repr(C)]
+pub struct Arena([AtomicU64; VIEWS]);
+
+/// The view that has this offset, and the offsets at which that view starts and ends.
+#[inline(always)]
+fn view_of(offset: u32) -> (usize, u32, u32) {
+    match (offset >> FIRST_VIEW_BITS).checked_ilog2() {
+        None => (0, 0, FIRST_VIEW_BYTES),
+        Some(bits) => {
+            let start = FIRST_VIEW_BYTES << bits;
+            (bits as usize + 1, start, start.saturating_mul(2))
+        }
+    }
+}
+
+impl Arena {
+    pub fn start(&self, first_view: u64) {
+        self.0[0].store(first_view, Ordering::Relaxed);
+    }
+
+    /// The address of the slot's start.
+    #[inline(always)]
+    pub fn base(&self) -> u64 {
+        self.0[0].load(Ordering::Relaxed)
+    }
+
+    /// `None` unless all of a `T` at `offset` is mapped. An offset can be garbage if a thread was
+    /// stopped here while its recording gave way to another, and even that must do no harm.
+    #[inline(always)]
+    pub fn at<T>(&self, offset: u32) -> Option<*mut T> {
+        let offset = offset & !7;
+        if offset <= FIRST_VIEW_BYTES - size_of::<T>() as u32 {
+            return Some((self.base() + u64::from(offset)) as *mut T);
+        }
+        let (view, start, end) = view_of(offset);
+        let address = self.0.get(view)?.load(Ordering::Acquire);
+        let fits = address != 0 && (end - offset) as usize >= size_of::<T>();
+        fits.then_some((address + u64::from(offset - start)) as *mut T)
+    }
+
+    /// The first offset from `offset` on at which `bytes` fit in one view, which is then mapped.
+    pub fn make_room(&self, offset: u32, bytes: u32) -> Option<u32> {
+        let (_, _, end) = view_of(offset);
+        let offset = if end - offset < bytes { end } else { offset };
+        let (view, start, end) = view_of(offset);
+        let address = self.0.get(view)?;
+        if address.load(Ordering::Acquire) == 0 {
+            let last_page = self.at::<u64>(start.checked_sub(PAGE_BYTES as u32)?)? as u64;
+            let length = PAGE_BYTES + u64::from(end - start);
+            let mapped = system::map_again(last_page, length)?;
+            let (success, failure) = (Ordering::Release, Ordering::Relaxed);
+            if address.compare_exchange(0, mapped + PAGE_BYTES, success, failure).is_err() {
+                // SAFETY: another thread was first, so nothing refers to this mapping.
+                unsafe { system::unmap(mapped, length) };
+            }
+        }
+        Some(offset)
+    }
+}

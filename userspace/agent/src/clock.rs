@@ -1,0 +1,64 @@
+//! Tells the time by the processor's ticks, which costs less than half as much as asking the vDSO.
+
+use core::sync::atomic::Ordering;
+
+use bytemuck::{Pod, Zeroable};
+use sonde_common::agent::Clock;
+
+use crate::{arch, setup, system};
+
+/// After this many ticks, about a millisecond, the kernel's clock is read again. So the two never
+/// drift apart, and the product of ticks and scale fits in a word.
+const MAX_TICKS: u64 = 1 << 22;
+
+/// A reading of both clocks. Each thread has its own.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Anchor {
+    ticks: u64,
+    time_ns: u64,
+}
+
+impl Anchor {
+    #[inline(always)]
+    pub fn now_ns(&mut self, clock: &Clock) -> u64 {
+        if clock.scale != 0 {
+            let elapsed = arch::ticks().wrapping_sub(self.ticks);
+            if elapsed < MAX_TICKS {
+                return self.time_ns + (elapsed.wrapping_mul(clock.scale) >> 32);
+            }
+        }
+        self.renew(clock)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn renew(&mut self, clock: &Clock) -> u64 {
+        let read_ticks = || if clock.scale == 0 { 0 } else { arch::ticks() };
+        // A thread that is interrupted between the two clocks would be off by that much. With the
+        // ticks read last it is behind the kernel, so it never names a time that is yet to come.
+        self.time_ns = monotonic_ns().wrapping_add_signed(clock.offset_ns);
+        self.ticks = read_ticks();
+        self.time_ns
+    }
+}
+
+/// It goes straight to the vDSO, since a preloaded library may fake the C library's time.
+fn monotonic_ns() -> u64 {
+    const CLOCK_MONOTONIC: i32 = 1;
+    let [seconds, nanoseconds] =
+        match setup::root().map(|(root, _)| root.clock.load(Ordering::Relaxed)) {
+            None | Some(0) => system::monotonic_time(),
+            Some(address) => {
+                let mut time = [0; 2];
+                // SAFETY: the collector found `clock_gettime` there, and the array is a `timespec`.
+                unsafe {
+                    let read: unsafe extern "C" fn(i32, *mut [i64; 2]) -> i32 =
+                        core::mem::transmute(address);
+                    read(CLOCK_MONOTONIC, &mut time);
+                }
+                time
+            }
+        };
+    (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(nanoseconds as u64)
+}

@@ -1,0 +1,227 @@
+//! Gives the MPI accounting a clock, the process's memory, and a slot of the shared file.
+
+use core::ops::ControlFlow;
+use core::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+
+use bytemuck::Pod;
+use sonde_common::agent::{Claim, FIRST_RECORD, Header, KINDS, SLOTS, Slot, THREAD_KIND};
+use sonde_common::loss::Loss;
+use sonde_common::mpi::Options;
+use sonde_common::mpi::accounting::Host;
+use sonde_common::mpi::frames::{Question, Step};
+use sonde_common::mpi::layout::Memory;
+use sonde_common::mpi::tables::Key;
+use sonde_common::task::Pid;
+
+use crate::arena::Arena;
+use crate::setup::Root;
+use crate::thread::{PRIVATE_TABLES, Thread};
+use crate::trie::{Roots, Trie, atomic};
+use crate::{arch, setup, system};
+
+/// A collector that lives but does not answer, as when it is stopped, is waited for this long.
+const PATIENCE_NS: u64 = 3_000_000_000;
+
+/// No page below this is ever mapped. A handle that is a small constant, or a null pointer in an
+/// object that the library has not set up, leads there.
+const LOWEST_ADDRESS: u64 = 0x1_0000;
+
+/// What lies before the records of a slot.
+#[repr(C)]
+struct Head {
+    slot: Slot,
+    roots: [Roots; KINDS],
+}
+
+const _: () = assert!(size_of::<Head>() <= FIRST_RECORD as usize);
+
+/// The generation of the recording that counts in a slot, or 0 if none does.
+#[inline(always)]
+pub fn generation(header: *mut Header, slot: usize) -> u32 {
+    // SAFETY: the header is never unmapped, and a claim is an aligned word.
+    let word = unsafe { AtomicU64::from_ptr((&raw mut (*header).claims[slot % SLOTS]).cast()) };
+    let claim: Claim = bytemuck::cast(word.load(Ordering::Acquire));
+    if claim.has_owner() { claim.generation } else { 0 }
+}
+
+/// One thread in one recording.
+#[derive(Clone, Copy)]
+pub struct Agent {
+    arena: &'static Arena,
+    thread: *mut Thread,
+    /// An address may be wrong, so the kernel is asked about each page first. That is needless for
+    /// what the library has just read itself.
+    pub is_wary: bool,
+}
+
+impl Agent {
+    /// For the calling thread.
+    #[inline(always)]
+    pub fn of(root: &'static Root, slot: usize) -> Option<Self> {
+        let mut agent = Self {
+            arena: &root.arenas[slot % SLOTS],
+            thread: core::ptr::null_mut(),
+            is_wary: true,
+        };
+        let key = arch::thread_pointer();
+        agent.thread = agent.trie(THREAD_KIND).find(&key).or_else(|| agent.add_thread(key))?;
+        Some(agent)
+    }
+
+    #[cold]
+    fn add_thread(self, key: u64) -> Option<&'static mut Thread> {
+        const EMPTY: &Thread = &bytemuck::zeroed();
+        let Some(thread) = self.trie(THREAD_KIND).insert(&key, EMPTY) else {
+            self.lose(Loss::MpiThread);
+            return None;
+        };
+        let activity = &mut thread.shared.activity;
+        (activity.tid, activity.image) = (Pid(system::thread_id()), self.slot().process.image);
+        activity.id = increment(&mut self.slot().newcomers);
+        Some(thread)
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> &'static mut Slot {
+        // SAFETY: the first view is never unmapped, and any bytes make a `Slot`. Threads change its
+        // words one at a time, as they do those of an eBPF map's value.
+        unsafe { &mut *(self.arena.base() as *mut Slot) }
+    }
+
+    #[inline(always)]
+    pub fn thread(self) -> &'static mut Thread {
+        // SAFETY: records never move, and no other thread of the target uses this one.
+        unsafe { &mut *self.thread }
+    }
+
+    #[inline(always)]
+    fn trie(self, kind: usize) -> Trie {
+        let is_private = kind < PRIVATE_TABLES;
+        let roots = if is_private {
+            &raw mut self.thread().roots[kind % PRIVATE_TABLES]
+        } else {
+            // SAFETY: the first view starts with a `Head`.
+            unsafe { &raw mut (*(self.arena.base() as *mut Head)).roots[kind % KINDS] }
+        };
+        Trie { arena: self.arena, roots, kind, is_private }
+    }
+
+    /// A negative number takes back what was no loss after all.
+    #[cold]
+    pub fn lose_some(self, loss: Loss, events: i64) {
+        if let Some(count) = self.slot().losses.get_mut(loss as usize) {
+            // SAFETY: a reference is valid and aligned.
+            unsafe { AtomicI64::from_ptr(count) }.fetch_add(events, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether the answer came while the recording lasted.
+    fn wait_for_answer(self) -> Option<()> {
+        let (root, header) = setup::root()?;
+        let slot = root.arenas.iter().position(|arena| core::ptr::eq(arena, self.arena))? % SLOTS;
+        let thread = &mut self.thread().shared;
+        // SAFETY: all four are in shared memory.
+        let [asked, answered, questions, answers] = unsafe {
+            let (questions, answers) =
+                (&raw mut (*header).questions[slot], &raw mut (*header).answers[slot]);
+            [&raw mut thread.asked, &raw mut thread.answered, questions, answers]
+                .map(|at| atomic(at))
+        };
+        let (recording, start_ns) = (generation(header, slot), thread.question.time_ns);
+        let number = asked.fetch_add(1, Ordering::AcqRel).wrapping_add(1);
+        questions.fetch_add(1, Ordering::AcqRel);
+        system::wake(questions);
+        while recording != 0 && generation(header, slot) == recording {
+            let (seen, waited_ns) =
+                (answers.load(Ordering::Acquire), self.now_ns().saturating_sub(start_ns));
+            let is_answered = answered.load(Ordering::Acquire) == number;
+            if is_answered || waited_ns > PATIENCE_NS {
+                self.slot().no_answers |= u32::from(!is_answered);
+                self.slot().waits += 1;
+                self.slot().waited_ns += waited_ns;
+                return is_answered.then_some(());
+            }
+            system::wait(answers, seen, 10_000_000);
+        }
+        None
+    }
+}
+
+/// Gives the new value.
+fn increment(counter: &mut u32) -> u32 {
+    // SAFETY: every counter is in shared memory.
+    unsafe { atomic(counter) }.fetch_add(1, Ordering::AcqRel).wrapping_add(1)
+}
+
+impl Memory for Agent {
+    #[inline(always)]
+    fn read<T: Pod>(self, address: u64) -> Option<T> {
+        let is_readable = address >= LOWEST_ADDRESS
+            && (!self.is_wary || self.thread().pages.cover(address, size_of::<T>() as u64));
+        // SAFETY: either the kernel or the library has read there, and any bytes make a `T`.
+        is_readable.then(|| unsafe { (address as *const T).read_unaligned() })
+    }
+}
+
+impl Host for Agent {
+    #[inline(always)]
+    fn now_ns(self) -> u64 {
+        self.thread().anchor.now_ns(&self.slot().clock)
+    }
+
+    #[inline(always)]
+    fn options(self) -> Options {
+        self.slot().options
+    }
+
+    #[inline(always)]
+    fn repeat(rounds: u32, body: impl FnMut(u32) -> ControlFlow<()>) -> bool {
+        let _ = (0..rounds).try_for_each(body);
+        true
+    }
+
+    #[inline(always)]
+    fn find<K: Key>(self, key: &K) -> Option<&'static mut K::Value> {
+        self.trie(K::TABLE as usize).find(key)
+    }
+
+    #[inline(always)]
+    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static mut K::Value> {
+        self.find(key).or_else(|| self.trie(K::TABLE as usize).insert(&{ *key }, fresh))
+    }
+
+    #[inline(always)]
+    fn add(figure: &mut u64, amount: u64) {
+        *figure = figure.wrapping_add(amount);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ask(self, question: &Question, _: u64) -> Option<&'static mut Step> {
+        if self.slot().no_answers != 0 {
+            return None;
+        }
+        self.thread().shared.question = Question { time_ns: self.now_ns(), ..*question };
+        self.wait_for_answer()?;
+        let step = self.find_or(&question.key, &self.thread().shared.answer);
+        self.slot().no_answers |= u32::from(step.is_none());
+        step
+    }
+
+    fn new_epoch(self) -> u32 {
+        increment(&mut self.slot().last_epoch)
+    }
+
+    fn announce_rank(self) {
+        increment(&mut self.slot().newcomers);
+    }
+
+    fn lose(self, loss: Loss) {
+        self.lose_some(loss, 1);
+    }
+
+    #[inline(always)]
+    fn has_own_fortran_sizes(self) -> bool {
+        self.slot().own_fortran_sizes != 0
+    }
+}

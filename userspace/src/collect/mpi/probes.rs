@@ -1,0 +1,164 @@
+//! The uprobes of MPI libraries, and what a hit of one costs.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use hashbrown::{HashMap, HashSet};
+use sonde_common::config::State;
+use sonde_common::mpi::layout::Layout;
+use sonde_common::mpi::recipe::Kind;
+use sonde_common::mpi::{MAX_LIBRARIES, Probe};
+
+use super::operations::OPERATIONS;
+use crate::collect::Recording;
+use crate::collect::overhead::{Stubs, cost_ns};
+use crate::kernel::stubs::{self, Stub};
+use crate::kernel::uprobes::{Link, Point, Scope};
+use crate::symbols::elf::Elf;
+use crate::symbols::placement::{Needs, place};
+use crate::target::agent::plan::Wanted;
+
+#[derive(Default)]
+pub struct Probes {
+    libraries: u8,
+    /// The operations whose probe the kernel single-steps.
+    pub stepped: HashSet<&'static str>,
+    costs: Option<Costs>,
+    pub links: Vec<Link>,
+}
+
+/// In nanoseconds. Those of a return and of single-stepping come on top of an entry's.
+#[derive(Clone, Copy)]
+pub struct Costs {
+    pub entry_ns: u64,
+    pub return_ns: u64,
+    pub stepping_ns: u64,
+}
+
+/// Where the probes of one library go.
+pub struct Points(Vec<(Point, &'static str, Kind)>);
+
+impl Points {
+    fn of(&self, is_wanted: impl Fn(Kind) -> bool) -> Vec<Point> {
+        self.0.iter().filter(|&&(.., kind)| is_wanted(kind)).map(|&(point, ..)| point).collect()
+    }
+
+    fn note_refusals(&self, recording: &mut Recording, link: &Link) {
+        let names: HashMap<_, _> =
+            self.0.iter().map(|(point, name, _)| (point.file_offset, name)).collect();
+        for name in link.refused.iter().filter_map(|offset| names.get(offset)) {
+            recording.note(format!("MPI_{name} is not counted: the kernel refuses to probe it"));
+        }
+    }
+
+    /// Entry probes for chosen processes: those that a rank's life depends on, and all others.
+    pub fn entries_for_chosen(
+        &self,
+        recording: &mut Recording,
+        elf: &Elf,
+    ) -> Result<[Arc<Link>; 2]> {
+        let is_steady =
+            |kind| matches!(kind, Kind::Init | Kind::Finalize | Kind::Pcontrol | Kind::FortranInfo);
+        let mut attach = |points: Vec<Point>| {
+            let link = recording.uprobes.attach("mpi_enter", &elf.file, &points, Scope::Chosen)?;
+            self.note_refusals(recording, &link);
+            anyhow::Ok(Arc::new(link))
+        };
+        Ok([attach(self.of(is_steady))?, attach(self.of(|kind| !is_steady(kind)))?])
+    }
+}
+
+impl Probes {
+    /// Tells the eBPF programs about a library, and finds where its probes go.
+    pub fn prepare(
+        &mut self,
+        recording: &mut Recording,
+        elf: &Elf,
+        layout: Layout,
+        functions: &[&Wanted],
+    ) -> Result<Points> {
+        ensure!(
+            u32::from(self.libraries) < MAX_LIBRARIES,
+            "{MAX_LIBRARIES} libraries are the limit"
+        );
+        if self.libraries == 0 {
+            let recipes = recording.programs.map("MPI_RECIPES")?;
+            (0u32..)
+                .zip(&*OPERATIONS)
+                .try_for_each(|(index, each)| recipes.insert(index, each.recipe))?;
+            recording.programs.attach_tracepoint("mpi_thread_exit", "sched_process_exit")?;
+        }
+        let number = self.libraries;
+        self.libraries += 1;
+        recording.programs.map("MPI_LIBRARIES")?.insert(u32::from(number), layout)?;
+        let point = |Wanted { name, operation, recipe, code }: &Wanted| {
+            let needs =
+                Needs { arguments: recipe.arguments.into(), frame_bytes: 0, counts_repeats: false };
+            let placed = place(&elf.read(code.start, code.end - code.start), code.start, needs);
+            let Probe(cookie) =
+                Probe::new(*operation as u16, !placed.is_emulated, number, placed.address)?;
+            self.stepped.extend((!placed.is_emulated).then_some(*name));
+            Some((
+                Point { file_offset: elf.code_offset_of(placed.address)?, cookie },
+                *name,
+                recipe.kind,
+            ))
+        };
+        Ok(Points(functions.iter().copied().filter_map(point).collect()))
+    }
+
+    /// Gives the whole target a library's probes. The return probes of polls, if there are to be any,
+    /// are for chosen processes.
+    pub fn attach_to_target(
+        &mut self,
+        recording: &mut Recording,
+        elf: &Elf,
+        points: &Points,
+    ) -> Result<Option<Arc<Link>>> {
+        let returns = |is_poll| {
+            let points = points.of(|kind| (kind == Kind::Poll) == is_poll).into_iter();
+            points.map(|point| Point { cookie: 0, ..point }).collect::<Vec<_>>()
+        };
+        let mut polls = None;
+        // Returns first, so that no call is entered and never left.
+        if !recording.settings.entry_only {
+            self.links.push(recording.attach_to_target("mpi_return", elf, &returns(false))?);
+            polls = Some(Arc::new(recording.uprobes.attach(
+                "mpi_poll_return",
+                &elf.file,
+                &returns(true),
+                Scope::Chosen,
+            )?));
+        }
+        let link = recording.attach_to_target("mpi_enter", elf, &points.of(|_| true))?;
+        points.note_refusals(recording, &link);
+        self.links.push(link);
+        Ok(polls)
+    }
+
+    /// Measured once, on sonde's own code.
+    pub fn costs(&mut self, recording: &Recording) -> Result<Costs> {
+        if let Some(costs) = self.costs {
+            return Ok(costs);
+        }
+        let cookie = |name| {
+            OPERATIONS.iter().position(|each| each.name == name).context("no such operation")
+        };
+        let (own, uprobes) = (Stubs::locate()?, &recording.uprobes);
+        let [plain, slow, timed]: [Stub; 3] = [stubs::emulated, stubs::stepped, stubs::returning];
+        let (test, wait) = (cookie("Test")? as u64, cookie("Wait")? as u64);
+        self.links.push(own.probe(uprobes, "mpi_return", &[(timed, 0)])?);
+        self.links.push(own.probe(
+            uprobes,
+            "mpi_enter",
+            &[(plain, test), (slow, test), (timed, wait)],
+        )?);
+        let was_calibrating = recording.get(State::Calibrating);
+        recording.set(State::Calibrating, 1)?;
+        let [entry_ns, stepped_ns, timed_ns] = [plain, slow, timed].map(cost_ns);
+        recording.set(State::Calibrating, was_calibrating)?;
+        let (return_ns, stepping_ns) =
+            (timed_ns.saturating_sub(entry_ns), stepped_ns.saturating_sub(entry_ns));
+        Ok(*self.costs.insert(Costs { entry_ns, return_ns, stepping_ns }))
+    }
+}

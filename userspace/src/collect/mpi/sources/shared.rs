@@ -1,0 +1,117 @@
+//! The tables that the agent of one process fills.
+//!
+//! The process can write anything there. Whatever says whose an entry is comes from the collector,
+//! so a process can falsify its own figures alone.
+
+use std::mem::offset_of;
+
+use bytemuck::Pod;
+use hashbrown::HashMap;
+use sonde_common::agent::{self, Record, THREAD_KIND};
+use sonde_common::mpi::frames::{Callers, Question, StackKey, Step};
+use sonde_common::mpi::tables::{Key, Table};
+use sonde_common::mpi::{Activity, Rank, RankKey};
+use sonde_common::task::{Image, Pid};
+
+use super::Entry;
+use crate::kernel::system::now_ns;
+use crate::target::agent::slot::Slot;
+
+/// The keys of ranks and of threads are both one word.
+const VALUE: usize = size_of::<Record>() + size_of::<RankKey>();
+
+pub struct SharedTables {
+    pub slot: Slot,
+    pub pid: Pid,
+    image: Image,
+    /// The agent counted nothing before this time.
+    since_ns: u64,
+    /// The offsets of the records, as of this value of [`agent::Slot::newcomers`].
+    newcomers: u32,
+    rank: Option<usize>,
+    threads: Vec<usize>,
+    stacks: HashMap<u64, Callers>,
+}
+
+fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (first, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(first), rest))
+}
+
+impl SharedTables {
+    pub fn new(slot: Slot, pid: Pid, image: Image, since_ns: u64) -> Self {
+        let (newcomers, rank, threads, stacks) = Default::default();
+        Self { slot, pid, image, since_ns, newcomers, rank, threads, stacks }
+    }
+
+    pub fn entries<K: Key>(&self) -> Vec<Entry<K>> {
+        let mut entries = Vec::new();
+        self.slot.for_each_record(|kind, offset, bytes| {
+            if let Some((mut key, rest)) = split::<K>(bytes).filter(|_| kind == K::TABLE as usize) {
+                *key.image_mut() = self.image;
+                entries.extend(split(rest).map(|(value, _)| Entry {
+                    key,
+                    value,
+                    offset: Some(offset),
+                }));
+            }
+        });
+        entries
+    }
+
+    /// Finds the records that are read many times a second.
+    fn find_newcomers(&mut self) {
+        let newcomers = self.slot.read(offset_of!(agent::Slot, newcomers)).unwrap_or(0);
+        if std::mem::replace(&mut self.newcomers, newcomers) != newcomers {
+            self.threads.clear();
+            self.slot.for_each_record(|kind, offset, _| match kind {
+                THREAD_KIND => self.threads.push(offset + VALUE),
+                _ if kind == Table::Ranks as usize => self.rank = Some(offset + VALUE),
+                _ => {}
+            });
+        }
+    }
+
+    pub fn rank(&mut self) -> Option<Rank> {
+        self.find_newcomers();
+        let rank: Rank = self.slot.read(self.rank?).filter(|rank: &Rank| rank.start_ns != 0)?;
+        let start_ns = rank.start_ns.min(now_ns()).max(self.since_ns);
+        let since_ns = if rank.since_ns == 0 { 0 } else { rank.since_ns.max(start_ns) };
+        let app_ns = rank.app_ns.min(now_ns().saturating_sub(self.since_ns));
+        Some(Rank { pid: self.pid, start_ns, since_ns, app_ns, ..rank })
+    }
+
+    pub fn threads(&mut self) -> Vec<Activity> {
+        self.find_newcomers();
+        let read = |&offset: &usize| {
+            let mut activity: Activity = self.slot.read(offset)?;
+            (activity.image, activity.call.site.image) = (self.image, self.image);
+            activity.call.start_ns = activity.call.start_ns.max(self.since_ns);
+            Some(activity).filter(|activity| activity.id != 0)
+        };
+        self.threads.iter().filter_map(read).collect()
+    }
+
+    pub fn stack(&mut self, digest: u64) -> Option<Callers> {
+        if !self.stacks.contains_key(&digest) {
+            let entries = self.entries::<StackKey>().into_iter();
+            self.stacks = entries.map(|entry| (entry.key.digest, entry.value)).collect();
+        }
+        // Even one that is missing must not make for another search.
+        Some(*self.stacks.entry(digest).or_default()).filter(|callers| callers[0] != 0)
+    }
+
+    pub fn answer_questions(&mut self, mut answer: impl FnMut(&Question) -> Step) {
+        self.find_newcomers();
+        for &offset in &self.threads {
+            let Some(thread): Option<agent::Thread> = self.slot.read(offset) else { continue };
+            if thread.asked != thread.answered {
+                let step =
+                    answer(&Question { pid: self.pid, time_ns: now_ns(), ..thread.question });
+                self.slot.write(offset + offset_of!(agent::Thread, answer), step);
+                self.slot.write(offset + offset_of!(agent::Thread, answered), thread.asked);
+            }
+        }
+        self.slot.announce_answers();
+    }
+}

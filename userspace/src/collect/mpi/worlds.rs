@@ -1,0 +1,76 @@
+//! Tells which ranks share an `MPI_COMM_WORLD`, by what their launcher has told them.
+
+use hashbrown::HashMap;
+use sonde_common::mpi::digest;
+use sonde_common::task::Pid;
+
+use crate::kernel::proc::Environment;
+use crate::target::launch::Launch;
+
+/// For a library that does not tell sonde.
+const RANK_VARIABLES: [&str; 5] =
+    ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID"];
+const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
+
+#[derive(Default)]
+pub struct Worlds {
+    announced: HashMap<Pid, Announced>,
+    /// How many ranks there have been of each launcher's mark, world size and number.
+    seen: HashMap<(u64, Option<u32>, Option<u32>), u64>,
+}
+
+#[derive(Default)]
+struct Announced {
+    mark: Option<u64>,
+    rank: Option<u32>,
+    size: Option<u32>,
+    world: Option<u64>,
+}
+
+/// A process's place in a world.
+#[derive(Clone, Copy)]
+pub struct Membership {
+    /// See [`Rank::world`](crate::profile::mpi::Rank::world).
+    pub world: u64,
+    pub rank: Option<u32>,
+    pub size: Option<u32>,
+}
+
+impl Worlds {
+    /// A process has an MPI library. Its environment can be read only while it lives.
+    pub fn loaded_by(&mut self, pid: Pid) {
+        let environment = Environment::of(pid);
+        let mark = Launch::world_mark(pid, &environment)
+            .map(|mark| mark.bytes().map(u64::from).fold(0, digest));
+        let (rank, size) =
+            (environment.number(&RANK_VARIABLES), environment.number(&SIZE_VARIABLES));
+        self.announced.insert(pid, Announced { mark, rank, size, world: None });
+    }
+
+    pub fn inherit(&mut self, child: Pid, parent: Pid) {
+        let inherited =
+            self.announced.get(&parent).map(|parent| Announced { world: None, ..*parent });
+        self.announced.insert(child, inherited.unwrap_or_default());
+    }
+
+    /// `rank` and `size` are what the library says, if it does.
+    pub fn membership(&mut self, pid: Pid, rank: Option<u32>, size: Option<u32>) -> Membership {
+        let announced = self.announced.entry(pid).or_default();
+        let (rank, size) = (rank.or(announced.rank), size.or(announced.size));
+        let world = *announced.world.get_or_insert_with(|| {
+            // A program that no launcher has started is a world of its own.
+            let alone = || if size == Some(1) { fastrand::u64(..) } else { 0 };
+            let mark = announced.mark.unwrap_or_else(alone);
+            // A launcher may start a script that runs one program after another.
+            let earlier = self.seen.entry((mark, size, rank)).or_default();
+            *earlier += 1;
+            let turn = if rank.is_some() { *earlier } else { 1 };
+            digest(digest(mark, size.unwrap_or(0).into()), turn)
+        });
+        Membership { world, rank, size }
+    }
+
+    pub fn retain(&mut self, stays: impl Fn(Pid) -> bool) {
+        self.announced.retain(|&pid, _| stays(pid));
+    }
+}

@@ -1,0 +1,136 @@
+//! The memory of another process, through `/proc`.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use bytemuck::{NoUninit, Pod};
+use nix::fcntl::{FcntlArg, fcntl};
+use sonde_common::mpi::layout;
+use sonde_common::task::Pid;
+
+/// It stays the memory that the process had when it was opened. After an exec or the exit, every
+/// read and write fails, so none can reach another program.
+pub struct Memory(File);
+
+/// A lock that collectors take on an address to keep out of each other's way. The process never
+/// notices it, and it ends with the collector that holds it.
+pub struct Lock<'a> {
+    memory: &'a Memory,
+    address: u64,
+}
+
+impl Memory {
+    pub fn open(Pid(thread): Pid) -> io::Result<Self> {
+        File::open(format!("/proc/{thread}/mem")).map(Self)
+    }
+
+    /// A write can change code too, as a debugger's does. It goes to the process's own copy of the page.
+    pub fn open_to_write(Pid(thread): Pid) -> io::Result<Self> {
+        File::options().read(true).write(true).open(format!("/proc/{thread}/mem")).map(Self)
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.0.read_exact_at(&mut bytes, address).map(|()| bytes)
+    }
+
+    pub fn get<T: Pod>(&self, address: u64) -> io::Result<T> {
+        let mut value = T::zeroed();
+        self.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).map(|()| value)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all_at(bytes, address)
+    }
+
+    /// Changes up to eight bytes of one cache line, so that a thread that runs them sees all or
+    /// none. The kernel copies a whole word in one piece, but fewer bytes in two.
+    pub fn write_code(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        const LINE_BYTES: u64 = 64;
+        let start = address.min(address - address % LINE_BYTES + LINE_BYTES - 8);
+        let mut word: [u8; 8] = self.get(start)?;
+        let changed = word[(address - start) as usize..].get_mut(..bytes.len());
+        changed.ok_or(io::ErrorKind::InvalidInput)?.copy_from_slice(bytes);
+        self.write(start, &word)
+    }
+
+    pub fn set(&self, address: u64, value: impl NoUninit) -> io::Result<()> {
+        self.write(address, bytemuck::bytes_of(&value))
+    }
+
+    /// `None` if anybody else has a lock there.
+    pub fn try_lock(&self, address: u64) -> Option<Lock<'_>> {
+        self.set_lock(address, libc::F_WRLCK).then(|| Lock { memory: self, address })
+    }
+
+    /// `None` if anybody else has a lock there that is not shared.
+    pub fn try_share(&self, address: u64) -> Option<Lock<'_>> {
+        self.set_lock(address, libc::F_RDLCK).then(|| Lock { memory: self, address })
+    }
+
+    pub fn is_locked_by_others(&self, address: u64) -> bool {
+        let mut lock = byte_lock(address, libc::F_WRLCK);
+        fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
+            && i32::from(lock.l_type) != libc::F_UNLCK
+    }
+
+    fn set_lock(&self, address: u64, kind: libc::c_int) -> bool {
+        fcntl(&self.0, FcntlArg::F_OFD_SETLK(&byte_lock(address, kind))).is_ok()
+    }
+}
+
+fn byte_lock(address: u64, kind: libc::c_int) -> libc::flock {
+    libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: address as _,
+        l_len: 1,
+        l_pid: 0,
+    }
+}
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        self.memory.set_lock(self.address, libc::F_UNLCK);
+    }
+}
+
+impl layout::Memory for &Memory {
+    fn read<T: Pod>(self, address: u64) -> Option<T> {
+        self.get(address).ok()
+    }
+}
+
+/// Whether two processes have the very same memory, as after `vfork`.
+pub fn is_shared(Pid(one): Pid, Pid(other): Pid) -> bool {
+    const KCMP_VM: libc::c_long = 1;
+    // SAFETY: this kind of comparison takes no addresses.
+    unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0usize, 0usize) == 0 }
+}
+
+/// Whether [`Memory::write_code`] does what it says on this machine. No manual promises that of the
+/// kernel's way of copying, so it is tried, with another thread looking on.
+pub fn writes_are_whole() -> bool {
+    static ARE_WHOLE: OnceLock<bool> = OnceLock::new();
+    *ARE_WHOLE.get_or_init(|| {
+        let (word, end) = (AtomicU64::new(0), Instant::now() + Duration::from_millis(2));
+        let is_whole = |_| matches!(word.load(Ordering::Relaxed), 0 | u64::MAX);
+        let watch = || {
+            std::iter::repeat_with(Instant::now)
+                .take_while(|&now| now < end)
+                .all(|_| (0..256).all(is_whole))
+        };
+        let Ok(memory) = Memory::open_to_write(Pid(std::process::id())) else { return false };
+        std::thread::scope(|scope| {
+            let watcher = std::thread::Builder::new().spawn_scoped(scope, watch);
+            for byte in [0xff, 0].into_iter().cycle().take_while(|_| Instant::now() < end) {
+                let _ = memory.write_code(word.as_ptr().expose_provenance() as u64, &[byte; 8]);
+            }
+            watcher.is_ok_and(|watcher| watcher.join().unwrap_or(false))
+        })
+    })
+}

@@ -1,0 +1,47 @@
+//! The processor's own counter of time, which a thread reads without the kernel.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use super::system::now_ns;
+
+pub fn now() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Whether the kernel trusts it to run at one rate, and alike on all CPUs.
+pub fn are_reliable() -> bool {
+    let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    source.is_ok_and(|source| source.trim_ascii() == b"tsc")
+}
+
+/// How long a tick is.
+pub fn period_ns() -> f64 {
+    static PERIOD: OnceLock<f64> = OnceLock::new();
+    // Of a few readings of both clocks, the quickest was not interrupted.
+    let both = || {
+        let readings = [(); 5].map(|()| (now(), now_ns(), now()));
+        let quickest = readings.iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before));
+        quickest.map_or((0, 0), |&(before, time_ns, after)| (before.midpoint(after), time_ns))
+    };
+    *PERIOD.get_or_init(|| {
+        let start = both();
+        std::thread::sleep(Duration::from_millis(1));
+        let end = both();
+        (end.1 - start.1) as f64 / end.0.saturating_sub(start.0).max(1) as f64
+    })
+}
+
+/// How long one reading by `read` takes.
+pub fn reading_ns(read: impl Fn() -> u64) -> u64 {
+    const READINGS: u64 = 64;
+    let round = |_| {
+        let start_ns = now_ns();
+        for _ in 0..READINGS {
+            std::hint::black_box(read());
+        }
+        (now_ns() - start_ns) / (READINGS + 1)
+    };
+    (0..8).map(round).min().unwrap_or(0)
+}

@@ -1,0 +1,339 @@
+//! Where a function can be patched while threads run it.
+//!
+//! A patch replaces one whole instruction near the function's start by a jump, so no thread can be
+//! in the middle of it. The bytes that change lie in one cache line, so no thread sees half of them.
+//! What the function has done by then must be simple enough for a trampoline to undo.
+//!
+//! A few functions have no instruction that is long enough. Where no thread can be running them,
+//! the jump replaces several. Otherwise a short jump leads to a long one in padding nearby.
+
+use std::ops::Range;
+
+use iced_x86::{
+    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
+};
+
+use super::{ARGUMENTS, decode, direct_target};
+
+pub const JUMP_BYTES: u64 = 5;
+const SHORT_JUMP_BYTES: u64 = 2;
+const CACHE_LINE_BYTES: u64 = 64;
+
+const CALLEE_SAVED: [Register; 6] =
+    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
+
+/// The start of a function, up to and with the instructions that a patch replaces.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub entry: u64,
+    /// The address of the first of those instructions.
+    pub address: u64,
+    /// The code from the entry to their end.
+    pub code: Vec<u8>,
+    /// Where the long jump goes: in those instructions, or in padding.
+    pub jump_address: u64,
+    /// A thread that is in the function as this patch goes in could crash. Taking it out is safe.
+    pub needs_idle_code: bool,
+    /// How far the stack pointer has moved by then.
+    pub frame_bytes: u32,
+    /// The caller's registers that have changed, and how far above the stack pointer each was saved.
+    pub(super) saved: Vec<(Register, u32)>,
+}
+
+impl Site {
+    pub fn end(&self) -> u64 {
+        self.entry + self.code.len() as u64
+    }
+
+    /// The code that the patch replaces.
+    pub fn displaced(&self) -> &[u8] {
+        &self.code[(self.address - self.entry) as usize..]
+    }
+
+    /// The short jump that goes at [`Self::address`], if the long one is in padding.
+    pub fn short_jump(&self) -> Option<[u8; 2]> {
+        let distance = self.jump_address.wrapping_sub(self.address + SHORT_JUMP_BYTES);
+        (!(self.address..self.end()).contains(&self.jump_address)).then_some([0xeb, distance as u8])
+    }
+}
+
+fn is_in_one_line(address: u64, bytes: u64) -> bool {
+    address % CACHE_LINE_BYTES + bytes <= CACHE_LINE_BYTES
+}
+
+/// What a function has done so far.
+#[derive(Default)]
+struct Prologue {
+    frame_bytes: u32,
+    /// With how far below the return address each is.
+    pushed: Vec<(Register, u32)>,
+    changed: Vec<Register>,
+    /// How far below the return address rbp points, once it is the frame pointer.
+    frame_pointer: Option<u32>,
+}
+
+impl Prologue {
+    /// `None` if the instruction can be neither undone nor simply run again.
+    fn run(&mut self, instruction: &Instruction) -> Option<()> {
+        let first = instruction.op0_register();
+        match instruction.code() {
+            Code::Endbr64 => return Some(()),
+            Code::Push_r64 => {
+                self.frame_bytes = self.frame_bytes.checked_add(8)?;
+                self.pushed
+                    .extend((!self.changed.contains(&first)).then_some((first, self.frame_bytes)));
+                return Some(());
+            }
+            Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32 if first == Register::RSP => {
+                let bytes = u32::try_from(instruction.immediate(1)).ok()?;
+                self.frame_bytes =
+                    self.frame_bytes.checked_add(bytes).filter(|&all| all < 1 << 20)?;
+                return Some(());
+            }
+            _ => {}
+        }
+        // The flags must be dead at the patch, since the way into a process changes them.
+        let clears = instruction.mnemonic() == Mnemonic::Xor && first == instruction.op1_register();
+        let is_plain = instruction.flow_control() == FlowControl::Next
+            && (clears || instruction.rflags_modified() == 0);
+        let mut factory = InstructionInfoFactory::new();
+        let facts = is_plain.then(|| factory.info(instruction))?;
+        let writes =
+            |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+        for used in facts.used_memory().iter().filter(|used| writes(used.access())) {
+            let is_simple = used.access() == OpAccess::Write && used.index() == Register::None;
+            let base = match used.base() {
+                Register::RSP if is_simple => self.frame_bytes,
+                Register::RBP if is_simple => self.frame_pointer?,
+                _ => return None,
+            };
+            let depth = i64::from(base).checked_sub(used.displacement() as i64)?;
+            let last_saved = self.pushed.last().map_or(0, |&(_, depth)| depth);
+            let is_local = depth - used.memory_size().size() as i64 >= last_saved.into();
+            (is_local && depth <= self.frame_bytes.into()).then_some(())?;
+        }
+        let changes = facts.used_registers().iter().filter(|used| writes(used.access()));
+        for used in changes.filter(|used| !used.register().is_xmm()) {
+            let register = used.register().full_register();
+            let is_lost = CALLEE_SAVED.contains(&register)
+                && !self.pushed.iter().any(|&(pushed, _)| pushed == register);
+            if is_lost
+                || !register.is_gpr64()
+                || register == Register::RSP
+                || ARGUMENTS.contains(&register)
+            {
+                return None;
+            }
+            if register == Register::RBP {
+                let is_copy = instruction.mnemonic() == Mnemonic::Mov
+                    && instruction.op1_register() == Register::RSP;
+                self.frame_pointer = is_copy.then_some(self.frame_bytes);
+            }
+            self.changed.push(register);
+        }
+        Some(())
+    }
+
+    fn site(&self, function: &Function, displaced: Range<u64>) -> Option<Site> {
+        let saved = self.pushed.iter().filter(|(register, _)| self.changed.contains(register));
+        Some(Site {
+            entry: function.entry,
+            address: displaced.start,
+            code: function.code.get(..(displaced.end - function.entry) as usize)?.to_vec(),
+            jump_address: displaced.start,
+            needs_idle_code: false,
+            frame_bytes: self.frame_bytes,
+            saved: saved.map(|&(register, depth)| (register, self.frame_bytes - depth)).collect(),
+        })
+    }
+}
+
+/// A function that is to be patched.
+pub struct Function<'a> {
+    code: &'a [u8],
+    entry: u64,
+    /// The instructions that are reached only by way of the entry, each with its end. That of a
+    /// last `ret` is the end of the padding after it.
+    start: Vec<(Instruction, u64)>,
+}
+
+impl<'a> Function<'a> {
+    /// `code` has the function, of `size` bytes, and what follows it up to the next one.
+    pub fn decode(code: &'a [u8], entry: u64, size: u64) -> Self {
+        const MAX_START: usize = 48;
+        let body: Vec<_> = decode(code, entry).take_while(|at| at.ip() - entry < size).collect();
+        let targets = body.iter().filter_map(direct_target).filter(|&target| target > entry);
+        let first_target = targets.min().unwrap_or(u64::MAX);
+        let start = body.into_iter().take_while(|at| at.ip() < first_target && !at.is_invalid());
+        let with_end = |at: Instruction| {
+            let is_last_return = at.code() == Code::Retnq && at.next_ip() - entry == size;
+            let after = if is_last_return { &code[size as usize..] } else { &[] };
+            let padding = decode(after, at.next_ip()).take_while(is_padding);
+            (at, padding.last().unwrap_or(at).next_ip())
+        };
+        Self { code, entry, start: start.take(MAX_START).map(with_end).collect() }
+    }
+
+    /// Every single instruction that a jump could replace, if it were long enough.
+    fn candidates(&self) -> Vec<Site> {
+        let (mut prologue, mut sites) = (Prologue::default(), Vec::new());
+        for (instruction, end) in &self.start {
+            if can_move(instruction) {
+                sites.extend(prologue.site(self, instruction.ip()..*end));
+            }
+            if prologue.run(instruction).is_none() {
+                break;
+            }
+        }
+        sites
+    }
+
+    /// The best kind of site: one instruction that has room for the jump.
+    pub fn long_site(&self) -> Option<Site> {
+        const FS: u8 = 0x64;
+        let fits = |site: &Site| {
+            site.jump_address + JUMP_BYTES <= site.end()
+                && is_in_one_line(site.jump_address, JUMP_BYTES)
+        };
+        // A prefix that means nothing before a jump can stay. Then a debugger or a uprobe, which
+        // saves the first byte of an instruction and writes it back later, cannot damage the patch.
+        let prefixed = self.candidates().into_iter().filter_map(|site| {
+            let has_prefix = matches!(site.displaced().first()?, 0x40..=0x4f | &FS);
+            has_prefix.then_some(Site { jump_address: site.address + 1, ..site })
+        });
+        // Failing that, the entry is where such tools are most likely to be.
+        prefixed.chain(self.candidates().into_iter().rev()).find(fits)
+    }
+
+    /// As many of the first instructions as the jump covers.
+    pub fn idle_site(&self) -> Option<Site> {
+        let mut moved =
+            self.start.iter().skip_while(|(at, _)| at.code() == Code::Endbr64).peekable();
+        let address = moved.peek()?.0.ip();
+        for (instruction, end) in moved {
+            (can_move(instruction) || instruction.is_jcc_short_or_near()).then_some(())?;
+            if end - address >= JUMP_BYTES {
+                let site = Prologue::default().site(self, address..*end)?;
+                let site = Site { needs_idle_code: true, ..site };
+                return is_in_one_line(address, JUMP_BYTES).then_some(site);
+            }
+            let goes_on =
+                instruction.flow_control() == FlowControl::Next || instruction.is_jcc_short();
+            goes_on.then_some(())?;
+        }
+        None
+    }
+
+    /// One instruction that has room for a short jump, to a long one somewhere in `padding`.
+    pub fn short_site(&self, padding: &[Range<u64>]) -> Option<Site> {
+        let mut candidates = self.candidates();
+        candidates.retain(|site| {
+            site.displaced().len() as u64 >= SHORT_JUMP_BYTES
+                && is_in_one_line(site.address, SHORT_JUMP_BYTES)
+        });
+        candidates.sort_by_key(|site| site.address == self.entry);
+        candidates.into_iter().find_map(|site| {
+            let mut starts =
+                padding.iter().flat_map(|gap| gap.start..gap.end.saturating_sub(JUMP_BYTES - 1));
+            let jump_address = starts.find(|&start| {
+                let distance = start.wrapping_sub(site.address + SHORT_JUMP_BYTES) as i64;
+                let is_apart = start + JUMP_BYTES <= site.entry || start >= site.end();
+                i8::try_from(distance).is_ok() && is_apart && is_in_one_line(start, JUMP_BYTES)
+            })?;
+            Some(Site { jump_address, ..site })
+        })
+    }
+}
+
+/// A call cannot: its return address must stay one that unwinders know. `endbr64` must stay too.
+fn can_move(instruction: &Instruction) -> bool {
+    instruction.flow_control() == FlowControl::Next && instruction.code() != Code::Endbr64
+        || matches!(instruction.code(), Code::Jmp_rel32_64 | Code::Jmp_rel8_64 | Code::Retnq)
+}
+
+fn is_padding(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
+
+/// The padding that no thread ever runs, in `code` that begins with a function at `start`.
+pub fn dead_padding(code: &[u8], start: u64) -> Vec<Range<u64>> {
+    let targets: Vec<_> = decode(code, start).filter_map(|at| direct_target(&at)).collect();
+    let (mut gaps, mut is_dead) = (Vec::<Range<u64>>::new(), false);
+    for at in decode(code, start) {
+        match gaps.last_mut() {
+            _ if !(is_dead && is_padding(&at)) || targets.contains(&at.ip()) => {
+                use FlowControl::{IndirectBranch, Return, UnconditionalBranch};
+                is_dead =
+                    matches!(at.flow_control(), Return | UnconditionalBranch | IndirectBranch);
+            }
+            Some(gap) if gap.end == at.ip() => gap.end = at.next_ip(),
+            _ => gaps.push(at.ip()..at.next_ip()),
+        }
+    }
+    gaps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ENTRY: u64 = 0x1000;
+    const PUSH_RBX: &[u8] = &[0x53];
+    const PUSH_R15: &[u8] = &[0x41, 0x57];
+    const RBX_FROM_RDI: &[u8] = &[0x48, 0x89, 0xfb];
+    const CLEAR_ESI: &[u8] = &[0x31, 0xf6];
+    const SUB_RSP_24: &[u8] = &[0x48, 0x83, 0xec, 0x18];
+    const LOAD_RAX: &[u8] = &[0x48, 0x8b, 0x05, 0, 0x10, 0, 0];
+    const CALL: &[u8] = &[0xe8, 0, 0x10, 0, 0];
+    const RET: &[u8] = &[0xc3];
+    const NOP_6: &[u8] = &[0x66, 0x0f, 0x1f, 0x44, 0, 0];
+
+    fn with<T>(parts: &[&[u8]], entry: u64, find: impl Fn(&Function) -> T) -> T {
+        let code = parts.concat();
+        find(&Function::decode(&code, entry, code.len() as u64))
+    }
+
+    #[test]
+    fn a_long_instruction_keeps_its_prefix_and_knows_what_to_undo() {
+        let parts = [PUSH_RBX, RBX_FROM_RDI, SUB_RSP_24, LOAD_RAX, RET];
+        let site = with(&parts, ENTRY, |function| function.long_site()).unwrap();
+        assert_eq!((site.address, site.jump_address), (ENTRY + 8, ENTRY + 9));
+        assert_eq!((site.frame_bytes, site.saved), (32, vec![(Register::RBX, 24)]));
+    }
+
+    #[test]
+    fn what_cannot_be_undone_ends_the_search() {
+        let store_in_red_zone: &[u8] = &[0x48, 0x89, 0x7c, 0x24, 0xf8];
+        let store_through_argument: &[u8] = &[0x48, 0x89, 0x07];
+        let compare: &[u8] = &[0x85, 0xff];
+        for before in
+            [CLEAR_ESI, RBX_FROM_RDI, store_in_red_zone, store_through_argument, compare, CALL]
+        {
+            let site = with(&[before, LOAD_RAX, RET], ENTRY, |function| function.long_site());
+            assert!(site.is_none_or(|site| site.address == ENTRY), "{before:x?}");
+        }
+    }
+
+    #[test]
+    fn no_patch_spans_two_cache_lines_or_lies_in_a_loop() {
+        assert_eq!(with(&[LOAD_RAX, RET], ENTRY + 61, |function| function.long_site()), None);
+        let back_to_load: &[u8] = &[0x75, 0xf7];
+        assert_eq!(
+            with(&[PUSH_RBX, LOAD_RAX, back_to_load], ENTRY, |function| function.long_site()),
+            None
+        );
+    }
+
+    #[test]
+    fn a_function_that_starts_with_a_call_has_two_other_sites() {
+        let parts = [PUSH_R15, PUSH_RBX, RBX_FROM_RDI, CALL, RET];
+        assert_eq!(with(&parts, ENTRY, |function| function.long_site()), None);
+        let idle = with(&parts, ENTRY, |function| function.idle_site()).unwrap();
+        assert_eq!((idle.address, idle.end(), idle.needs_idle_code), (ENTRY, ENTRY + 6, true));
+
+        let padding = dead_padding(&[NOP_6, RET, NOP_6].concat(), ENTRY - 13);
+        assert_eq!((padding.len(), padding[0].clone()), (1, ENTRY - 6..ENTRY));
+        let short = with(&parts, ENTRY, |function| function.short_site(&padding)).unwrap();
+        assert_eq!((short.address, short.short_jump()), (ENTRY + 3, Some([0xeb, -11i8 as u8])));
+    }
+}

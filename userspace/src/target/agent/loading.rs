@@ -1,0 +1,214 @@
+//! Finds the agent in a process, or has a thread of the process load it.
+//!
+//! A collector can be killed between any two steps here. So each step first looks whether it has
+//! been done, and no number of tries leaves more in the process than one does.
+
+use std::fs::{self, File};
+use std::mem::offset_of;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{SealFlags, fcntl_add_seals, fcntl_get_seals};
+use sonde_common::agent::{FILE_BYTES, SHARED_FILE_NAME, State};
+use sonde_common::task::Pid;
+
+use super::entrance::Stub;
+use super::image::{self, memory_file_name};
+use super::plan::Plan;
+use crate::kernel::memory::Memory;
+use crate::kernel::proc;
+use crate::kernel::system::path_of;
+use crate::target::user::Handle;
+
+/// The agent in one process.
+pub struct Agent<'a> {
+    pid: Pid,
+    memory: &'a Memory,
+    start: u64,
+}
+
+impl<'a> Agent<'a> {
+    /// Fails if the process has the agent of another version.
+    pub fn find(pid: Pid, memory: &'a Memory) -> Result<Option<Self>> {
+        let mappings = proc::mappings(pid);
+        let mut agents = mappings.iter().filter_map(|mapped| {
+            let name = memory_file_name(&mapped.path)
+                .filter(|name| name.starts_with(image::NAME_PREFIX))?;
+            Some((name, mapped.range.start))
+        });
+        let Some((name, start)) = agents.next() else { return Ok(None) };
+        ensure!(name == *image::NAME, "it has the agent of another version of sonde");
+        Ok(Some(Self { pid, memory, start }))
+    }
+
+    pub fn load(pid: Pid, memory: &'a Memory, stub: &Stub) -> Result<Self> {
+        let is_dumpable = stub.system_call(libc::SYS_prctl, &[libc::PR_GET_DUMPABLE as u64], "")?;
+        ensure!(is_dumpable == 1, "it is not dumpable");
+        if let Some(agent) = Self::find(pid, memory)? {
+            return Ok(agent);
+        }
+        let descriptor = create_file(pid, stub)?;
+        let open = || {
+            let path = inner_path(pid, descriptor, &fill_file(pid, descriptor)?)?;
+            let flags = libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE;
+            stub.call(stub.functions.dlopen, &[stub.text_address(), flags as u64], &path)?;
+            Self::find(pid, memory)?.context("its loader would not load the agent")
+        };
+        // On success the descriptor stays open, since debuggers read the agent by that path.
+        open().inspect_err(|_| drop(stub.system_call(libc::SYS_close, &[descriptor], "")))
+    }
+
+    pub fn symbol(&self, name: &str) -> Result<u64> {
+        Ok(self.start.wrapping_add(image::symbol(name)?))
+    }
+
+    fn state(&self) -> Result<State> {
+        self.memory.get(self.symbol("sonde_agent_state")?).context("its agent cannot be read")
+    }
+
+    /// The address of the area for the plan's library, if there is one.
+    pub fn area(&self, plan: &Plan, bias: u64) -> Option<u64> {
+        let key = plan.key(bias);
+        let found = self.state().ok()?.areas.into_iter().find(|area| area.key == key)?;
+        plan.area_range(bias).contains(&found.address).then_some(found.address)
+    }
+
+    /// The address at which the process maps the start of the shared file, if it does.
+    pub fn header(&self) -> Option<u64> {
+        self.memory.get(self.state().ok()?.root).ok().filter(|&header| header != 0)
+    }
+
+    /// Has the agent map what it lacks to count the calls of the plan's library.
+    pub fn prepare(&self, stub: &Stub, plan: &Plan, bias: u64) -> Result<()> {
+        if self.header().is_none() {
+            stub.call(self.symbol("sonde_agent_share")?, &[stub.functions.clock_gettime], "")?;
+        }
+        if self.area(plan, bias).is_none() {
+            let (range, library) = (plan.area_range(bias), plan.extent.start.wrapping_add(bias));
+            let arguments = [plan.key(bias), plan.area_bytes, library, range.start, range.end - 1];
+            stub.call(self.symbol("sonde_agent_reserve")?, &arguments, "")?;
+        }
+        Ok(())
+    }
+
+    /// Opens the shared file, and lets the agent use it.
+    pub fn shared_file(&self) -> Result<File> {
+        let header = self.header().context("it has no memory or descriptor to spare")?;
+        let mappings = proc::mappings(self.pid);
+        let range = &mappings
+            .iter()
+            .find(|mapped| mapped.range.contains(&header))
+            .context("it has ended")?
+            .range;
+        let link = format!("/proc/{}/map_files/{:x}-{:x}", self.pid.0, range.start, range.end);
+        let file =
+            open_memory_file(self.pid, Path::new(&link), &SHARED_FILE_NAME.to_string_lossy())?;
+        if file.metadata()?.len() != FILE_BYTES {
+            file.set_len(FILE_BYTES)
+                .context("sonde's limit on file sizes is too low for shared memory")?;
+        }
+        seal(&file, SealFlags::SHRINK | SealFlags::GROW)?;
+        self.memory
+            .set(self.state()?.root.wrapping_add(offset_of!(RootWords, is_ready) as u64), 1u64)?;
+        Ok(file)
+    }
+}
+
+/// See [`State::root`].
+#[repr(C)]
+struct RootWords {
+    header: u64,
+    is_ready: u64,
+}
+
+impl Stub<'_> {
+    fn system_call(&self, number: libc::c_long, arguments: &[u64], text: &str) -> Result<i64> {
+        self.call(self.functions.syscall, &[&[number as u64], arguments].concat(), text)
+    }
+}
+
+fn descriptors_of_agent(pid: Pid) -> Vec<u64> {
+    let entries = fs::read_dir(format!("/proc/{}/fd", pid.0)).into_iter().flatten().flatten();
+    let is_agent = |path: PathBuf| memory_file_name(&path) == Some(&image::NAME);
+    let entries = entries.filter(|entry| entry.path().read_link().is_ok_and(is_agent));
+    let mut numbers: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// Gives the process one descriptor of a file in memory for the agent.
+fn create_file(pid: Pid, stub: &Stub) -> Result<u64> {
+    /// Programs count on getting the lowest free numbers, and some pick fixed ones of their own.
+    /// This is below the usual limit of 1024.
+    const HIGH_DESCRIPTOR: u64 = 987;
+    if descriptors_of_agent(pid).is_empty() {
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        stub.system_call(
+            libc::SYS_memfd_create,
+            &[stub.text_address(), flags.into()],
+            &image::NAME,
+        )?;
+    }
+    if let [low @ ..HIGH_DESCRIPTOR] = descriptors_of_agent(pid)[..] {
+        stub.system_call(
+            libc::SYS_fcntl,
+            &[low, libc::F_DUPFD_CLOEXEC as u64, HIGH_DESCRIPTOR],
+            "",
+        )?;
+    }
+    let mut descriptors = descriptors_of_agent(pid);
+    let highest = descriptors.pop().context("it has no memory or descriptor to spare")?;
+    for lower in descriptors {
+        stub.system_call(libc::SYS_close, &[lower], "")?;
+    }
+    Ok(highest)
+}
+
+/// Once it is sealed, nobody can change it.
+fn fill_file(pid: Pid, descriptor: u64) -> Result<File> {
+    let link = format!("/proc/{}/fd/{descriptor}", pid.0);
+    let file = open_memory_file(pid, Path::new(&link), &image::NAME)?;
+    if !fcntl_get_seals(&file)?.contains(SealFlags::WRITE) {
+        file.write_all_at(image::bytes(), 0).context("cannot write the agent's file")?;
+    }
+    seal(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
+    let mut found = vec![0; image::bytes().len()];
+    file.read_exact_at(&mut found, 0)?;
+    ensure!(found == image::bytes(), "the agent's file was changed before it was sealed");
+    Ok(file)
+}
+
+fn seal(file: &File, seals: SealFlags) -> Result<()> {
+    let _ = fcntl_add_seals(file, seals | SealFlags::SEAL);
+    ensure!(fcntl_get_seals(file)?.contains(seals), "a file of the agent's cannot be sealed");
+    Ok(())
+}
+
+/// The process decides where `link` leads. So root writes only to a file in memory that is the
+/// process's own.
+fn open_memory_file(pid: Pid, link: &Path, name: &str) -> Result<File> {
+    let handle = Handle::to(link).context("sonde cannot open its files in /proc")?;
+    let (path, owner) =
+        (path_of(&handle), proc::status(pid).and_then(|status| status.uids.first().copied()));
+    let metadata = fs::metadata(&path)?;
+    let is_own = memory_file_name(&path.read_link()?) == Some(name)
+        && metadata.nlink() == 0
+        && Some(metadata.uid()) == owner
+        && nix::sys::statfs::statfs(&path)?.filesystem_type() == nix::sys::statfs::TMPFS_MAGIC;
+    ensure!(is_own, "a file of the agent's has been replaced");
+    Ok(File::options().read(true).write(true).open(path)?)
+}
+
+/// The path by which the process finds its descriptor. With `self` in it, a debugger would open a
+/// descriptor of its own. The `/proc` that the process sees may be of any of its PID namespaces.
+fn inner_path(pid: Pid, descriptor: u64, file: &File) -> Result<String> {
+    let (wanted, ids) = (file.metadata()?, proc::status(pid).context("it has ended")?.inner_ids);
+    let leads_there = |path: &String| {
+        let found = fs::metadata(format!("/proc/{}/root{path}", pid.0));
+        found.is_ok_and(|found| (found.dev(), found.ino()) == (wanted.dev(), wanted.ino()))
+    };
+    let mut paths = ids.iter().rev().map(|id| format!("/proc/{id}/fd/{descriptor}"));
+    paths.find(leads_there).context("it has no /proc to load the agent from")
+}

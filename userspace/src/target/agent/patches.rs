@@ -1,0 +1,151 @@
+//! The patches of one library in one process. sonde writes only over the bytes that it expects.
+
+use anyhow::{Context, Result, ensure};
+
+use super::plan::{Plan, Planned};
+use crate::kernel::memory::Memory;
+use crate::symbols::patch::{JUMP_BYTES, Site};
+use crate::symbols::trampoline::{self, Assembly};
+
+const BREAKPOINT: u8 = 0xcc;
+
+#[derive(Clone, Copy)]
+pub struct Patches<'a> {
+    pub memory: &'a Memory,
+    pub plan: &'a Plan,
+    /// Run-time minus link-time addresses.
+    pub bias: u64,
+    /// The run-time address of the trampolines, if the process has room for them.
+    pub area: Option<u64>,
+}
+
+/// How a function differs from its file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Condition {
+    /// The index of the site that has a patch of sonde's.
+    pub patched_site: Option<usize>,
+    /// From a uprobe or a debugger.
+    pub has_breakpoint: bool,
+    /// It has been changed in some other way.
+    pub is_foreign: bool,
+}
+
+impl Patches<'_> {
+    fn read(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        self.memory
+            .bytes(address.wrapping_add(self.bias), length)
+            .context("its code cannot be read")
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let written = self.memory.write_code(address.wrapping_add(self.bias), bytes);
+        written.context("the kernel does not let sonde change its code")
+    }
+
+    pub fn condition(&self, function: &Planned) -> Result<Condition> {
+        let entry = function.wanted.code.start;
+        let found = self.read(entry, function.head.len())?;
+        if found == function.head {
+            return Ok(Condition::default());
+        }
+        let is_patched = |&index: &usize| {
+            let site = &function.sites[index];
+            let start = &found[(site.address - entry) as usize..];
+            site.short_jump().is_none_or(|jump| start.starts_with(&jump))
+                && self.has_own_jump(function, index)
+        };
+        let mut condition = Condition {
+            patched_site: (0..function.sites.len()).find(is_patched),
+            ..Condition::default()
+        };
+        let patch =
+            condition.patched_site.map(|index| written(&function.sites[index])).unwrap_or_default();
+        for (address, (&own, &original)) in (entry..).zip(found.iter().zip(&function.head)) {
+            let is_padding = || {
+                self.plan.padding.iter().any(|(start, _)| address.wrapping_sub(*start) < JUMP_BYTES)
+            };
+            if own != original && !patch.contains(&address) && !is_padding() {
+                condition.has_breakpoint |= own == BREAKPOINT;
+                condition.is_foreign |= own != BREAKPOINT;
+            }
+        }
+        Ok(condition)
+    }
+
+    /// Whether the site's long jump is there, and leads to its trampoline or to a trigger's thunk.
+    fn has_own_jump(&self, function: &Planned, index: usize) -> bool {
+        let site = &function.sites[index];
+        let is_thunk = |target: u64| {
+            let slot = trampoline::stub_slot(&self.read(target, 16).ok()?, target)?;
+            let mut thunk = Assembly::at(target);
+            thunk.call_stub(site, slot)?;
+            Some(self.read(target, thunk.bytes.len()).ok()? == thunk.bytes)
+        };
+        let jump = self.read(site.jump_address, JUMP_BYTES as usize).unwrap_or_default();
+        trampoline::jump_target(&jump, site.jump_address).is_some_and(|target| {
+            Some(target) == self.trampoline(function, index) || is_thunk(target) == Some(true)
+        })
+    }
+
+    /// As a link-time address.
+    pub fn trampoline(&self, function: &Planned, index: usize) -> Option<u64> {
+        Some(self.area?.wrapping_add(function.trampolines[index]).wrapping_sub(self.bias))
+    }
+
+    /// Patches a function to lead to the link-time address that `target` gives for the index of a
+    /// site. False if it has no site that is safe now, or no target.
+    pub fn divert(
+        &self,
+        function: &Planned,
+        is_idle: bool,
+        target: impl FnOnce(usize) -> Result<Option<u64>>,
+    ) -> Result<bool> {
+        let condition = self.condition(function)?;
+        let is_safe = |site: &Site| is_idle || !site.needs_idle_code;
+        let index = condition.patched_site.or_else(|| function.sites.iter().position(is_safe));
+        let Some(index) = index.filter(|_| !condition.has_breakpoint && !condition.is_foreign)
+        else {
+            return Ok(false);
+        };
+        let site = &function.sites[index];
+        let Some(jump) = target(index)?.and_then(|target| trampoline::jump(site, target)) else {
+            return Ok(false);
+        };
+        let found = self.read(site.jump_address, jump.len())?;
+        if site.short_jump().is_some() {
+            let is_original = self.plan.padding.contains(&(site.jump_address, found.clone()));
+            ensure!(
+                is_original || self.has_own_jump(function, index),
+                "another tool has patched its MPI library"
+            );
+        }
+        if found != jump {
+            self.write(site.jump_address, &jump)?;
+        }
+        if let (Some(short_jump), None) = (site.short_jump(), condition.patched_site) {
+            self.write(site.address, &short_jump)?;
+        }
+        Ok(true)
+    }
+
+    /// Puts the original code back. A jump in padding stays, since a thread may be about to take it.
+    pub fn restore(&self) -> Result<()> {
+        for function in &self.plan.functions {
+            if let Some(index) = self.condition(function)?.patched_site {
+                let (site, patch) = (&function.sites[index], written(&function.sites[index]));
+                let original = &site.code
+                    [(patch.start - site.entry) as usize..(patch.end - site.entry) as usize];
+                self.write(patch.start, original)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The bytes of the function's own code that a patch changes.
+fn written(site: &Site) -> std::ops::Range<u64> {
+    match site.short_jump() {
+        Some(jump) => site.address..site.address + jump.len() as u64,
+        None => site.jump_address..site.jump_address + JUMP_BYTES,
+    }
+}

@@ -1,0 +1,171 @@
+//! How one library is patched, which is the same in every process and for every collector.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use sonde_common::agent::{Function, Library};
+use sonde_common::mpi::layout::Layout;
+use sonde_common::mpi::recipe::Recipe;
+
+use crate::symbols::elf::Elf;
+use crate::symbols::patch::{self, JUMP_BYTES, Site};
+use crate::symbols::trampoline::{Assembly, REACH};
+use crate::target::launch::digest;
+use crate::target::modules::Module;
+
+/// This much of a function is compared with the file. Probes and breakpoints go near the start.
+const HEAD_BYTES: u64 = 256;
+
+/// A function that is to be counted.
+pub struct Wanted {
+    pub name: &'static str,
+    pub operation: u32,
+    pub recipe: Recipe,
+    pub code: Range<u64>,
+}
+
+pub struct Planned {
+    pub wanted: Wanted,
+    /// Its first bytes in the file.
+    pub head: Vec<u8>,
+    /// The places where it can be patched, best first. There may be none.
+    pub sites: Vec<Site>,
+    /// For each site: where in the area its trampoline starts.
+    pub trampolines: Vec<u64>,
+}
+
+pub struct Plan {
+    pub module: Arc<Module>,
+    pub layout: Layout,
+    /// The link-time addresses of the library.
+    pub extent: Range<u64>,
+    pub functions: Vec<Planned>,
+    /// The padding that jumps may go in, each with its bytes in the file.
+    pub padding: Vec<(u64, Vec<u8>)>,
+    /// The size of the area, which has the trampolines.
+    pub area_bytes: u64,
+    /// Offsets in the area, each with an address in the library at which the stack looks the same.
+    pub equivalents: Vec<(u64, u64)>,
+    contents: String,
+}
+
+impl Plan {
+    pub fn new(module: &Arc<Module>, layout: Layout, wanted: Vec<Wanted>) -> Result<Self> {
+        let elf = module.elf().context("the library cannot be read")?;
+        ensure!(!elf.has_text_relocations(), "the loader rewrites the library's code");
+        let mut plan = Self {
+            module: module.clone(),
+            layout,
+            extent: elf.extent(),
+            functions: Vec::new(),
+            padding: Vec::new(),
+            area_bytes: 0,
+            equivalents: Vec::new(),
+            contents: String::new(),
+        };
+        ensure!(plan.extent.end - plan.extent.start < REACH / 2, "the library is too large");
+        plan.choose_sites(elf, wanted);
+        let (area, trampolines) = plan
+            .assemble(plan.extent.end.next_multiple_of(4096), 0, 0)
+            .context("the library's code refers to far places")?;
+        for (function, trampolines) in plan.functions.iter_mut().zip(trampolines) {
+            function.trampolines = trampolines;
+        }
+        let offset = |&(own, original): &(u64, u64)| (own - area.start, original);
+        plan.equivalents = area.equivalents.iter().map(offset).collect();
+        plan.area_bytes = (area.bytes.len() as u64).next_multiple_of(4096);
+        plan.contents = digest(&area.bytes);
+        Ok(plan)
+    }
+
+    fn choose_sites(&mut self, elf: &Elf, wanted: Vec<Wanted>) {
+        const ALIGNMENT: u64 = 16;
+        let mut incomplete = Vec::new();
+        for wanted in wanted {
+            let Range { start, end } = wanted.code;
+            // Only the unwind tables tell padding from a function that has no symbol.
+            let next = (end..end.next_multiple_of(ALIGNMENT))
+                .find(|&at| self.module.frames().function(at).is_some());
+            let code = elf.read(start, next.unwrap_or(end.next_multiple_of(ALIGNMENT)) - start);
+            let function =
+                patch::Function::decode(&code, start, (end - start).min(code.len() as u64));
+            let long = function.long_site();
+            let needs_more = long.is_none();
+            let sites: Vec<_> = long.or_else(|| function.idle_site()).into_iter().collect();
+            let length = sites
+                .iter()
+                .map(|site| site.code.len())
+                .fold((end - start).min(HEAD_BYTES) as usize, usize::max);
+            let head = code[..length.min(code.len())].to_vec();
+            incomplete.extend(needs_more.then_some((self.functions.len(), code)));
+            self.functions.push(Planned { wanted, head, sites, trampolines: Vec::new() });
+        }
+        for (index, code) in incomplete {
+            let Range { start, end } = self.functions[index].wanted.code;
+            let function =
+                patch::Function::decode(&code, start, (end - start).min(code.len() as u64));
+            let Some(site) = function.short_site(&self.free_padding(elf, start..end)) else {
+                continue;
+            };
+            self.padding.push((site.jump_address, elf.read(site.jump_address, JUMP_BYTES)));
+            let planned = &mut self.functions[index];
+            planned.head = code[..planned.head.len().max(site.code.len())].to_vec();
+            planned.sites.push(site);
+        }
+    }
+
+    /// In and before a function, as far as a short jump might reach.
+    fn free_padding(&self, elf: &Elf, function: Range<u64>) -> Vec<Range<u64>> {
+        const SHORT_REACH: u64 = 128;
+        let mut before = function.start.saturating_sub(SHORT_REACH)..function.start;
+        let earlier = before.find_map(|address| self.module.frames().function(address));
+        let start = earlier.map_or(function.start, |earlier| earlier.start);
+        let mut gaps = patch::dead_padding(&elf.read(start, function.end - start), start);
+        let sites = || self.functions.iter().flat_map(|function| &function.sites);
+        gaps.retain(|gap| {
+            let is_within = |address: u64| gap.contains(&address);
+            !sites().any(|site| is_within(site.jump_address) || is_within(site.end() - 1))
+        });
+        gaps
+    }
+
+    /// Names the area of this library where it is loaded with `bias`.
+    pub fn key(&self, bias: u64) -> u64 {
+        u64::from_str_radix(&digest((&self.contents, bias)), 16).unwrap_or(0)
+    }
+
+    /// The run-time addresses at which the area can start.
+    pub fn area_range(&self, bias: u64) -> Range<u64> {
+        let Range { start, end } = &self.extent;
+        bias.wrapping_add(*end).saturating_sub(REACH)
+            ..bias.wrapping_add(*start).saturating_add(REACH - self.area_bytes)
+    }
+
+    /// What goes in an area at the run-time address `area`. `wrapper` is the agent's.
+    pub fn area(&self, area: u64, bias: u64, wrapper: u64) -> Option<Vec<u8>> {
+        Some(self.assemble(area.wrapping_sub(bias), bias, wrapper)?.0.bytes)
+    }
+
+    /// With the offsets of each function's trampolines.
+    fn assemble(&self, start: u64, bias: u64, wrapper: u64) -> Option<(Assembly, Vec<Vec<u64>>)> {
+        let (mut area, mut offsets) = (Assembly::at(start), Vec::new());
+        area.bytes.extend(bytemuck::bytes_of(&Library { wrapper, bias, layout: self.layout }));
+        for Planned { wanted: Wanted { operation, recipe, .. }, sites, .. } in &self.functions {
+            let trampoline = |site| {
+                area.align(8);
+                let original = area.end().wrapping_add(bias);
+                area.resume(site, site.entry)?;
+                area.align(8);
+                let (descriptor, library) = (area.end(), start.wrapping_add(bias));
+                let function =
+                    Function { original, library, operation: *operation, recipe: *recipe };
+                area.bytes.extend(bytemuck::bytes_of(&function));
+                let offset = area.bytes.len() as u64;
+                area.divert(site, descriptor, start).map(|()| offset)
+            };
+            offsets.push(sites.iter().map(trampoline).collect::<Option<_>>()?);
+        }
+        Some((area, offsets))
+    }
+}
