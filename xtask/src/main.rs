@@ -29,8 +29,13 @@ use crate::workspace::Workspace;
 enum Task {
     /// Profile a bundled MPI job and show the report
     Demo,
-    /// Run the lints, and the unit, end-to-end and guest tests
+    /// Run the lints, and the unit and end-to-end tests
     Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run the end-to-end tests that need an emulated machine, on Linux 6.1 and 6.12
+    TestGuests {
         /// Run only the tests whose names contain this
         filter: Option<String>,
     },
@@ -82,6 +87,9 @@ fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo => demo::run(&workspace)?,
         Task::Test { filter } => return Ok(test::run(&workspace, filter.as_deref())),
+        Task::TestGuests { filter } => {
+            return Ok(test::run_in_guests(&workspace, filter.as_deref()));
+        }
         Task::Bench { filter, rounds } => {
             bench::run(&workspace, &filter.unwrap_or_default(), rounds)?;
         }

@@ -11,6 +11,7 @@ use super::protocol::Client;
 use super::{Collector, Recording};
 use crate::kernel::perf::Subject;
 use crate::kernel::proc;
+use crate::kernel::system::now_ns;
 use crate::target::running::{Target, open_cgroup};
 
 /// A target that starts threads faster than they can be attached to gets no more rounds than this.
@@ -20,6 +21,8 @@ pub struct Members {
     target: Target,
     /// The user whose processes alone may be followed.
     owner: Option<u32>,
+    /// The processes whose end the kernel will not report.
+    hidden: HashSet<Pid>,
 }
 
 impl Members {
@@ -69,7 +72,7 @@ impl Members {
         if matches!(target, Target::Cgroup(_) | Target::System) {
             adopt_all(&target, recording);
         }
-        Ok(Self { target, owner: owner.map(|user| user.uid.as_raw()) })
+        Ok(Self { target, owner: owner.map(|user| user.uid.as_raw()), hidden: HashSet::new() })
     }
 
     /// Takes on the children that `launcher` has from now on, where the target is a command.
@@ -122,7 +125,7 @@ impl Members {
 
     /// When a process runs a program that is closed to its user, the kernel takes its perf events
     /// away and reports an exit.
-    pub fn notice_if_hidden(&self, recording: &mut Recording, ended: Pid) {
+    pub fn notice_if_hidden(&mut self, recording: &mut Recording, ended: Pid) {
         let goes_on = !self.are_open_ended()
             && recording.is_enrolled(ended)
             && !proc::is_exiting(ended)
@@ -132,6 +135,15 @@ impl Members {
                 "{name} is set-uid or unreadable, so the kernel lets neither it nor its children be \
                  sampled"
             ));
+            recording.spaces.hide(ended, name);
+            self.hidden.insert(ended);
+        }
+    }
+
+    pub fn end_hidden(&mut self, recording: &mut Recording) {
+        let has_ended = |&pid: &Pid| !recording.is_enrolled(pid) || proc::is_exiting(pid);
+        for pid in self.hidden.extract_if(has_ended).collect::<Vec<_>>() {
+            recording.spaces.end(pid, now_ns());
         }
     }
 

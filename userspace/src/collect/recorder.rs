@@ -170,11 +170,26 @@ impl Recorder {
     /// Returns the time up to which it did.
     fn catch_up(&mut self) -> Result<u64> {
         let time_ns = self.recording.refresh();
+        self.members.end_hidden(&mut self.recording);
+        // Dealing with news can make more.
+        while let news @ [_, ..] = &self.recording.spaces.take_news()[..] {
+            self.pass_on(news);
+        }
+        self.members.include_stragglers(&mut self.recording)?;
+        self.collectors.iter_mut().for_each(|each| each.catch_up(&mut self.recording));
+        self.recording.set(State::CaughtUp, time_ns)?;
+        self.logger.iter_mut().for_each(Logger::flush);
+        Ok(time_ns)
+    }
+
+    fn pass_on(&mut self, all: &[News]) {
         let mut adopted = Vec::new();
-        for news in self.recording.spaces.take_news() {
-            self.collectors.iter_mut().for_each(|each| each.notice(&mut self.recording, &news));
-            let outcome = match news {
-                News::Forked { .. } | News::Remapped(_) | News::Exec(_) => continue,
+        for news in all {
+            self.collectors.iter_mut().for_each(|each| each.notice(&mut self.recording, news));
+            let outcome = match *news {
+                News::Forked { .. } | News::Remapped(_) | News::Exec(_) | News::Hidden(_) => {
+                    continue;
+                }
                 News::Born(pid) => {
                     self.holds.born(pid);
                     continue;
@@ -188,9 +203,9 @@ impl Recorder {
                     adopted.push(pid);
                     self.members.welcome(&mut self.recording, pid)
                 }
-                News::Mapped(pid, module) => {
+                News::Mapped(pid, ref module) => {
                     self.recording.is_held = !adopted.contains(&pid);
-                    self.mapped(Some(pid), &module)
+                    self.mapped(Some(pid), module)
                 }
             };
             // The job is running, and the rest of its profile is still worth having.
@@ -200,11 +215,6 @@ impl Recorder {
                 log::warn!("{error:#}");
             }
         }
-        self.members.include_stragglers(&mut self.recording)?;
-        self.collectors.iter_mut().for_each(|each| each.catch_up(&mut self.recording));
-        self.recording.set(State::CaughtUp, time_ns)?;
-        self.logger.iter_mut().for_each(Logger::flush);
-        Ok(time_ns)
     }
 
     fn mapped(&mut self, pid: Option<Pid>, module: &Arc<Module>) -> Result<()> {

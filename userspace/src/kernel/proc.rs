@@ -92,6 +92,20 @@ pub fn own_waiting_share() -> Option<f64> {
     Some(waited / (ran + waited).max(1.0))
 }
 
+/// How long a thread has run. It is brought up to date at each tick of the scheduler.
+pub fn run_time_ns(thread: Pid) -> Option<u64> {
+    str::from_utf8(&read(thread, "schedstat")?).ok()?.split(' ').next()?.parse().ok()
+}
+
+/// The stack pointer of a thread that sleeps or is stopped, and the address at which it goes on.
+pub fn sleeping_at(thread: Pid) -> Option<(u64, u64)> {
+    let line = String::from_utf8(read(thread, "syscall")?).ok()?;
+    let mut words = line.split_whitespace().rev();
+    let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+    let address = next()?;
+    Some((next()?, address))
+}
+
 /// Whether that user may read its memory. The file is root's for a process that has changed ids.
 pub fn is_open_to(Pid(pid): Pid, uid: u32) -> bool {
     uid == 0 || fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() == uid)

@@ -88,6 +88,8 @@ pub enum News {
     /// It has mapped code where other code was.
     Remapped(Pid),
     Exec(Pid),
+    /// It has called exec, and the kernel reports no more about it.
+    Hidden(Pid),
     Died(Pid),
 }
 
@@ -294,7 +296,21 @@ impl Spaces {
         }
     }
 
+    /// A process that was reported to have ended has only gone out of sight, with its code and its
+    /// threads.
+    pub fn hide(&mut self, pid: Pid, name: String) {
+        let Some(life) = self.lives.get_mut(&pid).and_then(|lives| lives.last_mut()) else {
+            return;
+        };
+        life.code.clear(life.died_ns.take().unwrap_or(life.born_ns));
+        self.processes[life.process].name = name;
+        self.news.push(News::Hidden(pid));
+    }
+
     fn read_again(&mut self, pid: Pid, time_ns: u64) {
+        if self.alive(pid).is_some_and(|life| life.threads.is_empty()) {
+            return;
+        }
         if proc::is_alive(pid) { self.read_proc(pid, time_ns) } else { self.end(pid, time_ns) }
     }
 

@@ -7,21 +7,23 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::ebpf;
 use crate::process::Run;
 use crate::setup::{self, Unavailable};
 use crate::workspace::Workspace;
+use crate::{agent, ebpf};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 /// The release profile shares build scripts and macros with the other steps.
-pub const CLIPPY: [&str; 9] = [
+pub const CLIPPY: [&str; 11] = [
     "clippy",
     "--release",
     "--all-targets",
     "--workspace",
     "--exclude",
     ebpf::PACKAGE,
+    "--exclude",
+    agent::PACKAGE,
     "--",
     "-D",
     "warnings",
@@ -66,6 +68,11 @@ pub fn clippy(workspace: &Workspace) -> Result<()> {
 pub fn clippy_ebpf(workspace: &Workspace) -> Result<()> {
     setup::linters()?;
     ebpf::cargo(workspace, &setup::bpf_tools()?, "clippy").args(DENY_WARNINGS).run()
+}
+
+pub fn clippy_agent(workspace: &Workspace) -> Result<()> {
+    setup::linters()?;
+    agent::cargo(workspace, "clippy")?.args(DENY_WARNINGS).run()
 }
 
 pub fn shellcheck(workspace: &Workspace) -> Result<()> {

@@ -14,10 +14,10 @@ use clap::ValueEnum;
 
 pub use self::end_to_end::Suite;
 use self::summary::Summary;
-use crate::ebpf;
 use crate::process::Run;
 use crate::setup::{self, Purpose, Series, Unavailable};
 use crate::workspace::Workspace;
+use crate::{agent, ebpf};
 
 const UNIT_TESTS: [&str; 3] =
     ["test", "--release", "--config=profile.release.package.sonde.opt-level=1"];
@@ -54,16 +54,24 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
     summary.step("clippy", || lint::clippy(workspace));
     summary.step("clippy on eBPF", || lint::clippy_ebpf(workspace));
     summary.step("eBPF object", || ebpf::check(workspace));
+    summary.step("clippy on the agent", || lint::clippy_agent(workspace));
+    summary.step("agent", || agent::check(workspace));
     summary.step("unit tests", || unit_tests(workspace, filter));
+    summary.print()
+}
 
+/// The end-to-end tests that need another kernel, or a machine that is free to disturb.
+pub fn run_in_guests(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
+    let mut summary = Summary::default();
+    summary.step("packages", || setup::packages(Purpose::Test));
+    let suite = summary.step("build", || Suite::build(workspace, filter));
+    let suite = || suite.as_ref().ok_or_else(|| Unavailable("the build failed".into()));
     // Each guest is emulated on one thread.
     let guests = Series::value_variants().iter().map(|&series| {
         (format!("guest {series}"), move |log: &File| suite()?.run_in_guest(series, log))
     });
     summary.side_by_side(&workspace.target.join("logs"), guests);
-
-    eprint!("\n{summary}");
-    if summary.failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    summary.print()
 }
 
 fn unit_tests(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
@@ -77,7 +85,13 @@ fn compile_in_spare_time(workspace: &Workspace) -> JoinHandle<()> {
     // A scheduler that groups by session weighs a policy only within one.
     const WHEN_IDLE: &str = r#"echo 19 >/proc/self/autogroup; exec chrt --idle 0 "$@""#;
     let unit_tests = [&UNIT_TESTS[..], &["--no-run"]].concat();
-    let commands = [&unit_tests[..], &lint::CLIPPY, &["xtask", "ebpf", "--check"]].map(|words| {
+    let commands = [
+        &unit_tests[..],
+        &lint::CLIPPY,
+        &["xtask", "ebpf", "--check"],
+        &["xtask", "agent", "--check"],
+    ]
+    .map(|words| {
         let mut idle = Command::new("setsid");
         idle.args(["--wait", "sh", "-c", WHEN_IDLE, "sh"])
             .arg(workspace.cargo().get_program())

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{fmt, io, panic, thread};
 
@@ -83,7 +84,13 @@ impl Summary {
         result.ok()
     }
 
-    pub fn failed(&self) -> bool {
+    /// Gives the exit status of the whole run.
+    pub fn print(&self) -> ExitCode {
+        eprint!("\n{self}");
+        if self.failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+
+    fn failed(&self) -> bool {
         self.steps.iter().any(|step| step.outcome == Outcome::Failed)
     }
 }

@@ -7,7 +7,6 @@ use crate::profile::{Overhead, Run};
 
 /// The costs that one host measured.
 pub struct ProbeCost {
-    agent_ns: u64,
     entry_ns: u64,
     return_ns: u64,
 }
@@ -20,7 +19,6 @@ impl ProbeCost {
         let stepping_ns = Option::zip(row(Overhead::MPI_STEPPED), row(Overhead::MPI_ENTRY))
             .and_then(|(stepped, entries)| cost_ns(stepped).checked_div(entries.hits));
         Self {
-            agent_ns: each_ns(Overhead::MPI_AGENT),
             entry_ns: total([each_ns(Overhead::MPI_ENTRY), stepping_ns.unwrap_or(0)]),
             return_ns: each_ns(Overhead::MPI_RETURN),
         }
@@ -29,7 +27,8 @@ impl ProbeCost {
     /// This is an upper bound, since a part of the cost lies outside the time that is measured.
     pub fn per_call_ns(&self, rank: &Rank) -> u64 {
         match rank.probes {
-            Probes::Agent => self.agent_ns,
+            // The agent does its work outside the time that it measures.
+            Probes::Agent => 0,
             // Most of its calls met no probe, and bursts cost less than any finding needs.
             Probes::Kernel if rank.in_bursts => 0,
             Probes::Kernel if rank.sampled => self.entry_ns,

@@ -46,6 +46,10 @@ pub struct Missed {
 }
 
 impl Missed {
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
     /// Up to `time_ns`.
     pub fn hits(&self, time_ns: u64) -> f64 {
         self.hits

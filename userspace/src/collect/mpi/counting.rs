@@ -80,6 +80,8 @@ pub enum Origin {
     /// It had the library before it was known.
     Adopted,
     Forked(Pid),
+    /// Nothing is known of its libraries, so it may have any.
+    Hidden,
 }
 
 impl Counting {
@@ -153,6 +155,13 @@ impl Counting {
         !libraries.is_empty()
     }
 
+    /// The process runs a program that is closed to its user.
+    pub fn hidden(&mut self, pid: Pid) {
+        for library in self.libraries.keys().copied().collect::<Vec<_>>() {
+            self.loaded_by(pid, library, Origin::Hidden);
+        }
+    }
+
     /// The process has called exec, ended, or left the target.
     pub fn leave(&mut self, pid: Pid, sources: &mut Sources) {
         if self.loaded.remove(&pid).is_none() {
@@ -198,16 +207,12 @@ impl Counting {
         entered.into_iter().for_each(|pid| self.agents.wait(pid));
         refusals.extend(self.agents.attend(recording, sources, bindings));
         for refusal in refusals.into_iter().filter(|refusal| !proc::is_exiting(refusal.pid)) {
-            let (name, reason) = (proc::name(refusal.pid).unwrap_or_default(), &refusal.reason);
-            let note = match self.fall_back(recording, sources, bindings, &refusal) {
-                Ok(()) => format!(
-                    "{name} has entry probes in place of the agent, so its MPI times are estimates: {reason}"
-                ),
-                Err(error) => {
-                    format!("the MPI calls of {name} are not counted: {reason}, and {error:#}")
-                }
-            };
-            recording.note(note);
+            if let Err(error) = self.fall_back(recording, sources, bindings, &refusal) {
+                let (name, reason) = (proc::name(refusal.pid).unwrap_or_default(), &refusal.reason);
+                recording.note(format!(
+                    "the MPI calls of {name} are not counted: {reason}, and {error:#}"
+                ));
+            }
         }
         self.questions.answer(recording, bindings)
     }
@@ -224,11 +229,17 @@ impl Counting {
         let is_held = origin == Origin::Mapped && recording.holds(pid);
         let is_due = match origin {
             Origin::Mapped => is_held || !recording.can_hold() || age_ns > PATIENCE_NS,
-            Origin::Adopted => true,
+            Origin::Adopted | Origin::Hidden => true,
             Origin::Forked(parent) => age_ns > SETTLE_NS && !memory::is_shared(pid, parent),
         };
         match &self.libraries[&library].way {
             _ if !is_due => Ok(false),
+            Way::Kernel(_) if origin == Origin::Hidden => {
+                // A process that has gone meanwhile needs no probes.
+                let _ = self.probes.links.iter().try_for_each(|link| link.extend(&[pid]));
+                Ok(true)
+            }
+            _ if origin == Origin::Hidden => anyhow::bail!("it is set-uid or unreadable"),
             Way::Agent(plan) => {
                 let is_complete = origin != Origin::Mapped || age_ns > PATIENCE_NS;
                 let arrival = Arrival { is_held, is_new: origin != Origin::Adopted, is_complete };
@@ -265,7 +276,7 @@ impl Counting {
         bindings: &Bindings,
         refusal: &Refusal,
     ) -> Result<()> {
-        let &Refusal { pid, library: ref module, is_early, .. } = refusal;
+        let &Refusal { pid, library: ref module, .. } = refusal;
         let (elf, known) = module
             .elf()
             .zip(self.libraries.get_mut(&module.id))
@@ -313,7 +324,7 @@ impl Counting {
             Some(fallback) => fallback,
             None => self.fallback.insert(Fallback::new(recording)?),
         };
-        fallback.add(pid, bursts, is_early)
+        fallback.add(refusal, bursts)
     }
 
     /// Begins to take out all patches and the probes of single processes. Dropping `self` waits for

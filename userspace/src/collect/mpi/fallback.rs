@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 use sonde_common::sample::Sample;
 use sonde_common::task::Pid;
 
+use super::agents::Refusal;
 use super::bindings::Bindings;
 use super::bursts::{Bursts, Missed};
 use super::harvest::Ranks;
@@ -22,10 +23,13 @@ use crate::kernel::proc;
 use crate::kernel::programs::Ring;
 use crate::kernel::system::now_ns;
 use crate::profile::Id;
-use crate::profile::mpi::{Probes, Rank, Site, Spread};
+use crate::profile::mpi::{InFlight, Probes, Rank, Site, Spread};
 
 /// The share of a process's time that its entry probes may take.
 pub const BUDGET: f64 = 0.05;
+
+/// A thread that has stayed in one call for this long is reported as being in it.
+const STUCK_NS: u64 = 200_000_000;
 
 pub struct Fallback {
     program: OwnedFd,
@@ -42,9 +46,34 @@ struct Probed {
     samplers: Vec<Sampler>,
     /// It had made no call that counts when its probes went in.
     is_early: bool,
+    /// For the profile, if it turns out to be a rank.
+    note: String,
     sampled_ns: HashMap<Id<Site>, u64>,
+    /// By thread.
+    stays: HashMap<Pid, Stay>,
     /// The [`first_epoch`](sonde_common::mpi::Rank::first_epoch) that those times are since.
     first_epoch: u32,
+}
+
+/// A stretch in which every sample found a thread at one site, and its process made no call.
+struct Stay {
+    site: Id<Site>,
+    calls: u64,
+    first_ns: u64,
+    last_ns: u64,
+}
+
+impl Probed {
+    fn add_sample(&mut self, sample: &Sample, site: Option<Id<Site>>, calls: u64) {
+        let (thread, time_ns) = (sample.thread, sample.time_ns);
+        let is_paused = self.bursts.iter().any(|bursts| bursts.missed().is_paused());
+        let stay = self.stays.remove(&thread);
+        if let Some(site) = site.filter(|_| !is_paused) {
+            let stay = stay.filter(|stay| (stay.site, stay.calls) == (site, calls));
+            let first_ns = stay.map_or(time_ns, |stay| stay.first_ns);
+            self.stays.insert(thread, Stay { site, calls, first_ns, last_ns: time_ns });
+        }
+    }
 }
 
 impl Fallback {
@@ -59,9 +88,14 @@ impl Fallback {
     }
 
     /// Takes on a process whose probes are in.
-    pub fn add(&mut self, pid: Pid, bursts: Bursts, is_early: bool) -> Result<()> {
-        let probed =
-            self.processes.entry(pid).or_insert_with(|| Probed { is_early, ..Probed::default() });
+    pub fn add(&mut self, refusal: &Refusal, bursts: Bursts) -> Result<()> {
+        let (pid, reason) = (refusal.pid, &refusal.reason);
+        let name = proc::name(pid).unwrap_or_default();
+        let note = format!(
+            "{name} has entry probes in place of the agent, so its MPI times are estimates: {reason}"
+        );
+        let probed = self.processes.entry(pid).or_default();
+        (probed.note, probed.is_early) = (note, refusal.is_early);
         probed.bursts.push(bursts);
         if probed.samplers.is_empty() {
             for thread in proc::threads(pid) {
@@ -102,7 +136,7 @@ impl Fallback {
     pub fn drain(&mut self, recording: &mut Recording, ranks: &mut Ranks, bindings: &Bindings) {
         let start_ns = recording.refresh();
         let by_pid: HashMap<_, _> =
-            ranks.running.values().map(|running| (running.raw.pid, running.raw)).collect();
+            ranks.running.values().map(|running| (running.raw.pid, running)).collect();
         while let Some(record) = self.ring.get_mut().next() {
             let Some((header, stack)) = record.split_at_checked(size_of::<Sample>()) else {
                 continue;
@@ -110,7 +144,8 @@ impl Fallback {
             let sample: Sample = bytemuck::pod_read_unaligned(header);
             let life = recording.spaces.life(sample.pid, sample.time_ns);
             if let (Some(probed), Some(life)) = (self.processes.get_mut(&sample.pid), life) {
-                let rank = by_pid.get(&sample.pid);
+                let running = by_pid.get(&sample.pid);
+                let rank = running.map(|running| &running.raw);
                 if let Some(rank) = rank.filter(|rank| rank.first_epoch != probed.first_epoch) {
                     (probed.first_epoch, probed.sampled_ns) = (rank.first_epoch, HashMap::new());
                 }
@@ -124,6 +159,8 @@ impl Fallback {
                 });
                 let is_paused =
                     rank.is_some_and(|rank| rank.since_ns == 0 && rank.stopped_ns < sample.time_ns);
+                let calls = running.map_or(0, |running| running.meter.calls + running.meter.polls);
+                probed.add_sample(&sample, sighting.as_ref().map(|seen| seen.site), calls);
                 if let Some(seen) = sighting.filter(|_| !is_paused) {
                     *probed.sampled_ns.entry(seen.site).or_default() += self.period_ns;
                 }
@@ -156,6 +193,27 @@ impl Fallback {
         for (site, sums) in &mut rank.sites {
             sums.sampled_ns = probed.sampled_ns.get(site).copied().unwrap_or(0);
         }
+        let calls = running.meter.calls + running.meter.polls;
+        let is_stuck = |stay: &&Stay| {
+            stay.calls == calls
+                && stay.last_ns - stay.first_ns >= STUCK_NS
+                && stay.last_ns + STUCK_NS >= end_ns
+        };
+        for &Stay { site, first_ns, last_ns, .. } in probed.stays.values().filter(is_stuck) {
+            // Its time is among the site's samples already.
+            let waited_ns = last_ns - first_ns;
+            rank.in_flight.push(InFlight {
+                site,
+                waited_ns,
+                began_earlier: true,
+                overlapped_ns: waited_ns,
+            });
+        }
+    }
+
+    /// Why these processes have no agent, where they have entry probes.
+    pub fn notes(&self, pids: impl Iterator<Item = Pid>) -> impl Iterator<Item = String> {
+        pids.filter_map(|pid| Some(self.processes.get(&pid)?.note.clone()))
     }
 
     /// Forgets the processes that have ended, once their ranks are complete.

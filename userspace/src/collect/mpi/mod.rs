@@ -171,6 +171,7 @@ impl Collector for Mpi {
             News::Forked { child, parent } if self.counting.forked(child, parent) => {
                 self.ranks.worlds.inherit(child, parent);
             }
+            News::Hidden(pid) => self.counting.hidden(pid),
             News::Remapped(pid) => self.counting.agents.remapped(pid),
             News::Exec(pid) | News::Died(pid) => self.counting.leave(pid, &mut self.ranks.sources),
             _ => {}
@@ -215,6 +216,12 @@ impl Collector for Mpi {
             |image| agents.is_alive(image, pids[&image]),
             |running, rank| fallback.iter().for_each(|fallback| fallback.complete(running, rank)),
         )?;
+        let ranks = self.ranks.ranks.iter().filter(|rank| rank.sampled);
+        let pids: Vec<_> =
+            ranks.map(|rank| Pid(recording.spaces.processes[rank.process].pid)).collect();
+        for note in fallback.iter().flat_map(|fallback| fallback.notes(pids.iter().copied())) {
+            recording.note(note);
+        }
         recording.set_agent_losses(self.ranks.sources.agent_counts().losses);
         profile.mpi = mpi::Mpi {
             message_threshold: recording.settings.message_threshold,

@@ -86,6 +86,11 @@ impl Link {
         Ok(events)
     }
 
+    /// Adds `threads` to a [`Scope::Family`].
+    pub fn extend(&self, threads: &[Pid]) -> Result<()> {
+        self.families.iter().try_for_each(|family| family.extend(threads))
+    }
+
     pub fn is_for_family(&self) -> bool {
         !self.families.is_empty()
     }

@@ -400,7 +400,8 @@ fn restore_if_unused(pid: Pid, memory: &Memory, plan: &Plan, bias: u64) -> Resul
         return Ok(());
     }
     ensure!(memory::writes_are_whole(), "this machine cannot patch running code safely");
-    Patches { memory, plan, bias, area: agent.and_then(|agent| agent.area(plan, bias)) }.restore()
+    Patches { memory, plan, bias, area: agent.and_then(|agent| agent.area(plan, bias)) }
+        .restore(pid)
 }
 
 /// Takes out the patches that no living collector uses, and gives the functions that still differ

@@ -96,8 +96,8 @@ impl Catalog {
         let loaded: Vec<_> =
             loaded.iter().map(|(module, bias)| (module.id, &self.0[&module.id], *bias)).collect();
         let own = loaded.iter().find(|(id, ..)| *id == library.id)?;
-        // Only these are sure to stay. Its own comes last: a program that moves its code to huge
-        // pages may leave the tail behind.
+        // Only these are sure to stay. Its own comes late: a program that moves its code to huge
+        // pages may leave the tail behind. The C library's is the last resort.
         let mut lasting = Vec::new();
         for name in &own.1.needed {
             let found = loaded.iter().find(|(_, facts, _)| facts.name == *name);
@@ -105,6 +105,7 @@ impl Catalog {
             lasting.extend(found);
         }
         lasting.push(own);
+        lasting.sort_by_key(|(_, facts, _)| !facts.functions.is_empty());
         let find = |name| {
             loaded
                 .iter()
@@ -119,11 +120,12 @@ impl Catalog {
                 dlopen: function("dlopen")?,
                 clock_gettime: find("__vdso_clock_gettime").unwrap_or(0),
             };
-            let mailbox = lasting.iter().rev().find_map(|(_, facts, bias)| {
-                let tail = facts.data_tail.as_ref()?;
-                let start = tail.end.checked_sub(size_of::<Mailbox>() as u64)?;
-                (start >= tail.start).then_some(start.wrapping_add(*bias))
-            });
+            let mailbox =
+                [own].into_iter().chain(lasting.iter().copied()).find_map(|(_, facts, bias)| {
+                    let tail = facts.data_tail.as_ref()?;
+                    let start = tail.end.checked_sub(size_of::<Mailbox>() as u64)?;
+                    (start >= tail.start).then_some(start.wrapping_add(*bias))
+                });
             let tails = lasting.iter().filter_map(|(_, facts, bias)| {
                 facts.code_tail.clone().map(|(start, bytes)| (start.wrapping_add(*bias), bytes))
             });

@@ -12,4 +12,5 @@ mod loading;
 pub mod patches;
 pub mod permission;
 pub mod plan;
+mod quiescence;
 pub mod slot;

@@ -1,8 +1,10 @@
 //! The patches of one library in one process. sonde writes only over the bytes that it expects.
 
 use anyhow::{Context, Result, ensure};
+use sonde_common::task::Pid;
 
 use super::plan::{Plan, Planned};
+use super::quiescence;
 use crate::kernel::memory::Memory;
 use crate::symbols::patch::{JUMP_BYTES, Site};
 use crate::symbols::trampoline::{self, Assembly};
@@ -128,14 +130,28 @@ impl Patches<'_> {
         Ok(true)
     }
 
-    /// Puts the original code back. A jump in padding stays, since a thread may be about to take it.
-    pub fn restore(&self) -> Result<()> {
+    /// Puts the original code back. A jump in padding stays if a thread may be about to take it.
+    pub fn restore(&self, pid: Pid) -> Result<()> {
+        let mut jumps = Vec::new();
         for function in &self.plan.functions {
             if let Some(index) = self.condition(function)?.patched_site {
                 let (site, patch) = (&function.sites[index], written(&function.sites[index]));
                 let original = &site.code
                     [(patch.start - site.entry) as usize..(patch.end - site.entry) as usize];
                 self.write(patch.start, original)?;
+            }
+            let in_padding = (0..function.sites.len())
+                .filter(|&index| function.sites[index].short_jump().is_some());
+            let in_padding = in_padding.filter(|&index| self.has_own_jump(function, index));
+            jumps.extend(in_padding.map(|index| function.sites[index].jump_address));
+        }
+        let addresses: Vec<_> =
+            jumps.iter().map(|address| address.wrapping_add(self.bias)).collect();
+        if !jumps.is_empty() && quiescence::wait(pid, self.memory, &addresses) {
+            for (address, original) in
+                self.plan.padding.iter().filter(|(address, _)| jumps.contains(address))
+            {
+                self.write(*address, original)?;
             }
         }
         Ok(())
