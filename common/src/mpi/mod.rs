@@ -175,7 +175,7 @@ pub struct Meter {
     pub timed_polls_ns: u64,
     pub walks: u64,
     pub walking_ns: u64,
-    /// The calls at which the agent timed its own work, and that time.
+    /// How many calls those stand for at which the agent timed its own work, and that time scaled up.
     pub measured: u64,
     pub measured_ns: u64,
 }

@@ -24,7 +24,7 @@ const MAX_NESTING_BYTES: u64 = 128 << 10;
 const RARE_POLL_NS: u64 = 2000;
 
 /// The agent times its own work at a thread's first calls, and then at one in this many.
-const MEASURE_EVERY: u64 = 256;
+const MEASURE_EVERY: u64 = 251;
 
 #[repr(C)]
 pub struct Frame {
@@ -101,17 +101,17 @@ fn begin(
         slot.own_fortran_sizes = 1;
         return None;
     }
-    let is_measured =
-        kind != Kind::Poll && (thread.wrapped < 32 || thread.wrapped % MEASURE_EVERY == 0);
-    let entered_ns = if is_measured { agent.now_ns() } else { 0 };
     let process = &mut slot.process;
     if process.unloads != slot.remaps {
         (process.unloads, process.epoch) = (slot.remaps, agent.new_epoch());
     }
     let needs_callers = slot.options.depth > 1 || slot.has_bindings != 0;
+    let callers = if needs_callers { find_callers(agent, caller) } else { 0 };
+    thread.calls += 1;
+    let entered_ns = if thread.calls >= thread.next_measured { agent.now_ns() } else { 0 };
     let site = SiteKey {
         return_address: caller.return_address,
-        callers: if needs_callers { find_callers(agent, caller) } else { 0 },
+        callers,
         image: process.image,
         epoch: process.epoch,
         thread: activity.id,
@@ -124,10 +124,13 @@ fn begin(
         let is_counted = call.counted != 0;
         let sums =
             is_counted.then(|| accounting::count_poll(agent, call, &mut activity.meter))??;
+        if entered_ns != 0 {
+            let time_ns = agent.now_ns().saturating_sub(entered_ns);
+            measure(agent, time_ns.saturating_sub(slot.clock.reading_ns));
+        }
         call.start_ns = (sums.calls >= sums.next_timed).then(|| agent.now_ns())?;
         return Some(());
     }
-    thread.wrapped += 1;
     (activity.call.site, activity.call.counted) = (site, call.counted);
     call.start_ns = agent.now_ns();
     activity.call.start_ns = call.start_ns;
@@ -242,10 +245,12 @@ fn end_poll(agent: Agent, call: &Call, end_ns: u64) {
 /// A far longer time was an interruption, a page fault or a wait, and is not that of every call.
 #[cold]
 fn measure(agent: Agent, time_ns: u64) {
-    let meter = &mut agent.thread().shared.activity.meter;
-    if time_ns < 2000 || agent.slot().clock.scale == 0 && time_ns < 100_000 {
-        meter.measured += 1;
-        meter.measured_ns += time_ns;
+    let thread = agent.thread();
+    let weight = if thread.calls < MEASURE_EVERY { 1 } else { MEASURE_EVERY };
+    thread.next_measured = thread.calls + weight;
+    if time_ns < 2000 + 100 * agent.slot().clock.reading_ns {
+        thread.shared.activity.meter.measured += weight;
+        thread.shared.activity.meter.measured_ns += time_ns * weight;
     }
 }
 

@@ -18,8 +18,9 @@ pub const PRIVATE_TABLES: usize = 3;
 pub struct Thread {
     pub shared: agent::Thread,
     pub anchor: Anchor,
-    /// How many calls the wrapper has seen return.
-    pub wrapped: u64,
+    /// How many calls it has made, and at which of them the agent next times its own work.
+    pub calls: u64,
+    pub next_measured: u64,
     pub roots: [Roots; PRIVATE_TABLES],
     pub walk: Walk,
     pub pages: ReadablePages,

@@ -89,7 +89,8 @@ global_asm!(
     "mov [rbx + {result}], rax",
     "test rax, rax",
     "js 7f",
-    "mov r14, rax; mov r15, rsp; lea rsp, [rax + {stack_bytes}]",
+    // A variadic function, such as `syscall`, reads arguments above its return address.
+    "mov r14, rax; mov r15, rsp; lea rsp, [rax + {stack_bytes} - 256]",
     "mov rdi, [rbx + {arguments}]; mov rsi, [rbx + {arguments} + 8]",
     "mov rdx, [rbx + {arguments} + 16]; mov rcx, [rbx + {arguments} + 24]",
     "mov r8, [rbx + {arguments} + 32]; xor eax, eax",

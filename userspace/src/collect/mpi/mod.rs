@@ -120,7 +120,7 @@ impl Mpi {
         let mut rows = Overhead::rows([
             (
                 Overhead::MPI_AGENT,
-                agents.calls.saturating_add(agents.timed_polls.min(agents.polls)),
+                agents.calls.saturating_add(agents.polls),
                 mean(agents.measured_ns, agents.measured),
             ),
             ("finding the callers of MPI calls", all.walks, mean(all.walking_ns, all.walks)),

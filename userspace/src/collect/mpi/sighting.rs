@@ -24,6 +24,11 @@ pub fn find(
     sites: &mut Sites,
     places: &mut Places,
 ) -> Option<Sighting> {
+    // A return probe, of whatever tool, replaces the return address. Then the stack ends here.
+    if let Some(operation) = frames.last().and_then(operation_at) {
+        let site = sites.id(operation, &[None], places)?;
+        return Some(Sighting { operation, site, depth: frames.len() - 1 });
+    }
     let mut calls = frames.windows(2).enumerate().rev();
     let (depth, operation) =
         calls.find_map(|(inner, pair)| Some((inner, called(&pair[0], &pair[1])?)))?;
@@ -32,17 +37,19 @@ pub fn find(
     Some(Sighting { operation, site, depth })
 }
 
+fn operation_named(name: &[u8]) -> Option<&'static Operation> {
+    operations::named(name.strip_prefix(b"P").unwrap_or(name).strip_prefix(b"MPI_")?)
+}
+
+fn operation_at(Place { module, address }: &Place) -> Option<&'static Operation> {
+    operation_named(module.symbols().name(module.symbols().at(*address)?))
+}
+
 /// A function that ends in a jump is no longer on the stack, but the call still names it.
 fn called(callee: &Place, caller: &Place) -> Option<&'static Operation> {
-    let operation = |name: &[u8]| {
-        operations::named(name.strip_prefix(b"P").unwrap_or(name).strip_prefix(b"MPI_")?)
-    };
-    let name_at = |Place { module, address }: &Place| {
-        operation(module.symbols().name(module.symbols().at(*address)?))
-    };
-    name_at(callee).or_else(|| match called_before(caller.module.elf()?, caller.address + 1) {
-        Target::Slot(slot) => operation(caller.module.import(slot)?),
-        Target::Code(address) => name_at(&Place { address, ..*caller }),
+    operation_at(callee).or_else(|| match called_before(caller.module.elf()?, caller.address + 1) {
+        Target::Slot(slot) => operation_named(caller.module.import(slot)?),
+        Target::Code(address) => operation_at(&Place { address, ..*caller }),
         Target::Unknown => None,
     })
 }

@@ -142,8 +142,13 @@ impl Stuck {
                     .map(|&(site, _)| site)
                     .chain(rank.in_flight.iter().map(|call| call.site))
             });
+            let (known, nowhere) = (&ranks.sites.known.list, recording.places.id(None));
+            let has_no_caller = known[call.site].stack.first() == Some(&nowhere);
+            let is_it = |site: Id<Site>| {
+                site == call.site || has_no_caller && known[site].op == known[call.site].op
+            };
             match seen.get(thread) {
-                _ if sites.any(|site| site == call.site) => false,
+                _ if sites.any(is_it) => false,
                 Some(&site) if !call.has_died => {
                     call.last_seen_ns = recording.caught_up_ns;
                     site == Some(call.site)
@@ -202,7 +207,7 @@ impl Stuck {
 
     /// Gives the site of the call that each thread is in, if it is in one that does not poll. Leaves
     /// out the threads whose stacks could not be walked.
-    pub fn look(
+    fn look(
         &mut self,
         mut threads: HashSet<Pid>,
         tries: usize,
@@ -210,7 +215,7 @@ impl Stuck {
         sites: &mut Sites,
         bindings: &Bindings,
     ) -> HashMap<Pid, Option<Id<Site>>> {
-        let mut seen = HashMap::new();
+        let (mut seen, mut partial) = (HashMap::new(), HashMap::new());
         for _ in 0..tries {
             if threads.is_empty() {
                 break;
@@ -227,9 +232,14 @@ impl Stuck {
                 glimpses.iter().filter(|glimpse| threads.contains(&glimpse.thread)).collect();
             threads.clear();
             for glimpse in wanted {
-                match self.walk(glimpse, recording, sites, bindings) {
-                    Some(site) => drop(seen.insert(glimpse.thread, site)),
-                    None => drop(threads.insert(glimpse.thread)),
+                let (site, is_whole) =
+                    self.walk(glimpse, recording, sites, bindings).unwrap_or_default();
+                // A stack that cannot be walked to its end counts if it shows the same call twice.
+                if is_whole || site.is_some() && partial.insert(glimpse.thread, site) == Some(site)
+                {
+                    seen.insert(glimpse.thread, site);
+                } else {
+                    threads.insert(glimpse.thread);
                 }
             }
             std::thread::sleep(BETWEEN_TRIES);
@@ -237,22 +247,23 @@ impl Stuck {
         seen
     }
 
+    /// With whether the walk reached the start of the thread.
     fn walk(
         &mut self,
         glimpse: &Glimpse,
         recording: &mut Recording,
         sites: &mut Sites,
         bindings: &Bindings,
-    ) -> Option<Option<Id<Site>>> {
+    ) -> Option<(Option<Id<Site>>, bool)> {
         let (time_ns, memory) = (recording.caught_up_ns, Memory::open(glimpse.thread).ok()?);
         let life = recording.spaces.life(glimpse.pid, time_ns)?;
         let (registers, read) =
             (Registers::of_sample(&glimpse.registers), |address| memory.get(address).ok());
         let walk =
             self.unwinder.walk(registers, false, &read, (life, time_ns), &mut recording.places);
-        (!walk.truncated).then(|| {
-            let sighting = sighting::find(walk.places, bindings, sites, &mut recording.places);
-            sighting.filter(|seen| seen.operation.recipe.kind != Kind::Poll).map(|seen| seen.site)
-        })
+        let sighting = sighting::find(walk.places, bindings, sites, &mut recording.places);
+        let site =
+            sighting.filter(|seen| seen.operation.recipe.kind != Kind::Poll).map(|seen| seen.site);
+        Some((site, !walk.truncated))
     }
 }

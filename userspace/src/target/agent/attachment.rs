@@ -392,7 +392,8 @@ fn check_conditions(patches: &Patches) -> Result<()> {
 
 /// The caller has the library's lock.
 fn restore_if_unused(pid: Pid, memory: &Memory, plan: &Plan, bias: u64) -> Result<()> {
-    let agent = Agent::find(pid, memory)?;
+    // The patches of another version's agent are not recognised below, so they stay.
+    let agent = Agent::find(pid, memory).unwrap_or(None);
     let shared = agent.as_ref().filter(|agent| agent.header().is_some()).map(Agent::shared_file);
     if let Some(Ok(file)) = shared
         && Shared::new(file)?.is_in_use()
