@@ -88,6 +88,9 @@ pub struct Function {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Header {
     pub claims: [Claim; SLOTS],
+    /// A bit for each slot that may be open, so that the agent need not look at the others.
+    pub open: u32,
+    pub reserved: u32,
     /// The generation that each slot last had, so that the one that has rested longest is reused.
     pub generations: [u32; SLOTS],
     /// Futexes, which go up when a [`Thread`] has a question, and when one has been answered.
@@ -132,14 +135,18 @@ pub struct Slot {
     pub options: Options,
     pub clock: Clock,
     pub process: Process,
-    /// Non-zero if the process has code between its own and MPI's, such as Fortran's bindings.
-    pub has_bindings: u32,
+    /// Non-zero if a site takes more than the return address: the depth is over 1, or the process has
+    /// code between its own and MPI's, such as Fortran's bindings.
+    pub needs_callers: u32,
     /// The collector raises it when code is mapped where other code was.
     pub remaps: u32,
     pub own_fortran_sizes: u32,
     /// Non-zero once a question has gone unanswered. No more are asked.
     pub no_answers: u32,
     pub last_epoch: u32,
+    /// Goes up whenever the same call could be accounted for differently, as after a constructor.
+    pub changes: u32,
+    pub reserved: u32,
     /// Goes up after each new record of a rank or a thread.
     pub newcomers: u32,
     /// Where the next record goes.
@@ -178,6 +185,8 @@ impl Record {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Thread {
     pub activity: Activity,
+    /// Non-zero while its figures have only part of a call.
+    pub is_counting: u64,
     /// It waits while more questions were asked than answered.
     pub asked: u32,
     pub answered: u32,

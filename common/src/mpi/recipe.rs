@@ -42,7 +42,8 @@ pub enum Kind {
 impl Kind {
     /// Whether the call shows in the profile.
     pub fn is_counted(self) -> bool {
-        !matches!(self, Self::Init | Self::Finalize | Self::Pcontrol | Self::NeighbourCount)
+        use Kind::{Finalize, FortranInfo, Init, NeighbourCount, Pcontrol};
+        !matches!(self, Init | Finalize | Pcontrol | FortranInfo | NeighbourCount)
     }
 }
 

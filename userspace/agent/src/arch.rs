@@ -6,6 +6,7 @@ use core::mem::offset_of;
 use sonde_common::agent::Function;
 use sonde_common::mpi::MAX_ARGUMENTS;
 use sonde_common::mpi::frames::FRAME_REGISTERS;
+use sonde_common::mpi::recipe::ABSENT;
 
 use crate::call::{self, Frame};
 
@@ -153,6 +154,8 @@ extern "C" fn enter(own: &mut WrapperFrame) -> bool {
         (own.frame.arguments[index], own.outgoing[index - REGISTER_ARGUMENTS]) =
             (argument, argument);
     }
+    // It stands for every argument that the function does not have.
+    own.frame.arguments[usize::from(ABSENT) % MAX_ARGUMENTS] = 0;
     // SAFETY: the return address lies just below the caller's stack pointer.
     let return_address = unsafe { *((frame - 8) as *const u64) };
     call::enter(&mut own.frame, Caller { frame, return_address })

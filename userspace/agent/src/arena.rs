@@ -8,15 +8,19 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use sonde_common::agent::SLOT_BYTES;
 
 use crate::arch::PAGE_BYTES;
-use crate::system;
+use crate::{setup, system};
 
 const FIRST_VIEW_BITS: u32 = 18;
 pub const FIRST_VIEW_BYTES: u32 = 1 << FIRST_VIEW_BITS;
 const VIEWS: usize = (SLOT_BYTES.ilog2() - FIRST_VIEW_BITS + 1) as usize;
 
-/// The address of each view, or 0.
+/// The address of each view of a slot, or 0.
 #[repr(C)]
-pub struct Arena([AtomicU64; VIEWS]);
+pub struct Views([AtomicU64; VIEWS]);
+
+/// The address of a slot's first view. Few slots outgrow that, so the others are looked up as needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Arena(u64);
 
 /// The view that has this offset, and the offsets at which that view starts and ends.
 #[inline(always)]
@@ -30,37 +34,57 @@ fn view_of(offset: u32) -> (usize, u32, u32) {
     }
 }
 
-impl Arena {
+impl Views {
     pub fn start(&self, first_view: u64) {
         self.0[0].store(first_view, Ordering::Relaxed);
     }
 
-    /// The address of the slot's start.
     #[inline(always)]
-    pub fn base(&self) -> u64 {
-        self.0[0].load(Ordering::Relaxed)
+    pub fn arena(&self) -> Arena {
+        Arena(self.0[0].load(Ordering::Relaxed))
+    }
+}
+
+impl Arena {
+    #[inline(always)]
+    pub fn base(self) -> u64 {
+        self.0
+    }
+
+    /// The number of its slot.
+    pub fn slot(self) -> Option<usize> {
+        setup::root()?.0.views.iter().position(|views| views.arena() == self)
+    }
+
+    fn view(self, view: usize) -> Option<&'static AtomicU64> {
+        setup::root()?.0.views.get(self.slot()?)?.0.get(view)
     }
 
     /// `None` unless all of a `T` at `offset` is mapped. An offset can be garbage if a thread was
     /// stopped here while its recording gave way to another, and even that must do no harm.
     #[inline(always)]
-    pub fn at<T>(&self, offset: u32) -> Option<*mut T> {
+    pub fn at<T>(self, offset: u32) -> Option<*mut T> {
         let offset = offset & !7;
         if offset <= FIRST_VIEW_BYTES - size_of::<T>() as u32 {
             return Some((self.base() + u64::from(offset)) as *mut T);
         }
+        self.in_later_view(offset, size_of::<T>()).map(|address| address as *mut T)
+    }
+
+    #[inline(never)]
+    fn in_later_view(self, offset: u32, bytes: usize) -> Option<u64> {
         let (view, start, end) = view_of(offset);
-        let address = self.0.get(view)?.load(Ordering::Acquire);
-        let fits = address != 0 && (end - offset) as usize >= size_of::<T>();
-        fits.then_some((address + u64::from(offset - start)) as *mut T)
+        let address = self.view(view)?.load(Ordering::Acquire);
+        let fits = address != 0 && (end - offset) as usize >= bytes;
+        fits.then_some(address + u64::from(offset - start))
     }
 
     /// The first offset from `offset` on at which `bytes` fit in one view, which is then mapped.
-    pub fn make_room(&self, offset: u32, bytes: u32) -> Option<u32> {
+    pub fn make_room(self, offset: u32, bytes: u32) -> Option<u32> {
         let (_, _, end) = view_of(offset);
         let offset = if end - offset < bytes { end } else { offset };
         let (view, start, end) = view_of(offset);
-        let address = self.0.get(view)?;
+        let address = self.view(view)?;
         if address.load(Ordering::Acquire) == 0 {
             let last_page = self.at::<u64>(start.checked_sub(PAGE_BYTES as u32)?)? as u64;
             let length = PAGE_BYTES + u64::from(end - start);

@@ -35,6 +35,13 @@ struct Head {
 
 const _: () = assert!(size_of::<Head>() <= FIRST_RECORD as usize);
 
+/// A bit for each slot that may have a recording.
+#[inline(always)]
+pub fn open_slots(header: *mut Header) -> u32 {
+    // SAFETY: the header is never unmapped.
+    unsafe { atomic(&raw mut (*header).open) }.load(Ordering::Acquire) % (1 << SLOTS)
+}
+
 /// The generation of the recording that counts in a slot, or 0 if none does.
 #[inline(always)]
 pub fn generation(header: *mut Header, slot: usize) -> u32 {
@@ -47,37 +54,33 @@ pub fn generation(header: *mut Header, slot: usize) -> u32 {
 /// One thread in one recording.
 #[derive(Clone, Copy)]
 pub struct Agent {
-    arena: &'static Arena,
+    arena: Arena,
     thread: *mut Thread,
-    /// An address may be wrong, so the kernel is asked about each page first. That is needless for
-    /// what the library has just read itself.
-    pub is_wary: bool,
 }
 
 impl Agent {
     /// For the calling thread.
     #[inline(always)]
     pub fn of(root: &'static Root, slot: usize) -> Option<Self> {
-        let mut agent = Self {
-            arena: &root.arenas[slot % SLOTS],
-            thread: core::ptr::null_mut(),
-            is_wary: true,
-        };
+        let arena = root.views[slot % SLOTS].arena();
+        let mut agent = Self { arena, thread: core::ptr::null_mut() };
         let key = arch::thread_pointer();
-        agent.thread = agent.trie(THREAD_KIND).find(&key).or_else(|| agent.add_thread(key))?;
+        agent.thread =
+            agent.trie(THREAD_KIND).find(&key).or_else(|| Self::add_thread(arena, key))?;
         Some(agent)
     }
 
     #[cold]
-    fn add_thread(self, key: u64) -> Option<&'static mut Thread> {
-        const EMPTY: &Thread = &bytemuck::zeroed();
-        let Some(thread) = self.trie(THREAD_KIND).insert(&key, EMPTY) else {
-            self.lose(Loss::MpiThread);
+    #[inline(never)]
+    fn add_thread(arena: Arena, key: u64) -> Option<&'static mut Thread> {
+        let agent = Self { arena, thread: core::ptr::null_mut() };
+        let Some(thread): Option<&mut Thread> = agent.trie(THREAD_KIND).insert(&key, None) else {
+            agent.lose(Loss::MpiThread);
             return None;
         };
         let activity = &mut thread.shared.activity;
-        (activity.tid, activity.image) = (Pid(system::thread_id()), self.slot().process.image);
-        activity.id = increment(&mut self.slot().newcomers);
+        (activity.tid, activity.image) = (Pid(system::thread_id()), agent.slot().process.image);
+        activity.id = increment(&mut agent.slot().newcomers);
         Some(thread)
     }
 
@@ -106,6 +109,11 @@ impl Agent {
         Trie { arena: self.arena, roots, kind, is_private }
     }
 
+    /// No memo from before now is used.
+    pub fn note_change(self) {
+        increment(&mut self.slot().changes);
+    }
+
     /// A negative number takes back what was no loss after all.
     #[cold]
     pub fn lose_some(self, loss: Loss, events: i64) {
@@ -117,8 +125,7 @@ impl Agent {
 
     /// Whether the answer came while the recording lasted.
     fn wait_for_answer(self) -> Option<()> {
-        let (root, header) = setup::root()?;
-        let slot = root.arenas.iter().position(|arena| core::ptr::eq(arena, self.arena))? % SLOTS;
+        let (header, slot) = (setup::root()?.1, self.arena.slot()? % SLOTS);
         let thread = &mut self.thread().shared;
         // SAFETY: all four are in shared memory.
         let [asked, answered, questions, answers] = unsafe {
@@ -157,9 +164,15 @@ impl Memory for Agent {
     #[inline(always)]
     fn read<T: Pod>(self, address: u64) -> Option<T> {
         let is_readable = address >= LOWEST_ADDRESS
-            && (!self.is_wary || self.thread().pages.cover(address, size_of::<T>() as u64));
+            && (self.thread().trusts_library != 0
+                || self.thread().pages.cover(address, size_of::<T>() as u64));
         // SAFETY: either the kernel or the library has read there, and any bytes make a `T`.
-        is_readable.then(|| unsafe { (address as *const T).read_unaligned() })
+        let value = is_readable.then(|| unsafe { (address as *const T).read_unaligned() });
+        match &value {
+            Some(value) => self.thread().trace.add_read(address, bytemuck::bytes_of(value)),
+            None => self.thread().trace.spoil(),
+        }
+        value
     }
 }
 
@@ -187,7 +200,13 @@ impl Host for Agent {
 
     #[inline(always)]
     fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static mut K::Value> {
-        self.find(key).or_else(|| self.trie(K::TABLE as usize).insert(&{ *key }, fresh))
+        let value = self
+            .find(key)
+            .or_else(|| self.trie(K::TABLE as usize).insert(&{ *key }, Some(fresh)))?;
+        if let Some(entry) = self.thread().trace.entries.get_mut(K::TABLE as usize) {
+            *entry = core::ptr::from_mut(value) as u64;
+        }
+        Some(value)
     }
 
     #[inline(always)]
@@ -209,6 +228,7 @@ impl Host for Agent {
     }
 
     fn new_epoch(self) -> u32 {
+        self.note_change();
         increment(&mut self.slot().last_epoch)
     }
 
@@ -218,6 +238,9 @@ impl Host for Agent {
 
     fn lose(self, loss: Loss) {
         self.lose_some(loss, 1);
+        if !self.thread.is_null() {
+            self.thread().trace.spoil();
+        }
     }
 
     #[inline(always)]

@@ -12,6 +12,7 @@ mod arena;
 mod call;
 mod clock;
 mod host;
+mod memo;
 mod setup;
 mod system;
 mod thread;

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use sonde_common::agent::{Area, Header, MAX_AREAS, SHARED_FILE_NAME, SLOTS, State, slot_offset};
 
 use crate::arch::PAGE_BYTES;
-use crate::arena::{Arena, FIRST_VIEW_BYTES};
+use crate::arena::{FIRST_VIEW_BYTES, Views};
 use crate::system::{self, MemoryFile, READ_EXECUTE};
 
 #[unsafe(export_name = "sonde_agent_state")]
@@ -21,7 +21,7 @@ pub struct Root {
     is_ready: AtomicU64,
     /// The address of the vDSO's `clock_gettime`, or 0.
     pub clock: AtomicU64,
-    pub arenas: [Arena; SLOTS],
+    pub views: [Views; SLOTS],
 }
 
 /// `None` where the process has no shared memory of its own.
@@ -51,8 +51,8 @@ fn share(clock: u64) -> Option<()> {
         &*(STATE.root as *const Root)
     };
     let file = MemoryFile::create(SHARED_FILE_NAME)?;
-    for (slot, arena) in root.arenas.iter().enumerate() {
-        arena.start(file.map(slot_offset(slot), FIRST_VIEW_BYTES.into())?);
+    for (slot, views) in root.views.iter().enumerate() {
+        views.start(file.map(slot_offset(slot), FIRST_VIEW_BYTES.into())?);
     }
     root.clock.store(clock, Ordering::Relaxed);
     root.header.store(file.map(0, PAGE_BYTES)?, Ordering::Release);

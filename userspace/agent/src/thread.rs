@@ -6,6 +6,7 @@ use sonde_common::mpi::frames::Walk;
 
 use crate::arch::PAGE_BYTES;
 use crate::clock::Anchor;
+use crate::memo::{Memos, Trace};
 use crate::system;
 use crate::trie::Roots;
 
@@ -23,6 +24,12 @@ pub struct Thread {
     pub next_measured: u64,
     pub roots: [Roots; PRIVATE_TABLES],
     pub walk: Walk,
+    /// Of the call that the accounting is dealing with.
+    pub trace: Trace,
+    pub memos: Memos,
+    /// Non-zero while the accounting reads only what the library has just read itself. At other times
+    /// an address may be wrong, so the kernel is asked about each page first.
+    pub trusts_library: u64,
     pub pages: ReadablePages,
 }
 

@@ -10,6 +10,9 @@ use sonde_common::agent::{RECORD_ALIGNMENT, Record, Slot};
 
 use crate::arena::Arena;
 
+/// Multiplying by it spreads a word's low bits over the high ones.
+pub const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+
 const ROOT_BITS: u32 = 6;
 
 /// The offsets of the first records, or 0.
@@ -24,7 +27,7 @@ struct Entry<K, V> {
 
 #[derive(Clone, Copy)]
 pub struct Trie {
-    pub arena: &'static Arena,
+    pub arena: Arena,
     pub roots: *mut Roots,
     pub kind: usize,
     /// Only one thread uses it, so that thread can reuse the records that the collector has taken.
@@ -40,7 +43,6 @@ fn words<K: Pod>(key: &K) -> impl Iterator<Item = u64> {
 
 #[inline(always)]
 fn hash<K: Pod>(key: &K) -> u64 {
-    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     words(key).fold(0u64, |sum, word| sum.rotate_left(13) ^ word).wrapping_mul(ODD)
 }
 
@@ -102,13 +104,21 @@ impl Trie {
         }
     }
 
-    /// For a key that [`Self::find`] did not find. `None` if there is no room.
+    /// For a key that [`Self::find`] did not find. Without a `value` it has zeroes. `None` if there is
+    /// no room.
     #[cold]
     #[inline(never)]
-    pub fn insert<K: Pod, V: Pod>(self, key: &K, value: &V) -> Option<&'static mut V> {
+    pub fn insert<K: Pod, V: Pod>(self, key: &K, value: Option<&V>) -> Option<&'static mut V> {
         let mut fresh = None;
         // SAFETY: as in `search` and `find`. No other thread knows the entries that are written.
         unsafe {
+            let fill = |entry: *mut Entry<K, V>| {
+                (&raw mut (*entry).key).copy_from_nonoverlapping(key, 1);
+                match value {
+                    Some(value) => (&raw mut (*entry).value).copy_from_nonoverlapping(value, 1),
+                    None => (&raw mut (*entry).value).write_bytes(0, 1),
+                }
+            };
             let publish = |entry: *mut Entry<K, V>| {
                 atomic(&raw mut (*entry).record.state).store(Record::LIVE, Ordering::Release);
                 Some(&mut (*entry).value)
@@ -118,7 +128,7 @@ impl Trie {
                 let link = match self.search::<K, V>(key)? {
                     Found::Entry(entry) => return Some(&mut (*entry).value),
                     Found::End(_, Some(free)) => {
-                        ((*free).key, (*free).value) = (*key, *value);
+                        fill(free);
                         return publish(free);
                     }
                     Found::End(link, None) => link,
@@ -126,8 +136,7 @@ impl Trie {
                 let offset = fresh.or_else(|| self.allocate(size_of::<Entry<K, V>>() as u32))?;
                 fresh = Some(offset);
                 let entry = self.arena.at::<Entry<K, V>>(offset)?;
-                (&raw mut (*entry).key).copy_from_nonoverlapping(key, 1);
-                (&raw mut (*entry).value).copy_from_nonoverlapping(value, 1);
+                fill(entry);
                 if link.compare_exchange(0, offset, Ordering::AcqRel, Ordering::Relaxed).is_ok() {
                     return publish(entry);
                 }

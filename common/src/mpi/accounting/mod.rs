@@ -20,16 +20,15 @@ pub use self::host::Host;
 pub use self::view::View;
 use super::layout::UNKNOWN;
 use super::recipe::{Class, Kind, Volume};
+use super::traffic::Tally;
 use super::{Call, Meter, SiteSums};
+use crate::loss::Loss;
 use crate::task::{Phase, Process};
 
 /// Moves the rank's life on as a call begins, and says whether that call is counted.
 #[inline(always)]
 pub fn arrive<H: Host>(view: &View<H>, process: &mut Process) -> bool {
     let kind = view.recipe.kind;
-    if process.phase == Phase::COUNTING && kind.is_counted() {
-        return true;
-    }
     // Where returns are not seen, neither is the end of Init.
     let has_started = process.phase == Phase::EXPECTED
         || process.phase == Phase::STARTING && view.host.options().entry_only != 0;
@@ -46,11 +45,17 @@ pub fn arrive<H: Host>(view: &View<H>, process: &mut Process) -> bool {
         Kind::Pcontrol => rank::control(view.host, process, view.int(0)),
         _ => {}
     }
+    is_counted(process, kind)
+}
+
+/// Where this holds, [`arrive`] has nothing to do.
+#[inline(always)]
+pub fn is_counted(process: &Process, kind: Kind) -> bool {
     process.phase == Phase::COUNTING && kind.is_counted()
 }
 
 /// Accounts for a call that has returned. Its arguments are looked at only now: one that failed has
-/// moved nothing, and they may be garbage.
+/// moved nothing, and they may be garbage. Gives its bytes.
 #[inline(always)]
 pub fn end<H: Host>(
     view: &View<H>,
@@ -58,7 +63,7 @@ pub fn end<H: Host>(
     meter: &mut Meter,
     end_ns: u64,
     has_succeeded: bool,
-) {
+) -> i64 {
     let (recipe, mut bytes) = (view.recipe, 0);
     let time_ns = end_ns.saturating_sub(view.call.start_ns);
     if has_succeeded {
@@ -76,19 +81,48 @@ pub fn end<H: Host>(
         }
     }
     count_timed(view.host, view.call, meter, end_ns, bytes);
+    bytes
 }
 
 /// Adds a call that has ended to its site. One that an exception has ended has moved no bytes.
 #[inline(always)]
 pub fn count_timed(host: impl Host, call: &Call, meter: &mut Meter, end_ns: u64, bytes: i64) {
     if call.counted != 0 {
-        meter.calls += 1;
-        meter.busy_ns += end_ns.saturating_sub(call.start_ns);
-        if let Some(sums) = sites::add_call(host, call) {
-            sites::add_time(sums, call, end_ns);
-            sites::add_bytes(host, sums, bytes);
+        add_to_meter(meter, call, end_ns);
+        if let Some(sums) = host.entry(&call.site, Loss::MpiSite) {
+            sites::add_timed_call(host, sums, call, end_ns, bytes);
         }
     }
+}
+
+#[inline(always)]
+fn add_to_meter(meter: &mut Meter, call: &Call, end_ns: u64) {
+    meter.calls += 1;
+    meter.busy_ns += end_ns.saturating_sub(call.start_ns);
+}
+
+/// The entries that [`end`] added a call to.
+pub struct Entries<'a> {
+    pub site: &'a mut SiteSums,
+    pub size: Option<&'a mut Tally>,
+    pub peer: Option<&'a mut Tally>,
+}
+
+/// What [`end`] does for a counted call of [`Kind::Plain`], where the host knows the outcome.
+#[inline(always)]
+pub fn repeat<H: Host>(
+    host: H,
+    call: &Call,
+    meter: &mut Meter,
+    end_ns: u64,
+    bytes: i64,
+    entries: Entries,
+) {
+    let time_ns = end_ns.saturating_sub(call.start_ns);
+    traffic::add::<H>(entries.size, bytes, time_ns);
+    traffic::add::<H>(entries.peer, bytes, time_ns);
+    add_to_meter(meter, call, end_ns);
+    sites::add_timed_call(host, entries.site, call, end_ns, bytes);
 }
 
 /// Counts a call whose return will not be seen.

@@ -16,6 +16,16 @@ pub fn add_call(host: impl Host, call: &Call) -> Option<&'static mut SiteSums> {
     Some(sums)
 }
 
+#[inline(always)]
+pub fn add_timed_call(host: impl Host, sums: &mut SiteSums, call: &Call, end_ns: u64, bytes: i64) {
+    if sums.calls == 0 {
+        sums.first_ns = call.start_ns;
+    }
+    sums.calls += 1;
+    add_time(sums, call, end_ns);
+    add_bytes(host, sums, bytes);
+}
+
 /// `bytes` is negative if unknown.
 #[inline(always)]
 pub fn add_bytes(host: impl Host, sums: &mut SiteSums, bytes: i64) {
@@ -36,16 +46,21 @@ pub fn add_time(sums: &mut SiteSums, call: &Call, end_ns: u64) {
     sums.max_ns = sums.max_ns.max(time);
     sums.time_ns += time;
     sums.timed += 1;
-    let (started, carry) =
-        sums.started_ns[0].overflowing_add(call.start_ns.wrapping_sub(sums.first_ns));
-    sums.started_ns = [started, sums.started_ns[1] + u64::from(carry)];
+    add_wide(&mut sums.started_ns, call.start_ns.wrapping_sub(sums.first_ns));
 
     // BPF has no wide multiply: (h + l)² = h² + 2hl + l², with h the upper 32 bits.
     let (high, low) = (time >> 32, time & u64::from(u32::MAX));
-    let cross = high * low;
-    let (partial, first_carry) = sums.squared_ns[0].overflowing_add(low * low);
-    let (total, second_carry) = partial.overflowing_add(cross << 33);
-    sums.squared_ns[0] = total;
-    sums.squared_ns[1] +=
-        high * high + (cross >> 31) + u64::from(first_carry) + u64::from(second_carry);
+    add_wide(&mut sums.squared_ns, low * low);
+    if high != 0 {
+        let cross = high * low;
+        add_wide(&mut sums.squared_ns, cross << 33);
+        sums.squared_ns[1] += high * high + (cross >> 31);
+    }
+}
+
+/// Adds to a number in two halves, the low one first.
+#[inline(always)]
+fn add_wide(sum: &mut [u64; 2], amount: u64) {
+    let (low, carry) = sum[0].overflowing_add(amount);
+    *sum = [low, sum[1] + u64::from(carry)];
 }

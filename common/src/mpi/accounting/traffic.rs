@@ -82,20 +82,20 @@ fn count<H: Host>(view: &View<H>, message: &Message, time_ns: u64) {
         ranks_bits: bits(message.ranks.into()),
         bytes_bits: bits(message.bytes as u64),
     };
-    add::<H>(view.host.entry(&key, Loss::MpiSize), message, time_ns);
+    add::<H>(view.host.entry(&key, Loss::MpiSize), message.bytes, time_ns);
     if message.class == Class::Message as u64 {
         let peer = if message.group == Group::UNKNOWN { 0 } else { message.peer.into() };
         let key = PeerKey { group: message.group, image: site.image, epoch: site.epoch, peer };
-        add::<H>(view.host.entry(&key, Loss::MpiPeer), message, time_ns);
+        add::<H>(view.host.entry(&key, Loss::MpiPeer), message.bytes, time_ns);
     }
 }
 
 #[inline(always)]
-fn add<H: Host>(tally: Option<&mut Tally>, message: &Message, time_ns: u64) {
+pub fn add<H: Host>(tally: Option<&mut Tally>, bytes: i64, time_ns: u64) {
     let Some(tally) = tally else { return };
     H::add(&mut tally.calls, 1);
     H::add(&mut tally.time_ns, time_ns);
-    match u64::try_from(message.bytes) {
+    match u64::try_from(bytes) {
         Ok(bytes) => H::add(&mut tally.bytes, bytes),
         Err(_) => H::add(&mut tally.unsized_calls, 1),
     }

@@ -234,7 +234,7 @@ impl Agents {
     }
 
     pub fn has_bindings(&self, pid: Pid) {
-        self.slot(pid).and_then(|slot| slot.write(offset_of!(agent::Slot, has_bindings), 1u32));
+        self.slot(pid).and_then(|slot| slot.write(offset_of!(agent::Slot, needs_callers), 1u32));
     }
 
     /// An address in the process may mean something else from now on.
@@ -300,7 +300,7 @@ fn head(recording: &Recording, pid: Pid, image: Image, has_bindings: bool) -> ag
         options: settings.mpi_options(true),
         clock: Clock { scale, reading_ns, offset_ns: proc::clock_offset_ns(pid).wrapping_neg() },
         process: Process::new(pid, image, Role::TARGET),
-        has_bindings: has_bindings.into(),
+        needs_callers: (has_bindings || settings.depth > 1).into(),
         room,
         ..agent::Slot::zeroed()
     }

@@ -203,6 +203,7 @@ impl Collector for Mpi {
 
     fn stop(&mut self) {
         self.counting.agents.close();
+        self.ranks.sources.settle(|image, pid| self.counting.agents.is_alive(image, pid));
     }
 
     fn harvest(&mut self, recording: &mut Recording, profile: &mut Profile) -> Result<()> {

@@ -76,6 +76,8 @@ impl Shared {
             .context("cannot write to shared memory")?;
         self.word(offset_of!(Header, generations), index).store(generation, Ordering::Relaxed);
         self.claim_word(index, open).store(generation, Ordering::Release);
+        let owned = (0..SLOTS).filter(|&slot| self.has_owner(slot)).map(|slot| 1 << slot).sum();
+        self.header.at(offset_of!(Header, open)).store(owned, Ordering::Release);
         Ok((slot, ownership))
     }
 }

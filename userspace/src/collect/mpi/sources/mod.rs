@@ -4,13 +4,15 @@ pub mod maps;
 mod roster;
 mod shared;
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
 use sonde_common::loss::Loss;
 use sonde_common::mpi::frames::{Callers, StackKey};
 use sonde_common::mpi::tables::Key;
 use sonde_common::mpi::{Activity, Rank};
-use sonde_common::task::Image;
+use sonde_common::task::{Image, Pid};
 
 use self::maps::{Maps, table};
 pub use self::shared::SharedTables;
@@ -99,6 +101,20 @@ impl Sources {
         match self.agents.get_mut(&key.image) {
             Some(tables) => tables.stack(key.digest),
             None => table(programs).ok()?.get(key),
+        }
+    }
+
+    /// Once the agents' slots are closed: lets each thread finish the call that it is counting, for
+    /// which it may have to get a CPU first.
+    pub fn settle(&mut self, is_alive: impl Fn(Image, Pid) -> bool) {
+        const PATIENCE: Duration = Duration::from_millis(200);
+        let start = Instant::now();
+        for (_, tables) in
+            self.agents.iter_mut().filter(|(image, tables)| is_alive(**image, tables.pid))
+        {
+            while tables.is_amid_call() && start.elapsed() < PATIENCE {
+                std::thread::sleep(Duration::from_micros(500));
+            }
         }
     }
 

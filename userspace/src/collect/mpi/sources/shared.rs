@@ -92,6 +92,14 @@ impl SharedTables {
         self.threads.iter().filter_map(read).collect()
     }
 
+    /// Whether a thread has added only part of a call to its figures.
+    pub fn is_amid_call(&mut self) -> bool {
+        self.find_newcomers();
+        let is_counting =
+            |offset| self.slot.read::<u64>(offset + offset_of!(agent::Thread, is_counting));
+        self.threads.iter().any(|&offset| is_counting(offset).is_some_and(|flag| flag != 0))
+    }
+
     pub fn stack(&mut self, digest: u64) -> Option<Callers> {
         if !self.stacks.contains_key(&digest) {
             let entries = self.entries::<StackKey>().into_iter();
