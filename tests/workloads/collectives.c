@@ -47,18 +47,24 @@ static void varying(void) {
          own_types, WORLD);
 }
 
-/* The counts of 999 and the null arrays are arguments that the standard says are ignored. */
+/* The counts of 999 and the null arrays are arguments that the standard says are ignored.
+ * What an Allgather or an Alltoall sends in place is described by its receiving arguments. */
 static void in_place(void) {
     const int is_root = rank == ROOT, same[] = {7, 7, 7};
+    /* Each rank starts at its own number here, so both ranks of a pair have the same type. */
+    const MPI_Datatype types[] = {MPI_CHAR, MPI_SHORT, MPI_INT, MPI_CHAR, MPI_SHORT};
     const void *source = is_root ? MPI_IN_PLACE : out;
     SENT(92, Reduce, source, in, 23, MPI_INT, MPI_SUM, ROOT, WORLD);
     SENT(116, Allreduce, MPI_IN_PLACE, in, 29, MPI_INT, MPI_SUM, WORLD);
     SENT(is_root ? 0 : 44, Gather, source, is_root ? 999 : 11, MPI_INT, in, 11, MPI_INT, ROOT,
          WORLD);
-    SENT(0, Allgather, MPI_IN_PLACE, 999, MPI_DATATYPE_NULL, in, 17, MPI_INT, WORLD);
-    SENT(0, Allgatherv, MPI_IN_PLACE, 999, MPI_INT, in, counts, places, MPI_INT, WORLD);
-    SENT(0, Alltoall, MPI_IN_PLACE, 999, MPI_INT, in, 19, MPI_INT, WORLD);
-    SENT(0, Alltoallv, MPI_IN_PLACE, NULL, NULL, MPI_INT, in, same, places, MPI_INT, WORLD);
+    SENT(68, Allgather, MPI_IN_PLACE, 999, MPI_DATATYPE_NULL, in, 17, MPI_INT, WORLD);
+    SENT(4 * counts[rank], Allgatherv, MPI_IN_PLACE, 999, MPI_INT, in, counts, places, MPI_INT,
+         WORLD);
+    SENT(76, Alltoall, MPI_IN_PLACE, 999, MPI_INT, in, 19, MPI_INT, WORLD);
+    SENT(84, Alltoallv, MPI_IN_PLACE, NULL, NULL, MPI_INT, in, same, places, MPI_INT, WORLD);
+    SENT(7 + 14 + 28, Alltoallw, MPI_IN_PLACE, NULL, NULL, NULL, in, same, places, types + rank,
+         WORLD);
     SENT(is_root ? 76 : 0, Scatterv, out, is_root ? counts : NULL, places, MPI_INT,
          is_root ? MPI_IN_PLACE : in, counts[rank], MPI_INT, ROOT, WORLD);
 }

@@ -26,9 +26,10 @@ static void polling(void) {
 }
 
 static void tiny_messages(void) {
-    for (int at = 0, each = bad ? 1 : VALUES; at < VALUES; at += each)
-        MPI_Sendrecv(values + at, each, MPI_DOUBLE, rank, 0, others + at, each, /* tiny_messages */
-                     MPI_DOUBLE, rank, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int turn = 0; turn < 23; turn++)
+        for (int at = 0, each = bad ? 1 : VALUES; at < VALUES; at += each)
+            MPI_Sendrecv(values + at, each, MPI_DOUBLE, rank, 0, others + at, /* tiny_messages */
+                         each, MPI_DOUBLE, rank, 0, WORLD, MPI_STATUS_IGNORE);
     usleep(100000);
 }
 

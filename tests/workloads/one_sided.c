@@ -54,9 +54,12 @@ static void with_requests(void) {
 
 int main(int argc, char **argv) {
     int *memory;
+    MPI_Info hints;
     MPI_Init(&argc, &argv);
     peer = 1 - world_rank();
     CALL(Win_allocate, 1024, sizeof(int), MPI_INFO_NULL, WORLD, &memory, &window);
+    MPI_Info_create(&hints);
+    CALL(Win_set_info, window, hints);
     fenced();
     posted();
     locked();

@@ -44,6 +44,9 @@ pub enum Mpi {
 }
 
 impl Mpi {
+    pub const DEBIAN: &[Self] = &[Self::Open, Self::Mpich];
+    pub const ALL: &[Self] = &[Self::Open, Self::Mpich, Self::Open5, Self::Mpich5, Self::Abi];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Open => "openmpi",

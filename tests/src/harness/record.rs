@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::Scratch;
+use super::{Probes, Scratch};
 
 /// The profile's name in a case's folder.
 pub const PROFILE: &str = "test.sonde";
@@ -20,7 +20,19 @@ impl Scratch {
     /// `sonde record` with these collectors. The job's words are still to be added.
     pub fn record(&self, collect: &str, options: &[&str]) -> Result<Command> {
         let mut command = self.sonde()?;
-        command.args(record_words(collect, options));
+        command.args(record_words(collect, &[self.probe_options(), options].concat()));
         Ok(command)
+    }
+
+    /// `sonde record`, with a target among the options.
+    pub fn attach(&self, collect: &str, options: &[&str]) -> Result<Command> {
+        let (mut command, options) = (self.sonde()?, [self.probe_options(), options].concat());
+        command.args(record_words(collect, &options).into_iter().filter(|&word| word != "--"));
+        Ok(command)
+    }
+
+    /// The options that choose the case's path, if it has one.
+    pub fn probe_options(&self) -> &'static [&'static str] {
+        self.probes.map_or(&[], Probes::options)
     }
 }

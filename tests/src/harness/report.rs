@@ -11,11 +11,18 @@ use super::{PROFILE, Run, Scratch};
 pub struct Report(Value);
 
 impl Scratch {
-    /// The report of the profile that was recorded here.
+    /// The report of the profile that was recorded here. It must have come by the case's path.
     pub fn report(&self) -> Result<Report> {
-        Report::parse(
-            &self.sonde()?.args(["report", PROFILE, "--format", "json"]).succeed()?.stdout,
-        )
+        let report = self.report_of(PROFILE)?;
+        if let Some(probes) = self.probes {
+            report.expect_probes(probes)?;
+        }
+        Ok(report)
+    }
+
+    /// The report of any profile here, however its calls were counted.
+    pub fn report_of(&self, file: &str) -> Result<Report> {
+        Report::parse(&self.sonde()?.args(["report", file, "--format", "json"]).succeed()?.stdout)
     }
 
     /// The JSON in that profile's file.

@@ -10,16 +10,18 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::{machine, mpi};
+use super::{Probes, machine, mpi};
 
 pub struct Scratch {
     folder: TempDir,
+    /// For a case of one path: its recordings ask for these, and its reports must show them.
+    pub probes: Option<Probes>,
 }
 
 impl Scratch {
     pub fn new() -> Result<Self> {
         // Not in TMPDIR: other users must reach it, and the sockets in it need short paths.
-        Ok(Self { folder: TempDir::with_prefix_in("sonde-test-", "/tmp")? })
+        Ok(Self { folder: TempDir::with_prefix_in("sonde-test-", "/tmp")?, probes: None })
     }
 
     pub fn folder(&self) -> &Path {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use libtest_mimic::{Arguments, Completion, Trial};
 
-use super::{Mpi, Scratch, machine};
+use super::{Mpi, Probes, Scratch, machine};
 
 /// Where a case runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,9 +33,22 @@ impl std::error::Error for Skip {}
 #[derive(Default)]
 pub struct Suite {
     trials: Vec<Trial>,
+    /// The path of the cases that are being added.
+    probes: Option<Probes>,
+    /// Those cases are added for the other path too.
+    has_twin: bool,
 }
 
 impl Suite {
+    /// Adds the cases of `register` once for each of `paths`, which also ends their names.
+    pub fn on_paths(&mut self, paths: &[Probes], register: impl Fn(&mut Self)) {
+        for &probes in paths {
+            (self.probes, self.has_twin) = (Some(probes), paths.len() > 1);
+            register(self);
+        }
+        (self.probes, self.has_twin) = (None, false);
+    }
+
     pub fn add(
         &mut self,
         places: &[Place],
@@ -57,20 +70,28 @@ impl Suite {
         }
     }
 
+    /// With Debian's libraries. A guest is slow, so there the two paths take one library each.
     pub fn add_for_each_mpi(
         &mut self,
         places: &[Place],
         case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
     ) {
-        self.push_for(places, &[Mpi::Open, Mpi::Mpich], case);
+        let is_shared_out = self.has_twin && machine::place() == Place::Guest;
+        let libraries = match self.probes.filter(|_| is_shared_out) {
+            Some(Probes::Agent) => &[Mpi::Open],
+            Some(Probes::Kernel) => &[Mpi::Mpich],
+            None => Mpi::DEBIAN,
+        };
+        self.push_for(places, libraries, case);
     }
 
-    /// With the newer libraries too, on the host.
+    /// With the newer libraries too, on the host. The kernel path keeps to Debian's, to save time.
     pub fn add_for_all_mpi(
         &mut self,
         case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
     ) {
-        self.add_for_these(&[Mpi::Open, Mpi::Mpich, Mpi::Open5, Mpi::Mpich5, Mpi::Abi], case);
+        let libraries = if self.probes == Some(Probes::Kernel) { Mpi::DEBIAN } else { Mpi::ALL };
+        self.add_for_these(libraries, case);
     }
 
     pub fn add_for_these(
@@ -109,14 +130,20 @@ impl Suite {
         if !places.contains(&machine::place()) {
             return;
         }
-        self.trials.push(Trial::ignorable_test(name, move || {
-            match machine::require_root().and_then(|()| case(&Scratch::new()?)) {
-                Ok(()) => Ok(Completion::Completed),
-                Err(error) => match error.downcast_ref::<Skip>() {
-                    Some(reason) => Ok(Completion::ignored_with(reason)),
-                    None => Err(format!("{error:#}").into()),
-                },
-            }
+        let probes = self.probes;
+        let name = probes.map_or(name.clone(), |probes| format!("{name}::{}", probes.name()));
+        let run = move || {
+            machine::require_root()?;
+            let mut scratch = Scratch::new()?;
+            scratch.probes = probes;
+            case(&scratch)
+        };
+        self.trials.push(Trial::ignorable_test(name, move || match run() {
+            Ok(()) => Ok(Completion::Completed),
+            Err(error) => match error.downcast_ref::<Skip>() {
+                Some(reason) => Ok(Completion::ignored_with(reason)),
+                None => Err(format!("{error:#}").into()),
+            },
         }));
     }
 }

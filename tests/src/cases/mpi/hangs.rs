@@ -46,6 +46,16 @@ fn expect_in_flight(report: &Report, ops: &[&str], exact: bool) -> Result<()> {
     report.expect_rows("mpi_ranks", 3)
 }
 
+/// The time in a call that never returned is part of its rank's time in MPI.
+fn expect_waits_in_mpi_time(report: &Report) -> Result<()> {
+    for rank in 0..3 {
+        let waited_ns = report.one("mpi_in_flight", json!({"rank": rank}))?.real("waited_ns")?;
+        let row = report.one("mpi_ranks", json!({"rank": rank}))?;
+        row.within("mpi_ns", waited_ns..=row.real("app_ns")?)?;
+    }
+    Ok(())
+}
+
 fn a_hung_job_that_is_killed(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     let (job, ranks) = hang(scratch, &mut scratch.record("mpi", &[])?, mpi)?;
     // The launcher may be quicker to kill the rest.
@@ -53,7 +63,8 @@ fn a_hung_job_that_is_killed(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     job.finish()?.exited()?;
     let report = scratch.report()?;
     report.one("mpi_ops", json!({}))?.expect(json!({"op": "Bcast", "calls": 15}))?;
-    expect_in_flight(&report, &CALLS, true)
+    expect_in_flight(&report, &CALLS, true)?;
+    expect_waits_in_mpi_time(&report)
 }
 
 fn a_job_that_aborts(scratch: &Scratch, mpi: Mpi) -> Result<()> {
@@ -63,22 +74,11 @@ fn a_job_that_aborts(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     expect_in_flight(&report, &["Recv", "Barrier", "Abort"], true)
 }
 
+/// A rank that makes no new call never loads the agent, so the report is not held to a path.
 fn attach(scratch: &Scratch, job: &Running) -> Result<Report> {
-    let mut record = scratch.sonde()?;
-    record.args([
-        "record",
-        "-o",
-        PROFILE,
-        "--collect",
-        "mpi",
-        "--depth",
-        "2",
-        "--duration",
-        "1s",
-        "-p",
-    ]);
-    record.arg(job.pid().to_string()).succeed()?;
-    scratch.report()
+    let pid = job.pid().to_string();
+    scratch.attach("mpi", &["--depth", "2", "--duration", "1s", "-p", &pid])?.succeed()?;
+    scratch.report_of(PROFILE)
 }
 
 fn attaching_to_a_hung_job(scratch: &Scratch, mpi: Mpi) -> Result<()> {
@@ -86,7 +86,8 @@ fn attaching_to_a_hung_job(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     let report = attach(scratch, &job)?;
     let callers = format!("hang.c:{}", line_of("hang.c", "stall(rank")?);
     report.one("mpi_in_flight", json!({"rank": 0, "callers": callers}))?;
-    expect_in_flight(&report, &CALLS, false)
+    expect_in_flight(&report, &CALLS, false)?;
+    expect_waits_in_mpi_time(&report)
 }
 
 fn attaching_to_a_rank_that_does_not_run(scratch: &Scratch) -> Result<()> {

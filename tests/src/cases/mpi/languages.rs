@@ -35,14 +35,14 @@ fn check_fortran(scratch: &Scratch, mpi: Mpi, binding: &str) -> Result<()> {
     let program = mpi.workload(FORTRAN).flags([binding]).build()?;
     scratch.record("mpi", &[])?.args(mpi.launch(2, program)?).succeed()?;
     let report = scratch.report()?;
-    // An Allgather in place has its count of 999 ignored.
+    // An Allgather in place sends its own part of the receive buffer, whatever its count of 999 says.
     let sites = [
         ("Send", 7, 7 * 88),
         ("Irecv", 7, 0),
         ("Wait", 7, 0),
         ("Iprobe", 2, 0),
         ("Allreduce", 2, 24),
-        ("Allgather", 2, 0),
+        ("Allgather", 2, 24),
         ("Barrier", 2, 0),
     ];
     for (op, calls, bytes) in sites {

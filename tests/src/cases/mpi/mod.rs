@@ -1,4 +1,4 @@
-//! The MPI collector.
+//! The MPI collector. Each case runs with the agent and with `--probes kernel`, to the same figures.
 
 mod balance;
 mod depth;
@@ -15,21 +15,23 @@ mod traffic;
 
 use anyhow::Result;
 
-use crate::harness::{Mpi, Report, Run, Scratch, Suite, ledger};
+use crate::harness::{Mpi, Probes, Report, Run, Scratch, Suite, ledger};
 
 pub fn register(suite: &mut Suite) {
-    jobs::register(suite);
-    operations::register(suite);
-    figures::register(suite);
-    sites::register(suite);
-    processes::register(suite);
-    libraries::register(suite);
-    limits::register(suite);
-    depth::register(suite);
-    languages::register(suite);
-    traffic::register(suite);
-    balance::register(suite);
-    hangs::register(suite);
+    suite.on_paths(Probes::BOTH, |suite| {
+        jobs::register(suite);
+        operations::register(suite);
+        figures::register(suite);
+        sites::register(suite);
+        processes::register(suite);
+        libraries::register(suite);
+        limits::register(suite);
+        depth::register(suite);
+        languages::register(suite);
+        traffic::register(suite);
+        balance::register(suite);
+        hangs::register(suite);
+    });
 }
 
 /// Records a workload, and checks the profile against its ledger.

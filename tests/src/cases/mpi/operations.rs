@@ -8,14 +8,14 @@ use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Mpi, Run, Scratch, Suite, ledger};
 
 pub fn register(suite: &mut Suite) {
-    suite.add_for_all_mpi(point_to_point);
+    suite.add_for_these(Mpi::ALL, point_to_point);
     suite.add_for_all_mpi(persistent_requests);
-    suite.add_for_all_mpi(collectives);
+    suite.add_for_these(Mpi::ALL, collectives);
     suite.add_for_all_mpi(communicators);
     suite.add_for_all_mpi(topologies);
     suite.add_for_all_mpi(file_io);
     suite.add_for_all_mpi(one_sided);
-    suite.add_for_all_mpi(datatypes);
+    suite.add_for_these(Mpi::ALL, datatypes);
     suite.add_for_all_mpi(many_live_handles);
     suite.add_for_all_mpi(threads);
     suite.add_for_all_mpi(only_the_outermost_call_counts);

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::check_workload;
 use crate::cases::HOST;
-use crate::harness::{Mpi, Run, Running, Scratch, Suite, Workload, ledger};
+use crate::harness::{Mpi, PROFILE, Run, Running, Scratch, Suite, Workload, ledger};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, ranks_are_found_behind_wrapper_scripts);
@@ -100,7 +100,7 @@ fn calls_after_the_duration_are_left_out(scratch: &Scratch) -> Result<()> {
     command.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
     // The job is left to finish.
     ledger::Ledger::read(scratch)?;
-    let report = scratch.report()?;
+    let report = scratch.report_of(PROFILE)?;
     let run = report.one("runs", json!({}))?;
     ensure!(run.whole("duration_ns")? >= 200_000_000, "it stopped early: {run}");
     report.expect_rows("mpi_sites", 0)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{attach, service};
+use super::service;
 use crate::cases::HOST;
 use crate::harness::{PROFILE, Run, Scratch, Skip, Suite, Workload};
 
@@ -24,7 +24,7 @@ fn its_members_and_no_bystander_until_ctrl_c(scratch: &Scratch) -> Result<()> {
     let member = service::start(scratch, &mut group.command(scratch, &program), "member")?;
     let bystander = service::start(scratch, &mut scratch.command(&program), "bystander")?;
     let mut sonde =
-        attach(scratch, "cpu", &["--calls", "tick", "--cgroup"])?.arg(&group.0).start()?;
+        scratch.attach("cpu", &["--calls", "tick", "--cgroup"])?.arg(&group.0).start()?;
     service::release(scratch, &mut sonde, &["member"])?;
     member.finish()?.exited_with(0)?;
     bystander.finish()?.exited_with(0)?;
@@ -35,7 +35,7 @@ fn its_members_and_no_bystander_until_ctrl_c(scratch: &Scratch) -> Result<()> {
 
 fn a_process_that_joins_and_exits_during_the_run(scratch: &Scratch) -> Result<()> {
     let (group, program) = (Group::new(scratch)?, Workload::new("gcc", "stacks.c").build()?);
-    let mut sonde = attach(scratch, "cpu", &["--cgroup"])?.arg(&group.0).start()?;
+    let mut sonde = scratch.attach("cpu", &["--cgroup"])?.arg(&group.0).start()?;
     sonde.wait_for_file(&scratch.path(PROFILE))?;
     group.command(scratch, &program).args(["qsort", "300"]).succeed()?;
     sonde.press_ctrl_c()?;
@@ -48,7 +48,7 @@ fn a_process_that_joins_and_exits_during_the_run(scratch: &Scratch) -> Result<()
 fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
     let (group, program) = (Group::new(scratch)?, Workload::new("gcc", "stacks.c").build()?);
     let _member = group.command(scratch, &program).args(["direct", "100000"]).start()?;
-    attach(scratch, "cpu", &["--duration", "1s", "--cgroup"])?.arg(&group.0).succeed()?;
+    scratch.attach("cpu", &["--duration", "1s", "--cgroup"])?.arg(&group.0).succeed()?;
     scratch.report()?.function("burn")?.within("self_ns", 0.05e9..3e9).map(drop)
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{attach, service};
+use super::service;
 use crate::cases::HOST;
 use crate::harness::{PROFILE, Run, Scratch, Suite, machine};
 
@@ -26,7 +26,7 @@ fn the_target_has_its_own_mounts_and_pids(scratch: &Scratch) -> Result<()> {
     let target = service::start(scratch, &mut unshare(scratch, &NEW_PIDS, script)?, "target")?;
     let outer = target.pid();
     let pid = fs::read_to_string(format!("/proc/{outer}/task/{outer}/children"))?;
-    let sonde = attach(scratch, "cpu", &["--calls", "tick", "-p", pid.trim()])?.start()?;
+    let sonde = scratch.attach("cpu", &["--calls", "tick", "-p", pid.trim()])?.start()?;
     let report = service::check_alone(scratch, target, sonde)?;
     report.one("cpu_processes", json!({"pid": pid.trim().parse::<u32>()?})).map(drop)
 }

@@ -5,9 +5,9 @@ use std::fs;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{attach, service};
+use super::service;
 use crate::cases::{EVERYWHERE, HOST};
-use crate::harness::{Mpi, PROFILE, Run, Running, Scratch, Suite, Workload};
+use crate::harness::{Mpi, PROFILE, Probes, Run, Running, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
     suite.add(EVERYWHERE, threads_and_children_present_and_future);
@@ -15,7 +15,9 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_deleted_binary);
     suite.add(HOST, a_replaced_binary);
     suite.add(HOST, ctrl_c_ends_the_recording_and_not_the_target);
-    suite.add_for_each_mpi(HOST, a_running_job_is_profiled_from_then_on_and_left_running);
+    suite.on_paths(Probes::BOTH, |suite| {
+        suite.add_for_each_mpi(HOST, a_running_job_is_profiled_from_then_on_and_left_running);
+    });
     suite.add(HOST, a_pid_that_does_not_exist_is_refused);
 }
 
@@ -76,7 +78,7 @@ fn a_running_job_is_profiled_from_then_on_and_left_running(
     let [launcher, words @ ..] = mpi.job(2, "steady.c")?;
     let mut job = scratch.command(launcher).args(words).start()?;
     job.wait_for_file(&scratch.path("ready"))?;
-    attach(scratch, "mpi,cpu", &["-p", &job.pid().to_string(), "--duration", "1s"])?.succeed()?;
+    scratch.attach("mpi,cpu", &["-p", &job.pid().to_string(), "--duration", "1s"])?.succeed()?;
     // The ranks end well only after they have seen this file.
     fs::write(scratch.path("stop"), "")?;
     job.finish()?.exited_with(0)?;
@@ -92,7 +94,7 @@ fn a_running_job_is_profiled_from_then_on_and_left_running(
 
 fn a_pid_that_does_not_exist_is_refused(scratch: &Scratch) -> Result<()> {
     // One more than the kernel's highest.
-    attach(scratch, "cpu", &["-p", "4194305"])?.finish()?.refused("4194305").map(drop)
+    scratch.attach("cpu", &["-p", "4194305"])?.finish()?.refused("4194305").map(drop)
 }
 
 fn start(scratch: &Scratch) -> Result<Running> {
@@ -101,5 +103,5 @@ fn start(scratch: &Scratch) -> Result<Running> {
 
 fn attach_to(scratch: &Scratch, targets: &[&Running]) -> Result<Running> {
     let pids = targets.iter().flat_map(|target| ["-p".into(), target.pid().to_string()]);
-    attach(scratch, "cpu", &["--calls", "tick"])?.args(pids).start()
+    scratch.attach("cpu", &["--calls", "tick"])?.args(pids).start()
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{attach, service};
+use super::service;
 use crate::cases::GUEST;
 use crate::harness::{PROFILE, Run, Scratch, Suite, Workload};
 
@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
 fn processes_that_start_and_exit_during_the_run(scratch: &Scratch) -> Result<()> {
     let newcomer = Workload::new("gcc", "stacks.c").build()?;
     let old = service::start(scratch, &mut randomized(scratch, service::install(scratch)?), "old")?;
-    let mut sonde = attach(scratch, "cpu", &["-a", "-F", "199", "--calls", "tick"])?.start()?;
+    let mut sonde = scratch.attach("cpu", &["-a", "-F", "199", "--calls", "tick"])?.start()?;
     sonde.wait_for_file(&scratch.path(PROFILE))?;
     service::release(scratch, &mut sonde, &["old"])?;
     old.finish()?.exited_with(0)?;
@@ -38,7 +38,7 @@ fn processes_that_start_and_exit_during_the_run(scratch: &Scratch) -> Result<()>
 fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
     let program = Workload::new("gcc", "stacks.c").build()?;
     let _busy = randomized(scratch, program).args(["direct", "1000000"]).start()?;
-    attach(scratch, "cpu", &["-a", "-F", "99", "--duration", "2s"])?.succeed()?;
+    scratch.attach("cpu", &["-a", "-F", "99", "--duration", "2s"])?.succeed()?;
     scratch.report()?.function("burn")?.within("self_samples", 10.0..).map(drop)
 }
 
