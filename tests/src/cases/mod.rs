@@ -1,5 +1,6 @@
 //! The cases, one file for each topic.
 
+mod agent;
 mod calls;
 mod costs;
 mod counters;
@@ -43,6 +44,7 @@ pub fn register(suite: &mut Suite) {
     privileges::register(suite);
     untrusted::register(suite);
     mpi::register(suite);
+    agent::register(suite);
     mpip::register(suite);
     calls::register(suite);
     cpu::register(suite);

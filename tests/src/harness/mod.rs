@@ -1,7 +1,9 @@
 //! What the cases share. Nothing here links to sonde: it is tested through its command line.
 
+mod batches;
 mod browser;
 mod edges;
+pub mod image;
 pub mod ledger;
 pub mod machine;
 mod mpi;
@@ -14,6 +16,7 @@ mod suite;
 pub mod user;
 mod workload;
 
+pub use batches::Batches;
 pub use browser::Browser;
 pub use edges::Edge;
 pub use mpi::Mpi;

@@ -73,6 +73,18 @@ impl Running {
         Ok(())
     }
 
+    /// Waits for a file in which a process announces its id.
+    pub fn wait_for_pid(&mut self, file: &Path) -> Result<Pid> {
+        self.wait_for_file(file)?;
+        Ok(Pid::from_raw(fs::read_to_string(file)?.parse()?))
+    }
+
+    /// Ends a recording of something that it did not start, and checks that it ends well.
+    pub fn interrupt(self) -> Result<()> {
+        self.press_ctrl_c()?;
+        self.finish()?.exited_with(0).map(drop)
+    }
+
     /// Signals the whole process group, as a terminal does.
     pub fn press_ctrl_c(&self) -> Result<()> {
         Ok(killpg(self.pid(), Signal::SIGINT)?)

@@ -1,6 +1,5 @@
 //! Jobs that hang, abort or are killed.
 
-use std::fs;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
@@ -26,11 +25,7 @@ pub fn register(suite: &mut Suite) {
 /// With the processes of its ranks, once all are in their calls.
 fn hang(scratch: &Scratch, command: &mut Command, mpi: Mpi) -> Result<(Running, Vec<Pid>)> {
     let mut job = command.args(mpi.job(3, "hang.c")?).start()?;
-    let pid = |rank| {
-        let file = scratch.path(&format!("ready.{rank}"));
-        job.wait_for_file(&file)?;
-        Ok(Pid::from_raw(fs::read_to_string(file)?.parse()?))
-    };
+    let pid = |rank| job.wait_for_pid(&scratch.path(&format!("ready.{rank}")));
     let pids = (0..3).map(pid).collect::<Result<_>>()?;
     sleep(Duration::from_millis(400));
     Ok((job, pids))

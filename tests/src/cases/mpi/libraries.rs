@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use crate::cases::{EVERYWHERE, HOST};
-use crate::harness::{Mpi, Run, Scratch, Suite, Workload, ledger};
+use crate::harness::{Mpi, Run, Scratch, Suite, Workload, ledger, machine};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(EVERYWHERE, one_loaded_by_dlopen_misses_no_call);
     suite.add_for_each_mpi(HOST, one_that_only_the_job_can_find_misses_no_call);
+    suite.add(HOST, a_static_one_with_only_init_thread_is_seen);
+    suite.add_for_each_mpi(HOST, behind_a_preloaded_tool_the_sites_are_the_programs);
     suite.add(HOST, an_unknown_one_is_refused_before_the_start);
     suite.add(HOST, an_unknown_one_behind_a_launcher_is_refused_before_the_start);
     suite.add(HOST, an_unknown_one_that_shows_up_later_is_named);
@@ -31,6 +33,27 @@ fn one_that_only_the_job_can_find_misses_no_call(scratch: &Scratch, mpi: Mpi) ->
     fs::copy(&library, scratch.path("private").join(soname))?;
     let activate = scratch.script("activate", r#"LD_LIBRARY_PATH="$PWD/private" exec "$@""#)?;
     scratch.record("mpi", &[])?.args(mpi.launch(2, activate)?).args([loader, module]).succeed()?;
+    ledger::check(scratch).map(drop)
+}
+
+fn a_static_one_with_only_init_thread_is_seen(scratch: &Scratch) -> Result<()> {
+    // The archive comes before the shared library that the wrapper adds, which is then not needed.
+    let flags =
+        ["-fno-lto", "-Wl,--as-needed", "-l:libmpich.a", "-lhwloc", "-lucp", "-lucs", "-lm"];
+    let program = Mpi::Mpich.workload("sites.c").flags(flags).build()?;
+    ensure!(Mpi::library_of(&program).is_err(), "the program has a shared MPI library");
+    let symbols = scratch.command(machine::program("nm")?).arg(&program).succeed()?.stdout;
+    ensure!(!symbols.contains("MPI_Init\n"), "the program has MPI_Init");
+    scratch.record("mpi", &[])?.args(Mpi::Mpich.launch(2, program)?).succeed()?;
+    ledger::check(scratch).map(drop)
+}
+
+fn behind_a_preloaded_tool_the_sites_are_the_programs(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    let tool = scratch.copy(&mpi.workload("pmpi_tool.c").shared().build()?, "libtool.so")?;
+    let mut record = scratch.record("mpi", &[])?;
+    record.args(mpi.launch(2, "env")?).arg(format!("LD_PRELOAD={}", tool.display()));
+    record.arg(mpi.workload("sites.c").build()?).succeed()?;
+    ensure!(scratch.has("wrapped"), "the tool was not called");
     ledger::check(scratch).map(drop)
 }
 

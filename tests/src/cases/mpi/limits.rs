@@ -4,12 +4,13 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::cases::HOST;
-use crate::harness::ledger::Ledger;
+use crate::harness::ledger::{self, Ledger};
 use crate::harness::{Mpi, Run, Scratch, Suite};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, with_too_many_sites_counted_and_lost_make_the_total);
     suite.add(HOST, with_too_many_tasks_the_loss_is_reported);
+    suite.add(HOST, sites_from_before_a_reset_take_no_room_from_later_ones);
 }
 
 fn with_too_many_sites_counted_and_lost_make_the_total(scratch: &Scratch, mpi: Mpi) -> Result<()> {
@@ -40,4 +41,10 @@ fn with_too_many_tasks_the_loss_is_reported(scratch: &Scratch) -> Result<()> {
     let report = scratch.report()?;
     ensure!(report.lost_to("--max-tasks")? > 0, "no such loss in {}", report.show("losses")?);
     Ok(())
+}
+
+fn sites_from_before_a_reset_take_no_room_from_later_ones(scratch: &Scratch) -> Result<()> {
+    let program = Mpi::Mpich.workload("resets.c").build()?;
+    scratch.record("mpi", &["--max-sites", "16"])?.arg(program).succeed()?;
+    ledger::check(scratch).map(drop)
 }

@@ -12,6 +12,7 @@ mod operations;
 mod processes;
 mod sites;
 mod traffic;
+mod worlds;
 
 use anyhow::Result;
 
@@ -31,6 +32,7 @@ pub fn register(suite: &mut Suite) {
         traffic::register(suite);
         balance::register(suite);
         hangs::register(suite);
+        worlds::register(suite);
     });
 }
 

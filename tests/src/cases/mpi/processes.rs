@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, ranks_are_found_behind_wrapper_scripts);
     suite.add_for_each_mpi(HOST, ranks_are_found_through_fork_spawn_and_a_threads_exec);
     suite.add_for_each_mpi(HOST, a_ranks_children_are_not_ranks);
+    suite.add_for_each_mpi(HOST, a_child_that_was_forked_before_init_is_the_rank);
     suite.add_for_each_mpi(HOST, a_program_without_a_launcher_is_rank_0);
     suite.add_for_each_mpi(HOST, other_jobs_never_show);
     suite.add_for_each_mpi(HOST, ctrl_c_ends_the_job_and_gives_a_profile);
@@ -41,6 +42,13 @@ fn ranks_are_found_through_fork_spawn_and_a_threads_exec(
 
 fn a_ranks_children_are_not_ranks(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     check_workload(scratch, mpi, 2, "forks.c").map(drop)
+}
+
+fn a_child_that_was_forked_before_init_is_the_rank(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    let library = mpi.workload("sites.c").shared().flags(["-Dmain=run"]).build()?;
+    let program = Workload::new("gcc", "run_forked.c").flags([&library]).build()?;
+    scratch.record("mpi", &[])?.args(mpi.launch(2, program)?).succeed()?;
+    ledger::check(scratch).map(drop)
 }
 
 fn a_program_without_a_launcher_is_rank_0(scratch: &Scratch, mpi: Mpi) -> Result<()> {

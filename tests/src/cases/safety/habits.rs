@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{ALL, OUTPUT, STATUS, eventually, expect_ticks, oddities, record_oddities};
 use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{
-    Mpi, PROFILE, Report, Run, Scratch, Skip, Suite, Workload, ledger, machine, record_words,
+    Mpi, PROFILE, Probes, Run, Scratch, Skip, Suite, Workload, ledger, machine, record_words,
 };
 
 pub fn register(suite: &mut Suite) {
@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, under_a_debugger);
     suite.add(EVERYWHERE, a_32_bit_program_runs_and_has_a_note);
     suite.add(HOST, two_recordings_of_one_target);
-    suite.add(HOST, one_recording_inside_another);
+    suite.on_paths(Probes::BOTH, |suite| suite.add(HOST, one_recording_inside_another));
     suite.add_for_each_mpi(HOST, with_entry_probes_only_calls_and_bytes_are_counted);
     suite.add(HOST, with_entry_probes_only_an_exception_passes_through_mpi);
 }
@@ -77,12 +77,6 @@ fn a_32_bit_program_runs_and_has_a_note(scratch: &Scratch) -> Result<()> {
     scratch.report()?.one("cpu_processes", json!({"name": "narrow"})).map(drop)
 }
 
-fn other_report(scratch: &Scratch) -> Result<Report> {
-    Report::parse(
-        &scratch.sonde()?.args(["report", "other.sonde", "--format", "json"]).succeed()?.stdout,
-    )
-}
-
 fn two_recordings_of_one_target(scratch: &Scratch) -> Result<()> {
     let mut target = scratch.command(oddities()?).arg("waits").start()?;
     target.wait_for_file(&scratch.path("ready"))?;
@@ -97,19 +91,17 @@ fn two_recordings_of_one_target(scratch: &Scratch) -> Result<()> {
     fs::write(scratch.path("go"), "")?;
     target.finish()?.exited_with(STATUS)?;
     both.into_iter().try_for_each(|sonde| sonde.finish()?.exited_with(0).map(drop))?;
-    expect_ticks(&scratch.report()?, 11).and(expect_ticks(&other_report(scratch)?, 11))
+    expect_ticks(&scratch.report()?, 11).and(expect_ticks(&scratch.report_of("other.sonde")?, 11))
 }
 
 fn one_recording_inside_another(scratch: &Scratch) -> Result<()> {
     let mut outer = scratch.sonde()?;
-    outer
-        .args(["record", "-o", "other.sonde", "--"])
-        .arg(machine::sonde()?)
-        .args(record_words(ALL, &[]));
+    outer.args(["record", "-o", "other.sonde"]).args(scratch.probe_options()).arg("--");
+    outer.arg(machine::sonde()?).args(record_words(ALL, scratch.probe_options()));
     outer.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
-    ledger::Ledger::read(scratch)?
-        .compare(&other_report(scratch)?)
-        .and(ledger::check(scratch).map(drop))
+    let outer = scratch.report_of("other.sonde")?;
+    outer.expect_probes(scratch.probes.context("the case has no path")?)?;
+    ledger::Ledger::read(scratch)?.compare(&outer).and(ledger::check(scratch).map(drop))
 }
 
 fn with_entry_probes_only_calls_and_bytes_are_counted(scratch: &Scratch, mpi: Mpi) -> Result<()> {

@@ -11,23 +11,27 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::survivor::{self, Change, Survivor, with_library};
-use super::{collectors, eventually};
-use crate::cases::EVERYWHERE;
-use crate::harness::{PROFILE, Place, Run, Scratch, Suite, family, machine};
+use super::survivor::{self, Survivor, with_library};
+use super::{collectors, eventually, rounds};
+use crate::cases::{EVERYWHERE, HOST};
+use crate::harness::image::Change;
+use crate::harness::{PROFILE, Place, Probes, Run, Scratch, Suite, family, machine};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(EVERYWHERE, the_target_goes_on_and_no_probe_stays);
-    suite.add(EVERYWHERE, a_kill_amid_attaching_or_detaching_leaves_no_breakpoint);
+    suite
+        .on_paths(&[Probes::Agent], |suite| suite.add(HOST, the_target_goes_on_and_no_probe_stays));
+    suite.on_paths(&[Probes::Kernel], |suite| {
+        suite.add(EVERYWHERE, the_target_goes_on_and_no_probe_stays);
+        suite.add(EVERYWHERE, a_kill_amid_attaching_or_detaching_leaves_no_breakpoint);
+    });
 }
 
 fn moments() -> Result<u32> {
-    let usual = if machine::place() == Place::Host { 24 } else { 4 };
-    std::env::var("SONDE_TEST_KILLS").map_or(Ok(usual), |text| Ok(text.parse()?))
+    rounds("SONDE_TEST_KILLS", if machine::place() == Place::Host { 24 } else { 4 })
 }
 
 fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
-    let program = survivor::install(scratch)?;
+    let program = survivor::install(scratch, "survivor.c")?;
     let old = with_library(scratch, scratch.command(&program)).arg("old").start()?;
     let target = Survivor::find(scratch, "old")?;
     let record = |launches: bool| -> Result<Command> {
@@ -45,11 +49,16 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
             "--duration",
             "300ms",
         ]);
+        record.args(scratch.probe_options());
         match launches {
             true => record.arg(&program).arg("new"),
             false => record.args(["-p", &target.pid.to_string()]),
         };
         Ok(record)
+    };
+    let expect_unharmed = |survivor: &Survivor| match scratch.probes {
+        Some(Probes::Agent) => survivor.expect_unharmed_but_for_patches(),
+        _ => survivor.expect_unharmed(),
     };
     let start = Instant::now();
     record(false)?.succeed()?;
@@ -75,12 +84,12 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
             }
             let _ = (victims & 2 != 0).then(|| kill(sonde.pid(), Signal::SIGKILL));
             eventually("no collector is left", || Ok(collectors(scratch)?.is_empty()))?;
-            target.expect_unharmed()?;
+            expect_unharmed(&target)?;
             // The command writes this at once, if it was started at all.
             sleep(Duration::from_millis(if launches { 200 } else { 0 }));
             if launches && scratch.has("new.pid") {
                 let new = Survivor::find(scratch, "new")?;
-                new.expect_unharmed()?;
+                expect_unharmed(&new)?;
                 kill(new.pid, Signal::SIGKILL)?;
             }
             Ok(())
@@ -89,6 +98,9 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
             format!("moment {moment}: victims {victims}, after {delay:?} of {whole:?}")
         })?;
     }
+    // A detach takes out the patches that the kills have left.
+    record(false)?.succeed()?;
+    target.expect_unharmed()?;
     ensure!(!programs.is_empty(), "no collector lived to load a program");
     eventually("the kernel has none of their programs", || {
         let listing =
@@ -102,7 +114,7 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
 }
 
 fn a_kill_amid_attaching_or_detaching_leaves_no_breakpoint(scratch: &Scratch) -> Result<()> {
-    let program = survivor::install(scratch)?;
+    let program = survivor::install(scratch, "survivor.c")?;
     let old = with_library(scratch, scratch.command(program)).arg("old").start()?;
     let target = Survivor::find(scratch, "old")?;
     let (memory, pid) = (target.memory()?, target.pid.to_string());
@@ -113,6 +125,7 @@ fn a_kill_amid_attaching_or_detaching_leaves_no_breakpoint(scratch: &Scratch) ->
             let _ = fs::remove_file(scratch.path(PROFILE));
             let mut record = scratch.sonde()?;
             record.args(["record", "-o", PROFILE, "-p", &pid, "--collect"]).args(options);
+            record.args(scratch.probe_options());
             let (sonde, mut collector) = (record.start()?, None);
             eventually("the collector loads a program", || {
                 collector = collectors(scratch)?.pop().filter(|&pid| !programs_of(pid).is_empty());

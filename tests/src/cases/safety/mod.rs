@@ -1,5 +1,6 @@
 //! The promises of docs/safety.md.
 
+mod endurance;
 mod files;
 mod habits;
 mod kills;
@@ -28,6 +29,7 @@ const OUTPUT: &str = "the end\n";
 
 pub fn register(suite: &mut Suite) {
     kills::register(suite);
+    endurance::register(suite);
     habits::register(suite);
     signals::register(suite);
     waits::register(suite);
@@ -48,6 +50,11 @@ fn record_oddities(scratch: &Scratch, options: &[&str]) -> Result<Command> {
 
 fn expect_ticks(report: &Report, calls: u64) -> Result<()> {
     report.one("call_edges", json!({"caller": "ticks"}))?.expect(json!({"calls": calls})).map(drop)
+}
+
+/// How often to repeat something: what the environment's `variable` says, or else `usual`.
+fn rounds(variable: &str, usual: u32) -> Result<u32> {
+    std::env::var(variable).map_or(Ok(usual), |text| Ok(text.parse()?))
 }
 
 fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {

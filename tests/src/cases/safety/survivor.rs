@@ -1,41 +1,34 @@
-//! A running survivor.c, and whether anything has been done to it.
+//! A running survivor.c or four_threads.c, and whether anything has been done to it.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 
 use super::{eventually, state};
-use crate::harness::{Mpi, Running, Scratch};
+use crate::harness::image::{self, Change};
+use crate::harness::{Mpi, Running, Scratch, machine};
+
+const LIBRARY: &str = "/libmpich";
 
 pub struct Survivor {
     pub pid: Pid,
     beats: PathBuf,
 }
 
-/// A byte of code that differs from its file's.
-pub struct Change {
-    pub path: String,
-    pub address: u64,
-    pub byte: u8,
-}
-
 /// With an MPI library of its own, since the probes in one are every recording's.
-pub fn install(scratch: &Scratch) -> Result<PathBuf> {
-    let program = scratch.copy(&Mpi::Mpich.workload("survivor.c").build()?, "survivor")?;
+pub fn install(scratch: &Scratch, workload: &str) -> Result<PathBuf> {
+    let program = scratch.copy(&Mpi::Mpich.workload(workload).build()?, "survivor")?;
     let library = Mpi::library_of(&program)?;
     scratch.copy(&library, &library.file_name().context("no name")?.to_string_lossy())?;
     Ok(program)
 }
 
 pub fn with_library(scratch: &Scratch, mut command: Command) -> Command {
-    // UCX would rewrite some of libc's code.
-    command
-        .env("LD_LIBRARY_PATH", scratch.folder())
-        .envs([("UCX_MEM_EVENTS", "no"), ("UCX_MEM_MMAP_HOOK_MODE", "none")]);
+    image::without_hooks(&mut command).env("LD_LIBRARY_PATH", scratch.folder());
     command
 }
 
@@ -69,19 +62,24 @@ impl Survivor {
     }
 
     pub fn expect_unharmed(&self) -> Result<()> {
+        self.expect_no_change_of(|_| true)
+    }
+
+    /// The patches that lead to the agent may outlast a collector that is killed.
+    pub fn expect_unharmed_but_for_patches(&self) -> Result<()> {
+        self.expect_no_change_of(|change| !change.path.contains(LIBRARY))
+    }
+
+    fn expect_no_change_of(&self, matters: impl Fn(&Change) -> bool) -> Result<()> {
         self.expect_to_go_on()?;
         let mut changes = Vec::new();
-        let restored = eventually("its code has no breakpoint", || {
+        let restored = eventually("its code is restored", || {
             self.expect_running()?;
             changes = self.changes()?;
+            changes.retain(&matters);
             Ok(changes.is_empty())
         });
-        restored.with_context(|| match changes.first() {
-            Some(Change { path, byte, .. }) => {
-                format!("{} bytes differ, such as {byte:#x} in {path}", changes.len())
-            }
-            None => "its code cannot be read".into(),
-        })
+        image::expect_none(&changes).and(restored)
     }
 
     fn expect_running(&self) -> Result<()> {
@@ -95,31 +93,15 @@ impl Survivor {
 
     /// In the program, the MPI library, libc and the loader.
     pub fn changes(&self) -> Result<Vec<Change>> {
-        let (maps, memory) = (format!("/proc/{}/maps", self.pid), self.memory()?);
-        let (mut missing, mut changes) =
-            (vec!["/survivor", "/libmpich", "/libc.so", "/ld-"], vec![]);
-        for line in fs::read_to_string(maps)?.lines() {
-            let [range, "r-xp", offset, _, _, path] =
-                line.split_whitespace().collect::<Vec<_>>()[..]
-            else {
-                continue;
-            };
-            let Some(index) = missing.iter().position(|name| path.contains(name)) else { continue };
-            missing.remove(index);
-            let hex = |text| u64::from_str_radix(text, 16);
-            let (start, end) = range.split_once('-').context("no range")?;
-            let mut mapped = vec![0; usize::try_from(hex(end)? - hex(start)?)?];
-            let mut stored = mapped.clone();
-            memory.read_exact_at(&mut mapped, hex(start)?)?;
-            File::open(path)?.read_exact_at(&mut stored, hex(offset)?)?;
-            if mapped != stored {
-                let pairs = (hex(start)?..).zip(mapped.into_iter().zip(stored));
-                let changed = pairs.filter(|(_, (mapped, stored))| mapped != stored);
-                let change = |(address, (byte, _))| Change { path: path.into(), address, byte };
-                changes.extend(changed.map(change));
-            }
+        image::changed_code(self.pid, &["/survivor", LIBRARY, "/libc.so", "/ld-"])
+    }
+
+    /// Returns within a few milliseconds of the first change to the MPI library's code.
+    pub fn spin_until_patched(&self) -> Result<()> {
+        let deadline = Instant::now() + machine::patience();
+        while image::changed_code(self.pid, &[LIBRARY])?.is_empty() {
+            ensure!(Instant::now() < deadline, "no patch came");
         }
-        ensure!(missing.is_empty(), "{missing:?} are not mapped");
-        Ok(changes)
+        Ok(())
     }
 }

@@ -6,17 +6,20 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::service;
-use crate::cases::HOST;
-use crate::harness::{PROFILE, Run, Scratch, Skip, Suite, Workload};
+use crate::cases::{EVERYWHERE, HOST};
+use crate::harness::{Batches, PROFILE, Probes, Run, Scratch, Skip, Suite, Workload, image};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, its_members_and_no_bystander_until_ctrl_c);
     suite.add(HOST, a_process_that_joins_and_exits_during_the_run);
     suite.add(HOST, the_duration_ends_it);
+    suite.on_paths(&[Probes::Agent], |suite| {
+        suite.add(EVERYWHERE, its_mpi_processes_and_no_bystander)
+    });
 }
 
 fn its_members_and_no_bystander_until_ctrl_c(scratch: &Scratch) -> Result<()> {
@@ -50,6 +53,24 @@ fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
     let _member = group.command(scratch, &program).args(["direct", "100000"]).start()?;
     scratch.attach("cpu", &["--duration", "1s", "--cgroup"])?.arg(&group.0).succeed()?;
     scratch.report()?.function("burn")?.within("self_ns", 0.05e9..3e9).map(drop)
+}
+
+fn its_mpi_processes_and_no_bystander(scratch: &Scratch) -> Result<()> {
+    let (group, program) = (Group::new(scratch)?, Batches::program()?);
+    let folders = [Scratch::new()?, Scratch::new()?];
+    let join = |folder| Batches::start_by(folder, &mut group.command(folder, &program));
+    let (mut old, mut bystander) = (join(scratch)?, Batches::start(&folders[0])?);
+    let mut sonde = scratch.attach("mpi", &["--cgroup"])?.arg(&group.0).start()?;
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
+    let mut new = join(&folders[1])?;
+    [&mut old, &mut new, &mut bystander].into_iter().try_for_each(Batches::run_one)?;
+    ensure!(!image::mappings(bystander.pid)?.contains(image::AGENT), "a bystander has the agent");
+    image::expect_none(&image::changes(bystander.pid, &["/libmpich", "/ld-"])?)?;
+    sonde.interrupt()?;
+    [old, new, bystander].into_iter().try_for_each(Batches::finish)?;
+    let report = scratch.report()?;
+    report.expect_rows("mpi_ranks", 2)?;
+    Batches::expect(&report, 2)
 }
 
 /// A new, empty cgroup. Dropping it removes it.

@@ -8,11 +8,12 @@ use serde_json::json;
 
 use super::service;
 use crate::cases::GUEST;
-use crate::harness::{PROFILE, Run, Scratch, Suite, Workload};
+use crate::harness::{Batches, PROFILE, Probes, Run, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
     suite.add(GUEST, processes_that_start_and_exit_during_the_run);
     suite.add(GUEST, the_duration_ends_it);
+    suite.on_paths(&[Probes::Agent], |suite| suite.add(GUEST, mpi_processes_old_and_new));
 }
 
 fn processes_that_start_and_exit_during_the_run(scratch: &Scratch) -> Result<()> {
@@ -40,6 +41,21 @@ fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
     let _busy = randomized(scratch, program).args(["direct", "1000000"]).start()?;
     scratch.attach("cpu", &["-a", "-F", "99", "--duration", "2s"])?.succeed()?;
     scratch.report()?.function("burn")?.within("self_samples", 10.0..).map(drop)
+}
+
+fn mpi_processes_old_and_new(scratch: &Scratch) -> Result<()> {
+    let (mut old, folder) = (Batches::start(scratch)?, Scratch::new()?);
+    let mut sonde = scratch.attach("mpi", &["-a"])?.start()?;
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
+    let mut new = Batches::start(&folder)?;
+    old.run_one()?;
+    new.run_one()?;
+    new.finish()?;
+    sonde.interrupt()?;
+    old.finish()?;
+    let report = scratch.report()?;
+    report.expect_rows("mpi_ranks", 2)?;
+    Batches::expect(&report, 2)
 }
 
 /// At random addresses, which a guest's other commands do without for speed.

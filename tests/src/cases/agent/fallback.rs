@@ -1,0 +1,89 @@
+//! A process that the agent may not enter gets entry probes, and a note says why.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::process::Command;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+
+use crate::cases::{EVERYWHERE, HOST};
+use crate::harness::user::{self, User};
+use crate::harness::{FALLBACK, Mpi, Report, Run, Scratch, Suite, line_of, record_words};
+
+pub fn register(suite: &mut Suite) {
+    suite.add_for_each(EVERYWHERE, ["seccomp"], rare_calls_are_exact_and_their_time_estimated);
+    suite.add_for_each(
+        HOST,
+        ["dumpable", "version"],
+        rare_calls_are_exact_and_their_time_estimated,
+    );
+    suite.add(HOST, a_set_uid_program_under_sudo);
+    suite.add(HOST, frequent_calls_are_estimated_from_bursts);
+}
+
+/// What closed.c says of its own calls.
+struct Truth {
+    calls: u64,
+    bytes: u64,
+    cpu_ns: f64,
+}
+
+/// `how` is both the workload's argument and a word of the reason in the note.
+fn run(scratch: &Scratch, record: &mut Command, how: &str, rate: &str) -> Result<(Report, Truth)> {
+    let outcome = record.args([how, rate]).succeed()?;
+    let numbers = outcome.stdout.split_whitespace().map(str::parse);
+    let [calls, bytes, cpu_ms, agents] = numbers.collect::<Result<Vec<u64>, _>>()?[..] else {
+        bail!("expected four numbers: {outcome}");
+    };
+    ensure!(agents == 0, "the agent has entered: {outcome}");
+    let report = scratch.report()?;
+    let note = report.note(FALLBACK)?;
+    ensure!(note.contains(how), "expected {how:?} in the note: {note}");
+    report.one("processes", json!({"name": "closed", "probes": "kernel"}))?;
+    Ok((report, Truth { calls, bytes, cpu_ns: cpu_ms as f64 * 1e6 }))
+}
+
+fn record(scratch: &Scratch) -> Result<Command> {
+    let mut record = scratch.record("mpi", &[])?;
+    record.arg(Mpi::Mpich.workload("closed.c").build()?);
+    Ok(record)
+}
+
+fn expect_rare_calls(report: &Report, truth: &Truth) -> Result<()> {
+    report
+        .one("mpi_sites", json!({}))?
+        .expect(json!({"op": "Sendrecv", "line": line_of("closed.c", "MPI_Sendrecv(")?}))?
+        .expect(json!({"calls": truth.calls, "sent_bytes": truth.calls * truth.bytes}))?
+        .expect(json!({"exact": true, "calls_estimated": false, "estimated": true}))?
+        .within("time_ns", truth.cpu_ns / 2.0..truth.cpu_ns * 2.0)?;
+    report.expect_rows("losses", 0)
+}
+
+fn rare_calls_are_exact_and_their_time_estimated(scratch: &Scratch, how: &str) -> Result<()> {
+    let (report, truth) = run(scratch, &mut record(scratch)?, how, "rare")?;
+    expect_rare_calls(&report, &truth)
+}
+
+fn a_set_uid_program_under_sudo(scratch: &Scratch) -> Result<()> {
+    let user = User::new(scratch)?;
+    let program = scratch.copy(&Mpi::Mpich.workload("closed.c").build()?, "closed")?;
+    // Its owner is another user without rights, so that the test makes no way to become root.
+    chown(&program, Some(user::ID - 1), None)?;
+    fs::set_permissions(&program, Permissions::from_mode(0o4755))?;
+    let mut record = user.with_sudo()?;
+    record.arg(&user.sonde).args(record_words("mpi", &[])).arg(program);
+    let (report, truth) = run(scratch, &mut record, "set-uid", "rare")?;
+    expect_rare_calls(&report, &truth)
+}
+
+fn frequent_calls_are_estimated_from_bursts(scratch: &Scratch) -> Result<()> {
+    let (report, truth) = run(scratch, &mut record(scratch)?, "seccomp", "frequent")?;
+    let (calls, bytes) = (truth.calls as f64, (truth.calls * truth.bytes) as f64);
+    report
+        .one("mpi_sites", json!({}))?
+        .expect(json!({"op": "Sendrecv", "exact": false, "calls_estimated": true}))?
+        .within("calls", calls / 2.0..calls * 2.0)?
+        .within("sent_bytes", bytes / 2.0..bytes * 2.0)?;
+    report.one("mpi_ranks", json!({"calls_estimated": true, "estimated": true})).map(drop)
+}
