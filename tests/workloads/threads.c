@@ -3,6 +3,8 @@
 
 enum { THREADS = 5, WAVES = 2 };
 
+static pthread_barrier_t all_have_worked;
+
 static void *work(void *number) {
     const int tag = (long)number;
     int out[THREADS] = {0}, in[THREADS];
@@ -10,6 +12,8 @@ static void *work(void *number) {
         SENT(4 * (tag + 1), Sendrecv, out, tag + 1, MPI_INT, 0, tag, in, THREADS, MPI_INT, 0, tag,
              MPI_COMM_SELF, MPI_STATUS_IGNORE);
     }
+    /* So all of them have called MPI before any ends, however they are scheduled. */
+    pthread_barrier_wait(&all_have_worked);
     return NULL;
 }
 
@@ -25,6 +29,7 @@ int main(int argc, char **argv) {
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     if (level != MPI_THREAD_MULTIPLE) return 1;
 
+    pthread_barrier_init(&all_have_worked, NULL, THREADS);
     pthread_create(&waiter, NULL, wait_for_the_end, NULL);
     REPEAT(WAVES) {
         for (long i = 0; i < THREADS; i++) pthread_create(&workers[i], NULL, work, (void *)i);

@@ -59,7 +59,8 @@ impl<'a> Batches<'a> {
     pub fn expect(report: &Report, batches: u64) -> Result<()> {
         let calls = 101 * batches;
         for (op, bytes) in [("Irecv", 0), ("Send", 28), ("Wait", 0)] {
-            let figures = json!({"calls": calls, "sent_bytes": calls * bytes, "calls_estimated": false});
+            let figures =
+                json!({"calls": calls, "sent_bytes": calls * bytes, "calls_estimated": false});
             report.one("mpi_ops", json!({"op": op}))?.expect(figures)?;
         }
         report.expect_rows("mpi_ops", 3)?;

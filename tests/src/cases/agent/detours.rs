@@ -97,9 +97,14 @@ fn expect_calls(scratch: &Scratch) -> Result<()> {
         "expected {wanted:?},\nbut found {found:?}\n{}",
         report.show("losses")?
     );
-    let all = report.sum("mpi_ops", json!({}), "calls")? + report.sum("losses", json!({}), "count")?;
+    let all =
+        report.sum("mpi_ops", json!({}), "calls")? + report.sum("losses", json!({}), "count")?;
     let made: u64 = wanted.iter().map(|(_, calls)| calls).sum();
-    ensure!(all == made, "{all} calls were counted or lost, of {made}: {}", report.show("mpi_ops")?);
+    ensure!(
+        all == made,
+        "{all} calls were counted or lost, of {made}: {}",
+        report.show("mpi_ops")?
+    );
     Ok(())
 }
 
