@@ -1,7 +1,7 @@
 /* `closed HOW rare|frequent` shuts the agent out, and then calls MPI. Run it without a launcher.
  *
  * It prints its number of Sendrecvs, the bytes of each, the CPU time of their loop in milliseconds,
- * and whether it has the agent of any version but its own fake one.
+ * and whether it has an agent, other than the one that it pretends to have.
  */
 #define _GNU_SOURCE
 #include <linux/filter.h>

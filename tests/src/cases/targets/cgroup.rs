@@ -11,7 +11,9 @@ use serde_json::json;
 
 use super::service;
 use crate::cases::{EVERYWHERE, HOST};
-use crate::harness::{Batches, PROFILE, Probes, Run, Scratch, Skip, Suite, Workload, image};
+use crate::harness::{
+    Batches, PROFILE, Place, Probes, Run, Scratch, Skip, Suite, Workload, image, machine,
+};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, its_members_and_no_bystander_until_ctrl_c);
@@ -82,6 +84,11 @@ impl Group {
         let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some("cgroup2"));
         let root = mount.and_then(|line| line.split(' ').nth(1));
         let root = root.ok_or_else(|| Skip("cgroup2 is not mounted".into()))?;
+        // New groups get perf_event only once some controller has been enabled at the root. An init
+        // system does that, and a guest has none.
+        if machine::place() == Place::Guest {
+            fs::write(Path::new(root).join("cgroup.subtree_control"), "+pids")?;
+        }
         let path = Path::new(root).join(scratch.folder().file_name().unwrap_or_default());
         fs::create_dir(&path).map_err(|error| Skip(format!("cannot make a cgroup: {error}")))?;
         Ok(Self(path))
