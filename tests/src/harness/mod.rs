@@ -1,10 +1,13 @@
 //! What the cases share. Nothing here links to sonde: it is tested through its command line.
 
+mod batches;
 mod browser;
 mod edges;
+pub mod image;
 pub mod ledger;
 pub mod machine;
 mod mpi;
+mod probes;
 mod process;
 mod record;
 mod report;
@@ -13,9 +16,11 @@ mod suite;
 pub mod user;
 mod workload;
 
+pub use batches::Batches;
 pub use browser::Browser;
 pub use edges::Edge;
 pub use mpi::Mpi;
+pub use probes::{FALLBACK, Probes};
 pub use process::{Run, Running, family};
 pub use record::{PROFILE, record_words};
 pub use report::{Report, Row};

@@ -6,17 +6,22 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{attach, service};
-use crate::cases::HOST;
-use crate::harness::{PROFILE, Run, Scratch, Skip, Suite, Workload};
+use super::service;
+use crate::cases::{EVERYWHERE, HOST};
+use crate::harness::{
+    Batches, PROFILE, Place, Probes, Run, Scratch, Skip, Suite, Workload, image, machine,
+};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, its_members_and_no_bystander_until_ctrl_c);
     suite.add(HOST, a_process_that_joins_and_exits_during_the_run);
     suite.add(HOST, the_duration_ends_it);
+    suite.on_paths(&[Probes::Agent], |suite| {
+        suite.add(EVERYWHERE, its_mpi_processes_and_no_bystander)
+    });
 }
 
 fn its_members_and_no_bystander_until_ctrl_c(scratch: &Scratch) -> Result<()> {
@@ -24,7 +29,7 @@ fn its_members_and_no_bystander_until_ctrl_c(scratch: &Scratch) -> Result<()> {
     let member = service::start(scratch, &mut group.command(scratch, &program), "member")?;
     let bystander = service::start(scratch, &mut scratch.command(&program), "bystander")?;
     let mut sonde =
-        attach(scratch, "cpu", &["--calls", "tick", "--cgroup"])?.arg(&group.0).start()?;
+        scratch.attach("cpu", &["--calls", "tick", "--cgroup"])?.arg(&group.0).start()?;
     service::release(scratch, &mut sonde, &["member"])?;
     member.finish()?.exited_with(0)?;
     bystander.finish()?.exited_with(0)?;
@@ -35,7 +40,7 @@ fn its_members_and_no_bystander_until_ctrl_c(scratch: &Scratch) -> Result<()> {
 
 fn a_process_that_joins_and_exits_during_the_run(scratch: &Scratch) -> Result<()> {
     let (group, program) = (Group::new(scratch)?, Workload::new("gcc", "stacks.c").build()?);
-    let mut sonde = attach(scratch, "cpu", &["--cgroup"])?.arg(&group.0).start()?;
+    let mut sonde = scratch.attach("cpu", &["--cgroup"])?.arg(&group.0).start()?;
     sonde.wait_for_file(&scratch.path(PROFILE))?;
     group.command(scratch, &program).args(["qsort", "300"]).succeed()?;
     sonde.press_ctrl_c()?;
@@ -48,8 +53,26 @@ fn a_process_that_joins_and_exits_during_the_run(scratch: &Scratch) -> Result<()
 fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
     let (group, program) = (Group::new(scratch)?, Workload::new("gcc", "stacks.c").build()?);
     let _member = group.command(scratch, &program).args(["direct", "100000"]).start()?;
-    attach(scratch, "cpu", &["--duration", "1s", "--cgroup"])?.arg(&group.0).succeed()?;
+    scratch.attach("cpu", &["--duration", "1s", "--cgroup"])?.arg(&group.0).succeed()?;
     scratch.report()?.function("burn")?.within("self_ns", 0.05e9..3e9).map(drop)
+}
+
+fn its_mpi_processes_and_no_bystander(scratch: &Scratch) -> Result<()> {
+    let (group, program) = (Group::new(scratch)?, Batches::program()?);
+    let folders = [Scratch::new()?, Scratch::new()?];
+    let join = |folder| Batches::start_by(folder, &mut group.command(folder, &program));
+    let (mut old, mut bystander) = (join(scratch)?, Batches::start(&folders[0])?);
+    let mut sonde = scratch.attach("mpi", &["--cgroup"])?.arg(&group.0).start()?;
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
+    let mut new = join(&folders[1])?;
+    [&mut old, &mut new, &mut bystander].into_iter().try_for_each(Batches::run_one)?;
+    ensure!(!image::mappings(bystander.pid)?.contains(image::AGENT), "a bystander has the agent");
+    image::expect_none(&image::changes(bystander.pid, &["/libmpich", "/ld-"])?)?;
+    sonde.interrupt()?;
+    [old, new, bystander].into_iter().try_for_each(Batches::finish)?;
+    let report = scratch.report()?;
+    report.expect_rows("mpi_ranks", 2)?;
+    Batches::expect(&report, 2)
 }
 
 /// A new, empty cgroup. Dropping it removes it.
@@ -61,6 +84,11 @@ impl Group {
         let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some("cgroup2"));
         let root = mount.and_then(|line| line.split(' ').nth(1));
         let root = root.ok_or_else(|| Skip("cgroup2 is not mounted".into()))?;
+        // New groups get perf_event only once some controller has been enabled at the root. An init
+        // system does that, and a guest has none.
+        if machine::place() == Place::Guest {
+            fs::write(Path::new(root).join("cgroup.subtree_control"), "+pids")?;
+        }
         let path = Path::new(root).join(scratch.folder().file_name().unwrap_or_default());
         fs::create_dir(&path).map_err(|error| Skip(format!("cannot make a cgroup: {error}")))?;
         Ok(Self(path))
