@@ -47,7 +47,7 @@ pub const MAX_AREAS: usize = 8;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct State {
     /// The address of a page that reads as zeroes in a forked child. Its first word is the address
-    /// at which the process maps the [`Header`]. The collector sets the second when that can be used.
+    /// at which the process maps the [`Header`]. The collector copies it to the second when that can be used.
     pub root: u64,
     pub areas: [Area; MAX_AREAS],
 }

@@ -1,10 +1,10 @@
-/* Starts afresh over and over for six seconds. Only the calls after the last time are in its ledger. */
+/* Starts afresh over and over for eleven seconds. Only the calls after the last time are in its ledger. */
 #include "ledger.h"
 
 int main(int argc, char **argv) {
     int value = 0;
     MPI_Init(&argc, &argv);
-    for (double end = MPI_Wtime() + 6; MPI_Wtime() < end; usleep(5000)) {
+    for (double end = MPI_Wtime() + 11; MPI_Wtime() < end; usleep(50000)) {
         MPI_Barrier(WORLD);
         MPI_Bcast(&value, 1, MPI_INT, 0, WORLD);
         MPI_Pcontrol(2);

@@ -8,7 +8,8 @@ use sonde_common::mpi::MAX_ARGUMENTS;
 use sonde_common::mpi::frames::FRAME_REGISTERS;
 use sonde_common::mpi::recipe::ABSENT;
 
-use crate::call::{self, Frame};
+use crate::frame::Frame;
+use crate::{enter, leave};
 
 pub const PAGE_BYTES: u64 = 4096;
 
@@ -105,8 +106,8 @@ unsafe extern "C" fn sonde_agent_wrap() {
         "ret",
         ".cfi_endproc",
         personality = sym personality,
-        enter = sym enter,
-        leave = sym leave,
+        enter = sym on_entry,
+        leave = sym on_return,
         bytes = const WRAPPER_BYTES,
         arguments = const offset_of!(WrapperFrame, frame.arguments),
         function = const offset_of!(WrapperFrame, frame.function),
@@ -142,9 +143,18 @@ impl Caller {
     }
 }
 
+impl WrapperFrame {
+    #[inline(always)]
+    fn caller(&self) -> Caller {
+        let frame = core::ptr::from_ref(self).expose_provenance() as u64 + DEPTH;
+        // SAFETY: the return address lies just below the caller's stack pointer.
+        Caller { frame, return_address: unsafe { *((frame - 8) as *const u64) } }
+    }
+}
+
 /// Whether the wrapper must see the call return.
-extern "C" fn enter(own: &mut WrapperFrame) -> bool {
-    let frame = core::ptr::from_mut(own) as u64 + DEPTH;
+extern "C" fn on_entry(own: &mut WrapperFrame) -> bool {
+    let frame = own.caller().frame;
     let arity = usize::from(own.frame.function.recipe.arity);
     for index in REGISTER_ARGUMENTS..arity.min(MAX_ARGUMENTS) {
         // SAFETY: the caller has put this many arguments at its stack pointer. The read is
@@ -156,13 +166,26 @@ extern "C" fn enter(own: &mut WrapperFrame) -> bool {
     }
     // It stands for every argument that the function does not have.
     own.frame.arguments[usize::from(ABSENT) % MAX_ARGUMENTS] = 0;
-    // SAFETY: the return address lies just below the caller's stack pointer.
-    let return_address = unsafe { *((frame - 8) as *const u64) };
-    call::enter(&mut own.frame, Caller { frame, return_address })
+    let caller = own.caller();
+    enter::usually(&mut own.frame, caller).unwrap_or_else(|| on_unusual_entry(own))
 }
 
-extern "C" fn leave(own: &mut WrapperFrame) {
-    call::leave(&mut own.frame, own.result as i32 == 0);
+#[inline(never)]
+extern "C" fn on_unusual_entry(own: &mut WrapperFrame) -> bool {
+    let caller = own.caller();
+    enter::in_general(&mut own.frame, caller)
+}
+
+extern "C" fn on_return(own: &WrapperFrame) {
+    let ticks = ticks();
+    if own.result as i32 != 0 || leave::usually(&own.frame, ticks).is_none() {
+        on_unusual_return(own, ticks);
+    }
+}
+
+#[inline(never)]
+extern "C" fn on_unusual_return(own: &WrapperFrame, ticks: u64) {
+    leave::in_general(&own.frame, own.result as i32 == 0, ticks);
 }
 
 /// The unwinder calls this as an exception or a cancellation passes through the wrapper.
@@ -170,7 +193,7 @@ extern "C" fn personality(_version: i32, actions: i32) -> i32 {
     const UA_CLEANUP_PHASE: i32 = 2;
     const URC_CONTINUE_UNWIND: i32 = 8;
     if actions & UA_CLEANUP_PHASE != 0 {
-        call::unwind();
+        leave::unwind();
     }
     URC_CONTINUE_UNWIND
 }

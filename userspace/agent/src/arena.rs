@@ -64,11 +64,15 @@ impl Arena {
     /// stopped here while its recording gave way to another, and even that must do no harm.
     #[inline(always)]
     pub fn at<T>(self, offset: u32) -> Option<*mut T> {
-        let offset = offset & !7;
-        if offset <= FIRST_VIEW_BYTES - size_of::<T>() as u32 {
-            return Some((self.base() + u64::from(offset)) as *mut T);
-        }
-        self.in_later_view(offset, size_of::<T>()).map(|address| address as *mut T)
+        let later =
+            || self.in_later_view(offset & !7, size_of::<T>()).map(|address| address as *mut T);
+        self.in_first_view(offset).or_else(later)
+    }
+
+    #[inline(always)]
+    pub fn in_first_view<T>(self, offset: u32) -> Option<*mut T> {
+        let is_inside = offset <= FIRST_VIEW_BYTES - size_of::<T>() as u32;
+        is_inside.then_some((self.base() + u64::from(offset & !7)) as *mut T)
     }
 
     #[inline(never)]

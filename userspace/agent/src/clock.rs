@@ -22,23 +22,24 @@ pub struct Anchor {
 impl Anchor {
     #[inline(always)]
     pub fn now_ns(&mut self, clock: &Clock) -> u64 {
-        if clock.scale != 0 {
-            let elapsed = arch::ticks().wrapping_sub(self.ticks);
-            if elapsed < MAX_TICKS {
-                return self.time_ns + (elapsed.wrapping_mul(clock.scale) >> 32);
-            }
-        }
-        self.renew(clock)
+        self.time_ns(clock, arch::ticks()).unwrap_or_else(|| self.renew(clock))
+    }
+
+    /// The time of `ticks`, unless the kernel's clock must be read.
+    #[inline(always)]
+    pub fn time_ns(&self, clock: &Clock, ticks: u64) -> Option<u64> {
+        let elapsed = ticks.wrapping_sub(self.ticks);
+        (elapsed < MAX_TICKS).then(|| self.time_ns + (elapsed.wrapping_mul(clock.scale) >> 32))
     }
 
     #[cold]
     #[inline(never)]
     fn renew(&mut self, clock: &Clock) -> u64 {
-        let read_ticks = || if clock.scale == 0 { 0 } else { arch::ticks() };
         // A thread that is interrupted between the two clocks would be off by that much. With the
         // ticks read last it is behind the kernel, so it never names a time that is yet to come.
         self.time_ns = monotonic_ns().wrapping_add_signed(clock.offset_ns);
-        self.ticks = read_ticks();
+        // Where ticks are no clock, every reading is too far from the anchor.
+        self.ticks = arch::ticks().wrapping_add(if clock.scale == 0 { 1 << 63 } else { 0 });
         self.time_ns
     }
 }

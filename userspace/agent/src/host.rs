@@ -70,6 +70,35 @@ impl Agent {
         Some(agent)
     }
 
+    /// The same, unless that takes a call.
+    #[inline(always)]
+    pub fn known(root: &'static Root, slot: usize) -> Option<Self> {
+        let agent = Self { arena: root.views[slot % SLOTS].arena(), thread: core::ptr::null_mut() };
+        let trie = Trie { is_near: true, ..agent.trie(THREAD_KIND) };
+        Some(Self { thread: trie.find(&arch::thread_pointer())?, ..agent })
+    }
+
+    /// Like [`Host::find`], unless that takes a call.
+    #[inline(always)]
+    pub fn find_near<K: Key>(self, key: &K) -> Option<&'static mut K::Value> {
+        Trie { is_near: true, ..self.trie(K::TABLE as usize) }.find(key)
+    }
+
+    /// The agent's own work on a call has taken this long. It times a thread's first calls, and then
+    /// few. A far longer time was an interruption or a page fault, and is not that of every call.
+    #[cold]
+    pub fn measured(self, time_ns: u64) {
+        const EVERY: u64 = 251;
+        let thread = self.thread();
+        let meter = &mut thread.shared.activity.meter;
+        let weight = if meter.calls + meter.polls < EVERY { 1 } else { EVERY };
+        thread.until_measured = weight - 1;
+        if time_ns < 2000 + 100 * self.slot().clock.reading_ns {
+            (meter.measured, meter.measured_ns) =
+                (meter.measured + weight, meter.measured_ns + time_ns * weight);
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn add_thread(arena: Arena, key: u64) -> Option<&'static mut Thread> {
@@ -106,7 +135,7 @@ impl Agent {
             // SAFETY: the first view starts with a `Head`.
             unsafe { &raw mut (*(self.arena.base() as *mut Head)).roots[kind % KINDS] }
         };
-        Trie { arena: self.arena, roots, kind, is_private }
+        Trie { arena: self.arena, roots, kind, is_private, is_near: false }
     }
 
     /// No memo from before now is used.

@@ -9,9 +9,11 @@
 
 mod arch;
 mod arena;
-mod call;
 mod clock;
+mod enter;
+mod frame;
 mod host;
+mod leave;
 mod memo;
 mod setup;
 mod system;

@@ -5,10 +5,11 @@
 //! the accounting would come to the same.
 
 use bytemuck::{Pod, Zeroable};
-use sonde_common::mpi::accounting::{self, Entries};
-use sonde_common::mpi::recipe::Recipe;
-use sonde_common::mpi::{Arguments, Call, MAX_ARGUMENTS, Meter};
+use sonde_common::mpi::accounting::Repeat;
+use sonde_common::mpi::traffic::Tally;
+use sonde_common::mpi::{Call, MAX_ARGUMENTS, SiteSums};
 
+use crate::frame::Frame;
 use crate::host::Agent;
 
 const MEMO_BITS: u32 = 6;
@@ -16,22 +17,32 @@ const MEMO_BITS: u32 = 6;
 /// Enough to find the size of a type and of a communicator.
 const MAX_READS: usize = 4;
 
-/// The site, the arguments that decide the bytes and the peer, and [`Slot::changes`].
-///
-/// [`Slot::changes`]: sonde_common::agent::Slot::changes
+/// The callers, the function, the arguments that decide the bytes and the peer, and whether the call
+/// is counted. The rest is covered by [`Slot::changes`](sonde_common::agent::Slot::changes).
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Inputs([u64; 9]);
 
 impl Inputs {
     #[inline(always)]
-    pub fn of(agent: Agent, call: &Call, recipe: &Recipe, arguments: &Arguments) -> Self {
-        let [return_address, callers, epoch, operation]: [u64; 4] = bytemuck::cast(call.site);
-        let at = |position: u8| arguments[usize::from(position) % MAX_ARGUMENTS];
+    pub fn of(agent: Agent, frame: &Frame, call: &Call) -> Self {
+        let (recipe, function) =
+            (&frame.function.recipe, core::ptr::from_ref(frame.function).addr() as u64);
+        let at = |position: u8| frame.arguments[usize::from(position) % MAX_ARGUMENTS];
         let (count, datatype) = (at(recipe.amount.count_at), at(recipe.amount.type_at));
-        let (peer, comm, changes) =
-            (at(recipe.peer_at), at(recipe.comm_at), agent.slot().changes.into());
-        Self([return_address, callers, peer, count, epoch, operation, datatype, comm, changes])
+        let (buffer, peer, comm) = (at(recipe.buffer_at), at(recipe.peer_at), at(recipe.comm_at));
+        let state = u64::from(agent.slot().changes) * 2 + call.counted;
+        Self([
+            call.site.return_address,
+            call.site.callers,
+            peer,
+            count,
+            function,
+            datatype,
+            comm,
+            buffer,
+            state,
+        ])
     }
 
     #[inline(always)]
@@ -109,35 +120,30 @@ impl Memos {
         }
     }
 
-    /// Counts a call that has succeeded, if it repeats one.
+    /// What the accounting would make of a call that has succeeded, if that is known.
     #[inline(always)]
-    pub fn repeat(
-        &self,
-        agent: Agent,
-        inputs: &Inputs,
-        call: &Call,
-        meter: &mut Meter,
-        end_ns: u64,
-    ) -> bool {
+    pub fn find(&self, inputs: &Inputs) -> Option<Repeat<'static>> {
         let Memo { inputs: known, bytes, trace } = &self.0[inputs.index()];
         if known.0.iter().zip(inputs.0).any(|(&known, own)| known != own) {
-            return false;
+            return None;
         }
         // SAFETY: each read is the one that the accounting would make next, after a call with the
         // same arguments and with the same results so far. The entries are records of this thread.
-        let entries = unsafe {
-            let mut reads = trace.reads.iter().take(trace.length as usize);
-            if reads.any(|&[address, word]| word_at(address) != word) {
-                return false;
+        unsafe {
+            for (index, &[address, word]) in (0..).zip(&trace.reads) {
+                if index == trace.length {
+                    break;
+                }
+                (word_at(address) == word).then_some(())?;
             }
-            let [site, size, peer] = trace.entries;
-            let Some(site) = (site as *mut sonde_common::mpi::SiteSums).as_mut() else {
-                return false;
-            };
-            let tally = |address: u64| (address as *mut sonde_common::mpi::traffic::Tally).as_mut();
-            Entries { site, size: tally(size), peer: tally(peer) }
-        };
-        accounting::repeat(agent, call, meter, end_ns, *bytes, entries);
-        true
+            let ([site, size, peer], tally) =
+                (trace.entries, |address| (address as *mut Tally).as_mut());
+            Some(Repeat {
+                bytes: *bytes,
+                site: (site as *mut SiteSums).as_mut()?,
+                size: tally(size),
+                peer: tally(peer),
+            })
+        }
     }
 }

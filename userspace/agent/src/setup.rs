@@ -12,25 +12,27 @@ use crate::system::{self, MemoryFile, READ_EXECUTE};
 #[unsafe(export_name = "sonde_agent_state")]
 static mut STATE: State = bytemuck::zeroed();
 
-/// A forked child finds it zeroed, so its calls never go to its parent's figures.
-#[repr(C)]
+/// It has a page to itself, which a forked child finds zeroed. So the child's calls never go to its
+/// parent's figures.
+#[repr(C, align(4096))]
 pub struct Root {
-    /// The address of the [`Header`]. It is set last.
+    /// The address at which the [`Header`] is mapped. It is set last.
+    mapped_header: AtomicU64,
+    /// The collector copies that here once the shared file has its size.
     header: AtomicU64,
-    /// The collector sets it once the shared file has its size.
-    is_ready: AtomicU64,
     /// The address of the vDSO's `clock_gettime`, or 0.
     pub clock: AtomicU64,
     pub views: [Views; SLOTS],
 }
 
+// SAFETY: it has nothing but numbers.
+static ROOT: Root = unsafe { core::mem::zeroed() };
+
 /// `None` where the process has no shared memory of its own.
 #[inline(always)]
 pub fn root() -> Option<(&'static Root, *mut Header)> {
-    // SAFETY: the word is 0 or the address of a page that is never unmapped, and zeroes make a `Root`.
-    let root = unsafe { ((&raw const STATE.root).read_volatile() as *const Root).as_ref()? };
-    let is_ready = root.is_ready.load(Ordering::Acquire) != 0;
-    is_ready.then(|| (root, root.header.load(Ordering::Relaxed) as *mut Header))
+    let header = ROOT.header.load(Ordering::Acquire) as *mut Header;
+    (!header.is_null()).then_some((&ROOT, header))
 }
 
 /// Maps the memory that is shared with the collectors, and says whether that worked.
@@ -43,19 +45,16 @@ extern "C" fn sonde_agent_share(clock: u64) -> u64 {
 }
 
 fn share(clock: u64) -> Option<()> {
-    // SAFETY: one thread at a time is here, and the page is as in `root`.
-    let root = unsafe {
-        if STATE.root == 0 {
-            STATE.root = system::map_page_wiped_on_fork()?;
-        }
-        &*(STATE.root as *const Root)
-    };
+    let (root, address) = (&ROOT, (&raw const ROOT) as u64);
+    system::wipe_on_fork(address)?;
+    // SAFETY: one thread at a time is here.
+    unsafe { STATE.root = address };
     let file = MemoryFile::create(SHARED_FILE_NAME)?;
     for (slot, views) in root.views.iter().enumerate() {
         views.start(file.map(slot_offset(slot), FIRST_VIEW_BYTES.into())?);
     }
     root.clock.store(clock, Ordering::Relaxed);
-    root.header.store(file.map(0, PAGE_BYTES)?, Ordering::Release);
+    root.mapped_header.store(file.map(0, PAGE_BYTES)?, Ordering::Release);
     Some(())
 }
 

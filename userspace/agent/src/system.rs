@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU32;
 
 use crate::arch::{PAGE_BYTES, number, system_call};
 
-pub const READ_WRITE: u64 = 3;
+const READ_WRITE: u64 = 3;
 pub const READ_EXECUTE: u64 = 5;
 
 const MAP_SHARED: u64 = 1;
@@ -30,13 +30,12 @@ pub unsafe fn unmap(address: u64, bytes: u64) {
     unsafe { system_call(number::MUNMAP, [address, bytes, 0, 0, 0, 0]) };
 }
 
-/// A page that a forked child finds empty.
-pub fn map_page_wiped_on_fork() -> Option<u64> {
+/// Has a forked child find this page of the agent's variables empty.
+pub fn wipe_on_fork(page: u64) -> Option<()> {
     const MADV_WIPEONFORK: u64 = 18;
-    let page = map_private(0, PAGE_BYTES, READ_WRITE)?;
-    // SAFETY: the page is new, and the advice changes nothing in this process.
-    success(unsafe { system_call(number::MADVISE, [page, PAGE_BYTES, MADV_WIPEONFORK, 0, 0, 0]) })?;
-    Some(page)
+    // SAFETY: the advice changes nothing in this process.
+    success(unsafe { system_call(number::MADVISE, [page, PAGE_BYTES, MADV_WIPEONFORK, 0, 0, 0]) })
+        .map(drop)
 }
 
 /// Maps a shared file once more, from the page at `address` on. It takes no descriptor, which the

@@ -19,9 +19,8 @@ pub const PRIVATE_TABLES: usize = 3;
 pub struct Thread {
     pub shared: agent::Thread,
     pub anchor: Anchor,
-    /// How many calls it has made, and at which of them the agent next times its own work.
-    pub calls: u64,
-    pub next_measured: u64,
+    /// After this many more calls, the agent times its own work.
+    pub until_measured: u64,
     pub roots: [Roots; PRIVATE_TABLES],
     pub walk: Walk,
     /// Of the call that the accounting is dealing with.

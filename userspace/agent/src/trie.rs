@@ -32,6 +32,8 @@ pub struct Trie {
     pub kind: usize,
     /// Only one thread uses it, so that thread can reuse the records that the collector has taken.
     pub is_private: bool,
+    /// A search gives up where it leaves the first view.
+    pub is_near: bool,
 }
 
 /// Keys are a few whole words.
@@ -80,6 +82,7 @@ impl Trie {
             for _ in 0..MAX_DEPTH {
                 let entry = match link.load(Ordering::Acquire) {
                     0 => return Some(Found::End(link, free)),
+                    offset if self.is_near => self.arena.in_first_view(offset)?,
                     offset => self.arena.at::<Entry<K, V>>(offset)?,
                 };
                 let state = || atomic(&raw mut (*entry).record.state).load(Ordering::Acquire);

@@ -31,7 +31,7 @@ pub fn learn_world(view: &View<impl Host>, world: u64, size: u32, late: bool) {
 
 /// After a constructor. With the table full a new handle stays unknown, and the report counts the
 /// calls that use it.
-#[cfg_attr(target_arch = "bpf", inline(never))]
+#[inline(never)]
 pub fn learn(view: &View<impl Host>, process: &mut Process) {
     let kind = view.recipe.kind;
     let parent =

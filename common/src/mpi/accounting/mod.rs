@@ -22,7 +22,6 @@ use super::layout::UNKNOWN;
 use super::recipe::{Class, Kind, Volume};
 use super::traffic::Tally;
 use super::{Call, Meter, SiteSums};
-use crate::loss::Loss;
 use crate::task::{Phase, Process};
 
 /// Moves the rank's life on as a call begins, and says whether that call is counted.
@@ -88,21 +87,18 @@ pub fn end<H: Host>(
 #[inline(always)]
 pub fn count_timed(host: impl Host, call: &Call, meter: &mut Meter, end_ns: u64, bytes: i64) {
     if call.counted != 0 {
-        add_to_meter(meter, call, end_ns);
-        if let Some(sums) = host.entry(&call.site, Loss::MpiSite) {
-            sites::add_timed_call(host, sums, call, end_ns, bytes);
+        meter.calls += 1;
+        meter.busy_ns += end_ns.saturating_sub(call.start_ns);
+        if let Some(sums) = sites::add_call(host, call) {
+            sites::add_time(sums, call, end_ns);
+            sites::add_bytes(host, sums, bytes);
         }
     }
 }
 
-#[inline(always)]
-fn add_to_meter(meter: &mut Meter, call: &Call, end_ns: u64) {
-    meter.calls += 1;
-    meter.busy_ns += end_ns.saturating_sub(call.start_ns);
-}
-
-/// The entries that [`end`] added a call to.
-pub struct Entries<'a> {
+/// The bytes that [`end`] found for an earlier call, and the entries that it added them to.
+pub struct Repeat<'a> {
+    pub bytes: i64,
     pub site: &'a mut SiteSums,
     pub size: Option<&'a mut Tally>,
     pub peer: Option<&'a mut Tally>,
@@ -110,19 +106,15 @@ pub struct Entries<'a> {
 
 /// What [`end`] does for a counted call of [`Kind::Plain`], where the host knows the outcome.
 #[inline(always)]
-pub fn repeat<H: Host>(
-    host: H,
-    call: &Call,
-    meter: &mut Meter,
-    end_ns: u64,
-    bytes: i64,
-    entries: Entries,
-) {
-    let time_ns = end_ns.saturating_sub(call.start_ns);
-    traffic::add::<H>(entries.size, bytes, time_ns);
-    traffic::add::<H>(entries.peer, bytes, time_ns);
-    add_to_meter(meter, call, end_ns);
-    sites::add_timed_call(host, entries.site, call, end_ns, bytes);
+pub fn repeat<H: Host>(host: H, call: &Call, meter: &mut Meter, end_ns: u64, known: Repeat) {
+    let (Repeat { bytes, site, size, peer }, start_ns) = (known, call.start_ns);
+    let time_ns = end_ns.saturating_sub(start_ns);
+    traffic::add::<H>(size, bytes, time_ns);
+    traffic::add::<H>(peer, bytes, time_ns);
+    (meter.calls, meter.busy_ns) = (meter.calls + 1, meter.busy_ns + time_ns);
+    site.calls += 1;
+    sites::add_later_time(site, start_ns, end_ns);
+    sites::add_known_bytes(host, site, bytes);
 }
 
 /// Counts a call whose return will not be seen.
@@ -148,6 +140,12 @@ pub fn count_poll(
 ) -> Option<&'static mut SiteSums> {
     meter.polls += 1;
     sites::add_call(host, call)
+}
+
+/// The same for a poll that is not timed, at a site that has had one.
+#[inline(always)]
+pub fn count_another_poll(sums: &mut SiteSums, meter: &mut Meter) {
+    (sums.calls, meter.polls) = (sums.calls + 1, meter.polls + 1);
 }
 
 /// Adds the time of a polling call, which stands for `weight` calls of its site.

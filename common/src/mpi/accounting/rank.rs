@@ -12,7 +12,7 @@ fn key(process: &Process) -> RankKey {
 }
 
 /// At the end of Init, or at the first call of a process that was past it when the probes came.
-#[cfg_attr(target_arch = "bpf", inline(never))]
+#[inline(never)]
 pub fn begin(view: &View<impl Host>, process: &mut Process, late: bool) {
     let host = view.host;
     let Some(rank) = host.entry(&key(process), Loss::MpiThread) else {

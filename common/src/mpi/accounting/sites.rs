@@ -16,22 +16,20 @@ pub fn add_call(host: impl Host, call: &Call) -> Option<&'static mut SiteSums> {
     Some(sums)
 }
 
-#[inline(always)]
-pub fn add_timed_call(host: impl Host, sums: &mut SiteSums, call: &Call, end_ns: u64, bytes: i64) {
-    if sums.calls == 0 {
-        sums.first_ns = call.start_ns;
-    }
-    sums.calls += 1;
-    add_time(sums, call, end_ns);
-    add_bytes(host, sums, bytes);
-}
-
 /// `bytes` is negative if unknown.
 #[inline(always)]
 pub fn add_bytes(host: impl Host, sums: &mut SiteSums, bytes: i64) {
     if let Ok(bytes) = u64::try_from(bytes) {
         sums.min_bytes = if sums.sized == 0 { bytes } else { sums.min_bytes.min(bytes) };
         sums.max_bytes = sums.max_bytes.max(bytes);
+    }
+    add_known_bytes(host, sums, bytes);
+}
+
+/// The same where the site has had a call of this size.
+#[inline(always)]
+pub fn add_known_bytes(host: impl Host, sums: &mut SiteSums, bytes: i64) {
+    if let Ok(bytes) = u64::try_from(bytes) {
         sums.bytes = sums.bytes.saturating_add(bytes);
         sums.large += u64::from(bytes >= host.options().message_threshold);
         sums.sized += 1;
@@ -40,13 +38,21 @@ pub fn add_bytes(host: impl Host, sums: &mut SiteSums, bytes: i64) {
 
 #[inline(always)]
 pub fn add_time(sums: &mut SiteSums, call: &Call, end_ns: u64) {
-    let time = end_ns.saturating_sub(call.start_ns);
+    if sums.timed == 0 {
+        sums.min_ns = u64::MAX;
+    }
+    add_later_time(sums, call.start_ns, end_ns);
+}
+
+/// The same where the site has had a timed call.
+#[inline(always)]
+pub fn add_later_time(sums: &mut SiteSums, start_ns: u64, end_ns: u64) {
+    let time = end_ns.saturating_sub(start_ns);
     sums.last_ns = end_ns;
-    sums.min_ns = if sums.timed == 0 { time } else { sums.min_ns.min(time) };
-    sums.max_ns = sums.max_ns.max(time);
+    (sums.min_ns, sums.max_ns) = (sums.min_ns.min(time), sums.max_ns.max(time));
     sums.time_ns += time;
     sums.timed += 1;
-    add_wide(&mut sums.started_ns, call.start_ns.wrapping_sub(sums.first_ns));
+    add_wide(&mut sums.started_ns, start_ns.wrapping_sub(sums.first_ns));
 
     // BPF has no wide multiply: (h + l)² = h² + 2hl + l², with h the upper 32 bits.
     let (high, low) = (time >> 32, time & u64::from(u32::MAX));

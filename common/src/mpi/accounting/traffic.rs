@@ -15,7 +15,7 @@ fn request(view: &View<impl Host>, handle: u64) -> RequestKey {
 }
 
 /// After a call that sent `bytes`, or that made a request to.
-#[cfg_attr(target_arch = "bpf", inline(never))]
+#[inline(never)]
 pub fn sent(view: &View<impl Host>, bytes: i64, time_ns: u64) {
     let (recipe, layout, comm) = (view.recipe, view.layout, view.comm());
     let peer = view.int(recipe.peer_at);

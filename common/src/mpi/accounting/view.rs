@@ -66,7 +66,7 @@ impl<H: Host> View<'_, H> {
     }
 
     /// See [`Layout::ask`].
-    #[cfg_attr(target_arch = "bpf", inline(never))]
+    #[inline(never)]
     pub fn ask(&self, query: &Query, handle: u64) -> i64 {
         self.layout.ask(self.host, self.call.bias, query, handle)
     }

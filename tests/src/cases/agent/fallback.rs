@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         rare_calls_are_exact_and_their_time_estimated,
     );
     suite.add(HOST, a_set_uid_program_under_sudo);
+    suite.add(HOST, a_rank_that_hangs_is_reported_in_its_call);
     suite.add(HOST, frequent_calls_are_estimated_from_bursts);
 }
 
@@ -74,7 +75,27 @@ fn a_set_uid_program_under_sudo(scratch: &Scratch) -> Result<()> {
     let mut record = user.with_sudo()?;
     record.arg(&user.sonde).args(record_words("mpi", &[])).arg(program);
     let (report, truth) = run(scratch, &mut record, "set-uid", "rare")?;
-    expect_rare_calls(&report, &truth)
+    // Its places stay hidden from the user, and nothing holds it until its probes are in.
+    let site =
+        report.one("mpi_sites", json!({"op": "Sendrecv", "module": null, "exact": false}))?;
+    let calls = site.within("calls", 1.0..=truth.calls as f64)?.whole("calls")?;
+    site.expect(json!({"sent_bytes": calls * truth.bytes})).map(drop)
+}
+
+fn a_rank_that_hangs_is_reported_in_its_call(scratch: &Scratch) -> Result<()> {
+    let mut record = scratch.record("mpi", &["--calls", "libmpich*:PMPI_Bcast"])?;
+    let mut job = record.args(Mpi::Mpich.job(3, "hang.c")?).start()?;
+    (0..3).try_for_each(|rank| job.wait_for_file(&scratch.path(&format!("ready.{rank}"))))?;
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    job.press_ctrl_c()?;
+    job.finish()?.exited()?;
+    let report = scratch.report()?;
+    report.note("MPI_Bcast has a probe")?;
+    report.one("mpi_ops", json!({"op": "Bcast", "calls": 15, "exact": true}))?;
+    for (rank, op) in ["Recv", "Barrier", "Ssend"].into_iter().enumerate() {
+        report.one("mpi_in_flight", json!({"rank": rank, "op": op, "function": "stall"}))?;
+    }
+    Ok(())
 }
 
 fn frequent_calls_are_estimated_from_bursts(scratch: &Scratch) -> Result<()> {

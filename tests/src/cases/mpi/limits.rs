@@ -58,8 +58,9 @@ fn expect_counted_or_lost(report: &Report, ledger: &Ledger, flag: &str) -> Resul
     Ok(())
 }
 
+/// The workload makes 440 entries in all, and those that a reset has ended go at the next harvest.
 fn sites_from_before_a_reset_take_no_room_from_later_ones(scratch: &Scratch) -> Result<()> {
     let program = Mpi::Mpich.workload("resets.c").build()?;
-    scratch.record("mpi", &["--max-sites", "16"])?.arg(program).succeed()?;
+    scratch.record("mpi", &["--max-sites", "300"])?.arg(program).succeed()?;
     ledger::check(scratch).map(drop)
 }

@@ -4,7 +4,6 @@
 //! been done, and no number of tries leaves more in the process than one does.
 
 use std::fs::{self, File};
-use std::mem::offset_of;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -109,17 +108,9 @@ impl<'a> Agent<'a> {
                 .context("sonde's limit on file sizes is too low for shared memory")?;
         }
         seal(&file, SealFlags::SHRINK | SealFlags::GROW)?;
-        self.memory
-            .set(self.state()?.root.wrapping_add(offset_of!(RootWords, is_ready) as u64), 1u64)?;
+        self.memory.set(self.state()?.root.wrapping_add(size_of_val(&header) as u64), header)?;
         Ok(file)
     }
-}
-
-/// See [`State::root`].
-#[repr(C)]
-struct RootWords {
-    header: u64,
-    is_ready: u64,
 }
 
 impl Stub<'_> {
