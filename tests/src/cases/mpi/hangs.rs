@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, a_job_that_aborts);
     suite.add_for_all_mpi(attaching_to_a_hung_job);
     suite.add(EVERYWHERE, attaching_to_a_rank_that_does_not_run);
+    suite.add(HOST, attaching_to_calls_whose_return_addresses_a_probe_has_replaced);
     suite.add(HOST, attaching_to_a_healthy_job_finds_no_old_call);
 }
 
@@ -89,6 +90,21 @@ fn attaching_to_a_rank_that_does_not_run(scratch: &Scratch) -> Result<()> {
     let (job, ranks) = hang(scratch, &mut scratch.command("env"), Mpi::Mpich)?;
     ranks.into_iter().try_for_each(|rank| kill(rank, Signal::SIGSTOP))?;
     expect_in_flight(&attach(scratch, &job)?, &CALLS, false)
+}
+
+/// The earlier recording's return probes leave their mark on the stacks for good.
+fn attaching_to_calls_whose_return_addresses_a_probe_has_replaced(scratch: &Scratch) -> Result<()> {
+    let mut earlier = scratch.sonde()?;
+    earlier.args(["record", "-o", "earlier.sonde", "--collect", "mpi", "--probes", "kernel", "--"]);
+    let (_job, ranks) = hang(scratch, &mut earlier, Mpi::Mpich)?;
+    let mut sonde = scratch.attach("mpi", &["--duration", "500ms"])?;
+    ranks.iter().for_each(|rank| _ = sonde.args(["-p", &rank.to_string()]));
+    sonde.succeed()?;
+    let report = scratch.report_of(PROFILE)?;
+    for (rank, op) in CALLS.into_iter().enumerate() {
+        report.one("mpi_in_flight", json!({"rank": rank, "op": op, "exact": false}))?;
+    }
+    Ok(())
 }
 
 fn attaching_to_a_healthy_job_finds_no_old_call(scratch: &Scratch) -> Result<()> {
