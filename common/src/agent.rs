@@ -9,7 +9,7 @@ use core::ffi::CStr;
 use bytemuck::{NoUninit, Pod, Zeroable};
 
 use crate::loss::Loss;
-use crate::mpi::frames::{Question, Step};
+use crate::mpi::frames::{UnwindRequest, UnwindRule};
 use crate::mpi::layout::Layout;
 use crate::mpi::recipe::Recipe;
 use crate::mpi::tables::Table;
@@ -190,6 +190,6 @@ pub struct Thread {
     /// It waits while more questions were asked than answered.
     pub asked: u32,
     pub answered: u32,
-    pub question: Question,
-    pub answer: Step,
+    pub question: UnwindRequest,
+    pub answer: UnwindRule,
 }

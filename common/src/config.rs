@@ -74,7 +74,7 @@ pub enum State {
     HasBindings,
     /// Non-zero once a process has set the sizes of Fortran's types under the standard ABI.
     OwnFortranSizes,
-    /// Non-zero while `MPI_STEPS` is full.
+    /// Non-zero while `MPI_UNWIND_RULES` is full.
     NoAnswers,
     /// Goes up after each new entry in `MPI_RANKS` or `MPI_THREADS`.
     MpiNewcomers,

@@ -31,7 +31,7 @@ pub struct Key {
 /// The value of `COUNTER_SUMS`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Sums {
+pub struct CounterTotals {
     pub first_ns: u64,
     /// How often the thread left the CPU, and how long reading the counters took then.
     pub turns: u64,

@@ -1,9 +1,9 @@
-//! The ways in which a program can lose an event. Each has a slot in the array `LOSSES`.
+//! The ways in which sonde can lose an event. Each has a slot in the array `LOSSES`.
 
 macro_rules! losses {
-    ($($name:ident => $cause:literal,)*) => {
+    ($($name:ident => $text:literal $(raise $flag:literal)?,)*) => {
         #[repr(u32)]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Loss {
             $($name,)*
         }
@@ -12,9 +12,16 @@ macro_rules! losses {
             pub const ALL: &[Self] = &[$(Self::$name,)*];
 
             /// What the report says about it.
-            pub fn cause(self) -> &'static str {
+            pub fn text(self) -> &'static str {
                 match self {
-                    $(Self::$name => $cause,)*
+                    $(Self::$name => concat!($text $(, " (raise ", $flag, ")")?),)*
+                }
+            }
+
+            /// Whether a flag raises the limit that was met.
+            pub fn has_limit(self) -> bool {
+                match self {
+                    $(Self::$name => !concat!($($flag)?).is_empty(),)*
                 }
             }
         }
@@ -22,20 +29,27 @@ macro_rules! losses {
 }
 
 losses! {
-    Process => "processes not followed: too many at once (raise --max-tasks)",
+    Process => "processes not followed: too many at once" raise "--max-tasks",
     Hold => "library loads that went ahead before sonde had probed them",
     Stall => "library loads that went ahead while sonde was blocked in the kernel",
-    MpiThread => "MPI calls not counted: too many threads or ranks (raise --max-tasks)",
-    MpiSite => "MPI calls not counted: too many sites (raise --max-sites)",
+    MpiThread => "MPI calls not counted: too many threads or ranks" raise "--max-tasks",
+    MpiSite => "MPI calls not counted: too many sites" raise "--max-sites",
     MpiStack => "MPI calls not counted: the stack was unreadable",
-    CallEdge => "calls not counted: too many edges (raise --max-edges)",
+    CallEdge => "calls not counted: too many edges" raise "--max-edges",
     CallStack => "calls not counted: the stack was unreadable",
-    Allocation => "allocations not tracked: too many threads (raise --max-tasks)",
-    Counters => "turns on a CPU not counted: too many threads (raise --max-tasks)",
-    Sample => "samples that found the buffer full (raise --buffer-size)",
+    Allocation => "allocations not tracked: too many threads" raise "--max-tasks",
+    Counters => "turns on a CPU not counted: too many threads" raise "--max-tasks",
+    Sample => "samples that found the buffer full" raise "--buffer-size",
     MpiAbandoned => "MPI calls not counted: left by a long jump",
-    MpiCallers => "MPI calls whose callers were not looked up (raise --max-sites)",
-    MpiSize => "MPI calls not counted by size: too many bins (raise --max-sites)",
-    MpiPeer => "MPI messages not counted by peer: too many pairs (raise --max-sites)",
+    MpiCallers => "MPI calls whose callers were not looked up" raise "--max-sites",
+    MpiSize => "MPI calls not counted by size: too many bins" raise "--max-sites",
+    MpiPeer => "MPI messages not counted by peer: too many pairs" raise "--max-sites",
     MpiSnapshot => "reports that MPI_Pcontrol asked for: a rank keeps 256",
+    UnknownProcess => "samples of processes that had gone before they were known",
+    UnknownCaller => "calls not counted: their process had gone before it was known",
+    UnknownRank => "MPI ranks not counted: their process had gone before it was known",
+    UnknownTurn => "turns on a CPU not counted: their process had gone before it was known",
+    Stacks => "samples that lost their callers: too many stacks" raise "--max-stacks",
+    Sideband => "forks, mappings and exits that came too fast",
+    NewCpu => "CPUs that came online: nothing is counted on them, nor sampled by -a and --cgroup",
 }

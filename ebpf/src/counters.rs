@@ -4,7 +4,7 @@ use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{HashMap, PerCpuArray, PerfEventArray};
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
-use sonde_common::counters::{Key, MAX_EVENTS, Reading, Sums};
+use sonde_common::counters::{CounterTotals, Key, MAX_EVENTS, Reading};
 use sonde_common::loss::Loss;
 use sonde_common::task::Pid;
 
@@ -39,7 +39,7 @@ events! {
 }
 
 #[map]
-static COUNTER_SUMS: HashMap<Key, Sums> = growing();
+static COUNTER_SUMS: HashMap<Key, CounterTotals> = growing();
 
 /// Who is on the CPU, and the readings from which on the counts are that thread's.
 #[repr(C)]
@@ -103,7 +103,7 @@ pub fn since_last_sample(counts: &mut [u64; MAX_EVENTS]) {
 
 /// Gives the sums of the thread whose turn has ended.
 #[inline(always)]
-fn hand_over(turn: &mut Turn, task: u64) -> Option<&'static mut Sums> {
+fn hand_over(turn: &mut Turn, task: u64) -> Option<&'static mut CounterTotals> {
     let cpu = cpu();
     let next = tasks::target(task).map(|(process, thread)| Key {
         image: process.image,

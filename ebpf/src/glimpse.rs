@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::generated::{bpf_seq_write, bpf_task_pt_regs};
 use bytemuck::Zeroable;
-use sonde_common::mpi::frames::Glimpse;
+use sonde_common::mpi::frames::ThreadRegisters;
 
 use crate::helpers::{field, read_kernel};
 use crate::tasks;
@@ -21,14 +21,14 @@ pub extern "C" fn glimpse(context: &Context) -> i32 {
     // Read back as a plain number, to which the verifier lets any offset be added.
     let address = || field((&raw const task) as u64, 0);
     if let Some((process, thread)) = (task != 0).then(|| tasks::member(address())).flatten() {
-        let mut glimpse = Glimpse { pid: process.pid, thread, ..Glimpse::zeroed() };
+        let mut glimpse = ThreadRegisters { pid: process.pid, thread, ..ThreadRegisters::zeroed() };
         // SAFETY: the context holds a task that is not null, and the iterator's file.
         unsafe {
             read_kernel(&mut glimpse.registers, bpf_task_pt_regs(task as *mut _) as u64);
             bpf_seq_write(
                 *context.meta as *mut _,
                 (&raw const glimpse).cast(),
-                size_of::<Glimpse>() as u32,
+                size_of::<ThreadRegisters>() as u32,
             );
         }
     }

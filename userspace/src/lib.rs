@@ -4,12 +4,19 @@
 //! binary.
 
 mod analyze;
+mod arch;
 mod cache;
 mod cli;
 mod collect;
+mod console;
+mod costs;
 mod kernel;
 mod profile;
+#[cfg(test)]
+mod properties;
 mod render;
+mod session;
+mod store;
 mod symbols;
 mod target;
 

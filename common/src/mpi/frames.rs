@@ -10,20 +10,20 @@ pub const MAX_DEPTH: usize = 8;
 /// frame's address in.
 pub const FRAME_REGISTERS: usize = 3;
 
-/// The key of `MPI_STEPS`.
+/// The key of `MPI_UNWIND_RULES`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct StepKey {
+pub struct UnwindKey {
     pub return_address: u64,
     pub image: Image,
     pub unloads: u32,
 }
 
-/// What crosses the ring `MPI_QUESTIONS`: a thread waits until `MPI_STEPS` has this key.
+/// What crosses the ring `MPI_UNWIND_REQUESTS`: a thread waits until `MPI_UNWIND_RULES` has this key.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Question {
-    pub key: StepKey,
+pub struct UnwindRequest {
+    pub key: UnwindKey,
     pub time_ns: u64,
     pub pid: Pid,
     pub reserved: u32,
@@ -38,10 +38,10 @@ pub struct Operand {
     pub is_address: u16,
 }
 
-/// The value of `MPI_STEPS`: the way out of the function that an address returns to.
+/// The value of `MPI_UNWIND_RULES`: the way out of the function that an address returns to.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Step {
+pub struct UnwindRule {
     /// The caller's registers. They are worked out in order, each in place of the function's own.
     pub registers: [Operand; FRAME_REGISTERS],
     /// Zero at the outermost frame, and where the way is not known.
@@ -66,7 +66,7 @@ pub struct StackKey {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Walk {
-    pub at: Question,
+    pub at: UnwindRequest,
     /// One more than are used, so that a mask bounds an index.
     pub registers: [u64; FRAME_REGISTERS + 1],
     pub callers: Callers,
@@ -77,7 +77,7 @@ pub struct Walk {
 /// What the task iterator writes for each thread of the target.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Glimpse {
+pub struct ThreadRegisters {
     pub pid: Pid,
     pub thread: Pid,
     /// As they were when it last entered the kernel.

@@ -1,8 +1,8 @@
 //! The table of MPI operations. Cheap local queries, such as `Comm_rank` and `Wtime`, are left out.
 
-use super::recipe::Kind::*;
+use super::recipe::OperationKind::*;
 use super::recipe::Volume::{Io, Rma, Sent};
-use super::recipe::{Class, Kind, Recipe, Volume};
+use super::recipe::{Class, OperationKind, Recipe, Volume};
 
 /// A further function that the standard derives from a row's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Row {
     /// Without `MPI_`. A library may have each with `_c` appended, too.
     pub names: &'static [&'static str],
     pub forms: &'static [Form],
-    kind: Kind,
+    kind: OperationKind,
     class: Class,
     volume: Volume,
     /// See [`Recipe::parse`]. It spans all arguments if the row has several forms, or if there are
@@ -52,7 +52,7 @@ impl Row {
 
 type Names = &'static [&'static str];
 
-const fn special(kind: Kind, signature: &'static str, names: Names) -> Row {
+const fn special(kind: OperationKind, signature: &'static str, names: Names) -> Row {
     Row { names, forms: &[Form::Own], kind, class: Class::Other, volume: Volume::None, signature }
 }
 

@@ -5,7 +5,7 @@ use bytemuck::NoUninit;
 /// What a call means besides its time.
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
-pub enum Kind {
+pub enum OperationKind {
     Plain,
     /// Called in tight loops, so counted at its entry alone.
     Poll,
@@ -39,10 +39,10 @@ pub enum Kind {
     Duplicate,
 }
 
-impl Kind {
+impl OperationKind {
     /// Whether the call shows in the profile.
     pub fn is_counted(self) -> bool {
-        use Kind::{Finalize, FortranInfo, Init, NeighbourCount, Pcontrol};
+        use OperationKind::{Finalize, FortranInfo, Init, NeighbourCount, Pcontrol};
         !matches!(self, Init | Finalize | Pcontrol | FortranInfo | NeighbourCount)
     }
 }
@@ -115,7 +115,7 @@ pub const ABSENT: u8 = u8::MAX;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 pub struct Recipe {
-    pub kind: Kind,
+    pub kind: OperationKind,
     pub class: Class,
     pub volume: Volume,
     pub amount: Amount,
@@ -141,7 +141,7 @@ impl Recipe {
     /// | Letter | Argument |
     /// |---|---|
     /// | `.` | of no interest |
-    /// | `x` | read by the code for the function's [`Kind`] |
+    /// | `x` | read by the code for the function's [`OperationKind`] |
     /// | `b` | a send buffer: if it is `MPI_IN_PLACE`, the send count and type are ignored |
     /// | `n`, `N`, `M`, `H` | a count; counts for each peer, each member, each neighbour |
     /// | `k` | a number of partitions |
@@ -152,7 +152,7 @@ impl Recipe {
     /// | `c` | the communicator |
     /// | `o` | where the new handle goes |
     pub fn parse(
-        kind: Kind,
+        kind: OperationKind,
         class: Class,
         volume: Volume,
         signature: impl Iterator<Item = u8>,

@@ -3,8 +3,10 @@
 
 use bytemuck::Pod;
 
-use super::frames::{Callers, StackKey, Step, StepKey};
-use super::traffic::{Comm, CommKey, Message, PeerKey, RequestKey, Seat, SizeKey, Tally};
+use super::frames::{Callers, StackKey, UnwindKey, UnwindRule};
+use super::traffic::{
+    Comm, CommKey, CommMembership, Message, MessageTotals, PeerKey, RequestKey, SizeKey,
+};
 use super::{Rank, RankKey, SiteKey, SiteSums, Snapshot, SnapshotKey};
 use crate::task::Image;
 
@@ -52,13 +54,13 @@ macro_rules! tables {
 // The first three are written at every call.
 tables! {
     Sites: SiteKey => SiteSums, "MPI_SITES";
-    Sizes: SizeKey => Tally, "MPI_SIZES";
-    Peers: PeerKey => Tally, "MPI_PEERS";
+    Sizes: SizeKey => MessageTotals, "MPI_SIZES";
+    Peers: PeerKey => MessageTotals, "MPI_PEERS";
     Ranks: RankKey => Rank, "MPI_RANKS";
     Comms: CommKey => Comm, "MPI_COMMS";
     Requests: RequestKey => Message, "MPI_REQUESTS";
-    Seats: Seat => u32, "MPI_SEATS";
+    Memberships: CommMembership => u32, "MPI_MEMBERSHIPS";
     Snapshots: SnapshotKey => Snapshot, "MPI_SNAPSHOTS";
-    Steps: StepKey => Step, "MPI_STEPS";
+    UnwindRules: UnwindKey => UnwindRule, "MPI_UNWIND_RULES";
     Stacks: StackKey => Callers, "MPI_STACKS";
 }

@@ -124,17 +124,17 @@ pub struct PeerKey {
 /// The value of `MPI_SIZES` and of `MPI_PEERS`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Tally {
+pub struct MessageTotals {
     pub calls: u64,
     pub bytes: u64,
     pub time_ns: u64,
     pub unsized_calls: u64,
 }
 
-/// The key of `MPI_SEATS`, whose value is the group's size.
+/// The key of `MPI_MEMBERSHIPS`, whose value is the group's size.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Seat {
+pub struct CommMembership {
     pub group: Group,
     pub image: Image,
     pub rank: u32,

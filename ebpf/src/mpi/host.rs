@@ -8,10 +8,10 @@ use bytemuck::Pod;
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
 use sonde_common::mpi::accounting::Host;
-use sonde_common::mpi::frames::{Question, StackKey, Step, StepKey};
+use sonde_common::mpi::frames::{StackKey, UnwindKey, UnwindRequest, UnwindRule};
 use sonde_common::mpi::layout::Memory;
 use sonde_common::mpi::tables::{Key, Table};
-use sonde_common::mpi::traffic::{CommKey, PeerKey, RequestKey, Seat, SizeKey};
+use sonde_common::mpi::traffic::{CommKey, CommMembership, PeerKey, RequestKey, SizeKey};
 use sonde_common::mpi::{Options, RankKey, SiteKey, SnapshotKey};
 
 use crate::helpers::{self, Entries};
@@ -44,14 +44,14 @@ maps! {
     Ranks: MPI_RANKS, RankKey;
     Comms: MPI_COMMS, CommKey;
     Requests: MPI_REQUESTS, RequestKey;
-    Seats: MPI_SEATS, Seat;
+    Memberships: MPI_MEMBERSHIPS, CommMembership;
     Snapshots: MPI_SNAPSHOTS, SnapshotKey;
-    Steps: MPI_STEPS, StepKey;
+    UnwindRules: MPI_UNWIND_RULES, UnwindKey;
     Stacks: MPI_STACKS, StackKey;
 }
 
 #[map]
-static MPI_QUESTIONS: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
+static MPI_UNWIND_REQUESTS: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
 
 #[derive(Clone, Copy)]
 pub struct Kernel;
@@ -100,14 +100,14 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn ask(self, question: &Question, stack: u64) -> Option<&'static mut Step> {
+    fn ask(self, question: &UnwindRequest, stack: u64) -> Option<&'static mut UnwindRule> {
         let is_in_vain = || state::get(State::NoHolds) | state::get(State::NoAnswers) != 0;
         if is_in_vain() {
             return None;
         }
-        MPI_QUESTIONS.output::<Question>(question, 0).ok()?;
-        wait::until(stack, move || MPI_STEPS.entry(&question.key).is_some() || is_in_vain());
-        MPI_STEPS.entry(&question.key)
+        MPI_UNWIND_REQUESTS.output::<UnwindRequest>(question, 0).ok()?;
+        wait::until(stack, move || MPI_UNWIND_RULES.entry(&question.key).is_some() || is_in_vain());
+        MPI_UNWIND_RULES.entry(&question.key)
     }
 
     #[inline(always)]

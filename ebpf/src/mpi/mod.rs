@@ -9,7 +9,7 @@ use sonde_common::config::State;
 use sonde_common::loss::Loss;
 use sonde_common::mpi::accounting::{self, Host, View, callers};
 use sonde_common::mpi::layout::Layout;
-use sonde_common::mpi::recipe::{Kind, Recipe};
+use sonde_common::mpi::recipe::{OperationKind, Recipe};
 use sonde_common::mpi::{
     Activity, Arguments, Call, MAX_LIBRARIES, MAX_ON_STACK, MAX_OPERATIONS, Probe, RankKey,
     SiteKey, Thread,
@@ -138,7 +138,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
         fetch_add(&mut process.mpi_hits, 1);
         fetch_add(&mut process.stepped_mpi_hits, probe.is_stepped().into());
     }
-    if recipe.kind == Kind::FortranInfo {
+    if recipe.kind == OperationKind::FortranInfo {
         state::set(State::OwnFortranSizes);
         return None;
     }
@@ -153,7 +153,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
     let is_counted = accounting::arrive(&view(call, arguments, probe)?, process);
     (call.counted, call.start_ns) = (is_counted.into(), now_ns());
 
-    if recipe.kind == Kind::Poll {
+    if recipe.kind == OperationKind::Poll {
         *poll = Call { frame: if is_counted { frame } else { 0 }, ..*call };
         is_counted.then(|| accounting::count_poll(Kernel, poll, meter));
     } else if config!(mpi.entry_only) == 0 {

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use sonde_common::agent::SLOTS;
 use sonde_common::loss::Loss;
 use sonde_common::mpi::accounting::{self, Host, callers};
-use sonde_common::mpi::recipe::Kind;
+use sonde_common::mpi::recipe::OperationKind;
 use sonde_common::mpi::{Call, SiteKey};
 
 use crate::arch::{self, Caller, PAGE_BYTES};
@@ -37,7 +37,7 @@ pub fn usually(frame: &mut Frame, caller: Caller) -> Option<bool> {
         && head.needs_callers == 0
         && thread.until_measured != 0;
     let call = is_usual.then(|| call(agent, frame, caller, 0, 1))?;
-    if kind == Kind::Poll {
+    if kind == OperationKind::Poll {
         let sums = agent.find_near(&call.site).filter(|sums| sums.calls + 1 < sums.next_timed)?;
         accounting::count_another_poll(sums, &mut thread.shared.activity.meter);
     } else {
@@ -47,7 +47,7 @@ pub fn usually(frame: &mut Frame, caller: Caller) -> Option<bool> {
         frame.keep(slot, Running { call, agent, generation, entered_ns: 0 });
     }
     thread.until_measured -= 1;
-    Some(kind != Kind::Poll)
+    Some(kind != OperationKind::Poll)
 }
 
 /// Whether any recording must see the call return.
@@ -100,7 +100,7 @@ fn begin(agent: Agent, frame: &Frame, caller: Caller, generation: u32) -> Option
     let entered_ns = if thread.until_measured == 0 { agent.now_ns() } else { 0 };
     thread.until_measured = thread.until_measured.saturating_sub(1);
     let mut call = call(agent, frame, caller, callers, counted);
-    if frame.function.recipe.kind == Kind::Poll {
+    if frame.function.recipe.kind == OperationKind::Poll {
         let meter = &mut thread.shared.activity.meter;
         let sums = (counted != 0).then(|| accounting::count_poll(agent, &call, meter))??;
         if entered_ns != 0 {
@@ -121,7 +121,7 @@ fn prepare(agent: Agent, frame: &Frame, caller: Caller) -> Option<(u64, u64)> {
     if agent.thread().shared.activity.call.frame != 0 && is_inside_running_call(agent, caller) {
         return None;
     }
-    if kind == Kind::FortranInfo {
+    if kind == OperationKind::FortranInfo {
         slot.own_fortran_sizes = 1;
         agent.note_change();
         return None;

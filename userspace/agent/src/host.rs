@@ -8,7 +8,7 @@ use sonde_common::agent::{Claim, FIRST_RECORD, Header, KINDS, SLOTS, Slot, THREA
 use sonde_common::loss::Loss;
 use sonde_common::mpi::Options;
 use sonde_common::mpi::accounting::Host;
-use sonde_common::mpi::frames::{Question, Step};
+use sonde_common::mpi::frames::{UnwindRequest, UnwindRule};
 use sonde_common::mpi::layout::Memory;
 use sonde_common::mpi::tables::Key;
 use sonde_common::task::Pid;
@@ -245,11 +245,11 @@ impl Host for Agent {
 
     #[cold]
     #[inline(never)]
-    fn ask(self, question: &Question, _: u64) -> Option<&'static mut Step> {
+    fn ask(self, question: &UnwindRequest, _: u64) -> Option<&'static mut UnwindRule> {
         if self.slot().no_answers != 0 {
             return None;
         }
-        self.thread().shared.question = Question { time_ns: self.now_ns(), ..*question };
+        self.thread().shared.question = UnwindRequest { time_ns: self.now_ns(), ..*question };
         self.wait_for_answer()?;
         let step = self.find_or(&question.key, &self.thread().shared.answer);
         self.slot().no_answers |= u32::from(step.is_none());

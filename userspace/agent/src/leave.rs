@@ -5,7 +5,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 use sonde_common::agent::SLOTS;
 use sonde_common::loss::Loss;
 use sonde_common::mpi::accounting::{self, Host};
-use sonde_common::mpi::recipe::Kind;
+use sonde_common::mpi::recipe::OperationKind;
 use sonde_common::mpi::{Call, SiteSums};
 
 use crate::frame::{Frame, Running};
@@ -79,7 +79,7 @@ fn end(frame: &Frame, running: &Running, has_succeeded: bool, ticks: u64) {
     let (agent, call, clock) = (running.agent, &running.call, &running.agent.slot().clock);
     let now_ns = agent.thread().anchor.time_ns(clock, ticks).unwrap_or_else(|| agent.now_ns());
     let end_ns = now_ns.saturating_sub(clock.reading_ns);
-    if frame.function.recipe.kind == Kind::Poll {
+    if frame.function.recipe.kind == OperationKind::Poll {
         return end_poll(agent, call, end_ns);
     }
     announce_counting(agent, true);
@@ -107,7 +107,13 @@ fn account(agent: Agent, frame: &Frame, call: &Call, inputs: Option<&Inputs>, en
     let (thread, process, kind) =
         (agent.thread(), &mut agent.slot().process, frame.function.recipe.kind);
     let call = Call { bias: frame.library().bias, ..*call };
-    let is_transfer = matches!(kind, Kind::Plain | Kind::Persistent | Kind::Start | Kind::Startall);
+    let is_transfer = matches!(
+        kind,
+        OperationKind::Plain
+            | OperationKind::Persistent
+            | OperationKind::Start
+            | OperationKind::Startall
+    );
     thread.trace.start();
     thread.trusts_library = is_transfer.into();
     let (view, meter) = (frame.view(agent, &call), &mut thread.shared.activity.meter);
@@ -119,9 +125,9 @@ fn account(agent: Agent, frame: &Frame, call: &Call, inputs: Option<&Inputs>, en
     let is_in_place = view.argument(view.recipe.buffer_at) == view.layout.in_place;
     if !is_transfer {
         agent.note_change();
-    } else if let Some(inputs) =
-        inputs.filter(|_| kind == Kind::Plain && !is_in_place && call.site.epoch == process.epoch)
-    {
+    } else if let Some(inputs) = inputs.filter(|_| {
+        kind == OperationKind::Plain && !is_in_place && call.site.epoch == process.epoch
+    }) {
         thread.memos.keep(inputs, bytes, &thread.trace);
     }
 }

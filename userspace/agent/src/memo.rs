@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use sonde_common::mpi::accounting::Repeat;
-use sonde_common::mpi::traffic::Tally;
+use sonde_common::mpi::traffic::MessageTotals;
 use sonde_common::mpi::{Call, MAX_ARGUMENTS, SiteSums};
 
 use crate::frame::Frame;
@@ -137,7 +137,7 @@ impl Memos {
                 (word_at(address) == word).then_some(())?;
             }
             let ([site, size, peer], tally) =
-                (trace.entries, |address| (address as *mut Tally).as_mut());
+                (trace.entries, |address| (address as *mut MessageTotals).as_mut());
             Some(Repeat {
                 bytes: *bytes,
                 site: (site as *mut SiteSums).as_mut()?,

@@ -53,7 +53,7 @@ pub fn overhead<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let runs = analysis.profile.runs.iter();
     Table::of(runs.flat_map(|run| run.overhead.iter().map(move |overhead| (run, overhead))))
         .plain("host", |(run, _)| &run.host)
-        .plain("source", |(_, overhead)| &overhead.source)
+        .plain("source", |(_, overhead)| overhead.source.text())
         .with("hits", Count, |(_, overhead)| overhead.hits)
         .with("each_ns", Nanoseconds, |(_, overhead)| overhead.each_ns)
         .with("time_ns", Nanoseconds, |(_, overhead)| cost_ns(overhead))
@@ -79,7 +79,7 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 
 pub fn losses<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     Table::of(&analysis.profile.losses)
-        .plain("cause", |loss| &loss.cause)
+        .plain("cause", |loss| loss.cause.text())
         .with("count", Count, |loss| loss.count)
         .done()
 }

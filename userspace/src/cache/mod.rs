@@ -1,8 +1,7 @@
-//! The cache benchmark, after PAPI's Counter Analysis Toolkit, and the calibration of costs.
+//! The cache benchmark, after PAPI's Counter Analysis Toolkit.
 
-pub mod calibrate;
 pub mod plan;
-mod walk;
+pub mod walk;
 
 use std::path::Path;
 use std::sync::Barrier;
@@ -27,7 +26,7 @@ pub fn allowed_cpus() -> Result<Vec<u32>> {
 }
 
 /// Runs `work` on a thread for each of `cpus`, which is given its index.
-fn on_each<T: Send>(cpus: &[u32], work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+pub fn on_each<T: Send>(cpus: &[u32], work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
     let pinned = |index: usize| {
         let mut set = CpuSet::new();
         // It does its work even so, or the others would wait for it for ever.

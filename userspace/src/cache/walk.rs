@@ -7,7 +7,7 @@ use sonde_common::task::Pid;
 
 use crate::kernel::chase::{Buffer, Chain};
 use crate::kernel::perf::named::Named;
-use crate::kernel::perf::{Event, Subject};
+use crate::kernel::perf::{PerfEventFd, Subject};
 use crate::profile::cache::Walk;
 
 pub const PAGE_BYTES: u64 = 4096;
@@ -48,7 +48,7 @@ pub fn link(buffer: &mut Buffer, walk: Walk, bytes: u64) -> Option<Chain<'_>> {
 }
 
 pub struct Meter {
-    event: Option<Event>,
+    event: Option<PerfEventFd>,
     repetitions: u32,
 }
 
@@ -58,7 +58,7 @@ impl Meter {
         let open = |named: &Named| {
             let forms = named.forms.iter().copied().map(|mut form| {
                 form.set_exclude_kernel(1);
-                Event::open(form, Subject::Thread(Pid(0)), None)
+                PerfEventFd::open(form, Subject::Thread(Pid(0)), None)
             });
             let cannot = || {
                 format!(

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::output::{Output, USUAL};
-use super::say;
 use super::show::Show;
-use super::status::steps;
 use crate::cache::plan::{Options, Plan};
 use crate::cache::{self, node_latencies};
+use crate::console::say;
+use crate::console::show_progress;
 use crate::profile::Profile;
 use crate::profile::cache::Cache;
 use crate::render::cache::{papi, papi_name};
+use crate::store::output::{Output, USUAL};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,7 +26,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let shower = arguments.show.check(&["cache_points", "cache_levels", "cache_nodes"], &[])?;
+    let presenter = arguments.show.check(&["cache_points", "cache_levels", "cache_nodes"], &[])?;
     let plan = Plan::new(&arguments.options)?;
     let named =
         Cache { event: plan.event.as_ref().map(|event| event.name.clone()), ..Cache::default() };
@@ -37,8 +37,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     };
     let files = kernels.map(file).collect::<Result<Vec<_>>>()?;
 
-    let cache = Cache { nodes: node_latencies(&plan)?, ..cache::run(&plan, &steps)? };
+    let cache = Cache { nodes: node_latencies(&plan)?, ..cache::run(&plan, &show_progress)? };
     cache.doubt().iter().for_each(|doubt| say(doubt));
     files.into_iter().try_for_each(|(file, writes)| file.write(|out| papi(&cache, writes, out)))?;
-    shower.show(&Profile { cache, ..Profile::default() })
+    presenter.show(&Profile { cache, ..Profile::default() })
 }

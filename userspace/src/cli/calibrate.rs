@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::output::{Output, USUAL};
-use super::pricing::calibrated_table;
-use super::say;
-use super::status::steps;
 use crate::cache;
-use crate::cache::calibrate::calibrate;
 use crate::cache::plan::{Options, Plan};
+use crate::console::say;
+use crate::console::show_progress;
+use crate::costs::calibrate::calibrate;
+use crate::costs::pricing::calibrated_table;
+use crate::store::output::{Output, USUAL};
 use crate::target::user::User;
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     };
     let mut plan = Plan::new(&options)?;
     plan.walks.truncate(1);
-    let cache = cache::run(&plan, &steps)?;
+    let cache = cache::run(&plan, &show_progress)?;
     let costs = calibrate(&plan, &cache)?;
     cache.doubt().iter().for_each(|doubt| say(doubt));
     output.write(|out| write!(out, "{costs}"))?;

@@ -1,28 +1,8 @@
-//! `sonde collector`: the only part that runs as root.
-//!
-//! It binds a socket, hands it to a copy of itself, and exits. So sudo ends and gives the terminal
-//! back before the job starts, and no key pressed there signals the collector.
+//! `sonde collector`.
 
-use std::io::stdin;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use anyhow::Result;
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::Uid;
-use sonde_common::task::Pid;
-
-use super::elevate;
-use crate::collect::protocol::Client;
-use crate::collect::session;
-use crate::symbols::demangle;
-use crate::target::user::User;
-
-/// `sonde record` connects at once, unless it was killed.
-const PATIENCE: Duration = Duration::from_secs(30);
+use crate::session::collector;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,7 +12,7 @@ pub struct Arguments {
     /// Record anything
     #[arg(long)]
     whole_machine: bool,
-    /// Of the socket
+    /// The name of the socket
     name: String,
     /// Standard input is that socket
     #[arg(long)]
@@ -40,51 +20,5 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: &Arguments) -> Result<u8> {
-    ensure!(Uid::effective().is_root(), "the collector must run as root");
-    if !arguments.listening {
-        let listener = UnixListener::bind_addr(&elevate::address(&arguments.name)?)?;
-        let mut copy = Command::new(std::env::current_exe()?);
-        let reach = if arguments.own { "--own" } else { "--whole-machine" };
-        copy.args(["collector", reach, "--listening", "--", &arguments.name])
-            .current_dir("/")
-            .process_group(0);
-        copy.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
-        copy.spawn().context("cannot start the collector")?;
-        return Ok(0);
-    }
-    demangle::keep_apart();
-    let user = User::behind_sudo();
-    user.iter().try_for_each(User::join_groups)?;
-    let (socket, pid) = tokio::time::timeout(PATIENCE, accept(user.as_ref())).await??;
-    // A job waits while its libraries are probed, and may be keeping every CPU busy.
-    let _ = rustix::process::setpriority_process(None, -20);
-    raise_file_limit()?;
-    session::serve(socket, Client { pid, user, may_see_all: arguments.whole_machine }).await?;
-    Ok(0)
-}
-
-/// Anyone can connect to an abstract socket.
-async fn accept(user: Option<&User>) -> Result<(UnixStream, Pid)> {
-    let listener = UnixListener::from(stdin().as_fd().try_clone_to_owned()?);
-    listener.set_nonblocking(true)?;
-    let listener = tokio::net::UnixListener::from_std(listener)?;
-    loop {
-        let (socket, _) = listener.accept().await?;
-        let peer = socket.peer_cred()?;
-        let is_allowed =
-            peer.uid() == 0 || user.is_some_and(|user| user.uid.as_raw() == peer.uid());
-        if let Some(pid) = peer.pid().filter(|&pid| pid > 0 && is_allowed) {
-            let socket = socket.into_std()?;
-            socket.set_nonblocking(false)?;
-            return Ok((socket, Pid(pid as u32)));
-        }
-    }
-}
-
-/// Each binary and each perf event takes a descriptor.
-fn raise_file_limit() -> Result<()> {
-    const WANTED: u64 = 1 << 20;
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let set = |limit| setrlimit(Resource::RLIMIT_NOFILE, limit, limit);
-    Ok(set(hard.max(WANTED)).or_else(|_| set(hard))?)
+    collector::run(&arguments.name, arguments.whole_machine, arguments.listening).await
 }

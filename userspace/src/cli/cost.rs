@@ -7,10 +7,12 @@ use std::slice;
 
 use anyhow::{Context, Result};
 
-use super::pricing::{Prices, read_text};
+use super::pricing::Prices;
 use super::show::Show;
+use crate::costs::perf_stat;
+use crate::costs::pricing::read_text;
+use crate::profile::Profile;
 use crate::profile::counters::Counters;
-use crate::profile::{Profile, perf_stat};
 use crate::target::user::User;
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -30,13 +32,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let mut pricing = arguments.prices.here(User::behind_sudo().as_ref())?;
+    let mut pricing = arguments.prices.overrides().here(User::behind_sudo().as_ref())?;
     if arguments.print_table {
         pricing.costs.mhz = pricing.mhz.or(pricing.costs.mhz);
         write!(io::stdout(), "{}", pricing.costs)?;
         return Ok(0);
     }
-    let shower = arguments
+    let presenter = arguments
         .show
         .check(&["counters", "statistics", "cost_basis"], slice::from_ref(&arguments.file))?;
     let is_piped = arguments.file == Path::new("-");
@@ -50,5 +52,5 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     };
     let name = if is_piped { Path::new("standard input") } else { &arguments.file };
     let counters = read().with_context(|| format!("cannot read {}", name.display()))?;
-    shower.show(&Profile { counters: Counters { pricing, ..counters }, ..Profile::default() })
+    presenter.show(&Profile { counters: Counters { pricing, ..counters }, ..Profile::default() })
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::output::{Output, USUAL};
+use crate::store::output::{Output, USUAL};
 
 const DEFAULT_ROWS: usize = 20;
 

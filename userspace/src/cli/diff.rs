@@ -8,11 +8,11 @@ use clap::builder::PossibleValuesParser;
 
 use super::destination::Destination;
 use super::inputs::Inputs;
-use super::say;
 use crate::analyze::Analysis;
 use crate::analyze::diff::{Diff, table_names};
-use crate::profile::file;
+use crate::console::say;
 use crate::render::{self, json};
+use crate::store::file;
 
 const REGRESSED: u8 = 1;
 

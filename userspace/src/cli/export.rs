@@ -7,9 +7,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::say;
 use crate::analyze::Analysis;
 use crate::analyze::paths::{self, CALLS, CPU, Source};
+use crate::console::say;
 use crate::render::{callgrind, dot, folded, pprof};
 
 const HEADING: &str = "For other profilers' formats";

@@ -3,38 +3,28 @@
 mod cache;
 mod calibrate;
 mod collector;
-mod connection;
 mod cost;
 mod destination;
 mod diff;
-mod doctor;
-mod elevate;
 mod export;
 mod inputs;
 mod manual;
-mod output;
 mod pricing;
-#[cfg(test)]
-mod properties;
 mod record;
 mod report;
 mod selection;
-mod show;
-mod status;
-mod steward;
+pub mod show;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
 use clap::{CommandFactory, Parser};
 
-use crate::render::words::inert;
+use crate::console::{FAILED, say};
+use crate::session::{coordinator, doctor, privileges};
 use crate::symbols::{demangle, source};
-
-/// As with `env` and `timeout`, so that it is not taken for the status of the command.
-const FAILED: u8 = 125;
 
 /// Finds where a program's time goes, with no rebuild and no preload.
 #[derive(Parser)]
@@ -63,7 +53,7 @@ enum Command {
     Collector(collector::Arguments),
     /// What the ranks of one host share under a launcher; `record` starts it
     #[command(hide = true)]
-    Steward,
+    Coordinator,
     /// Reads the DWARF of one binary; the collector starts it
     #[command(hide = true)]
     Dwarf,
@@ -73,29 +63,38 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = parse().and_then(|command| match command {
-        Command::Record(arguments) => block_on(record::run(arguments)),
-        Command::Report(arguments) => report::run(&arguments),
-        Command::Diff(arguments) => diff::run(&arguments),
-        Command::Cost(arguments) => cost::run(&arguments),
-        Command::Cache(arguments) => cache::run(&arguments),
-        Command::Calibrate(arguments) => calibrate::run(&arguments),
-        Command::Doctor => block_on(doctor::run()),
-        Command::Completions(arguments) => manual::completions(&arguments, &Command::command()),
-        Command::Man => manual::man(&Command::command()),
-        Command::Collector(arguments) => block_on(collector::run(&arguments)),
-        Command::Steward => block_on(steward::run()),
-        Command::Demangle => demangle::serve().map(|()| 0),
-        Command::Dwarf => source::serve().map(|()| 0),
-    });
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        // The reader has seen enough.
-        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
-            return 0;
-        }
+    ExitCode::from(parse().and_then(run).unwrap_or_else(|error| {
         say(&format!("{error:#}"));
         FAILED
     }))
+}
+
+fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Record(arguments) => block_on(record::run(arguments)),
+        Command::Report(arguments) => printing(report::run(&arguments)),
+        Command::Diff(arguments) => diff::run(&arguments),
+        Command::Cost(arguments) => printing(cost::run(&arguments)),
+        Command::Cache(arguments) => printing(cache::run(&arguments)),
+        Command::Calibrate(arguments) => printing(calibrate::run(&arguments)),
+        Command::Doctor => printing(block_on(doctor::run())),
+        Command::Completions(arguments) => {
+            printing(manual::completions(&arguments, &Command::command()))
+        }
+        Command::Man => printing(manual::man(&Command::command())),
+        Command::Collector(arguments) => block_on(collector::run(&arguments)),
+        Command::Coordinator => block_on(coordinator::run()),
+        Command::Demangle => privileges::drop_all().and_then(|()| demangle::serve()).map(|()| 0),
+        Command::Dwarf => privileges::drop_all().and_then(|()| source::serve()).map(|()| 0),
+    }
+}
+
+/// For a command whose only pipe is its output: if that breaks, the reader has seen enough.
+fn printing(outcome: Result<u8>) -> Result<u8> {
+    outcome.or_else(|error| match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::BrokenPipe) => Ok(0),
+        _ => Err(error),
+    })
 }
 
 /// A mistake on the command line is an error like any other: one message, and sonde's own status.
@@ -115,12 +114,4 @@ fn parse() -> Result<Command> {
 
 fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
-}
-
-/// A message on standard error, which may be closed.
-fn say(message: &str) {
-    let lines: Vec<_> = message.lines().map(inert).collect();
-    let text = format!("sonde: {}", lines.join("\n       "));
-    // Tests capture only what the macro prints, and it panics where the stream is closed.
-    if cfg!(test) { eprintln!("{text}") } else { drop(writeln!(io::stderr(), "{text}")) }
 }

@@ -1,17 +1,8 @@
-//! Stacks the cost tables: the defaults, the system's, the user's, and those on the command line.
+//! The options that say what events cost.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-
-use crate::kernel::processor;
-use crate::profile::counters::Pricing;
-use crate::target::user::{self, User};
-
-const SYSTEM_TABLE: &str = "/etc/sonde/costs.toml";
-const MAX_TABLE_BYTES: u64 = 1 << 20;
+use crate::costs::pricing::{Overrides, parse_mhz};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Costs")]
@@ -20,78 +11,15 @@ pub struct Prices {
     #[arg(long, value_name = "FILE")]
     costs: Vec<PathBuf>,
     /// The clock rate
-    #[arg(long, value_name = "N", value_parser = rate)]
+    #[arg(long, value_name = "N", value_parser = parse_mhz)]
     mhz: Option<f64>,
     /// The size of the program's array elements, for the data reuse statistics
     #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..))]
     element_size: Option<u64>,
 }
 
-fn rate(text: &str) -> Result<f64> {
-    text.parse()
-        .ok()
-        .filter(|mhz: &f64| mhz.is_normal() && *mhz > 0.0)
-        .context("it is a positive number")
-}
-
 impl Prices {
-    pub fn apply(&self, pricing: &mut Pricing) -> Result<()> {
-        pricing.mhz = self.mhz.or(pricing.mhz);
-        pricing.element_bytes = self.element_size.or(pricing.element_bytes);
-        self.costs.iter().try_for_each(|path| overlay(pricing, path, File::open(path)))
+    pub fn overrides(&self) -> Overrides {
+        Overrides { tables: self.costs.clone(), mhz: self.mhz, element_bytes: self.element_size }
     }
-
-    /// On top of what this machine has.
-    pub fn here(&self, user: Option<&User>) -> Result<Pricing> {
-        let line_bytes = processor::caches(0).first().map(|cache| cache.line_bytes);
-        let mut pricing =
-            Pricing { cpu: processor::info("model name"), line_bytes, ..Pricing::default() };
-        pricing.costs.overlay(include_str!("costs/any.toml"), "built-in defaults")?;
-        match processor::info("vendor_id").as_deref() {
-            Some("AuthenticAMD") => {
-                pricing.costs.overlay(include_str!("costs/amd.toml"), "built-in defaults")?
-            }
-            _ => pricing.costs.overlay(include_str!("costs/intel.toml"), "built-in defaults")?,
-        }
-        pricing.costs.mhz =
-            processor::info("cpu MHz").and_then(|mhz| rate(&mhz).ok()).map(f64::round);
-        let own = [calibrated_table(user), folder(user).map(|folder| folder.join("costs.toml"))];
-        for path in [SYSTEM_TABLE.into()]
-            .into_iter()
-            .chain(own.into_iter().flatten())
-            .filter(|path: &PathBuf| path.exists())
-        {
-            // Nobody named it, and it may be a link to anything.
-            overlay(&mut pricing, &path, user::open(&path, user))?;
-        }
-        self.apply(&mut pricing).map(|()| pricing)
-    }
-}
-
-fn folder(user: Option<&User>) -> Option<PathBuf> {
-    let configured =
-        std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let home = || user.map_or_else(std::env::home_dir, User::home).map(|home| home.join(".config"));
-    Some(configured.or_else(home)?.join("sonde"))
-}
-
-/// It is a file of its own, so that calibrating again never loses what the user wrote.
-pub fn calibrated_table(user: Option<&User>) -> Option<PathBuf> {
-    Some(folder(user)?.join("calibrated.toml"))
-}
-
-fn overlay(pricing: &mut Pricing, path: &Path, file: io::Result<File>) -> Result<()> {
-    let text = file.map_err(Into::into).and_then(|file| read_text(file, MAX_TABLE_BYTES));
-    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-    pricing.costs.overlay(text.trim_start_matches('\u{feff}'), &path.to_string_lossy())
-}
-
-pub fn read_text(from: impl Read, limit: u64) -> Result<String> {
-    let mut bytes = Vec::new();
-    from.take(limit + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= limit, "it is larger than the limit of {} MiB", limit >> 20);
-    String::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .context("it is not UTF-8 text")
 }

@@ -1,35 +1,14 @@
-//! `sonde record`: runs the job and writes the profile, both as the user.
+//! `sonde record`.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use nix::sys::signal::Signal::SIGCHLD;
-use nix::unistd::Uid;
+use anyhow::Result;
 
-use super::connection::{Connection, Start};
-use super::output::{Output, PRIVATE};
 use super::pricing::Prices;
-use super::steward::{door, store};
-use super::{FAILED, elevate, say};
-use crate::collect::calls::pattern::Pattern;
-use crate::collect::counters;
-use crate::collect::mpi::library::Library;
-use crate::collect::protocol::{Arrival, Request};
-use crate::collect::settings::{Family, Settings};
-use crate::kernel::signals::{ENDING, FOR_A_JOB, Signals};
-use crate::kernel::witness::Witness;
-use crate::symbols::elf::Elf;
-use crate::target::foresee;
-use crate::target::job::Job;
-use crate::target::launch::Launch;
-use crate::target::running::Target;
-use crate::target::user::{self, User};
-
-/// A rank tries again if it meets a steward whose own ranks have all ended.
-const MAX_STEWARDS: u32 = 16;
+use crate::collect::settings::Settings;
+use crate::session::record::{self, Invocation};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -65,146 +44,13 @@ struct Subject {
 }
 
 pub async fn run(arguments: Arguments) -> Result<u8> {
-    let (user, launch) = (User::behind_sudo(), Launch::of_this_process());
-    let ((signals, witness), mut connection, start) = match &launch {
-        Some(launch) => join_host(&arguments, user.as_ref(), launch).await?,
-        None => start_collector(&arguments, user.as_ref()).await?,
+    let Arguments { output, duration, subject, settings, prices } = arguments;
+    let subject = match subject {
+        Subject { all: true, .. } => record::Subject::System,
+        Subject { cgroup: Some(path), .. } => record::Subject::Cgroup(path),
+        Subject { pid, command, .. } if command.is_empty() => record::Subject::Processes(pid),
+        Subject { command, .. } => record::Subject::Command(command),
     };
-    match start {
-        Start::Ready => {}
-        Start::Interrupted(signal) => return Ok(128 + signal as u8),
-        Start::Closed => bail!("the collector ended before it was ready"),
-    }
-    let mut job = None;
-    if let Some((program, rest)) = arguments.subject.command.split_first() {
-        match Job::start(program, rest, user.as_ref(), &signals) {
-            Ok(started) => job = Some(started),
-            Err(error) => {
-                say(&format!("cannot run {}: {error}", program.display()));
-                return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
-            }
-        }
-    }
-
-    let mut deadline =
-        std::pin::pin!(tokio::time::sleep(arguments.duration.unwrap_or(Duration::MAX)));
-    let mut status = 0;
-    while connection.is_open || job.is_some() {
-        tokio::select! {
-            () = &mut deadline, if !connection.is_stopping => connection.stop(false),
-            () = connection.handle_next(), if connection.is_open => {}
-            received = signals.next() => {
-                let received = received?;
-                let is_news = received.signal == SIGCHLD;
-                match &mut job {
-                    Some(job) if !is_news => witness.iter().for_each(|witness| job.forward(&received, witness)),
-                    Some(running) => if let Some(code) = running.status()? {
-                        (status, job) = (code, None);
-                        connection.stop(code != 0);
-                    },
-                    None if ENDING.contains(&received.signal) => connection.stop(false),
-                    None => {}
-                }
-            }
-        }
-    }
-    // A launcher would answer a status of sonde's own by killing the ranks that still run.
-    Ok(if launch.is_some() || connection.summarise() || status != 0 { status } else { FAILED })
-}
-
-type Started = ((Signals, Option<Witness>), Connection, Start);
-
-/// Before the collector follows sonde's children, so that it never meets the witness.
-fn take_signals(arguments: &Arguments) -> Result<(Signals, Option<Witness>)> {
-    let has_job = !arguments.subject.command.is_empty();
-    let signals = Signals::take(
-        ENDING.into_iter().chain([SIGCHLD]).chain(FOR_A_JOB.into_iter().filter(|_| has_job)),
-    )?;
-    Ok((signals, has_job.then(Witness::start).transpose()?))
-}
-
-async fn start_collector(arguments: &Arguments, user: Option<&User>) -> Result<Started> {
-    // Root is given up before anything is read or written, so the collector has to come first.
-    // Without root it comes last: nobody should type a password only to hear of a typing error.
-    let give_up_root =
-        |user: &User| elevate::connect(true).and_then(|socket| user.assume().map(|()| socket));
-    let early = user.map(give_up_root).transpose()?;
-    let output = Output::check(&arguments.output, PRIVATE)?;
-    let request = request(arguments, user)?;
-    let whole_machine = !request.target.belongs_to(Uid::effective().as_raw());
-    let socket = early.map_or_else(|| elevate::connect(whole_machine), Ok)?;
-
-    let signals = take_signals(arguments)?;
-    let mut connection = Connection::open(socket, request, output)?;
-    let start = connection.until_ready(&signals.0).await?;
-    Ok((signals, connection, start))
-}
-
-async fn join_host(arguments: &Arguments, user: Option<&User>, launch: &Launch) -> Result<Started> {
-    if let Some(user) = user {
-        user.assume()?;
-        // Until then, the kernel shows this process as root's, and the collector refuses it.
-        nix::sys::prctl::set_dumpable(true)?;
-    }
-    let request = Request { job: Some(launch.job.clone()), ..request(arguments, user)? };
-    let file = store::prepare(&arguments.output)?;
-    let directory = arguments.output.clone().into();
-    let arrival = Arrival { request, rank: launch.rank, file: file.clone().into(), directory };
-
-    let (signals, mut tries) = (take_signals(arguments)?, 0);
-    loop {
-        let socket = door::enter(&launch.job, &file)?;
-        let mut connection = Connection::to_steward(socket, arrival.clone())?;
-        let start = connection.until_ready(&signals.0).await?;
-        tries += 1;
-        if !matches!(start, Start::Closed) || tries == MAX_STEWARDS {
-            return Ok((signals, connection, start));
-        }
-    }
-}
-
-fn request(arguments: &Arguments, user: Option<&User>) -> Result<Request> {
-    let (subject, mut settings) = (&arguments.subject, arguments.settings.clone());
-    let pricing = arguments.prices.here(user)?;
-    counters::events(&settings)?;
-    for directory in &mut settings.debug_dir {
-        let found = std::fs::canonicalize(&directory);
-        *directory = found
-            .with_context(|| format!("cannot use --debug-dir {}", directory.display()))?
-            .into();
-    }
-    for text in &mut settings.calls {
-        *text = Pattern::with_real_path(text);
-        Pattern::parse(text).with_context(|| format!("cannot use --calls '{text}'"))?;
-    }
-    let wants_mpi = settings.collect.contains(&Family::Mpi);
-
-    let foreseen =
-        if settings.has_probes() { foresee::binaries(&subject.command) } else { Vec::new() };
-    for path in foreseen.iter().filter(|_| wants_mpi) {
-        if let Ok(Ok(elf)) = user::open(path, None).map(Elf::open) {
-            Library::recognise(&elf, path)?;
-        }
-    }
-    let (target, command) = match subject {
-        Subject { all: true, .. } => (Target::System, vec!["the whole system".into()]),
-        Subject { cgroup: Some(path), .. } => {
-            (Target::cgroup(path)?, vec![format!("cgroup {}", path.display())])
-        }
-        Subject { pid, command, .. } if command.is_empty() => (
-            Target::processes(pid)?,
-            ["process".into()].into_iter().chain(pid.iter().map(u32::to_string)).collect(),
-        ),
-        Subject { command, .. } => {
-            (Target::Command, command.iter().map(|word| word.to_string_lossy().into()).collect())
-        }
-    };
-    Ok(Request {
-        settings,
-        target,
-        command,
-        pricing,
-        foreseen: foreseen.into_iter().map(Into::into).collect(),
-        job: None,
-    })
+    record::run(Invocation { output, duration, subject, settings, prices: prices.overrides() })
+        .await
 }

@@ -24,12 +24,12 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let files = arguments.inputs.files()?;
-    let shower = arguments.show.check(&[], &files)?;
+    let presenter = arguments.show.check(&[], &files)?;
     let mut profile = arguments.inputs.load(&files)?;
     arguments.selection.apply(&mut profile)?;
-    arguments.prices.apply(&mut profile.counters.pricing)?;
+    arguments.prices.overrides().apply(&mut profile.counters.pricing)?;
     if let Some(number) = arguments.snapshot {
         profile = profile.at_snapshot(number as usize)?;
     }
-    shower.show(&profile)
+    presenter.show(&profile)
 }

@@ -9,8 +9,8 @@ use clap::builder::PossibleValuesParser;
 
 use super::destination::{Destination, Sink};
 use super::export::{Export, ExportOptions, format_named_by};
-use super::say;
 use crate::analyze::{Analysis, table_names};
+use crate::console::say;
 use crate::profile::Profile;
 use crate::render::text::{self, Extent, Look};
 use crate::render::{self, json, mpip};
@@ -118,7 +118,7 @@ fn percentage(text: &str) -> Result<f64> {
 }
 
 /// Options that have been checked.
-pub struct Shower<'a> {
+pub struct Presenter<'a> {
     show: &'a Show,
     format: Format,
     tables: Vec<&'static str>,
@@ -127,7 +127,7 @@ pub struct Shower<'a> {
 
 impl Show {
     /// `usual` are the command's tables, or empty for all; CSV shows the first. `inputs` are kept safe.
-    pub fn check(&self, usual: &[&'static str], inputs: &[PathBuf]) -> Result<Shower<'_>> {
+    pub fn check(&self, usual: &[&'static str], inputs: &[PathBuf]) -> Result<Presenter<'_>> {
         let output = self.destination.output.as_deref();
         let by_name = || clap::ValueEnum::from_str(format_named_by(output?)?, true).ok();
         let format =
@@ -162,11 +162,11 @@ impl Show {
             format != Format::Csv || tables.len() == 1,
             "CSV holds one table; name it with --table"
         );
-        Ok(Shower { show: self, format, tables, sink: self.destination.open(inputs)? })
+        Ok(Presenter { show: self, format, tables, sink: self.destination.open(inputs)? })
     }
 }
 
-impl Shower<'_> {
+impl Presenter<'_> {
     pub fn show(&self, profile: &Profile) -> Result<u8> {
         ensure!(
             !self.format.is_mpip() || !profile.mpi.ranks.is_empty(),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use hashbrown::{HashMap, HashSet};
-use sonde_common::counters::{Key, MAX_EVENTS, Sums};
+use sonde_common::counters::{CounterTotals, Key, MAX_EVENTS};
 use sonde_common::task::Pid;
 
 use super::folding::{Folding, idlest, rekey};
@@ -14,7 +14,7 @@ use super::settings::Settings;
 use super::{Collector, Recording};
 use crate::kernel::map::Map;
 use crate::kernel::perf::named::{self, Named};
-use crate::kernel::perf::{Event, Subject, with_times};
+use crate::kernel::perf::{PerfEventFd, Subject, with_times};
 use crate::kernel::pmu;
 use crate::kernel::system::present_cpus;
 use crate::kernel::uprobes::Link;
@@ -46,9 +46,9 @@ pub fn events(settings: &Settings) -> Result<Vec<Named>> {
 
 pub struct Counters {
     /// By index in `events`, and CPU.
-    open: HashMap<(usize, u32), Event>,
-    events: Vec<counters::Event>,
-    sums: Map<Key, Sums>,
+    open: HashMap<(usize, u32), PerfEventFd>,
+    events: Vec<counters::CountedEvent>,
+    sums: Map<Key, CounterTotals>,
     /// The threads that had ended at the last harvest. By the next, their last turn is over.
     orphans: HashSet<(Pid, Pid)>,
     /// Those of processes and threads that have ended.
@@ -69,7 +69,7 @@ struct Turns {
 }
 
 impl Turns {
-    fn add(&mut self, sums: &Sums) {
+    fn add(&mut self, sums: &CounterTotals) {
         self.count += sums.turns;
         self.reading_ns += sums.reading_ns;
         self.queued_ns += sums.queued_ns;
@@ -90,7 +90,7 @@ impl Counters {
             for &cpu in &cpus {
                 let tried = forms
                     .iter()
-                    .map(|&form| Event::open(with_times(form), Subject::Everyone, Some(cpu)));
+                    .map(|&form| PerfEventFd::open(with_times(form), Subject::Everyone, Some(cpu)));
                 if let Some(event) = tried
                     .filter_map(|event| event.map_err(|error| refusal = Some(error)).ok())
                     .next()
@@ -105,7 +105,7 @@ impl Counters {
                 }
                 _ => error.to_string(),
             };
-            events.push(counters::Event {
+            events.push(counters::CountedEvent {
                 name,
                 missing: refusal.filter(|_| open.len() == before).map(reason),
             });
@@ -207,7 +207,11 @@ impl Collector for Counters {
         // The counters are read at the start of a turn too.
         let Turns { count: turns, reading_ns, .. } = self.turns;
         let each_ns = reading_ns.checked_div(turns).unwrap_or(0);
-        Ok(Overhead::rows([("reading counters at context switches", 2 * turns, each_ns)]))
+        Ok(crate::collect::overhead::rows([(
+            crate::profile::OverheadSource::ReadingCounters,
+            2 * turns,
+            each_ns,
+        )]))
     }
 }
 

@@ -7,11 +7,11 @@ use hashbrown::{HashMap, HashSet};
 use sonde_common::task::Pid;
 
 use super::recording::Recording;
-use crate::kernel::perf::Event;
+use crate::arch::placement::after_branches_to;
+use crate::kernel::perf::PerfEventFd;
 use crate::kernel::programs::Ring;
 use crate::kernel::uprobes::{self, Link, Point};
 use crate::symbols::elf::Elf;
-use crate::symbols::placement::after_branches_to;
 use crate::symbols::table::Symbols;
 use crate::target::modules::{Module, ModuleId};
 
@@ -22,7 +22,7 @@ pub struct Holds {
     ring: Ring,
     is_on: bool,
     seen: HashSet<ModuleId>,
-    pins: HashMap<Pid, Event>,
+    pins: HashMap<Pid, PerfEventFd>,
     pub links: Vec<Link>,
 }
 

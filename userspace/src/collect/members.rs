@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use hashbrown::HashSet;
 use sonde_common::task::{Pid, Role};
 
-use super::protocol::Client;
 use super::{Collector, Recording};
 use crate::kernel::perf::Subject;
 use crate::kernel::proc;
 use crate::kernel::system::now_ns;
+use crate::session::protocol::Client;
 use crate::target::running::{Target, open_cgroup};
 
 /// A target that starts threads faster than they can be attached to gets no more rounds than this.

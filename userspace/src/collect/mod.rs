@@ -8,16 +8,13 @@ mod members;
 pub mod memory;
 pub mod mpi;
 mod overhead;
-mod places;
-pub mod protocol;
-mod recorder;
+pub mod places;
+pub mod recorder;
 mod recording;
 mod samples;
-pub mod session;
 pub mod settings;
 mod unwind;
 mod watchdog;
-mod writer;
 
 use std::sync::Arc;
 use std::task::Context;
@@ -36,7 +33,7 @@ use crate::target::spaces::News;
 
 pub use self::recording::load_programs;
 
-const POLL_EVERY: Duration = Duration::from_millis(100);
+pub const POLL_EVERY: Duration = Duration::from_millis(100);
 
 /// One kind of measurement.
 trait Collector {

@@ -9,10 +9,10 @@ use sonde_common::config::State;
 use sonde_common::task::Pid;
 
 use super::recording::Recording;
+use crate::arch::stubs::Stub;
 use crate::kernel::proc;
-use crate::kernel::stubs::Stub;
 use crate::kernel::uprobes::{Link, Point, Scope, Uprobes};
-use crate::profile::Overhead;
+use crate::profile::{Overhead, OverheadSource};
 use crate::symbols::elf::Elf;
 
 const ROUNDS: usize = 5;
@@ -27,7 +27,7 @@ pub struct Stubs {
 
 impl Stubs {
     pub fn locate() -> Result<Self> {
-        let here = crate::kernel::stubs::emulated as Stub as usize as u64;
+        let here = crate::arch::stubs::emulated as Stub as usize as u64;
         let mappings = proc::mappings(Pid(std::process::id()));
         let code = mappings.iter().find(|mapped| mapped.range.contains(&here));
         let code = code.context("cannot find sonde's own code in /proc")?;
@@ -70,7 +70,7 @@ pub fn cost_ns(stub: Stub) -> u64 {
 pub fn waits(recording: &Recording) -> Vec<Overhead> {
     let waits = recording.get(State::Waits);
     let each_ns = recording.get(State::WaitedNs).checked_div(waits).unwrap_or(0);
-    Overhead::rows([(Overhead::WAITING, waits, each_ns)])
+    rows([(crate::profile::OverheadSource::Waiting, waits, each_ns)])
 }
 
 /// Adds `more` to `rows`, so that each source has one row.
@@ -87,4 +87,9 @@ pub fn add(rows: &mut Vec<Overhead>, more: Vec<Overhead>) {
         row.hits = row.hits.saturating_add(new.hits);
         row.each_ns = time_ns / row.hits.max(1);
     }
+}
+
+pub fn rows(costs: impl IntoIterator<Item = (OverheadSource, u64, u64)>) -> Vec<Overhead> {
+    let hit = costs.into_iter().filter(|&(_, hits, _)| hits > 0);
+    hit.map(|(source, hits, each_ns)| Overhead { source, hits, each_ns }).collect()
 }

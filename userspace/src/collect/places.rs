@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use crate::profile::code::{Code, Frame, Function, Location};
 use crate::profile::{Id, Interner, List};
 use crate::symbols::names::readable;
-use crate::symbols::source::{Line, Source};
+use crate::symbols::source::{DwarfReader, Line};
 use crate::target::modules::{Module, ModuleId};
 use crate::target::spaces::Place;
 
@@ -54,7 +54,7 @@ pub struct Symbolizer {
 }
 
 struct Binary {
-    source: Option<Source>,
+    source: Option<DwarfReader>,
 }
 
 /// What DWARF says of some addresses of one binary.

@@ -19,18 +19,18 @@ use super::holds::Holds;
 use super::members::Members;
 use super::mpi::Mpi;
 use super::overhead;
-use super::protocol::{Client, Launcher, Progress, Request};
 use super::recording::Recording;
 use super::samples::Samples;
 use super::settings::Family;
 use super::watchdog::Watchdog;
-use super::writer::Writer;
+use crate::arch::SYSTEM_LOADER;
 use crate::kernel::programs::Logger;
 use crate::kernel::system::{has_descriptors, host_name, kernel_release, now_ns, online_cpus};
 use crate::kernel::uprobes::{self, Detaching};
 use crate::profile::counters::Pricing;
 use crate::profile::{Id, Profile, Run};
-use crate::symbols::SYSTEM_LOADER;
+use crate::session::protocol::{Client, Launcher, Progress, Request};
+use crate::session::writer::Writer;
 use crate::target::agent::permission::Permission;
 use crate::target::modules::{Access, Module, Modules};
 use crate::target::running::Target;
@@ -65,7 +65,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn start(request: Request, client: Client) -> Result<Self> {
-        let Request { settings, target, command, foreseen, pricing, job } = request;
+        let Request { settings, target, command, predicted, pricing, job } = request;
         ensure!(
             has_descriptors(FEWEST_DESCRIPTORS),
             "sonde needs {FEWEST_DESCRIPTORS} free file descriptors, and may not raise its limit; raise ulimit -Hn"
@@ -115,7 +115,7 @@ impl Recorder {
             start_ns: 0,
             online: online_cpus()?,
         };
-        recorder.foresee(&foreseen)?;
+        recorder.foresee(&predicted)?;
         recorder.foresee(&[SYSTEM_LOADER.into()])?;
         recorder.catch_up()?;
         recorder.run.started_s = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
@@ -138,7 +138,7 @@ impl Recorder {
         self.catch_up()?;
         // The rank waits for the answer.
         self.recording.is_held = true;
-        self.foresee(&launcher.foreseen)?;
+        self.foresee(&launcher.predicted)?;
         self.run.ranks.push(launcher.rank);
         Ok(())
     }

@@ -193,7 +193,7 @@ impl Recording {
         }
         let image = self.new_image();
         if self.processes.insert(pid, Process::new(pid, image, role)).is_err() {
-            self.lose(Loss::Process.cause());
+            self.lose(Loss::Process.text());
         }
         // If it has just exited, nothing else would remove it, and its id will be somebody else's.
         if !proc::is_alive(pid) {
@@ -277,17 +277,17 @@ impl Recording {
     }
 
     pub fn has_lost(&self, losses: &[Loss]) -> bool {
-        losses.iter().any(|&loss| self.lost(loss) > 0 || self.own_losses.contains_key(loss.cause()))
+        losses.iter().any(|&loss| self.lost(loss) > 0 || self.own_losses.contains_key(loss.text()))
     }
 
     pub fn losses(&self) -> Vec<profile::Loss> {
         let mut all = self.own_losses.clone();
         for &loss in Loss::ALL {
-            let count = all.entry(loss.cause()).or_default();
+            let count = all.entry(loss.text()).or_default();
             *count = count.saturating_add(self.lost(loss));
         }
         all.insert("forks, mappings and exits that came too fast", self.spaces.lost_records);
         let lost = all.into_iter().filter(|&(_, count)| count > 0);
-        lost.map(|(cause, count)| profile::Loss { cause: cause.into(), count }).collect()
+        lost.map(|(cause, count)| profile::Loss { cause: cause.to_owned().into(), count }).collect()
     }
 }

@@ -143,8 +143,8 @@ impl Settings {
             Table::Sites | Table::Peers => self.max_sites,
             Table::Ranks => self.max_tasks,
             Table::Sizes | Table::Requests => part_of_sites(4),
-            Table::Comms | Table::Seats | Table::Snapshots => part_of_sites(16),
-            Table::Steps | Table::Stacks => part_of_sites(if self.depth > 1 { 1 } else { 4 }),
+            Table::Comms | Table::Memberships | Table::Snapshots => part_of_sites(16),
+            Table::UnwindRules | Table::Stacks => part_of_sites(if self.depth > 1 { 1 } else { 4 }),
         }
     }
 

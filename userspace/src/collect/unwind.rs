@@ -3,10 +3,10 @@
 use hashbrown::HashMap;
 use sonde_common::sample::{Kind, Sample};
 
+use crate::arch::Registers;
 use crate::collect::places::Places;
 use crate::profile::Id;
 use crate::profile::code::Location;
-use crate::symbols::Registers;
 use crate::symbols::frames::Rule;
 use crate::target::spaces::{Life, Place};
 

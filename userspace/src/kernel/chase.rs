@@ -1,6 +1,5 @@
 //! The inner loops of the benchmarks, which safe code cannot write without changing what they time.
 
-use std::arch::asm;
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
@@ -112,29 +111,5 @@ impl Chain<'_> {
             }
         }
         self.at = at;
-    }
-}
-
-/// Takes this many cycles a round, on every x86-64 of the last fifteen years.
-pub const CYCLES_A_ROUND: u64 = 3 * 16;
-
-pub fn multiply(rounds: u64) {
-    let mut value = 3u64;
-    for _ in 0..rounds {
-        // SAFETY: it changes one register and the flags.
-        unsafe {
-            asm!(".rept 16", "imul {0}, {0}", ".endr", inout(reg) value, options(nomem, nostack))
-        };
-    }
-    std::hint::black_box(value);
-}
-
-/// One real branch for each of `choices`: a compiler would use a conditional move.
-pub fn branch(choices: &[bool]) {
-    for &choice in choices {
-        // SAFETY: it changes only the flags.
-        unsafe {
-            asm!("test {0}, {0}", "jz 2f", "nop", "2:", in(reg_byte) u8::from(choice), options(nomem, nostack))
-        };
     }
 }

@@ -1,11 +1,10 @@
-//! The kernel's interfaces, made safe. This is the only home of `unsafe`.
+//! The kernel's interfaces, made safe. Only this module and `arch` have `unsafe` code.
 
 #![expect(unsafe_code, reason = "no library wraps these system calls")]
 
 mod bpf;
 pub mod chase;
 pub mod daemon;
-pub mod entry_stub;
 pub mod futex;
 pub mod map;
 pub mod memory;
@@ -17,7 +16,6 @@ pub mod proc;
 pub mod processor;
 pub mod programs;
 pub mod signals;
-pub mod stubs;
 pub mod system;
 pub mod ticks;
 pub mod uprobes;

@@ -33,7 +33,8 @@ fn find(btf: &Btf) -> Result<Offsets> {
         task_group_leader: field("task_struct", "group_leader")?,
         task_thread_pid: field("task_struct", "thread_pid")?,
         task_utask: field("task_struct", "utask")?,
-        task_thread_pointer: field("task_struct", "thread")? + field("thread_struct", "fsbase")?,
+        task_thread_pointer: field("task_struct", "thread")?
+            + field("thread_struct", crate::arch::THREAD_POINTER_FIELD)?,
         signal_live: field("signal_struct", "live")?,
         pid_level: field("pid", "level")?,
         pid_numbers: field("pid", "numbers")?,

@@ -59,7 +59,17 @@ pub fn run_first() {
     set_real_time_priority(Pid(0), 1);
 }
 
-/// From 1 to 99. The id 0 is the calling thread's. False if the kernel refuses.
+/// Undoes [`run_first`] and any nice value for the calling thread.
+pub fn run_normally() {
+    let priority: libc::c_int = 0;
+    // SAFETY: the kernel's `sched_param` is one `int`, which it only reads.
+    unsafe {
+        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &raw const priority)
+    };
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 0);
+}
+
+/// Sets a priority from 1 to 99. The id 0 is the calling thread's. False if the kernel refuses.
 pub fn set_real_time_priority(Pid(thread): Pid, priority: libc::c_int) -> bool {
     // SAFETY: the kernel's `sched_param` is one `int`, which it only reads.
     unsafe {

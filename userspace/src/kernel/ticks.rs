@@ -4,16 +4,12 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::system::now_ns;
-
-pub fn now() -> u64 {
-    // SAFETY: every x86-64 processor has the instruction.
-    unsafe { std::arch::x86_64::_rdtsc() }
-}
+use crate::arch::timing::{CLOCK_SOURCE, ticks};
 
 /// Whether the kernel trusts it to run at one rate, and alike on all CPUs.
 pub fn are_reliable() -> bool {
     let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-    source.is_ok_and(|source| source.trim_ascii() == b"tsc")
+    source.is_ok_and(|source| source.trim_ascii() == CLOCK_SOURCE)
 }
 
 /// How long a tick is.
@@ -21,7 +17,7 @@ pub fn period_ns() -> f64 {
     static PERIOD: OnceLock<f64> = OnceLock::new();
     // Of a few readings of both clocks, the quickest was not interrupted.
     let both = || {
-        let readings = [(); 5].map(|()| (now(), now_ns(), now()));
+        let readings = [(); 5].map(|()| (ticks(), now_ns(), ticks()));
         let quickest = readings.iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before));
         quickest.map_or((0, 0), |&(before, time_ns, after)| (before.midpoint(after), time_ns))
     };

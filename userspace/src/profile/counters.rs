@@ -14,7 +14,7 @@ pub const MAX_EVENTS: usize = 4096;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Counters {
-    pub events: Vec<Event>,
+    pub events: Vec<CountedEvent>,
     /// Each with a reading for each event.
     pub rows: Vec<(Owner, Vec<Reading>)>,
     /// Counts that are scaled already, where there are no rows; and the share of time counted.
@@ -27,7 +27,7 @@ pub struct Counters {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
+pub struct CountedEvent {
     /// As `perf list` has it. Clocks count nanoseconds.
     pub name: String,
     /// Why it could not be counted.

@@ -57,16 +57,16 @@ pub fn runs<'de, D: Deserializer<'de>>(from: D) -> Result<List<Run>, D::Error> {
 /// Refuses what no recording holds. The ids must be valid.
 pub fn check(profile: &Profile) -> Result<()> {
     let Profile { code, counters, .. } = profile;
-    let mut labels = (profile.runs.iter().map(|run| &run.host))
-        .chain(profile.processes.iter().map(|process| &process.name))
-        .chain(profile.threads.iter().map(|thread| &thread.name))
-        .chain(profile.mpi.sites.iter().map(|site| &site.op))
+    let mut labels = (profile.runs.iter().map(|run| &*run.host))
+        .chain(profile.processes.iter().map(|process| &*process.name))
+        .chain(profile.threads.iter().map(|thread| &*thread.name))
+        .chain(profile.mpi.sites.iter().map(|site| &*site.op))
         .chain(
-            profile.mpi.ranks.iter().flat_map(|rank| &rank.traffic.sizes).map(|(bin, _)| &bin.op),
+            profile.mpi.ranks.iter().flat_map(|rank| &rank.traffic.sizes).map(|(bin, _)| &*bin.op),
         )
-        .chain(profile.losses.iter().map(|loss| &loss.cause))
-        .chain(counters.events.iter().filter_map(|event| event.missing.as_ref()))
-        .chain(counters.events.iter().map(|event| &event.name));
+        .chain(profile.losses.iter().map(|loss| loss.cause.text()))
+        .chain(counters.events.iter().filter_map(|event| event.missing.as_deref()))
+        .chain(counters.events.iter().map(|event| &*event.name));
     let mut names = (code.paths.iter())
         .chain(code.functions.iter().map(|function| &function.name))
         .chain(counters.pricing.costs.events.values().map(|entry| &entry.origin));

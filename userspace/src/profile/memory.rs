@@ -10,12 +10,12 @@ use super::{Id, List, Process, Profile, Thread};
 #[serde(default)]
 pub struct Memory {
     /// `None` if the collector was off.
-    pub source: Option<Source>,
+    pub source: Option<AccessSource>,
     /// Those that have memory.
     pub nodes: Vec<u32>,
     pub without_address: u64,
     pub objects: List<Object>,
-    pub accesses: Vec<(Access, Tally)>,
+    pub accesses: Vec<(Access, AccessTotals)>,
     pub first_touches: Vec<(Touch, u64)>,
     /// Distinct pages of 4 KiB among the samples.
     pub touched_pages: u64,
@@ -28,7 +28,7 @@ pub struct Memory {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Source {
+pub enum AccessSource {
     Timer,
     Hardware,
 }
@@ -37,7 +37,7 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
     pub process: Id<Process>,
-    pub kind: Kind,
+    pub kind: ObjectKind,
     pub name: Option<String>,
     pub allocated_at: Option<Id<Stack>>,
     /// The most that it had at once.
@@ -46,7 +46,7 @@ pub struct Object {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum ObjectKind {
     Heap,
     Global,
     Stack,
@@ -94,7 +94,7 @@ pub enum Level {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct AccessTotals {
     pub samples: u64,
     pub approximate: u64,
     /// Of the samples that have a latency.
@@ -138,7 +138,7 @@ pub struct Writer {
 
 impl Memory {
     pub fn touches_of_known_objects(&self) -> impl Iterator<Item = &(Touch, u64)> {
-        let is_known = |touch: &Touch| self.objects[touch.object].kind != Kind::Unknown;
+        let is_known = |touch: &Touch| self.objects[touch.object].kind != ObjectKind::Unknown;
         self.first_touches.iter().filter(move |(touch, _)| is_known(touch))
     }
 

@@ -6,20 +6,20 @@
 pub mod cache;
 pub mod calls;
 pub mod code;
+pub mod communicators;
 pub mod costs;
 pub mod counters;
 pub mod cpu;
-pub mod file;
 mod id;
 mod interner;
 pub mod job;
-mod limits;
+pub mod limits;
+mod loss;
 pub mod memory;
 pub mod merge;
 pub mod mpi;
 mod narrow;
-pub mod perf_stat;
-pub mod seating;
+mod overhead;
 pub mod stack;
 pub mod worlds;
 
@@ -27,6 +27,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::id::{Id, List};
 pub use self::interner::Interner;
+pub use self::loss::{Loss, LossCause};
+pub use self::overhead::{Overhead, OverheadSource};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -93,30 +95,6 @@ impl Run {
     }
 }
 
-/// What one kind of probe cost the target.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Overhead {
-    pub source: String,
-    pub hits: u64,
-    /// Measured on the recording machine.
-    pub each_ns: u64,
-}
-
-impl Overhead {
-    pub const READING_SAMPLES: &str = "reading samples, if no CPU was idle";
-    pub const WAITING: &str = "waiting for the collector";
-    pub const MPI_AGENT: &str = "MPI calls through the agent";
-    pub const MPI_ENTRY: &str = "MPI entry probes";
-    pub const MPI_RETURN: &str = "MPI return probes";
-    pub const MPI_STEPPED: &str = "MPI probes that are single-stepped";
-
-    /// From sources, hits and costs. A source that was never hit has no row.
-    pub fn rows<'a>(costs: impl IntoIterator<Item = (&'a str, u64, u64)>) -> Vec<Self> {
-        let hit = costs.into_iter().filter(|&(_, hits, _)| hits > 0);
-        hit.map(|(source, hits, each_ns)| Self { source: source.into(), hits, each_ns }).collect()
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub run: Id<Run>,
@@ -133,19 +111,13 @@ pub struct Thread {
     pub name: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Loss {
-    pub cause: String,
-    pub count: u64,
-}
-
 impl Profile {
     pub fn host_of(&self, process: Id<Process>) -> &str {
         &self.runs[self.processes[process].run].host
     }
 
     /// Whether every id names something, so that indexing cannot fail.
-    fn is_whole(&self) -> bool {
+    pub fn is_whole(&self) -> bool {
         self.processes.iter().all(|process| self.runs.has(process.run))
             && self.code.is_whole()
             && self.threads.iter().all(|thread| self.processes.has(thread.process))

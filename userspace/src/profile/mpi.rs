@@ -55,13 +55,14 @@ pub struct Rank {
     pub app_ns: u64,
     /// It was past `MPI_Init` when the probes came, so its counts are lower bounds.
     pub late: bool,
-    pub sites: Vec<(Id<Site>, Sums)>,
+    pub sites: Vec<(Id<Site>, SiteTotals)>,
     pub in_flight: Vec<InFlight>,
     #[serde(default)]
     pub traffic: Traffic,
     /// The communicators that it was seen to join.
     #[serde(default)]
-    pub seats: Vec<Seat>,
+    #[serde(rename = "seats")]
+    pub memberships: Vec<CommMembership>,
     #[serde(default)]
     pub timeline: Timeline,
     /// One for each time that `MPI_Pcontrol` asked for a report.
@@ -72,7 +73,7 @@ pub struct Rank {
     pub world: u64,
     #[serde(default)]
     pub probes: Probes,
-    /// Its calls were seen only at their entry, so their times are in [`Sums::sampled_ns`].
+    /// Its calls were seen only at their entry, so their times are in [`SiteTotals::sampled_ns`].
     #[serde(default)]
     pub sampled: bool,
     /// Its probes went in and out in bursts, so its counts and bytes are scaled up.
@@ -96,15 +97,15 @@ pub enum Probes {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub app_ns: u64,
-    pub sites: Vec<(Id<Site>, Sums)>,
+    pub sites: Vec<(Id<Site>, SiteTotals)>,
     pub traffic: Traffic,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
-    pub sizes: Vec<(Bin, Tally)>,
+    pub sizes: Vec<(Bin, MessageTotals)>,
     /// Point-to-point messages that it sent.
-    pub peers: Vec<(Peer, Tally)>,
+    pub peers: Vec<(Peer, MessageTotals)>,
 }
 
 /// Calls of a like size. Each bound is 0 or a power of two, and the bin ends before the next.
@@ -121,13 +122,14 @@ pub struct Bin {
 #[serde(rename_all = "lowercase")]
 pub enum Peer {
     World(u32),
-    /// A [`Seat`]'s group and rank.
-    Seated(u64, u32),
+    /// A [`CommMembership`]'s group and rank.
+    #[serde(rename = "seated")]
+    InGroup(u64, u32),
     Unknown,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct MessageTotals {
     pub calls: u64,
     pub bytes: u64,
     pub time_ns: u64,
@@ -137,7 +139,7 @@ pub struct Tally {
 
 /// A place in a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Seat {
+pub struct CommMembership {
     /// All members derive the same number from how it was made. So may those of a sibling.
     pub group: u64,
     pub rank: u32,
@@ -162,13 +164,13 @@ pub struct InFlight {
     /// It began before the recording, so it has lasted longer than that.
     #[serde(default)]
     pub began_earlier: bool,
-    /// As [`Sums::overlapped_ns`].
+    /// As [`SiteTotals::overlapped_ns`].
     #[serde(default)]
     pub overlapped_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sums {
+pub struct SiteTotals {
     pub calls: u64,
     /// The calls that were timed.
     pub timed: Spread,
@@ -214,7 +216,7 @@ impl Spread {
     }
 }
 
-impl Sums {
+impl SiteTotals {
     pub fn add(&mut self, other: &Self) {
         self.arrival_ns = match (self.arrival_ns, other.arrival_ns) {
             (Some(own), Some(theirs)) => {
@@ -235,7 +237,7 @@ impl Sums {
     }
 }
 
-impl From<&SiteSums> for Sums {
+impl From<&SiteSums> for SiteTotals {
     fn from(sums: &SiteSums) -> Self {
         let spread = |count, sum, min, max| Spread { count, sum, min, max };
         let [low, high] = sums.squared_ns;
@@ -261,7 +263,7 @@ impl InFlight {
     }
 }
 
-impl Tally {
+impl MessageTotals {
     pub fn add(&mut self, other: &Self) {
         self.calls = self.calls.saturating_add(other.calls);
         self.bytes = self.bytes.saturating_add(other.bytes);
@@ -273,7 +275,7 @@ impl Tally {
 impl Rank {
     /// One that has made no call yet.
     pub fn new(process: Id<Process>, rank: Option<u32>) -> Self {
-        let (sites, in_flight, traffic, seats, timeline, snapshots) = Default::default();
+        let (sites, in_flight, traffic, memberships, timeline, snapshots) = Default::default();
         Self {
             process,
             rank,
@@ -283,7 +285,7 @@ impl Rank {
             sites,
             in_flight,
             traffic,
-            seats,
+            memberships,
             timeline,
             snapshots,
             world: 0,

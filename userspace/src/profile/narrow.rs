@@ -2,8 +2,8 @@
 
 use hashbrown::HashSet;
 
+use super::communicators::Communicators;
 use super::mpi::Peer;
-use super::seating::Seating;
 use super::worlds::WorldNumbers;
 use super::{Id, Process, Profile};
 
@@ -31,7 +31,7 @@ impl Profile {
         }));
 
         self.world_numbers = Some(WorldNumbers::of(self));
-        let seating = Seating::of(self);
+        let communicators = Communicators::of(self);
         let ranks = self
             .mpi
             .ranks
@@ -40,7 +40,7 @@ impl Profile {
         let ranks = ranks.map(|rank| {
             let mut own = rank.clone();
             for (peer, _) in &mut own.traffic.peers {
-                *peer = seating.world_rank(rank, *peer).map_or(Peer::Unknown, Peer::World);
+                *peer = communicators.world_rank(rank, *peer).map_or(Peer::Unknown, Peer::World);
             }
             own
         });

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use hashbrown::HashMap;
 
-use super::apart::{self, Apart};
 use super::elf::MAX_NAME_BYTES;
+use super::sandbox::{self, Sandbox};
 
 /// For this many names, which usually take a tenth of it.
 const CPU_SECONDS: u64 = 2;
@@ -21,7 +21,7 @@ const NAMES_A_PROCESS: usize = 10_000;
 /// After this many, names stay mangled.
 const MAX_DEATHS: u32 = 3;
 
-static IS_APART: AtomicBool = AtomicBool::new(false);
+static IS_SANDBOXED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// No thread waits for another's names.
@@ -29,8 +29,8 @@ thread_local! {
 }
 
 /// For a process that must not hang.
-pub fn keep_apart() {
-    IS_APART.store(true, Ordering::Relaxed);
+pub fn use_sandbox() {
+    IS_SANDBOXED.store(true, Ordering::Relaxed);
 }
 
 pub fn demangled(name: &str) -> Option<String> {
@@ -40,7 +40,7 @@ pub fn demangled(name: &str) -> Option<String> {
     if !["_Z", "__Z", "_GLOBAL_"].iter().any(|start| name.starts_with(start)) {
         return None;
     }
-    if IS_APART.load(Ordering::Relaxed) {
+    if IS_SANDBOXED.load(Ordering::Relaxed) {
         ASKER.with_borrow_mut(|asker| asker.ask(name))
     } else {
         cpp(name)
@@ -49,8 +49,8 @@ pub fn demangled(name: &str) -> Option<String> {
 
 /// `sonde demangle`.
 pub fn serve() -> Result<()> {
-    apart::confine(256, CPU_SECONDS)?;
-    apart::answer(|name: String| cpp(&name))
+    sandbox::confine(256, CPU_SECONDS)?;
+    sandbox::answer(|name: String| cpp(&name))
 }
 
 fn cpp(name: &str) -> Option<String> {
@@ -60,7 +60,7 @@ fn cpp(name: &str) -> Option<String> {
 
 #[derive(Default)]
 struct Asker {
-    process: Option<Apart>,
+    process: Option<Sandbox>,
     deaths: u32,
     answers: HashMap<String, Option<String>>,
 }
@@ -72,7 +72,7 @@ impl Asker {
         }
         let is_due = self.process.is_none() || self.answers.len().is_multiple_of(NAMES_A_PROCESS);
         if is_due && self.deaths < MAX_DEATHS {
-            self.process = Apart::start("demangle", [Stdio::null(), Stdio::null()]).ok();
+            self.process = Sandbox::start("demangle", [Stdio::null(), Stdio::null()]).ok();
         }
         let answer = self.process.as_mut()?.ask(name).unwrap_or_else(|_| {
             (self.process, self.deaths) = (None, self.deaths + 1);

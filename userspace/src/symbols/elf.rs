@@ -14,7 +14,7 @@ use object::elf::{self, CompressionHeader64, FileHeader64, SectionHeader64};
 use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache};
 
-use super::x86::MACHINE;
+use crate::arch::{Binary, MACHINE};
 
 /// The most that is read or unpacked for one section.
 const MAX_SECTION_BYTES: u64 = 2 << 30;
@@ -325,4 +325,14 @@ pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
     let rest = table.get(offset as usize..).unwrap_or_default();
     let rest = &rest[..rest.len().min(MAX_NAME_BYTES)];
     &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+}
+
+impl Binary for Elf {
+    fn read(&self, address: u64, length: u64) -> Vec<u8> {
+        self.read(address, length)
+    }
+
+    fn section_range(&self, name: &str) -> Option<Range<u64>> {
+        self.section_range(name)
+    }
 }

@@ -10,7 +10,7 @@ use gimli::{
 use sonde_common::mpi::frames::{FRAME_REGISTERS, Operand};
 
 use super::elf::Elf;
-use super::x86::registers::Registers;
+use crate::arch::{FRAME_POINTER_SAVES, FRAME_POINTER_TO_CALLER, Registers};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -44,9 +44,9 @@ struct Entry {
 #[derive(Clone, Debug)]
 pub struct Rule {
     /// The caller's stack pointer.
-    base: Source,
+    base: ValueRule,
     /// By DWARF's register number. The others are unchanged.
-    saved: Vec<(u16, Source)>,
+    saved: Vec<(u16, ValueRule)>,
     /// It starts a thread, and has no caller.
     pub is_outermost: bool,
     /// Its caller was interrupted by a signal, and did not call.
@@ -54,7 +54,7 @@ pub struct Rule {
 }
 
 #[derive(Clone, Debug)]
-enum Source {
+enum ValueRule {
     Register(u16, i64),
     /// In memory, this far from the base.
     Slot(i64),
@@ -147,31 +147,31 @@ impl Frames {
         let expression =
             |expression: &UnwindExpression<usize>, is_address| match expression.get(section) {
                 Ok(code) if code.0.len() <= MAX_EXPRESSION_BYTES => {
-                    Source::Expression { code: code.0.slice().into(), is_address }
+                    ValueRule::Expression { code: code.0.slice().into(), is_address }
                 }
-                _ => Source::Lost,
+                _ => ValueRule::Lost,
             };
         let base = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
-                Source::Register(register.0, *offset)
+                ValueRule::Register(register.0, *offset)
             }
             CfaRule::Expression(code) => expression(code, false),
         };
         let saved = row.registers().map(|(register, rule)| {
             let source = match rule {
-                RegisterRule::SameValue => Source::Register(register.0, 0),
-                RegisterRule::Register(other) => Source::Register(other.0, 0),
-                RegisterRule::Offset(offset) => Source::Slot(*offset),
-                RegisterRule::ValOffset(offset) => Source::Base(*offset),
+                RegisterRule::SameValue => ValueRule::Register(register.0, 0),
+                RegisterRule::Register(other) => ValueRule::Register(other.0, 0),
+                RegisterRule::Offset(offset) => ValueRule::Slot(*offset),
+                RegisterRule::ValOffset(offset) => ValueRule::Base(*offset),
                 RegisterRule::Expression(code) => expression(code, true),
                 RegisterRule::ValExpression(code) => expression(code, false),
-                _ => Source::Lost,
+                _ => ValueRule::Lost,
             };
             (register.0, source)
         });
         let saved: Vec<_> = saved.collect();
-        let returns = |(register, source): &(u16, Source)| {
-            *register == Registers::IP && !matches!(source, Source::Lost)
+        let returns = |(register, source): &(u16, ValueRule)| {
+            *register == Registers::IP && !matches!(source, ValueRule::Lost)
         };
         Some(Rule {
             base,
@@ -186,9 +186,9 @@ impl Rule {
     /// For code without a rule of its own, which may keep a frame pointer.
     pub fn of_frame_pointer() -> Self {
         let saved =
-            vec![(Registers::IP, Source::Slot(-8)), (Registers::FRAME_POINTER, Source::Slot(-16))];
+            FRAME_POINTER_SAVES.map(|(register, at)| (register, ValueRule::Slot(at))).into();
         Self {
-            base: Source::Register(Registers::FRAME_POINTER, 16),
+            base: ValueRule::Register(Registers::FRAME_POINTER, FRAME_POINTER_TO_CALLER),
             saved,
             is_outermost: false,
             is_signal: false,
@@ -213,7 +213,7 @@ impl Rule {
         };
         let operand = |index: usize| {
             let own = Registers::FOLLOWED[index];
-            let unchanged = Source::Register(own, 0);
+            let unchanged = ValueRule::Register(own, 0);
             let source = if index == 0 { &self.base } else { source(own).unwrap_or(&unchanged) };
             let (register, offset, is_address) = source.simplified()?;
             let register = match register {
@@ -228,7 +228,7 @@ impl Rule {
                 is_address: is_address.into(),
             })
         };
-        matches!(source(Registers::IP), Some(Source::Slot(-8))).then_some([
+        matches!(source(Registers::IP), Some(ValueRule::Slot(-8))).then_some([
             operand(0)?,
             operand(1)?,
             operand(2)?,
@@ -236,7 +236,7 @@ impl Rule {
     }
 }
 
-impl Source {
+impl ValueRule {
     /// A register or else the base, an offset, and whether their sum is the value's address.
     fn simplified(&self) -> Option<(Option<u16>, i64, bool)> {
         match *self {

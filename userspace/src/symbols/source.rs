@@ -11,20 +11,20 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 
-use super::apart::{self, Apart};
 pub use super::dwarf::Line;
 use super::dwarf::Lookup;
 use super::elf::Elf;
+use super::sandbox::{self, Sandbox};
 
 /// The DWARF of one binary.
-pub struct Source(Apart);
+pub struct DwarfReader(Sandbox);
 
-impl Source {
+impl DwarfReader {
     pub fn start(debug: &Elf, supplement: Option<&Elf>) -> io::Result<Self> {
         let supplement = supplement.map(|elf| elf.file.try_clone()).transpose()?;
         let files =
             [debug.file.try_clone()?.into(), supplement.map_or_else(Stdio::null, Stdio::from)];
-        Apart::start("dwarf", files).map(Self)
+        Sandbox::start("dwarf", files).map(Self)
     }
 
     /// For each address: its inlined functions, innermost first, and last the one that holds them.
@@ -38,9 +38,9 @@ pub fn serve() -> Result<()> {
     let debug = Elf::open(File::from(io::stdout().as_fd().try_clone_to_owned()?))?;
     let supplement = Elf::open(File::from(io::stderr().as_fd().try_clone_to_owned()?)).ok();
     let mib: u64 = [&debug].into_iter().chain(&supplement).map(|elf| elf.stored_bytes >> 20).sum();
-    apart::confine(512 + 64 * mib, 20 + 4 * mib)?;
+    sandbox::confine(512 + 64 * mib, 20 + 4 * mib)?;
     let lookup = Lookup::read(&debug, supplement.as_ref()).context("it is no DWARF")?;
-    apart::answer(|addresses: Vec<u64>| {
+    sandbox::answer(|addresses: Vec<u64>| {
         Vec::from_iter(addresses.into_iter().map(|at| lookup.lines(at)))
     })
 }

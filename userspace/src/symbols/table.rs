@@ -9,7 +9,7 @@ use object::read::elf::Sym;
 
 use super::elf::{Elf, string_at};
 use super::frames::Frames;
-use super::x86::boundary_from;
+use crate::arch::boundary_from;
 
 /// Hand-written functions run into a few others. If each claimed all the rest, decoding them would
 /// take quadratic time.
@@ -19,7 +19,7 @@ const MAX_OVERLAPS: usize = 16;
 const MAX_CODE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum SymbolKind {
     Function,
     /// Its code picks the function to call under this name.
     Resolver,
@@ -31,7 +31,7 @@ pub struct Symbol {
     pub address: u64,
     /// For hand-written code that does not state it, a guess.
     pub size: u64,
-    pub kind: Kind,
+    pub kind: SymbolKind,
     is_local: bool,
     name: u32,
     /// The source file of a local symbol, as a name.
@@ -76,8 +76,9 @@ impl Symbols {
         defined.dedup_by(|a, b| a.address == b.address && all.name(a) == all.name(b));
         binary.into_iter().for_each(|elf| drop_false_functions(&mut defined, elf));
         for index in 0..defined.len() {
-            let Symbol { address, size: 0, kind: Kind::Function | Kind::Resolver, .. } =
-                defined[index]
+            let Symbol {
+                address, size: 0, kind: SymbolKind::Function | SymbolKind::Resolver, ..
+            } = defined[index]
             else {
                 continue;
             };
@@ -114,9 +115,9 @@ impl Symbols {
                     file = name;
                     continue;
                 }
-                elf::STT_FUNC => Kind::Function,
-                elf::STT_GNU_IFUNC => Kind::Resolver,
-                elf::STT_OBJECT => Kind::Object,
+                elf::STT_FUNC => SymbolKind::Function,
+                elf::STT_GNU_IFUNC => SymbolKind::Resolver,
+                elf::STT_OBJECT => SymbolKind::Object,
                 _ => continue,
             };
             let is_local = symbol.is_local();
@@ -162,7 +163,7 @@ impl Symbols {
 
     /// The function that an import of this name would get.
     pub fn find_function(&self, name: &[u8]) -> Option<&Symbol> {
-        self.named(name).find(|symbol| symbol.kind != Kind::Object && !symbol.is_local)
+        self.named(name).find(|symbol| symbol.kind != SymbolKind::Object && !symbol.is_local)
     }
 
     /// The function that `symbol` is the cold part of, or else itself.
@@ -209,7 +210,7 @@ fn drop_false_functions(symbols: &mut Vec<Symbol>, elf: &Elf) {
     // Decoding goes on from the last instruction that it came to, so no code is read twice.
     let (mut boundary, mut covered_to) = (0, 0);
     symbols.retain(|symbol| {
-        if symbol.kind == Kind::Object {
+        if symbol.kind == SymbolKind::Object {
             return true;
         }
         if elf.code_offset_of(symbol.address).is_none() {
@@ -232,7 +233,7 @@ fn drop_false_functions(symbols: &mut Vec<Symbol>, elf: &Elf) {
 }
 
 fn trim_functions(symbols: &mut [Symbol]) {
-    let is_function = |symbol: &Symbol| symbol.kind != Kind::Object;
+    let is_function = |symbol: &Symbol| symbol.kind != SymbolKind::Object;
     let mut starts: Vec<_> =
         symbols.iter().filter(|symbol| is_function(symbol)).map(|symbol| symbol.address).collect();
     starts.dedup();
@@ -253,7 +254,7 @@ pub fn import_slots(elf: &Elf) -> Vec<(u64, Vec<u8>)> {
     let relocations = object::slice_from_all_bytes::<Rela64<LE>>(&relocations).unwrap_or_default();
     let slot = |relocation: &Rela64<LE>| {
         let symbol = symbols.get(relocation.r_sym(LE, false) as usize)?;
-        let fills_slot = super::x86::SLOT_RELOCATIONS.contains(&relocation.r_type(LE, false));
+        let fills_slot = crate::arch::SLOT_RELOCATIONS.contains(&relocation.r_type(LE, false));
         let name = fills_slot.then(|| string_at(&names, symbol.st_name(LE)))?;
         allowance.spend(name).map(|()| (relocation.r_offset.get(LE), name.to_vec()))
     };

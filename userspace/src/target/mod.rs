@@ -1,11 +1,11 @@
 //! What is profiled: starting it, and following its processes and their mappings.
 
 pub mod agent;
-pub mod foresee;
 pub mod job;
 pub mod launch;
 mod layout;
 pub mod modules;
+pub mod predict;
 pub mod running;
 pub mod spaces;
 pub mod user;

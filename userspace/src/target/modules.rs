@@ -19,8 +19,8 @@ use crate::profile::code::SONDE_MODULE;
 use crate::symbols::debug_file::{SYSTEM_DIRECTORY, Search};
 use crate::symbols::elf::Elf;
 use crate::symbols::frames::{Frames, Rule};
-use crate::symbols::source::Source;
-use crate::symbols::table::{Kind, Symbol, Symbols, import_slots};
+use crate::symbols::source::DwarfReader;
+use crate::symbols::table::{Symbol, SymbolKind, Symbols, import_slots};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleId(usize);
@@ -101,7 +101,7 @@ impl Module {
 
     /// The extent of the function at `address`.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
-        let symbol = self.symbols().at(address).filter(|symbol| symbol.kind != Kind::Object);
+        let symbol = self.symbols().at(address).filter(|symbol| symbol.kind != SymbolKind::Object);
         symbol.map(Symbol::range).or_else(|| self.frames().function(address))
     }
 
@@ -113,10 +113,10 @@ impl Module {
     }
 
     /// `None` if it has no DWARF.
-    pub fn source(&self) -> Option<io::Result<Source>> {
+    pub fn source(&self) -> Option<io::Result<DwarfReader>> {
         let (elf, path) = self.debug().or(self.elf().map(|elf| (elf, &*self.path)))?;
         elf.section_range(".debug_info")?;
-        Some(Source::start(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
+        Some(DwarfReader::start(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
     }
 
     /// Whether it is a library whose DWARF a distribution's package holds.

@@ -24,6 +24,10 @@ pub struct User {
 }
 
 impl User {
+    /// The id that owns no files.
+    pub const NOBODY: Self =
+        Self { uid: Uid::from_raw(65534), gid: Gid::from_raw(65534), entry: None };
+
     /// Whoever ran sudo, if that is how this process became root.
     pub fn behind_sudo() -> Option<Self> {
         let number = |name| std::env::var(name).ok()?.parse().ok();

@@ -8,7 +8,7 @@ use core::ops::ControlFlow;
 use super::Host;
 use crate::loss::Loss;
 use crate::mpi::digest;
-use crate::mpi::frames::{MAX_DEPTH, StackKey, StepKey, Walk};
+use crate::mpi::frames::{MAX_DEPTH, StackKey, UnwindKey, Walk};
 use crate::task::Process;
 
 /// Room for the frames of a binding besides those of the site.
@@ -18,7 +18,7 @@ const MAX_STEPS: u32 = 2 * MAX_DEPTH as u32;
 /// first caller in `walk`.
 #[inline(always)]
 pub fn find<H: Host>(host: H, process: &Process, walk: &mut Walk, return_address: u64) -> u64 {
-    walk.at.key = StepKey { return_address, image: process.image, unloads: process.unloads };
+    walk.at.key = UnwindKey { return_address, image: process.image, unloads: process.unloads };
     (walk.callers, walk.depth, walk.digest) = ([0; MAX_DEPTH], 0, 0);
     let steps = &mut *walk;
     H::repeat(MAX_STEPS, move |_| {

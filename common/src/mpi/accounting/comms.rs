@@ -5,9 +5,9 @@ use bytemuck::Zeroable;
 
 use super::view::View;
 use super::{Host, topology};
-use crate::mpi::recipe::Kind;
+use crate::mpi::recipe::OperationKind;
 use crate::mpi::tables::Key;
-use crate::mpi::traffic::{Comm, CommKey, Group, MAX_GROUPS, Seat};
+use crate::mpi::traffic::{Comm, CommKey, CommMembership, Group, MAX_GROUPS};
 use crate::task::Process;
 
 #[inline(always)]
@@ -34,9 +34,9 @@ pub fn learn_world(view: &View<impl Host>, world: u64, size: u32, late: bool) {
 #[inline(never)]
 pub fn learn(view: &View<impl Host>, process: &mut Process) {
     let kind = view.recipe.kind;
-    let parent =
-        find(view, view.comm()).filter(|_| !matches!(kind, Kind::Subgroup | Kind::Connect));
-    if kind == Kind::NeighbourCount {
+    let parent = find(view, view.comm())
+        .filter(|_| !matches!(kind, OperationKind::Subgroup | OperationKind::Connect));
+    if kind == OperationKind::NeighbourCount {
         if let (Some(comm), Some(count)) = (parent, view.int_in(2, 0)) {
             comm.topology.neighbours = count.into();
         }
@@ -51,7 +51,7 @@ pub fn learn(view: &View<impl Host>, process: &mut Process) {
     let Some(comm) = view.host.find_or(&key(view, handle), CommKey::EMPTY) else { return };
     let mut lineage = parent.lineage.derive(parent.children.into());
     let is_traced = parent.lineage != Group::UNKNOWN;
-    if kind == Kind::Duplicate {
+    if kind == OperationKind::Duplicate {
         // It may not be complete yet, so the library is not asked.
         (comm.group, comm.size, comm.children) = (parent.group, parent.size, 0);
         comm.lineage = if is_traced { lineage } else { Group::UNKNOWN };
@@ -64,19 +64,19 @@ pub fn learn(view: &View<impl Host>, process: &mut Process) {
     let rank = if rank < size { rank } else { -1 };
     comm.size = size.max(0) as u32;
     let colour = topology::learn(view, rank, &parent.topology, &mut comm.topology);
-    if rank < 0 || !(is_traced || kind == Kind::Subgroup) || process.groups >= MAX_GROUPS {
+    if rank < 0 || !(is_traced || kind == OperationKind::Subgroup) || process.groups >= MAX_GROUPS {
         return;
     }
-    lineage = lineage.derive(size as u64).derive(if kind == Kind::Split {
+    lineage = lineage.derive(size as u64).derive(if kind == OperationKind::Split {
         view.int(1) as u64
     } else {
         colour
     });
-    if kind == Kind::SplitByType {
+    if kind == OperationKind::SplitByType {
         lineage = lineage.local();
     }
-    let seat = Seat { group: lineage, image: process.image, rank: rank as u32 };
-    if view.host.find_or(&seat, &comm.size).is_some() {
+    let membership = CommMembership { group: lineage, image: process.image, rank: rank as u32 };
+    if view.host.find_or(&membership, &comm.size).is_some() {
         process.groups += 1;
         (comm.group, comm.lineage) = (lineage, lineage);
     }

@@ -4,7 +4,7 @@ use core::ops::ControlFlow;
 
 use crate::loss::Loss;
 use crate::mpi::Options;
-use crate::mpi::frames::{Question, Step};
+use crate::mpi::frames::{UnwindRequest, UnwindRule};
 use crate::mpi::layout::Memory;
 use crate::mpi::tables::Key;
 
@@ -29,7 +29,7 @@ pub trait Host: Memory {
     fn add(figure: &mut u64, amount: u64);
 
     /// Has the collector add an entry to the table of steps, and waits for it.
-    fn ask(self, question: &Question, stack: u64) -> Option<&'static mut Step>;
+    fn ask(self, question: &UnwindRequest, stack: u64) -> Option<&'static mut UnwindRule>;
 
     /// A number that no epoch of this process has had, and higher than all that were.
     fn new_epoch(self) -> u32;

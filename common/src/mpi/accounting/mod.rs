@@ -19,8 +19,8 @@ mod view;
 pub use self::host::Host;
 pub use self::view::View;
 use super::layout::UNKNOWN;
-use super::recipe::{Class, Kind, Volume};
-use super::traffic::Tally;
+use super::recipe::{Class, OperationKind, Volume};
+use super::traffic::MessageTotals;
 use super::{Call, Meter, SiteSums};
 use crate::task::{Phase, Process};
 
@@ -33,15 +33,15 @@ pub fn arrive<H: Host>(view: &View<H>, process: &mut Process) -> bool {
         || process.phase == Phase::STARTING && view.host.options().entry_only != 0;
     if process.phase == Phase::UNSEEN || has_started {
         match kind {
-            Kind::Init => process.phase = Phase::STARTING,
+            OperationKind::Init => process.phase = Phase::STARTING,
             // The standard allows it before Init, where it means nothing.
-            Kind::Pcontrol if process.phase == Phase::UNSEEN => return false,
+            OperationKind::Pcontrol if process.phase == Phase::UNSEEN => return false,
             _ => rank::begin(view, process, !has_started),
         }
     }
     match kind {
-        Kind::Finalize => rank::finalize(view.host, process),
-        Kind::Pcontrol => rank::control(view.host, process, view.int(0)),
+        OperationKind::Finalize => rank::finalize(view.host, process),
+        OperationKind::Pcontrol => rank::control(view.host, process, view.int(0)),
         _ => {}
     }
     is_counted(process, kind)
@@ -49,7 +49,7 @@ pub fn arrive<H: Host>(view: &View<H>, process: &mut Process) -> bool {
 
 /// Where this holds, [`arrive`] has nothing to do.
 #[inline(always)]
-pub fn is_counted(process: &Process, kind: Kind) -> bool {
+pub fn is_counted(process: &Process, kind: OperationKind) -> bool {
     process.phase == Phase::COUNTING && kind.is_counted()
 }
 
@@ -67,15 +67,18 @@ pub fn end<H: Host>(
     let time_ns = end_ns.saturating_sub(view.call.start_ns);
     if has_succeeded {
         match recipe.kind {
-            Kind::Init => rank::begin(view, process, false),
-            Kind::Finalize | Kind::Pcontrol => {}
-            Kind::Plain if recipe.volume == Volume::None && recipe.class == Class::Other => {}
-            Kind::Plain | Kind::Persistent => {
+            OperationKind::Init => rank::begin(view, process, false),
+            OperationKind::Finalize | OperationKind::Pcontrol => {}
+            OperationKind::Plain
+                if recipe.volume == Volume::None && recipe.class == Class::Other => {}
+            OperationKind::Plain | OperationKind::Persistent => {
                 let moved = bytes::of(view);
                 traffic::sent(view, moved, time_ns);
-                bytes = if recipe.kind == Kind::Plain { moved } else { 0 };
+                bytes = if recipe.kind == OperationKind::Plain { moved } else { 0 };
             }
-            Kind::Start | Kind::Startall => bytes = traffic::started(view, time_ns),
+            OperationKind::Start | OperationKind::Startall => {
+                bytes = traffic::started(view, time_ns)
+            }
             _ => comms::learn(view, process),
         }
     }
@@ -100,11 +103,11 @@ pub fn count_timed(host: impl Host, call: &Call, meter: &mut Meter, end_ns: u64,
 pub struct Repeat<'a> {
     pub bytes: i64,
     pub site: &'a mut SiteSums,
-    pub size: Option<&'a mut Tally>,
-    pub peer: Option<&'a mut Tally>,
+    pub size: Option<&'a mut MessageTotals>,
+    pub peer: Option<&'a mut MessageTotals>,
 }
 
-/// What [`end`] does for a counted call of [`Kind::Plain`], where the host knows the outcome.
+/// What [`end`] does for a counted call of [`OperationKind::Plain`], where the host knows the outcome.
 #[inline(always)]
 pub fn repeat<H: Host>(host: H, call: &Call, meter: &mut Meter, end_ns: u64, known: Repeat) {
     let (Repeat { bytes, site, size, peer }, start_ns) = (known, call.start_ns);
@@ -121,8 +124,8 @@ pub fn repeat<H: Host>(host: H, call: &Call, meter: &mut Meter, end_ns: u64, kno
 #[inline(always)]
 pub fn count_entry<H: Host>(view: &View<H>, meter: &mut Meter) {
     let bytes = match view.recipe.kind {
-        Kind::Plain => bytes::of(view),
-        Kind::Start | Kind::Startall => UNKNOWN,
+        OperationKind::Plain => bytes::of(view),
+        OperationKind::Start | OperationKind::Startall => UNKNOWN,
         _ => 0,
     };
     meter.calls += 1;

@@ -12,11 +12,11 @@ use bytemuck::{Pod, Zeroable};
 
 use super::*;
 use crate::loss::Loss;
-use crate::mpi::frames::{Operand, Question, StackKey, Step, Walk};
+use crate::mpi::frames::{Operand, StackKey, UnwindRequest, UnwindRule, Walk};
 use crate::mpi::layout::{Chain, Layout, Load, Memory};
 use crate::mpi::operations::{Form, ROWS};
 use crate::mpi::tables::{Key, Table};
-use crate::mpi::traffic::{Group, PeerKey, Seat, SizeKey};
+use crate::mpi::traffic::{CommMembership, Group, PeerKey, SizeKey};
 use crate::mpi::{Arguments, Options, Rank, RankKey, SiteKey, SnapshotKey};
 
 const WORLD: u64 = 0x1000;
@@ -94,14 +94,14 @@ impl Host for &Machine {
     }
 
     /// Each function has a frame of 16 bytes. Those below 0x100 are bindings, and 0x900 is the last.
-    fn ask(self, question: &Question, _: u64) -> Option<&'static mut Step> {
+    fn ask(self, question: &UnwindRequest, _: u64) -> Option<&'static mut UnwindRule> {
         let (address, same) = (question.key.return_address, |register| Operand {
             offset: 0,
             register,
             is_address: 0,
         });
         let registers = [Operand { offset: 16, ..same(0) }, same(1), same(2)];
-        let step = Step {
+        let step = UnwindRule {
             registers,
             has_caller: (address != 0x900).into(),
             is_binding: (address < 0x100).into(),
@@ -271,9 +271,12 @@ fn members_of_a_split_agree_on_its_name_and_other_colours_do_not() {
         job.machine.store(ARRAY, &[HALF]);
         job.call("Comm_split", Form::Own, &[WORLD, colour, 0, ARRAY]);
         job.send(1, 1, HALF);
-        let (seat, size) = job.machine.all::<Seat>()[0];
-        assert_eq!((seat.rank, size, seat.group), (0, 2, job.machine.all::<PeerKey>()[0].0.group));
-        seat.group
+        let (membership, size) = job.machine.all::<CommMembership>()[0];
+        assert_eq!(
+            (membership.rank, size, membership.group),
+            (0, 2, job.machine.all::<PeerKey>()[0].0.group)
+        );
+        membership.group
     };
     assert!(name(7) == name(7) && name(7) != name(8));
 }

@@ -5,7 +5,7 @@ use core::ops::ControlFlow;
 use super::Host;
 use super::view::View;
 use crate::mpi::layout::UNKNOWN;
-use crate::mpi::recipe::Kind;
+use crate::mpi::recipe::OperationKind;
 use crate::mpi::traffic::Topology;
 
 pub const NONE: Topology =
@@ -19,10 +19,10 @@ const MAX_DIMENSIONS: u32 = u64::BITS / 2;
 pub fn learn(view: &View<impl Host>, rank: i64, parent: &Topology, own: &mut Topology) -> u64 {
     let (rank, mut colour) = (u32::try_from(rank).ok(), 0);
     let neighbours = match view.recipe.kind {
-        Kind::CartCreate => rank.and_then(|rank| cartesian(view, rank, own)),
-        Kind::CartSub => sub_grid(view, parent, own, &mut colour),
-        Kind::GraphCreate => rank.and_then(|rank| graph_degree(view, rank)),
-        Kind::AdjacentCreate => Some(view.int(4).into()),
+        OperationKind::CartCreate => rank.and_then(|rank| cartesian(view, rank, own)),
+        OperationKind::CartSub => sub_grid(view, parent, own, &mut colour),
+        OperationKind::GraphCreate => rank.and_then(|rank| graph_degree(view, rank)),
+        OperationKind::AdjacentCreate => Some(view.int(4).into()),
         _ => None,
     };
     own.neighbours = neighbours.unwrap_or(UNKNOWN);

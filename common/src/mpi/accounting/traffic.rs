@@ -6,8 +6,8 @@ use super::view::View;
 use super::{Host, comms};
 use crate::loss::Loss;
 use crate::mpi::layout::UNKNOWN;
-use crate::mpi::recipe::{Class, Kind};
-use crate::mpi::traffic::{Group, Message, PeerKey, RequestKey, SizeKey, Tally};
+use crate::mpi::recipe::{Class, OperationKind};
+use crate::mpi::traffic::{Group, Message, MessageTotals, PeerKey, RequestKey, SizeKey};
 
 #[inline(always)]
 fn request(view: &View<impl Host>, handle: u64) -> RequestKey {
@@ -37,7 +37,7 @@ pub fn sent(view: &View<impl Host>, bytes: i64, time_ns: u64) {
             message.group = Group::SELF;
         }
     }
-    if recipe.kind != Kind::Persistent {
+    if recipe.kind != OperationKind::Persistent {
         return count(view, &message, time_ns);
     }
     if let Some(handle) = view.handle_in(recipe.result_at, 0)
@@ -51,7 +51,7 @@ pub fn sent(view: &View<impl Host>, bytes: i64, time_ns: u64) {
 #[inline(always)]
 pub fn started<H: Host>(view: &View<H>, time_ns: u64) -> i64 {
     let (length, at) =
-        if view.recipe.kind == Kind::Start { (1, 0) } else { (view.int(0) as u32, 1) };
+        if view.recipe.kind == OperationKind::Start { (1, 0) } else { (view.int(0) as u32, 1) };
     let (each_ns, mut total) = (time_ns.checked_div(length.into()).unwrap_or(0), 0i64);
     let ran = H::repeat(length, |index| {
         let message =
@@ -91,7 +91,7 @@ fn count<H: Host>(view: &View<H>, message: &Message, time_ns: u64) {
 }
 
 #[inline(always)]
-pub fn add<H: Host>(tally: Option<&mut Tally>, bytes: i64, time_ns: u64) {
+pub fn add<H: Host>(tally: Option<&mut MessageTotals>, bytes: i64, time_ns: u64) {
     let Some(tally) = tally else { return };
     H::add(&mut tally.calls, 1);
     H::add(&mut tally.time_ns, time_ns);

@@ -124,11 +124,11 @@ fn a_user_calls_sudo_once_and_owns_the_file(scratch: &Scratch) -> Result<()> {
 fn another_user_neither_joins_nor_takes_the_ranks(scratch: &Scratch) -> Result<()> {
     let user = User::new(scratch)?;
     let first = waiting(scratch, users_rank(&user, 0)?, "first")?;
-    let address = stewards_address(&first)?;
+    let address = coordinators_address(&first)?;
     let (mut socket, mut answer) = (UnixStream::connect_addr(&address)?, Vec::new());
     socket.set_read_timeout(Some(machine::patience()))?;
-    socket.read_to_end(&mut answer).context("the steward kept another user's connection")?;
-    ensure!(answer.is_empty() && socket.write_all(b"\n").is_err(), "the steward answered");
+    socket.read_to_end(&mut answer).context("the coordinator kept another user's connection")?;
+    ensure!(answer.is_empty() && socket.write_all(b"\n").is_err(), "the coordinator answered");
     release(scratch, first, "first")?;
 
     let squatter = eventually(|| Ok(UnixListener::bind_addr(&address)?))?;
@@ -138,18 +138,20 @@ fn another_user_neither_joins_nor_takes_the_ranks(scratch: &Scratch) -> Result<(
     scratch.report()?.one("processes", json!({"name": "echo"})).map(drop)
 }
 
-/// That of the steward which `rank` has started: the socket on its standard input.
-fn stewards_address(rank: &Running) -> Result<SocketAddr> {
+/// That of the coordinator which `rank` has started: the socket on its standard input.
+fn coordinators_address(rank: &Running) -> Result<SocketAddr> {
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", rank.pid()))?;
-    let is_steward = |pid: &&str| {
-        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|words| words.ends_with(b"\0steward\0"))
+    let is_coordinator = |pid: &&str| {
+        fs::read(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|words| words.ends_with(b"\0coordinator\0"))
     };
-    let steward = children.split(' ').find(is_steward).context("the rank has no steward")?;
-    let socket = fs::read_link(format!("/proc/{steward}/fd/0"))?.display().to_string();
+    let coordinator =
+        children.split(' ').find(is_coordinator).context("the rank has no coordinator")?;
+    let socket = fs::read_link(format!("/proc/{coordinator}/fd/0"))?.display().to_string();
     let inode = socket.trim_matches(|letter: char| !letter.is_ascii_digit());
     let table = String::from_utf8_lossy(&fs::read("/proc/net/unix")?).into_owned();
     let name = table.lines().find_map(|line| Some(line.split_once(&format!(" {inode} @"))?.1));
-    Ok(SocketAddr::from_abstract_name(name.context("the steward has no socket")?)?)
+    Ok(SocketAddr::from_abstract_name(name.context("the coordinator has no socket")?)?)
 }
 
 fn a_refusal_by_sudo_reaches_the_rank(scratch: &Scratch) -> Result<()> {

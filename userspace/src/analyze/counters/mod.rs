@@ -10,11 +10,11 @@ use super::table::Unit::*;
 use super::table::{Builder, Table, total};
 use crate::profile::Profile;
 use crate::profile::costs::usual_name;
-use crate::profile::counters::{Counters, Event, Owner, Pricing, Reading};
+use crate::profile::counters::{CountedEvent, Counters, Owner, Pricing, Reading};
 
 /// The counts of some part of the target.
 pub struct Counts<'a> {
-    events: &'a [Event],
+    events: &'a [CountedEvent],
     /// Scaled, each with the share of the time that it was counted.
     counts: Vec<Option<(u64, f64)>>,
     pricing: &'a Pricing,
@@ -25,7 +25,7 @@ pub struct Counts<'a> {
 
 #[derive(Clone, Copy)]
 struct Row<'a> {
-    event: &'a Event,
+    event: &'a CountedEvent,
     count: Option<(u64, f64)>,
     seconds: [Option<f64>; 3],
     origin: Option<&'a str>,
@@ -116,7 +116,7 @@ impl<'a> Counts<'a> {
 
     /// Cycles first, then by falling typical time.
     fn rows(&self) -> Vec<Row<'a>> {
-        let row = |(index, event): (usize, &'a Event)| {
+        let row = |(index, event): (usize, &'a CountedEvent)| {
             let count = self.counts.get(index).copied().flatten();
             let origin =
                 self.pricing.costs.events.get(&priced_as(&event.name)).map(|entry| &*entry.origin);

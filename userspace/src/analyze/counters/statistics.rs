@@ -95,12 +95,12 @@ pub fn all(counts: &Counts) -> Vec<(&'static str, f64)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::counters::{Counters, Event, Pricing};
+    use crate::profile::counters::{CountedEvent, Counters, Pricing};
 
     fn statistics(pricing: Pricing, counts: &[(&str, u64)]) -> Vec<(&'static str, f64)> {
         let events = counts
             .iter()
-            .map(|(name, _)| Event { name: name.to_string(), missing: None })
+            .map(|(name, _)| CountedEvent { name: name.to_string(), missing: None })
             .collect();
         let counters = Counters { events, pricing, ..Counters::default() };
         all(&Counts::new(&counters, counts.iter().map(|&(_, count)| Some((count, 1.0))).collect()))

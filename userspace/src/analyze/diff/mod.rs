@@ -92,7 +92,9 @@ impl<'a> Diff<'a> {
                 notes.push(format!("{name} has only estimates of some ranks' MPI counts"));
             }
             let losses = profile.losses.iter();
-            notes.extend(losses.map(|loss| format!("{name} lost {} {}", loss.count, loss.cause)));
+            notes.extend(
+                losses.map(|loss| format!("{name} lost {} {}", loss.count, loss.cause.text())),
+            );
         }
         let [before, after] = self.sides.map(|side| side.profile);
         let sampled = [before, after].map(|profile| profile.memory.source.is_some());

@@ -6,7 +6,7 @@ use crate::analyze::amount::{count, time};
 use crate::analyze::run::{busy_ns, cost_ns};
 use crate::analyze::spot::Spot;
 use crate::analyze::table::total;
-use crate::profile::{Overhead, Profile, Run};
+use crate::profile::{Overhead, OverheadSource, Profile, Run};
 
 const USUAL_WAIT_NS: u64 = 2_000_000_000;
 
@@ -25,9 +25,9 @@ fn warning<'a>(
 
 /// The collector's own work may have had a CPU to itself, and any job waits a little at its start.
 fn in_target(run: &Run) -> impl Iterator<Item = &Overhead> {
-    run.overhead.iter().filter(|cost| match &*cost.source {
-        Overhead::READING_SAMPLES => false,
-        Overhead::WAITING => cost_ns(cost) > USUAL_WAIT_NS,
+    run.overhead.iter().filter(|cost| match cost.source {
+        OverheadSource::ReadingSamples => false,
+        OverheadSource::Waiting => cost_ns(cost) > USUAL_WAIT_NS,
         _ => true,
     })
 }
@@ -40,14 +40,18 @@ fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
     });
     let (run, share) = runs.max_by(|a, b| a.1.total_cmp(&b.1))?;
     let most = in_target(run).max_by_key(|cost| cost_ns(cost))?;
-    let advice = match &most.source {
-        source if source == Overhead::WAITING => {
+    let advice = match most.source {
+        OverheadSource::Waiting => {
             "The waits show as kernel time. For true CPU times, use --collect cpu,counters alone."
         }
-        source if source.contains("MPI") => {
+        OverheadSource::MpiAgent
+        | OverheadSource::MpiCallers
+        | OverheadSource::MpiEntry
+        | OverheadSource::MpiReturn
+        | OverheadSource::MpiStepped => {
             "Short MPI calls look longer than they are. For true CPU times, leave mpi out of --collect."
         }
-        source if source.contains("call probes") => {
+        OverheadSource::CallProbes | OverheadSource::SteppedCallProbes => {
             "The counts hold. For true times, record again with fewer --calls, or none."
         }
         _ => "Lower -F, or record with fewer collectors.",
@@ -55,7 +59,7 @@ fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
     let evidence = format!(
         "They took about {:.0}% of the time, most of it for {} ({}).",
         100.0 * share.min(1.0),
-        most.source,
+        most.source.text(),
         time(cost_ns(most) as f64)
     );
     Some(warning("overhead", "sonde's probes slowed this run", evidence, advice))
@@ -64,8 +68,8 @@ fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
 fn losses<'a>(profile: &Profile) -> Option<Finding<'a>> {
     let most = profile.losses.iter().max_by_key(|loss| loss.count)?;
     let more = if profile.losses.len() > 1 { "; the table `losses` has more" } else { "" };
-    let evidence = format!("Lost: {} {}{more}.", count(most.count), most.cause);
-    let advice = match most.cause.contains("(raise ") {
+    let evidence = format!("Lost: {} {}{more}.", count(most.count), most.cause.text());
+    let advice = match most.cause.has_limit() {
         true => "Record again with that limit raised.",
         false => "Take the counts as lower bounds, or record again.",
     };

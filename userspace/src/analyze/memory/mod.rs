@@ -14,7 +14,7 @@ use super::spot::Spot;
 use super::table::Unit::*;
 use super::table::{Builder, Table, percent, total};
 use crate::profile::Profile;
-use crate::profile::memory::{Access, Level, Source, Tally};
+use crate::profile::memory::{Access, AccessSource, AccessTotals, Level};
 
 #[derive(Clone, Copy, Default)]
 pub struct Sums {
@@ -28,7 +28,7 @@ pub struct Sums {
 }
 
 impl Sums {
-    fn add(&mut self, access: &Access, tally: &Tally) {
+    fn add(&mut self, access: &Access, tally: &AccessTotals) {
         let when = |holds| if holds { tally.samples } else { 0 };
         let is_local = access.node.map(|node| node == access.cpu.local_node);
         for (sum, amount) in [
@@ -104,10 +104,10 @@ pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, memory) = (analysis.profile, &analysis.profile.memory);
     let sums = groups(profile, |_| Some(())).first().map_or(Sums::default(), |&(_, sums, _)| sums);
     let table = Table::of(memory.source)
-        .plain("source", |source| if source == Source::Timer { "timer" } else { "hardware" })
+        .plain("source", |source| if source == AccessSource::Timer { "timer" } else { "hardware" })
         .plain("meaning", |source| match source {
-            Source::Timer => "a sample is time spent at an access, not a count of accesses",
-            Source::Hardware => "a sample is one load or store",
+            AccessSource::Timer => "a sample is time spent at an access, not a count of accesses",
+            AccessSource::Hardware => "a sample is one load or store",
         })
         .with("touched_pages", Count, |_| profile.only.is_none().then_some(memory.touched_pages))
         .plain("touched_pages_estimated", |_| memory.touched_pages_estimated)

@@ -13,7 +13,7 @@ use crate::analyze::spot::Spot;
 use crate::analyze::table::Unit::*;
 use crate::analyze::table::{Builder, Table, percent, total};
 use crate::profile::code::SONDE_MODULE;
-use crate::profile::memory::{Kind, Object, SharedLine, Touch};
+use crate::profile::memory::{Object, ObjectKind, SharedLine, Touch};
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, Thread};
 
@@ -117,7 +117,7 @@ impl<'a> Catalogue<'a> {
                 });
             }
             // Each process has its own copy, unless it is shared.
-            let combine = if matches!(object.kind, Kind::Shared | Kind::File) {
+            let combine = if matches!(object.kind, ObjectKind::Shared | ObjectKind::File) {
                 u64::max
             } else {
                 u64::saturating_add
@@ -164,15 +164,15 @@ impl Merged<'_> {
     }
 }
 
-fn kind_name(kind: Kind) -> &'static str {
+fn kind_name(kind: ObjectKind) -> &'static str {
     match kind {
-        Kind::Heap => "heap",
-        Kind::Global => "global",
-        Kind::Stack => "stack",
-        Kind::File => "file",
-        Kind::Shared => "shared",
-        Kind::Mapping => "mapping",
-        Kind::Unknown => "unknown",
+        ObjectKind::Heap => "heap",
+        ObjectKind::Global => "global",
+        ObjectKind::Stack => "stack",
+        ObjectKind::File => "file",
+        ObjectKind::Shared => "shared",
+        ObjectKind::Mapping => "mapping",
+        ObjectKind::Unknown => "unknown",
     }
 }
 

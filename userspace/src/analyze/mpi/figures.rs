@@ -2,12 +2,12 @@
 
 use crate::analyze::table::{percent, total};
 use crate::profile::Profile;
-use crate::profile::mpi::{InFlight, Rank, Site, Spread, Sums};
+use crate::profile::mpi::{InFlight, Rank, Site, SiteTotals, Spread};
 
 /// Some calls of one operation.
 #[derive(Clone, Copy, Default)]
 pub struct Figures {
-    pub sums: Sums,
+    pub sums: SiteTotals,
     /// Measured or estimated. It is `None` if there is nothing to estimate it from.
     pub time_ns: Option<u64>,
     /// The most of [`Self::mpi_ns`] that can be the cost of sonde's probes.
@@ -22,7 +22,7 @@ pub struct Figures {
 
 impl Figures {
     /// Takes one rank's calls at a site, which have no time yet.
-    pub(super) fn counted(mut sums: Sums, site: &Site, own: &RankFigures) -> Self {
+    pub(super) fn counted(mut sums: SiteTotals, site: &Site, own: &RankFigures) -> Self {
         if own.rank.sampled {
             (sums.timed, sums.squared_ns) = (Spread::default(), 0.0);
         } else {
@@ -38,7 +38,7 @@ impl Figures {
     }
 
     /// `others` are the sums to estimate from if the rank timed none of these calls.
-    pub(super) fn set_time(&mut self, own: &RankFigures, others: &[Sums], probe_ns: u64) {
+    pub(super) fn set_time(&mut self, own: &RankFigures, others: &[SiteTotals], probe_ns: u64) {
         self.time_ns = match own.rank.sampled {
             true => own.has_times.then_some(self.sums.sampled_ns),
             false => scaled_time_ns(&self.sums, others),
@@ -121,7 +121,7 @@ pub fn share(part: u64, whole: u64) -> Option<f64> {
 
 /// Calls that were not timed are taken to last as long as those that were: the rank's own at this
 /// site, or failing that the first of `others` that has any.
-fn scaled_time_ns(sums: &Sums, others: &[Sums]) -> Option<u64> {
+fn scaled_time_ns(sums: &SiteTotals, others: &[SiteTotals]) -> Option<u64> {
     let untimed = sums.calls.saturating_sub(sums.timed.count);
     if untimed == 0 {
         return Some(sums.timed.sum);
@@ -137,12 +137,12 @@ fn scaled_time_ns(sums: &Sums, others: &[Sums]) -> Option<u64> {
 mod tests {
     use super::*;
 
-    fn polls(calls: u64, timed: u64, sum: u64, span_ns: u64) -> Sums {
-        Sums {
+    fn polls(calls: u64, timed: u64, sum: u64, span_ns: u64) -> SiteTotals {
+        SiteTotals {
             calls,
             timed: Spread { count: timed, sum, ..Spread::default() },
             span_ns,
-            ..Sums::default()
+            ..SiteTotals::default()
         }
     }
 

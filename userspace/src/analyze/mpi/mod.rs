@@ -1,4 +1,4 @@
-//! Sums MPI calls by site, operation and rank. docs/mpi.md defines each figure.
+//! SiteTotals MPI calls by site, operation and rank. docs/mpi.md defines each figure.
 
 pub mod balance;
 mod figures;
@@ -17,7 +17,7 @@ use super::Analysis;
 use super::spot::Spot;
 use super::table::total;
 use crate::profile::Profile;
-use crate::profile::mpi::{self, Sums};
+use crate::profile::mpi::{self, SiteTotals};
 use crate::profile::worlds::WorldNumbers;
 
 /// An operation, from one source line or from all.
@@ -41,7 +41,7 @@ pub struct Sites<'a> {
 }
 
 impl<'a> Sites<'a> {
-    /// Sums the calls of the world with that number, or else of all.
+    /// SiteTotals the calls of the world with that number, or else of all.
     pub fn of(profile: &'a Profile, world: Option<usize>) -> Self {
         let numbers = WorldNumbers::of(profile);
         let ranks = profile.mpi.ranks.iter();
@@ -137,7 +137,7 @@ fn by_line<'a>(profile: &'a Profile, ranks: &[RankFigures]) -> Vec<Group<'a>> {
 /// Gives each rank's calls at each site their time, and adds those up for the sites and the ranks.
 fn add_times(profile: &Profile, sites: &mut [Group], ranks: &mut [RankFigures]) {
     let costs: Vec<_> = profile.runs.iter().map(ProbeCost::of).collect();
-    let mut timed_by_op = HashMap::<_, Sums>::new();
+    let mut timed_by_op = HashMap::<_, SiteTotals>::new();
     for group in &*sites {
         timed_by_op.entry(&group.site.op).or_default().add(&group.all.sums);
     }

@@ -3,7 +3,7 @@
 use crate::analyze::run::cost_ns;
 use crate::analyze::table::total;
 use crate::profile::mpi::{Probes, Rank};
-use crate::profile::{Overhead, Run};
+use crate::profile::{OverheadSource, Run};
 
 /// The costs that one host measured.
 pub struct ProbeCost {
@@ -16,11 +16,12 @@ impl ProbeCost {
         let row = |source| run.overhead.iter().find(|row| row.source == source);
         let each_ns = |source| row(source).map_or(0, |row| row.each_ns);
         // The profile does not say which operations were single-stepped, so all share that cost.
-        let stepping_ns = Option::zip(row(Overhead::MPI_STEPPED), row(Overhead::MPI_ENTRY))
-            .and_then(|(stepped, entries)| cost_ns(stepped).checked_div(entries.hits));
+        let stepping_ns =
+            Option::zip(row(OverheadSource::MpiStepped), row(OverheadSource::MpiEntry))
+                .and_then(|(stepped, entries)| cost_ns(stepped).checked_div(entries.hits));
         Self {
-            entry_ns: total([each_ns(Overhead::MPI_ENTRY), stepping_ns.unwrap_or(0)]),
-            return_ns: each_ns(Overhead::MPI_RETURN),
+            entry_ns: total([each_ns(OverheadSource::MpiEntry), stepping_ns.unwrap_or(0)]),
+            return_ns: each_ns(OverheadSource::MpiReturn),
         }
     }
 

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use crate::analyze::Analysis;
 use crate::analyze::table::Table;
 use crate::analyze::table::Unit::*;
-use crate::profile::mpi::{Bin, Tally};
-use crate::profile::seating::Seating;
+use crate::profile::communicators::Communicators;
+use crate::profile::mpi::{Bin, MessageTotals};
 
 /// The calls of all ranks in one bin.
 #[derive(Clone, Copy, Default)]
 struct BinSums {
-    tally: Tally,
+    tally: MessageTotals,
     /// A rank with entry probes has calls here, and samples do not tell their sizes.
     lacks_times: bool,
     calls_are_estimates: bool,
@@ -46,11 +46,11 @@ pub fn sizes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn peers<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (seating, mut pairs) = (Seating::of(analysis.profile), Vec::new());
+    let (communicators, mut pairs) = (Communicators::of(analysis.profile), Vec::new());
     for sender in &analysis.mpi().ranks {
-        let mut own = BTreeMap::<_, Tally>::new();
+        let mut own = BTreeMap::<_, MessageTotals>::new();
         for (peer, tally) in &sender.rank.traffic.peers {
-            own.entry(seating.world_rank(sender.rank, *peer)).or_default().add(tally);
+            own.entry(communicators.world_rank(sender.rank, *peer)).or_default().add(tally);
         }
         pairs.extend(own.into_iter().map(|(to, tally)| (sender, to, tally)));
     }

@@ -188,7 +188,8 @@ fn events<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
 pub fn caveats(profile: &Profile, sources: &[&Source]) -> Vec<String> {
     let partial = profile.runs.iter().any(|run| run.partial);
     let partial = partial.then_some("the profile was written while the recording still ran");
-    let losses = profile.losses.iter().map(|loss| format!("lost: {} {}", loss.count, loss.cause));
+    let losses =
+        profile.losses.iter().map(|loss| format!("lost: {} {}", loss.count, loss.cause.text()));
     let fixed = partial.into_iter().chain(sources.iter().filter_map(|source| source.caveat));
     fixed.map(str::to_owned).chain(losses).collect()
 }

@@ -1,14 +1,14 @@
 //! Ranks with entry probes alone have times from samples, and in bursts their counts are scaled.
 
 use super::*;
-use crate::profile::mpi::{Bin, Peer, Probes, Tally};
+use crate::profile::mpi::{Bin, MessageTotals, Peer, Probes};
 
-fn sampled(calls: u64, time_ms: u64) -> Sums {
-    Sums { timed: Spread::default(), sampled_ns: time_ms * MS, ..timed(calls, 0) }
+fn sampled(calls: u64, time_ms: u64) -> SiteTotals {
+    SiteTotals { timed: Spread::default(), sampled_ns: time_ms * MS, ..timed(calls, 0) }
 }
 
 /// Gives a rank that ran for a second, and was sampled every 10 ms.
-fn sampled_rank(calls: &[(&str, Sums)]) -> Profile {
+fn sampled_rank(calls: &[(&str, SiteTotals)]) -> Profile {
     let mut profile = lone_rank(1000, calls);
     (profile.cpu.period_ns, profile.mpi.ranks[0].sampled) = (10 * MS, true);
     profile
@@ -57,8 +57,10 @@ fn without_samples_the_time_is_unknown() {
 #[test]
 fn counts_from_bursts_are_estimates_and_no_lower_bounds() {
     let mut profile = sampled_rank(&[("Send", sampled(50, 200))]);
-    let (rank, tally) =
-        (&mut profile.mpi.ranks[0], Tally { calls: 50, bytes: 400, ..Tally::default() });
+    let (rank, tally) = (
+        &mut profile.mpi.ranks[0],
+        MessageTotals { calls: 50, bytes: 400, ..MessageTotals::default() },
+    );
     rank.in_bursts = true;
     rank.traffic.peers.push((Peer::World(0), tally));
     let bin =
@@ -77,7 +79,8 @@ fn counts_from_bursts_are_estimates_and_no_lower_bounds() {
 
 #[test]
 fn a_site_that_only_samples_saw_keeps_its_time() {
-    let profile = sampled_rank(&[("Recv", Sums { sampled_ns: 300 * MS, ..Sums::default() })]);
+    let profile =
+        sampled_rank(&[("Recv", SiteTotals { sampled_ns: 300 * MS, ..SiteTotals::default() })]);
     assert_eq!(rows(&profile, "mpi_ranks", "app_percent"), json!([[30.0]]));
 }
 

@@ -11,7 +11,7 @@ use super::Analysis;
 use super::diff::Diff;
 use super::table::Table;
 use crate::profile::code::{Frame, Location};
-use crate::profile::mpi::{InFlight, Rank, Site, Spread, Sums, Volume};
+use crate::profile::mpi::{InFlight, Rank, Site, SiteTotals, Spread, Volume};
 use crate::profile::{Id, Process, Profile, Run};
 use crate::render::text::{self, Extent, Look};
 use crate::render::{html, mpip};
@@ -26,7 +26,7 @@ fn recording() -> Profile {
 }
 
 /// Gives a profile with one rank, which made these calls.
-fn lone_rank(app_ms: u64, calls: &[(&str, Sums)]) -> Profile {
+fn lone_rank(app_ms: u64, calls: &[(&str, SiteTotals)]) -> Profile {
     let mut profile = recording();
     add_rank(&mut profile, (0, 0), app_ms, calls);
     profile
@@ -37,7 +37,7 @@ fn add_rank<'p>(
     profile: &'p mut Profile,
     (world, rank): (u64, u32),
     app_ms: u64,
-    calls: &[(&str, Sums)],
+    calls: &[(&str, SiteTotals)],
 ) -> &'p mut Rank {
     let (run, pid) = (Id::new(0), 100 + profile.processes.len() as u32);
     let process = profile.processes.add(Process { run, pid, name: "solver".into() });
@@ -79,9 +79,9 @@ fn location(profile: &mut Profile, module: &str) -> Id<Location> {
 }
 
 /// Gives calls of equal length, with 8 bytes each.
-fn timed(calls: u64, time_ms: u64) -> Sums {
+fn timed(calls: u64, time_ms: u64) -> SiteTotals {
     let even = |sum| Spread { count: calls, sum, min: sum / calls, max: sum / calls };
-    Sums { calls, timed: even(time_ms * MS), sized: even(8 * calls), ..Sums::default() }
+    SiteTotals { calls, timed: even(time_ms * MS), sized: even(8 * calls), ..SiteTotals::default() }
 }
 
 /// Leaves the last rank in a call.

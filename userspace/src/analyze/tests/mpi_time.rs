@@ -4,7 +4,7 @@ use super::*;
 
 /// Gives a rank whose main thread computes while another waits in `MPI_Recv`.
 fn listener(app_ms: u64) -> Profile {
-    let listening = Sums { overlapped_ns: (app_ms - 20) * MS, ..timed(1, app_ms) };
+    let listening = SiteTotals { overlapped_ns: (app_ms - 20) * MS, ..timed(1, app_ms) };
     let mut profile = lone_rank(app_ms, &[("Recv", listening)]);
     profile.mpi.ranks[0].threaded = true;
     profile
@@ -67,7 +67,7 @@ fn threads_that_share_a_wait_are_stuck_together() {
 #[test]
 fn a_collective_that_overlaps_work_is_no_wait() {
     let mut profile = lone_rank(4000, &[("Barrier", timed(1, 1))]);
-    let hidden = Sums { overlapped_ns: 2990 * MS, ..timed(1, 3000) };
+    let hidden = SiteTotals { overlapped_ns: 2990 * MS, ..timed(1, 3000) };
     add_rank(&mut profile, (0, 1), 4000, &[("Barrier", hidden)]);
     assert_eq!(rows(&profile, "mpi_waits", "late_rank waited_ns"), json!([[0, 10 * MS]]));
     assert_eq!(rows(&profile, "findings", "kind"), json!([]));

@@ -6,16 +6,17 @@ use crate::profile::code::SONDE_MODULE;
 use crate::profile::cpu::Sample;
 use crate::profile::mpi::Probes;
 use crate::profile::stack::Stack;
-use crate::profile::{Overhead, Thread};
+use crate::profile::{Overhead, OverheadSource, Thread};
 
 const CALLS: u64 = 10_000_000;
 
 /// Gives the findings of a rank that spends 3 of its 5 seconds in calls of 300 ns.
-fn findings(op: &str, probes: Probes, costs: &[(&str, u64)]) -> Value {
+fn findings(op: &str, probes: Probes, costs: &[(OverheadSource, u64)]) -> Value {
     let mut profile = lone_rank(5000, &[(op, timed(CALLS, 3000))]);
     profile.mpi.ranks[0].probes = probes;
-    let costs = costs.iter().map(|&(source, each_ns)| (source, CALLS, each_ns));
-    profile.runs[Id::new(0)].overhead = Overhead::rows(costs);
+    let costs =
+        costs.iter().cloned().map(|(source, each_ns)| Overhead { source, hits: CALLS, each_ns });
+    profile.runs[Id::new(0)].overhead = costs.collect();
     rows(&profile, "findings", "kind seconds")
 }
 
@@ -30,11 +31,15 @@ fn sample(profile: &mut Profile, module: &str, count: u64) {
 
 #[test]
 fn the_cost_of_probes_is_only_a_warning() {
-    let kernel = [(Overhead::MPI_ENTRY, 160), (Overhead::MPI_RETURN, 120)];
+    let kernel = [(OverheadSource::MpiEntry, 160), (OverheadSource::MpiReturn, 120)];
     let warning = json!([["overhead", null]]);
     for op in ["Test", "Allreduce", "Recv"] {
         assert_eq!(findings(op, Probes::Kernel, &kernel), warning, "{op}");
-        assert_eq!(findings(op, Probes::Agent, &[(Overhead::MPI_AGENT, 280)]), warning, "{op}");
+        assert_eq!(
+            findings(op, Probes::Agent, &[(OverheadSource::MpiAgent, 280)]),
+            warning,
+            "{op}"
+        );
     }
 }
 
@@ -43,7 +48,7 @@ fn what_the_program_itself_spends_is_still_found() {
     for (op, kind) in
         [("Test", "polling"), ("Allreduce", "tiny_messages"), ("Recv", "communication")]
     {
-        let found = findings(op, Probes::Agent, &[(Overhead::MPI_AGENT, 20)]);
+        let found = findings(op, Probes::Agent, &[(OverheadSource::MpiAgent, 20)]);
         assert_eq!(found, json!([[kind, 2.8]]));
     }
 }
@@ -51,7 +56,7 @@ fn what_the_program_itself_spends_is_still_found() {
 #[test]
 fn a_rank_pays_only_for_its_own_kind_of_probes() {
     assert_eq!(
-        findings("Test", Probes::Agent, &[(Overhead::MPI_ENTRY, 280)])[0],
+        findings("Test", Probes::Agent, &[(OverheadSource::MpiEntry, 280)])[0],
         json!(["polling", 3.0])
     );
 }

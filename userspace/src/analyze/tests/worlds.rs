@@ -3,7 +3,7 @@
 use super::*;
 use crate::profile::job::gaps;
 use crate::profile::merge::Merger;
-use crate::profile::mpi::{Peer, Seat, Snapshot, Tally, Timeline};
+use crate::profile::mpi::{CommMembership, MessageTotals, Peer, Snapshot, Timeline};
 
 /// The keys are in another order than the starts.
 const FIRST: u64 = 900;
@@ -87,14 +87,14 @@ fn a_world_spans_hosts_and_lacks_only_its_own_ranks() {
 }
 
 #[test]
-fn communicators_of_one_name_are_seated_in_each_world() {
+fn communicators_of_one_name_have_their_members_in_each_world() {
     let mut profile = two_jobs();
-    for (rank, seat) in profile.mpi.ranks.iter_mut().zip([0, 1, 1, 0]) {
-        rank.seats.push(Seat { group: 4, rank: seat, size: 2 });
+    for (rank, membership) in profile.mpi.ranks.iter_mut().zip([0, 1, 1, 0]) {
+        rank.memberships.push(CommMembership { group: 4, rank: membership, size: 2 });
     }
     for sender in [0, 2] {
-        let tally = Tally { calls: 1, ..Tally::default() };
-        profile.mpi.ranks[sender].traffic.peers.push((Peer::Seated(4, 1), tally));
+        let tally = MessageTotals { calls: 1, ..MessageTotals::default() };
+        profile.mpi.ranks[sender].traffic.peers.push((Peer::InGroup(4, 1), tally));
     }
     assert_eq!(rows(&profile, "mpi_peers", "world from to"), json!([[0, 0, 1], [1, 0, 0]]));
 }
@@ -142,7 +142,7 @@ fn mpips_format_has_the_largest_world_and_says_so() {
 fn the_page_draws_each_world_by_itself() {
     let mut profile = two_jobs();
     for (sender, calls) in [(0, 3), (2, 5)] {
-        let tally = Tally { calls, ..Tally::default() };
+        let tally = MessageTotals { calls, ..MessageTotals::default() };
         profile.mpi.ranks[sender].traffic.peers.push((Peer::World(1), tally));
     }
     let data = page_data(&profile);

@@ -24,7 +24,7 @@ use self::pattern::Pattern;
 use super::mpi::patched::patched_functions;
 use super::overhead::{Stubs, cost_ns};
 use super::{Collector, Recording};
-use crate::kernel::stubs::{self, Stub};
+use crate::arch::stubs::{self, Stub};
 use crate::kernel::uprobes::{Detaching, Link, Point};
 use crate::profile::calls::{Callee, Calls as Counts, Shortfall};
 use crate::profile::code::Location;
@@ -202,19 +202,15 @@ impl Calls {
             return Ok(Vec::new());
         }
         let kinds: [(_, Stub, u64); 2] = [
-            ("call probes", stubs::emulated_call, hits(true)),
-            ("call probes that are single-stepped", stubs::stepped_call, hits(false)),
+            (crate::profile::OverheadSource::CallProbes, stubs::emulated_call, hits(true)),
+            (crate::profile::OverheadSource::SteppedCallProbes, stubs::stepped_call, hits(false)),
         ];
         let Probe(cookie) = Probe::new(0, 0, true, Repeat::Never).in_generation(1);
-        let probes = kinds.map(|(_, stub, _)| (stub, cookie));
+        let probes = kinds.each_ref().map(|&(_, stub, _)| (stub, cookie));
         links.push(Stubs::locate()?.probe(&recording.uprobes, "call_enter", &probes)?);
         let hit = kinds.into_iter().filter(|&(.., hits)| hits > 0);
         Ok(hit
-            .map(|(source, stub, hits)| Overhead {
-                source: source.into(),
-                hits,
-                each_ns: cost_ns(stub),
-            })
+            .map(|(source, stub, hits)| Overhead { source, hits, each_ns: cost_ns(stub) })
             .collect())
     }
 }

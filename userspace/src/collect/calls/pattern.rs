@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use globset::{Glob, GlobMatcher};
 
 use crate::symbols::names::{readable, unqualified};
-use crate::symbols::table::{Kind, Symbols};
+use crate::symbols::table::{SymbolKind, Symbols};
 use crate::target::modules::Module;
 
 const MAX_SUGGESTIONS: usize = 3;
@@ -76,7 +76,9 @@ impl Pattern {
             // Reading every library's debug file would take long.
             let exported = Symbols::read(module.elf().filter(|_| !applies));
             let functions = if applies { module.symbols() } else { &exported };
-            for (symbol, _) in functions.iter().filter(|(_, symbol)| symbol.kind != Kind::Object) {
+            for (symbol, _) in
+                functions.iter().filter(|(_, symbol)| symbol.kind != SymbolKind::Object)
+            {
                 searched |= applies;
                 if !applies {
                     let meant = self.function.is_match(&*String::from_utf8_lossy(symbol));

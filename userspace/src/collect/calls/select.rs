@@ -6,12 +6,12 @@ use std::ops::Range;
 use sonde_common::calls::{Probe, Repeat};
 
 use super::pattern::Pattern;
+use crate::arch::flow::{Target, mentioned};
+use crate::arch::placement::{Needs, Placement, place};
 use crate::kernel::uprobes::Point;
 use crate::symbols::elf::Elf;
-use crate::symbols::flow::{Target, mentioned};
 use crate::symbols::names::is_cold;
-use crate::symbols::placement::{Needs, Placement, place};
-use crate::symbols::table::{Kind, Symbol};
+use crate::symbols::table::{Symbol, SymbolKind};
 use crate::target::modules::Module;
 
 pub struct Selected {
@@ -26,13 +26,13 @@ pub fn select(module: &Module, patterns: &mut [&mut (Pattern, bool)]) -> Vec<Sel
     let mut found = BTreeMap::<u64, Selected>::new();
     // A cold part is reached by a jump from its function, never by a call.
     for (name, symbol) in
-        symbols.iter().filter(|(name, symbol)| symbol.kind != Kind::Object && !is_cold(name))
+        symbols.iter().filter(|(name, symbol)| symbol.kind != SymbolKind::Object && !is_cold(name))
     {
         let hits = patterns.iter_mut().filter(|entry| entry.0.matches(name));
         if hits.map(|entry| entry.1 = true).count() == 0 {
             continue;
         }
-        let bodies = if symbol.kind == Kind::Resolver {
+        let bodies = if symbol.kind == SymbolKind::Resolver {
             choices(module, symbol)
         } else {
             vec![symbol.range()]

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 
-use crate::symbols::flow::{Target, called_before, exits};
-use crate::symbols::table::Kind;
+use crate::arch::flow::{Target, called_before, exits};
+use crate::symbols::table::SymbolKind;
 use crate::target::modules::Module;
 use crate::target::spaces::Place;
 
@@ -75,7 +75,7 @@ fn resolve<'a>(
                 .into_iter()
                 .find_map(|module| Some((module, module.symbols().find_function(name)?)))?;
             // The call does not go to an ifunc's resolver, but to what that chose.
-            (module, Some(symbol.address).filter(|_| symbol.kind == Kind::Function)?)
+            (module, Some(symbol.address).filter(|_| symbol.kind == SymbolKind::Function)?)
         }
         Target::Unknown => return None,
     };

@@ -5,7 +5,7 @@ use sonde_common::sample::{Kind as Event, Sample};
 use super::Seen;
 use super::objects::{Identity, Layer, Objects, THREAD_STACKS};
 use super::pages::PAGE_BYTES;
-use crate::profile::memory::Kind;
+use crate::profile::memory::ObjectKind;
 use crate::target::spaces::Place;
 
 /// How far up the stack an allocator's own name is looked for.
@@ -25,7 +25,7 @@ pub fn apply(seen: &Seen, objects: &mut Objects) {
         Event::ALLOCATE | Event::FREE => {
             let old = if kind == Event::FREE { address } else { second };
             objects.remove(image, Layer::Allocated, old..old.saturating_add(1));
-            let identity = (Kind::Heap, None, seen.stack);
+            let identity = (ObjectKind::Heap, None, seen.stack);
             return objects.add(
                 image,
                 Layer::Allocated,
@@ -54,14 +54,14 @@ fn mapping(seen: &Seen, protection: i32, flags: i32) -> Option<Identity> {
             && module.symbols().find_function(b"malloc").is_some()
     });
     Some(if flags & libc::MAP_STACK != 0 {
-        (Kind::Stack, Some(THREAD_STACKS.into()), None)
+        (ObjectKind::Stack, Some(THREAD_STACKS.into()), None)
     } else if !is_in_library && !is_allocators_own(seen) {
-        (Kind::Mapping, None, seen.stack)
+        (ObjectKind::Mapping, None, seen.stack)
     } else if protection == libc::PROT_NONE {
         // Room for many blocks, which have nothing to do with the one that ran out of it.
-        (Kind::Heap, Some("[thread arenas]".into()), None)
+        (ObjectKind::Heap, Some("[thread arenas]".into()), None)
     } else {
-        (Kind::Heap, None, seen.stack)
+        (ObjectKind::Heap, None, seen.stack)
     })
 }
 

@@ -19,12 +19,12 @@ use self::pages::{Key, PAGE_BYTES, Pages};
 use self::sharing::Sharing;
 use super::folding::{Folding, rekey};
 use super::places::Places;
+use crate::arch::Registers;
+use crate::arch::access::Body;
 use crate::kernel::numa::{self, Topology};
-use crate::profile::memory::{self, Access, Cpu, Object, Page, Source, Tally, Touch};
+use crate::profile::memory::{self, Access, AccessSource, AccessTotals, Cpu, Object, Page, Touch};
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Thread};
-use crate::symbols::Registers;
-use crate::symbols::access::Body;
 use crate::target::modules::ModuleId;
 use crate::target::spaces::{Life, Place, Spaces};
 
@@ -53,12 +53,12 @@ struct Pending {
 }
 
 pub struct Memory {
-    source: Source,
+    source: AccessSource,
     topology: Topology,
     bodies: HashMap<(ModuleId, u64), Body>,
     objects: Objects,
     pending: HashMap<Pid, Vec<Pending>>,
-    accesses: HashMap<Access, Tally>,
+    accesses: HashMap<Access, AccessTotals>,
     without_address: u64,
     touched: HashSet<(Id<Object>, u64)>,
     touches: HashMap<Touch, u64>,
@@ -69,7 +69,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(source: Source) -> Result<Self> {
+    pub fn new(source: AccessSource) -> Result<Self> {
         let (bodies, objects, pending, accesses, touched, touches, pages, sharing, moves) =
             Default::default();
         let topology = Topology::read(Path::new(numa::SYSTEM))?;
@@ -92,8 +92,8 @@ impl Memory {
     pub fn add(&mut self, seen: &Seen, places: &mut Places) {
         self.objects.enter(seen.sample, seen.life);
         let accessed = match (seen.sample.kind, self.source) {
-            (Kind::CLOCK, Source::Timer) => self.stalled(seen, places),
-            (Kind::CLOCK, Source::Hardware) => Some(()),
+            (Kind::CLOCK, AccessSource::Timer) => self.stalled(seen, places),
+            (Kind::CLOCK, AccessSource::Hardware) => Some(()),
             (Kind::ACCESS, _) => self.measured(seen, places),
             (Kind::FAULT, _) => return self.touch(seen),
             _ => return allocation::apply(seen, &mut self.objects),
@@ -249,14 +249,19 @@ impl Memory {
         };
         let access =
             |old: Access| Access { thread: thread(old.thread), object: object(old.object), ..old };
-        rekey(&mut self.accesses, access, |sum, Tally { samples, approximate, timed, cycles }| {
-            (sum.samples, sum.approximate) = (sum.samples + samples, sum.approximate + approximate);
-            (sum.timed, sum.cycles) = (sum.timed + timed, sum.cycles + cycles);
-        });
+        rekey(
+            &mut self.accesses,
+            access,
+            |sum, AccessTotals { samples, approximate, timed, cycles }| {
+                (sum.samples, sum.approximate) =
+                    (sum.samples + samples, sum.approximate + approximate);
+                (sum.timed, sum.cycles) = (sum.timed + timed, sum.cycles + cycles);
+            },
+        );
         let touch = |old: Touch| {
             let object = object(old.object);
             let stack =
-                old.stack.filter(|_| self.objects.list[object].kind != memory::Kind::Unknown);
+                old.stack.filter(|_| self.objects.list[object].kind != memory::ObjectKind::Unknown);
             Touch { thread: thread(old.thread), object, stack, ..old }
         };
         rekey(&mut self.touches, touch, |sum, count| *sum += count);

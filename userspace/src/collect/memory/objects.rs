@@ -13,7 +13,7 @@ use sonde_common::task::{Image, Pid};
 use crate::collect::folding::Folding;
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
-use crate::profile::memory::{Kind, Object};
+use crate::profile::memory::{Object, ObjectKind};
 use crate::profile::stack::Stack;
 use crate::profile::{Id, List, Process};
 use crate::symbols::names::readable;
@@ -23,7 +23,7 @@ use crate::target::spaces::Life;
 const MAPPINGS_LAST_NS: u64 = 2_000_000_000;
 const MAPPINGS_RETRY_NS: u64 = 50_000_000;
 
-pub type Identity = (Kind, Option<String>, Option<Id<Stack>>);
+pub type Identity = (ObjectKind, Option<String>, Option<Id<Stack>>);
 
 #[derive(Clone, Copy)]
 struct Block {
@@ -99,16 +99,16 @@ impl Objects {
         let renumber = |(id, Object { process, kind, name, allocated_at, bytes })| {
             let matters = folding.stays_whole(process)
                 || sampled.contains(&Id::new(id))
-                || matches!(kind, Kind::Shared | Kind::File);
+                || matches!(kind, ObjectKind::Shared | ObjectKind::File);
             let (process, mut identity) = (folding.process(process), (kind, name, allocated_at));
             if !matters {
-                return self.id(process, (Kind::Unknown, None, None), None);
+                return self.id(process, (ObjectKind::Unknown, None, None), None);
             }
             if !folding.is_summed(process) {
                 return self.id(process, identity, bytes);
             }
             // An address is no name outside its process, and temporary files have no end.
-            identity.1.take_if(|name| kind == Kind::Mapping && name.starts_with("0x"));
+            identity.1.take_if(|name| kind == ObjectKind::Mapping && name.starts_with("0x"));
             if !self.ids.contains_key(&(process, identity.clone())) {
                 summed += 1;
                 if summed > 16 * folding.limit {
@@ -120,7 +120,7 @@ impl Objects {
         let ids: Vec<_> = old.into_iter().enumerate().map(renumber).collect();
         let live = self.live_bytes.drain().map(|(old, bytes)| (ids[old.index()], bytes));
         let is_own = |Object { process, kind, .. }: &Object| {
-            !folding.is_summed(*process) && *kind != Kind::Unknown
+            !folding.is_summed(*process) && *kind != ObjectKind::Unknown
         };
         self.live_bytes = live.filter(|&(new, _)| is_own(&self.list[new])).collect();
         for space in self.spaces.values_mut() {
@@ -220,7 +220,7 @@ impl Objects {
                 Some(symbol) => (readable(symbols.name(symbol)), Some(symbol.size)),
                 None => (format!("[{}]", data.module.file_name().trim_matches(['[', ']'])), None),
             };
-            let object = self.id(life.process, (Kind::Global, Some(name), None), bytes);
+            let object = self.id(life.process, (ObjectKind::Global, Some(name), None), bytes);
             return Some(Found { object, shared: None, is_inherited });
         }
         let mapped = space.mapping(address, now_ns, life.died_ns.is_none());
@@ -229,21 +229,23 @@ impl Objects {
             let is_near_top =
                 address.wrapping_sub(sample.stack_start) < 8 << 20 && sample.pid == sample.thread;
             let object = is_near_top.then(|| {
-                self.id(life.process, (Kind::Stack, Some("[stack]".into()), None), None)
+                self.id(life.process, (ObjectKind::Stack, Some("[stack]".into()), None), None)
             })?;
             return Some(Found { object, shared: None, is_inherited });
         };
         let (path, Range { start, end }) = (mapped.path.to_string_lossy(), mapped.range);
         let (kind, name) = match &*path {
-            "[heap]" => (Kind::Heap, path.into_owned()),
-            "[stack]" => (Kind::Stack, path.into_owned()),
-            "" if (start..end).contains(&sample.stack_start) => (Kind::Stack, THREAD_STACKS.into()),
-            "" => (Kind::Mapping, format!("{start:#x}")),
-            _ if mapped.shared && SHARED_MEMORY.iter().any(|start| path.starts_with(start)) => {
-                (Kind::Shared, path.into_owned())
+            "[heap]" => (ObjectKind::Heap, path.into_owned()),
+            "[stack]" => (ObjectKind::Stack, path.into_owned()),
+            "" if (start..end).contains(&sample.stack_start) => {
+                (ObjectKind::Stack, THREAD_STACKS.into())
             }
-            _ if mapped.inode != 0 => (Kind::File, path.into_owned()),
-            _ => (Kind::Mapping, path.into_owned()),
+            "" => (ObjectKind::Mapping, format!("{start:#x}")),
+            _ if mapped.shared && SHARED_MEMORY.iter().any(|start| path.starts_with(start)) => {
+                (ObjectKind::Shared, path.into_owned())
+            }
+            _ if mapped.inode != 0 => (ObjectKind::File, path.into_owned()),
+            _ => (ObjectKind::Mapping, path.into_owned()),
         };
         let name = name.trim_end_matches(" (deleted)").to_owned();
         let inode =
@@ -259,7 +261,7 @@ impl Objects {
 
     pub fn unknown(&mut self, life: &Life) -> Found {
         Found {
-            object: self.id(life.process, (Kind::Unknown, None, None), None),
+            object: self.id(life.process, (ObjectKind::Unknown, None, None), None),
             shared: None,
             is_inherited: true,
         }

@@ -4,10 +4,10 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use sonde_common::sample::{Allocator, Kind};
 
+use crate::arch::placement::{Needs, after_only_call, after_system_calls, place};
 use crate::collect::Recording;
 use crate::kernel::uprobes::{Detaching, Link, Point};
 use crate::symbols::elf::Elf;
-use crate::symbols::placement::{Needs, after_only_call, after_system_calls, place};
 use crate::symbols::table::Symbols;
 use crate::target::modules::{Module, ModuleId};
 

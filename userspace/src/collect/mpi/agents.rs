@@ -14,6 +14,7 @@ use sonde_common::task::{Image, Pid, Process, Role};
 use super::bindings::Bindings;
 use super::sources::{SharedTables, Sources};
 use super::steps;
+use crate::arch::timing;
 use crate::collect::Recording;
 use crate::kernel::system::now_ns;
 use crate::kernel::{proc, ticks};
@@ -289,7 +290,9 @@ impl Entered {
 fn head(recording: &Recording, pid: Pid, image: Image, has_bindings: bool) -> agent::Slot {
     static CLOCK: OnceLock<(u64, u64)> = OnceLock::new();
     let &(scale, reading_ns) = CLOCK.get_or_init(|| match ticks::are_reliable() {
-        true => ((ticks::period_ns() * (1u64 << 32) as f64) as u64, ticks::reading_ns(ticks::now)),
+        true => {
+            ((ticks::period_ns() * (1u64 << 32) as f64) as u64, ticks::reading_ns(timing::ticks))
+        }
         false => (0, ticks::reading_ns(now_ns)),
     });
     let (settings, mut room) = (&recording.settings, [recording.settings.max_tasks as i32; KINDS]);

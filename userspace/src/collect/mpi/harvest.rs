@@ -19,7 +19,7 @@ use super::worlds::Worlds;
 use crate::collect::Recording;
 use crate::kernel::system::now_ns;
 use crate::profile::Id;
-use crate::profile::mpi::{InFlight, Probes, Rank, Seat, Site, Sums};
+use crate::profile::mpi::{CommMembership, InFlight, Probes, Rank, Site, SiteTotals};
 
 pub struct Ranks {
     pub sites: Sites,
@@ -188,7 +188,7 @@ impl Ranks {
             let (Some(site), raw @ raw::SiteSums { calls: 1.., .. }) = (site, entry.value) else {
                 continue;
             };
-            let mut sums = Sums::from(&raw);
+            let mut sums = SiteTotals::from(&raw);
             let time_ns = sums.timed.sum as f64 * raw.calls as f64 / raw.timed.max(1) as f64;
             sums.overlapped_ns = shares[&key.image].overlapped_ns(key.thread, time_ns);
             if self.sites.known.list[site].collective {
@@ -224,11 +224,16 @@ impl Ranks {
                 self.sources.take(programs, &mut entry)?;
             }
         }
-        for mut entry in self.sources.entries::<traffic::Seat>(programs)? {
+        for mut entry in self.sources.entries::<traffic::CommMembership>(programs)? {
             let Some(running) = self.running.get(&entry.key.image) else { continue };
-            let seat = Seat { group: entry.key.group.0, rank: entry.key.rank, size: entry.value };
-            let seats = &mut self.ranks[running.index].seats;
-            seats.extend((seats.len() < traffic::MAX_GROUPS as usize).then_some(seat));
+            let membership = CommMembership {
+                group: entry.key.group.0,
+                rank: entry.key.rank,
+                size: entry.value,
+            };
+            let memberships = &mut self.ranks[running.index].memberships;
+            memberships
+                .extend((memberships.len() < traffic::MAX_GROUPS as usize).then_some(membership));
             self.sources.take(programs, &mut entry)?;
         }
         Ok(())

@@ -9,9 +9,9 @@ use sonde_common::mpi::abi;
 use sonde_common::mpi::layout::{Chain, Handles, Layout, Query, mpich};
 
 use super::operations::{OPERATIONS, Operation};
-use crate::symbols::accessor::{Accessors, Root, Term};
+use crate::arch::accessor::{Accessors, Root, Term};
 use crate::symbols::elf::Elf;
-use crate::symbols::table::{Kind, Symbol, Symbols, import_slots};
+use crate::symbols::table::{Symbol, SymbolKind, Symbols, import_slots};
 use crate::target::agent::plan::Wanted;
 
 const OPEN_MPI_WORLD: &str = "ompi_mpi_comm_world";
@@ -71,7 +71,8 @@ impl<'a> Library<'a> {
         let mut functions = HashMap::new();
         // Where there are several, the later prefix wins: all calls end up at PMPI_.
         for prefix in ["MPI_", "PMPIX_", "PMPI_"] {
-            for (name, symbol) in symbols.iter().filter(|(_, symbol)| symbol.kind == Kind::Function)
+            for (name, symbol) in
+                symbols.iter().filter(|(_, symbol)| symbol.kind == SymbolKind::Function)
             {
                 if let Some(name) = name.strip_prefix(prefix.as_bytes()) {
                     functions.insert(String::from_utf8_lossy(name).into_owned(), *symbol);

@@ -117,21 +117,29 @@ impl Mpi {
         }
         let mean = |time_ns: u64, count| time_ns.checked_div(count).unwrap_or(0);
         let counts = self.ranks.sources.agent_counts();
-        let mut rows = Overhead::rows([
+        let mut rows = crate::collect::overhead::rows([
             (
-                Overhead::MPI_AGENT,
+                crate::profile::OverheadSource::MpiAgent,
                 agents.calls.saturating_add(agents.polls),
                 mean(agents.measured_ns, agents.measured),
             ),
-            ("finding the callers of MPI calls", all.walks, mean(all.walking_ns, all.walks)),
-            (Overhead::WAITING, counts.waits, mean(counts.waited_ns, counts.waits)),
+            (
+                crate::profile::OverheadSource::MpiCallers,
+                all.walks,
+                mean(all.walking_ns, all.walks),
+            ),
+            (
+                crate::profile::OverheadSource::Waiting,
+                counts.waits,
+                mean(counts.waited_ns, counts.waits),
+            ),
         ]);
         if entries > 0 {
             let costs = self.counting.probes.costs(recording)?;
-            rows.extend(Overhead::rows([
-                (Overhead::MPI_ENTRY, entries, costs.entry_ns),
-                (Overhead::MPI_RETURN, returns, costs.return_ns),
-                (Overhead::MPI_STEPPED, stepped, costs.stepping_ns),
+            rows.extend(crate::collect::overhead::rows([
+                (crate::profile::OverheadSource::MpiEntry, entries, costs.entry_ns),
+                (crate::profile::OverheadSource::MpiReturn, returns, costs.return_ns),
+                (crate::profile::OverheadSource::MpiStepped, stepped, costs.stepping_ns),
             ]));
         }
         Ok(rows)

@@ -6,16 +6,16 @@ use anyhow::{Context, Result, ensure};
 use hashbrown::{HashMap, HashSet};
 use sonde_common::config::State;
 use sonde_common::mpi::layout::Layout;
-use sonde_common::mpi::recipe::Kind;
+use sonde_common::mpi::recipe::OperationKind;
 use sonde_common::mpi::{MAX_LIBRARIES, Probe};
 
 use super::operations::OPERATIONS;
+use crate::arch::placement::{Needs, place};
+use crate::arch::stubs::{self, Stub};
 use crate::collect::Recording;
 use crate::collect::overhead::{Stubs, cost_ns};
-use crate::kernel::stubs::{self, Stub};
 use crate::kernel::uprobes::{Link, Point, Scope};
 use crate::symbols::elf::Elf;
-use crate::symbols::placement::{Needs, place};
 use crate::target::agent::plan::Wanted;
 
 #[derive(Default)]
@@ -36,10 +36,10 @@ pub struct Costs {
 }
 
 /// Where the probes of one library go.
-pub struct Points(Vec<(Point, &'static str, Kind)>);
+pub struct Points(Vec<(Point, &'static str, OperationKind)>);
 
 impl Points {
-    fn of(&self, is_wanted: impl Fn(Kind) -> bool) -> Vec<Point> {
+    fn of(&self, is_wanted: impl Fn(OperationKind) -> bool) -> Vec<Point> {
         self.0.iter().filter(|&&(.., kind)| is_wanted(kind)).map(|&(point, ..)| point).collect()
     }
 
@@ -57,8 +57,15 @@ impl Points {
         recording: &mut Recording,
         elf: &Elf,
     ) -> Result<[Arc<Link>; 2]> {
-        let is_steady =
-            |kind| matches!(kind, Kind::Init | Kind::Finalize | Kind::Pcontrol | Kind::FortranInfo);
+        let is_steady = |kind| {
+            matches!(
+                kind,
+                OperationKind::Init
+                    | OperationKind::Finalize
+                    | OperationKind::Pcontrol
+                    | OperationKind::FortranInfo
+            )
+        };
         let mut attach = |points: Vec<Point>| {
             let link = recording.uprobes.attach("mpi_enter", &elf.file, &points, Scope::Chosen)?;
             self.note_refusals(recording, &link);
@@ -116,7 +123,7 @@ impl Probes {
         points: &Points,
     ) -> Result<Option<Arc<Link>>> {
         let returns = |is_poll| {
-            let points = points.of(|kind| (kind == Kind::Poll) == is_poll).into_iter();
+            let points = points.of(|kind| (kind == OperationKind::Poll) == is_poll).into_iter();
             points.map(|point| Point { cookie: 0, ..point }).collect::<Vec<_>>()
         };
         let mut polls = None;

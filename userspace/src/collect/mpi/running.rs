@@ -115,8 +115,8 @@ impl Running {
         (rank.app_ns, rank.sites, rank.traffic) = (all.app_ns, all.sites, all.traffic);
         (rank.timeline, rank.threaded) =
             (self.timeline.publish(poll_ns(&self.meter)), self.waiting.is_threaded);
-        rank.seats.sort_unstable();
-        rank.seats.dedup();
+        rank.memberships.sort_unstable();
+        rank.memberships.dedup();
         self.settled.forget_before(self.oldest_epoch);
         self.resolved.retain(|key, _| key.0 >= self.oldest_epoch);
     }

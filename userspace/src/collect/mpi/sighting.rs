@@ -3,10 +3,10 @@
 use super::bindings::Bindings;
 use super::operations::{self, Operation};
 use super::sites::Sites;
+use crate::arch::flow::{Target, called_before};
 use crate::collect::places::Places;
 use crate::profile::Id;
 use crate::profile::mpi::Site;
-use crate::symbols::flow::{Target, called_before};
 use crate::target::spaces::Place;
 
 /// The outermost MPI call on a stack.

@@ -1,7 +1,7 @@
 //! Turns an operation and its callers into a site.
 
 use hashbrown::HashSet;
-use sonde_common::mpi::recipe::{Kind, Volume};
+use sonde_common::mpi::recipe::{OperationKind, Volume};
 
 use super::operations::Operation;
 use crate::collect::places::Places;
@@ -45,7 +45,7 @@ impl Sites {
             },
             stack:
                 callers.iter().take(self.depth).map(|caller| places.id(caller.as_ref())).collect(),
-            polls: operation.recipe.kind == Kind::Poll,
+            polls: operation.recipe.kind == OperationKind::Poll,
             collective: operation.is_blocking_collective,
         }))
     }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use anyhow::Result;
 use bytemuck::Zeroable;
 use sonde_common::config::State;
-use sonde_common::mpi::frames::{Question, Step, StepKey};
+use sonde_common::mpi::frames::{UnwindKey, UnwindRequest, UnwindRule};
 
 use super::bindings::Bindings;
 use super::sources::maps::table;
@@ -16,13 +16,13 @@ use crate::kernel::programs::Ring;
 /// The questions of the eBPF programs.
 pub struct Questions {
     questions: Ring,
-    answers: Map<StepKey, Step>,
+    answers: Map<UnwindKey, UnwindRule>,
 }
 
 impl Questions {
     pub fn new(recording: &mut Recording) -> Result<Self> {
         Ok(Self {
-            questions: recording.programs.ring("MPI_QUESTIONS")?,
+            questions: recording.programs.ring("MPI_UNWIND_REQUESTS")?,
             answers: table(&recording.programs)?,
         })
     }
@@ -37,7 +37,7 @@ impl Questions {
 
     pub fn answer(&mut self, recording: &mut Recording, bindings: &Bindings) -> Result<()> {
         while let Some(record) = self.questions.get_mut().next() {
-            let Ok(question): Result<Question, _> = bytemuck::try_pod_read_unaligned(&record)
+            let Ok(question): Result<UnwindRequest, _> = bytemuck::try_pod_read_unaligned(&record)
             else {
                 continue;
             };
@@ -49,15 +49,19 @@ impl Questions {
     }
 }
 
-pub fn step(recording: &mut Recording, bindings: &Bindings, question: &Question) -> Step {
-    let &Question { key, time_ns, pid, .. } = question;
+pub fn step(
+    recording: &mut Recording,
+    bindings: &Bindings,
+    question: &UnwindRequest,
+) -> UnwindRule {
+    let &UnwindRequest { key, time_ns, pid, .. } = question;
     if time_ns > recording.caught_up_ns {
         recording.refresh();
     }
     let life = recording.spaces.life(pid, time_ns);
     let Some(place) = life.and_then(|life| life.place(key.return_address.wrapping_sub(1), time_ns))
     else {
-        return Step::zeroed();
+        return UnwindRule::zeroed();
     };
     // The agent's frame is among the callers only where the thread has lost track of an outer call.
     let is_binding = bindings.contain(&place) || place.module.is_sonde();
@@ -65,7 +69,7 @@ pub fn step(recording: &mut Recording, bindings: &Bindings, question: &Question)
     let is_needed = is_binding || recording.settings.depth > 1;
     let rule = is_needed.then(|| place.module.rule(place.address)).flatten();
     let registers = rule.and_then(|rule| rule.operands());
-    Step {
+    UnwindRule {
         registers: registers.unwrap_or(Zeroable::zeroed()),
         has_caller: registers.is_some().into(),
         is_binding: is_binding.into(),

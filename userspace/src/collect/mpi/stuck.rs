@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
-use sonde_common::mpi::frames::Glimpse;
-use sonde_common::mpi::recipe::Kind;
+use sonde_common::mpi::frames::ThreadRegisters;
+use sonde_common::mpi::recipe::OperationKind;
 use sonde_common::task::Pid;
 
 use super::bindings::Bindings;
@@ -12,13 +12,13 @@ use super::harvest::Ranks;
 use super::sighting;
 use super::sites::Sites;
 use super::worlds::Membership;
+use crate::arch::Registers;
 use crate::collect::Recording;
 use crate::collect::unwind::Unwinder;
 use crate::kernel::memory::Memory;
 use crate::kernel::proc;
 use crate::profile::mpi::{InFlight, Rank, Site};
 use crate::profile::{Id, Process};
-use crate::symbols::Registers;
 
 /// A thread that spins has moved on from the registers that the kernel last saved. Its walk then
 /// fails more often than not, and one that reaches the start of the thread has the right callers.
@@ -221,8 +221,10 @@ impl Stuck {
                 break;
             }
             recording.refresh();
-            let glimpses =
-                recording.programs.each_task::<Glimpse>("glimpse").unwrap_or_else(|error| {
+            let glimpses = recording
+                .programs
+                .each_task::<ThreadRegisters>("glimpse")
+                .unwrap_or_else(|error| {
                     recording.note(format!(
                         "MPI calls that began before the recording are not shown: {error:#}"
                     ));
@@ -250,7 +252,7 @@ impl Stuck {
     /// With whether the walk reached the start of the thread.
     fn walk(
         &mut self,
-        glimpse: &Glimpse,
+        glimpse: &ThreadRegisters,
         recording: &mut Recording,
         sites: &mut Sites,
         bindings: &Bindings,
@@ -262,8 +264,9 @@ impl Stuck {
         let walk =
             self.unwinder.walk(registers, false, &read, (life, time_ns), &mut recording.places);
         let sighting = sighting::find(walk.places, bindings, sites, &mut recording.places);
-        let site =
-            sighting.filter(|seen| seen.operation.recipe.kind != Kind::Poll).map(|seen| seen.site);
+        let site = sighting
+            .filter(|seen| seen.operation.recipe.kind != OperationKind::Poll)
+            .map(|seen| seen.site);
         Some((site, !walk.truncated))
     }
 }

@@ -7,21 +7,21 @@ use sonde_common::mpi::traffic::{self, Group, PeerKey, SizeKey};
 
 use super::operations::OPERATIONS;
 use crate::profile::Id;
-use crate::profile::mpi::{Bin, Peer, Site, Snapshot, Sums, Tally, Traffic};
+use crate::profile::mpi::{Bin, MessageTotals, Peer, Site, SiteTotals, Snapshot, Traffic};
 
 #[derive(Clone, Default)]
 pub struct Totals {
-    sites: BTreeMap<(u32, Id<Site>), Sums>,
-    sizes: BTreeMap<(u32, Bin), Tally>,
-    peers: BTreeMap<(u32, Peer), Tally>,
+    sites: BTreeMap<(u32, Id<Site>), SiteTotals>,
+    sizes: BTreeMap<(u32, Bin), MessageTotals>,
+    peers: BTreeMap<(u32, Peer), MessageTotals>,
 }
 
 impl Totals {
-    pub fn add_calls(&mut self, epoch: u32, site: Id<Site>, sums: &Sums) {
+    pub fn add_calls(&mut self, epoch: u32, site: Id<Site>, sums: &SiteTotals) {
         self.sites.entry((epoch, site)).or_default().add(sums);
     }
 
-    pub fn add_size(&mut self, key: &SizeKey, raw: &traffic::Tally) {
+    pub fn add_size(&mut self, key: &SizeKey, raw: &traffic::MessageTotals) {
         let Some(operation) = OPERATIONS.get(key.operation as usize) else { return };
         let least = |bits: u8| Some(1u64.checked_shl(bits.into())? / 2);
         let bin = Bin {
@@ -34,12 +34,12 @@ impl Totals {
     }
 
     /// `own` is the sender's rank in the world.
-    pub fn add_peer(&mut self, key: &PeerKey, raw: &traffic::Tally, own: Option<u32>) {
+    pub fn add_peer(&mut self, key: &PeerKey, raw: &traffic::MessageTotals, own: Option<u32>) {
         let peer = match key.group {
             Group::UNKNOWN => Peer::Unknown,
             Group::WORLD => Peer::World(key.peer as u32),
             Group::SELF => own.map_or(Peer::Unknown, Peer::World),
-            Group(name) => Peer::Seated(name, key.peer as u32),
+            Group(name) => Peer::InGroup(name, key.peer as u32),
         };
         self.peers.entry((key.epoch, peer)).or_default().add(&tally(raw));
     }
@@ -49,18 +49,22 @@ impl Totals {
     }
 
     pub fn over(&self, epochs: RangeInclusive<u32>, app_ns: u64) -> Snapshot {
-        let (sizes, peers) =
-            (summed(&self.sizes, &epochs, Tally::add), summed(&self.peers, &epochs, Tally::add));
+        let (sizes, peers) = (
+            summed(&self.sizes, &epochs, MessageTotals::add),
+            summed(&self.peers, &epochs, MessageTotals::add),
+        );
         Snapshot {
             app_ns,
-            sites: summed(&self.sites, &epochs, Sums::add),
+            sites: summed(&self.sites, &epochs, SiteTotals::add),
             traffic: Traffic { sizes, peers },
         }
     }
 }
 
-fn tally(&traffic::Tally { calls, bytes, time_ns, unsized_calls }: &traffic::Tally) -> Tally {
-    Tally { calls, bytes, time_ns, unsized_calls }
+fn tally(
+    &traffic::MessageTotals { calls, bytes, time_ns, unsized_calls }: &traffic::MessageTotals,
+) -> MessageTotals {
+    MessageTotals { calls, bytes, time_ns, unsized_calls }
 }
 
 fn summed<K: Clone + Ord, V: Default>(

@@ -22,13 +22,13 @@ use super::overhead::{Stubs, cost_ns};
 use super::settings::Family;
 use super::unwind::Unwinder;
 use super::{Collector, Recording};
+use crate::arch::Registers;
+use crate::arch::stubs;
 use crate::kernel::perf::Subject;
 use crate::kernel::programs::Ring;
-use crate::kernel::stubs;
 use crate::kernel::uprobes::Link;
 use crate::profile::code::Location;
 use crate::profile::{Id, Overhead, Profile, cpu};
-use crate::symbols::Registers;
 use crate::target::modules::Module;
 
 const NO_PROCESS: &str = "samples of processes that had gone before they were known";
@@ -220,19 +220,25 @@ impl Collector for Samples {
         let (samples, events) = (recording.samples, self.readers.events);
         let mut costs = Vec::new();
         if samples > 0 {
-            costs.push(("samples", samples, self.sources.interruption_ns()?));
+            costs.push((
+                crate::profile::OverheadSource::Samples,
+                samples,
+                self.sources.interruption_ns()?,
+            ));
         }
         if events >= WORTH_MEASURING {
             let probe = [(stubs::emulated_event as stubs::Stub, Kind::MAP.0.into())];
             links.push(Stubs::locate()?.probe(&recording.uprobes, "mapping_changed", &probe)?);
             costs.push((
-                "first touches, mappings and allocations",
+                crate::profile::OverheadSource::MemoryEvents,
                 events,
                 cost_ns(stubs::emulated_event),
             ));
         }
         let each_ns = (self.busy.as_nanos() as u64).checked_div(samples + events);
-        costs.extend(each_ns.map(|each_ns| (Overhead::READING_SAMPLES, samples + events, each_ns)));
-        Ok(Overhead::rows(costs))
+        costs.extend(each_ns.map(|each_ns| {
+            (crate::profile::OverheadSource::ReadingSamples, samples + events, each_ns)
+        }));
+        Ok(crate::collect::overhead::rows(costs))
     }
 }

@@ -13,7 +13,7 @@ use crate::collect::settings::{Family, MemorySource};
 use crate::kernel::perf::sampler::{self, Sampler};
 use crate::kernel::perf::{Attributes, Subject};
 use crate::kernel::pmu;
-use crate::profile::memory::Source;
+use crate::profile::memory::AccessSource;
 
 const OWN_THREAD: Subject = Subject::Thread(Pid(0));
 
@@ -24,7 +24,7 @@ pub struct Sources {
     clock: OwnedFd,
     pub period_ns: u64,
     /// `None` if memory is not sampled.
-    pub memory: Option<Source>,
+    pub memory: Option<AccessSource>,
 }
 
 impl Sources {
@@ -40,12 +40,14 @@ impl Sources {
                 }
                 MemorySource::Auto => hardware(recording).unwrap_or_default(),
             };
-            memory = Some(if groups.is_empty() { Source::Timer } else { Source::Hardware });
+            memory =
+                Some(if groups.is_empty() { AccessSource::Timer } else { AccessSource::Hardware });
             groups
                 .push((vec![sampler::faults()], recording.programs.perf_program("fault_sample")?));
         }
         let wants_clock = |family: &Family| matches!(family, Family::Cpu | Family::Counters);
-        if recording.settings.collect.iter().any(wants_clock) || memory == Some(Source::Timer) {
+        if recording.settings.collect.iter().any(wants_clock) || memory == Some(AccessSource::Timer)
+        {
             groups.push((vec![sampler::clock(period_ns)], clock.try_clone()?));
         }
         Ok(Self { groups, samplers: Vec::new(), clock, period_ns, memory })

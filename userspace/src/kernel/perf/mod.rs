@@ -24,7 +24,7 @@ pub enum Subject {
     Everyone,
 }
 
-pub struct Event(OwnedFd);
+pub struct PerfEventFd(OwnedFd);
 
 pub fn attributes(kind: u32, config: u64) -> Attributes {
     Attributes { type_: kind, config, size: size_of::<Attributes>() as u32, ..Default::default() }
@@ -45,7 +45,7 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV))
 }
 
-impl Event {
+impl PerfEventFd {
     /// Without a `cpu` it follows its thread to any.
     pub fn open(attributes: Attributes, subject: Subject, cpu: Option<u32>) -> io::Result<Self> {
         Self::open_in_group(attributes, subject, cpu, None)
@@ -118,7 +118,7 @@ impl Event {
     }
 }
 
-impl AsFd for Event {
+impl AsFd for PerfEventFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

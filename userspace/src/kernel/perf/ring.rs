@@ -10,17 +10,17 @@ use anyhow::{Context, Result};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
-use super::Event;
+use super::PerfEventFd;
 
 pub struct Ring {
-    pub event: Event,
+    pub event: PerfEventFd,
     memory: NonNull<c_void>,
     page: usize,
     bytes: usize,
 }
 
 impl Ring {
-    pub fn new(event: Event, bytes: usize) -> Result<Self> {
+    pub fn new(event: PerfEventFd, bytes: usize) -> Result<Self> {
         let page = rustix::param::page_size();
         let bytes = bytes.next_power_of_two().max(page);
         let length = NonZeroUsize::MIN.saturating_add(page + bytes - 1);

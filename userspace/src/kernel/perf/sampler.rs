@@ -5,12 +5,12 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use perf_event_open_sys::bindings::*;
 
-use super::{Attributes, Event, Subject, attributes, is_absent};
+use super::{Attributes, PerfEventFd, Subject, attributes, is_absent};
 use crate::kernel::system::present_cpus;
 
 pub struct Sampler {
     _link: OwnedFd,
-    _events: Vec<Event>,
+    _events: Vec<PerfEventFd>,
 }
 
 /// Once for each `period_ns` of CPU time.
@@ -44,7 +44,7 @@ impl Sampler {
             let mut events = Vec::new();
             for mut attributes in group.iter().copied() {
                 attributes.set_inherit(matches!(subject, Subject::Thread(_)).into());
-                events.push(Event::open_in_group(attributes, subject, cpu, events.first())?);
+                events.push(PerfEventFd::open_in_group(attributes, subject, cpu, events.first())?);
             }
             let link = events.last().ok_or(io::ErrorKind::InvalidInput)?.link(program, 0)?;
             Ok(Self { _link: link, _events: events })

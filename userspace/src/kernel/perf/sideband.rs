@@ -15,7 +15,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::ring::Ring;
-use super::{Attributes, Event, Subject, dummy};
+use super::{Attributes, PerfEventFd, Subject, dummy};
 use crate::kernel::system::{now_ns, present_cpus};
 
 #[derive(Debug, PartialEq)]
@@ -63,7 +63,7 @@ pub struct Mapped {
 
 pub struct Sideband {
     rings: Vec<(u32, AsyncFd<Ring>)>,
-    events: Vec<Event>,
+    events: Vec<PerfEventFd>,
     /// Records that may yet be overtaken by older ones from another CPU.
     young: Vec<Record>,
 }
@@ -75,7 +75,7 @@ impl Sideband {
             let mut owner = stamped();
             owner.set_watermark(1);
             owner.__bindgen_anon_2.wakeup_watermark = 1;
-            let event = Event::open(owner, Subject::Thread(Pid(0)), Some(cpu))
+            let event = PerfEventFd::open(owner, Subject::Thread(Pid(0)), Some(cpu))
                 .context("the kernel refuses perf events; in a container, allow perf_event_open")?;
             let ring = Ring::new(event, bytes)?;
             // SAFETY: it owns its descriptor.
@@ -96,7 +96,7 @@ impl Sideband {
         attributes.set_mmap(1);
         attributes.set_mmap2(1);
         for (cpu, ring) in &self.rings {
-            let event = Event::open_if_there(attributes, subject, Some(*cpu));
+            let event = PerfEventFd::open_if_there(attributes, subject, Some(*cpu));
             let Some(event) = event.context("cannot follow the target with a perf event")? else {
                 continue;
             };

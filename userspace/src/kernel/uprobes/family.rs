@@ -7,11 +7,11 @@ use perf_event_open_sys::bindings::{PERF_SAMPLE_READ, PERF_SAMPLE_TID};
 use sonde_common::task::Pid;
 
 use super::keeper::{self, Kept};
-use crate::kernel::perf::{self, Attributes, Event, Subject};
+use crate::kernel::perf::{self, Attributes, PerfEventFd, Subject};
 
 pub struct Family {
     attributes: Attributes,
-    events: Mutex<Kept<Event>>,
+    events: Mutex<Kept<PerfEventFd>>,
 }
 
 impl Family {
@@ -43,7 +43,11 @@ impl Family {
         events.reserve(threads.len());
         let opened = keeper::run(|| {
             for &thread in threads {
-                events.extend(Event::open_if_there(attributes, Subject::Thread(thread), None)?);
+                events.extend(PerfEventFd::open_if_there(
+                    attributes,
+                    Subject::Thread(thread),
+                    None,
+                )?);
             }
             Ok(())
         });
@@ -63,11 +67,11 @@ fn unswappable(mut attributes: Attributes) -> Attributes {
 fn needs_pins() -> bool {
     static NEEDS: OnceLock<bool> = OnceLock::new();
     let own = Subject::Thread(Pid(0));
-    *NEEDS.get_or_init(|| Event::open(unswappable(perf::dummy()), own, None).is_err())
+    *NEEDS.get_or_init(|| PerfEventFd::open(unswappable(perf::dummy()), own, None).is_err())
 }
 
 /// Keeps a thread's inherited probes its own, on a kernel that would swap them: no swap involves
 /// a thread with an event that is not inherited. `None` where there is no need.
-pub fn pin(thread: Pid) -> Option<Event> {
-    needs_pins().then(|| Event::open(perf::dummy(), Subject::Thread(thread), None).ok())?
+pub fn pin(thread: Pid) -> Option<PerfEventFd> {
+    needs_pins().then(|| PerfEventFd::open(perf::dummy(), Subject::Thread(thread), None).ok())?
 }

@@ -26,7 +26,7 @@ pub use self::keeper::Kept;
 use self::loader::Loader;
 use self::tracefs::{Definition, Tracefs};
 use super::map::Map;
-use super::perf::{self, Event, Subject};
+use super::perf::{self, PerfEventFd, Subject};
 use super::proc;
 
 /// The kernel's own `ENOTSUPP`, with which it refuses to probe an instruction.
@@ -55,7 +55,7 @@ pub struct Link {
     // In the order in which they must be closed.
     links: Kept<OwnedFd>,
     families: Vec<Arc<Family>>,
-    events: Kept<Event>,
+    events: Kept<PerfEventFd>,
     definitions: Vec<Definition>,
     cookies: Vec<Cookies>,
     /// The file offsets of the instructions that the kernel would not probe.
@@ -67,7 +67,7 @@ pub struct Link {
 impl Link {
     /// Gives the probes of a link with [`Scope::Chosen`] to one process, until it calls exec or the
     /// result is dropped. Its children do not get them.
-    pub fn reach(&self, pid: Pid) -> Result<Kept<Event>> {
+    pub fn reach(&self, pid: Pid) -> Result<Kept<PerfEventFd>> {
         let (threads, mut events) =
             (proc::threads(pid), Kept(Vec::with_capacity(self.definitions.len())));
         keeper::run(|| {
@@ -75,7 +75,7 @@ impl Link {
                 let mut attributes = perf::attributes(PERF_TYPE_TRACEPOINT, definition.id);
                 attributes.set_remove_on_exec(1);
                 let open =
-                    |&thread| Event::open_if_there(attributes, Subject::Thread(thread), None);
+                    |&thread| PerfEventFd::open_if_there(attributes, Subject::Thread(thread), None);
                 events.0.extend(
                     threads.iter().find_map(|thread| open(thread).transpose()).transpose()?,
                 );
@@ -220,11 +220,11 @@ impl Uprobes {
         // is not inherited: from Linux 6.10, a child that exits detaches the program of its copy.
         let own = Pid(std::process::id());
         let carrier = keeper::run(|| match scope {
-            Scope::File => Event::open(attributes, Subject::Everyone, Some(0)),
-            Scope::Chosen => Event::open(attributes, Subject::Thread(own), None),
+            Scope::File => PerfEventFd::open(attributes, Subject::Everyone, Some(0)),
+            Scope::Chosen => PerfEventFd::open(attributes, Subject::Thread(own), None),
             // Any thread will do, even after its exit, but its process gets the breakpoints.
             Scope::Family(threads) => {
-                let open = |thread| Event::open(attributes, Subject::Thread(thread), None);
+                let open = |thread| PerfEventFd::open(attributes, Subject::Thread(thread), None);
                 threads.iter().find_map(|&thread| open(thread).ok()).map_or_else(|| open(own), Ok)
             }
         })?;

@@ -8,14 +8,14 @@ use crate::profile::calls::{Callee, Caller, Calls, Edge};
 use crate::profile::code::Location;
 
 #[derive(Default)]
-pub struct Sums {
+pub struct MergedCalls {
     calls: Calls,
     callees: HashMap<(Id<Location>, Option<String>), Id<Callee>>,
     /// Indexes in `calls.edges`.
     edges: HashMap<(Caller, Id<Callee>), usize>,
 }
 
-impl Sums {
+impl MergedCalls {
     pub(super) fn add(&mut self, Calls { callees, edges, incomplete }: Calls, ids: &Ids) {
         let whole = &mut self.calls;
         whole.incomplete |= incomplete;

@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use super::Ids;
 use crate::profile::Id;
 use crate::profile::code::Location;
-use crate::profile::counters::{Counters, Event, MAX_EVENTS, Owner, Reading};
+use crate::profile::counters::{CountedEvent, Counters, MAX_EVENTS, Owner, Reading};
 
 #[derive(Default)]
-pub struct Sums {
+pub struct MergedCounters {
     counters: Counters,
     by_location: BTreeMap<Id<Location>, Vec<u64>>,
     parts: usize,
@@ -18,7 +18,7 @@ pub struct Sums {
     counted: Vec<usize>,
 }
 
-impl Sums {
+impl MergedCounters {
     /// Gives a note if the part's prices do not apply.
     pub(super) fn add(&mut self, part: Counters, ids: &Ids) -> Result<Option<String>> {
         // Only `sonde cost` has totals, and it stores nothing.
@@ -52,7 +52,7 @@ impl Sums {
         Ok(note)
     }
 
-    fn place(&mut self, event: Event) -> usize {
+    fn place(&mut self, event: CountedEvent) -> usize {
         let events = &mut self.counters.events;
         let place = events.iter().position(|known| known.name == event.name).unwrap_or_else(|| {
             events.push(event.clone());

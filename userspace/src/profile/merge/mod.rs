@@ -16,7 +16,7 @@ use super::cpu::{Cpu, Sample};
 use super::job::some_of;
 use super::mpi::{Mpi, Site};
 use super::stack::Stack;
-use super::{Id, Interner, List, Loss, Process, Profile, Thread};
+use super::{Id, Interner, List, Loss, LossCause, Process, Profile, Thread};
 
 #[derive(Default)]
 pub struct Merger {
@@ -24,9 +24,9 @@ pub struct Merger {
     whole: Profile,
     code: code::Shared,
     sites: Interner<Site>,
-    calls: calls::Sums,
-    counters: counters::Sums,
-    losses: BTreeMap<String, u64>,
+    calls: calls::MergedCalls,
+    counters: counters::MergedCounters,
+    losses: BTreeMap<LossCause, u64>,
     notes: Interner<String>,
     /// Where each note was made.
     hosts: HashMap<Id<String>, Vec<Arc<str>>>,

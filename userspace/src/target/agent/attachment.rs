@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use sonde_common::agent;
-use sonde_common::mpi::recipe::Kind;
+use sonde_common::mpi::recipe::OperationKind;
 use sonde_common::task::{Phase, Pid};
 
 use super::entrance::{Entrance, Stub};
@@ -362,7 +362,7 @@ impl Worker {
 
 /// Whether a process calls it before all the functions that are counted.
 fn comes_first(function: &Planned) -> bool {
-    matches!(function.wanted.recipe.kind, Kind::Init | Kind::FortranInfo)
+    matches!(function.wanted.recipe.kind, OperationKind::Init | OperationKind::FortranInfo)
 }
 
 fn library_lock(plan: &Plan, bias: u64) -> u64 {

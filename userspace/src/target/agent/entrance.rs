@@ -16,11 +16,12 @@ use anyhow::{Context, Result, bail, ensure};
 use hashbrown::HashMap;
 
 use super::plan::Plan;
-use crate::kernel::entry_stub::{self, Call, Mailbox};
+use crate::arch::entry_stub::{self, Call, Mailbox};
+use crate::arch::timing;
+use crate::arch::trampoline::Assembly;
 use crate::kernel::memory::Memory;
 use crate::kernel::{proc, ticks};
 use crate::symbols::table::Symbols;
-use crate::symbols::trampoline::Assembly;
 use crate::target::modules::{Module, ModuleId};
 
 /// The longest that a thread waits in the stub for a collector that has died.
@@ -227,12 +228,12 @@ impl Stub<'_> {
     pub fn look(&self) -> Result<Mailbox> {
         let mailbox: Mailbox = self.memory.get(self.mailbox).context("it has ended")?;
         let term = (LEASE.as_nanos() as f64 / ticks::period_ns()) as u64;
-        let (now, lease) = (ticks::now(), self.lease.get());
+        let (now, lease) = (timing::ticks(), self.lease.get());
         if mailbox.lease != lease || lease < now + term * 9 / 10 {
             self.set(offset_of!(Mailbox, errno_location), self.functions.errno_location)?;
             self.set(offset_of!(Mailbox, lease), now + term)?;
             self.lease.set(now + term);
-            let has_lapsed = lease != 0 && (mailbox.lease != lease || lease < ticks::now());
+            let has_lapsed = lease != 0 && (mailbox.lease != lease || lease < timing::ticks());
             self.has_lapsed.set(self.has_lapsed.get() || has_lapsed);
         }
         Ok(mailbox)

@@ -5,11 +5,10 @@ use sonde_common::task::Pid;
 
 use super::plan::{Plan, Planned};
 use super::quiescence;
+use crate::arch::BREAKPOINT;
+use crate::arch::patch::{JUMP_BYTES, Site};
+use crate::arch::trampoline::{self, Assembly};
 use crate::kernel::memory::Memory;
-use crate::symbols::patch::{JUMP_BYTES, Site};
-use crate::symbols::trampoline::{self, Assembly};
-
-const BREAKPOINT: u8 = 0xcc;
 
 #[derive(Clone, Copy)]
 pub struct Patches<'a> {

@@ -8,9 +8,9 @@ use sonde_common::agent::{Function, Library};
 use sonde_common::mpi::layout::Layout;
 use sonde_common::mpi::recipe::Recipe;
 
+use crate::arch::patch::{self, JUMP_BYTES, Site};
+use crate::arch::trampoline::{Assembly, REACH};
 use crate::symbols::elf::Elf;
-use crate::symbols::patch::{self, JUMP_BYTES, Site};
-use crate::symbols::trampoline::{Assembly, REACH};
 use crate::target::launch::digest;
 use crate::target::modules::Module;
 

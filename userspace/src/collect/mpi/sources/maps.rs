@@ -2,20 +2,20 @@
 
 use anyhow::Result;
 use hashbrown::HashSet;
-use sonde_common::mpi::frames::{StackKey, StepKey};
+use sonde_common::mpi::frames::{StackKey, UnwindKey};
 use sonde_common::mpi::tables::Key;
 use sonde_common::mpi::traffic::{CommKey, RequestKey};
 use sonde_common::mpi::{Rank, RankKey, Thread};
 use sonde_common::task::Image;
 
-use super::roster::Roster;
+use super::cached_keys::CachedKeys;
 use crate::collect::Recording;
 use crate::kernel::map::Map;
 use crate::kernel::programs::Programs;
 
 pub struct Maps {
-    pub ranks: Roster<RankKey, Rank>,
-    pub threads: Roster<u32, Thread>,
+    pub ranks: CachedKeys<RankKey, Rank>,
+    pub threads: CachedKeys<u32, Thread>,
 }
 
 pub fn table<K: Key>(programs: &Programs) -> Result<Map<K, K::Value>> {
@@ -25,8 +25,8 @@ pub fn table<K: Key>(programs: &Programs) -> Result<Map<K, K::Value>> {
 impl Maps {
     pub fn open(programs: &Programs) -> Result<Self> {
         Ok(Self {
-            ranks: Roster::new(table(programs)?),
-            threads: Roster::new(programs.map("MPI_THREADS")?),
+            ranks: CachedKeys::new(table(programs)?),
+            threads: CachedKeys::new(programs.map("MPI_THREADS")?),
         })
     }
 
@@ -51,7 +51,7 @@ impl Maps {
         }
         sweep::<CommKey>(&recording.programs, ended)?;
         sweep::<RequestKey>(&recording.programs, ended)?;
-        sweep::<StepKey>(&recording.programs, ended)?;
+        sweep::<UnwindKey>(&recording.programs, ended)?;
         sweep::<StackKey>(&recording.programs, ended)
     }
 }

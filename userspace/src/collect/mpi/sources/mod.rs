@@ -1,7 +1,7 @@
 //! Reads the MPI tables, whether the eBPF programs or a process's agent has filled them.
 
+mod cached_keys;
 pub mod maps;
-mod roster;
 mod shared;
 
 use std::time::{Duration, Instant};

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use bytemuck::Pod;
 use hashbrown::HashMap;
 use sonde_common::agent::{self, Record, THREAD_KIND};
-use sonde_common::mpi::frames::{Callers, Question, StackKey, Step};
+use sonde_common::mpi::frames::{Callers, StackKey, UnwindRequest, UnwindRule};
 use sonde_common::mpi::tables::{Key, Table};
 use sonde_common::mpi::{Activity, Rank, RankKey};
 use sonde_common::task::{Image, Pid};
@@ -109,13 +109,13 @@ impl SharedTables {
         Some(*self.stacks.entry(digest).or_default()).filter(|callers| callers[0] != 0)
     }
 
-    pub fn answer_questions(&mut self, mut answer: impl FnMut(&Question) -> Step) {
+    pub fn answer_questions(&mut self, mut answer: impl FnMut(&UnwindRequest) -> UnwindRule) {
         self.find_newcomers();
         for &offset in &self.threads {
             let Some(thread): Option<agent::Thread> = self.slot.read(offset) else { continue };
             if thread.asked != thread.answered {
                 let step =
-                    answer(&Question { pid: self.pid, time_ns: now_ns(), ..thread.question });
+                    answer(&UnwindRequest { pid: self.pid, time_ns: now_ns(), ..thread.question });
                 self.slot.write(offset + offset_of!(agent::Thread, answer), step);
                 self.slot.write(offset + offset_of!(agent::Thread, answered), thread.asked);
             }

@@ -1,0 +1,371 @@
+//! Learns where `int get(handle, int *answer)` finds its answer, by running it on symbolic values.
+//!
+//! Every path is taken. Those that report an error store nothing, or a constant, and drop out.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use hashbrown::{HashMap, HashSet};
+use iced_x86::{
+    ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
+};
+
+pub use super::term::{Root, Term};
+use super::{ARGUMENTS, MAX_INSTRUCTION_BYTES, decode, direct_target};
+use crate::arch::Binary;
+
+const MAX_STEPS: usize = 20_000;
+const MAX_CALL_DEPTH: usize = 3;
+const MAX_LEAF_BYTES: u64 = 48;
+
+/// Where a boxed handle is taken to point. No constant of an ABI is as large.
+const BOX: u64 = 0x7000_0000_0000;
+
+/// `None` is a value about which nothing is known.
+type Value = Option<Term>;
+
+/// Runs the functions of one library.
+pub struct Accessors<'a> {
+    binary: &'a dyn Binary,
+    instructions: HashMap<u64, Option<Instruction>>,
+    facts: InstructionInfoFactory,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Machine {
+    ip: u64,
+    registers: [Value; 16],
+    stack: BTreeMap<i64, Term>,
+    returns: Vec<u64>,
+    /// What is at [`BOX`].
+    boxed: Value,
+    /// The two values whose difference set the flags, and their width in bytes.
+    compared: Option<(Term, u64, usize)>,
+}
+
+impl<'a> Accessors<'a> {
+    pub fn new(binary: &'a dyn Binary) -> Self {
+        Self { binary, instructions: HashMap::new(), facts: InstructionInfoFactory::new() }
+    }
+
+    /// The simplest answer that the function at `address` gives, unless two are as simple.
+    /// A handle that `is_boxed` is passed by a pointer to it.
+    pub fn answer(&mut self, address: u64, handle: Term, is_boxed: bool) -> Option<Term> {
+        // Calls mostly report errors, and the paths behind them are many.
+        [false, true]
+            .into_iter()
+            .find_map(|past_calls| self.search(address, handle, is_boxed, past_calls))
+    }
+
+    fn search(
+        &mut self,
+        address: u64,
+        handle: Term,
+        is_boxed: bool,
+        past_calls: bool,
+    ) -> Option<Term> {
+        let mut start = Machine {
+            ip: address,
+            registers: [None; 16],
+            stack: BTreeMap::new(),
+            returns: Vec::new(),
+            boxed: is_boxed.then_some(handle),
+            compared: None,
+        };
+        start.set(ARGUMENTS[0], Some(if is_boxed { Term::number(BOX) } else { handle }));
+        start.set(ARGUMENTS[1], Some(Term::new(Root::Answer, 0)));
+        start.set(Register::RSP, Some(Term::new(Root::Stack, 0)));
+        let (mut open, mut seen) = (VecDeque::from([start]), HashSet::new());
+        let mut answers = HashSet::new();
+        for _ in 0..MAX_STEPS {
+            let Some(mut machine) = open.pop_front() else { break };
+            let Some(instruction) = self.instruction(machine.ip) else { continue };
+            let branches = instruction.flow_control() != FlowControl::Next;
+            if branches && !seen.insert(machine.clone()) {
+                continue;
+            }
+            machine.ip = instruction.next_ip();
+            if let Some(value) = machine.answer_stored(&instruction) {
+                answers.extend(value.filter(|term| !term.loads().is_empty() && term.offset == 0));
+            } else if branches {
+                self.branch(machine, &instruction, past_calls, &mut open);
+            } else {
+                self.compute(machine, &instruction, &mut open);
+            }
+        }
+        let fewest = answers.iter().map(|term| term.loads().len()).min()?;
+        let mut simplest = answers.into_iter().filter(|term| term.loads().len() == fewest);
+        simplest.next().filter(|_| simplest.next().is_none())
+    }
+
+    fn instruction(&mut self, address: u64) -> Option<Instruction> {
+        *self.instructions.entry(address).or_insert_with(|| {
+            let code = self.binary.read(address, MAX_INSTRUCTION_BYTES);
+            decode(&code, address).next().filter(|instruction| !instruction.is_invalid())
+        })
+    }
+
+    fn branch(
+        &self,
+        mut machine: Machine,
+        at: &Instruction,
+        past_calls: bool,
+        open: &mut VecDeque<Machine>,
+    ) {
+        match (at.flow_control(), direct_target(at)) {
+            (FlowControl::UnconditionalBranch, Some(target)) => machine.ip = target,
+            (FlowControl::ConditionalBranch, Some(target)) => match machine.decides(at) {
+                Some(true) => machine.ip = target,
+                Some(false) => {}
+                None => open.push_back(Machine { ip: target, ..machine.clone() }),
+            },
+            (FlowControl::Call, Some(target)) if self.is_worth_entering(&machine, target) => {
+                machine.push(None);
+                machine.returns.push(std::mem::replace(&mut machine.ip, target));
+            }
+            (FlowControl::Call | FlowControl::IndirectCall, _) if past_calls => {
+                let scratch = [Register::RAX, Register::R10, Register::R11];
+                ARGUMENTS.iter().chain(&scratch).for_each(|&register| machine.set(register, None));
+                machine.compared = None;
+            }
+            (FlowControl::Return, _) => {
+                let Some(caller) = machine.returns.pop() else { return };
+                machine.pop();
+                machine.ip = caller;
+            }
+            _ => return,
+        }
+        open.push_back(machine);
+    }
+
+    /// A helper that is handed a place for its result, or one that is a few instructions long.
+    fn is_worth_entering(&self, machine: &Machine, target: u64) -> bool {
+        let mut arguments = ARGUMENTS[..2].iter().filter_map(|&register| machine.get(register));
+        let code = self.binary.read(target, MAX_LEAF_BYTES);
+        let mut flow = decode(&code, target).map(|instruction| instruction.flow_control());
+        let exit = flow.find(|&flow| flow != FlowControl::Next);
+        machine.returns.len() < MAX_CALL_DEPTH
+            && (arguments.any(|term| matches!(term.root, Root::Answer | Root::Stack))
+                || exit == Some(FlowControl::Return))
+    }
+
+    fn compute(&mut self, mut machine: Machine, at: &Instruction, open: &mut VecDeque<Machine>) {
+        use Mnemonic::*;
+        let operand = |index| machine.operand(at, index);
+        let number = |index| operand(index).and_then(Term::as_number);
+        let signed = |index| Some(extend(number(index)?, width(at, index)));
+        let numbers =
+            |apply: fn(u64, u64) -> u64| Some(Term::number(apply(number(0)?, number(1)?)));
+        let same = at.op1_kind() == OpKind::Register && at.op0_register() == at.op1_register();
+        let result = match at.mnemonic() {
+            Mov | Movzx => operand(1),
+            // A size or a rank is not negative.
+            Movsx | Movsxd => signed(1).map(|value| Term::number(value as u64)).or(operand(1)),
+            Lea => machine.address(at),
+            Xor | Sub if same => Some(Term::number(0)),
+            Add => operand(0).zip(operand(1)).and_then(|(a, b)| a.plus(b)),
+            Sub => {
+                operand(0).zip(number(1)).and_then(|(a, b)| a.plus(Term::number(b.wrapping_neg())))
+            }
+            And => operand(0).zip(number(1)).and_then(|(term, mask)| term.masked(mask)),
+            Or => numbers(|a, b| a | b),
+            Xor => numbers(|a, b| a ^ b),
+            Shl => numbers(|a, b| a << (b & 63)),
+            Shr => numbers(|a, b| a >> (b & 63)),
+            Sar => signed(0).zip(number(1)).map(|(a, b)| Term::number((a >> (b & 63)) as u64)),
+            Imul if at.op_count() > 1 => {
+                let factor = |back| self.initial_value(operand(at.op_count() - back)?);
+                factor(1).zip(factor(2)).map(|(a, b)| Term::number(a.wrapping_mul(b)))
+            }
+            Sete => machine.compared.and_then(|(term, value, _)| term.equal_to(value)),
+            _ => return self.compute_other(machine, at, open),
+        };
+        if at.rflags_modified() != 0 {
+            machine.compared = None;
+        }
+        machine.store(at, result);
+        open.push_back(machine);
+    }
+
+    /// Instructions that do not just write a result to their first operand.
+    fn compute_other(
+        &mut self,
+        mut machine: Machine,
+        at: &Instruction,
+        open: &mut VecDeque<Machine>,
+    ) {
+        let operand = |index| machine.operand(at, index);
+        let number = |index| operand(index).and_then(Term::as_number);
+        match at.mnemonic() {
+            Mnemonic::Cmp => {
+                machine.compared = operand(0).zip(number(1)).map(|(a, b)| (a, b, width(at, 0)));
+            }
+            Mnemonic::Test => {
+                let both = number(0).zip(number(1));
+                machine.compared = both.map(|(a, b)| (Term::number(a & b), 0, width(at, 0)));
+            }
+            Mnemonic::Push => machine.push(operand(0)),
+            Mnemonic::Pop => {
+                let value = machine.pop();
+                machine.store(at, value);
+            }
+            Mnemonic::Cdqe => machine.set(Register::RAX, machine.get(Register::EAX)),
+            // A conditional move.
+            _ if at.condition_code() != ConditionCode::None && at.op_count() == 2 => {
+                let (moves, mut moved) = (machine.decides(at), machine.clone());
+                moved.store(at, operand(1));
+                open.extend((moves != Some(false)).then_some(moved));
+                if moves == Some(true) {
+                    return;
+                }
+            }
+            _ => {
+                for used in self.facts.info(at).used_registers() {
+                    if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
+                        machine.set(used.register(), None);
+                    }
+                }
+                if at.op0_kind() == OpKind::Memory {
+                    machine.store(at, None);
+                }
+                if at.rflags_modified() != 0 {
+                    machine.compared = None;
+                }
+            }
+        }
+        open.push_back(machine);
+    }
+
+    /// MPICH keeps the size of its objects in a variable that never changes.
+    fn initial_value(&self, term: Term) -> Option<u64> {
+        let (Root::Bias, &[address], 0) = (term.root, term.loads(), term.offset) else {
+            return term.as_number();
+        };
+        let value = u64::from_le_bytes(*self.binary.read(address as u64, 8).first_chunk()?);
+        Some(value & term.mask)
+    }
+}
+
+impl Machine {
+    fn get(&self, register: Register) -> Value {
+        self.registers[slot(register)?]?.masked(ones(register.size()))
+    }
+
+    /// Writing a register's low byte is taken to clear the rest: compilers see to that.
+    fn set(&mut self, register: Register, value: Value) {
+        if let Some(slot) = slot(register.full_register()) {
+            let value = value.filter(|_| !is_high_byte(register));
+            self.registers[slot] = value.and_then(|term| term.masked(ones(register.size())));
+        }
+    }
+
+    fn address(&self, at: &Instruction) -> Value {
+        let displacement = at.memory_displacement64();
+        if at.is_ip_rel_memory_operand() {
+            return Some(Term::new(Root::Bias, displacement as i64));
+        }
+        let part = |register| match register {
+            Register::None => Some(Term::number(0)),
+            register => self.get(register),
+        };
+        let index = match (part(at.memory_index())?, at.memory_index_scale()) {
+            (index, 1) => index,
+            (index, scale) => Term::number(index.as_number()?.wrapping_mul(scale.into())),
+        };
+        let address = part(at.memory_base())?.plus(index)?.plus(Term::number(displacement));
+        address.filter(|_| !at.has_segment_prefix())
+    }
+
+    fn operand(&self, at: &Instruction, index: u32) -> Value {
+        let value = match at.op_kind(index) {
+            OpKind::Register => return self.get(at.op_register(index)),
+            OpKind::Memory => match self.address(at)?.offset_from(Root::Stack) {
+                Some(offset) => *self.stack.get(&offset)?,
+                None if self.address(at)? == Term::number(BOX) => self.boxed?,
+                None => self.address(at)?.loaded()?,
+            },
+            _ => Term::number(at.try_immediate(index).ok()?),
+        };
+        value.masked(ones(width(at, index)))
+    }
+
+    fn store(&mut self, at: &Instruction, value: Value) {
+        if at.op0_kind() == OpKind::Register {
+            self.set(at.op0_register(), value);
+        } else {
+            self.spill(self.address(at), value.and_then(|term| term.masked(ones(width(at, 0)))));
+        }
+    }
+
+    fn spill(&mut self, address: Value, value: Value) {
+        match (address.and_then(|address| address.offset_from(Root::Stack)), value) {
+            (Some(offset), Some(term)) => drop(self.stack.insert(offset, term)),
+            (Some(offset), None) => drop(self.stack.remove(&offset)),
+            (None, _) => {}
+        }
+    }
+
+    fn push(&mut self, value: Value) {
+        let top = self.get(Register::RSP).and_then(|top| top.plus(Term::number(-8i64 as u64)));
+        self.set(Register::RSP, top);
+        self.spill(top, value);
+    }
+
+    fn pop(&mut self) -> Value {
+        let top = self.get(Register::RSP)?;
+        self.set(Register::RSP, top.plus(Term::number(8)));
+        self.stack.remove(&top.offset_from(Root::Stack)?)
+    }
+
+    /// What `at` writes through the second argument, if that is what it does.
+    fn answer_stored(&self, at: &Instruction) -> Option<Value> {
+        let stores = at.mnemonic() == Mnemonic::Mov && at.op0_kind() == OpKind::Memory;
+        (stores && self.address(at)?.offset_from(Root::Answer) == Some(0))
+            .then(|| self.operand(at, 1))
+    }
+
+    /// Whether the condition of `at` holds, where that is known.
+    fn decides(&self, at: &Instruction) -> Option<bool> {
+        let (left, right, bytes) = self.compared?;
+        let (left, right) = (left.as_number()? & ones(bytes), right & ones(bytes));
+        let (unsigned, signed) = (left.cmp(&right), extend(left, bytes).cmp(&extend(right, bytes)));
+        Some(match at.condition_code() {
+            ConditionCode::e => unsigned.is_eq(),
+            ConditionCode::ne => unsigned.is_ne(),
+            ConditionCode::b => unsigned.is_lt(),
+            ConditionCode::be => unsigned.is_le(),
+            ConditionCode::a => unsigned.is_gt(),
+            ConditionCode::ae => unsigned.is_ge(),
+            ConditionCode::l => signed.is_lt(),
+            ConditionCode::le => signed.is_le(),
+            ConditionCode::g => signed.is_gt(),
+            ConditionCode::ge => signed.is_ge(),
+            _ => return None,
+        })
+    }
+}
+
+fn is_high_byte(register: Register) -> bool {
+    (Register::AH..=Register::BH).contains(&register)
+}
+
+fn slot(register: Register) -> Option<usize> {
+    (register.is_gpr() && !is_high_byte(register)).then(|| register.full_register().number())
+}
+
+fn width(at: &Instruction, operand: u32) -> usize {
+    match at.op_kind(operand) {
+        OpKind::Register => at.op_register(operand).size(),
+        OpKind::Memory => at.memory_size().size(),
+        _ => 8,
+    }
+}
+
+fn ones(bytes: usize) -> u64 {
+    u64::MAX >> (64 - 8 * bytes.clamp(1, 8))
+}
+
+fn extend(value: u64, bytes: usize) -> i64 {
+    let unused = 64 - 8 * bytes.clamp(1, 8);
+    (value as i64) << unused >> unused
+}

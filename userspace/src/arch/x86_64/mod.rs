@@ -1,0 +1,59 @@
+//! What is particular to x86-64.
+
+pub mod access;
+pub mod accessor;
+pub mod entry_stub;
+pub mod flow;
+pub mod patch;
+pub mod placement;
+mod registers;
+pub mod stubs;
+mod term;
+pub mod timing;
+pub mod trampoline;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
+use object::elf;
+
+pub use self::registers::Registers;
+use super::Binary;
+
+pub const MACHINE: elf::Machine = elf::EM_X86_64;
+
+pub const SLOT_RELOCATIONS: [elf::RelocationType; 2] =
+    [elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT];
+
+pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+
+/// The instruction that probes and debuggers put in.
+pub const BREAKPOINT: u8 = 0xcc;
+
+/// The field of the kernel's `thread_struct` that holds a thread's pointer to its own storage.
+pub const THREAD_POINTER_FIELD: &str = "fsbase";
+
+/// Where a function that keeps a frame pointer has its caller's stack pointer, relative to that.
+pub const FRAME_POINTER_TO_CALLER: i64 = 16;
+
+/// Where such a function saves registers, relative to its caller's stack pointer.
+pub const FRAME_POINTER_SAVES: [(u16, i64); 2] =
+    [(Registers::IP, -8), (Registers::FRAME_POINTER, -16)];
+
+const MAX_INSTRUCTION_BYTES: u64 = 15;
+
+const ARGUMENTS: [Register; 6] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
+
+fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+}
+
+/// The first address from `address` on at which an instruction starts, given that one does at `start`.
+pub fn boundary_from(binary: &impl Binary, start: u64, address: u64) -> u64 {
+    let code = binary.read(start, (address - start).saturating_add(MAX_INSTRUCTION_BYTES));
+    let found = decode(&code, start).map(|at| at.next_ip()).find(|&end| end >= address);
+    found.unwrap_or(address)
+}
+
+fn direct_target(instruction: &Instruction) -> Option<u64> {
+    Some(instruction.near_branch_target()).filter(|&target| target != 0)
+}

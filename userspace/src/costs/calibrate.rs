@@ -1,0 +1,165 @@
+//! Measures what events cost on this machine.
+//!
+//! A minimum is the event at its cheapest, or overlapped with others. A typical cost is one event
+//! that the program waits for. A maximum is its dearest form.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use crate::arch::timing;
+use crate::cache::plan::Plan;
+use crate::cache::walk::{Meter, PAGE_BYTES, link, shuffled};
+use crate::cache::{allowed_cpus, on_each};
+use crate::kernel::chase::Buffer;
+use crate::profile::cache::{Cache, Walk};
+use crate::profile::costs::{Cost, Costs, Entry};
+
+const PAGE: usize = PAGE_BYTES as usize;
+
+/// About this many misses can be in flight at once.
+const OVERLAP: f64 = 10.0;
+
+/// The least, the median and the most nanoseconds for each of `events`.
+fn time(events: usize, mut work: impl FnMut() -> Result<()>) -> Result<[f64; 3]> {
+    let mut times = Vec::new();
+    for _ in 0..15 {
+        let start = Instant::now();
+        work()?;
+        times.push(start.elapsed().as_nanos() as f64 / events as f64);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok([0, times.len() / 2, times.len() - 1].map(|index| times[index]))
+}
+
+/// `cache` is what the benchmark measured by `plan`.
+pub fn calibrate(plan: &Plan, cache: &Cache) -> Result<Costs> {
+    let levels: Vec<_> = cache.levels().into_iter().filter_map(|(_, ns)| ns).collect();
+    let mut costs = Costs::default();
+    let mut add = |event: &str, mut range: [f64; 3]| {
+        range.sort_by(f64::total_cmp);
+        let range = range.map(|ns| Cost::Ns((ns.max(0.0) * 100.0).round() / 100.0));
+        costs.events.insert(event.to_owned(), Entry { costs: range, origin: String::new() });
+    };
+    let measured = on_each(&plan.cpus[..1], |_| {
+        Ok((megahertz()?, farthest(plan)?, tlb_miss()?, branch_miss()?, page_fault()?))
+    })?;
+    let (mhz, farthest, tlb, branch, fault) = measured[0];
+    // The next level may miss too, but that is an event of its own.
+    let miss = |level: usize| {
+        let (own, next) = (levels.get(level)?, levels.get(level + 1)?);
+        Some([
+            (next - own) / OVERLAP,
+            next - own,
+            if level + 2 == levels.len() { farthest.max(*next) } else { *next },
+        ])
+    };
+    let last = levels.len().saturating_sub(2);
+    for (event, level) in [
+        ("L1-dcache-load-misses", 0),
+        ("l2_rqsts.miss", 1),
+        ("LLC-load-misses", last),
+        ("cache-misses", last),
+    ] {
+        miss(level).into_iter().for_each(|range| add(event, range));
+    }
+    add("dTLB-load-misses", tlb);
+    add("branch-misses", branch);
+    add("page-faults", fault);
+    add("minor-faults", fault);
+    add("context-switches", context_switch()?);
+    costs.mhz = Some(mhz.round());
+    Ok(costs)
+}
+
+fn megahertz() -> Result<f64> {
+    const ROUNDS: u64 = 100_000;
+    let [least, ..] = time((ROUNDS * timing::CYCLES_A_ROUND) as usize, || {
+        timing::multiply(ROUNDS);
+        Ok(())
+    })?;
+    Ok(1000.0 / least)
+}
+
+/// In random order over the whole of the largest buffer, so that the TLB misses too.
+fn farthest(plan: &Plan) -> Result<f64> {
+    let bytes = *plan.sizes.last().context("there is no size")?;
+    let walk = Walk { stride: 512, pages_per_block: Some(bytes.div_ceil(PAGE_BYTES)) };
+    let mut buffer = Buffer::new(bytes as usize)?.with_huge_pages(false);
+    let mut chain = link(&mut buffer, walk, bytes).context("the size is too small")?;
+    Ok(Meter::new(None, 3)?.measure(&mut chain, bytes / walk.stride, false).0)
+}
+
+/// One line on each of many pages, against as many lines side by side.
+fn tlb_miss() -> Result<[f64; 3]> {
+    let extra = |pages: usize| -> Result<f64> {
+        let mut buffer = Buffer::new(pages * PAGE)?.with_huge_pages(false);
+        let mut latency = |place: fn(usize) -> usize| -> Result<f64> {
+            let mut chain = buffer
+                .link(shuffled(pages).into_iter().map(place))
+                .context("there are no pages")?;
+            Ok(Meter::new(None, 5)?.measure(&mut chain, pages as u64, false).0)
+        };
+        Ok(latency(|line| line * PAGE + line % 64 * 64)? - latency(|line| line * 64)?)
+    };
+    // Past the first level's entries, past the second's, and with the page tables out of the cache.
+    Ok([extra(256)?, extra(8192)?, extra(32768)?])
+}
+
+/// Half of all random choices are predicted wrongly.
+fn branch_miss() -> Result<[f64; 3]> {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut choices: Vec<_> = (0..1 << 20).map(|_| random.bool()).collect();
+    let each = |choices: &[bool]| {
+        time(choices.len() / 2, || {
+            timing::branch(choices);
+            Ok(())
+        })
+    };
+    let unpredictable = each(&choices)?;
+    choices.sort_unstable();
+    let [predictable, ..] = each(&choices)?;
+    Ok(unpredictable.map(|ns| ns - predictable))
+}
+
+/// Reading maps the zero page, writing clears a page, and a huge page is 512 of them in one fault.
+fn page_fault() -> Result<[f64; 3]> {
+    const BYTES: usize = 16 << 20;
+    let touch = |step: usize, writes: bool| {
+        time(BYTES / step, || {
+            let mut buffer = Buffer::new(BYTES)?.with_huge_pages(step > PAGE);
+            for byte in buffer.bytes().iter_mut().step_by(step) {
+                if writes {
+                    *std::hint::black_box(byte) = 1;
+                } else {
+                    std::hint::black_box(*std::hint::black_box(byte));
+                }
+            }
+            Ok(())
+        })
+    };
+    let ([least, ..], [_, typical, slowest], [_, huge, _]) =
+        (touch(PAGE, false)?, touch(PAGE, true)?, touch(512 * PAGE, true)?);
+    Ok([least, typical, slowest.max(huge)])
+}
+
+/// Two threads wake each other: on one CPU, and on two, where one must leave its idle state.
+fn context_switch() -> Result<[f64; 3]> {
+    const ROUNDS: usize = 500;
+    let between = |cpus: [u32; 2]| -> Result<[f64; 3]> {
+        let ends: [UnixStream; 2] = UnixStream::pair()?.into();
+        let times = on_each(&cpus, |index| {
+            let (mut end, mut byte) = (&ends[index], [0]);
+            let mut round = || end.write_all(&byte).and_then(|()| end.read_exact(&mut byte));
+            // Both write first, so a switch comes with every second round of each.
+            time(ROUNDS, || Ok((0..ROUNDS).try_for_each(|_| round())?))
+        })?;
+        Ok(times[0])
+    };
+    let cpus = allowed_cpus()?;
+    let ([least, typical, slowest], [.., apart]) =
+        (between([cpus[0]; 2])?, between([cpus[0], cpus[cpus.len() - 1]])?);
+    Ok([least, typical, slowest.max(apart)])
+}

@@ -1,0 +1,64 @@
+//! What a recording cost its target.
+
+use serde::{Deserialize, Serialize};
+
+/// What one kind of probe cost the target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overhead {
+    pub source: OverheadSource,
+    pub hits: u64,
+    /// The cost of a hit, as it was measured on the recording machine.
+    pub each_ns: u64,
+}
+
+macro_rules! sources {
+    ($($name:ident => $text:literal,)*) => {
+        /// A profile stores a source as its text, so a text that has been released never changes.
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(from = "String", into = "String")]
+        pub enum OverheadSource {
+            $($name,)*
+            /// A later release has written it.
+            Unknown(String),
+        }
+
+        impl OverheadSource {
+            pub const KNOWN: &[Self] = &[$(Self::$name,)*];
+
+            pub fn text(&self) -> &str {
+                match self {
+                    $(Self::$name => $text,)*
+                    Self::Unknown(text) => text,
+                }
+            }
+        }
+    };
+}
+
+sources! {
+    MpiAgent => "MPI calls through the agent",
+    MpiCallers => "finding the callers of MPI calls",
+    MpiEntry => "MPI entry probes",
+    MpiReturn => "MPI return probes",
+    MpiStepped => "MPI probes that are single-stepped",
+    CallProbes => "call probes",
+    SteppedCallProbes => "call probes that are single-stepped",
+    ReadingCounters => "reading counters at context switches",
+    Samples => "samples",
+    MemoryEvents => "first touches, mappings and allocations",
+    ReadingSamples => "reading samples, if no CPU was idle",
+    Waiting => "waiting for the collector",
+}
+
+impl From<String> for OverheadSource {
+    fn from(text: String) -> Self {
+        let known = Self::KNOWN.iter().find(|source| source.text() == text);
+        known.cloned().unwrap_or(Self::Unknown(text))
+    }
+}
+
+impl From<OverheadSource> for String {
+    fn from(source: OverheadSource) -> Self {
+        source.text().into()
+    }
+}

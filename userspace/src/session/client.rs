@@ -1,0 +1,181 @@
+//! `sonde record`'s end of the connection to its collector, or to the coordinator that stands in for it.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Result, anyhow};
+use hashbrown::HashSet;
+use nix::sys::signal::Signal;
+
+use super::status::StatusLine;
+use crate::analyze::Analysis;
+use crate::console::say;
+use crate::kernel::signals::{ENDING, Signals};
+use crate::render::text::{self, Extent, Look};
+use crate::session::protocol::{
+    self, Arrival, FromCollector, Inbox, Request, ToCollector, ToCoordinator,
+};
+use crate::store::file;
+use crate::store::output::Output;
+use crate::target::running::Target;
+
+pub const DIED: &str = "the collector has died";
+pub const GOES_ON: &str = "the job goes on, but is no longer recorded";
+
+pub struct Connection {
+    socket: UnixStream,
+    inbox: Inbox<FromCollector>,
+    /// `None` with a coordinator, which writes the file itself.
+    output: Option<Output>,
+    status: StatusLine,
+    /// What the summary need not repeat.
+    said: HashSet<String>,
+    outcome: Outcome,
+    /// False once the collector has gone, and its probes with it.
+    pub is_open: bool,
+    pub is_stopping: bool,
+}
+
+pub enum Start {
+    Ready,
+    Interrupted(Signal),
+    /// The other end went without a word.
+    Closed,
+}
+
+enum Outcome {
+    Pending,
+    Failed,
+    Profile { bytes: Vec<u8>, is_stored: bool },
+}
+
+impl Connection {
+    pub fn open(socket: UnixStream, request: Request, output: Output) -> Result<Self> {
+        let status = StatusLine::new(request.target == Target::Command);
+        // If the collector has just died, that shows in the inbox.
+        let _ = protocol::send(&socket, &ToCollector::Record(Box::new(request)), &[]);
+        Self::new(socket, Some(output), status)
+    }
+
+    pub fn to_coordinator(socket: UnixStream, arrival: Arrival) -> Result<Self> {
+        // If the coordinator has just ended, that shows in the inbox.
+        let _ = protocol::send(&socket, &ToCoordinator::Arrive(Box::new(arrival)), &[]);
+        Self::new(socket, None, StatusLine::new(true))
+    }
+
+    fn new(socket: UnixStream, output: Option<Output>, status: StatusLine) -> Result<Self> {
+        Ok(Self {
+            inbox: protocol::inbox(&socket)?,
+            socket,
+            output,
+            status,
+            said: HashSet::new(),
+            outcome: Outcome::Pending,
+            is_open: true,
+            is_stopping: false,
+        })
+    }
+
+    pub async fn until_ready(&mut self, signals: &Signals) -> Result<Start> {
+        loop {
+            tokio::select! {
+                message = self.inbox.recv() => match message.map(|(message, _)| message) {
+                    Some(FromCollector::Ready) => return Ok(Start::Ready),
+                    Some(FromCollector::Notice(text)) => self.say(text),
+                    Some(FromCollector::Failed(text)) => return Err(anyhow!(text)),
+                    _ => return Ok(Start::Closed),
+                },
+                received = signals.next() => match received?.signal {
+                    signal if ENDING.contains(&signal) => return Ok(Start::Interrupted(signal)),
+                    _ => {}
+                },
+            }
+        }
+    }
+
+    pub fn stop(&mut self, has_failed: bool) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            let _ = match self.output {
+                Some(_) => protocol::send(&self.socket, &ToCollector::Stop, &[]),
+                None => protocol::send(&self.socket, &ToCoordinator::Leave { has_failed }, &[]),
+            };
+        }
+    }
+
+    pub async fn handle_next(&mut self) {
+        let Some((message, bytes)) = self.inbox.recv().await else {
+            if matches!(self.outcome, Outcome::Pending) {
+                self.say(format!("{DIED}; {GOES_ON}"));
+            }
+            self.is_open = false;
+            return self.status.clear();
+        };
+        match message {
+            FromCollector::Ready
+            | FromCollector::Following { .. }
+            | FromCollector::SnapshotSent => {}
+            FromCollector::Done { summary } => {
+                let _ = anstream::stderr().write_all(summary.as_bytes());
+                self.is_open = false;
+            }
+            FromCollector::Progress(progress) => self.status.show(&progress),
+            FromCollector::Notice(text) => self.say(text),
+            FromCollector::Failed(text) => {
+                self.say(format!("{text}; {GOES_ON}"));
+                self.outcome = Outcome::Failed;
+            }
+            FromCollector::Profile { last } => {
+                let output = self.output.as_ref().filter(|output| last || !output.is_stream);
+                let Some(output) = output else { return };
+                let stored = output.write(|file| file.write_all(&bytes));
+                let message = stored.as_ref().err().map(|error| format!("{error:#}"));
+                message
+                    .filter(|text| last || !self.said.contains(text))
+                    .into_iter()
+                    .for_each(|text| self.say(text));
+                if last {
+                    self.outcome = Outcome::Profile { bytes, is_stored: stored.is_ok() };
+                }
+            }
+        }
+    }
+
+    fn say(&mut self, text: String) {
+        self.status.clear();
+        say(&text);
+        self.said.insert(text);
+    }
+
+    /// Whether the whole profile is stored.
+    pub fn summarise(self) -> bool {
+        let (Outcome::Profile { bytes, is_stored }, Some(output)) = (self.outcome, self.output)
+        else {
+            return false;
+        };
+        let show = || -> Result<()> {
+            let mut text = summary(&bytes, &self.said)?;
+            if is_stored && !output.is_stream {
+                text += &format!("\nFor more: sonde report {}\n", output.path.display());
+            }
+            Ok(anstream::stderr().write_all(text.as_bytes())?)
+        };
+        if let Err(error) = show() {
+            say(&format!("{error:#}"));
+        }
+        is_stored
+    }
+}
+
+/// Of a profile's file, without the notes that have been `said`. Its colours are for `anstream` to strip.
+pub fn summary(bytes: &[u8], said: &HashSet<String>) -> Result<String> {
+    let mut profile = file::decode(bytes, u64::MAX)?;
+    profile.notes.retain(|note| !said.contains(note));
+    let mut summary = vec![b'\n'];
+    text::write(
+        &Analysis::new(&profile),
+        &Extent::Summary,
+        Look { has_colour: true },
+        &mut summary,
+    )?;
+    Ok(String::from_utf8(summary)?)
+}

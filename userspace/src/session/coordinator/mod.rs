@@ -1,0 +1,244 @@
+//! `sonde coordinator`: under a launcher, the collector's one client for all ranks of a host.
+//!
+//! It runs as the user, and writes the host's file. It is no rank, so it outlives whichever ends or
+//! is killed, and it ends after the last.
+
+pub mod host_file;
+mod ranks;
+pub mod rendezvous;
+
+use std::collections::BTreeMap;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use hashbrown::HashSet;
+use nix::unistd::Uid;
+use tokio::time::timeout;
+
+use self::host_file::HostFile;
+use self::ranks::{Rank, RankEvent, Ranks, Ticket};
+use super::client::{DIED, GOES_ON, summary};
+use super::privileges;
+use crate::kernel::signals::{ENDING, Signals};
+use crate::kernel::system::host_name;
+use crate::render::words::inert;
+use crate::session::protocol::{
+    self, Arrival, FromCollector, Inbox, Launcher, Request, ToCollector, ToCoordinator,
+};
+
+/// After a failure, ranks that come within this time of each other cause no new call of sudo.
+const STRAGGLING: Duration = Duration::from_secs(1);
+
+pub async fn run() -> Result<u8> {
+    // Slurm signals every process of a step. The ranks end by that, and then the work begins.
+    let _blocked = Signals::take(ENDING)?;
+    let (mut ranks, mut present) = (Ranks::listen()?, BTreeMap::new());
+    let (ticket, first) = loop {
+        match ranks.next().await {
+            (ticket, RankEvent::Came(rank)) => drop(present.insert(ticket, rank)),
+            (ticket, RankEvent::Said(ToCoordinator::Arrive(first))) => break (ticket, first),
+            (ticket, _) => drop(present.remove(&ticket)),
+        }
+        if present.is_empty() {
+            return Ok(0);
+        }
+    };
+    match HostCoordinator::start(&first, &mut present).await {
+        Ok(mut coordinator) => {
+            coordinator.admit(ticket, *first);
+            coordinator.serve(&mut ranks).await;
+        }
+        Err(error) => {
+            let refuse = |rank: Rank| rank.tell(FromCollector::Failed(format!("{error:#}")));
+            present.into_values().for_each(refuse);
+            while let Ok((_, event)) = timeout(STRAGGLING, ranks.next()).await {
+                if let RankEvent::Came(rank) = event {
+                    refuse(rank);
+                }
+            }
+        }
+    }
+    let _ = timeout(STRAGGLING, ranks.flush()).await;
+    Ok(0)
+}
+
+struct HostCoordinator {
+    collector: UnixStream,
+    inbox: Inbox<FromCollector>,
+    file: HostFile,
+    request: Request,
+    /// As the user named it.
+    directory: PathBuf,
+    /// Those that have not left.
+    present: BTreeMap<Ticket, Rank>,
+    /// Those that have left, and wait for the snapshot that was asked for, or for the one after.
+    awaiting: [Vec<Rank>; 2],
+    /// The last to leave waits for the end, since a launcher may kill what its ranks leave behind.
+    last: Option<Rank>,
+    /// Only one host prints a summary.
+    has_rank_zero: bool,
+    said: HashSet<String>,
+    is_stopping: bool,
+    /// Once the collector has sent its last profile or has failed: what was stored.
+    outcome: Option<Option<Vec<u8>>>,
+}
+
+impl HostCoordinator {
+    async fn start(first: &Arrival, present: &mut BTreeMap<Ticket, Rank>) -> Result<Self> {
+        let request = first.request.clone();
+        let file = HostFile::open(Path::new(&first.file), request.job.as_ref())?;
+        let collector = privileges::connect(!request.target.belongs_to(Uid::effective().as_raw()))?;
+        // If the collector has just died, that shows in the inbox.
+        let _ = protocol::send(&collector, &ToCollector::Record(Box::new(request.clone())), &[]);
+        let (mut inbox, mut notices) = (protocol::inbox(&collector)?, Vec::new());
+        loop {
+            match inbox.recv().await.map(|(message, _)| message) {
+                Some(FromCollector::Ready) => break,
+                Some(FromCollector::Notice(text)) => notices.push(text),
+                Some(FromCollector::Failed(text)) => return Err(anyhow!(text)),
+                _ => bail!("the collector ended before it was ready"),
+            }
+        }
+        let mut coordinator = Self {
+            collector,
+            inbox,
+            file,
+            request,
+            directory: first.directory.clone().into(),
+            present: std::mem::take(present),
+            awaiting: Default::default(),
+            last: None,
+            has_rank_zero: false,
+            said: HashSet::new(),
+            is_stopping: false,
+            outcome: None,
+        };
+        notices.into_iter().for_each(|text| coordinator.say(text));
+        Ok(coordinator)
+    }
+
+    /// A rank that comes while it stops stays in the socket's queue, and then starts a new coordinator.
+    async fn serve(mut self, ranks: &mut Ranks) {
+        loop {
+            tokio::select! {
+                (ticket, event) = ranks.next(), if !self.is_stopping => match event {
+                    RankEvent::Came(rank) => drop(self.present.insert(ticket, rank)),
+                    RankEvent::Said(ToCoordinator::Arrive(arrival)) => self.admit(ticket, *arrival),
+                    RankEvent::Said(ToCoordinator::Leave { has_failed }) => self.leave(ticket, has_failed),
+                    RankEvent::Went => self.leave(ticket, false),
+                },
+                received = self.inbox.recv() => match received {
+                    Some((message, bytes)) => self.hear(message, bytes),
+                    None => return self.finish(),
+                },
+            }
+        }
+    }
+
+    fn ask(&self, message: &ToCollector) {
+        // The collector's end shows in the inbox.
+        let _ = protocol::send(&self.collector, message, &[]);
+    }
+
+    /// Through one rank, and once.
+    fn say(&mut self, text: String) {
+        if let Some(rank) = self.present.values().next().or(self.last.as_ref())
+            && self.said.insert(text.clone())
+        {
+            rank.tell(FromCollector::Notice(text));
+        }
+    }
+
+    fn admit(&mut self, ticket: Ticket, Arrival { request, rank, .. }: Arrival) {
+        let Some(pid) = self.present.get(&ticket).map(|rank| rank.pid) else { return };
+        if request.target != self.request.target {
+            return self.refuse(ticket, "the ranks of a host must name the same target".into());
+        }
+        if request.settings != self.request.settings {
+            self.say("this host's ranks differ in their options; those of its first apply".into());
+        }
+        self.file.admit(rank);
+        self.has_rank_zero |= rank == 0;
+        self.ask(&ToCollector::Follow(Launcher {
+            ticket,
+            pid,
+            rank,
+            predicted: request.predicted,
+        }));
+    }
+
+    fn refuse(&mut self, ticket: Ticket, reason: String) {
+        if let Some(rank) = self.present.get(&ticket) {
+            rank.tell(FromCollector::Failed(reason));
+        }
+    }
+
+    fn leave(&mut self, ticket: Ticket, has_failed: bool) {
+        let Some(rank) = self.present.remove(&ticket) else { return };
+        if self.present.is_empty() {
+            (self.last, self.is_stopping) = (Some(rank), true);
+            self.ask(&ToCollector::Stop);
+        } else if !has_failed {
+            rank.tell(FromCollector::Done { summary: String::new() });
+        } else if self.awaiting[0].is_empty() {
+            // A launcher that hears of the failure may kill the collector with the job.
+            self.awaiting[0].push(rank);
+            self.ask(&ToCollector::Snapshot);
+        } else {
+            self.awaiting[1].push(rank);
+        }
+    }
+
+    fn hear(&mut self, message: FromCollector, bytes: Vec<u8>) {
+        match message {
+            FromCollector::Following { ticket, refusal: Some(text) } => self.refuse(ticket, text),
+            FromCollector::Following { ticket, refusal: None } => {
+                self.present
+                    .get(&ticket)
+                    .into_iter()
+                    .for_each(|rank| rank.tell(FromCollector::Ready));
+            }
+            FromCollector::Notice(text) => self.say(text),
+            FromCollector::Failed(text) => {
+                self.say(format!("{text}; {GOES_ON}"));
+                self.outcome = Some(None);
+            }
+            FromCollector::Profile { last } => {
+                let stored = self.file.write(bytes).map_err(|error| self.say(format!("{error:#}")));
+                if last {
+                    self.outcome = Some(stored.ok());
+                }
+            }
+            // Once it is stopping, the last profile is near, and a failure must not get ahead of it.
+            FromCollector::SnapshotSent if !self.is_stopping => {
+                for rank in self.awaiting[0].drain(..) {
+                    rank.tell(FromCollector::Done { summary: String::new() });
+                }
+                self.awaiting.swap(0, 1);
+                if !self.awaiting[0].is_empty() {
+                    self.ask(&ToCollector::Snapshot);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn finish(mut self) {
+        if self.outcome.is_none() {
+            self.say(format!("{DIED}; {GOES_ON}"));
+        }
+        let stored = self.outcome.flatten().filter(|_| self.has_rank_zero);
+        let text = stored.and_then(|bytes| summary(&bytes, &self.said).ok()).map(|text| {
+            let (host, directory) = (host_name(), self.directory.display());
+            let host = inert(&host);
+            format!("{text}\nThat is {host} alone. For all hosts: sonde report {directory}\n")
+        });
+        let mut summary = text.unwrap_or_default();
+        let others = self.present.into_values().chain(self.awaiting.into_iter().flatten());
+        for rank in self.last.into_iter().chain(others) {
+            rank.tell(FromCollector::Done { summary: std::mem::take(&mut summary) });
+        }
+    }
+}

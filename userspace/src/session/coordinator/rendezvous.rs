@@ -1,0 +1,69 @@
+//! How the ranks of a host find their coordinator. Whoever binds its socket first starts it.
+
+use std::io::ErrorKind;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt};
+use nix::unistd::Uid;
+
+use crate::kernel::daemon;
+use crate::profile::job::Job;
+use crate::session::privileges;
+use crate::target::launch::digest;
+
+/// Anyone can take an abstract name, so all ranks go through the same list of them.
+const NAMES: u32 = 16;
+
+/// A socket that is bound, and not listening after this many pauses, is nobody's coordinator.
+const PAUSES: u32 = 200;
+const PAUSE: Duration = Duration::from_millis(10);
+
+/// Connects to the coordinator that writes `file` for `job`.
+pub fn enter(job: &Job, file: &Path) -> Result<UnixStream> {
+    let uid = Uid::effective().as_raw();
+    for name in (0..NAMES).map(|n| format!("host-{}", digest((uid, &job.id, file, n)))) {
+        for _ in 0..PAUSES {
+            match UnixListener::bind_addr(&privileges::address(&name)?) {
+                Ok(listener) => {
+                    // So the coordinator always has a rank, whose end it sees.
+                    let socket = connect(&name)?;
+                    return start(listener).map(|()| socket);
+                }
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                Err(error) => return Err(error).context("cannot make a socket for the ranks"),
+            }
+            match connect(&name) {
+                Ok(socket) if getsockopt(&socket, PeerCredentials)?.uid() == uid => {
+                    return Ok(socket);
+                }
+                Ok(_) => break,
+                Err(_) => std::thread::sleep(PAUSE),
+            }
+        }
+    }
+    bail!("other users hold all the sockets on which this host's ranks could meet")
+}
+
+/// It fails rather than wait for a listener that never accepts.
+fn connect(name: &str) -> Result<UnixStream> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let socket = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    let address = UnixAddr::new_abstract(privileges::full_name(name).as_bytes())?;
+    socket::connect(socket.as_raw_fd(), &address)?;
+    let socket = UnixStream::from(socket);
+    socket.set_nonblocking(false)?;
+    Ok(socket)
+}
+
+fn start(listener: UnixListener) -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("coordinator").stdin(OwnedFd::from(listener));
+    daemon::set_apart(command.stdout(Stdio::null()).stderr(Stdio::null()));
+    command.spawn().map(drop).context("cannot start this host's coordinator")
+}

@@ -1,0 +1,163 @@
+//! `sonde doctor`: tries what a recording would do.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, FromArgMatches};
+use nix::unistd::Uid;
+use sonde_common::mpi::frames::ThreadRegisters;
+use sonde_common::task::Pid;
+
+use crate::collect::load_programs;
+use crate::collect::memory::hardware;
+use crate::collect::mpi::library::Library;
+use crate::collect::settings::Settings;
+use crate::kernel::numa::{self, Topology};
+use crate::kernel::perf::sideband::Sideband;
+use crate::kernel::perf::{PerfEventFd, Subject, named};
+use crate::kernel::pmu;
+use crate::kernel::programs::Programs;
+use crate::kernel::system::kernel_release;
+use crate::render::words::inert;
+use crate::symbols::elf::Elf;
+use crate::target::predict::predict_libraries;
+use crate::target::user;
+
+enum Verdict {
+    Works,
+    /// Recording works without it.
+    Limited,
+    Broken,
+}
+
+struct Check {
+    verdict: Verdict,
+    subject: &'static str,
+    text: String,
+}
+
+fn needed(subject: &'static str, outcome: Result<String>) -> Check {
+    match outcome {
+        Ok(text) => Check { verdict: Verdict::Works, subject, text },
+        Err(error) => Check { verdict: Verdict::Broken, subject, text: format!("{error:#}") },
+    }
+}
+
+fn wanted(subject: &'static str, outcome: Result<String>) -> Check {
+    let verdict = if outcome.is_ok() { Verdict::Works } else { Verdict::Limited };
+    Check { verdict, ..needed(subject, outcome) }
+}
+
+/// Exits with 1 if recording cannot work.
+pub async fn run() -> Result<u8> {
+    let mut checks = vec![needed("privileges", privileges())];
+    if Uid::effective().is_root() {
+        checks.extend(kernel()?);
+    } else {
+        let text = "not tried without root; run `sudo sonde doctor`".into();
+        checks.push(Check { verdict: Verdict::Limited, subject: "eBPF", text });
+    }
+    checks.push(wanted("MPI", mpi()));
+    checks.push(wanted("counters", counters()));
+    checks.push(wanted(
+        "NUMA",
+        Topology::read(Path::new(numa::SYSTEM))
+            .map(|found| format!("nodes with memory: {:?}", found.memory_nodes)),
+    ));
+    let sampling = hardware::groups(Path::new(pmu::DEVICES), 1).map(|_| "PEBS or IBS".into());
+    checks.push(wanted(
+        "memory sampling",
+        sampling.context("by the timer alone, so without latencies"),
+    ));
+
+    let mut out = io::stdout().lock();
+    writeln!(out, "sonde {} on Linux {}\n", env!("CARGO_PKG_VERSION"), kernel_release())?;
+    for Check { verdict, subject, text } in &checks {
+        let verdict = match verdict {
+            Verdict::Works => "ok",
+            Verdict::Limited => "limited",
+            Verdict::Broken => "BROKEN",
+        };
+        let lines: Vec<_> = text.lines().map(inert).collect();
+        writeln!(out, "{verdict:8} {subject:16} {}", lines.join(&format!("\n{:26}", "")))?;
+    }
+    Ok(checks.iter().any(|check| matches!(check.verdict, Verdict::Broken)).into())
+}
+
+fn privileges() -> Result<String> {
+    if Uid::effective().is_root() {
+        return Ok("running as root".into());
+    }
+    which::which("sudo").ok().context("not root, and there is no sudo; run sonde as root")?;
+    Ok("`sonde record` will ask sudo to start its collector".into())
+}
+
+fn kernel() -> Result<Vec<Check>> {
+    let defaults = Settings::augment_args(clap::Command::new("")).get_matches_from([""]);
+    let perf = needed("perf events", Sideband::new(0).map(|_| "available".into()));
+    let load = |(mut all, _): (Programs, bool)| {
+        ["clock_sample", "fault_sample", "access_sample"]
+            .into_iter()
+            .try_for_each(|name| all.perf_program(name).map(drop))?;
+        all.each_task::<ThreadRegisters>("glimpse")?;
+        all.uprobes()
+    };
+    let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?).and_then(load) {
+        Ok(uprobes) => uprobes,
+        Err(error) => return Ok(vec![perf, needed("eBPF", Err(error))]),
+    };
+    let programs = [
+        "loader_reports",
+        "mpi_enter",
+        "mpi_return",
+        "mpi_poll_return",
+        "call_enter",
+        "mapping_changed",
+        "allocator_enter",
+        "allocator_return",
+    ];
+    let verified = programs.into_iter().try_for_each(|program| uprobes.verify(program));
+    let batches = uprobes.has_multi().then(|| "uprobe_multi".into());
+    Ok(vec![
+        perf,
+        needed("eBPF", verified.map(|()| "the kernel accepts sonde's programs".into())),
+        needed("uprobes", uprobes.check_tracefs().map(|()| "available".into())),
+        wanted(
+            "batched probes",
+            batches.context("no uprobe_multi, so detaching is slower; Linux 6.6 has it"),
+        ),
+    ])
+}
+
+fn counters() -> Result<String> {
+    let mut forms = named::parse(Path::new(pmu::DEVICES), "instructions:u")?.forms.into_iter();
+    let works = forms.any(|form| PerfEventFd::open(form, Subject::Thread(Pid(0)), None).is_ok());
+    works
+        .then(|| "hardware and software events".into())
+        .context("software events only; a VM needs its host to pass the PMU through")
+}
+
+/// The libraries behind the MPI tools on the path.
+fn mpi() -> Result<String> {
+    let tools = ["ompi_info", "mpichversion", "mpivars"].map(Into::into);
+    let describe = |path: &Path| {
+        let elf = Elf::open(user::open(path, None).ok()?).ok()?;
+        let layout = match Library::recognise(&elf, path) {
+            Ok(library) => library?.layout(),
+            Err(error) => return Some(format!("{error:#}")),
+        };
+        let sized = layout.type_size.iter().any(|chain| chain.length > 0);
+        Some(format!(
+            "{}: {}",
+            path.display(),
+            if sized { "calls, times and bytes" } else { "calls and times" }
+        ))
+    };
+    let found: Vec<_> =
+        predict_libraries(&tools).iter().filter_map(|path| describe(path)).collect();
+    if found.is_empty() {
+        bail!("no Open MPI or MPICH is on the path; sonde uses whichever the job loads");
+    }
+    Ok(found.join("\n"))
+}

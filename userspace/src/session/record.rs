@@ -1,0 +1,206 @@
+//! `sonde record`: runs the job and writes the profile, both as the user.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal::SIGCHLD;
+use nix::unistd::Uid;
+
+use super::client::{Connection, Start};
+use super::coordinator::{host_file, rendezvous};
+use super::privileges;
+use crate::collect::calls::pattern::Pattern;
+use crate::collect::counters;
+use crate::collect::mpi::library::Library;
+use crate::collect::settings::{Family, Settings};
+use crate::console::{FAILED, say};
+use crate::costs::pricing::Overrides;
+use crate::kernel::signals::{ENDING, FOR_A_JOB, Signals};
+use crate::kernel::witness::Witness;
+use crate::session::protocol::{Arrival, Request};
+use crate::store::output::{Output, PRIVATE};
+use crate::symbols::elf::Elf;
+use crate::target::job::Job;
+use crate::target::launch::Launch;
+use crate::target::predict::predict_libraries;
+use crate::target::running::Target;
+use crate::target::user::{self, User};
+
+/// A rank tries again if it meets a coordinator whose own ranks have all ended.
+const MAX_COORDINATORS: u32 = 16;
+
+/// What the user has asked for. Nothing in it has been checked against the machine yet.
+pub struct Invocation {
+    pub output: PathBuf,
+    pub duration: Option<Duration>,
+    pub subject: Subject,
+    pub settings: Settings,
+    pub prices: Overrides,
+}
+
+pub enum Subject {
+    /// A program and its arguments.
+    Command(Vec<OsString>),
+    Processes(Vec<u32>),
+    Cgroup(PathBuf),
+    System,
+}
+
+impl Subject {
+    /// The words are empty unless sonde starts the target.
+    fn command(&self) -> &[OsString] {
+        if let Self::Command(words) = self { words } else { &[] }
+    }
+}
+
+pub async fn run(invocation: Invocation) -> Result<u8> {
+    let (user, launch) = (User::behind_sudo(), Launch::of_this_process());
+    let ((signals, witness), mut connection, start) = match &launch {
+        Some(launch) => join_host(&invocation, user.as_ref(), launch).await?,
+        None => start_collector(&invocation, user.as_ref()).await?,
+    };
+    match start {
+        Start::Ready => {}
+        Start::Interrupted(signal) => return Ok(128 + signal as u8),
+        Start::Closed => bail!("the collector ended before it was ready"),
+    }
+    let mut job = None;
+    if let Some((program, rest)) = invocation.subject.command().split_first() {
+        match Job::start(program, rest, user.as_ref(), &signals) {
+            Ok(started) => job = Some(started),
+            Err(error) => {
+                say(&format!("cannot run {}: {error}", program.display()));
+                return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+            }
+        }
+    }
+
+    let mut deadline =
+        std::pin::pin!(tokio::time::sleep(invocation.duration.unwrap_or(Duration::MAX)));
+    let mut status = 0;
+    while connection.is_open || job.is_some() {
+        tokio::select! {
+            () = &mut deadline, if !connection.is_stopping => connection.stop(false),
+            () = connection.handle_next(), if connection.is_open => {}
+            received = signals.next() => {
+                let received = received?;
+                let is_news = received.signal == SIGCHLD;
+                match &mut job {
+                    Some(job) if !is_news => witness.iter().for_each(|witness| job.forward(&received, witness)),
+                    Some(running) => if let Some(code) = running.status()? {
+                        (status, job) = (code, None);
+                        connection.stop(code != 0);
+                    },
+                    None if ENDING.contains(&received.signal) => connection.stop(false),
+                    None => {}
+                }
+            }
+        }
+    }
+    // A launcher would answer a status of sonde's own by killing the ranks that still run.
+    Ok(if launch.is_some() || connection.summarise() || status != 0 { status } else { FAILED })
+}
+
+type Started = ((Signals, Option<Witness>), Connection, Start);
+
+/// Before the collector follows sonde's children, so that it never meets the witness.
+fn take_signals(invocation: &Invocation) -> Result<(Signals, Option<Witness>)> {
+    let has_job = !invocation.subject.command().is_empty();
+    let signals = Signals::take(
+        ENDING.into_iter().chain([SIGCHLD]).chain(FOR_A_JOB.into_iter().filter(|_| has_job)),
+    )?;
+    Ok((signals, has_job.then(Witness::start).transpose()?))
+}
+
+async fn start_collector(invocation: &Invocation, user: Option<&User>) -> Result<Started> {
+    // Root is given up before anything is read or written, so the collector has to come first.
+    // Without root it comes last: nobody should type a password only to hear of a typing error.
+    let give_up_root =
+        |user: &User| privileges::connect(true).and_then(|socket| user.assume().map(|()| socket));
+    let early = user.map(give_up_root).transpose()?;
+    let output = Output::check(&invocation.output, PRIVATE)?;
+    let request = request(invocation, user)?;
+    let whole_machine = !request.target.belongs_to(Uid::effective().as_raw());
+    let socket = early.map_or_else(|| privileges::connect(whole_machine), Ok)?;
+
+    let signals = take_signals(invocation)?;
+    let mut connection = Connection::open(socket, request, output)?;
+    let start = connection.until_ready(&signals.0).await?;
+    Ok((signals, connection, start))
+}
+
+async fn join_host(
+    invocation: &Invocation,
+    user: Option<&User>,
+    launch: &Launch,
+) -> Result<Started> {
+    if let Some(user) = user {
+        user.assume()?;
+        // Until then, the kernel shows this process as root's, and the collector refuses it.
+        nix::sys::prctl::set_dumpable(true)?;
+    }
+    let request = Request { job: Some(launch.job.clone()), ..request(invocation, user)? };
+    let file = host_file::prepare(&invocation.output)?;
+    let directory = invocation.output.clone().into();
+    let arrival = Arrival { request, rank: launch.rank, file: file.clone().into(), directory };
+
+    let (signals, mut tries) = (take_signals(invocation)?, 0);
+    loop {
+        let socket = rendezvous::enter(&launch.job, &file)?;
+        let mut connection = Connection::to_coordinator(socket, arrival.clone())?;
+        let start = connection.until_ready(&signals.0).await?;
+        tries += 1;
+        if !matches!(start, Start::Closed) || tries == MAX_COORDINATORS {
+            return Ok((signals, connection, start));
+        }
+    }
+}
+
+fn request(invocation: &Invocation, user: Option<&User>) -> Result<Request> {
+    let (subject, mut settings) = (&invocation.subject, invocation.settings.clone());
+    let pricing = invocation.prices.here(user)?;
+    counters::events(&settings)?;
+    for directory in &mut settings.debug_dir {
+        let found = std::fs::canonicalize(&directory);
+        *directory = found
+            .with_context(|| format!("cannot use --debug-dir {}", directory.display()))?
+            .into();
+    }
+    for text in &mut settings.calls {
+        *text = Pattern::with_real_path(text);
+        Pattern::parse(text).with_context(|| format!("cannot use --calls '{text}'"))?;
+    }
+    let wants_mpi = settings.collect.contains(&Family::Mpi);
+
+    let predicted =
+        if settings.has_probes() { predict_libraries(subject.command()) } else { Vec::new() };
+    for path in predicted.iter().filter(|_| wants_mpi) {
+        if let Ok(Ok(elf)) = user::open(path, None).map(Elf::open) {
+            Library::recognise(&elf, path)?;
+        }
+    }
+    let (target, command) = match subject {
+        Subject::System => (Target::System, vec!["the whole system".into()]),
+        Subject::Cgroup(path) => {
+            (Target::cgroup(path)?, vec![format!("cgroup {}", path.display())])
+        }
+        Subject::Processes(pid) => (
+            Target::processes(pid)?,
+            ["process".into()].into_iter().chain(pid.iter().map(u32::to_string)).collect(),
+        ),
+        Subject::Command(command) => {
+            (Target::Command, command.iter().map(|word| word.to_string_lossy().into()).collect())
+        }
+    };
+    Ok(Request {
+        settings,
+        target,
+        command,
+        pricing,
+        predicted: predicted.into_iter().map(Into::into).collect(),
+        job: None,
+    })
+}

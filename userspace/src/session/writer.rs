@@ -1,0 +1,100 @@
+//! The thread that finishes profiles and sends everything to `sonde record`.
+//!
+//! That process may be stopped at any time, and the recorder must never wait for it.
+
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use anyhow::Result;
+
+use super::protocol::{FromCollector, send};
+use crate::collect::places::{Symbolizer, Unnamed};
+use crate::profile::Profile;
+use crate::store::file;
+
+enum Task {
+    Send(FromCollector),
+    Finish { draft: Box<Profile>, places: Vec<Unnamed>, last: bool },
+    Close,
+}
+
+#[derive(Clone)]
+pub struct Writer {
+    tasks: mpsc::Sender<Task>,
+    busy: Arc<AtomicBool>,
+}
+
+impl Writer {
+    pub fn start(socket: UnixStream) -> Result<(Self, JoinHandle<()>)> {
+        let (tasks, queue) = mpsc::channel();
+        let busy = Arc::new(AtomicBool::new(false));
+        let writer = Self { tasks, busy: busy.clone() };
+        let thread = std::thread::Builder::new().spawn(move || {
+            // It must not take a CPU from the job, as the recorder may.
+            crate::kernel::system::run_normally();
+            if let Err(error) = work(&socket, queue, &busy) {
+                let _ = send(&socket, &FromCollector::Failed(format!("{error:#}")), &[]);
+            }
+            let _ = socket.shutdown(Shutdown::Both);
+        })?;
+        Ok((writer, thread))
+    }
+
+    pub fn send(&self, message: FromCollector) {
+        let _ = self.tasks.send(Task::Send(message));
+    }
+
+    /// Whether the previous profile is still on its way.
+    pub fn is_busy(&self) -> bool {
+        self.busy.load(Ordering::Relaxed)
+    }
+
+    pub fn finish(&self, draft: Profile, places: Vec<Unnamed>, last: bool) {
+        self.busy.store(true, Ordering::Relaxed);
+        let _ = self.tasks.send(Task::Finish { draft: Box::new(draft), places, last });
+    }
+
+    /// The thread ends once it has sent what came before.
+    pub fn close(&self) {
+        let _ = self.tasks.send(Task::Close);
+    }
+}
+
+fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> Result<()> {
+    let mut symbolizer = Symbolizer::default();
+    for task in queue {
+        match task {
+            Task::Send(message) => send(socket, &message, &[])?,
+            Task::Finish { mut draft, places, last } => {
+                if last {
+                    symbolizer.stop_postponing();
+                }
+                symbolizer.add(&places);
+                draft.code = symbolizer.code();
+                draft.notes.extend_from_slice(&symbolizer.notes);
+                send(socket, &FromCollector::Profile { last }, &file::encode(&draft)?)?;
+                busy.store(false, Ordering::Relaxed);
+            }
+            Task::Close => break,
+        }
+    }
+    Ok(())
+}
+
+/// The collector has no streams of its own.
+impl log::Log for Writer {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.target().starts_with("sonde")
+    }
+
+    fn log(&self, record: &log::Record) {
+        if self.enabled(record.metadata()) {
+            self.send(FromCollector::Notice(record.args().to_string()));
+        }
+    }
+
+    fn flush(&self) {}
+}

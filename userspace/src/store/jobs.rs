@@ -1,0 +1,113 @@
+//! Finds the files that a report is made of, checks that they belong together, and merges them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use hashbrown::HashMap;
+
+use super::file;
+use crate::profile::Profile;
+use crate::profile::job::{self, some_of};
+use crate::profile::merge::Merger;
+
+pub struct Loader {
+    /// Only the files of this job are taken.
+    pub job: Option<String>,
+    /// Whether files from different jobs may be added up.
+    pub mix_jobs: bool,
+    pub max_size: u64,
+}
+
+/// The first file of a job, when that began, and how many files the job has.
+type Jobs<'a> = BTreeMap<String, (&'a Path, u64, usize)>;
+
+/// Replaces each directory with the profiles in it.
+pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let each = |path: &PathBuf| match path.is_dir() {
+        true => profiles_in(path).with_context(|| format!("cannot read {}", path.display())),
+        false => Ok(vec![path.clone()]),
+    };
+    Ok(paths.iter().map(each).collect::<Result<Vec<_>>>()?.concat())
+}
+
+impl Loader {
+    /// `warn` hears of the notes that loading adds, since most formats have no place for them.
+    pub fn load(&self, files: &[PathBuf], warn: fn(&str)) -> Result<Profile> {
+        let (mut merger, mut jobs) = (Merger::default(), Jobs::new());
+        // For each recording: how far it had got in its latest copy, and that copy.
+        let mut recordings = HashMap::<_, (u128, _)>::new();
+        let mut is_outdated = false;
+        for path in files {
+            let part = file::load(path, self.max_size)?;
+            let first = part.runs.first().cloned().unwrap_or_default();
+            let length: u128 = part.runs.iter().map(|run| u128::from(run.duration_ns)).sum();
+            if let Some(latest) = recordings.get_mut(&first.identity()) {
+                if length > latest.0 {
+                    (*latest, is_outdated) = ((length, path), true);
+                }
+                continue;
+            }
+            recordings.insert(first.identity(), (length, path));
+            let job = first.job_id();
+            let is_wanted = self.job.as_ref().is_none_or(|wanted| *wanted == job);
+            jobs.entry(job).or_insert((path, first.started_s, 0)).2 += 1;
+            if is_wanted && (jobs.len() == 1 || self.job.is_some() || self.mix_jobs) {
+                merger.add(part).with_context(|| format!("cannot merge {}", path.display()))?;
+            }
+        }
+        if is_outdated {
+            drop(merger);
+            let mut latest: Vec<_> =
+                recordings.into_values().map(|(_, path)| path.clone()).collect();
+            latest.sort();
+            return self.load(&latest, warn);
+        }
+        let caveat = self.check(&jobs)?;
+        let mut profile = merger.finish();
+        for note in caveat.into_iter().chain(job::gaps(&profile)) {
+            warn(&note);
+            profile.notes.push(note);
+        }
+        Ok(profile)
+    }
+
+    fn check(&self, jobs: &Jobs) -> Result<Option<String>> {
+        let mut newest: Vec<_> = jobs.iter().collect();
+        newest.sort_by_key(|(_, (_, started_s, _))| Reverse(*started_s));
+        let describe = |(id, (path, _, files)): (_, &(&Path, _, usize))| match files - 1 {
+            0 => format!("{id} ({})", path.display()),
+            rest => format!("{id} ({} and {rest} more)", path.display()),
+        };
+        let (count, list) = (jobs.len(), newest.into_iter().map(describe).collect::<Vec<_>>());
+        let list = some_of(&list);
+        match &self.job {
+            Some(id) if !jobs.contains_key(id) => {
+                bail!("no file is from job {id}; there is {list}")
+            }
+            None if count > 1 && self.mix_jobs => {
+                Ok(Some(format!("the figures add up {count} different jobs: {list}")))
+            }
+            None if count > 1 => bail!(
+                "the files are from {count} different jobs, newest first: {list}; \
+                 choose one with --job ID, or add them up with --mix-jobs"
+            ),
+            _ => Ok(None),
+        }
+    }
+}
+
+fn profiles_in(directory: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|end| end == file::EXTENSION) && path.is_file() {
+            paths.push(path);
+        }
+    }
+    ensure!(!paths.is_empty(), "it has no file that ends in .{}", file::EXTENSION);
+    paths.sort();
+    Ok(paths)
+}

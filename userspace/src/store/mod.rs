@@ -1,0 +1,6 @@
+//! Profiles on disk, and the safe writing of any file.
+
+pub mod file;
+pub mod folder;
+pub mod jobs;
+pub mod output;

@@ -1,0 +1,95 @@
+//! Files that are written whole or not at all.
+
+use std::fs::{Metadata, OpenOptions, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::Uid;
+use tempfile::NamedTempFile;
+
+use super::folder::Folder;
+use crate::kernel::system::path_of;
+
+/// A profile names the user's files and commands.
+pub const PRIVATE: u32 = 0o600;
+pub const USUAL: u32 = 0o666;
+
+pub struct Output {
+    pub path: PathBuf,
+    mode: u32,
+    /// A pipe, a terminal or `/dev/null`: it is written to, never replaced.
+    pub is_stream: bool,
+}
+
+impl Output {
+    /// Fails if writing would.
+    pub fn check(path: &Path, mode: u32) -> Result<Self> {
+        let kind = path.symlink_metadata().map(|found| found.file_type()).ok();
+        let is_stream = kind.is_some_and(|kind| kind.is_char_device() || kind.is_fifo());
+        let output = Self { path: path.to_owned(), mode, is_stream };
+        let check = || match kind {
+            _ if is_stream => Ok(output.stream().map(drop)?),
+            Some(kind) if kind.is_symlink() => bail!("it is a symbolic link; name the file itself"),
+            Some(kind) if !kind.is_file() => bail!("it is not a file; name one with -o"),
+            _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                bail!("there is no such directory")
+            }
+            _ => Ok(output.draft(&output.place()?.0).map(drop)?),
+        };
+        check().with_context(|| output.cannot())?;
+        Ok(output)
+    }
+
+    pub fn write(&self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let fill = |file: &std::fs::File| {
+            let mut buffer = BufWriter::new(file);
+            contents(&mut buffer).and_then(|()| buffer.flush())
+        };
+        let write = || {
+            if self.is_stream {
+                return fill(&OpenOptions::new().write(true).open(path_of(&self.stream()?))?);
+            }
+            let (folder, path) = self.place()?;
+            let draft = self.draft(&folder)?;
+            fill(draft.as_file())?;
+            // A full disk may only show now, and the last good file must outlive that.
+            draft.as_file().sync_data()?;
+            draft.persist(path).map(drop).map_err(|failed| failed.error)
+        };
+        write().with_context(|| self.cannot())
+    }
+
+    /// Its folder, and its path through that.
+    fn place(&self) -> io::Result<(Folder, PathBuf)> {
+        let folder = Folder::find(self.path.parent().unwrap_or(Path::new("")))?;
+        let path = folder.path().join(self.path.file_name().ok_or(io::ErrorKind::NotFound)?);
+        Ok((folder, path))
+    }
+
+    /// Found but not opened, since that waits for a reader.
+    fn stream(&self) -> io::Result<std::fs::File> {
+        let (_folder, path) = self.place()?;
+        let mut options = OpenOptions::new();
+        let handle = options.read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)?;
+        let found = handle.metadata()?;
+        let is_own = |found: &Metadata| [0, Uid::effective().as_raw()].contains(&found.uid());
+        match found.file_type() {
+            kind if kind.is_char_device() || kind.is_fifo() && is_own(&found) => Ok(handle),
+            kind if kind.is_fifo() => Err(io::Error::other("it is another user's pipe")),
+            _ => Err(io::Error::other("it has been replaced")),
+        }
+    }
+
+    fn draft(&self, folder: &Folder) -> io::Result<NamedTempFile> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".sonde-").permissions(Permissions::from_mode(self.mode));
+        // Its own message names the temporary file, which means nothing to the user.
+        builder.tempfile_in(folder.path()).map_err(|error| error.kind().into())
+    }
+
+    fn cannot(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+}
