@@ -10,7 +10,9 @@ use super::{config, scribbled, scribbles};
 use crate::kernel::proc::copy_vdso;
 use crate::symbols::elf::Elf;
 use crate::symbols::frames::Frames;
-use crate::symbols::placement::{Needs, after_only_call, after_system_calls, branches_to, place};
+use crate::symbols::placement::{
+    Needs, after_branches_to, after_only_call, after_system_calls, place,
+};
 use crate::symbols::table::{Kind, Symbols, import_slots};
 use crate::symbols::{flow, names};
 
@@ -56,7 +58,7 @@ proptest! {
         let placed = place(&code, start, Needs { arguments, frame_bytes, counts_repeats });
         let others = placed.repeats.iter().map(|&(address, _)| address)
             .chain(after_system_calls(&code, start))
-            .chain(branches_to(&code, start, start));
+            .chain(after_branches_to(&code, start, start));
         for address in others.chain(Some(placed.address).filter(|&address| address != start)) {
             prop_assert!(body.iter().any(|at| at.ip() == address));
         }
