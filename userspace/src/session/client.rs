@@ -1,4 +1,5 @@
-//! `sonde record`'s end of the connection to its collector, or to the coordinator that stands in for it.
+//! `sonde record`'s end of the connection to its collector, or to the coordinator that stands in
+//! for it.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -19,30 +20,36 @@ use crate::store::file;
 use crate::store::output::Output;
 use crate::target::running::Target;
 
+/// Messages about a failure during the recording are made of these two phrases.
 pub const DIED: &str = "the collector has died";
 pub const GOES_ON: &str = "the job goes on, but is no longer recorded";
 
 pub struct Connection {
     socket: UnixStream,
     inbox: Inbox<FromCollector>,
-    /// `None` with a coordinator, which writes the file itself.
+    /// The profile is written here. It is `None` if the peer is a coordinator, which writes the
+    /// file.
     output: Option<Output>,
     status: StatusLine,
-    /// What the summary need not repeat.
+    /// These messages have been printed, so the summary does not repeat them.
     said: HashSet<String>,
     outcome: Outcome,
-    /// False once the collector has gone, and its probes with it.
+    /// It becomes false once the collector and its probes have gone, or the coordinator has let
+    /// this rank go.
     pub is_open: bool,
+    /// The peer has been asked to stop.
     pub is_stopping: bool,
 }
 
+/// The wait for a recording to start can end in these ways.
 pub enum Start {
     Ready,
     Interrupted(Signal),
-    /// The other end went without a word.
+    /// The peer closed the connection without giving a reason.
     Closed,
 }
 
+/// The outcome is pending until the collector has sent its final profile or has reported a failure.
 enum Outcome {
     Pending,
     Failed,
@@ -50,15 +57,18 @@ enum Outcome {
 }
 
 impl Connection {
+    /// Asks the collector at the other end of `socket` to start recording.
     pub fn open(socket: UnixStream, request: Request, output: Output) -> Result<Self> {
         let status = StatusLine::new(request.target == Target::Command);
-        // If the collector has just died, that shows in the inbox.
+        // If the collector has just died, sending fails, and `until_ready` finds the inbox closed.
         let _ = protocol::send(&socket, &ToCollector::Record(Box::new(request)), &[]);
         Self::new(socket, Some(output), status)
     }
 
+    /// Asks the host's coordinator to add this rank to its recording.
     pub fn to_coordinator(socket: UnixStream, arrival: Arrival) -> Result<Self> {
-        // If the coordinator has just ended, that shows in the inbox.
+        // If the coordinator has just ended, sending fails, and `until_ready` finds the inbox
+        // closed.
         let _ = protocol::send(&socket, &ToCoordinator::Arrive(Box::new(arrival)), &[]);
         Self::new(socket, None, StatusLine::new(true))
     }
@@ -76,6 +86,7 @@ impl Connection {
         })
     }
 
+    /// Waits until the command may start, and prints the notices that come meanwhile.
     pub async fn until_ready(&mut self, signals: &Signals) -> Result<Start> {
         loop {
             tokio::select! {
@@ -93,6 +104,8 @@ impl Connection {
         }
     }
 
+    /// Asks the collector to stop, or tells the coordinator that this rank is leaving and whether
+    /// its command `has_failed`. Only the first call has an effect.
     pub fn stop(&mut self, has_failed: bool) {
         if !std::mem::replace(&mut self.is_stopping, true) {
             let _ = match self.output {
@@ -102,6 +115,7 @@ impl Connection {
         }
     }
 
+    /// Waits for the peer's next message, and acts on it.
     pub async fn handle_next(&mut self) {
         let Some((message, bytes)) = self.inbox.recv().await else {
             if matches!(self.outcome, Outcome::Pending) {
@@ -125,6 +139,7 @@ impl Connection {
                 self.outcome = Outcome::Failed;
             }
             FromCollector::Profile { last } => {
+                // A stream cannot be overwritten, so it gets only the final profile.
                 let output = self.output.as_ref().filter(|output| last || !output.is_stream);
                 let Some(output) = output else { return };
                 let stored = output.write(|file| file.write_all(&bytes));
@@ -146,7 +161,8 @@ impl Connection {
         self.said.insert(text);
     }
 
-    /// Whether the whole profile is stored.
+    /// Prints the summary of the final profile, if one came, and says whether that profile was
+    /// stored.
     pub fn summarise(self) -> bool {
         let (Outcome::Profile { bytes, is_stored }, Some(output)) = (self.outcome, self.output)
         else {
@@ -166,7 +182,8 @@ impl Connection {
     }
 }
 
-/// Of a profile's file, without the notes that have been `said`. Its colours are for `anstream` to strip.
+/// Renders the summary of the profile file in `bytes`, without the notes that have been `said`. The
+/// text always has colours, and `anstream` strips them where they are not wanted.
 pub fn summary(bytes: &[u8], said: &HashSet<String>) -> Result<String> {
     let mut profile = file::decode(bytes, u64::MAX)?;
     profile.notes.retain(|note| !said.contains(note));

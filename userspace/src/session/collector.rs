@@ -1,7 +1,8 @@
-//! `sonde collector`: the only part that runs as root.
+//! `sonde collector`: the part of a recording that runs as root.
 //!
-//! It binds a socket, hands it to a copy of itself, and exits. So sudo ends and gives the terminal
-//! back before the job starts, and no key pressed there signals the collector.
+//! The process that sudo starts binds a socket, hands it to a copy of itself, and exits. The copy
+//! does the recording. So sudo ends and gives the terminal back before the job starts, and no key
+//! pressed there signals the collector.
 
 use std::io::stdin;
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,10 +22,11 @@ use crate::session::protocol::Client;
 use crate::symbols::demangle;
 use crate::target::user::User;
 
-/// `sonde record` connects at once, unless it was killed.
+/// The collector waits this long for its client, which connects at once unless it has been killed.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// `name` is that of the socket. If the process `is_listening`, that is its standard input.
+/// Binds the socket `name` and starts the copy. In the copy, `is_listening` is true and standard
+/// input is that socket, so this serves the client instead.
 pub async fn run(name: &str, may_see_all: bool, is_listening: bool) -> Result<u8> {
     ensure!(Uid::effective().is_root(), "the collector must run as root");
     if !is_listening {
@@ -42,14 +44,16 @@ pub async fn run(name: &str, may_see_all: bool, is_listening: bool) -> Result<u8
     let user = User::behind_sudo();
     user.iter().try_for_each(User::join_groups)?;
     let (socket, pid) = tokio::time::timeout(PATIENCE, accept(user.as_ref())).await??;
-    // A job waits while its libraries are probed, and may be keeping every CPU busy.
+    // The job waits while its libraries are probed, and may keep every CPU busy meanwhile, so the
+    // collector needs a high priority.
     let _ = rustix::process::setpriority_process(None, -20);
     raise_file_limit()?;
     server::serve(socket, Client { pid, user, may_see_all }).await?;
     Ok(0)
 }
 
-/// Anyone can connect to an abstract socket.
+/// Waits for a connection from root or from `user`, and gives it with the id of its process. Other
+/// connections are dropped, since anyone can connect to an abstract socket.
 async fn accept(user: Option<&User>) -> Result<(UnixStream, Pid)> {
     let listener = UnixListener::from(stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
@@ -67,7 +71,8 @@ async fn accept(user: Option<&User>) -> Result<(UnixStream, Pid)> {
     }
 }
 
-/// Each binary and each perf event takes a descriptor.
+/// Raises the limit on open files, since each binary and each perf event takes a descriptor.
+/// Without the right to raise the hard limit, it settles for that limit.
 fn raise_file_limit() -> Result<()> {
     const WANTED: u64 = 1 << 20;
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;

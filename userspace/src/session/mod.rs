@@ -1,8 +1,9 @@
 //! The processes of a recording, and how they talk.
 //!
-//! [`record`] runs as the user. It has [`privileges`] start the [`collector`] as root, and is its
-//! [`client`]; under a launcher, a host's [`coordinator`] is that for all its ranks. The collector's
-//! [`server`] drives the recording, and its [`writer`] sends the profiles back.
+//! [`record`] runs as the user. It starts the [`collector`] as root through [`privileges`], and
+//! talks to it through [`client`]. Under a launcher, all ranks of a host talk to one
+//! [`coordinator`] instead, which talks to the collector for them. In the collector, [`server`]
+//! drives the recording, and [`writer`] sends the profiles back.
 
 pub mod client;
 pub mod collector;

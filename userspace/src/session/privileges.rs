@@ -16,6 +16,7 @@ use crate::target::user::User;
 
 const NEEDS_ROOT: &str = "recording needs root for eBPF";
 
+/// Gives the name of one of sonde's sockets in the abstract namespace.
 pub fn full_name(name: &str) -> String {
     format!("sonde/{name}")
 }
@@ -24,7 +25,10 @@ pub fn address(name: &str) -> Result<SocketAddr> {
     Ok(SocketAddr::from_abstract_name(full_name(name))?)
 }
 
-/// The two forms of the command let sudoers allow one without the other.
+/// Starts a collector as root, through sudo if necessary, and connects to it.
+///
+/// The command line says whether it may record the `whole_machine`, so that a sudoers rule can
+/// limit users to their own processes.
 pub fn connect(whole_machine: bool) -> Result<UnixStream> {
     let name = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
     let own = std::env::current_exe().context("cannot find sonde's own file")?;
@@ -46,18 +50,19 @@ pub fn connect(whole_machine: bool) -> Result<UnixStream> {
     );
     let socket =
         UnixStream::connect_addr(&address(&name)?).context("cannot reach the collector")?;
+    // Any user can bind an abstract name, so the name does not prove who is listening.
     ensure!(getsockopt(&socket, PeerCredentials)?.uid() == 0, "the collector is not root's");
     Ok(socket)
 }
 
-/// Prepares a child of the collector to parse hostile input. It needs only the descriptors that it
-/// has, so it becomes the user, with no capabilities and the usual priority.
+/// Prepares a child of the collector to parse hostile input. The child needs only the descriptors
+/// that it already has, so it becomes the user, with no capabilities and normal priority.
 pub fn drop_all() -> Result<()> {
     run_normally();
     match User::behind_sudo() {
         Some(user) => user.assume()?,
-        // Even without capabilities, root could write to its own files. A user namespace may have no
-        // other id to offer.
+        // Even without capabilities, root could write to its own files, so the child becomes
+        // `nobody`. A failure is ignored, because a user namespace may have no id but root's.
         None => drop(User::NOBODY.assume()),
     }
     let none = CapabilitySet::empty();

@@ -14,12 +14,13 @@ pub struct StatusLine {
 }
 
 impl StatusLine {
-    /// A command that writes to the same terminal would run into it.
+    /// The line stays off if a command writes to the terminal too, since their text would mix.
     pub fn new(has_command: bool) -> Self {
         let is_shared = has_command && io::stdout().is_terminal();
         Self { is_wanted: io::stderr().is_terminal() && !is_shared, is_shown: false }
     }
 
+    /// Draws the line, unless sonde is in the background, where the terminal is another job's.
     pub fn show(&mut self, progress: &Progress) {
         if self.is_wanted && tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground == getpgrp())
         {

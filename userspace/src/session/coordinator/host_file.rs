@@ -14,15 +14,17 @@ use crate::store::file;
 use crate::store::folder::Folder;
 use crate::store::output::{Output, PRIVATE};
 
-/// Where this host's profile goes. Every rank of every host may be making `directory` right now.
+/// Creates `directory`, and gives the path of this host's profile in it. Every rank of every host
+/// may be doing the same at this moment.
 pub fn prepare(directory: &Path) -> Result<PathBuf> {
     if directory == Path::new("/dev/null") {
         return Ok(directory.into());
     }
     let make = || {
         Folder::make(directory.parent().unwrap_or(directory))?;
-        // An older profile gives way, but the job may yet fail to start. Unlike a rename, neither
-        // step can move the directory that another rank has just made.
+        // A profile that has the directory's name is kept as NAME.old, since the job may yet fail
+        // to start. That takes a link and an unlink: a rename could move the directory that another
+        // rank has just made.
         let is_file = || directory.symlink_metadata().is_ok_and(|found| found.is_file());
         if is_file() && file::is_profile(directory) {
             let aside = directory.with_added_extension("old");
@@ -46,7 +48,7 @@ pub fn prepare(directory: &Path) -> Result<PathBuf> {
     make().with_context(|| format!("cannot write in {}", directory.display()))
 }
 
-/// A host name may hold any character.
+/// A host name may hold any character, so those that are unsafe in a file name are percent-encoded.
 fn file_name(host: &str) -> String {
     let spell = |(index, byte): (usize, u8)| match byte {
         b'.' | b'-' if index > 0 => char::from(byte).into(),
@@ -59,7 +61,8 @@ fn file_name(host: &str) -> String {
 
 pub struct HostFile {
     output: Output,
-    /// Of ranks of this job that had all ended before the present ones began.
+    /// An earlier coordinator of this job wrote this profile, for ranks that had all ended before
+    /// the present ones began. It is merged into each profile that is written.
     earlier: Option<Profile>,
 }
 
@@ -71,12 +74,14 @@ impl HostFile {
         Ok(Self { earlier: earlier.flatten().filter(is_ours), output })
     }
 
-    /// A rank that comes again is a new recording, which replaces the old.
+    /// Forgets the earlier profile if it has this rank too. The job is then being recorded again,
+    /// and the new recording replaces the old.
     pub fn admit(&mut self, rank: u32) {
         self.earlier.take_if(|earlier| earlier.runs.iter().any(|run| run.ranks.contains(&rank)));
     }
 
-    /// Gives what it wrote.
+    /// Writes the profile in `bytes`, merged with the earlier one, and returns the bytes of the
+    /// file.
     pub fn write(&self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         if let Some(earlier) = &self.earlier {
             let mut merger = Merger::default();

@@ -1,7 +1,8 @@
 //! `sonde coordinator`: under a launcher, the collector's one client for all ranks of a host.
 //!
-//! It runs as the user, and writes the host's file. It is no rank, so it outlives whichever ends or
-//! is killed, and it ends after the last.
+//! It runs as the user, and writes the host's file. It is a process of its own, not one of the
+//! ranks, so any rank may end or be killed without ending the recording. It exits after the last
+//! rank has left.
 
 pub mod host_file;
 mod ranks;
@@ -28,13 +29,16 @@ use crate::session::protocol::{
     self, Arrival, FromCollector, Inbox, Launcher, Request, ToCollector, ToCoordinator,
 };
 
-/// After a failure, ranks that come within this time of each other cause no new call of sudo.
+/// A coordinator that failed to start goes on refusing ranks until none has come for this long.
+/// Otherwise each late rank would start another coordinator, and call sudo again.
 const STRAGGLING: Duration = Duration::from_secs(1);
 
 pub async fn run() -> Result<u8> {
-    // Slurm signals every process of a step. The ranks end by that, and then the work begins.
+    // Slurm signals every process of a step. The coordinator must survive that, because it writes
+    // the final profile after the ranks have ended.
     let _blocked = Signals::take(ENDING)?;
     let (mut ranks, mut present) = (Ranks::listen()?, BTreeMap::new());
+    // The first rank to send its request decides the options of the recording.
     let (ticket, first) = loop {
         match ranks.next().await {
             (ticket, RankEvent::Came(rank)) => drop(present.insert(ticket, rank)),
@@ -69,28 +73,35 @@ struct HostCoordinator {
     inbox: Inbox<FromCollector>,
     file: HostFile,
     request: Request,
-    /// As the user named it.
+    /// The summary names the output directory in this form, which is how the user typed it.
     directory: PathBuf,
-    /// Those that have not left.
+    /// These ranks have connected, and have not left.
     present: BTreeMap<Ticket, Rank>,
-    /// Those that have left, and wait for the snapshot that was asked for, or for the one after.
+    /// These ranks have failed, and may exit once a snapshot has their last figures. The first list
+    /// waits for the snapshot that has been asked for. The second came too late for it, and waits
+    /// for the next.
     awaiting: [Vec<Rank>; 2],
-    /// The last to leave waits for the end, since a launcher may kill what its ranks leave behind.
+    /// The last rank to leave waits until the file is written, since a launcher may kill the
+    /// processes that its ranks leave behind.
     last: Option<Rank>,
-    /// Only one host prints a summary.
+    /// Only the host that has rank 0 prints a summary.
     has_rank_zero: bool,
+    /// These messages have been passed to a rank to print.
     said: HashSet<String>,
     is_stopping: bool,
-    /// Once the collector has sent its last profile or has failed: what was stored.
+    /// It is set once the collector has sent its final profile or has failed. The inner value holds
+    /// the bytes of the file, if that profile was stored.
     outcome: Option<Option<Vec<u8>>>,
 }
 
 impl HostCoordinator {
+    /// Starts the collector with the `first` rank's request. It takes the `present` ranks only if
+    /// it succeeds, so that the caller can tell them of a failure.
     async fn start(first: &Arrival, present: &mut BTreeMap<Ticket, Rank>) -> Result<Self> {
         let request = first.request.clone();
         let file = HostFile::open(Path::new(&first.file), request.job.as_ref())?;
         let collector = privileges::connect(!request.target.belongs_to(Uid::effective().as_raw()))?;
-        // If the collector has just died, that shows in the inbox.
+        // If the collector has just died, sending fails, and the loop below finds the inbox closed.
         let _ = protocol::send(&collector, &ToCollector::Record(Box::new(request.clone())), &[]);
         let (mut inbox, mut notices) = (protocol::inbox(&collector)?, Vec::new());
         loop {
@@ -119,7 +130,10 @@ impl HostCoordinator {
         Ok(coordinator)
     }
 
-    /// A rank that comes while it stops stays in the socket's queue, and then starts a new coordinator.
+    /// Passes messages between the ranks and the collector, until the collector ends.
+    ///
+    /// A rank that connects while the recording is stopping is not accepted. Its connection closes
+    /// when this process exits, and it then starts a new coordinator.
     async fn serve(mut self, ranks: &mut Ranks) {
         loop {
             tokio::select! {
@@ -138,11 +152,12 @@ impl HostCoordinator {
     }
 
     fn ask(&self, message: &ToCollector) {
-        // The collector's end shows in the inbox.
+        // If the collector has died, sending fails, and `serve` finds the inbox closed.
         let _ = protocol::send(&self.collector, message, &[]);
     }
 
-    /// Through one rank, and once.
+    /// Has one rank print `text`, unless it has been printed before. The coordinator has no
+    /// standard error.
     fn say(&mut self, text: String) {
         if let Some(rank) = self.present.values().next().or(self.last.as_ref())
             && self.said.insert(text.clone())
@@ -151,6 +166,8 @@ impl HostCoordinator {
         }
     }
 
+    /// Asks the collector to follow a rank. The rank starts its command once the collector has
+    /// agreed.
     fn admit(&mut self, ticket: Ticket, Arrival { request, rank, .. }: Arrival) {
         let Some(pid) = self.present.get(&ticket).map(|rank| rank.pid) else { return };
         if request.target != self.request.target {
@@ -175,6 +192,7 @@ impl HostCoordinator {
         }
     }
 
+    /// Lets a rank exit, or makes it wait until its figures are in the file.
     fn leave(&mut self, ticket: Ticket, has_failed: bool) {
         let Some(rank) = self.present.remove(&ticket) else { return };
         if self.present.is_empty() {
@@ -183,7 +201,8 @@ impl HostCoordinator {
         } else if !has_failed {
             rank.tell(FromCollector::Done { summary: String::new() });
         } else if self.awaiting[0].is_empty() {
-            // A launcher that hears of the failure may kill the collector with the job.
+            // A launcher that hears of the failure may kill the collector with the job, so the rank
+            // waits for a snapshot first.
             self.awaiting[0].push(rank);
             self.ask(&ToCollector::Snapshot);
         } else {
@@ -191,6 +210,7 @@ impl HostCoordinator {
         }
     }
 
+    /// Acts on a message from the collector.
     fn hear(&mut self, message: FromCollector, bytes: Vec<u8>) {
         match message {
             FromCollector::Following { ticket, refusal: Some(text) } => self.refuse(ticket, text),
@@ -211,7 +231,8 @@ impl HostCoordinator {
                     self.outcome = Some(stored.ok());
                 }
             }
-            // Once it is stopping, the last profile is near, and a failure must not get ahead of it.
+            // Once the recording is stopping, failed ranks wait for the final profile instead, so
+            // that the launcher cannot kill the collector before it has sent that.
             FromCollector::SnapshotSent if !self.is_stopping => {
                 for rank in self.awaiting[0].drain(..) {
                     rank.tell(FromCollector::Done { summary: String::new() });
@@ -225,6 +246,7 @@ impl HostCoordinator {
         }
     }
 
+    /// Lets all remaining ranks exit, and has the first of them print the summary.
     fn finish(mut self) {
         if self.outcome.is_none() {
             self.say(format!("{DIED}; {GOES_ON}"));

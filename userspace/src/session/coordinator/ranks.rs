@@ -1,4 +1,5 @@
-//! The coordinator's connections to its ranks. None of them can make it wait.
+//! The coordinator's connections to its ranks. Each has a task of its own, so a rank that is
+//! stopped or slow cannot block the coordinator.
 
 use std::io::stdin;
 use std::os::fd::AsFd;
@@ -13,11 +14,11 @@ use tokio::task::JoinSet;
 
 use crate::session::protocol::{self, FromCollector, ToCoordinator};
 
-/// Unlike a process id, it is never used again.
+/// A ticket identifies a rank's connection. Unlike a process id, it is never used again.
 pub type Ticket = u64;
 
 pub struct Rank {
-    /// 0 if it is in another PID namespace.
+    /// The id is 0 if the process is in another PID namespace.
     pub pid: u32,
     outbox: UnboundedSender<FromCollector>,
 }
@@ -43,7 +44,8 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    /// Standard input is the socket.
+    /// Takes the listening socket from standard input. It also raises the limit on open files,
+    /// since each rank takes a descriptor.
     pub fn listen() -> Result<Self> {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -55,15 +57,17 @@ impl Ranks {
         Ok(Self { listener, issued: 0, sender, events, tasks: JoinSet::new() })
     }
 
+    /// Waits until a rank connects, sends a message or disconnects.
     pub async fn next(&mut self) -> (Ticket, RankEvent) {
         loop {
             let socket = tokio::select! {
                 biased;
-                // With no descriptor left for a new rank, the others must still be served.
+                // A failed accept is ignored: with no descriptor left for a new rank, the others
+                // must still be served.
                 Ok((socket, _)) = self.listener.accept() => socket,
                 Some(event) = self.events.recv() => return event,
             };
-            // Anyone can connect to an abstract socket.
+            // Anyone can connect to an abstract socket, so other users' connections are dropped.
             if let Ok(peer) = socket.peer_cred()
                 && peer.uid() == Uid::effective().as_raw()
             {
@@ -76,12 +80,14 @@ impl Ranks {
         }
     }
 
-    /// Returns once all has been sent to the ranks, which must have been dropped.
+    /// Waits until every queued message has been sent. The caller must have dropped each [`Rank`],
+    /// since a task ends only when its outbox or its socket closes.
     pub async fn flush(&mut self) {
         while self.tasks.join_next().await.is_some() {}
     }
 }
 
+/// Carries one rank's messages in both directions, until either side closes.
 async fn converse(
     ticket: Ticket,
     mut socket: UnixStream,

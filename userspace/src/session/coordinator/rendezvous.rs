@@ -1,4 +1,7 @@
-//! How the ranks of a host find their coordinator. Whoever binds its socket first starts it.
+//! How the ranks of a host find their coordinator.
+//!
+//! They all derive the same socket name from the user, the job and the output file. The rank that
+//! binds it first starts the coordinator and hands it the socket. The others connect.
 
 use std::io::ErrorKind;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -17,21 +20,23 @@ use crate::profile::job::Job;
 use crate::session::privileges;
 use crate::target::launch::digest;
 
-/// Anyone can take an abstract name, so all ranks go through the same list of them.
+/// Another user could have taken an abstract name, so all ranks try this many names, in the same
+/// order.
 const NAMES: u32 = 16;
 
-/// A socket that is bound, and not listening after this many pauses, is nobody's coordinator.
+/// If a name is bound but still refuses connections after this many pauses, no coordinator has it.
 const PAUSES: u32 = 200;
 const PAUSE: Duration = Duration::from_millis(10);
 
-/// Connects to the coordinator that writes `file` for `job`.
+/// Connects to the coordinator that writes `file` for `job`, and starts it if there is none.
 pub fn enter(job: &Job, file: &Path) -> Result<UnixStream> {
     let uid = Uid::effective().as_raw();
     for name in (0..NAMES).map(|n| format!("host-{}", digest((uid, &job.id, file, n)))) {
         for _ in 0..PAUSES {
             match UnixListener::bind_addr(&privileges::address(&name)?) {
                 Ok(listener) => {
-                    // So the coordinator always has a rank, whose end it sees.
+                    // This rank connects before the coordinator starts. So even if the rank is
+                    // killed now, the coordinator sees a connection close, and exits.
                     let socket = connect(&name)?;
                     return start(listener).map(|()| socket);
                 }
@@ -50,7 +55,7 @@ pub fn enter(job: &Job, file: &Path) -> Result<UnixStream> {
     bail!("other users hold all the sockets on which this host's ranks could meet")
 }
 
-/// It fails rather than wait for a listener that never accepts.
+/// Connects without blocking, since another user's listener might never accept.
 fn connect(name: &str) -> Result<UnixStream> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let socket = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
