@@ -5,9 +5,9 @@ use std::hash::Hash;
 
 use hashbrown::HashMap;
 
+use super::columns::Col;
 use super::routine::Routine;
 use super::spot::Spot;
-use super::table::Unit::*;
 use super::table::{Builder, Table};
 use super::{Analysis, cpu};
 use crate::profile::Profile;
@@ -82,26 +82,26 @@ fn edge_table<'a>(profile: &'a Profile, bundles: Vec<Bundle<'a>>) -> Builder<'a,
     let caller = |bundle: Bundle| Routine::at(code, bundle.first.caller.location);
     let entry = move |bundle| Routine::at(code, callee(bundle).entry);
     Table::of(bundles)
-        .plain("caller", move |bundle| caller(bundle).name(code))
-        .plain("callee", move |bundle| callee_name(profile, callee(bundle)))
-        .with("calls", Count, |bundle| bundle.calls)
-        .plain("exact", |bundle| bundle.exact)
-        .plain("file", |bundle| call_line(profile, bundle.first).file)
-        .plain("line", |bundle| call_line(profile, bundle.first).line)
-        .plain("module", |bundle| call_line(profile, bundle.first).module)
-        .with("offset", Address, |bundle| call_line(profile, bundle.first).offset)
-        .plain("tail_call", |bundle| bundle.first.caller.is_tail_call)
-        .plain("caller_file", move |bundle| caller(bundle).file(code))
-        .plain("callee_file", move |bundle| entry(bundle).file(code))
-        .plain("callee_module", move |bundle| entry(bundle).module(code))
+        .column(Col::Caller, move |bundle| caller(bundle).name(code))
+        .column(Col::Callee, move |bundle| callee_name(profile, callee(bundle)))
+        .column(Col::Calls, |bundle| bundle.calls)
+        .column(Col::Exact, |bundle| bundle.exact)
+        .column(Col::File, |bundle| call_line(profile, bundle.first).file)
+        .column(Col::Line, |bundle| call_line(profile, bundle.first).line)
+        .column(Col::Module, |bundle| call_line(profile, bundle.first).module)
+        .column(Col::Offset, |bundle| call_line(profile, bundle.first).offset)
+        .column(Col::TailCall, |bundle| bundle.first.caller.is_tail_call)
+        .column(Col::CallerFile, move |bundle| caller(bundle).file(code))
+        .column(Col::CalleeFile, move |bundle| entry(bundle).file(code))
+        .column(Col::CalleeModule, move |bundle| entry(bundle).module(code))
 }
 
 pub fn edges<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    edge_table(analysis.profile, join(analysis.profile, by_line(analysis.profile), |_| ())).done()
+    edge_table(analysis.profile, join(analysis.profile, by_line(analysis.profile), |_| ())).build()
 }
 
 pub fn sites<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    edge_table(analysis.profile, by_line(analysis.profile)).done()
+    edge_table(analysis.profile, by_line(analysis.profile)).build()
 }
 
 #[derive(Clone, Copy, Default)]
@@ -142,15 +142,15 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let exact =
         |row: Function| row.calls.map(|_| row.shortfall.is_none() && !profile.calls.incomplete);
     let table = Table::of(rows)
-        .plain("function", |(routine, row)| {
+        .column(Col::Function, |(routine, row)| {
             row.alias.map_or_else(|| routine.name(code), str::to_owned)
         })
-        .plain("file", |(routine, _)| routine.file(code))
-        .plain("module", |(routine, _)| routine.module(code));
+        .column(Col::File, |(routine, _)| routine.file(code))
+        .column(Col::Module, |(routine, _)| routine.module(code));
     cpu::share_columns(table, profile, |(_, row)| row.share)
-        .with("calls", Count, |(_, row)| row.calls)
-        .plain("exact", move |(_, row)| exact(row))
-        .with("self_ns_per_call", Nanoseconds, move |(_, row)| {
+        .column(Col::Calls, |(_, row)| row.calls)
+        .column(Col::Exact, move |(_, row)| exact(row))
+        .column(Col::SelfNsPerCall, move |(_, row)| {
             let known = exact(row)? && profile.cpu.period_ns > 0;
             row.share
                 .own
@@ -158,7 +158,7 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
                 .checked_div(row.calls?)
                 .filter(|_| known)
         })
-        .done()
+        .build()
 }
 
 /// Names the functions whose counts fall short, and says why.

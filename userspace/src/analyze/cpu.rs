@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use hashbrown::HashMap;
 
 use super::Analysis;
+use super::columns::Col;
 use super::routine::Routine;
 use super::spot::Spot;
-use super::table::Unit::*;
 use super::table::{Builder, Table, percent, total};
 use crate::profile::Profile;
 use crate::profile::cpu::Sample;
@@ -67,12 +67,12 @@ pub fn share_columns<'a, R: Copy + 'a>(
     let (all, period_ns) = (samples(profile), profile.cpu.period_ns);
     let of = move |row| (period_ns > 0).then(|| of(row));
     table
-        .with("self_samples", Count, move |row| Some(of(row)?.own))
-        .with("total_samples", Count, move |row| Some(of(row)?.total))
-        .with("self_ns", Nanoseconds, move |row| Some(of(row)?.own.saturating_mul(period_ns)))
-        .with("total_ns", Nanoseconds, move |row| Some(of(row)?.total.saturating_mul(period_ns)))
-        .with("self_percent", Percent, move |row| percent(of(row)?.own, all))
-        .with("total_percent", Percent, move |row| percent(of(row)?.total, all))
+        .column(Col::SelfSamples, move |row| Some(of(row)?.own))
+        .column(Col::TotalSamples, move |row| Some(of(row)?.total))
+        .column(Col::SelfNs, move |row| Some(of(row)?.own.saturating_mul(period_ns)))
+        .column(Col::TotalNs, move |row| Some(of(row)?.total.saturating_mul(period_ns)))
+        .column(Col::SelfPercent, move |row| percent(of(row)?.own, all))
+        .column(Col::TotalPercent, move |row| percent(of(row)?.total, all))
 }
 
 /// Time in the kernel goes to the line that entered it.
@@ -99,7 +99,7 @@ pub fn lines<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let mut rows: Vec<_> =
         shares.into_iter().map(|(number, share)| (spots[number], share)).collect();
     rows.sort_by_key(|(spot, share)| (Reverse((share.own, share.total)), spot.key()));
-    share_columns(Table::of(rows).spot(|(spot, _)| spot), profile, |(_, share)| share).done()
+    share_columns(Table::of(rows).spot(|(spot, _)| spot), profile, |(_, share)| share).build()
 }
 
 #[derive(Clone, Copy, Default)]
@@ -134,29 +134,26 @@ fn tally_columns<'a, K: Copy + 'a>(
 ) -> Table<'a> {
     let all = samples(profile);
     table
-        .with("samples", Count, |(_, tally)| tally.samples)
-        .with("cpu_ns", Nanoseconds, |(_, tally)| {
-            tally.samples.saturating_mul(profile.cpu.period_ns)
-        })
-        .with("percent", Percent, move |(_, tally)| percent(tally.samples, all))
-        .with("kernel_samples", Count, |(_, tally)| tally.in_kernel)
-        .with("truncated_samples", Count, |(_, tally)| tally.truncated)
-        .done()
+        .column(Col::Samples, |(_, tally)| tally.samples)
+        .column(Col::CpuNs, |(_, tally)| tally.samples.saturating_mul(profile.cpu.period_ns))
+        .column(Col::Percent, move |(_, tally)| percent(tally.samples, all))
+        .column(Col::KernelSamples, |(_, tally)| tally.in_kernel)
+        .column(Col::TruncatedSamples, |(_, tally)| tally.truncated)
+        .build()
 }
 
 pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
-    let table =
-        Table::of(tally(profile, |_| ())).with("period_ns", Nanoseconds, |_| profile.cpu.period_ns);
+    let table = Table::of(tally(profile, |_| ())).column(Col::PeriodNs, |_| profile.cpu.period_ns);
     tally_columns(table, profile)
 }
 
 pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     let table = Table::of(tally(profile, |sample| profile.threads[sample.thread].process))
-        .plain("host", |(id, _)| &profile.runs[profile.processes[id].run].host)
-        .plain("pid", |(id, _)| profile.processes[id].pid)
-        .plain("name", |(id, _)| &profile.processes[id].name);
+        .column(Col::Host, |(id, _)| &profile.runs[profile.processes[id].run].host)
+        .column(Col::Pid, |(id, _)| profile.processes[id].pid)
+        .column(Col::Name, |(id, _)| &profile.processes[id].name);
     tally_columns(table, profile)
 }
 

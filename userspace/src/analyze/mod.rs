@@ -1,12 +1,24 @@
-//! A profile in, named flat tables out. docs/formats.md lists their columns.
+//! Turns a profile into named flat tables, which `render` writes out.
+//!
+//! To add a table:
+//!
+//! 1. Write a function that builds it with [`Table::of`]. Those in `run.rs` are short examples.
+//! 2. Declare its new columns in `columns.rs`.
+//! 3. Add a row to `tables!` below. `--table`, JSON and CSV then have the table.
+//! 4. List it in docs/formats.md. For a place in the text report, add it to `render/text/views.rs`.
+//!
+//! `findings/mod.rs` says how to add a finding.
 
 pub mod amount;
 mod cache;
 mod calls;
+pub mod columns;
 mod counters;
 mod cpu;
 pub mod diff;
 mod findings;
+#[cfg(test)]
+pub mod fixtures;
 mod memory;
 mod mpi;
 pub mod paths;
@@ -34,64 +46,88 @@ pub struct Analysis<'p> {
     mpi: OnceCell<mpi::Sites<'p>>,
 }
 
-type Build = for<'a> fn(&'a Analysis<'a>) -> Table<'a>;
+macro_rules! tables {
+    ($($id:ident => $name:literal, $build:path;)*) => {
+        /// Names a table of a report.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum TableId {
+            $($id,)*
+        }
 
-const TABLES: &[(&str, Build)] = &[
-    ("findings", findings::table),
-    ("runs", run::runs),
-    ("processes", run::processes),
-    ("losses", run::losses),
-    ("notes", run::notes),
-    ("overhead", run::overhead),
-    ("mpi_ranks", mpi::tables::ranks),
-    ("mpi_ops", mpi::tables::ops),
-    ("mpi_sites", mpi::tables::sites),
-    ("mpi_site_ranks", mpi::tables::site_ranks),
-    ("mpi_site_frames", mpi::tables::site_frames),
-    ("mpi_in_flight", mpi::tables::in_flight),
-    ("mpi_sizes", mpi::traffic::sizes),
-    ("mpi_peers", mpi::traffic::peers),
-    ("mpi_efficiency", mpi::balance::efficiency),
-    ("mpi_waits", mpi::balance::waits),
-    ("mpi_timeline", mpi::balance::timeline),
-    ("call_edges", calls::edges),
-    ("call_sites", calls::sites),
-    ("functions", calls::functions),
-    ("call_tree", tree::call_tree),
-    ("lines", cpu::lines),
-    ("cpu_summary", cpu::summary),
-    ("cpu_processes", cpu::processes),
-    ("cpu_threads", cpu::threads),
-    ("memory_summary", memory::summary),
-    ("memory_nodes", memory::nodes),
-    ("memory_cpus", memory::cpus),
-    ("memory_apps", memory::apps),
-    ("memory_traffic", memory::traffic),
-    ("memory_levels", memory::levels),
-    ("memory_functions", memory::functions),
-    ("memory_lines", memory::lines),
-    ("memory_threads", memory::threads),
-    ("memory_ranks", memory::ranks),
-    ("memory_objects", memory::objects::objects),
-    ("memory_object_functions", memory::objects::functions),
-    ("memory_pages", memory::objects::pages),
-    ("memory_sharing", memory::objects::sharing),
-    ("counters", counters::totals),
-    ("counter_processes", counters::processes),
-    ("counter_threads", counters::threads),
-    ("counter_ranks", counters::ranks),
-    ("counter_cpus", counters::cpus),
-    ("counter_functions", counters::functions),
-    ("statistics", counters::statistics),
-    ("process_statistics", counters::process_statistics),
-    ("cost_basis", counters::basis),
-    ("cache_points", cache::points),
-    ("cache_levels", cache::levels),
-    ("cache_nodes", cache::nodes),
-];
+        impl TableId {
+            /// Lists the tables in the order in which JSON has them.
+            pub const ALL: &[Self] = &[$(Self::$id,)*];
 
-pub fn table_names() -> impl Iterator<Item = &'static str> {
-    TABLES.iter().map(|&(name, _)| name)
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$id => $name,)*
+                }
+            }
+        }
+
+        impl<'p> Analysis<'p> {
+            pub fn table(&'p self, id: TableId) -> Table<'p> {
+                match id {
+                    $(TableId::$id => $build(self),)*
+                }
+            }
+        }
+    };
+}
+
+// Each row has a table's id, the name that users see, and the function that builds it.
+tables! {
+    Findings => "findings", findings::table;
+    Runs => "runs", run::runs;
+    Processes => "processes", run::processes;
+    Losses => "losses", run::losses;
+    Notes => "notes", run::notes;
+    Overhead => "overhead", run::overhead;
+    MpiRanks => "mpi_ranks", mpi::tables::ranks;
+    MpiOps => "mpi_ops", mpi::tables::ops;
+    MpiSites => "mpi_sites", mpi::tables::sites;
+    MpiSiteRanks => "mpi_site_ranks", mpi::tables::site_ranks;
+    MpiSiteFrames => "mpi_site_frames", mpi::tables::site_frames;
+    MpiInFlight => "mpi_in_flight", mpi::tables::in_flight;
+    MpiSizes => "mpi_sizes", mpi::traffic::sizes;
+    MpiPeers => "mpi_peers", mpi::traffic::peers;
+    MpiEfficiency => "mpi_efficiency", mpi::balance::efficiency;
+    MpiWaits => "mpi_waits", mpi::balance::waits;
+    MpiTimeline => "mpi_timeline", mpi::balance::timeline;
+    CallEdges => "call_edges", calls::edges;
+    CallSites => "call_sites", calls::sites;
+    Functions => "functions", calls::functions;
+    CallTree => "call_tree", tree::call_tree;
+    Lines => "lines", cpu::lines;
+    CpuSummary => "cpu_summary", cpu::summary;
+    CpuProcesses => "cpu_processes", cpu::processes;
+    CpuThreads => "cpu_threads", cpu::threads;
+    MemorySummary => "memory_summary", memory::summary;
+    MemoryNodes => "memory_nodes", memory::nodes;
+    MemoryCpus => "memory_cpus", memory::cpus;
+    MemoryApps => "memory_apps", memory::apps;
+    MemoryTraffic => "memory_traffic", memory::traffic;
+    MemoryLevels => "memory_levels", memory::levels;
+    MemoryFunctions => "memory_functions", memory::functions;
+    MemoryLines => "memory_lines", memory::lines;
+    MemoryThreads => "memory_threads", memory::threads;
+    MemoryRanks => "memory_ranks", memory::ranks;
+    MemoryObjects => "memory_objects", memory::objects::objects;
+    MemoryObjectFunctions => "memory_object_functions", memory::objects::functions;
+    MemoryPages => "memory_pages", memory::objects::pages;
+    MemorySharing => "memory_sharing", memory::objects::sharing;
+    Counters => "counters", counters::totals;
+    CounterProcesses => "counter_processes", counters::processes;
+    CounterThreads => "counter_threads", counters::threads;
+    CounterRanks => "counter_ranks", counters::ranks;
+    CounterCpus => "counter_cpus", counters::cpus;
+    CounterFunctions => "counter_functions", counters::functions;
+    Statistics => "statistics", counters::statistics;
+    ProcessStatistics => "process_statistics", counters::process_statistics;
+    CostBasis => "cost_basis", counters::basis;
+    CachePoints => "cache_points", cache::points;
+    CacheLevels => "cache_levels", cache::levels;
+    CacheNodes => "cache_nodes", cache::nodes;
 }
 
 impl<'p> Analysis<'p> {
@@ -128,10 +164,9 @@ impl<'p> Analysis<'p> {
         ranks.filter_map(|own| Some((own.rank.process, (own.world, own.rank.rank?)))).collect()
     }
 
-    /// Empty if there is none of that name.
-    pub fn table(&'p self, name: &str) -> Table<'p> {
-        let found = TABLES.iter().find(|&&(own, _)| own == name);
-        found.map_or(Table { rows: 0, columns: Vec::new() }, |(_, build)| build(self))
+    /// Tells whether any counted event is priced by sonde's defaults, and not by a user's table.
+    pub fn uses_built_in_costs(&self) -> bool {
+        counters::uses_built_in_costs(self.profile)
     }
 
     fn mpi(&self) -> &mpi::Sites<'p> {

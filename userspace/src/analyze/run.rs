@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::table::Unit::*;
+use super::columns::Col;
 use super::table::{Table, percent, total};
 use super::{Analysis, calls, mpi};
 use crate::profile::mpi::Probes;
@@ -35,29 +35,29 @@ pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let overhead_ns = |run: &Run| (!run.partial).then(|| total(run.overhead.iter().map(cost_ns)));
     let busy_ns = busy_ns(profile);
     Table::of(profile.runs.with_ids())
-        .plain("host", |(_, run)| &run.host)
-        .plain("kernel", |(_, run)| &run.kernel)
-        .plain("command", |(_, run)| run.command.join(" "))
-        .plain("started_s", |(_, run)| run.started_s)
-        .with("duration_ns", Nanoseconds, |(_, run)| run.duration_ns)
-        .plain("partial", |(_, run)| run.partial)
-        .with("overhead_ns", Nanoseconds, move |(_, run)| overhead_ns(run))
-        .with("overhead_percent", Percent, move |(id, run)| {
+        .column(Col::Host, |(_, run)| &run.host)
+        .column(Col::Kernel, |(_, run)| &run.kernel)
+        .column(Col::Command, |(_, run)| run.command.join(" "))
+        .column(Col::StartedS, |(_, run)| run.started_s)
+        .column(Col::DurationNs, |(_, run)| run.duration_ns)
+        .column(Col::Partial, |(_, run)| run.partial)
+        .column(Col::OverheadNs, move |(_, run)| overhead_ns(run))
+        .column(Col::OverheadPercent, move |(id, run)| {
             percent(overhead_ns(run)?, busy_ns.as_ref()?[id.index()])
         })
-        .plain("job", |(_, run)| run.job_id())
-        .done()
+        .column(Col::Job, |(_, run)| run.job_id())
+        .build()
 }
 
 pub fn overhead<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let runs = analysis.profile.runs.iter();
     Table::of(runs.flat_map(|run| run.overhead.iter().map(move |overhead| (run, overhead))))
-        .plain("host", |(run, _)| &run.host)
-        .plain("source", |(_, overhead)| overhead.source.text())
-        .with("hits", Count, |(_, overhead)| overhead.hits)
-        .with("each_ns", Nanoseconds, |(_, overhead)| overhead.each_ns)
-        .with("time_ns", Nanoseconds, |(_, overhead)| cost_ns(overhead))
-        .done()
+        .column(Col::Host, |(run, _)| &run.host)
+        .column(Col::Source, |(_, overhead)| overhead.source.text())
+        .column(Col::Hits, |(_, overhead)| overhead.hits)
+        .column(Col::EachNs, |(_, overhead)| overhead.each_ns)
+        .column(Col::TimeNs, |(_, overhead)| cost_ns(overhead))
+        .build()
 }
 
 pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -65,28 +65,28 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let ranks = analysis.profile.mpi.ranks.iter();
     let probes: HashMap<_, _> = ranks.map(|rank| (rank.process, rank.probes)).collect();
     Table::of(shown)
-        .plain("host", |(_, process)| &analysis.profile.runs[process.run].host)
-        .plain("pid", |(_, process)| process.pid)
-        .plain("name", |(_, process)| &process.name)
-        .plain("probes", move |(id, _)| {
+        .column(Col::Host, |(_, process)| &analysis.profile.runs[process.run].host)
+        .column(Col::Pid, |(_, process)| process.pid)
+        .column(Col::Name, |(_, process)| &process.name)
+        .column(Col::Probes, move |(id, _)| {
             probes.get(&id).map(|probes| match probes {
                 Probes::Agent => "agent",
                 Probes::Kernel => "kernel",
             })
         })
-        .done()
+        .build()
 }
 
 pub fn losses<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     Table::of(&analysis.profile.losses)
-        .plain("cause", |loss| loss.cause.text())
-        .with("count", Count, |loss| loss.count)
-        .done()
+        .column(Col::Cause, |loss| loss.cause.text())
+        .column(Col::Count, |loss| loss.count)
+        .build()
 }
 
 pub fn notes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let notes =
         [analysis.profile.notes.clone(), calls::notes(analysis.profile), mpi::notes(analysis)]
             .concat();
-    Table::of(0..notes.len()).plain("text", move |row| notes[row].clone()).done()
+    Table::of(0..notes.len()).column(Col::Text, move |row| notes[row].clone()).build()
 }

@@ -1,6 +1,7 @@
 //! A place in the source, as the tables name it.
 
-use super::table::{Builder, Unit};
+use super::columns::Col;
+use super::table::Builder;
 use crate::profile::code::{Code, Location, SONDE_MODULE};
 use crate::profile::{Id, Profile, Thread};
 
@@ -71,17 +72,17 @@ impl<'a> Spot<'a> {
 impl<'a, R: Clone + 'a> Builder<'a, R> {
     pub fn thread(self, profile: &'a Profile, of: impl Fn(R) -> Id<Thread> + Copy + 'a) -> Self {
         let process = move |row| &profile.processes[profile.threads[of(row)].process];
-        self.plain("host", move |row| &profile.runs[process(row).run].host)
-            .plain("pid", move |row| process(row).pid)
-            .plain("tid", move |row| profile.threads[of(row)].tid)
-            .plain("name", move |row| &profile.threads[of(row)].name)
+        self.column(Col::Host, move |row| &profile.runs[process(row).run].host)
+            .column(Col::Pid, move |row| process(row).pid)
+            .column(Col::Tid, move |row| profile.threads[of(row)].tid)
+            .column(Col::Name, move |row| &profile.threads[of(row)].name)
     }
 
     pub fn spot(self, spot: impl Fn(R) -> Spot<'a> + Copy + 'a) -> Self {
-        self.plain("function", move |row| spot(row).function)
-            .plain("file", move |row| spot(row).file)
-            .plain("line", move |row| spot(row).line)
-            .plain("module", move |row| spot(row).module)
-            .with("offset", Unit::Address, move |row| spot(row).offset)
+        self.column(Col::Function, move |row| spot(row).function)
+            .column(Col::File, move |row| spot(row).file)
+            .column(Col::Line, move |row| spot(row).line)
+            .column(Col::Module, move |row| spot(row).module)
+            .column(Col::Offset, move |row| spot(row).offset)
     }
 }

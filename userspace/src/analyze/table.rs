@@ -3,7 +3,12 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-#[derive(Clone, Debug, PartialEq)]
+use serde::Serialize;
+
+use super::columns::{Col, ColumnKey};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
 pub enum Cell<'a> {
     /// Not known. It is never shown as zero.
     Null,
@@ -13,50 +18,98 @@ pub enum Cell<'a> {
     Text(Cow<'a, str>),
 }
 
-/// How a person wants to read a column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    /// Names, ids and flags.
-    Plain,
-    Count,
-    Nanoseconds,
-    Seconds,
-    Bytes,
-    Percent,
-    Ratio,
-    Address,
+impl Cell<'_> {
+    /// Reads an integer or a real number as a float.
+    pub fn number(&self) -> Option<f64> {
+        match *self {
+            Self::Whole(value) => Some(value as f64),
+            Self::Real(value) => Some(value),
+            _ => None,
+        }
+    }
 }
 
 pub struct Column<'a> {
-    pub name: &'static str,
-    pub unit: Unit,
+    key: ColumnKey,
     cell: Box<dyn Fn(usize) -> Cell<'a> + 'a>,
 }
 
 impl<'a> Column<'a> {
+    pub fn col(&self) -> Col {
+        self.key.col
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.key.name()
+    }
+
     pub fn cell(&self, row: usize) -> Cell<'a> {
         (self.cell)(row)
     }
 }
 
 pub struct Table<'a> {
-    pub rows: usize,
+    pub row_count: usize,
     pub columns: Vec<Column<'a>>,
 }
 
 impl<'a> Table<'a> {
-    /// A table with a row for each item.
+    /// Starts a table that has a row for each item.
     pub fn of<R: Clone + 'a>(items: impl IntoIterator<Item = R>) -> Builder<'a, R> {
         Builder { items: items.into_iter().collect(), columns: Vec::new() }
     }
 
-    pub fn column(&self, name: &str) -> Option<&Column<'a>> {
-        self.columns.iter().find(|column| column.name == name)
+    pub fn column(&self, key: impl Into<ColumnKey>) -> Option<&Column<'a>> {
+        let key = key.into();
+        self.columns.iter().find(|column| column.key == key)
     }
 
-    /// Null where there is no such column.
-    pub fn cell(&self, row: usize, column: &str) -> Cell<'a> {
-        self.column(column).map_or(Cell::Null, |column| column.cell(row))
+    pub fn row(&self, index: usize) -> Row<'_, 'a> {
+        Row { table: self, index }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_, 'a>> + Clone {
+        (0..self.row_count).map(|index| self.row(index))
+    }
+}
+
+/// One row of a table. Each typed reader returns `None` for a null, or a cell of another type.
+#[derive(Clone, Copy)]
+pub struct Row<'t, 'a> {
+    table: &'t Table<'a>,
+    pub index: usize,
+}
+
+impl<'a> Row<'_, 'a> {
+    /// A column that the table lacks reads as null, so that one renderer can serve many tables.
+    pub fn cell(self, key: impl Into<ColumnKey>) -> Cell<'a> {
+        self.table.column(key).map_or(Cell::Null, |column| column.cell(self.index))
+    }
+
+    /// Returns the name and the cell of each column, in the table's order.
+    pub fn cells(self) -> impl Iterator<Item = (&'static str, Cell<'a>)> {
+        self.table.columns.iter().map(move |column| (column.name(), column.cell(self.index)))
+    }
+
+    pub fn whole(self, key: impl Into<ColumnKey>) -> Option<u64> {
+        if let Cell::Whole(value) = self.cell(key) { Some(value) } else { None }
+    }
+
+    pub fn real(self, key: impl Into<ColumnKey>) -> Option<f64> {
+        if let Cell::Real(value) = self.cell(key) { Some(value) } else { None }
+    }
+
+    pub fn text(self, key: impl Into<ColumnKey>) -> Option<Cow<'a, str>> {
+        if let Cell::Text(value) = self.cell(key) { Some(value) } else { None }
+    }
+
+    pub fn flag(self, key: impl Into<ColumnKey>) -> Option<bool> {
+        if let Cell::Flag(value) = self.cell(key) { Some(value) } else { None }
+    }
+
+    /// Tells whether a flag is known to be true.
+    pub fn is(self, key: impl Into<ColumnKey>) -> bool {
+        self.flag(key) == Some(true)
     }
 }
 
@@ -66,27 +119,20 @@ pub struct Builder<'a, R> {
 }
 
 impl<'a, R: Clone + 'a> Builder<'a, R> {
-    pub fn with<C: Into<Cell<'a>>>(
+    /// Appends a column whose cells `cell` computes from the rows' items.
+    pub fn column<C: Into<Cell<'a>>>(
         mut self,
-        name: &'static str,
-        unit: Unit,
+        key: impl Into<ColumnKey>,
         cell: impl Fn(R) -> C + 'a,
     ) -> Self {
         let items = self.items.clone();
-        self.columns.push(Column {
-            name,
-            unit,
-            cell: Box::new(move |row| cell(items[row].clone()).into()),
-        });
+        let cell = Box::new(move |row: usize| cell(items[row].clone()).into());
+        self.columns.push(Column { key: key.into(), cell });
         self
     }
 
-    pub fn plain<C: Into<Cell<'a>>>(self, name: &'static str, cell: impl Fn(R) -> C + 'a) -> Self {
-        self.with(name, Unit::Plain, cell)
-    }
-
-    pub fn done(self) -> Table<'a> {
-        Table { rows: self.items.len(), columns: self.columns }
+    pub fn build(self) -> Table<'a> {
+        Table { row_count: self.items.len(), columns: self.columns }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use hashbrown::HashMap;
 
+use super::columns::Col;
 use super::routine::Routine;
 use super::table::Table;
 use super::{Analysis, cpu};
@@ -65,10 +66,10 @@ fn nodes(profile: &Profile) -> Vec<Node> {
 pub fn call_tree<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, code) = (analysis.profile, &analysis.profile.code);
     let table = Table::of(nodes(profile).into_iter().enumerate())
-        .plain("node", |(number, _)| number)
-        .plain("parent", |(_, node)| node.parent)
-        .plain("function", |(_, node)| node.routine.name(code))
-        .plain("file", |(_, node)| node.routine.file(code))
-        .plain("module", |(_, node)| node.routine.module(code));
-    cpu::share_columns(table, profile, |(_, node)| node.share).done()
+        .column(Col::Node, |(number, _)| number)
+        .column(Col::Parent, |(_, node)| node.parent)
+        .column(Col::Function, |(_, node)| node.routine.name(code))
+        .column(Col::File, |(_, node)| node.routine.file(code))
+        .column(Col::Module, |(_, node)| node.routine.module(code));
+    cpu::share_columns(table, profile, |(_, node)| node.share).build()
 }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::show::Show;
+use crate::analyze::TableId;
 use crate::cache::plan::{Options, Plan};
 use crate::cache::{self, node_latencies};
-use crate::console::say;
-use crate::console::show_progress;
+use crate::console::{say, show_progress};
 use crate::profile::Profile;
 use crate::profile::cache::Cache;
 use crate::render::cache::{papi, papi_name};
@@ -26,7 +26,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let presenter = arguments.show.check(&["cache_points", "cache_levels", "cache_nodes"], &[])?;
+    let presenter = arguments
+        .show
+        .check(&[TableId::CachePoints, TableId::CacheLevels, TableId::CacheNodes], &[])?;
     let plan = Plan::new(&arguments.options)?;
     let named =
         Cache { event: plan.event.as_ref().map(|event| event.name.clone()), ..Cache::default() };
@@ -38,7 +40,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let files = kernels.map(file).collect::<Result<Vec<_>>>()?;
 
     let cache = Cache { nodes: node_latencies(&plan)?, ..cache::run(&plan, &show_progress)? };
-    cache.doubt().iter().for_each(|doubt| say(doubt));
+    if let Some(warning) = cache.interference_warning() {
+        say(&warning);
+    }
     files.into_iter().try_for_each(|(file, writes)| file.write(|out| papi(&cache, writes, out)))?;
     presenter.show(&Profile { cache, ..Profile::default() })
 }

@@ -7,8 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::cache;
 use crate::cache::plan::{Options, Plan};
-use crate::console::say;
-use crate::console::show_progress;
+use crate::console::{say, show_progress};
 use crate::costs::calibrate::calibrate;
 use crate::costs::pricing::calibrated_table;
 use crate::store::output::{Output, USUAL};
@@ -27,13 +26,15 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         Some(path) => path.clone(),
         None => {
             // It goes into the user's home, so it must be the user's.
-            user.iter().try_for_each(User::assume)?;
+            if let Some(user) = &user {
+                user.assume()?;
+            }
             let path = calibrated_table(user.as_ref())
                 .context("there is no home directory; name a file with -o")?;
-            path.parent()
-                .into_iter()
-                .try_for_each(std::fs::create_dir_all)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            if let Some(folder) = path.parent() {
+                std::fs::create_dir_all(folder)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
             path
         }
     };
@@ -51,7 +52,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     plan.walks.truncate(1);
     let cache = cache::run(&plan, &show_progress)?;
     let costs = calibrate(&plan, &cache)?;
-    cache.doubt().iter().for_each(|doubt| say(doubt));
+    if let Some(warning) = cache.interference_warning() {
+        say(&warning);
+    }
     output.write(|out| write!(out, "{costs}"))?;
     write!(io::stdout(), "{costs}")?;
     say(&format!("saved as {}", path.display()));

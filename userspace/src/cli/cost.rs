@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use super::pricing::Prices;
 use super::show::Show;
+use crate::analyze::TableId;
 use crate::costs::perf_stat;
 use crate::costs::pricing::read_text;
 use crate::profile::Profile;
@@ -38,9 +39,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         write!(io::stdout(), "{}", pricing.costs)?;
         return Ok(0);
     }
-    let presenter = arguments
-        .show
-        .check(&["counters", "statistics", "cost_basis"], slice::from_ref(&arguments.file))?;
+    let presenter = arguments.show.check(
+        &[TableId::Counters, TableId::Statistics, TableId::CostBasis],
+        slice::from_ref(&arguments.file),
+    )?;
     let is_piped = arguments.file == Path::new("-");
     let read = || {
         let text = if is_piped {

@@ -27,7 +27,7 @@ impl Destination {
     }
 
     /// Tables that were asked for by name are shown whole.
-    pub fn most_rows(&self, named: &[String]) -> usize {
+    pub fn most_rows<T>(&self, named: &[T]) -> usize {
         self.rows.unwrap_or(if named.is_empty() { DEFAULT_ROWS } else { usize::MAX })
     }
 

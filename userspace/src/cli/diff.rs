@@ -4,24 +4,35 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::PossibleValuesParser;
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 
 use super::destination::Destination;
 use super::inputs::Inputs;
 use crate::analyze::Analysis;
-use crate::analyze::diff::{Diff, table_names};
+use crate::analyze::diff::{Diff, DiffTableId};
 use crate::console::say;
 use crate::render::{self, json};
 use crate::store::file;
 
 const REGRESSED: u8 = 1;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Text,
     Json,
     /// One table
     Csv,
+}
+
+impl ValueEnum for DiffTableId {
+    fn value_variants<'a>() -> &'a [Self] {
+        Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.name().into())
+    }
 }
 
 #[derive(clap::Args)]
@@ -37,8 +48,8 @@ pub struct Arguments {
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// Show only this table, whole; repeatable
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(table_names()))]
-    table: Vec<String>,
+    #[arg(long, value_name = "NAME")]
+    table: Vec<DiffTableId>,
     #[command(flatten)]
     destination: Destination,
     /// Refuse a file that unpacks to more than this
@@ -56,8 +67,10 @@ fn threshold(text: &str) -> Result<f64> {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let format = arguments.format.or(arguments.destination.format()).unwrap_or(Format::Text);
     let chosen = &arguments.table;
-    let tables: Vec<_> = table_names()
-        .filter(|name| chosen.is_empty() || chosen.iter().any(|own| own == name))
+    let tables: Vec<_> = DiffTableId::ALL
+        .iter()
+        .copied()
+        .filter(|id| chosen.is_empty() || chosen.contains(id))
         .collect();
     ensure!(
         format != Format::Csv || tables.len() == 1,
@@ -85,10 +98,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let rows = arguments.destination.most_rows(chosen);
     let render = |out: &mut dyn Write| match format {
         Format::Text => render::diff::write(&diff, &tables, rows, out),
-        Format::Json => json::write_tables(&tables, |name| diff.table(name), out),
-        Format::Csv => {
-            tables.iter().try_for_each(|name| render::csv::write(&diff.table(name), out))
-        }
+        Format::Json => json::write_diff(&diff, &tables, out),
+        Format::Csv => tables.iter().try_for_each(|&id| render::csv::write(&diff.table(id), out)),
     };
     // A reader that has seen enough must not hide the verdict.
     sink.write(render).or_else(|error| match error.downcast_ref().map(io::Error::kind) {

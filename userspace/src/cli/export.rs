@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::analyze::Analysis;
-use crate::analyze::paths::{self, CALLS, CPU, Source};
+use crate::analyze::paths::{self, Metric, Source};
 use crate::console::say;
 use crate::render::{callgrind, dot, folded, pprof};
 
@@ -24,14 +24,14 @@ pub enum Export {
 }
 
 /// The format that a file's name implies, where that is not simply its extension.
-pub fn format_named_by(path: &Path) -> Option<&'static str> {
+pub fn format_named_by(path: &Path) -> Option<Export> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     let ends = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
     let formats = [
-        ("pprof", ends(&[".pb.gz", ".pprof.gz"])),
-        ("dot", ends(&[".gv"])),
-        ("folded", ends(&[".collapsed"])),
-        ("callgrind", name.starts_with("callgrind.out")),
+        (Export::Pprof, ends(&[".pb.gz", ".pprof.gz"])),
+        (Export::Dot, ends(&[".gv"])),
+        (Export::Folded, ends(&[".collapsed"])),
+        (Export::Callgrind, name.starts_with("callgrind.out")),
     ];
     formats.into_iter().find_map(|(format, fits)| fits.then_some(format))
 }
@@ -81,18 +81,22 @@ impl ExportOptions {
              record a longer run with --collect cpu, or with --calls",
         )?;
         // Flame graphs count samples, and the others show time.
-        let usual = first.position(CPU).filter(|_| export != Export::Folded).unwrap_or(0);
+        let usual =
+            first.position(Metric::CpuTime).filter(|_| export != Export::Folded).unwrap_or(0);
         let chosen = match &self.metric {
             None => (0, usual),
             Some(name) => {
+                let position = |source: &Source| {
+                    source.metrics.iter().position(|metric| metric.name() == name)
+                };
                 let mut found = sources.iter().enumerate();
-                found
-                    .find_map(|(index, source)| Some((index, source.position(name)?)))
-                    .with_context(|| {
+                found.find_map(|(index, source)| Some((index, position(source)?))).with_context(
+                    || {
                         let metrics = sources.iter().flat_map(|source| &source.metrics);
-                        let names: Vec<_> = metrics.map(|metric| metric.name).collect();
+                        let names: Vec<_> = metrics.map(|metric| metric.name()).collect();
                         format!("the profile has no metric {name}; it has {}", names.join(", "))
-                    })?
+                    },
+                )?
             }
         };
         if export == Export::Folded {
@@ -128,10 +132,10 @@ impl Exporter<'_> {
         let all: Vec<_> = self.sources.iter().collect();
         match self.export {
             Export::Callgrind => callgrind::write(profile, &all, out),
-            Export::Pprof => pprof::write(self.analysis, &all, source.metrics[metric].name, out),
+            Export::Pprof => pprof::write(self.analysis, &all, source.metrics[metric], out),
             Export::Folded => folded::write(profile, source, metric, self.options.lines, out),
             Export::Dot => {
-                let has_calls = |source: &&Source| source.position(CALLS).is_some();
+                let has_calls = |source: &&Source| source.position(Metric::Calls).is_some();
                 let calls = all.into_iter().find(has_calls).filter(|_| !has_calls(&source));
                 let sources: Vec<_> = [source].into_iter().chain(calls).collect();
                 let most = self.options.max_nodes.unwrap_or(DEFAULT_NODES);

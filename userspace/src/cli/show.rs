@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, ensure};
-use clap::builder::PossibleValuesParser;
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 
 use super::destination::{Destination, Sink};
 use super::export::{Export, ExportOptions, format_named_by};
-use crate::analyze::{Analysis, table_names};
+use crate::analyze::{Analysis, TableId};
 use crate::console::say;
 use crate::profile::Profile;
 use crate::render::text::{self, Extent, Look};
@@ -17,7 +18,7 @@ use crate::render::{self, json, mpip};
 
 const MPIP_HEADING: &str = "For mpiP's formats";
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Text,
     Json,
@@ -55,14 +56,35 @@ impl Format {
     }
 }
 
+impl From<Export> for Format {
+    fn from(export: Export) -> Self {
+        match export {
+            Export::Callgrind => Self::Callgrind,
+            Export::Pprof => Self::Pprof,
+            Export::Dot => Self::Dot,
+            Export::Folded => Self::Folded,
+        }
+    }
+}
+
+impl ValueEnum for TableId {
+    fn value_variants<'a>() -> &'a [Self] {
+        Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.name().into())
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Show {
     /// By default the extension of -o decides, or else text
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// Show only this table, whole; repeatable
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(table_names()))]
-    table: Vec<String>,
+    #[arg(long, value_name = "NAME")]
+    table: Vec<TableId>,
     #[command(flatten)]
     destination: Destination,
     #[command(flatten)]
@@ -121,15 +143,15 @@ fn percentage(text: &str) -> Result<f64> {
 pub struct Presenter<'a> {
     show: &'a Show,
     format: Format,
-    tables: Vec<&'static str>,
+    tables: Vec<TableId>,
     sink: Sink,
 }
 
 impl Show {
     /// `usual` are the command's tables, or empty for all; CSV shows the first. `inputs` are kept safe.
-    pub fn check(&self, usual: &[&'static str], inputs: &[PathBuf]) -> Result<Presenter<'_>> {
+    pub fn check(&self, usual: &[TableId], inputs: &[PathBuf]) -> Result<Presenter<'_>> {
         let output = self.destination.output.as_deref();
-        let by_name = || clap::ValueEnum::from_str(format_named_by(output?)?, true).ok();
+        let by_name = || format_named_by(output?).map(Format::from);
         let format =
             self.format.or(self.destination.format()).or_else(by_name).unwrap_or(Format::Text);
         self.export.check(format.export(), output)?;
@@ -152,11 +174,9 @@ impl Show {
             "the HTML page has fixed sections; leave out --table and --rows"
         );
         let tables = match (&self.table[..], usual) {
-            ([], []) => table_names().collect(),
+            ([], []) => TableId::ALL.to_vec(),
             ([], _) => usual[..if format == Format::Csv { 1 } else { usual.len() }].to_vec(),
-            (chosen, _) => table_names()
-                .filter(|name| chosen.iter().any(|own| own == name))
-                .collect::<Vec<_>>(),
+            (chosen, _) => TableId::ALL.iter().copied().filter(|id| chosen.contains(id)).collect(),
         };
         ensure!(
             format != Format::Csv || tables.len() == 1,
@@ -182,7 +202,7 @@ impl Presenter<'_> {
         let rows = self.show.destination.most_rows(&self.show.table);
         let extent = match self.show.table.is_empty() {
             true => Extent::Report { rows },
-            false => Extent::Tables { names: &self.tables, rows },
+            false => Extent::Tables { ids: &self.tables, rows },
         };
         let has_colour = matches!(self.sink, Sink::Standard)
             && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
@@ -190,15 +210,14 @@ impl Presenter<'_> {
             Format::Html => render::html::write(&analysis, out),
             Format::Text => text::write(&analysis, &extent, Look { has_colour }, out),
             Format::Json => json::write(&analysis, &self.tables, out),
-            Format::Csv => self
-                .tables
-                .iter()
-                .try_for_each(|name| render::csv::write(&analysis.table(name), out)),
+            Format::Csv => {
+                self.tables.iter().try_for_each(|&id| render::csv::write(&analysis.table(id), out))
+            }
             Format::Mpip | Format::MpipConcise => {
                 mpip::write(&analysis, &self.show.mpip.for_format(self.format), out)
             }
             Format::Callgrind | Format::Pprof | Format::Dot | Format::Folded => {
-                exporter.iter().try_for_each(|exporter| exporter.write(out))
+                exporter.as_ref().map_or(Ok(()), |exporter| exporter.write(out))
             }
         };
         self.sink.write(render)?;

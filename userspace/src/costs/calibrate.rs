@@ -15,7 +15,7 @@ use crate::cache::walk::{Meter, PAGE_BYTES, link, shuffled};
 use crate::cache::{allowed_cpus, on_each};
 use crate::kernel::chase::Buffer;
 use crate::profile::cache::{Cache, Walk};
-use crate::profile::costs::{Cost, Costs, Entry};
+use crate::profile::costs::{Cost, CostOrigin, Costs, Entry};
 
 const PAGE: usize = PAGE_BYTES as usize;
 
@@ -41,7 +41,9 @@ pub fn calibrate(plan: &Plan, cache: &Cache) -> Result<Costs> {
     let mut add = |event: &str, mut range: [f64; 3]| {
         range.sort_by(f64::total_cmp);
         let range = range.map(|ns| Cost::Ns((ns.max(0.0) * 100.0).round() / 100.0));
-        costs.events.insert(event.to_owned(), Entry { costs: range, origin: String::new() });
+        // The table has no file yet, and it is written without its origins.
+        let origin = CostOrigin::File(String::new());
+        costs.events.insert(event.to_owned(), Entry { costs: range, origin });
     };
     let measured = on_each(&plan.cpus[..1], |_| {
         Ok((megahertz()?, farthest(plan)?, tlb_miss()?, branch_miss()?, page_fault()?))
@@ -63,7 +65,9 @@ pub fn calibrate(plan: &Plan, cache: &Cache) -> Result<Costs> {
         ("LLC-load-misses", last),
         ("cache-misses", last),
     ] {
-        miss(level).into_iter().for_each(|range| add(event, range));
+        if let Some(range) = miss(level) {
+            add(event, range);
+        }
     }
     add("dTLB-load-misses", tlb);
     add("branch-misses", branch);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 
 use crate::profile::costs::usual_name;
-use crate::profile::counters::{CountedEvent, Counters, MAX_EVENTS, NOT_SUPPORTED};
+use crate::profile::counters::{CountedEvent, Counters, MAX_EVENTS, NOT_COUNTED, NOT_SUPPORTED};
 
 const MAX_LINE_BYTES: usize = 4096;
 
@@ -94,7 +94,7 @@ fn number(text: &str) -> Option<f64> {
 
 fn count(text: &str, unit: &str) -> Option<Result<f64, &'static str>> {
     match text {
-        "<notcounted>" => Some(Err("not counted")),
+        "<notcounted>" => Some(Err(NOT_COUNTED)),
         "<notsupported>" => Some(Err(NOT_SUPPORTED)),
         _ => number(text)
             .map(|value| Ok(if unit.eq_ignore_ascii_case("msec") { value * 1e6 } else { value })),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::kernel::processor;
+use crate::profile::costs::CostOrigin;
 use crate::profile::counters::Pricing;
 use crate::target::user::{self, User};
 
@@ -39,12 +40,12 @@ impl Overrides {
         let line_bytes = processor::caches(0).first().map(|cache| cache.line_bytes);
         let mut pricing =
             Pricing { cpu: processor::info("model name"), line_bytes, ..Pricing::default() };
-        pricing.costs.overlay(include_str!("defaults/any.toml"), "built-in defaults")?;
-        match processor::info("vendor_id").as_deref() {
-            Some("AuthenticAMD") => {
-                pricing.costs.overlay(include_str!("defaults/amd.toml"), "built-in defaults")?
-            }
-            _ => pricing.costs.overlay(include_str!("defaults/intel.toml"), "built-in defaults")?,
+        let vendor_defaults = match processor::info("vendor_id").as_deref() {
+            Some("AuthenticAMD") => include_str!("defaults/amd.toml"),
+            _ => include_str!("defaults/intel.toml"),
+        };
+        for defaults in [include_str!("defaults/any.toml"), vendor_defaults] {
+            pricing.costs.overlay(defaults, &CostOrigin::BuiltIn)?;
         }
         pricing.costs.mhz =
             processor::info("cpu MHz").and_then(|mhz| parse_mhz(&mhz).ok()).map(f64::round);
@@ -76,7 +77,8 @@ pub fn calibrated_table(user: Option<&User>) -> Option<PathBuf> {
 fn overlay(pricing: &mut Pricing, path: &Path, file: io::Result<File>) -> Result<()> {
     let text = file.map_err(Into::into).and_then(|file| read_text(file, MAX_TABLE_BYTES));
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-    pricing.costs.overlay(text.trim_start_matches('\u{feff}'), &path.to_string_lossy())
+    let origin = CostOrigin::File(path.to_string_lossy().into_owned());
+    pricing.costs.overlay(text.trim_start_matches('\u{feff}'), &origin)
 }
 
 pub fn read_text(from: impl Read, limit: u64) -> Result<String> {

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml::{Spanned, Value};
 
-use crate::profile::costs::{Cost, Costs, Entry, usual_name};
+use crate::profile::costs::{Cost, CostOrigin, Costs, Entry, usual_name};
 
 const FIELDS: [&str; 3] = ["min", "typical", "max"];
 
@@ -30,12 +30,13 @@ impl Cost {
 
 impl Costs {
     /// Overrides the events that `text` names. `origin` names it in messages.
-    pub fn overlay(&mut self, text: &str, origin: &str) -> Result<()> {
+    pub fn overlay(&mut self, text: &str, origin: &CostOrigin) -> Result<()> {
+        let file = origin.text();
         let line_at =
             |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         let tables: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
             anyhow!(
-                "{origin}, line {}: {}",
+                "{file}, line {}: {}",
                 line_at(error.span().unwrap_or_default().start),
                 error.message().replace('\n', "; ")
             )
@@ -48,7 +49,7 @@ impl Costs {
         while let Some((name, start, value)) = open.pop() {
             ensure!(
                 name.len() <= MAX_NAME_BYTES,
-                "{origin}, line {}: a name is longer than {MAX_NAME_BYTES} bytes",
+                "{file}, line {}: a name is longer than {MAX_NAME_BYTES} bytes",
                 line_at(start)
             );
             let blame = |field: &str| {
@@ -61,7 +62,7 @@ impl Costs {
                     .map(str::to_lowercase)
                     .position(|line| !field.is_empty() && line.trim_start().starts_with(field));
                 format!(
-                    "{origin}, line {}: {name}",
+                    "{file}, line {}: {name}",
                     line_at(start) + below.map_or(0, |below| below + 1)
                 )
             };
@@ -74,8 +75,7 @@ impl Costs {
                 }
                 Value::Table(fields) => {
                     let costs = self.costs(fields, &blame)?;
-                    self.events
-                        .insert(usual_name(&name), Entry { costs, origin: origin.to_owned() });
+                    self.events.insert(usual_name(&name), Entry { costs, origin: origin.clone() });
                 }
                 _ if name.eq_ignore_ascii_case("mhz") => {
                     let mhz = value
@@ -126,7 +126,9 @@ impl Costs {
 /// In the form that [`Costs::overlay`] reads. Origins are left out, so that it reads back the same.
 impl fmt::Display for Costs {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.mhz.iter().try_for_each(|mhz| writeln!(out, "mhz = {mhz:?}"))?;
+        if let Some(mhz) = self.mhz {
+            writeln!(out, "mhz = {mhz:?}")?;
+        }
         for (name, entry) in &self.events {
             let is_bare = !name.is_empty()
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
@@ -157,7 +159,7 @@ mod tests {
 
     fn read(text: &str) -> Result<Costs> {
         let mut costs = Costs::default();
-        costs.overlay(text, "my.toml").map(|()| costs)
+        costs.overlay(text, &CostOrigin::File("my.toml".into())).map(|()| costs)
     }
 
     #[test]

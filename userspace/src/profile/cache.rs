@@ -41,7 +41,7 @@ impl Walk {
 }
 
 impl Cache {
-    pub fn doubt(&self) -> Option<String> {
+    pub fn interference_warning(&self) -> Option<String> {
         (self.waiting_share > 0.1).then(|| {
             format!(
                 "other work had the CPU for {:.0}% of the time, so the figures may be too high; \

@@ -15,8 +15,37 @@ pub struct Costs {
 pub struct Entry {
     /// The minimum, the typical and the maximum.
     pub costs: [Cost; 3],
-    /// The file, or which defaults.
-    pub origin: String,
+    pub origin: CostOrigin,
+}
+
+/// Where an event's costs come from. A profile stores the text, so that text never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum CostOrigin {
+    BuiltIn,
+    /// They were read from the file with this path.
+    File(String),
+}
+
+impl CostOrigin {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::BuiltIn => "built-in defaults",
+            Self::File(path) => path,
+        }
+    }
+}
+
+impl From<String> for CostOrigin {
+    fn from(text: String) -> Self {
+        if text == Self::BuiltIn.text() { Self::BuiltIn } else { Self::File(text) }
+    }
+}
+
+impl From<CostOrigin> for String {
+    fn from(origin: CostOrigin) -> Self {
+        origin.text().into()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

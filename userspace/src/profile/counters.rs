@@ -6,7 +6,13 @@ use super::code::Location;
 use super::costs::Costs;
 use super::{Id, Process, Profile};
 
+/// Reports show these two as an event's status, in the words of `perf stat`.
 pub const NOT_SUPPORTED: &str = "not supported";
+pub const NOT_COUNTED: &str = "not counted";
+
+/// These two events tell how long the target ran, and at which clock rate.
+pub const CYCLES: &str = "cycles";
+pub const TASK_CLOCK: &str = "task-clock";
 
 /// More than a kernel has tracepoints.
 pub const MAX_EVENTS: usize = 4096;
@@ -55,6 +61,11 @@ pub struct Pricing {
     /// These two are the user's.
     pub mhz: Option<f64>,
     pub element_bytes: Option<u64>,
+}
+
+/// Tells whether the event of this name is a clock, whose count is in nanoseconds.
+pub fn is_clock(event: &str) -> bool {
+    event.contains("-clock")
 }
 
 impl Reading {

@@ -69,7 +69,8 @@ pub fn check(profile: &Profile) -> Result<()> {
         .chain(counters.events.iter().map(|event| &*event.name));
     let mut names = (code.paths.iter())
         .chain(code.functions.iter().map(|function| &function.name))
-        .chain(counters.pricing.costs.events.values().map(|entry| &entry.origin));
+        .map(String::as_str)
+        .chain(counters.pricing.costs.events.values().map(|entry| entry.origin.text()));
     ensure!(
         labels.all(|label| label.len() <= MAX_LABEL_BYTES)
             && names.all(|name| name.len() <= MAX_NAME_BYTES),

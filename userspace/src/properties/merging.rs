@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 
 use super::{FIXTURE, config, generate};
-use crate::analyze::{Analysis, table_names};
+use crate::analyze::{Analysis, TableId};
 use crate::profile::code::Location;
 use crate::profile::merge::Merger;
 use crate::profile::{Id, Profile};
@@ -111,7 +111,7 @@ fn part(seed: u64) -> Profile {
 fn a_recording_alone_keeps_every_table() {
     let tables = |profile: &Profile| {
         let mut out = Vec::new();
-        json::write(&Analysis::new(profile), &Vec::from_iter(table_names()), &mut out).unwrap();
+        json::write(&Analysis::new(profile), TableId::ALL, &mut out).unwrap();
         String::from_utf8(out).unwrap()
     };
     let recording = file::decode(FIXTURE, file::MAX_BYTES).unwrap();

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::analyze::table_names;
+use crate::analyze::TableId;
 use crate::cli::show::Show;
 use crate::profile::Profile;
 use crate::store::file;
@@ -72,10 +72,10 @@ fn show_every_way(profile: &Profile) {
     let extras = "--fixed-point --large-messages --collective-histogram --point-to-point-histogram";
     let outcome = show(&[vec!["--format", "mpip"], extras.split(' ').collect()].concat());
     assert_eq!(outcome.is_ok(), !profile.mpi.ranks.is_empty());
-    show(&table_names().flat_map(|name| ["--table", name]).collect::<Vec<_>>()).unwrap();
+    show(&TableId::ALL.iter().flat_map(|id| ["--table", id.name()]).collect::<Vec<_>>()).unwrap();
     let analysis = crate::analyze::Analysis::new(profile);
-    for name in table_names() {
-        crate::render::csv::write(&analysis.table(name), &mut std::io::sink()).unwrap();
+    for &id in TableId::ALL {
+        crate::render::csv::write(&analysis.table(id), &mut std::io::sink()).unwrap();
     }
     crate::session::client::summary(&file::encode(profile).unwrap(), &Default::default()).unwrap();
 }

@@ -9,9 +9,10 @@ use serde_json::Value;
 
 use super::generate::{self, NAMES, NUMBERS, REALS};
 use super::{FIXTURE, config, read, scribbled, scribbles, show_every_way};
-use crate::analyze::Analysis;
-use crate::analyze::diff::{Diff, table_names};
-use crate::analyze::table::{Cell, Unit};
+use crate::analyze::columns::Unit;
+use crate::analyze::diff::{Diff, DiffTableId};
+use crate::analyze::table::Cell;
+use crate::analyze::{Analysis, TableId};
 use crate::profile::merge::Merger;
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, job};
@@ -56,7 +57,9 @@ fn report(profile: Profile) {
     merger.add(profile.clone()).and_then(|()| merger.add(profile)).unwrap();
     let mut merged = merger.finish();
     merged.notes.extend(job::gaps(&merged));
-    merged.clone().at_snapshot(1).iter().for_each(show_every_way);
+    if let Ok(snapshot) = merged.clone().at_snapshot(1) {
+        show_every_way(&snapshot);
+    }
     merged.narrow((0..merged.processes.len()).skip(1).map(Id::new).collect(), None);
     show_every_way(&merged);
 }
@@ -99,13 +102,13 @@ proptest! {
     fn no_share_of_mpi_time_passes_its_whole(seed: u64) {
         let profile = generate::profile(seed);
         let analysis = Analysis::new(&profile);
-        for name in crate::analyze::table_names().filter(|name| name.starts_with("mpi_")) {
-            let table = analysis.table(name);
-            for column in table.columns.iter().filter(|column| column.unit == Unit::Percent) {
-                for cell in (0..table.rows).map(|row| column.cell(row)) {
+        for &id in TableId::ALL.iter().filter(|id| id.name().starts_with("mpi_")) {
+            let table = analysis.table(id);
+            for column in table.columns.iter().filter(|column| column.col().unit() == Unit::Percent) {
+                for cell in (0..table.row_count).map(|row| column.cell(row)) {
                     // The quotient of two huge numbers may be rounded up.
                     let is_too_much = matches!(cell, Cell::Real(percent) if percent > 100.000_001);
-                    prop_assert!(!is_too_much, "{name}.{} is {cell:?}", column.name);
+                    prop_assert!(!is_too_much, "{id:?}.{} is {cell:?}", column.name());
                 }
             }
         }
@@ -115,9 +118,9 @@ proptest! {
     fn any_two_can_be_compared_and_none_is_worse_than_itself(seeds: [u64; 2]) {
         let profiles = seeds.map(generate::profile);
         let [before, after] = profiles.each_ref().map(Analysis::new);
-        let (both, tables) = (Diff::of([&before, &after], Some(0.0)), Vec::from_iter(table_names()));
-        render::diff::write(&both, &tables, usize::MAX, &mut std::io::sink()).unwrap();
-        render::json::write_tables(&tables, |name| both.table(name), &mut std::io::sink()).unwrap();
+        let (both, tables) = (Diff::of([&before, &after], Some(0.0)), DiffTableId::ALL);
+        render::diff::write(&both, tables, usize::MAX, &mut std::io::sink()).unwrap();
+        render::json::write_diff(&both, tables, &mut std::io::sink()).unwrap();
         prop_assert_eq!(Diff::of([&before, &before], Some(0.0)).regressions().unwrap_or(0), 0);
     }
 }
@@ -132,7 +135,9 @@ proptest! {
         for (field, only, choice) in changes {
             let (mut changed, pointers) = (json.clone(), field.get(&FIELDS));
             for pointer in only.map_or(&pointers[..], |only| std::slice::from_ref(only.get(pointers))) {
-                changed.pointer_mut(pointer).into_iter().for_each(|value| change(value, choice));
+                if let Some(value) = changed.pointer_mut(pointer) {
+                    change(value, choice);
+                }
             }
             if read(changed.to_string().as_bytes()).is_ok() {
                 json = changed;

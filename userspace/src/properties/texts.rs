@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::{config, scribbled, scribbles, show_every_way};
 use crate::costs::perf_stat;
 use crate::profile::Profile;
-use crate::profile::costs::{Cost, Costs, Entry};
+use crate::profile::costs::{Cost, CostOrigin, Costs, Entry};
 use crate::profile::counters::{Counters, Pricing};
 
 const TABLE: &str = include_str!("../../../tests/fixtures/v1.costs.toml");
@@ -36,7 +36,7 @@ fn garbled(text: &'static str) -> impl Strategy<Value = String> {
 
 fn table(text: &str) -> anyhow::Result<Costs> {
     let mut costs = Costs::default();
-    costs.overlay(text, "table").map(|()| costs)
+    costs.overlay(text, &CostOrigin::File("table".into())).map(|()| costs)
 }
 
 proptest! {
@@ -52,7 +52,7 @@ proptest! {
 
     #[test]
     fn any_printed_table_reads_back(name in "x[a-z0-9é .\"\\\\/=\t\x7f-]{0,12}", ns in 0.0..1e300) {
-        let entry = Entry { costs: [0.0, ns, ns * 2.0].map(Cost::Ns), origin: "table".into() };
+        let entry = Entry { costs: [0.0, ns, ns * 2.0].map(Cost::Ns), origin: CostOrigin::File("table".into()) };
         let costs = Costs { mhz: Some(ns + 1.0), events: [(name, entry)].into() };
         prop_assert_eq!(table(&costs.to_string()).unwrap(), costs);
     }

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use super::words::{self, inert};
-use crate::analyze::table::{Cell, Unit};
+use crate::analyze::columns::Unit;
+use crate::analyze::table::Cell;
 use crate::profile::cache::Cache;
 
 const BAR_WIDTH: f64 = 60.0;

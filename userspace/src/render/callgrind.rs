@@ -35,7 +35,7 @@ pub fn write<'a>(
     }
     notes.iter().try_for_each(|note| writeln!(out, "desc: Note: {}", inert(note)))?;
     let names =
-        events.iter().map(|event| event.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+        events.iter().map(|event| event.name().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
     writeln!(out, "positions: line\nevents: {}", names.collect::<Vec<_>>().join(" "))?;
     writeln!(out, "summary:{}", costs(&graph.total))?;
 

@@ -12,11 +12,9 @@ pub fn write(table: &Table, out: &mut dyn Write) -> io::Result<()> {
         other => io::Error::other(format!("{other:?}")),
     };
     let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(table.columns.iter().map(|column| column.name)).map_err(unwrap)?;
-    for row in 0..table.rows {
-        writer
-            .write_record(table.columns.iter().map(|column| field(&column.cell(row))))
-            .map_err(unwrap)?;
+    writer.write_record(table.columns.iter().map(|column| column.name())).map_err(unwrap)?;
+    for row in table.rows() {
+        writer.write_record(row.cells().map(|(_, cell)| field(&cell))).map_err(unwrap)?;
     }
     writer.flush()
 }
@@ -38,15 +36,19 @@ fn field(cell: &Cell) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analyze::columns::Col;
 
     #[test]
     fn text_stays_text() {
         let table = Table::of([Some("=1+1"), Some("a,\"b\"\n"), None])
-            .plain("name", |name| name)
-            .plain("n", |_| 1u32)
-            .done();
+            .column(Col::Name, |name| name)
+            .column(Col::Count, |_| 1u32)
+            .build();
         let mut out = Vec::new();
         write(&table, &mut out).unwrap();
-        assert_eq!(String::from_utf8(out).unwrap(), "name,n\n'=1+1,1\n\"a,\"\"b\"\"\\n\",1\n,1\n");
+        assert_eq!(
+            String::from_utf8(out).unwrap(),
+            "name,count\n'=1+1,1\n\"a,\"\"b\"\"\\n\",1\n,1\n"
+        );
     }
 }

@@ -5,31 +5,62 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, presets};
 
 use super::words::{self, inert, shortened};
-use crate::analyze::diff::{Diff, NOTES};
-use crate::analyze::table::{Cell, Table, Unit};
+use crate::analyze::columns::{Col, ColumnKey, Unit};
+use crate::analyze::diff::{Diff, DiffTableId, RowStatus};
+use crate::analyze::table::{Cell, Row};
+use crate::profile::counters::is_clock;
 
 const WIDTH: usize = 100;
 const MIN_NAME_WIDTH: usize = 8;
 const GAP: usize = 2;
 
 struct View {
-    table: &'static str,
+    table: DiffTableId,
     title: &'static str,
     /// The columns that name a row.
-    names: &'static [&'static str],
+    names: &'static [Col],
     /// The figure that is shown before and after.
-    figure: &'static str,
+    figure: Col,
     /// One whose change alone is shown, and its heading.
-    second: Option<(&'static str, &'static str)>,
+    second: Option<(Col, &'static str)>,
 }
 
-#[rustfmt::skip]
 const VIEWS: &[View] = &[
-    View { table: "totals", title: "Total time", names: &["total"], figure: "time_ns", second: None },
-    View { table: "sites", title: "MPI time by callsite", names: &["op", "function"], figure: "time_ns", second: Some(("calls", "Calls")) },
-    View { table: "functions", title: "Self time by function", names: &["function"], figure: "self_ns", second: Some(("calls", "Calls")) },
-    View { table: "objects", title: "Memory samples by object", names: &["kind", "name"], figure: "samples", second: Some(("bytes", "Size")) },
-    View { table: "events", title: "Events", names: &["event"], figure: "count", second: Some(("typical_s", "Cost")) },
+    View {
+        table: DiffTableId::Totals,
+        title: "Total time",
+        names: &[Col::Total],
+        figure: Col::TimeNs,
+        second: None,
+    },
+    View {
+        table: DiffTableId::Sites,
+        title: "MPI time by callsite",
+        names: &[Col::Op, Col::Function],
+        figure: Col::TimeNs,
+        second: Some((Col::Calls, "Calls")),
+    },
+    View {
+        table: DiffTableId::Functions,
+        title: "Self time by function",
+        names: &[Col::Function],
+        figure: Col::SelfNs,
+        second: Some((Col::Calls, "Calls")),
+    },
+    View {
+        table: DiffTableId::Objects,
+        title: "Memory samples by object",
+        names: &[Col::Kind, Col::Name],
+        figure: Col::Samples,
+        second: Some((Col::Bytes, "Size")),
+    },
+    View {
+        table: DiffTableId::Events,
+        title: "Events",
+        names: &[Col::Event],
+        figure: Col::Count,
+        second: Some((Col::TypicalS, "Cost")),
+    },
 ];
 
 const MARKS: [(&str, &str); 4] = [
@@ -39,17 +70,22 @@ const MARKS: [(&str, &str); 4] = [
     ("~", "~ marks a time that is an estimate on either side."),
 ];
 
-pub fn write(diff: &Diff, tables: &[&str], most: usize, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    diff: &Diff,
+    tables: &[DiffTableId],
+    most: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (mut parts, mut marks) = (Vec::new(), String::new());
     for view in VIEWS.iter().filter(|view| tables.contains(&view.table)) {
         let table = diff.table(view.table);
-        let rows: Vec<_> = (0..table.rows).filter(|&row| is_news(view, &table, row)).collect();
+        let rows: Vec<_> = table.rows().filter(|&row| has_changed(view, row)).collect();
         let shown = &rows[..most.min(rows.len())];
-        marks.extend(shown.iter().map(|&row| mark(&table, row)));
-        let mut part = match (table.rows, rows.len()) {
+        marks.extend(shown.iter().map(|&row| mark(row)));
+        let mut part = match (table.row_count, rows.len()) {
             (0, _) => continue,
             (_, 0) => format!("{}: no change", view.title),
-            _ => format!("{}\n{}", view.title, grid(view, &table, shown)),
+            _ => format!("{}\n{}", view.title, grid(view, shown)),
         };
         if shown.len() < rows.len() {
             part += &format!("\n  and {} more", words::count((rows.len() - shown.len()) as u64));
@@ -59,7 +95,7 @@ pub fn write(diff: &Diff, tables: &[&str], most: usize, out: &mut dyn Write) -> 
     let legend = MARKS.into_iter().filter(|(mark, _)| marks.contains(mark));
     let mut lines = vec!["Impact is the change as a share of the whole run before.".to_owned()];
     lines.extend(legend.map(|(_, meaning)| meaning.to_owned()));
-    if tables.contains(&NOTES) {
+    if tables.contains(&DiffTableId::Notes) {
         lines.extend(diff.notes().iter().map(|note| format!("Note: {}.", inert(note))));
     }
     parts.push(lines.join("\n"));
@@ -67,50 +103,46 @@ pub fn write(diff: &Diff, tables: &[&str], most: usize, out: &mut dyn Write) -> 
 }
 
 /// Whether the view would show something of it.
-fn is_news(view: &View, table: &Table, row: usize) -> bool {
-    [view.figure].into_iter().chain(view.second.map(|(figure, _)| figure)).any(|figure| {
-        let [before, after] =
-            ["before", "after"].map(|side| table.cell(row, &format!("{side}_{figure}")));
-        before != after
-    })
+fn has_changed(view: &View, row: Row) -> bool {
+    let mut figures = [view.figure].into_iter().chain(view.second.map(|(figure, _)| figure));
+    figures.any(|figure| row.cell(figure.before()) != row.cell(figure.after()))
 }
 
-fn mark(table: &Table, row: usize) -> String {
-    let flag = |column| table.cell(row, column) == Cell::Flag(true);
-    let verdict = match ["impact_percent", "margin_percent"].map(|column| table.cell(row, column)) {
-        _ if flag("regression") => "!",
+fn mark(row: Row) -> String {
+    let verdict = match [Col::ImpactPercent, Col::MarginPercent].map(|column| row.cell(column)) {
+        _ if row.is(Col::Regression) => "!",
         [Cell::Real(impact), Cell::Real(margin)] if impact.abs() > margin => "*",
         _ => "",
     };
-    let when = |column, mark| if flag(column) { mark } else { "" };
-    [verdict, when("guessed", "?"), when("estimated", "~")].concat()
+    let when = |column, mark| if row.is(column) { mark } else { "" };
+    [verdict, when(Col::Guessed, "?"), when(Col::Estimated, "~")].concat()
 }
 
-fn grid(view: &View, table: &Table, rows: &[usize]) -> String {
-    let column = |heading: &str, cell: &dyn Fn(usize) -> String| -> Vec<String> {
+fn grid(view: &View, rows: &[Row]) -> String {
+    let column = |heading: &str, cell: &dyn Fn(Row) -> String| -> Vec<String> {
         [heading.to_owned()].into_iter().chain(rows.iter().map(|&row| cell(row))).collect()
     };
-    let figure = |heading, name: String| column(heading, &|row| figure(table, row, &name));
+    let figure = |heading, key| column(heading, &|row| figure(row, key));
     let mut columns = vec![
-        figure("Before", format!("before_{}", view.figure)),
-        figure("After", format!("after_{}", view.figure)),
-        figure("Change", format!("change_{}", view.figure)),
-        figure("Impact", "impact_percent".into()),
+        figure("Before", view.figure.before()),
+        figure("After", view.figure.after()),
+        figure("Change", view.figure.change()),
+        figure("Impact", Col::ImpactPercent.into()),
     ];
-    columns.extend(view.second.map(|(name, heading)| figure(heading, format!("change_{name}"))));
+    columns.extend(view.second.map(|(name, heading)| figure(heading, name.change())));
     columns.retain(|column| column[1..].iter().any(|text| text != "-"));
     let numbers = columns.len();
-    columns.push(column("", &|row| mark(table, row)));
+    columns.push(column("", &|row| mark(row)));
     // The name and the source share the room that the figures leave.
     let width = |column: &Vec<String>| column.iter().map(|text| text.chars().count() + GAP).max();
     let room = WIDTH.saturating_sub(columns.iter().filter_map(width).sum::<usize>() + GAP);
     let most = (room / 2).max(MIN_NAME_WIDTH);
-    let sources = column("Source", &|row| shortened(&source(table, row), most));
+    let sources = column("Source", &|row| shortened(&source(row), most));
     let room = room.saturating_sub(width(&sources).unwrap_or(0));
     columns.push(sources);
     columns.retain(|column| column[1..].iter().any(|text| !text.is_empty()));
-    let name = |row| {
-        let parts = view.names.iter().map(|name| words::cell(&table.cell(row, name), Unit::Plain));
+    let name = |row: Row| {
+        let parts = view.names.iter().map(|&name| words::cell(&row.cell(name), Unit::Plain));
         let mut parts: Vec<_> = parts.collect();
         let last = parts.pop().unwrap_or_default();
         let start: String = parts.iter().map(|part| format!("{part} ")).collect();
@@ -132,12 +164,14 @@ fn grid(view: &View, table: &Table, rows: &[usize]) -> String {
 }
 
 /// Only changes are real numbers, and they get a sign.
-fn figure(table: &Table, row: usize, name: &str) -> String {
-    let unit = table.column(name).map_or(Unit::Plain, |column| column.unit);
-    let is_clock =
-        matches!(table.cell(row, "event"), Cell::Text(event) if event.contains("-clock"));
-    let unit = if is_clock && unit == Unit::Count { Unit::Nanoseconds } else { unit };
-    match table.cell(row, name) {
+fn figure(row: Row, key: ColumnKey) -> String {
+    let unit = match key.col.unit() {
+        Unit::Count if row.text(Col::Event).is_some_and(|event| is_clock(&event)) => {
+            Unit::Nanoseconds
+        }
+        unit => unit,
+    };
+    match row.cell(key) {
         Cell::Real(0.0) => "0".into(),
         Cell::Real(change) if unit == Unit::Percent && change.abs() < 0.05 => "0.0%".into(),
         Cell::Real(change) => {
@@ -152,19 +186,19 @@ fn figure(table: &Table, row: usize, name: &str) -> String {
 }
 
 /// `solver.c:12>15` for a line that has moved.
-fn source(table: &Table, row: usize) -> String {
-    let file = ["file", "module"].into_iter().find_map(|column| match table.cell(row, column) {
+fn source(row: Row) -> String {
+    let file = [Col::File, Col::Module].into_iter().find_map(|column| match row.cell(column) {
         Cell::Text(path) => path.rsplit('/').next().map(inert),
         _ => None,
     });
-    let lines = match ["before_line", "after_line"].map(|column| table.cell(row, column)) {
+    let lines = match [Col::Line.before(), Col::Line.after()].map(|column| row.cell(column)) {
         [Cell::Whole(old), Cell::Whole(new)] if old != new => format!(":{old}>{new}"),
         [Cell::Whole(line), _] | [_, Cell::Whole(line)] => format!(":{line}"),
         _ => String::new(),
     };
-    let status = match table.cell(row, "status") {
-        Cell::Text(status) if status == "added" || status == "removed" => format!(" {status}"),
-        _ => String::new(),
-    };
+    let status = [RowStatus::Added, RowStatus::Removed]
+        .into_iter()
+        .find(|status| row.cell(Col::Status) == status.name().into())
+        .map_or(String::new(), |status| format!(" {}", status.name()));
     format!("{}{lines}{status}", file.unwrap_or_default()).trim_start().to_owned()
 }

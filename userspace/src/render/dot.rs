@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 
 use super::words::{self, inert, shortened};
 use crate::analyze::paths::graph::Graph;
-use crate::analyze::paths::{CALLS, Count, Source, caveats};
+use crate::analyze::paths::{Count, Metric, Source, caveats};
 use crate::analyze::table::{Cell, percent, total};
 use crate::profile::{Id, Profile};
 
@@ -54,7 +54,7 @@ pub fn write<'a>(
     let mut title = Vec::from_iter(profile.runs.first().map(|run| run.command.join(" ")));
     title.push(format!(
         "{}: {} of {all_nodes} functions, {} of {} edges",
-        measure.name,
+        measure.name(),
         nodes.len(),
         edges.len(),
         all_edges.len()
@@ -69,10 +69,10 @@ pub fn write<'a>(
     let share = |value| percent(value, graph.total.get(metric)).unwrap_or(0.0);
     // Calls are shown as counts, whatever the metric.
     let figure = |word: &str, value: u64| {
-        (value > 0 && !measure.name.ends_with(CALLS)).then(|| {
+        (value > 0 && !matches!(measure, Metric::Calls | Metric::MpiCalls)).then(|| {
             format!(
                 "{word}{} ({:.1}%)",
-                words::cell(&Cell::Whole(value), measure.unit),
+                words::cell(&Cell::Whole(value), measure.unit()),
                 share(value)
             )
         })

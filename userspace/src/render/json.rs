@@ -2,37 +2,39 @@
 
 use std::io::{self, Write};
 
-use serde::{Serialize, Serializer};
+use serde::Serializer;
 use serde_json::ser::Formatter;
 
 use super::words::is_active;
-use crate::analyze::Analysis;
-use crate::analyze::table::{Cell, Table};
+use crate::analyze::diff::{Diff, DiffTableId};
+use crate::analyze::table::Table;
+use crate::analyze::{Analysis, TableId};
 
 /// Tables and columns are added without a change of version.
 const VERSION: u32 = 1;
 
 pub fn write<'a>(
     analysis: &'a Analysis<'a>,
-    tables: &[&str],
+    tables: &[TableId],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    write_tables(tables, |name| analysis.table(name), out)
+    write_tables(tables.iter().map(|&id| (id.name(), analysis.table(id))), out)
 }
 
-pub fn write_tables<'a>(
-    tables: &[&str],
-    table: impl Fn(&str) -> Table<'a>,
+pub fn write_diff(diff: &Diff, tables: &[DiffTableId], out: &mut dyn Write) -> io::Result<()> {
+    write_tables(tables.iter().map(|&id| (id.name(), diff.table(id))), out)
+}
+
+fn write_tables<'a>(
+    tables: impl Iterator<Item = (&'static str, Table<'a>)>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     write!(out, "{{\"version\":{VERSION}")?;
-    for name in tables {
+    for (name, table) in tables {
         write!(out, ",\n\"{name}\":[")?;
-        let table = table(name);
-        for row in 0..table.rows {
-            out.write_all(if row == 0 { b"\n " } else { b",\n " })?;
-            Row(&table, row)
-                .serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Inert))?;
+        for row in table.rows() {
+            out.write_all(if row.index == 0 { b"\n " } else { b",\n " })?;
+            serde_json::Serializer::with_formatter(&mut *out, Inert).collect_map(row.cells())?;
         }
         out.write_all(b"]")?;
     }
@@ -55,25 +57,5 @@ impl Formatter for Inert {
             }
         }
         Ok(())
-    }
-}
-
-struct Row<'t, 'a>(&'t Table<'a>, usize);
-
-impl Serialize for Row<'_, '_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_map(self.0.columns.iter().map(|column| (column.name, column.cell(self.1))))
-    }
-}
-
-impl Serialize for Cell<'_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Null => to.serialize_none(),
-            Self::Flag(value) => value.serialize(to),
-            Self::Whole(value) => value.serialize(to),
-            Self::Real(value) => value.serialize(to),
-            Self::Text(value) => value.serialize(to),
-        }
     }
 }

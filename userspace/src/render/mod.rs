@@ -10,5 +10,7 @@ pub mod html;
 pub mod json;
 pub mod mpip;
 pub mod pprof;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod words;

@@ -2,7 +2,8 @@
 
 use crate::analyze::amount;
 pub use crate::analyze::amount::count;
-use crate::analyze::table::{Cell, Unit};
+use crate::analyze::columns::Unit;
+use crate::analyze::table::Cell;
 
 /// Whether a terminal acts on it, or reorders the text around it.
 pub fn is_active(letter: char) -> bool {

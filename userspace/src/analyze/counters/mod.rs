@@ -5,12 +5,14 @@ mod statistics;
 use std::collections::BTreeMap;
 
 use super::Analysis;
+use super::columns::Col;
 use super::routine::Routine;
-use super::table::Unit::*;
 use super::table::{Builder, Table, total};
 use crate::profile::Profile;
-use crate::profile::costs::usual_name;
-use crate::profile::counters::{CountedEvent, Counters, Owner, Pricing, Reading};
+use crate::profile::costs::{CostOrigin, usual_name};
+use crate::profile::counters::{
+    CYCLES, CountedEvent, Counters, NOT_COUNTED, Owner, Pricing, Reading, TASK_CLOCK, is_clock,
+};
 
 /// The counts of some part of the target.
 pub struct Counts<'a> {
@@ -28,7 +30,7 @@ struct Row<'a> {
     event: &'a CountedEvent,
     count: Option<(u64, f64)>,
     seconds: [Option<f64>; 3],
-    origin: Option<&'a str>,
+    origin: Option<&'a CostOrigin>,
 }
 
 fn priced_as(name: &str) -> String {
@@ -45,8 +47,8 @@ impl<'a> Counts<'a> {
             ran_s: None,
         };
         own.mhz = own.clock().map(|(mhz, _)| mhz);
-        let cycles_s = own.get("cycles").zip(own.mhz).map(|(cycles, mhz)| cycles / mhz / 1e6);
-        own.ran_s = cycles_s.or(own.get("task-clock").map(|ns| ns / 1e9));
+        let cycles_s = own.get(CYCLES).zip(own.mhz).map(|(cycles, mhz)| cycles / mhz / 1e6);
+        own.ran_s = cycles_s.or(own.get(TASK_CLOCK).map(|ns| ns / 1e9));
         own
     }
 
@@ -73,9 +75,9 @@ impl<'a> Counts<'a> {
 
     /// The clock rate, and where it is from. Cycles in user space alone say nothing about it.
     fn clock(&self) -> Option<(f64, &'static str)> {
-        let has_all_cycles = self.events.iter().any(|event| event.name == "cycles");
+        let has_all_cycles = self.events.iter().any(|event| event.name == CYCLES);
         let measured =
-            self.get("cycles").zip(self.get("task-clock")).map(|(cycles, ns)| cycles / ns * 1000.0);
+            self.get(CYCLES).zip(self.get(TASK_CLOCK)).map(|(cycles, ns)| cycles / ns * 1000.0);
         let measured = measured.filter(|mhz| has_all_cycles && mhz.is_normal());
         let rates = [
             (self.pricing.mhz, "--mhz"),
@@ -109,7 +111,7 @@ impl<'a> Counts<'a> {
         };
         let [min, typical, max] = entry.costs.map(|cost| Some(cost.seconds(self.mhz)? * count));
         let capped = |seconds: Option<f64>| {
-            Some(seconds?.min(self.ran_s.filter(|_| !name.contains("-clock")).unwrap_or(f64::MAX)))
+            Some(seconds?.min(self.ran_s.filter(|_| !is_clock(name)).unwrap_or(f64::MAX)))
         };
         [capped(min), capped(typical), max]
     }
@@ -119,7 +121,7 @@ impl<'a> Counts<'a> {
         let row = |(index, event): (usize, &'a CountedEvent)| {
             let count = self.counts.get(index).copied().flatten();
             let origin =
-                self.pricing.costs.events.get(&priced_as(&event.name)).map(|entry| &*entry.origin);
+                self.pricing.costs.events.get(&priced_as(&event.name)).map(|entry| &entry.origin);
             Row {
                 event,
                 count,
@@ -130,18 +132,25 @@ impl<'a> Counts<'a> {
         let mut rows: Vec<_> = self.events.iter().enumerate().map(row).collect();
         let typical = |row: &Row| row.seconds[1].unwrap_or(-1.0);
         rows.sort_by(|a, b| typical(b).total_cmp(&typical(a)));
-        rows.sort_by_cached_key(|row| {
-            (row.count.is_none(), priced_as(&row.event.name) != "cycles")
-        });
+        rows.sort_by_cached_key(|row| (row.count.is_none(), priced_as(&row.event.name) != CYCLES));
         rows
     }
+
+    /// Returns the origin of the costs of each event that was counted.
+    fn origins(&self) -> impl Iterator<Item = &'a CostOrigin> {
+        self.rows().into_iter().filter_map(|row| row.origin.filter(|_| row.count.is_some()))
+    }
+}
+
+pub fn uses_built_in_costs(profile: &Profile) -> bool {
+    Counts::of_all(&profile.counters).origins().any(|origin| *origin == CostOrigin::BuiltIn)
 }
 
 /// The CPU time of the whole target, if events tell it.
 pub fn cpu_ns(profile: &Profile) -> Option<f64> {
     let counts = Counts::of_all(&profile.counters);
     let ran_ns = Some(ran_ns(profile)).filter(|&ns| ns > 0.0);
-    counts.get("task-clock").or(ran_ns).or_else(|| Some(counts.seconds("cycles")[1]? * 1e9))
+    counts.get(TASK_CLOCK).or(ran_ns).or_else(|| Some(counts.seconds(CYCLES)[1]? * 1e9))
 }
 
 /// How long the target's threads were on a CPU: for as long as any event was wanted.
@@ -151,25 +160,25 @@ pub fn ran_ns(profile: &Profile) -> f64 {
 }
 
 fn columns<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Table<'a> {
-    figures(table).done()
+    figures(table).build()
 }
 
 fn figures<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Builder<'a, (K, Row<'a>)> {
     table
-        .plain("event", |(_, row)| &row.event.name)
-        .with("count", Count, |(_, row)| Some(row.count?.0))
-        .with("typical_s", Seconds, |(_, row)| row.seconds[1])
-        .with("min_s", Seconds, |(_, row)| row.seconds[0])
-        .with("max_s", Seconds, |(_, row)| row.seconds[2])
-        .with("counted_percent", Percent, |(_, row)| Some(row.count?.1 * 100.0))
-        .plain("status", |(_, row)| {
+        .column(Col::Event, |(_, row)| &row.event.name)
+        .column(Col::Count, |(_, row)| Some(row.count?.0))
+        .column(Col::TypicalS, |(_, row)| row.seconds[1])
+        .column(Col::MinS, |(_, row)| row.seconds[0])
+        .column(Col::MaxS, |(_, row)| row.seconds[2])
+        .column(Col::CountedPercent, |(_, row)| Some(row.count?.1 * 100.0))
+        .column(Col::Status, |(_, row)| {
             row.event.missing.as_deref().unwrap_or(if row.count.is_some() {
                 "counted"
             } else {
-                "not counted"
+                NOT_COUNTED
             })
         })
-        .plain("cost_source", |(_, row)| row.origin)
+        .column(Col::CostSource, |(_, row)| row.origin.map(CostOrigin::text))
 }
 
 /// Only the events that were counted.
@@ -197,30 +206,32 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let processes = &analysis.profile.processes;
     let table = split(analysis, |owner| Some(owner.process));
     let table = table
-        .plain("pid", |(id, _)| processes[id].pid)
-        .plain("name", |(id, _)| &processes[id].name);
-    figures(table).plain("host", |(id, _)| analysis.profile.host_of(id)).done()
+        .column(Col::Pid, |(id, _)| processes[id].pid)
+        .column(Col::Name, |(id, _)| &processes[id].name);
+    figures(table).column(Col::Host, |(id, _)| analysis.profile.host_of(id)).build()
 }
 
 pub fn threads<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let table = split(analysis, |owner| Some((owner.process, owner.tid)));
     let table = table
-        .plain("pid", |((id, _), _)| analysis.profile.processes[id].pid)
-        .plain("tid", |((_, tid), _)| tid);
-    figures(table).plain("host", |((id, _), _)| analysis.profile.host_of(id)).done()
+        .column(Col::Pid, |((id, _), _)| analysis.profile.processes[id].pid)
+        .column(Col::Tid, |((_, tid), _)| tid);
+    figures(table).column(Col::Host, |((id, _), _)| analysis.profile.host_of(id)).build()
 }
 
 pub fn cpus<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let table = split(analysis, |owner| Some((analysis.profile.host_of(owner.process), owner.cpu)));
-    figures(table.plain("cpu", |((_, cpu), _)| cpu)).plain("host", |((host, _), _)| host).done()
+    figures(table.column(Col::Cpu, |((_, cpu), _)| cpu))
+        .column(Col::Host, |((host, _), _)| host)
+        .build()
 }
 
 pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let ranks = analysis.ranks_by_process();
     let table = split(analysis, |owner| ranks.get(&owner.process).copied());
-    figures(table.plain("rank", |((_, rank), _)| rank))
-        .plain("world", |((world, _), _)| world)
-        .done()
+    figures(table.column(Col::Rank, |((_, rank), _)| rank))
+        .column(Col::World, |((world, _), _)| world)
+        .build()
 }
 
 /// Each event's total, shared out as the clock samples found it.
@@ -256,14 +267,17 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     });
     columns(
         Table::of(rows)
-            .plain("function", |(routine, _)| routine.name(code))
-            .plain("module", |(routine, _)| routine.module(code)),
+            .column(Col::Function, |(routine, _)| routine.name(code))
+            .column(Col::Module, |(routine, _)| routine.module(code)),
     )
 }
 
 pub fn statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let rows = statistics::all(&Counts::of_all(&analysis.profile.counters));
-    Table::of(rows).plain("name", |(name, _)| name).with("value", Ratio, |(_, value)| value).done()
+    Table::of(rows)
+        .column(Col::Name, |(name, _)| name)
+        .column(Col::Value, |(_, value)| value)
+        .build()
 }
 
 pub fn process_statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -273,28 +287,24 @@ pub fn process_statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
             .iter()
             .flat_map(|(id, counts)| statistics::all(counts).into_iter().map(|row| (*id, row))),
     )
-    .plain("pid", |(id, _)| analysis.profile.processes[id].pid)
-    .plain("name", |(_, (name, _))| name)
-    .with("value", Ratio, |(_, (_, value))| value)
-    .plain("host", |(id, _)| analysis.profile.host_of(id))
-    .done()
+    .column(Col::Pid, |(id, _)| analysis.profile.processes[id].pid)
+    .column(Col::Name, |(_, (name, _))| name)
+    .column(Col::Value, |(_, (_, value))| value)
+    .column(Col::Host, |(id, _)| analysis.profile.host_of(id))
+    .build()
 }
 
 pub fn basis<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let counters = &analysis.profile.counters;
     let all = Counts::of_all(counters);
-    let mut origins: Vec<_> = all
-        .rows()
-        .into_iter()
-        .filter_map(|row| row.origin.filter(|_| row.count.is_some()))
-        .collect();
+    let mut origins: Vec<_> = all.origins().map(CostOrigin::text).collect();
     origins.sort_unstable();
     origins.dedup();
     let (clock, origins) = (all.clock(), origins.join(", "));
     Table::of(counters.events.first())
-        .plain("cpu", |_| counters.pricing.cpu.as_deref())
-        .with("mhz", Count, move |_| clock.map(|(mhz, _)| mhz.round() as u64))
-        .plain("mhz_source", move |_| clock.map(|(_, origin)| origin))
-        .plain("cost_sources", move |_| origins.clone())
-        .done()
+        .column(Col::Cpu, |_| counters.pricing.cpu.as_deref())
+        .column(Col::Mhz, move |_| clock.map(|(mhz, _)| mhz.round() as u64))
+        .column(Col::MhzSource, move |_| clock.map(|(_, origin)| origin))
+        .column(Col::CostSources, move |_| origins.clone())
+        .build()
 }

@@ -1,6 +1,7 @@
 //! The statistics that follow from counts. docs/counters.md defines them.
 
 use super::Counts;
+use crate::profile::counters::CYCLES;
 
 const MEGA: f64 = 1e6;
 
@@ -37,7 +38,7 @@ pub fn all(counts: &Counts) -> Vec<(&'static str, f64)> {
     let less_one = |ratio: Option<f64>| Some(ratio? - 1.0);
     let rest = |ratio: Option<f64>| Some(1.0 - ratio?);
 
-    let cycles = of("cycles");
+    let cycles = of(CYCLES);
     let seconds = over(cycles, counts.mhz.map(|mhz| mhz * MEGA));
     let flops =
         FLOPS.iter().filter_map(|&(name, weight)| Some(of(name)? * weight)).reduce(|a, b| a + b);
@@ -95,6 +96,7 @@ pub fn all(counts: &Counts) -> Vec<(&'static str, f64)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::costs::CostOrigin;
     use crate::profile::counters::{CountedEvent, Counters, Pricing};
 
     fn statistics(pricing: Pricing, counts: &[(&str, u64)]) -> Vec<(&'static str, f64)> {
@@ -125,7 +127,7 @@ mod tests {
             format!("[{name}]\nmin = \"0 ns\"\ntypical = \"{cycles} clks\"\nmax = \"999 clks\"\n")
         };
         let table: String = MEMORY_EVENTS.into_iter().zip([1, 1, 2, 10, 5]).map(cost).collect();
-        pricing.costs.overlay(&table, "test").unwrap();
+        pricing.costs.overlay(&table, &CostOrigin::BuiltIn).unwrap();
         #[rustfmt::skip]
         let counts = [
             ("cycles", 2000), ("instructions", 3000), ("branches", 400), ("branch-misses", 20),

@@ -8,11 +8,11 @@ use std::rc::Rc;
 use hashbrown::HashMap;
 
 use self::matching::Pair;
-use self::subjects::{Figure, SUBJECTS, Subject, number};
+use self::subjects::{Figure, SUBJECTS, Subject};
 use super::Analysis;
-use super::table::{Cell, Table, Unit};
+use super::columns::{Col, Unit};
+use super::table::{Cell, Table};
 
-pub const NOTES: &str = "notes";
 const SIDES: [&str; 2] = ["BEFORE", "AFTER"];
 
 /// In standard deviations.
@@ -20,8 +20,53 @@ const NOISE: f64 = 3.0;
 /// One time slice that the scheduler gave to another process can be this long.
 const JITTER_S: f64 = 0.01;
 
-pub fn table_names() -> impl Iterator<Item = &'static str> {
-    SUBJECTS.iter().map(|subject| subject.name).chain([NOTES])
+/// Names a table of a diff. Each but the notes has an entry in [`SUBJECTS`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiffTableId {
+    Totals,
+    Sites,
+    Functions,
+    Objects,
+    Events,
+    Notes,
+}
+
+impl DiffTableId {
+    pub const ALL: &[Self] =
+        &[Self::Totals, Self::Sites, Self::Functions, Self::Objects, Self::Events, Self::Notes];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Totals => "totals",
+            Self::Sites => "sites",
+            Self::Functions => "functions",
+            Self::Objects => "objects",
+            Self::Events => "events",
+            Self::Notes => "notes",
+        }
+    }
+}
+
+/// What became of a row. It fills the column `status`.
+#[derive(Clone, Copy)]
+pub enum RowStatus {
+    Added,
+    Removed,
+    Unknown,
+    Same,
+    Changed,
+}
+
+impl RowStatus {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Added => "added",
+            Self::Removed => "removed",
+            Self::Unknown => "unknown",
+            Self::Same => "same",
+            Self::Changed => "changed",
+        }
+    }
 }
 
 pub struct Diff<'a> {
@@ -32,16 +77,16 @@ pub struct Diff<'a> {
 struct Comparison<'a> {
     subject: &'static Subject,
     sides: [(&'a Analysis<'a>, Table<'a>); 2],
-    rows: Vec<Row>,
+    rows: Vec<DiffRow>,
     /// For each side, whether a row that it lacks did not happen. Finding out can take a look at
     /// every rank, so it is done once.
     is_complete: [bool; 2],
     /// For each figure's column and each side, whether a row that it lacks has a zero there.
-    lacking_is_zero: HashMap<&'static str, [bool; 2]>,
+    lacking_is_zero: HashMap<Col, [bool; 2]>,
 }
 
 #[derive(Clone, Copy)]
-struct Row {
+struct DiffRow {
     pair: Pair,
     /// The change of the judged figure, as a percentage of the whole before.
     impact: Option<f64>,
@@ -63,12 +108,11 @@ impl<'a> Diff<'a> {
         rows.filter_map(|row| row.is_regression).map(usize::from).reduce(|sum, one| sum + one)
     }
 
-    /// Any name but those of the subjects gives the notes.
-    pub fn table(&self, name: &str) -> Table<'_> {
-        let found = self.comparisons.iter().find(|comparison| comparison.subject.name == name);
+    pub fn table(&self, id: DiffTableId) -> Table<'_> {
+        let found = self.comparisons.iter().find(|comparison| comparison.subject.id == id);
         found.map(Comparison::table).unwrap_or_else(|| {
             let notes: Rc<[String]> = self.notes().into();
-            Table::of(0..notes.len()).plain("text", move |row| notes[row].clone()).done()
+            Table::of(0..notes.len()).column(Col::Text, move |row| notes[row].clone()).build()
         })
     }
 
@@ -77,9 +121,9 @@ impl<'a> Diff<'a> {
         for (side, name) in SIDES.into_iter().enumerate() {
             let profile = self.sides[side].profile;
             for Comparison { subject, sides, .. } in &self.comparisons {
-                let lacks = sides[side].1.rows == 0 && !(subject.is_complete)(profile);
-                if lacks && sides[1 - side].1.rows > 0 {
-                    notes.push(format!("{name} has no {} to compare", subject.name));
+                let lacks = sides[side].1.row_count == 0 && !(subject.is_complete)(profile);
+                if lacks && sides[1 - side].1.row_count > 0 {
+                    notes.push(format!("{name} has no {} to compare", subject.id.name()));
                 }
             }
             if profile.runs.iter().any(|run| run.partial) {
@@ -139,7 +183,7 @@ impl<'a> Comparison<'a> {
             (lost > NOISE * variance.sqrt()).then_some((lost, variance))
         });
         let (moved, moved_variance) = gone.fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
-        let jitter = match judged.unit {
+        let jitter = match judged.column.unit() {
             Unit::Nanoseconds => JITTER_S * 1e9,
             Unit::Seconds => JITTER_S,
             _ => 0.0,
@@ -156,9 +200,9 @@ impl<'a> Comparison<'a> {
             let impact = change.and_then(share);
             let excess = impact.zip(margin).map(|(impact, margin)| impact - margin);
             let is_regression = excess.zip(threshold).map(|(excess, most)| excess > most);
-            Row { pair, impact, margin, is_regression }
+            DiffRow { pair, impact, margin, is_regression }
         };
-        let size = |row: &Row| {
+        let size = |row: &DiffRow| {
             let changes = subject.figures.iter().map(|figure| own.change(row.pair, figure));
             let sizes = changes.map(|change| change.unwrap_or(0.0).abs().to_bits());
             (row.is_regression == Some(true), sizes.collect::<Vec<_>>())
@@ -170,74 +214,73 @@ impl<'a> Comparison<'a> {
         own
     }
 
-    fn cell(&self, pair: Pair, side: usize, column: &str) -> Cell<'_> {
-        pair.rows[side].map_or(Cell::Null, |row| self.sides[side].1.cell(row, column))
+    fn cell(&self, pair: Pair, side: usize, column: Col) -> Cell<'_> {
+        pair.rows[side].map_or(Cell::Null, |row| self.sides[side].1.row(row).cell(column))
     }
 
     fn figure(&self, pair: Pair, side: usize, figure: &Figure) -> Cell<'_> {
         match pair.rows[side] {
-            None if self.lacking_is_zero[figure.column][side] => Cell::Whole(0),
+            None if self.lacking_is_zero[&figure.column][side] => Cell::Whole(0),
             _ => self.cell(pair, side, figure.column),
         }
     }
 
     fn change(&self, pair: Pair, figure: &Figure) -> Option<f64> {
         // The difference of two lower bounds bounds nothing, and that of two estimates is noise.
-        let is_bound = |side| self.cell(pair, side, "exact") == Cell::Flag(false);
-        let is_counted = matches!(figure.unit, Unit::Count | Unit::Bytes);
-        let [before, after] = [0, 1].map(|side| number(&self.figure(pair, side, figure)));
+        let is_bound = |side| self.cell(pair, side, Col::Exact) == Cell::Flag(false);
+        let is_counted = matches!(figure.column.unit(), Unit::Count | Unit::Bytes);
+        let [before, after] = [0, 1].map(|side| self.figure(pair, side, figure).number());
         Some(after? - before?).filter(|_| !(is_counted && (is_bound(0) || is_bound(1))))
     }
 
     /// Of the judged figure's change, if its samples or events came at random.
     fn variance(&self, pair: Pair) -> f64 {
         let of = |side| {
-            let value = number(&self.cell(pair, side, self.subject.judged().column))?;
-            let draws = number(&self.cell(pair, side, self.subject.draws?))?;
+            let value = self.cell(pair, side, self.subject.judged().column).number()?;
+            let draws = self.cell(pair, side, self.subject.draws?).number()?;
             (draws > 0.0).then(|| value * value / draws)
         };
         (0..2).filter_map(of).sum()
     }
 
-    fn status(&self, pair: Pair) -> &'static str {
+    fn status(&self, pair: Pair) -> RowStatus {
         let changes = || self.subject.figures.iter().filter_map(|figure| self.change(pair, figure));
         match pair.rows {
-            [None, _] if self.is_complete[0] => "added",
-            [_, None] if self.is_complete[1] => "removed",
-            _ if changes().next().is_none() => "unknown",
-            _ if changes().all(|change| change == 0.0) => "same",
-            _ => "changed",
+            [None, _] if self.is_complete[0] => RowStatus::Added,
+            [_, None] if self.is_complete[1] => RowStatus::Removed,
+            _ if changes().next().is_none() => RowStatus::Unknown,
+            _ if changes().all(|change| change == 0.0) => RowStatus::Same,
+            _ => RowStatus::Changed,
         }
     }
 
     fn table(&self) -> Table<'_> {
         let mut table = Table::of(self.rows.iter().copied());
         for &label in self.subject.labels {
-            let side = |row: Row| usize::from(row.pair.rows[1].is_some());
+            let side = |row: DiffRow| usize::from(row.pair.rows[1].is_some());
             // A flag that either side has raised holds for the change too.
-            table = table.plain(label, move |row| match self.cell(row.pair, 0, label) {
+            table = table.column(label, move |row| match self.cell(row.pair, 0, label) {
                 raised @ Cell::Flag(true) => raised,
                 _ => self.cell(row.pair, side(row), label),
             });
         }
-        table = table.plain("status", |row| self.status(row.pair));
-        table = table.plain("guessed", |row| row.pair.is_guess);
-        for &(column, names) in self.subject.sides {
-            for (side, name) in names.into_iter().enumerate() {
-                table = table.plain(name, move |row| self.cell(row.pair, side, column));
-            }
+        table = table.column(Col::Status, |row| self.status(row.pair).name());
+        table = table.column(Col::Guessed, |row| row.pair.is_guess);
+        for &column in self.subject.sides {
+            table = table
+                .column(column.before(), move |row| self.cell(row.pair, 0, column))
+                .column(column.after(), move |row| self.cell(row.pair, 1, column));
         }
         for figure in self.subject.figures {
-            let [before, after, change] = figure.names;
             table = table
-                .with(before, figure.unit, |row| self.figure(row.pair, 0, figure))
-                .with(after, figure.unit, |row| self.figure(row.pair, 1, figure))
-                .with(change, figure.unit, |row| self.change(row.pair, figure));
+                .column(figure.column.before(), |row| self.figure(row.pair, 0, figure))
+                .column(figure.column.after(), |row| self.figure(row.pair, 1, figure))
+                .column(figure.column.change(), |row| self.change(row.pair, figure));
         }
         table
-            .with("impact_percent", Unit::Percent, |row| row.impact)
-            .with("margin_percent", Unit::Percent, |row| row.margin)
-            .plain("regression", |row| row.is_regression)
-            .done()
+            .column(Col::ImpactPercent, |row| row.impact)
+            .column(Col::MarginPercent, |row| row.margin)
+            .column(Col::Regression, |row| row.is_regression)
+            .build()
     }
 }

@@ -2,25 +2,30 @@
 
 use hashbrown::HashMap;
 
+use super::DiffTableId;
 use super::matching::Identity;
-use crate::analyze::table::{Cell, Table, Unit, total};
-use crate::analyze::{Analysis, cpu};
+use crate::analyze::columns::Col;
+use crate::analyze::memory::objects::kind_name;
+use crate::analyze::table::{Cell, Row, Table, total};
+use crate::analyze::{Analysis, TableId, cpu};
 use crate::profile::Profile;
 use crate::profile::code::SONDE_MODULE;
+use crate::profile::counters::TASK_CLOCK;
+use crate::profile::memory::ObjectKind;
 use crate::profile::mpi::Rank;
 
 pub struct Subject {
-    pub name: &'static str,
+    pub id: DiffTableId,
     pub table: for<'a> fn(&'a Analysis<'a>) -> Table<'a>,
     /// Columns that say what a row is.
-    pub labels: &'static [&'static str],
+    pub labels: &'static [Col],
     /// Columns that are shown for each side, without a change.
-    pub sides: &'static [(&'static str, [&'static str; 2])],
+    pub sides: &'static [Col],
     pub figures: &'static [Figure],
     /// The figure that is judged, if it is not the first.
     pub judged: Option<Figure>,
     /// The column that counts the chance events behind the judged figure.
-    pub draws: Option<&'static str>,
+    pub draws: Option<Col>,
     /// Whether a row that the table lacks did not happen.
     pub is_complete: fn(&Profile) -> bool,
     pub identities: for<'a> fn(&'a Analysis<'a>, &Table) -> Vec<Identity>,
@@ -37,83 +42,86 @@ impl Subject {
 pub type Wholes = Box<dyn Fn(&str) -> Option<f64>>;
 
 pub struct Figure {
-    pub column: &'static str,
-    pub unit: Unit,
-    /// Before, after, and the change.
-    pub names: [&'static str; 3],
+    pub column: Col,
     /// Whether it is zero for a row that the table lacks.
     pub lacking_is_zero: fn(&Profile) -> bool,
 }
 
-macro_rules! figure {
-    ($column:literal, $unit:ident, $lacking_is_zero:expr) => {
-        Figure {
-            column: $column,
-            unit: Unit::$unit,
-            names: [
-                concat!("before_", $column),
-                concat!("after_", $column),
-                concat!("change_", $column),
-            ],
-            lacking_is_zero: $lacking_is_zero,
-        }
-    };
+const fn figure(column: Col, lacking_is_zero: fn(&Profile) -> bool) -> Figure {
+    Figure { column, lacking_is_zero }
 }
 
-const LINE: (&str, [&str; 2]) = ("line", ["before_line", "after_line"]);
-const EXACT: (&str, [&str; 2]) = ("exact", ["before_exact", "after_exact"]);
+/// The rows of the table `totals`.
+#[derive(Clone, Copy)]
+enum Total {
+    Elapsed,
+    Cpu,
+    App,
+    Mpi,
+}
+
+impl Total {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Elapsed => "elapsed",
+            Self::Cpu => "cpu",
+            Self::App => "app",
+            Self::Mpi => "mpi",
+        }
+    }
+}
 
 pub const SUBJECTS: &[Subject] = &[
     Subject {
-        name: "totals",
+        id: DiffTableId::Totals,
         table: totals,
-        labels: &["total"],
+        labels: &[Col::Total],
         sides: &[],
-        figures: &[figure!("time_ns", Nanoseconds, never)],
+        figures: &[figure(Col::TimeNs, never)],
         judged: None,
-        draws: Some("draws"),
+        draws: Some(Col::EffectiveSamples),
         is_complete: never,
-        identities: |_, table| named(table, "total"),
+        identities: |_, table| named(table, Col::Total),
         wholes: |before, _| {
             let (cpu_ns, app_ns) = (cpu_ns(before.profile), before.mpi().app_ns);
             // Times on the wall say as much about the machine's load.
             Box::new(move |total| match total {
-                "cpu" => Some(cpu_ns as f64),
-                "mpi" => Some(app_ns as f64),
+                _ if total == Total::Cpu.name() => Some(cpu_ns as f64),
+                _ if total == Total::Mpi.name() => Some(app_ns as f64),
                 _ => None,
             })
         },
     },
     Subject {
-        name: "sites",
+        id: DiffTableId::Sites,
         table: site_table,
-        labels: &["op", "function", "file", "module", "callers", "estimated"],
-        sides: &[LINE, EXACT],
+        labels: &[Col::Op, Col::Function, Col::File, Col::Module, Col::Callers, Col::Estimated],
+        sides: &[Col::Line, Col::Exact],
         figures: &[
-            figure!("time_ns", Nanoseconds, has_all_times),
-            figure!("calls", Count, has_all_sites),
-            figure!("sent_bytes", Bytes, has_all_sites),
-            figure!("io_bytes", Bytes, has_all_sites),
-            figure!("rma_bytes", Bytes, has_all_sites),
+            figure(Col::TimeNs, has_all_times),
+            figure(Col::Calls, has_all_sites),
+            figure(Col::SentBytes, has_all_sites),
+            figure(Col::IoBytes, has_all_sites),
+            figure(Col::RmaBytes, has_all_sites),
         ],
-        judged: Some(figure!("mpi_ns", Nanoseconds, has_all_times)),
-        draws: Some("draws"),
+        judged: Some(figure(Col::MpiNs, has_all_times)),
+        draws: Some(Col::EffectiveSamples),
         is_complete: has_all_sites,
         identities: sites,
         wholes: |before, _| same(Some(before.mpi().app_ns as f64)),
     },
     Subject {
-        name: "functions",
-        table: |analysis| analysis.table("functions"),
-        labels: &["function", "file", "module"],
-        sides: &[EXACT],
+        id: DiffTableId::Functions,
+        table: |analysis| analysis.table(TableId::Functions),
+        labels: &[Col::Function, Col::File, Col::Module],
+        sides: &[Col::Exact],
         figures: &[
-            figure!("self_ns", Nanoseconds, is_sampled),
-            figure!("total_ns", Nanoseconds, is_sampled),
-            figure!("calls", Count, never),
+            figure(Col::SelfNs, is_sampled),
+            figure(Col::TotalNs, is_sampled),
+            figure(Col::Calls, never),
         ],
         judged: None,
-        draws: Some("self_samples"),
+        draws: Some(Col::SelfSamples),
         is_complete: |profile| is_sampled(profile) || !profile.calls.callees.is_empty(),
         identities: functions,
         wholes: |before, _| {
@@ -122,17 +130,17 @@ pub const SUBJECTS: &[Subject] = &[
         },
     },
     Subject {
-        name: "objects",
-        table: |analysis| analysis.table("memory_objects"),
-        labels: &["kind", "name", "file", "module"],
-        sides: &[LINE],
+        id: DiffTableId::Objects,
+        table: |analysis| analysis.table(TableId::MemoryObjects),
+        labels: &[Col::Kind, Col::Name, Col::File, Col::Module],
+        sides: &[Col::Line],
         figures: &[
-            figure!("samples", Count, has_memory),
-            figure!("remote_samples", Count, has_memory),
-            figure!("bytes", Bytes, never),
+            figure(Col::Samples, has_memory),
+            figure(Col::RemoteSamples, has_memory),
+            figure(Col::Bytes, never),
         ],
         judged: None,
-        draws: Some("samples"),
+        draws: Some(Col::Samples),
         is_complete: has_memory,
         identities: objects,
         wholes: |before, after| {
@@ -143,19 +151,19 @@ pub const SUBJECTS: &[Subject] = &[
         },
     },
     Subject {
-        name: "events",
-        table: |analysis| analysis.table("counters"),
-        labels: &["event"],
+        id: DiffTableId::Events,
+        table: |analysis| analysis.table(TableId::Counters),
+        labels: &[Col::Event],
         sides: &[],
-        figures: &[figure!("typical_s", Seconds, never), figure!("count", Count, never)],
+        figures: &[figure(Col::TypicalS, never), figure(Col::Count, never)],
         judged: None,
-        draws: Some("count"),
+        draws: Some(Col::Count),
         is_complete: never,
-        identities: |_, table| named(table, "event"),
+        identities: |_, table| named(table, Col::Event),
         wholes: |before, _| {
-            let events = before.table("counters");
-            let clock = (0..events.rows).find(|&row| text(&events, row, "event") == "task-clock");
-            let clock_ns = clock.and_then(|row| number(&events.cell(row, "count")));
+            let events = before.table(TableId::Counters);
+            let clock = events.rows().find(|&row| text(row, Col::Event) == TASK_CLOCK);
+            let clock_ns = clock.and_then(|row| row.cell(Col::Count).number());
             same(Some(clock_ns.unwrap_or(cpu_ns(before.profile) as f64) / 1e9))
         },
     },
@@ -210,10 +218,12 @@ fn draws(profile: &Profile, time_ns: u64, sampled_ns: u64) -> Option<f64> {
 /// Gives `mpi_sites` the columns that a site is judged by.
 fn site_table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let judged = Table::of(analysis.mpi().sites.iter().map(|group| &group.all))
-        .plain("mpi_ns", |all| all.mpi_ns())
-        .plain("draws", |all| draws(analysis.profile, all.mpi_ns()?, all.sums.sampled_ns));
-    let mut table = analysis.table("mpi_sites");
-    table.columns.extend(judged.done().columns);
+        .column(Col::MpiNs, |all| all.mpi_ns())
+        .column(Col::EffectiveSamples, |all| {
+            draws(analysis.profile, all.mpi_ns()?, all.sums.sampled_ns)
+        });
+    let mut table = analysis.table(TableId::MpiSites);
+    table.columns.extend(judged.build().columns);
     table
 }
 
@@ -226,38 +236,30 @@ fn totals<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let has_ranks = !profile.mpi.ranks.is_empty();
     let sampled_ns = total(mpi.ops.iter().map(|op| op.all.sums.sampled_ns));
     let rows = [
-        ("elapsed", profile.runs.iter().map(|run| run.duration_ns).max(), None),
-        ("cpu", is_sampled(profile).then(|| cpu_ns(profile)), Some(samples(profile) as f64)),
-        ("app", has_ranks.then_some(mpi.app_ns), None),
-        ("mpi", mpi.has_times().then_some(mpi.mpi_ns), draws(profile, mpi.mpi_ns, sampled_ns)),
+        (Total::Elapsed, profile.runs.iter().map(|run| run.duration_ns).max(), None),
+        (Total::Cpu, is_sampled(profile).then(|| cpu_ns(profile)), Some(samples(profile) as f64)),
+        (Total::App, has_ranks.then_some(mpi.app_ns), None),
+        (Total::Mpi, mpi.has_times().then_some(mpi.mpi_ns), draws(profile, mpi.mpi_ns, sampled_ns)),
     ];
     Table::of(rows.into_iter().filter(|(_, time, _)| time.is_some()))
-        .plain("total", |(name, ..)| name)
-        .plain("time_ns", |(_, time, _)| time)
-        .plain("draws", |(.., draws)| draws)
-        .done()
-}
-
-pub fn number(cell: &Cell) -> Option<f64> {
-    match *cell {
-        Cell::Whole(value) => Some(value as f64),
-        Cell::Real(value) => Some(value),
-        _ => None,
-    }
+        .column(Col::Total, |(total, ..)| total.name())
+        .column(Col::TimeNs, |(_, time, _)| time)
+        .column(Col::EffectiveSamples, |(.., draws)| draws)
+        .build()
 }
 
 /// Empty if it is unknown.
-fn text(table: &Table, row: usize, column: &str) -> String {
-    match table.cell(row, column) {
+fn text(row: Row, column: Col) -> String {
+    match row.cell(column) {
         Cell::Text(text) => text.into_owned(),
         Cell::Whole(value) => value.to_string(),
         _ => String::new(),
     }
 }
 
-fn traits(table: &Table, row: usize, columns: &[&str]) -> Vec<Option<String>> {
-    let known = |column: &&str| Some(last_part(&text(table, row, column)).to_owned());
-    columns.iter().map(|column| known(column).filter(|text| !text.is_empty())).collect()
+fn traits(row: Row, columns: &[Col]) -> Vec<Option<String>> {
+    let known = |column| Some(last_part(&text(row, column)).to_owned());
+    columns.iter().map(|&column| known(column).filter(|text| !text.is_empty())).collect()
 }
 
 fn last_part(path: &str) -> &str {
@@ -265,62 +267,61 @@ fn last_part(path: &str) -> &str {
 }
 
 /// Adds a row's place to an identity. `name` is its function's.
-fn place(identity: &mut Identity, table: &Table, row: usize, name: &str) {
-    let [file, module] = ["file", "module"].map(|column| text(table, row, column));
+fn place(identity: &mut Identity, row: Row, name: &str) {
+    let [file, module] = [Col::File, Col::Module].map(|column| text(row, column));
     let path = if file.is_empty() { module } else { file };
     let bare = name.rfind('(').filter(|&at| at > 0).map_or(name, |at| &name[..at]);
     identity.scopes[0] += &format!("{name}\0{}\0", last_part(&path));
     identity.scopes[1] += &format!("{bare}\0");
     identity.position.0 += &path;
-    let at = ["line", "offset"].into_iter().find_map(|column| number(&table.cell(row, column)));
+    let at = [Col::Line, Col::Offset].into_iter().find_map(|column| row.cell(column).number());
     identity.position.1.extend(at.map(|at| at as u64));
 }
 
-fn named(table: &Table, column: &str) -> Vec<Identity> {
-    let identity = |row| Identity { kind: text(table, row, column), ..Identity::default() };
-    (0..table.rows).map(identity).collect()
+fn named(table: &Table, column: Col) -> Vec<Identity> {
+    let identity = |row| Identity { kind: text(row, column), ..Identity::default() };
+    table.rows().map(identity).collect()
 }
 
 fn sites<'a>(analysis: &'a Analysis<'a>, table: &Table) -> Vec<Identity> {
-    let mut identities = named(table, "op");
-    let rows: HashMap<_, _> = (0..table.rows).map(|row| (text(table, row, "site"), row)).collect();
-    let frames = analysis.table("mpi_site_frames");
-    for frame in 0..frames.rows {
-        if let Some(&row) = rows.get(&text(&frames, frame, "site")) {
-            place(&mut identities[row], &frames, frame, &text(&frames, frame, "function"));
+    let mut identities = named(table, Col::Op);
+    let rows: HashMap<_, _> = table.rows().map(|row| (text(row, Col::Site), row.index)).collect();
+    let frames = analysis.table(TableId::MpiSiteFrames);
+    for frame in frames.rows() {
+        if let Some(&row) = rows.get(&text(frame, Col::Site)) {
+            place(&mut identities[row], frame, &text(frame, Col::Function));
         }
     }
-    for (row, identity) in identities.iter_mut().enumerate() {
-        identity.traits = traits(table, row, &["calls", "max_bytes"]);
+    for (row, identity) in table.rows().zip(&mut identities) {
+        identity.traits = traits(row, &[Col::Calls, Col::MaxBytes]);
     }
     identities
 }
 
 fn functions<'a>(_: &'a Analysis<'a>, table: &Table) -> Vec<Identity> {
     let identity = |row| {
-        let mut identity =
-            Identity { traits: traits(table, row, &["module"]), ..Identity::default() };
-        if text(table, row, "module") == SONDE_MODULE {
+        let mut identity = Identity { traits: traits(row, &[Col::Module]), ..Identity::default() };
+        if text(row, Col::Module) == SONDE_MODULE {
             identity.kind = SONDE_MODULE.into();
         }
-        let file = text(table, row, "file");
+        let file = text(row, Col::File);
         identity.traits.push(file.rsplit('/').nth(1).map(str::to_owned));
-        place(&mut identity, table, row, &text(table, row, "function"));
+        place(&mut identity, row, &text(row, Col::Function));
         identity
     };
-    (0..table.rows).map(identity).collect()
+    table.rows().map(identity).collect()
 }
 
 fn objects<'a>(_: &'a Analysis<'a>, table: &Table) -> Vec<Identity> {
-    let mut identities = named(table, "kind");
-    for (row, identity) in identities.iter_mut().enumerate() {
-        let name = text(table, row, "name");
+    let mut identities = named(table, Col::Kind);
+    for (row, identity) in table.rows().zip(&mut identities) {
+        let name = text(row, Col::Name);
         // A mapped file is named by its path.
-        place(identity, table, row, if name.starts_with('/') { last_part(&name) } else { &name });
-        identity.traits = traits(table, row, &["bytes"]);
+        place(identity, row, if name.starts_with('/') { last_part(&name) } else { &name });
+        identity.traits = traits(row, &[Col::Bytes]);
         // An address or a temporary file's name is new in each run.
-        if name.starts_with("0x") || identity.kind == "shared" {
-            identity.scopes[1] = text(table, row, "bytes");
+        if name.starts_with("0x") || identity.kind == kind_name(ObjectKind::Shared) {
+            identity.scopes[1] = text(row, Col::Bytes);
         }
     }
     identities

@@ -1,4 +1,12 @@
-//! What to fix. docs/findings.md has the rule for each kind.
+//! The findings that open a report: what to fix, and why to doubt the profile.
+//!
+//! A rule is a function that returns a [`Finding`] if it applies. To add one:
+//!
+//! 1. Write it in the file for its subject; `cpu::oversubscription` is a short example. Pass its
+//!    time through [`Scale::stake`], which drops a finding that is too small to matter.
+//! 2. Add it to [`RULES`], [`MPI_RULES`] or [`WARNINGS`] below. Every format then shows it.
+//! 3. Describe it in docs/findings.md. To link it to a part of the HTML page, add its kind to the
+//!    table at the top of `render/html/script/overview.js`.
 
 mod cpu;
 mod memory;
@@ -7,10 +15,33 @@ mod warnings;
 
 use std::rc::Rc;
 
+use super::columns::Col;
+use super::mpi::world::World;
 use super::spot::Spot;
-use super::table::Unit::{Percent, Seconds};
 use super::table::{Table, total};
 use super::{Analysis, amount, counters};
+use crate::profile::Profile;
+
+type Rule = for<'a> fn(&'a Analysis<'a>, Scale) -> Option<Finding<'a>>;
+type MpiRule = for<'a> fn(&'a Analysis<'a>, &World<'a>, Scale) -> Option<Finding<'a>>;
+type Warning = fn(&Profile) -> Option<Finding<'static>>;
+
+/// These rules judge the whole profile.
+const RULES: &[Rule] = &[
+    memory::serial_first_touch,
+    memory::false_sharing,
+    memory::node_moves,
+    cpu::oversubscription,
+    cpu::event_cost,
+    cpu::tiny_function,
+];
+
+/// These rules judge one MPI world at a time. Where they explain little of a long time in MPI,
+/// [`mpi::judge_worlds`] adds the general finding `communication`.
+const MPI_RULES: &[MpiRule] = &[mpi::stuck, mpi::imbalance, mpi::polling, mpi::tiny_messages];
+
+/// These rules judge the recording and not the program. They come last, and are never crowded out.
+const WARNINGS: &[Warning] = &[warnings::overhead, warnings::losses];
 
 const MAX_FINDINGS: usize = 5;
 
@@ -19,6 +50,7 @@ const MIN_SHARE: f64 = 0.1;
 const MIN_STAKE_NS: f64 = 5e7;
 
 struct Finding<'a> {
+    /// Scripts know the finding by this name, so it never changes once it is released.
     kind: &'static str,
     title: String,
     evidence: String,
@@ -36,17 +68,6 @@ struct Scale {
     /// The CPU time of all; where that is not known, the most that it can be.
     cpu_ns: f64,
 }
-
-type Rule = for<'a> fn(&'a Analysis<'a>, Scale) -> Option<Finding<'a>>;
-
-const OTHER_RULES: [Rule; 6] = [
-    memory::serial_first_touch,
-    memory::false_sharing,
-    memory::node_moves,
-    cpu::oversubscription,
-    cpu::event_cost,
-    cpu::tiny_function,
-];
 
 impl Scale {
     fn of<'a>(analysis: &'a Analysis<'a>) -> Self {
@@ -86,21 +107,22 @@ impl Finding<'_> {
 
 pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let scale = Scale::of(analysis);
-    let mut found = mpi::all(analysis, scale);
-    found.extend(OTHER_RULES.iter().filter_map(|rule| rule(analysis, scale)));
+    let mut found = mpi::judge_worlds(analysis, MPI_RULES, scale);
+    found.extend(RULES.iter().filter_map(|rule| rule(analysis, scale)));
     found.sort_by(|a, b| b.stake_ns.unwrap_or(0.0).total_cmp(&a.stake_ns.unwrap_or(0.0)));
-    let warnings = warnings::all(analysis);
-    found.truncate(MAX_FINDINGS - warnings.len());
+    let warnings: Vec<Finding> =
+        WARNINGS.iter().filter_map(|rule| rule(analysis.profile)).collect();
+    found.truncate(MAX_FINDINGS.saturating_sub(warnings.len()));
     Table::of(found.into_iter().chain(warnings).map(Rc::new))
-        .plain("kind", |finding| finding.kind)
-        .plain("text", |finding| finding.text())
-        .plain("title", |finding| finding.title.clone())
-        .with("seconds", Seconds, |finding| Some(finding.stake_ns? / 1e9))
-        .with("percent", Percent, move |finding| Some(100.0 * finding.stake_ns? / scale.wall_ns))
-        .plain("evidence", |finding| finding.evidence.clone())
-        .plain("advice", |finding| finding.advice)
+        .column(Col::Kind, |finding| finding.kind)
+        .column(Col::Text, |finding| finding.text())
+        .column(Col::Title, |finding| finding.title.clone())
+        .column(Col::Seconds, |finding| Some(finding.stake_ns? / 1e9))
+        .column(Col::Percent, move |finding| Some(100.0 * finding.stake_ns? / scale.wall_ns))
+        .column(Col::Evidence, |finding| finding.evidence.clone())
+        .column(Col::Advice, |finding| finding.advice)
         .spot(|finding| finding.spot)
-        .done()
+        .build()
 }
 
 /// `1 rank`, `1,024 ranks`.

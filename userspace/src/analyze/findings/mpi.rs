@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Finding, Scale, counted};
+use super::{Finding, MpiRule, Scale, counted};
 use crate::analyze::amount::{bytes, count, time};
 use crate::analyze::mpi::balance::{Balance, latecomers};
 use crate::analyze::mpi::share;
@@ -26,18 +26,18 @@ const LATENCY_NS: u64 = 20_000;
 const MUCH_MPI_PERCENT: f64 = 40.0;
 const MUCH_MPI_NS: f64 = 1e9;
 
-type Rule = for<'a> fn(&'a Analysis<'a>, &World<'a>, Scale) -> Option<Finding<'a>>;
-
-const CAUSES: [Rule; 4] = [stuck, imbalance, polling, tiny_messages];
-
 /// Gives one finding of each kind, from the world that has the most at stake.
-pub fn all<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Vec<Finding<'a>> {
+pub fn judge_worlds<'a>(
+    analysis: &'a Analysis<'a>,
+    rules: &[MpiRule],
+    scale: Scale,
+) -> Vec<Finding<'a>> {
     let mpi = analysis.mpi();
     // Ranks spin while they wait, so one that is off its CPU has had it taken.
     let on_cpu = counters::cpu_ns(analysis.profile).map(|cpu_ns| cpu_ns / mpi.app_ns as f64);
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for world in mpi.worlds() {
-        let found = CAUSES.map(|rule| rule(analysis, &world, scale));
+        let found: Vec<_> = rules.iter().map(|rule| rule(analysis, &world, scale)).collect();
         let explained_ns: f64 = found.iter().flatten().filter_map(|finding| finding.stake_ns).sum();
         let general = communication(&world, on_cpu, scale)
             .filter(|general| general.stake_ns > Some(2.0 * explained_ns));
@@ -64,7 +64,7 @@ fn name(rank: Option<u32>) -> String {
     rank.map_or("an unknown rank".into(), |rank| format!("rank {rank}"))
 }
 
-fn stuck<'a>(analysis: &'a Analysis<'a>, world: &World<'a>, _: Scale) -> Option<Finding<'a>> {
+pub fn stuck<'a>(analysis: &'a Analysis<'a>, world: &World<'a>, _: Scale) -> Option<Finding<'a>> {
     let (profile, mut places, mut waiting) = (analysis.profile, BTreeMap::new(), 0);
     for rank in world.ranks.iter().map(|own| own.rank) {
         let enough_ns = (rank.app_ns / 4).clamp(SHORT_WAIT_NS, LONG_WAIT_NS);
@@ -108,7 +108,7 @@ fn stuck<'a>(analysis: &'a Analysis<'a>, world: &World<'a>, _: Scale) -> Option<
     })
 }
 
-fn imbalance<'a>(
+pub fn imbalance<'a>(
     analysis: &'a Analysis<'a>,
     world: &World<'a>,
     scale: Scale,
@@ -168,7 +168,7 @@ fn calls<'s, 'a: 's>(sites: impl Iterator<Item = &'s WorldSite<'a>> + Clone) -> 
     format!("{mark}{}", count(total(sites.map(|site| site.all.sums.calls))))
 }
 
-fn polling<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: Scale) -> Option<Finding<'a>> {
+pub fn polling<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: Scale) -> Option<Finding<'a>> {
     let polls = || world.sites.iter().filter(|site| site.group.site.polls && is_frequent(site));
     let (time_ns, top) = (program_ns(polls()), costliest(polls())?);
     Some(Finding {
@@ -187,7 +187,11 @@ fn polling<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: Scale) -> Option<F
     })
 }
 
-fn tiny_messages<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: Scale) -> Option<Finding<'a>> {
+pub fn tiny_messages<'a>(
+    _: &'a Analysis<'a>,
+    world: &World<'a>,
+    scale: Scale,
+) -> Option<Finding<'a>> {
     let mean_bytes =
         |site: &WorldSite| site.all.sums.sized.sum.checked_div(site.all.sums.sized.count);
     let is_tiny = |site: &&WorldSite| {

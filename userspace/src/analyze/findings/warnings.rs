@@ -1,7 +1,6 @@
 //! Reasons to doubt the profile.
 
 use super::{Finding, MIN_SHARE, MIN_STAKE_NS};
-use crate::analyze::Analysis;
 use crate::analyze::amount::{count, time};
 use crate::analyze::run::{busy_ns, cost_ns};
 use crate::analyze::spot::Spot;
@@ -10,16 +9,12 @@ use crate::profile::{Overhead, OverheadSource, Profile, Run};
 
 const USUAL_WAIT_NS: u64 = 2_000_000_000;
 
-pub fn all<'a>(analysis: &'a Analysis<'a>) -> Vec<Finding<'a>> {
-    overhead(analysis.profile).into_iter().chain(losses(analysis.profile)).collect()
-}
-
-fn warning<'a>(
+fn warning(
     kind: &'static str,
     title: &str,
     evidence: String,
     advice: &'static str,
-) -> Finding<'a> {
+) -> Finding<'static> {
     Finding { kind, title: title.into(), evidence, advice, stake_ns: None, spot: Spot::default() }
 }
 
@@ -32,7 +27,7 @@ fn in_target(run: &Run) -> impl Iterator<Item = &Overhead> {
     })
 }
 
-fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
+pub fn overhead(profile: &Profile) -> Option<Finding<'static>> {
     let runs = profile.runs.iter().zip(busy_ns(profile)?).filter_map(|(run, busy_ns)| {
         let cost_ns = total(in_target(run).map(cost_ns)) as f64;
         (cost_ns >= MIN_STAKE_NS.max(MIN_SHARE * busy_ns as f64))
@@ -65,7 +60,7 @@ fn overhead<'a>(profile: &Profile) -> Option<Finding<'a>> {
     Some(warning("overhead", "sonde's probes slowed this run", evidence, advice))
 }
 
-fn losses<'a>(profile: &Profile) -> Option<Finding<'a>> {
+pub fn losses(profile: &Profile) -> Option<Finding<'static>> {
     let most = profile.losses.iter().max_by_key(|loss| loss.count)?;
     let more = if profile.losses.len() > 1 { "; the table `losses` has more" } else { "" };
     let evidence = format!("Lost: {} {}{more}.", count(most.count), most.cause.text());

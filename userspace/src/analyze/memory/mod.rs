@@ -9,9 +9,9 @@ use std::hash::Hash;
 use hashbrown::HashMap;
 
 use super::Analysis;
+use super::columns::Col;
 use super::routine::Routine;
 use super::spot::Spot;
-use super::table::Unit::*;
 use super::table::{Builder, Table, percent, total};
 use crate::profile::Profile;
 use crate::profile::memory::{Access, AccessSource, AccessTotals, Level};
@@ -80,20 +80,20 @@ fn figures<'a, R: Copy + 'a>(
 ) -> Builder<'a, R> {
     let all = samples(profile);
     table
-        .with("samples", Count, move |row| of(row).samples)
-        .with("percent", Percent, move |row| percent(of(row).samples, all))
-        .with("reads", Count, move |row| of(row).samples - of(row).writes)
-        .with("writes", Count, move |row| of(row).writes)
-        .with("local_samples", Count, move |row| of(row).local)
-        .with("remote_samples", Count, move |row| of(row).remote)
-        .with("remote_percent", Percent, move |row| {
+        .column(Col::Samples, move |row| of(row).samples)
+        .column(Col::Percent, move |row| percent(of(row).samples, all))
+        .column(Col::Reads, move |row| of(row).samples - of(row).writes)
+        .column(Col::Writes, move |row| of(row).writes)
+        .column(Col::LocalSamples, move |row| of(row).local)
+        .column(Col::RemoteSamples, move |row| of(row).remote)
+        .column(Col::RemotePercent, move |row| {
             percent(of(row).remote, of(row).local.saturating_add(of(row).remote))
         })
-        .with("mean_cycles", Count, move |row| of(row).cycles.checked_div(of(row).timed))
+        .column(Col::MeanCycles, move |row| of(row).cycles.checked_div(of(row).timed))
 }
 
 fn finish<'a, K: Copy + 'a>(table: Builder<'a, Group<'a, K>>, profile: &'a Profile) -> Table<'a> {
-    figures(table, profile, |(_, sums, _)| sums).done()
+    figures(table, profile, |(_, sums, _)| sums).build()
 }
 
 fn list(numbers: &BTreeSet<u32>) -> Option<String> {
@@ -104,24 +104,25 @@ pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, memory) = (analysis.profile, &analysis.profile.memory);
     let sums = groups(profile, |_| Some(())).first().map_or(Sums::default(), |&(_, sums, _)| sums);
     let table = Table::of(memory.source)
-        .plain("source", |source| if source == AccessSource::Timer { "timer" } else { "hardware" })
-        .plain("meaning", |source| match source {
+        .column(
+            Col::Source,
+            |source| if source == AccessSource::Timer { "timer" } else { "hardware" },
+        )
+        .column(Col::Meaning, |source| match source {
             AccessSource::Timer => "a sample is time spent at an access, not a count of accesses",
             AccessSource::Hardware => "a sample is one load or store",
         })
-        .with("touched_pages", Count, |_| profile.only.is_none().then_some(memory.touched_pages))
-        .plain("touched_pages_estimated", |_| memory.touched_pages_estimated)
-        .with("no_address_samples", Count, |_| {
-            profile.only.is_none().then_some(memory.without_address)
-        })
-        .with("approximate_samples", Count, move |_| sums.approximate)
-        .with("no_node_samples", Count, move |_| {
+        .column(Col::TouchedPages, |_| profile.only.is_none().then_some(memory.touched_pages))
+        .column(Col::TouchedPagesEstimated, |_| memory.touched_pages_estimated)
+        .column(Col::NoAddressSamples, |_| profile.only.is_none().then_some(memory.without_address))
+        .column(Col::ApproximateSamples, move |_| sums.approximate)
+        .column(Col::NoNodeSamples, move |_| {
             sums.samples.saturating_sub(sums.local).saturating_sub(sums.remote)
         })
-        .with("first_touch_samples", Count, |_| {
+        .column(Col::FirstTouchSamples, |_| {
             total(memory.first_touches.iter().map(|&(_, count)| count))
         });
-    figures(table, profile, move |_| sums).done()
+    figures(table, profile, move |_| sums).build()
 }
 
 /// Nodes that got no sample are listed too. A row sums the nodes of that number on all hosts.
@@ -135,19 +136,19 @@ pub fn nodes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let all: BTreeSet<_> =
         sampled.keys().chain(&profile.memory.nodes).filter(|_| located > 0).collect();
     Table::of(all.into_iter().map(|node| (*node, sampled.get(node).map_or(0, |sums| sums.samples))))
-        .plain("node", |(node, _)| node)
-        .with("samples", Count, |(_, samples)| samples)
-        .with("percent", Percent, move |(_, samples)| percent(samples, located))
-        .done()
+        .column(Col::Node, |(node, _)| node)
+        .column(Col::Samples, |(_, samples)| samples)
+        .column(Col::Percent, move |(_, samples)| percent(samples, located))
+        .build()
 }
 
 pub fn cpus<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     let host = |access: &Access| profile.host_of(profile.threads[access.thread].process);
     let table = Table::of(in_order(groups(profile, |access| Some((host(access), access.cpu)))))
-        .plain("cpu", |((_, cpu), ..)| cpu.number)
-        .plain("node", |((_, cpu), ..)| cpu.node);
-    figures(table, profile, |(_, sums, _)| sums).plain("host", |((host, _), ..)| host).done()
+        .column(Col::Cpu, |((_, cpu), ..)| cpu.number)
+        .column(Col::Node, |((_, cpu), ..)| cpu.node);
+    figures(table, profile, |(_, sums, _)| sums).column(Col::Host, |((host, _), ..)| host).build()
 }
 
 pub fn apps<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -155,14 +156,14 @@ pub fn apps<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let rows = groups(profile, |access| {
         Some(&profile.processes[profile.threads[access.thread].process].name)
     });
-    finish(Table::of(rows).plain("app", |(name, ..)| name), profile)
+    finish(Table::of(rows).column(Col::App, |(name, ..)| name), profile)
 }
 
 pub fn traffic<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let rows = in_order(groups(analysis.profile, |access| Some((access.cpu.node, access.node?))));
     let table = Table::of(rows)
-        .plain("cpu_node", |(nodes, ..)| nodes.0)
-        .plain("memory_node", |(nodes, ..)| nodes.1);
+        .column(Col::CpuNode, |(nodes, ..)| nodes.0)
+        .column(Col::MemoryNode, |(nodes, ..)| nodes.1);
     finish(table, analysis.profile)
 }
 
@@ -178,7 +179,8 @@ pub fn levels<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         Level::RemoteMemory => "remote memory",
     };
     finish(
-        Table::of(in_order(groups(analysis.profile, |access| access.level))).plain("level", name),
+        Table::of(in_order(groups(analysis.profile, |access| access.level)))
+            .column(Col::Level, name),
         analysis.profile,
     )
 }
@@ -186,9 +188,9 @@ pub fn levels<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, code) = (analysis.profile, &analysis.profile.code);
     let table = Table::of(groups(profile, |access| Some(Routine::at(code, access.location))))
-        .plain("function", |(routine, ..)| routine.name(code))
-        .plain("file", |(routine, ..)| routine.file(code))
-        .plain("module", |(routine, ..)| routine.module(code));
+        .column(Col::Function, |(routine, ..)| routine.name(code))
+        .column(Col::File, |(routine, ..)| routine.file(code))
+        .column(Col::Module, |(routine, ..)| routine.module(code));
     finish(table, profile)
 }
 
@@ -207,8 +209,8 @@ pub fn threads<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let moves: HashMap<_, _> = profile.memory.moves.iter().copied().collect();
     let table = Table::of(groups(profile, |access| Some(access.thread)))
         .thread(profile, |(thread, ..)| thread)
-        .plain("cpu_nodes", move |(thread, ..)| list(nodes.get(&thread)?))
-        .with("node_moves", Count, move |(thread, ..)| moves.get(&thread).copied());
+        .column(Col::CpuNodes, move |(thread, ..)| list(nodes.get(&thread)?))
+        .column(Col::NodeMoves, move |(thread, ..)| moves.get(&thread).copied());
     finish(table, profile)
 }
 
@@ -217,6 +219,8 @@ pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let ranks = analysis.ranks_by_process();
     let rows =
         groups(profile, |access| ranks.get(&profile.threads[access.thread].process).copied());
-    let table = Table::of(in_order(rows)).plain("rank", |((_, rank), ..)| rank);
-    figures(table, profile, |(_, sums, _)| sums).plain("world", |((world, _), ..)| world).done()
+    let table = Table::of(in_order(rows)).column(Col::Rank, |((_, rank), ..)| rank);
+    figures(table, profile, |(_, sums, _)| sums)
+        .column(Col::World, |((world, _), ..)| world)
+        .build()
 }

@@ -8,9 +8,9 @@ use hashbrown::{HashMap, HashSet};
 
 use super::{figures, groups, list};
 use crate::analyze::Analysis;
+use crate::analyze::columns::Col;
 use crate::analyze::routine::Routine;
 use crate::analyze::spot::Spot;
-use crate::analyze::table::Unit::*;
 use crate::analyze::table::{Builder, Table, percent, total};
 use crate::profile::code::SONDE_MODULE;
 use crate::profile::memory::{Object, ObjectKind, SharedLine, Touch};
@@ -79,9 +79,8 @@ pub fn users_line<'a>(profile: &'a Profile, stack: Option<Id<Stack>>) -> Option<
     spots().find(|spot| !is_foreign(spot)).or_else(|| spots().next())
 }
 
-#[derive(Default)]
 pub struct Merged<'a> {
-    kind: &'static str,
+    kind: ObjectKind,
     name: Option<&'a str>,
     spot: Spot<'a>,
     bytes: Option<u64>,
@@ -108,12 +107,15 @@ impl<'a> Catalogue<'a> {
             let index = *by_key.entry((object.kind, name, spot.key())).or_insert(merged.len());
             if index == merged.len() {
                 merged.push(Merged {
-                    kind: kind_name(object.kind),
+                    kind: object.kind,
                     name: name
                         .or(spot.function)
                         .or(spot.module.and_then(|path| path.rsplit('/').next())),
                     spot,
-                    ..Merged::default()
+                    bytes: None,
+                    threads: HashSet::new(),
+                    nodes: BTreeSet::new(),
+                    touches: Vec::new(),
                 });
             }
             // Each process has its own copy, unless it is shared.
@@ -154,17 +156,17 @@ impl Merged<'_> {
     /// `the heap block from solver.c:12`, `the global counters`.
     pub fn describe(&self) -> String {
         match (self.spot.module, self.name) {
-            (Some(_), _) if self.kind == "heap" => {
+            (Some(_), _) if self.kind == ObjectKind::Heap => {
                 format!("the heap block from {}", self.spot.brief())
             }
             (Some(_), _) => format!("the mapping from {}", self.spot.brief()),
-            (None, Some(name)) => format!("the {} {name}", self.kind),
-            (None, None) => format!("a {} object", self.kind),
+            (None, Some(name)) => format!("the {} {name}", kind_name(self.kind)),
+            (None, None) => format!("a {} object", kind_name(self.kind)),
         }
     }
 }
 
-fn kind_name(kind: ObjectKind) -> &'static str {
+pub fn kind_name(kind: ObjectKind) -> &'static str {
     match kind {
         ObjectKind::Heap => "heap",
         ObjectKind::Global => "global",
@@ -184,12 +186,12 @@ fn identity<'a, R: Copy + 'a>(
 ) -> Builder<'a, R> {
     let [a, b, c, d, e, f] = [(); 6].map(|()| catalogue.clone());
     table
-        .plain("kind", move |row| a.get(of(row)).kind)
-        .plain("name", move |row| b.get(of(row)).name)
-        .plain("file", move |row| c.get(of(row)).spot.file)
-        .plain("line", move |row| d.get(of(row)).spot.line)
-        .plain("module", move |row| e.get(of(row)).spot.module)
-        .with("offset", Address, move |row| f.get(of(row)).spot.offset)
+        .column(Col::Kind, move |row| kind_name(a.get(of(row)).kind))
+        .column(Col::Name, move |row| b.get(of(row)).name)
+        .column(Col::File, move |row| c.get(of(row)).spot.file)
+        .column(Col::Line, move |row| d.get(of(row)).spot.line)
+        .column(Col::Module, move |row| e.get(of(row)).spot.module)
+        .column(Col::Offset, move |row| f.get(of(row)).spot.offset)
 }
 
 pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -205,25 +207,22 @@ pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
             (access.object, sums, (*bytes, threads.len()), (first, line, touchers))
         });
     let nodes = catalogue.clone();
-    let table = identity(Table::of(rows), &catalogue, |(object, ..)| object).with(
-        "bytes",
-        Bytes,
-        |(_, _, (bytes, _), _)| bytes,
-    );
+    let table = identity(Table::of(rows), &catalogue, |(object, ..)| object)
+        .column(Col::Bytes, |(_, _, (bytes, _), _)| bytes);
     figures(table, profile, |(_, sums, ..)| sums)
-        .with("threads", Count, |(_, _, (_, threads), _)| threads)
-        .plain("nodes", move |(object, ..)| list(&nodes.get(object).nodes))
-        .plain("first_touch_function", |(.., (_, line, _))| line.function)
-        .plain("first_touch_file", |(.., (_, line, _))| line.file)
-        .plain("first_touch_line", |(.., (_, line, _))| line.line)
-        .plain("first_touch_tid", |(.., (first, ..))| Some(profile.threads[first?.thread].tid))
-        .plain("first_touch_cpu", |(.., (first, ..))| Some(first?.cpu.number))
-        .plain("first_touch_node", |(.., (first, ..))| Some(first?.cpu.node))
-        .with("first_touch_threads", Count, |(.., (first, _, touchers))| first.map(|_| touchers))
-        .plain("first_touch_host", |(.., (first, ..))| {
+        .column(Col::Threads, |(_, _, (_, threads), _)| threads)
+        .column(Col::Nodes, move |(object, ..)| list(&nodes.get(object).nodes))
+        .column(Col::FirstTouchFunction, |(.., (_, line, _))| line.function)
+        .column(Col::FirstTouchFile, |(.., (_, line, _))| line.file)
+        .column(Col::FirstTouchLine, |(.., (_, line, _))| line.line)
+        .column(Col::FirstTouchTid, |(.., (first, ..))| Some(profile.threads[first?.thread].tid))
+        .column(Col::FirstTouchCpu, |(.., (first, ..))| Some(first?.cpu.number))
+        .column(Col::FirstTouchNode, |(.., (first, ..))| Some(first?.cpu.node))
+        .column(Col::FirstTouchThreads, |(.., (first, _, touchers))| first.map(|_| touchers))
+        .column(Col::FirstTouchHost, |(.., (first, ..))| {
             Some(profile.host_of(profile.threads[first?.thread].process))
         })
-        .done()
+        .build()
 }
 
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -235,20 +234,20 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         ))
     });
     let table = identity(Table::of(rows), &catalogue, |(.., access)| access.object);
-    let table = table.plain("function", |((_, routine), ..)| routine.name(&profile.code));
-    figures(table, profile, |(_, sums, _)| sums).done()
+    let table = table.column(Col::Function, |((_, routine), ..)| routine.name(&profile.code));
+    figures(table, profile, |(_, sums, _)| sums).build()
 }
 
 pub fn pages<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     let table = Table::of(&profile.memory.hottest_pages)
-        .plain("pid", |page| profile.processes[profile.memory.objects[page.object].process].pid)
-        .with("address", Address, |page| page.address)
-        .plain("node", |page| page.node)
-        .with("samples", Count, |page| page.samples);
+        .column(Col::Pid, |page| profile.processes[profile.memory.objects[page.object].process].pid)
+        .column(Col::Address, |page| page.address)
+        .column(Col::Node, |page| page.node)
+        .column(Col::Samples, |page| page.samples);
     identity(table, &Catalogue::of(profile), |page| page.object)
-        .plain("host", |page| profile.host_of(profile.memory.objects[page.object].process))
-        .done()
+        .column(Col::Host, |page| profile.host_of(profile.memory.objects[page.object].process))
+        .build()
 }
 
 /// True sharing, if a byte has two writers.
@@ -269,18 +268,18 @@ pub fn sharing<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         busiest.map(|writer| Spot::of(&profile.code, writer.location)).unwrap_or_default()
     };
     let table = Table::of(&profile.memory.shared_lines)
-        .plain("sharing", |line| if is_true_sharing(line) { "true" } else { "false" })
-        .with("address", Address, |line| line.address)
-        .with("samples", Count, |line| line.samples)
-        .with("percent", Percent, move |line| percent(line.samples, all))
-        .with("threads", Count, |line| line.writers.len())
-        .plain("offsets", |line| {
+        .column(Col::Sharing, |line| if is_true_sharing(line) { "true" } else { "false" })
+        .column(Col::Address, |line| line.address)
+        .column(Col::Samples, |line| line.samples)
+        .column(Col::Percent, move |line| percent(line.samples, all))
+        .column(Col::Threads, |line| line.writers.len())
+        .column(Col::Offsets, |line| {
             list(&line.writers.iter().map(|writer| writer.bytes.trailing_zeros()).collect())
         });
     identity(table, &Catalogue::of(profile), |line| line.object)
-        .plain("writer_function", move |line| writer(line).function)
-        .plain("writer_file", move |line| writer(line).file)
-        .plain("writer_line", move |line| writer(line).line)
-        .plain("host", |line| profile.host_of(profile.memory.objects[line.object].process))
-        .done()
+        .column(Col::WriterFunction, move |line| writer(line).function)
+        .column(Col::WriterFile, move |line| writer(line).file)
+        .column(Col::WriterLine, move |line| writer(line).line)
+        .column(Col::Host, |line| profile.host_of(profile.memory.objects[line.object].process))
+        .build()
 }

@@ -6,7 +6,7 @@ use super::tables::callers;
 use super::world::{World, WorldSite};
 use super::{Figures, Group, RankFigures, share};
 use crate::analyze::Analysis;
-use crate::analyze::table::Unit::*;
+use crate::analyze::columns::Col;
 use crate::analyze::table::{Table, percent, total};
 
 /// In these, most ranks leave without waiting for the last, so a short call is no sign of a late one.
@@ -40,23 +40,19 @@ pub fn efficiency<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         Some((ranks, ranks.iter().map(|own| own.rank.app_ns).max()?, Balance::of(ranks)?))
     });
     Table::of(rows)
-        .with("ranks", Count, |(ranks, ..)| ranks.len())
-        .with("runtime_ns", Nanoseconds, |(_, runtime_ns, _)| runtime_ns)
-        .with("mean_useful_ns", Nanoseconds, |(.., useful)| useful.mean_ns)
-        .with("max_useful_ns", Nanoseconds, |(.., useful)| useful.most_ns)
-        .plain("busiest_rank", |(.., useful)| useful.busiest)
-        .with("load_balance_percent", Percent, |(.., useful)| {
-            percent(useful.mean_ns, useful.most_ns)
-        })
-        .with("communication_percent", Percent, |(_, runtime_ns, useful)| {
+        .column(Col::Ranks, |(ranks, ..)| ranks.len())
+        .column(Col::RuntimeNs, |(_, runtime_ns, _)| runtime_ns)
+        .column(Col::MeanUsefulNs, |(.., useful)| useful.mean_ns)
+        .column(Col::MaxUsefulNs, |(.., useful)| useful.most_ns)
+        .column(Col::BusiestRank, |(.., useful)| useful.busiest)
+        .column(Col::LoadBalancePercent, |(.., useful)| percent(useful.mean_ns, useful.most_ns))
+        .column(Col::CommunicationPercent, |(_, runtime_ns, useful)| {
             percent(useful.most_ns, runtime_ns)
         })
-        .with("parallel_percent", Percent, |(_, runtime_ns, useful)| {
-            percent(useful.mean_ns, runtime_ns)
-        })
-        .plain("estimated", |(ranks, ..)| ranks.iter().any(|own| own.time_is_estimate))
-        .plain("world", |(ranks, ..)| ranks[0].world)
-        .done()
+        .column(Col::ParallelPercent, |(_, runtime_ns, useful)| percent(useful.mean_ns, runtime_ns))
+        .column(Col::Estimated, |(ranks, ..)| ranks.iter().any(|own| own.time_is_estimate))
+        .column(Col::World, |(ranks, ..)| ranks[0].world)
+        .build()
 }
 
 /// How long the ranks of a world waited at one collective for the last of them.
@@ -88,16 +84,16 @@ pub fn waits<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     }
     rows.sort_by_key(|(wait, _)| Reverse(wait.waited_ns));
     Table::of(rows)
-        .plain("site", |(wait, _)| wait.site)
-        .plain("op", |(wait, _)| &wait.group.site.op)
+        .column(Col::Site, |(wait, _)| wait.site)
+        .column(Col::Op, |(wait, _)| &wait.group.site.op)
         .spot(|(wait, _)| wait.group.spot)
-        .plain("callers", |(wait, _)| callers(&analysis.profile.code, wait.group.site))
-        .plain("late_rank", |(wait, _)| mpi.ranks[wait.late].rank.rank)
-        .with("waited_ns", Nanoseconds, |(wait, _)| wait.waited_ns)
-        .with("app_percent", Percent, |(wait, app_ns)| share(wait.waited_ns, app_ns))
-        .plain("estimated", |(wait, _)| wait.is_estimate)
-        .plain("world", |(wait, _)| mpi.ranks[wait.late].world)
-        .done()
+        .column(Col::Callers, |(wait, _)| callers(&analysis.profile.code, wait.group.site))
+        .column(Col::LateRank, |(wait, _)| mpi.ranks[wait.late].rank.rank)
+        .column(Col::WaitedNs, |(wait, _)| wait.waited_ns)
+        .column(Col::AppPercent, |(wait, app_ns)| share(wait.waited_ns, app_ns))
+        .column(Col::Estimated, |(wait, _)| wait.is_estimate)
+        .column(Col::World, |(wait, _)| mpi.ranks[wait.late].world)
+        .build()
 }
 
 /// Finds the rank that comes last, and how much longer than it all others take.
@@ -167,13 +163,13 @@ pub fn timeline<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         }
     }
     Table::of(rows)
-        .plain("rank", |(own, ..)| own.rank.rank)
-        .with("start_ns", Nanoseconds, move |(_, bucket, ..)| bucket * width_ns)
-        .with("width_ns", Nanoseconds, move |_| width_ns)
-        .with("app_ns", Nanoseconds, |(.., app_ns, _)| app_ns)
-        .with("mpi_ns", Nanoseconds, |(.., mpi_ns)| mpi_ns)
-        .with("app_percent", Percent, |(.., app_ns, mpi_ns)| share(mpi_ns, app_ns))
-        .plain("estimated", |(own, ..)| own.time_is_estimate)
-        .plain("world", |(own, ..)| own.world)
-        .done()
+        .column(Col::Rank, |(own, ..)| own.rank.rank)
+        .column(Col::StartNs, move |(_, bucket, ..)| bucket * width_ns)
+        .column(Col::WidthNs, move |_| width_ns)
+        .column(Col::AppNs, |(.., app_ns, _)| app_ns)
+        .column(Col::MpiNs, |(.., mpi_ns)| mpi_ns)
+        .column(Col::AppPercent, |(.., app_ns, mpi_ns)| share(mpi_ns, app_ns))
+        .column(Col::Estimated, |(own, ..)| own.time_is_estimate)
+        .column(Col::World, |(own, ..)| own.world)
+        .build()
 }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::analyze::Analysis;
+use crate::analyze::columns::Col;
 use crate::analyze::table::Table;
-use crate::analyze::table::Unit::*;
 use crate::profile::communicators::Communicators;
 use crate::profile::mpi::{Bin, MessageTotals};
 
@@ -32,17 +32,17 @@ pub fn sizes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     bins.sort_by_key(|(_, sums)| Reverse(sums.tally.time_ns));
     let end = |start: Option<u64>| Some(start?.saturating_mul(2).saturating_sub(1));
     Table::of(bins)
-        .plain("op", |(bin, _)| &bin.op)
-        .plain("collective", |(bin, _)| bin.collective)
-        .with("ranks_from", Count, |(bin, _)| bin.ranks_from)
-        .with("ranks_to", Count, move |(bin, _)| end(bin.ranks_from))
-        .with("bytes_from", Bytes, |(bin, _)| bin.bytes_from)
-        .with("bytes_to", Bytes, move |(bin, _)| end(bin.bytes_from))
-        .with("calls", Count, |(_, sums)| sums.tally.calls)
-        .with("bytes", Bytes, |(bin, sums)| bin.bytes_from.map(|_| sums.tally.bytes))
-        .with("time_ns", Nanoseconds, |(_, sums)| (!sums.lacks_times).then_some(sums.tally.time_ns))
-        .plain("calls_estimated", |(_, sums)| sums.calls_are_estimates)
-        .done()
+        .column(Col::Op, |(bin, _)| &bin.op)
+        .column(Col::Collective, |(bin, _)| bin.collective)
+        .column(Col::RanksFrom, |(bin, _)| bin.ranks_from)
+        .column(Col::RanksTo, move |(bin, _)| end(bin.ranks_from))
+        .column(Col::BytesFrom, |(bin, _)| bin.bytes_from)
+        .column(Col::BytesTo, move |(bin, _)| end(bin.bytes_from))
+        .column(Col::Calls, |(_, sums)| sums.tally.calls)
+        .column(Col::Bytes, |(bin, sums)| bin.bytes_from.map(|_| sums.tally.bytes))
+        .column(Col::TimeNs, |(_, sums)| (!sums.lacks_times).then_some(sums.tally.time_ns))
+        .column(Col::CallsEstimated, |(_, sums)| sums.calls_are_estimates)
+        .build()
 }
 
 pub fn peers<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -58,14 +58,14 @@ pub fn peers<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         (Reverse((tally.bytes, tally.calls)), from.world, from.rank.rank, to)
     });
     Table::of(pairs)
-        .plain("from", |(from, ..)| from.rank.rank)
-        .plain("to", |(_, to, _)| to)
-        .with("messages", Count, |(.., tally)| tally.calls)
-        .with("bytes", Bytes, |(.., tally)| {
+        .column(Col::From, |(from, ..)| from.rank.rank)
+        .column(Col::To, |(_, to, _)| to)
+        .column(Col::Messages, |(.., tally)| tally.calls)
+        .column(Col::Bytes, |(.., tally)| {
             (tally.unsized_calls < tally.calls).then_some(tally.bytes)
         })
-        .with("unsized_calls", Count, |(.., tally)| tally.unsized_calls)
-        .plain("calls_estimated", |(from, ..)| from.rank.in_bursts)
-        .plain("world", |(from, ..)| from.world)
-        .done()
+        .column(Col::UnsizedCalls, |(.., tally)| tally.unsized_calls)
+        .column(Col::CallsEstimated, |(from, ..)| from.rank.in_bursts)
+        .column(Col::World, |(from, ..)| from.world)
+        .build()
 }

@@ -5,17 +5,46 @@ pub mod graph;
 pub mod step;
 
 use self::step::Step;
-use super::Analysis;
-use super::table::{Cell, Unit, total};
+use super::columns::{Col, Unit};
+use super::table::total;
+use super::{Analysis, TableId};
+use crate::profile::counters::is_clock;
 use crate::profile::{Id, Profile, Thread};
 
-pub const SAMPLES: &str = "samples";
-pub const CPU: &str = "cpu";
-pub const CALLS: &str = "calls";
+/// A quantity that call paths are weighted by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Metric<'a> {
+    Samples,
+    CpuTime,
+    Calls,
+    MpiTime,
+    MpiCalls,
+    MemorySamples,
+    /// The count of the hardware or software event with this name.
+    Event(&'a str),
+}
 
-pub struct Metric<'a> {
-    pub name: &'a str,
-    pub unit: Unit,
+impl<'a> Metric<'a> {
+    /// Returns the name that `--metric` takes and that exported files show.
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Samples => "samples",
+            Self::CpuTime => "cpu",
+            Self::Calls => "calls",
+            Self::MpiTime => "mpi_time",
+            Self::MpiCalls => "mpi_calls",
+            Self::MemorySamples => "memory_samples",
+            Self::Event(name) => name,
+        }
+    }
+
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::CpuTime | Self::MpiTime => Unit::Nanoseconds,
+            Self::Event(name) if is_clock(name) => Unit::Nanoseconds,
+            _ => Unit::Count,
+        }
+    }
 }
 
 /// How often the innermost step of a path was called by the next.
@@ -49,12 +78,12 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     fn new<I: Iterator<Item = Path<'a>> + 'a>(
-        metrics: impl IntoIterator<Item = (&'a str, Unit)>,
+        metrics: impl IntoIterator<Item = Metric<'a>>,
         caveat: Option<&'static str>,
         paths: impl Fn() -> I + 'a,
     ) -> Self {
         Self {
-            metrics: metrics.into_iter().map(|(name, unit)| Metric { name, unit }).collect(),
+            metrics: metrics.into_iter().collect(),
             has_whole_stacks: false,
             caveat,
             paths: Box::new(move || Box::new(paths())),
@@ -65,8 +94,8 @@ impl<'a> Source<'a> {
         (self.paths)()
     }
 
-    pub fn position(&self, metric: &str) -> Option<usize> {
-        self.metrics.iter().position(|own| own.name == metric)
+    pub fn position(&self, metric: Metric) -> Option<usize> {
+        self.metrics.iter().position(|&other| other == metric)
     }
 }
 
@@ -90,7 +119,7 @@ fn cpu(profile: &Profile) -> Source<'_> {
             Path { steps, values, thread: Some(sample.thread), count: None }
         })
     };
-    let metrics = [(SAMPLES, Unit::Count), (CPU, Unit::Nanoseconds)];
+    let metrics = [Metric::Samples, Metric::CpuTime];
     Source { has_whole_stacks: true, ..Source::new(metrics, None, paths) }
 }
 
@@ -111,7 +140,7 @@ fn calls(profile: &Profile) -> Source<'_> {
     };
     let caveat = has_lower_bounds(paths())
         .then_some("some call counts are lower bounds; the table call_edges says which");
-    Source::new([(CALLS, Unit::Count)], caveat, paths)
+    Source::new([Metric::Calls], caveat, paths)
 }
 
 fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
@@ -134,7 +163,7 @@ fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
     let caveat = (has_lower_bounds(paths())
         || sites.iter().any(|group| group.all.time_is_estimate))
     .then_some("some MPI figures are estimates or lower bounds; the table mpi_sites says which");
-    let metrics = [("mpi_time", Unit::Nanoseconds), ("mpi_calls", Unit::Count)];
+    let metrics = [Metric::MpiTime, Metric::MpiCalls];
     Source::new(metrics.into_iter().skip(untimed), caveat, paths)
 }
 
@@ -143,7 +172,7 @@ fn has_lower_bounds<'a>(paths: impl Iterator<Item = Path<'a>>) -> bool {
 }
 
 fn memory(profile: &Profile) -> Source<'_> {
-    Source::new([("memory_samples", Unit::Count)], None, || {
+    Source::new([Metric::MemorySamples], None, || {
         profile.memory.accesses.iter().map(|(access, tally)| Path {
             steps: vec![Step::At(access.location)],
             values: vec![tally.samples],
@@ -155,16 +184,14 @@ fn memory(profile: &Profile) -> Source<'_> {
 
 /// As in `counter_functions`: each event's total, shared out as the clock samples found it.
 fn events<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
-    let (counters, totals) = (&analysis.profile.counters, analysis.table("counters"));
+    let (counters, totals) = (&analysis.profile.counters, analysis.table(TableId::Counters));
     let part = |counts: &[u64], index: usize| counts.get(index).copied().unwrap_or(0);
     let (mut metrics, mut scales) = (Vec::new(), Vec::new());
     for (index, event) in counters.events.iter().enumerate() {
-        let row = (0..totals.rows).find(|&row| totals.cell(row, "event") == (&event.name).into());
+        let row = totals.rows().find(|row| row.cell(Col::Event) == (&event.name).into());
         let sampled = total(counters.by_location.iter().map(|(_, counts)| part(counts, index)));
-        if let (Some(Cell::Whole(whole)), 1..) = (row.map(|row| totals.cell(row, "count")), sampled)
-        {
-            let unit = if event.name.contains("-clock") { Unit::Nanoseconds } else { Unit::Count };
-            metrics.push((&*event.name, unit));
+        if let (Some(whole), 1..) = (row.and_then(|row| row.whole(Col::Count)), sampled) {
+            metrics.push(Metric::Event(&event.name));
             scales.push((index, whole, sampled));
         }
     }

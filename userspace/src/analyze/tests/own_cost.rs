@@ -17,7 +17,7 @@ fn findings(op: &str, probes: Probes, costs: &[(OverheadSource, u64)]) -> Value 
     let costs =
         costs.iter().cloned().map(|(source, each_ns)| Overhead { source, hits: CALLS, each_ns });
     profile.runs[Id::new(0)].overhead = costs.collect();
-    rows(&profile, "findings", "kind seconds")
+    rows(&profile, TableId::Findings, &[Col::Kind, Col::Seconds])
 }
 
 /// Adds samples at a new place in a module.
@@ -66,11 +66,11 @@ fn sondes_code_is_one_frame_without_an_offset() {
     let mut profile = lone_rank(1000, &[]);
     sample(&mut profile, SONDE_MODULE, 3);
     sample(&mut profile, SONDE_MODULE, 4);
-    for table in ["functions", "call_tree", "lines"] {
-        let found = rows(&profile, table, "function file self_samples");
-        assert_eq!(found, json!([["[sonde]", null, 7]]), "{table}");
+    for table in [TableId::Functions, TableId::CallTree, TableId::Lines] {
+        let found = rows(&profile, table, &[Col::Function, Col::File, Col::SelfSamples]);
+        assert_eq!(found, json!([["[sonde]", null, 7]]), "{table:?}");
     }
-    assert_eq!(rows(&profile, "lines", "line offset"), json!([[null, null]]));
+    assert_eq!(rows(&profile, TableId::Lines, &[Col::Line, Col::Offset]), json!([[null, null]]));
     let (namer, step) = (Namer::new(&profile), Step::At(Id::new(0)));
     let frames =
         namer.frames(step).into_iter().map(|(function, line)| (function.name, line.number));
@@ -85,9 +85,9 @@ fn more_time_in_sonde_is_no_regression() {
     for (module, is_regression) in [(SONDE_MODULE, false), ("/bin/solver", true)] {
         let mut after = before.clone();
         sample(&mut after, module, 900);
-        for table in ["functions", "totals"] {
-            let verdicts = changes([&before, &after], table, "regression");
-            assert_eq!(verdicts[0] == json!([true]), is_regression, "{table}: {verdicts}");
+        for table in [DiffTableId::Functions, DiffTableId::Totals] {
+            let verdicts = changes([&before, &after], table, &[Col::Regression]);
+            assert_eq!(verdicts[0] == json!([true]), is_regression, "{table:?}: {verdicts}");
         }
     }
 }
@@ -107,7 +107,7 @@ fn a_cache_line_that_sonde_writes_is_no_finding() {
             "shared_lines": [{"object": 0, "address": 64, "samples": 1000, "writers": [writer(0), writer(1)]}],
         });
         profile.memory = serde_json::from_value(memory).unwrap();
-        assert_eq!(rows(&profile, "findings", "kind"), found);
+        assert_eq!(rows(&profile, TableId::Findings, &[Col::Kind]), found);
     }
 }
 
@@ -125,6 +125,6 @@ fn faults_in_sonde_are_no_finding() {
                 "costs": {"mhz": 1e3, "events": {"page-faults": entry}}},
         });
         profile.counters = serde_json::from_value(counters).unwrap();
-        assert_eq!(rows(&profile, "findings", "kind"), found);
+        assert_eq!(rows(&profile, TableId::Findings, &[Col::Kind]), found);
     }
 }

@@ -5,68 +5,69 @@ use std::collections::BTreeSet;
 use hashbrown::HashMap;
 use serde_json::{Map, Value, json};
 
-use super::cells::{Row, rows};
+use super::cells::object;
 use super::{functions, ranks};
-use crate::analyze::Analysis;
-use crate::analyze::table::{Table, percent, total};
+use crate::analyze::columns::Col;
+use crate::analyze::table::{Row, Table, percent, total};
+use crate::analyze::{Analysis, TableId};
 
 const MAX_ROWS: usize = 500;
 
 /// The tables of which the page gets the first rows, which are the weightiest.
-const EXCERPTS: &[(&str, usize)] = &[
-    ("findings", MAX_ROWS),
-    ("runs", MAX_ROWS),
-    ("losses", MAX_ROWS),
-    ("notes", MAX_ROWS),
-    ("mpi_efficiency", MAX_ROWS),
-    ("mpi_sites", MAX_ROWS),
-    ("mpi_waits", MAX_ROWS),
-    ("mpi_peers", MAX_ROWS),
-    ("lines", MAX_ROWS),
-    ("cpu_summary", 1),
-    ("memory_summary", 1),
-    ("memory_traffic", 64 * 64),
-    ("memory_objects", MAX_ROWS),
-    ("memory_functions", MAX_ROWS),
-    ("memory_sharing", MAX_ROWS),
-    ("counters", MAX_ROWS),
-    ("statistics", MAX_ROWS),
-    ("cost_basis", 1),
-    ("cache_points", usize::MAX),
-    ("cache_levels", MAX_ROWS),
-    ("cache_nodes", 64 * 64),
+const EXCERPTS: &[(TableId, usize)] = &[
+    (TableId::Findings, MAX_ROWS),
+    (TableId::Runs, MAX_ROWS),
+    (TableId::Losses, MAX_ROWS),
+    (TableId::Notes, MAX_ROWS),
+    (TableId::MpiEfficiency, MAX_ROWS),
+    (TableId::MpiSites, MAX_ROWS),
+    (TableId::MpiWaits, MAX_ROWS),
+    (TableId::MpiPeers, MAX_ROWS),
+    (TableId::Lines, MAX_ROWS),
+    (TableId::CpuSummary, 1),
+    (TableId::MemorySummary, 1),
+    (TableId::MemoryTraffic, 64 * 64),
+    (TableId::MemoryObjects, MAX_ROWS),
+    (TableId::MemoryFunctions, MAX_ROWS),
+    (TableId::MemorySharing, MAX_ROWS),
+    (TableId::Counters, MAX_ROWS),
+    (TableId::Statistics, MAX_ROWS),
+    (TableId::CostBasis, 1),
+    (TableId::CachePoints, usize::MAX),
+    (TableId::CacheLevels, MAX_ROWS),
+    (TableId::CacheNodes, 64 * 64),
 ];
 
 pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
     let mut tables = Map::new();
-    for &(name, most) in EXCERPTS {
-        let table = analysis.table(name);
-        tables.insert(name.into(), excerpt(&table, rows(&table).take(most)));
+    for &(id, most) in EXCERPTS {
+        let table = analysis.table(id);
+        tables.insert(id.name().into(), excerpt(&table, table.rows().take(most)));
     }
-    let ranks = analysis.table("mpi_ranks");
-    tables.insert("mpi_ranks".into(), excerpt(&ranks, extremes(&ranks).into_iter()));
-    let calls = analysis.table("mpi_in_flight");
-    tables.insert("mpi_in_flight".into(), excerpt(&calls, rarest(&calls).into_iter()));
+    let ranks = analysis.table(TableId::MpiRanks);
+    tables.insert(TableId::MpiRanks.name().into(), excerpt(&ranks, extremes(&ranks).into_iter()));
+    let calls = analysis.table(TableId::MpiInFlight);
+    tables.insert(TableId::MpiInFlight.name().into(), excerpt(&calls, rarest(&calls).into_iter()));
     json!({
         "totals": totals(analysis, &ranks),
         "tables": tables,
         "worlds": ranks::worlds(analysis, &ranks),
-        "spreads": ranks::spreads(&analysis.table("mpi_site_ranks"), &ranks, MAX_ROWS),
+        "spreads": ranks::spreads(&analysis.table(TableId::MpiSiteRanks), &ranks, MAX_ROWS),
         "code": functions::of(analysis),
     })
 }
 
 fn excerpt<'t, 'a: 't>(table: &Table, kept: impl Iterator<Item = Row<'t, 'a>>) -> Value {
-    json!({"total": table.rows, "rows": kept.map(Row::object).collect::<Vec<_>>()})
+    json!({"total": table.row_count, "rows": kept.map(object).collect::<Vec<_>>()})
 }
 
 /// The ranks with the least and the most of their time in MPI, from the least.
 fn extremes<'t, 'a>(ranks: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
-    let mut kept: Vec<_> = rows(ranks).collect();
-    let share = |row: &Row| row.real("app_percent").unwrap_or(0.0);
+    let mut kept: Vec<_> = ranks.rows().collect();
+    let share = |row: &Row| row.real(Col::AppPercent).unwrap_or(0.0);
     kept.sort_by(|a, b| share(a).total_cmp(&share(b)));
     if kept.len() > MAX_ROWS {
-        kept.drain(MAX_ROWS / 2..ranks.rows - MAX_ROWS / 2);
+        kept.drain(MAX_ROWS / 2..ranks.row_count - MAX_ROWS / 2);
     }
     kept
 }
@@ -75,11 +76,11 @@ fn extremes<'t, 'a>(ranks: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
 /// world are.
 fn rarest<'t, 'a>(calls: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
     let place = |row: Row<'t, 'a>| {
-        (row.whole("world"), row.text("op"), row.text("module"), row.whole("offset"))
+        (row.whole(Col::World), row.text(Col::Op), row.text(Col::Module), row.whole(Col::Offset))
     };
     let mut counts = HashMap::<_, usize>::new();
-    rows(calls).for_each(|row| *counts.entry(place(row)).or_default() += 1);
-    let mut kept: Vec<_> = rows(calls).collect();
+    calls.rows().for_each(|row| *counts.entry(place(row)).or_default() += 1);
+    let mut kept: Vec<_> = calls.rows().collect();
     kept.sort_by_cached_key(|&row| counts[&place(row)]);
     kept.truncate(MAX_ROWS);
     kept
@@ -87,22 +88,23 @@ fn rarest<'t, 'a>(calls: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
 
 /// The figures that an excerpt could not give.
 fn totals<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Value {
-    let runs = analysis.table("runs");
-    let timed = rows(ranks).filter(|row| row.whole("mpi_ns").is_some());
-    let sum = |column| total(timed.clone().filter_map(|row| row.whole(column)));
-    let overheads = rows(&runs).filter_map(|row| row.real("overhead_percent"));
+    let runs = analysis.table(TableId::Runs);
+    let timed = ranks.rows().filter(|row| row.whole(Col::MpiNs).is_some());
+    let sum = |column: Col| total(timed.clone().filter_map(|row| row.whole(column)));
+    let overheads = runs.rows().filter_map(|row| row.real(Col::OverheadPercent));
     json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "hosts": rows(&runs).map(|row| row.text("host")).collect::<BTreeSet<_>>().len(),
+        "hosts": runs.rows().map(|row| row.text(Col::Host)).collect::<BTreeSet<_>>().len(),
         "is_part": analysis.profile.only.is_some(),
-        "processes": analysis.table("processes").rows,
-        "duration_ns": rows(&runs).filter_map(|row| row.whole("duration_ns")).max(),
+        "processes": analysis.table(TableId::Processes).row_count,
+        "duration_ns": runs.rows().filter_map(|row| row.whole(Col::DurationNs)).max(),
         "overhead_percent": overheads.reduce(f64::max),
-        "partial": rows(&runs).any(|row| row.flag("partial") == Some(true)),
-        "mpi_percent": percent(sum("mpi_ns"), sum("app_ns")),
-        "estimated": rows(ranks).any(|row| row.flag("estimated") == Some(true)),
-        "exact": rows(ranks).all(|row| row.flag("exact") == Some(true)),
-        "calls_estimated": rows(ranks).any(|row| row.flag("calls_estimated") == Some(true)),
+        "partial": runs.rows().any(|row| row.is(Col::Partial)),
+        "mpi_percent": percent(sum(Col::MpiNs), sum(Col::AppNs)),
+        "estimated": ranks.rows().any(|row| row.is(Col::Estimated)),
+        "exact": ranks.rows().all(|row| row.is(Col::Exact)),
+        "calls_estimated": ranks.rows().any(|row| row.is(Col::CallsEstimated)),
         "worlds": analysis.worlds_by_time().len(),
+        "built_in_costs": analysis.uses_built_in_costs(),
     })
 }

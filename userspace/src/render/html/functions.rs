@@ -6,18 +6,20 @@ use std::cmp::Reverse;
 use hashbrown::HashMap;
 use serde_json::{Value, json};
 
-use super::cells::{Row, legible, rows};
+use super::cells::legible;
 use super::flame::{self, Node};
 use super::links::{self, Link};
-use crate::analyze::Analysis;
+use crate::analyze::columns::Col;
+use crate::analyze::table::Row;
+use crate::analyze::{Analysis, TableId};
 
 const MAX_FRAMES: usize = 8000;
 /// Beside those in the flame graph: this many by each figure.
 const MAX_LEADERS: usize = 1000;
 
-const FUNCTION: [&str; 3] = ["function", "file", "module"];
-const CALLER: [&str; 3] = ["caller", "caller_file", "module"];
-const CALLEE: [&str; 3] = ["callee", "callee_file", "callee_module"];
+const FUNCTION: [Col; 3] = [Col::Function, Col::File, Col::Module];
+const CALLER: [Col; 3] = [Col::Caller, Col::CallerFile, Col::Module];
+const CALLEE: [Col; 3] = [Col::Callee, Col::CalleeFile, Col::CalleeModule];
 
 /// A name, a file and a binary: all that the tables have in common of a function.
 type Key<'a> = [Option<Cow<'a, str>>; 3];
@@ -36,14 +38,14 @@ impl<'t, 'a> Functions<'t, 'a> {
         self.all.push((key, Some(row)));
     }
 
-    fn number(&mut self, row: Row<'_, 'a>, columns: [&str; 3]) -> usize {
+    fn number(&mut self, row: Row<'_, 'a>, columns: [Col; 3]) -> usize {
         *self.numbers.entry(columns.map(|column| row.text(column))).or_insert_with_key(|key| {
             self.all.push((key.clone(), None));
             self.all.len() - 1
         })
     }
 
-    fn leaders(&self, column: &str) -> Vec<usize> {
+    fn leaders(&self, column: Col) -> Vec<usize> {
         let mut numbers: Vec<_> = (0..self.all.len()).collect();
         numbers.sort_by_cached_key(|&at| Reverse(self.all[at].1.and_then(|row| row.whole(column))));
         numbers.truncate(MAX_LEADERS);
@@ -62,9 +64,9 @@ impl<'t, 'a> Functions<'t, 'a> {
                 }))
             });
             let name = name.as_deref().unwrap_or_default();
-            let [own, total, calls] = ["self_samples", "total_samples", "calls"]
+            let [own, total, calls] = [Col::SelfSamples, Col::TotalSamples, Col::Calls]
                 .map(|column| row.and_then(|row| row.whole(column)));
-            let exact = row.and_then(|row| row.flag("exact"));
+            let exact = row.and_then(|row| row.flag(Col::Exact));
             json!([legible(name), file, module, own, total, calls, exact])
         });
         let list = list.collect();
@@ -74,26 +76,26 @@ impl<'t, 'a> Functions<'t, 'a> {
 
 pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
     let [table, tree, edges] =
-        ["functions", "call_tree", "call_edges"].map(|name| analysis.table(name));
+        [TableId::Functions, TableId::CallTree, TableId::CallEdges].map(|id| analysis.table(id));
     let mut functions = Functions::default();
-    rows(&table).for_each(|row| functions.add(row));
-    let tree = rows(&tree).map(|row| Node {
-        parent: row.whole("parent").map(|parent| parent as usize),
+    table.rows().for_each(|row| functions.add(row));
+    let tree = tree.rows().map(|row| Node {
+        parent: row.whole(Col::Parent).map(|parent| parent as usize),
         function: functions.number(row, FUNCTION),
-        samples: row.whole("total_samples").unwrap_or(0),
+        samples: row.whole(Col::TotalSamples).unwrap_or(0),
     });
     let tree: Vec<_> = tree.collect();
-    let counted = rows(&edges).map(|row| Link {
+    let counted = edges.rows().map(|row| Link {
         caller: functions.number(row, CALLER),
         callee: functions.number(row, CALLEE),
-        weight: row.whole("calls").unwrap_or(0),
-        exact: row.flag("exact") == Some(true),
+        weight: row.whole(Col::Calls).unwrap_or(0),
+        exact: row.is(Col::Exact),
     });
     let counted: Vec<_> = counted.collect();
 
     let flame = flame::fold(&tree, MAX_FRAMES);
     let mut kept =
-        ["self_samples", "total_samples", "calls"].map(|by| functions.leaders(by)).concat();
+        [Col::SelfSamples, Col::TotalSamples, Col::Calls].map(|by| functions.leaders(by)).concat();
     kept.extend(flame.nodes.iter().map(|node| node.function));
     kept.extend(counted.iter().take(MAX_LEADERS).flat_map(|link| [link.caller, link.callee]));
     kept.sort_unstable();

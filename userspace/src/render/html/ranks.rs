@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::bins::Bins;
-use super::cells::{Row, rows};
-use crate::analyze::Analysis;
-use crate::analyze::table::{Table, percent, total};
+use crate::analyze::columns::Col;
+use crate::analyze::table::{Row, Table, percent, total};
+use crate::analyze::{Analysis, TableId};
 
 const RANK_BINS: u64 = 128;
 const TIME_BINS: u64 = 160;
@@ -20,13 +20,13 @@ const MAX_WORLDS: usize = 8;
 
 /// The pictures of the worlds with the most app time, from the largest.
 pub fn worlds<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Vec<Value> {
-    let [times, messages] = ["mpi_timeline", "mpi_peers"].map(|name| analysis.table(name));
+    let [times, messages] = [TableId::MpiTimeline, TableId::MpiPeers].map(|id| analysis.table(id));
     let pictures = |number: usize| {
-        let is_own = |row: &Row| row.whole("world") == Some(number as u64);
+        let is_own = |row: &Row| row.whole(Col::World) == Some(number as u64);
         json!({
             "number": number,
-            "timeline": timeline(rows(&times).filter(is_own)),
-            "peers": peers(rows(&messages).filter(is_own), rows(ranks).filter(is_own)),
+            "timeline": timeline(times.rows().filter(is_own)),
+            "peers": peers(messages.rows().filter(is_own), ranks.rows().filter(is_own)),
         })
     };
     analysis.worlds_by_time().into_iter().take(MAX_WORLDS).map(pictures).collect()
@@ -34,15 +34,15 @@ pub fn worlds<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Vec<Value> {
 
 /// Each cell is a row, a column, and the percentage in MPI: overall, at the least and at the most.
 fn timeline<'t, 'a: 't>(rows: impl Iterator<Item = Row<'t, 'a>> + Clone) -> Option<Value> {
-    let width_ns = rows.clone().next()?.whole("width_ns")?;
-    let bucket = |row: Row| row.whole("start_ns")?.checked_div(width_ns);
-    let ranks = Bins::of(rows.clone().map(|row| row.whole("rank")), RANK_BINS);
+    let width_ns = rows.clone().next()?.whole(Col::WidthNs)?;
+    let bucket = |row: Row| row.whole(Col::StartNs)?.checked_div(width_ns);
+    let ranks = Bins::of(rows.clone().map(|row| row.whole(Col::Rank)), RANK_BINS);
     let buckets = Bins::of(rows.clone().map(bucket), TIME_BINS);
     let mut cells = BTreeMap::new();
     for row in rows {
-        let [app_ns, mpi_ns] = ["app_ns", "mpi_ns"].map(|name| row.whole(name).unwrap_or(0));
-        let Some(share) = row.real("app_percent") else { continue };
-        let place = (ranks.index(row.whole("rank")), buckets.index(bucket(row)));
+        let [app_ns, mpi_ns] = [Col::AppNs, Col::MpiNs].map(|name| row.whole(name).unwrap_or(0));
+        let Some(share) = row.real(Col::AppPercent) else { continue };
+        let place = (ranks.index(row.whole(Col::Rank)), buckets.index(bucket(row)));
         let (app, mpi, least, most) = cells.entry(place).or_insert((0, 0, share, share));
         (*app, *mpi) = (total([*app, app_ns]), total([*mpi, mpi_ns]));
         (*least, *most) = (share.min(*least), share.max(*most));
@@ -60,14 +60,14 @@ fn peers<'t, 'a: 't, 'r, 'b: 'r>(
     pairs: impl Iterator<Item = Row<'t, 'a>> + Clone,
     ranks: impl Iterator<Item = Row<'r, 'b>>,
 ) -> Option<Value> {
-    let is_estimate = pairs.clone().any(|row| row.flag("calls_estimated") == Some(true));
-    let ends = pairs.clone().flat_map(|row| [row.whole("from"), row.whole("to")]);
-    let bins = Bins::of(ends.chain(ranks.map(|row| row.whole("rank"))), RANK_BINS);
+    let is_estimate = pairs.clone().any(|row| row.is(Col::CallsEstimated));
+    let ends = pairs.clone().flat_map(|row| [row.whole(Col::From), row.whole(Col::To)]);
+    let bins = Bins::of(ends.chain(ranks.map(|row| row.whole(Col::Rank))), RANK_BINS);
     let mut cells = BTreeMap::<_, [u64; 3]>::new();
     for row in pairs {
-        let place = (bins.index(row.whole("from")), bins.index(row.whole("to")));
+        let place = (bins.index(row.whole(Col::From)), bins.index(row.whole(Col::To)));
         let sums = cells.entry(place).or_default();
-        for (sum, name) in sums.iter_mut().zip(["messages", "bytes", "unsized_calls"]) {
+        for (sum, name) in sums.iter_mut().zip([Col::Messages, Col::Bytes, Col::UnsizedCalls]) {
             *sum = sum.saturating_add(row.whole(name).unwrap_or(0));
         }
     }
@@ -94,14 +94,14 @@ struct Spread {
 /// Gives the spreads of the sites with the first numbers.
 pub fn spreads(table: &Table, ranks: &Table, sites: usize) -> Value {
     let mut members = HashMap::<_, Vec<_>>::new();
-    for row in rows(ranks) {
-        members.entry(row.whole("world")).or_default().push(row.whole("rank"));
+    for row in ranks.rows() {
+        members.entry(row.whole(Col::World)).or_default().push(row.whole(Col::Rank));
     }
     let bins = |(world, ranks): (_, Vec<_>)| (world, Bins::of(ranks.into_iter(), SPREAD_BINS));
     let bins: HashMap<_, _> = members.into_iter().map(bins).collect();
-    let timed = rows(table).filter_map(|row| {
-        let site = row.whole("site").filter(|&site| site <= sites as u64)?;
-        Some((site, row.whole("world"), (row.whole("time_ns")?, row.whole("rank"))))
+    let timed = table.rows().filter_map(|row| {
+        let site = row.whole(Col::Site).filter(|&site| site <= sites as u64)?;
+        Some((site, row.whole(Col::World), (row.whole(Col::TimeNs)?, row.whole(Col::Rank))))
     });
 
     let mut times = BTreeMap::<_, BTreeMap<_, u64>>::new();

@@ -2,10 +2,11 @@
 
 use std::io;
 
-use super::job::{Job, Row};
+use super::job::Job;
 use super::page::Style::*;
 use super::page::{Column, Page, cells};
-use crate::analyze::table::Cell;
+use crate::analyze::columns::Col;
+use crate::analyze::table::{Cell, Row};
 use crate::render::words::inert;
 
 /// A stack is not shown beyond these.
@@ -23,7 +24,7 @@ pub fn write(job: &Job, full_paths: bool, page: &mut Page) -> io::Result<()> {
         let mut places = Vec::new();
         for frame in job.frames_of(site) {
             places.push(place(frame, full_paths));
-            if frame.text("function").is_some_and(|name| MAINS.contains(&&*name)) {
+            if frame.text(Col::Function).is_some_and(|name| MAINS.contains(&&*name)) {
                 break;
             }
         }
@@ -31,8 +32,8 @@ pub fn write(job: &Job, full_paths: bool, page: &mut Page) -> io::Result<()> {
             places.push(cells![Cell::Null, "", Cell::Null]);
         }
         for (level, [file, line, function]) in places.into_iter().enumerate() {
-            let op = if level == 0 { site.cell("op") } else { "".into() };
-            lines.push(cells![site.cell("site"), level, file, line, function, op]);
+            let op = if level == 0 { site.cell(Col::Op) } else { "".into() };
+            lines.push(cells![site.cell(Col::Site), level, file, line, function, op]);
         }
     }
     let width = |index: usize, least| {
@@ -56,12 +57,12 @@ pub fn write(job: &Job, full_paths: bool, page: &mut Page) -> io::Result<()> {
 
 /// The file or else the address, the line, and the function.
 fn place<'a>(frame: Row<'_, 'a>, full_paths: bool) -> [Cell<'a>; 3] {
-    let function = frame.cell("function");
-    match frame.text("file").zip(frame.whole("line")) {
+    let function = frame.cell(Col::Function);
+    match frame.text(Col::File).zip(frame.whole(Col::Line)) {
         Some((path, line)) => {
             let name = path.rsplit('/').next().filter(|_| !full_paths);
             cells![name.unwrap_or(&path).to_owned(), line, function]
         }
-        None => cells![frame.whole("offset").map(|offset| format!("{offset:#x}")), "", function],
+        None => cells![frame.whole(Col::Offset).map(|offset| format!("{offset:#x}")), "", function],
     }
 }

@@ -2,10 +2,11 @@
 
 use std::io;
 
-use super::job::{Extremes, Job, Row, Volume, sum};
+use super::job::{Extremes, Job, MpipRow, Volume, sum};
 use super::page::Style::*;
 use super::page::{Column, Page, cells};
-use crate::analyze::table::Cell;
+use crate::analyze::columns::Col;
+use crate::analyze::table::{Cell, Row};
 
 const NAME: Column = Column(0, "Name", 17, Name);
 const SITE: Column = Column(1, "Site", 4, Whole);
@@ -49,20 +50,31 @@ const EXTREMES: &[Column] = &[
 ];
 
 pub fn time(job: &Job, min_percent: f64, page: &mut Page) -> io::Result<()> {
-    let count = sum(job.sites(), "ranks");
+    let count = sum(job.sites(), Col::Ranks);
     page.table(&format!("Callsite Time statistics (all, milliseconds): {count}"), TIME)?;
     paragraphs(job.sites().collect(), page, |site, page| {
         let mut line = |rank: Cell, row: Row| {
             let [op, number, calls, app, mpi] =
-                ["op", "site", "calls", "app_percent", "mpi_percent"].map(|name| row.cell(name));
+                [Col::Op, Col::Site, Col::Calls, Col::AppPercent, Col::MpiPercent]
+                    .map(|name| row.cell(name));
             let [max, all, min] =
-                ["max_ns", "time_ns", "min_ns"].map(|name| row.milliseconds(name));
-            page.row(&cells![op, number, rank, calls, max, all / row.real("calls"), min, app, mpi])
+                [Col::MaxNs, Col::TimeNs, Col::MinNs].map(|name| row.milliseconds(name));
+            page.row(&cells![
+                op,
+                number,
+                rank,
+                calls,
+                max,
+                all / row.number(Col::Calls),
+                min,
+                app,
+                mpi
+            ])
         };
         for row in job.ranks_of(site) {
-            let share = row.real("mpi_percent");
+            let share = row.number(Col::MpiPercent);
             if share >= min_percent || share.is_nan() {
-                line(row.cell("rank"), row)?;
+                line(row.cell(Col::Rank), row)?;
             }
         }
         line("*".into(), site)
@@ -74,20 +86,21 @@ pub fn bytes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
     let sites = job.sites().filter(|site| site.has(volume.column));
     paragraphs(sites.collect(), page, |site, page| {
         let mut line = |rank: Cell, [calls, sized, max, min, bytes]: [f64; 5]| {
-            let (op, number) = (site.cell("op"), site.cell("site"));
+            let (op, number) = (site.cell(Col::Op), site.cell(Col::Site));
             page.row(&cells![op, number, rank, calls, max, bytes / sized, min, bytes])
         };
         // Ranks that moved nothing are left out of the last line too.
         let (mut calls, mut sized, mut max, mut min) = (0.0, 0.0, f64::NAN, f64::NAN);
         for row in job.ranks_of(site).filter(|row| row.has(volume.column)) {
             let [own_calls, own_max, own_min, bytes] =
-                ["calls", "max_bytes", "min_bytes", volume.column].map(|name| row.real(name));
+                [Col::Calls, Col::MaxBytes, Col::MinBytes, volume.column]
+                    .map(|name| row.number(name));
             let own_sized = row.sized_calls();
-            line(row.cell("rank"), [own_calls, own_sized, own_max, own_min, bytes])?;
+            line(row.cell(Col::Rank), [own_calls, own_sized, own_max, own_min, bytes])?;
             (calls, sized) = (calls + own_calls, sized + own_sized);
             (max, min) = (max.max(own_max), min.min(own_min));
         }
-        line("*".into(), [calls, sized, max, min, site.real(volume.column)])
+        line("*".into(), [calls, sized, max, min, site.number(volume.column)])
     })
 }
 
@@ -97,7 +110,7 @@ fn paragraphs<'t, 'a>(
     page: &mut Page,
     write: impl Fn(Row<'t, 'a>, &mut Page) -> io::Result<()>,
 ) -> io::Result<()> {
-    sites.sort_by_cached_key(|site| site.text("op"));
+    sites.sort_by_cached_key(|site| site.text(Col::Op));
     for (index, site) in sites.into_iter().enumerate() {
         if index > 0 {
             page.line("")?;
@@ -109,7 +122,7 @@ fn paragraphs<'t, 'a>(
 
 pub fn time_extremes(job: &Job, page: &mut Page) -> io::Result<()> {
     let title = "Time statistics (all callsites, milliseconds)";
-    extremes(job, title, &Vec::from_iter(job.sites()), ("time_ns", 1e6), page)
+    extremes(job, title, &Vec::from_iter(job.sites()), (Col::TimeNs, 1e6), page)
 }
 
 pub fn byte_extremes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
@@ -120,13 +133,13 @@ fn extremes(
     job: &Job,
     title: &str,
     sites: &[Row],
-    (column, unit): (&str, f64),
+    (column, unit): (Col, f64),
     page: &mut Page,
 ) -> io::Result<()> {
     page.table(&format!("Callsite {title}: {}", sites.len()), EXTREMES)?;
     for &site in sites {
         let Extremes { mean, max, min } = Extremes::of(job.ranks_of(site), column);
-        let [op, number, ranks] = ["op", "site", "ranks"].map(|name| site.cell(name));
+        let [op, number, ranks] = [Col::Op, Col::Site, Col::Ranks].map(|name| site.cell(name));
         page.row(&cells![
             op,
             number,

@@ -5,34 +5,38 @@ use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::Options;
-use super::job::{Job, Row, rows};
+use super::job::{Job, MpipRow};
 use super::page::Page;
+use crate::analyze::TableId;
+use crate::analyze::columns::Col;
+use crate::analyze::table::Row;
 
 pub fn write(job: &Job, options: &Options, page: &mut Page) -> io::Result<()> {
-    let runs = job.analysis.table("runs");
-    let end =
-        |run: Row| run.whole("started_s")?.checked_add(run.whole("duration_ns")? / 1_000_000_000);
-    let command = rows(&runs).find_map(|run| run.text("command")).unwrap_or_default();
+    let runs = job.analysis.table(TableId::Runs);
+    let end = |run: Row| {
+        run.whole(Col::StartedS)?.checked_add(run.whole(Col::DurationNs)? / 1_000_000_000)
+    };
+    let command = runs.rows().find_map(|run| run.text(Col::Command)).unwrap_or_default();
     page.line("@ mpiP")?;
     page.line(&format!("@ Command : {command} "))?;
 
-    let first_rank = |column| number(rows(&job.ranks).next().and_then(|rank| rank.whole(column)));
+    let first_rank = |column| number(job.ranks.rows().next().and_then(|rank| rank.whole(column)));
     let fields = [
         ("Version", "3.5.0".into()),
         ("MPIP Build date", concat!("none; written by sonde ", env!("CARGO_PKG_VERSION")).into()),
-        ("Start time", date(rows(&runs).filter_map(|run| run.whole("started_s")).min())),
-        ("Stop time", date(rows(&runs).filter_map(end).max())),
+        ("Start time", date(runs.rows().filter_map(|run| run.whole(Col::StartedS)).min())),
+        ("Stop time", date(runs.rows().filter_map(end).max())),
         ("Timer Used", "CLOCK_MONOTONIC".into()),
         ("MPIP env var", as_mpip_options(job, options)),
-        ("Collector Rank", first_rank("rank")),
-        ("Collector PID", first_rank("pid")),
+        ("Collector Rank", first_rank(Col::Rank)),
+        ("Collector PID", first_rank(Col::Pid)),
         ("Final Output Dir", ".".into()),
         ("Report generation", "Single collector task".into()),
     ];
     let notes = caveats(job).into_iter().map(|text| ("Note", text));
-    let tasks = rows(&job.ranks).filter(|_| !options.concise).map(|rank| {
-        let host = rank.text("host").unwrap_or_default();
-        ("MPI Task Assignment", format!("{} {host}", number(rank.whole("rank"))))
+    let tasks = job.ranks.rows().filter(|_| !options.concise).map(|rank| {
+        let host = rank.text(Col::Host).unwrap_or_default();
+        ("MPI Task Assignment", format!("{} {host}", number(rank.whole(Col::Rank))))
     });
     for (name, value) in fields.into_iter().chain(notes).chain(tasks) {
         page.line(&format!("@ {name:25}: {value}"))?;
@@ -72,35 +76,39 @@ fn as_mpip_options(job: &Job, options: &Options) -> String {
 }
 
 fn caveats(job: &Job) -> Vec<String> {
-    let table = |name| job.analysis.table(name);
+    let table = |id| job.analysis.table(id);
     let sites = |subject: &str, applies: fn(Row) -> bool| {
         let chosen = job.sites().filter(|&site| applies(site));
-        let numbers: Vec<_> = chosen.map(|site| number(site.whole("site"))).collect();
+        let numbers: Vec<_> = chosen.map(|site| number(site.whole(Col::Site))).collect();
         (!numbers.is_empty()).then(|| format!("{subject} at sites {}", numbers.join(" ")))
     };
     let threaded = job.analysis.threaded_ranks();
-    let unfinished = table("mpi_in_flight").rows;
+    let unfinished = table(TableId::MpiInFlight).row_count;
     let own = [
         job.analysis.only_world.map(|world| {
             format!("This is world {world}, the largest of several; --world N shows another")
         }),
-        rows(&table("runs"))
-            .any(|run| run.is("partial"))
+        table(TableId::Runs)
+            .rows()
+            .any(|run| run.is(Col::Partial))
             .then(|| "The recording had not ended".into()),
         sites("Counts and sums are lower bounds", |site| {
-            !site.is("exact") && !site.is("calls_estimated")
+            !site.is(Col::Exact) && !site.is(Col::CallsEstimated)
         }),
-        sites("Counts and sums are estimates", |site| site.is("calls_estimated")),
-        sites("Times are estimates", |site| site.is("estimated")),
+        sites("Counts and sums are estimates", |site| site.is(Col::CallsEstimated)),
+        sites("Times are estimates", |site| site.is(Col::Estimated)),
         (threaded > 0)
             .then(|| format!("Tasks whose threads make their MPI time an estimate: {threaded}")),
-        sites("Calls of unknown size are left out of the bytes", |site| site.has("unsized_calls")),
+        sites("Calls of unknown size are left out of the bytes", |site| {
+            site.has(Col::UnsizedCalls)
+        }),
         (unfinished > 0).then(|| format!("Calls that had not returned: {unfinished}")),
     ];
-    let (losses, notes) = (table("losses"), table("notes"));
-    let losses = rows(&losses)
-        .map(|loss| Some(format!("Lost {}: {}", loss.whole("count")?, loss.text("cause")?)));
-    let notes = rows(&notes).map(|note| Some(note.text("text")?.into_owned()));
+    let (losses, notes) = (table(TableId::Losses), table(TableId::Notes));
+    let losses = losses
+        .rows()
+        .map(|loss| Some(format!("Lost {}: {}", loss.whole(Col::Count)?, loss.text(Col::Cause)?)));
+    let notes = notes.rows().map(|note| Some(note.text(Col::Text)?.into_owned()));
     own.into_iter().chain(losses).chain(notes).flatten().collect()
 }
 

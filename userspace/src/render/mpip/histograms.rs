@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 
-use super::job::{Job, Row, SENT, rows, sum};
+use super::job::{Job, MpipRow, SENT, sum};
 use super::page::Style::*;
 use super::page::{Column, Page, TOP, cells};
 use super::top::CALL;
+use crate::analyze::TableId;
+use crate::analyze::columns::Col;
+use crate::analyze::table::Row;
 
 /// The end of mpiP's first bin, which holds four of sonde's.
 const FIRST_BIN_END: u64 = 7;
@@ -15,7 +18,7 @@ const FIRST_BIN_END: u64 = 7;
 struct Histogram {
     is_collective: bool,
     /// The column of `mpi_sizes` that is summed.
-    weight: &'static str,
+    weight: Col,
     title: &'static str,
     share: &'static str,
     if_empty: &'static str,
@@ -24,18 +27,18 @@ struct Histogram {
 pub fn collective(job: &Job, page: &mut Page) -> io::Result<()> {
     let histogram = Histogram {
         is_collective: true,
-        weight: "time_ns",
+        weight: Col::TimeNs,
         title: "Aggregate Collective Time (top twenty, descending)",
         share: "MPI Time %",
         if_empty: "No collective operations to report",
     };
-    histogram.write(job, sum(job.sites(), "time_ns"), page)
+    histogram.write(job, sum(job.sites(), Col::TimeNs), page)
 }
 
 pub fn point_to_point(job: &Job, page: &mut Page) -> io::Result<()> {
     let histogram = Histogram {
         is_collective: false,
-        weight: "bytes",
+        weight: Col::Bytes,
         title: "Aggregate Point-To-Point Sent (top twenty, descending)",
         share: "MPI Sent %",
         if_empty: "No point to point operations to report",
@@ -45,13 +48,13 @@ pub fn point_to_point(job: &Job, page: &mut Page) -> io::Result<()> {
 
 impl Histogram {
     fn write(&self, job: &Job, whole: f64, page: &mut Page) -> io::Result<()> {
-        let sizes = job.analysis.table("mpi_sizes");
+        let sizes = job.analysis.table(TableId::MpiSizes);
         let mut bins = BTreeMap::<_, Option<u64>>::new();
-        for row in rows(&sizes) {
-            if row.is("collective") == self.is_collective && row.has(self.weight) {
-                let ranks = bounds(row, "ranks_from", "ranks_to");
-                let bytes = bounds(row, "bytes_from", "bytes_to");
-                let bin = bins.entry((row.text("op"), ranks, bytes)).or_default();
+        for row in sizes.rows() {
+            if row.is(Col::Collective) == self.is_collective && row.has(self.weight) {
+                let ranks = bounds(row, Col::RanksFrom, Col::RanksTo);
+                let bytes = bounds(row, Col::BytesFrom, Col::BytesTo);
+                let bin = bins.entry((row.text(Col::Op), ranks, bytes)).or_default();
                 *bin =
                     bin.iter().copied().chain(row.whole(self.weight)).reduce(u64::saturating_add);
             }
@@ -72,7 +75,7 @@ impl Histogram {
     }
 }
 
-fn bounds(row: Row, from: &str, to: &str) -> Option<(u64, u64)> {
+fn bounds(row: Row, from: Col, to: Col) -> Option<(u64, u64)> {
     let (from, to) = (row.whole(from)?, row.whole(to)?);
     Some(if to <= FIRST_BIN_END { (0, FIRST_BIN_END) } else { (from, to) })
 }

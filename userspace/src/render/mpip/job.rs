@@ -1,15 +1,14 @@
 //! The tables that the report draws on, joined by site.
 
-use std::borrow::Cow;
-
 use hashbrown::HashMap;
 
-use crate::analyze::Analysis;
-use crate::analyze::table::{Cell, Table};
+use crate::analyze::columns::Col;
+use crate::analyze::table::{Row, Table};
+use crate::analyze::{Analysis, TableId};
 
 /// A kind of bytes: its column, and what each section calls it.
 pub struct Volume {
-    pub column: &'static str,
+    pub column: Col,
     pub top: &'static str,
     pub share: &'static str,
     pub verbose: &'static str,
@@ -17,7 +16,7 @@ pub struct Volume {
 }
 
 pub const SENT: Volume = Volume {
-    column: "sent_bytes",
+    column: Col::SentBytes,
     top: "Sent Message",
     share: "Sent%",
     verbose: "Message Sent statistics (all, sent bytes)",
@@ -25,7 +24,7 @@ pub const SENT: Volume = Volume {
 };
 
 pub const IO: Volume = Volume {
-    column: "io_bytes",
+    column: Col::IoBytes,
     top: "I/O",
     share: "I/O%",
     verbose: "I/O statistics (all, I/O bytes)",
@@ -33,7 +32,7 @@ pub const IO: Volume = Volume {
 };
 
 pub const RMA: Volume = Volume {
-    column: "rma_bytes",
+    column: Col::RmaBytes,
     top: "RMA Origin",
     // So mpiP has it.
     share: "I/O%",
@@ -55,27 +54,20 @@ struct Parts<'a> {
     by_site: HashMap<Option<u64>, Vec<usize>>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Row<'t, 'a>(&'t Table<'a>, usize);
-
-pub fn rows<'t, 'a>(table: &'t Table<'a>) -> impl Iterator<Item = Row<'t, 'a>> + Clone {
-    (0..table.rows).map(move |index| Row(table, index))
-}
-
 impl<'a> Job<'a> {
     pub fn read(analysis: &'a Analysis<'a>) -> Self {
         Self {
             analysis,
-            ranks: analysis.table("mpi_ranks"),
-            sites: analysis.table("mpi_sites"),
-            site_ranks: Parts::new(analysis.table("mpi_site_ranks")),
-            frames: Parts::new(analysis.table("mpi_site_frames")),
+            ranks: analysis.table(TableId::MpiRanks),
+            sites: analysis.table(TableId::MpiSites),
+            site_ranks: Parts::new(analysis.table(TableId::MpiSiteRanks)),
+            frames: Parts::new(analysis.table(TableId::MpiSiteFrames)),
         }
     }
 
     /// By number, which is most time first.
     pub fn sites(&self) -> impl Iterator<Item = Row<'_, 'a>> + Clone {
-        rows(&self.sites)
+        self.sites.rows()
     }
 
     /// The sites that move such bytes, most first.
@@ -106,59 +98,49 @@ impl<'a> Job<'a> {
 impl<'a> Parts<'a> {
     fn new(table: Table<'a>) -> Self {
         let mut by_site = HashMap::<_, Vec<_>>::new();
-        rows(&table).for_each(|row| by_site.entry(row.whole("site")).or_default().push(row.1));
+        table
+            .rows()
+            .for_each(|row| by_site.entry(row.whole(Col::Site)).or_default().push(row.index));
         Self { table, by_site }
     }
 
     fn of(&self, site: Row) -> impl Iterator<Item = Row<'_, 'a>> + Clone + use<'_, 'a> {
-        let indices = self.by_site.get(&site.whole("site")).into_iter().flatten();
-        indices.map(|&index| Row(&self.table, index))
+        let indices = self.by_site.get(&site.whole(Col::Site)).into_iter().flatten();
+        indices.map(|&index| self.table.row(index))
     }
 }
 
-impl<'a> Row<'_, 'a> {
-    pub fn cell(self, column: &str) -> Cell<'a> {
-        self.0.cell(self.1, column)
+/// Reads a row's numbers in the ways that mpiP's sections need.
+pub trait MpipRow {
+    /// An unknown value reads as NaN, so that whatever is computed from it is unknown too.
+    fn number(self, column: Col) -> f64;
+    fn milliseconds(self, column: Col) -> f64;
+    /// Tells whether a value may be above zero, which an unknown one may.
+    fn has(self, column: Col) -> bool;
+    /// Returns the number of calls whose size is known, which are those that the bytes cover.
+    fn sized_calls(self) -> f64;
+}
+
+impl MpipRow for Row<'_, '_> {
+    fn number(self, column: Col) -> f64 {
+        self.cell(column).number().unwrap_or(f64::NAN)
     }
 
-    pub fn whole(self, column: &str) -> Option<u64> {
-        if let Cell::Whole(whole) = self.cell(column) { Some(whole) } else { None }
+    fn milliseconds(self, column: Col) -> f64 {
+        self.number(column) / 1e6
     }
 
-    /// NaN if it is unknown, and so is whatever is computed from it.
-    pub fn real(self, column: &str) -> f64 {
-        match self.cell(column) {
-            Cell::Whole(whole) => whole as f64,
-            Cell::Real(real) => real,
-            _ => f64::NAN,
-        }
-    }
-
-    pub fn text(self, column: &str) -> Option<Cow<'a, str>> {
-        if let Cell::Text(text) = self.cell(column) { Some(text) } else { None }
-    }
-
-    pub fn is(self, column: &str) -> bool {
-        self.cell(column) == Cell::Flag(true)
-    }
-
-    /// It is not known to be zero.
-    pub fn has(self, column: &str) -> bool {
+    fn has(self, column: Col) -> bool {
         self.whole(column) != Some(0)
     }
 
-    pub fn milliseconds(self, column: &str) -> f64 {
-        self.real(column) / 1e6
-    }
-
-    /// The calls that its bytes are the sum of.
-    pub fn sized_calls(self) -> f64 {
-        self.real("calls") - self.real("unsized_calls")
+    fn sized_calls(self) -> f64 {
+        self.number(Col::Calls) - self.number(Col::UnsizedCalls)
     }
 }
 
 /// Of the values that are known.
-pub fn sum<'t, 'a: 't>(rows: impl IntoIterator<Item = Row<'t, 'a>>, column: &str) -> f64 {
+pub fn sum<'t, 'a: 't>(rows: impl IntoIterator<Item = Row<'t, 'a>>, column: Col) -> f64 {
     rows.into_iter().filter_map(|row| row.whole(column)).fold(0.0, |sum, whole| sum + whole as f64)
 }
 
@@ -171,10 +153,10 @@ pub struct Extremes {
 }
 
 impl Extremes {
-    pub fn of<'t, 'a: 't>(ranks: impl Iterator<Item = Row<'t, 'a>>, column: &str) -> Self {
+    pub fn of<'t, 'a: 't>(ranks: impl Iterator<Item = Row<'t, 'a>>, column: Col) -> Self {
         let (mut count, mut sum) = (0, 0.0);
         let [mut max, mut min] = [(f64::NAN, None); 2];
-        for (value, rank) in ranks.map(|row| (row.real(column), row.whole("rank"))) {
+        for (value, rank) in ranks.map(|row| (row.number(column), row.whole(Col::Rank))) {
             if !value.is_nan() {
                 max = if count == 0 || value > max.0 { (value, rank) } else { max };
                 min = if count == 0 || value < min.0 { (value, rank) } else { min };

@@ -2,12 +2,13 @@
 
 use std::io;
 
-use super::job::{Extremes, Job, rows, sum};
+use super::job::{Extremes, Job, MpipRow, sum};
 use super::page::Style::*;
 use super::page::{Column, Page, cells};
+use crate::analyze::columns::Col;
 
 const SECOND: f64 = 1e9;
-const TIMES: [&str; 2] = ["app_ns", "mpi_ns"];
+const TIMES: [Col; 2] = [Col::AppNs, Col::MpiNs];
 
 const EACH: &[Column] = &[
     Column(0, "Task", 4, Whole),
@@ -27,32 +28,32 @@ const SUMMARY: &[Column] = &[
 
 pub fn each(job: &Job, page: &mut Page) -> io::Result<()> {
     page.table("MPI Time (seconds)", EACH)?;
-    for rank in rows(&job.ranks) {
-        let [app, mpi] = TIMES.map(|column| rank.real(column) / SECOND);
-        page.row(&cells![rank.cell("rank"), app, mpi, share(mpi, app)])?;
+    for rank in job.ranks.rows() {
+        let [app, mpi] = TIMES.map(|column| rank.number(column) / SECOND);
+        page.row(&cells![rank.cell(Col::Rank), app, mpi, share(mpi, app)])?;
     }
     total(job, "*", page)
 }
 
 pub fn summary(job: &Job, page: &mut Page) -> io::Result<()> {
-    let [app, mpi] = TIMES.map(|column| Extremes::of(rows(&job.ranks), column));
+    let [app, mpi] = TIMES.map(|column| Extremes::of(job.ranks.rows(), column));
     let extreme = |name, app: (f64, Option<u64>), mpi: (f64, Option<u64>)| {
         cells![name, app.0 / SECOND, mpi.0 / SECOND, "", app.1, mpi.1]
     };
     let deviation = |column, mean: f64| {
-        let squares: f64 = rows(&job.ranks).map(|rank| (rank.real(column) - mean).powi(2)).sum();
-        (squares / (job.ranks.rows as f64 - 1.0)).sqrt() / SECOND
+        let squares: f64 = job.ranks.rows().map(|rank| (rank.number(column) - mean).powi(2)).sum();
+        (squares / (job.ranks.row_count as f64 - 1.0)).sqrt() / SECOND
     };
     page.table("Task Time Statistics (seconds)", SUMMARY)?;
     page.row(&extreme("Max", app.max, mpi.max))?;
     page.row(&cells!["Mean", app.mean / SECOND, mpi.mean / SECOND])?;
     page.row(&extreme("Min", app.min, mpi.min))?;
-    page.row(&cells!["Stddev", deviation("app_ns", app.mean), deviation("mpi_ns", mpi.mean)])?;
+    page.row(&cells!["Stddev", deviation(Col::AppNs, app.mean), deviation(Col::MpiNs, mpi.mean)])?;
     total(job, "Aggregate", page)
 }
 
 fn total(job: &Job, name: &str, page: &mut Page) -> io::Result<()> {
-    let [app, mpi] = TIMES.map(|column| sum(rows(&job.ranks), column) / SECOND);
+    let [app, mpi] = TIMES.map(|column| sum(job.ranks.rows(), column) / SECOND);
     page.row(&cells![name, app, mpi, share(mpi, app)])
 }
 

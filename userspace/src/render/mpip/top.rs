@@ -2,9 +2,10 @@
 
 use std::io;
 
-use super::job::{Job, SENT, Volume, sum};
+use super::job::{Job, MpipRow, SENT, Volume, sum};
 use super::page::Style::*;
 use super::page::{Column, Page, TOP, cells};
+use crate::analyze::columns::Col;
 
 pub const CALL: Column = Column(0, "Call", 20, Name);
 const SITE: Column = Column(1, "Site", 4, Whole);
@@ -24,11 +25,11 @@ pub fn time(job: &Job, page: &mut Page) -> io::Result<()> {
     // There is no COV at depth 0.
     let columns = &TIME[..TIME.len() - usize::from(job.depth() == 0)];
     page.table("Aggregate Time (top twenty, descending, milliseconds)", columns)?;
-    for site in job.sites().filter(|site| site.has("time_ns")).take(TOP) {
+    for site in job.sites().filter(|site| site.has(Col::TimeNs)).take(TOP) {
         let [op, number, app, mpi, calls, cov] =
-            ["op", "site", "app_percent", "mpi_percent", "calls", "cov"]
+            [Col::Op, Col::Site, Col::AppPercent, Col::MpiPercent, Col::Calls, Col::Cov]
                 .map(|name| site.cell(name));
-        page.row(&cells![op, number, site.milliseconds("time_ns"), app, mpi, calls, cov])?;
+        page.row(&cells![op, number, site.milliseconds(Col::TimeNs), app, mpi, calls, cov])?;
     }
     Ok(())
 }
@@ -41,8 +42,8 @@ pub fn bytes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
     )?;
     let all = sum(job.sites(), volume.column);
     for site in job.sites_by(volume).into_iter().take(TOP) {
-        let [op, number, calls] = ["op", "site", "calls"].map(|name| site.cell(name));
-        let bytes = site.real(volume.column);
+        let [op, number, calls] = [Col::Op, Col::Site, Col::Calls].map(|name| site.cell(name));
+        let bytes = site.number(volume.column);
         let (mean, share) = (bytes / site.sized_calls(), 100.0 * bytes / all);
         page.row(&cells![op, number, calls, bytes, mean, share])?;
     }
@@ -53,7 +54,7 @@ pub fn bytes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
 pub fn large_messages(job: &Job, page: &mut Page) -> io::Result<()> {
     let ranks = job.sites().flat_map(|site| job.ranks_of(site));
     let senders = ranks.filter(|rank| rank.has(SENT.column));
-    let [large, all] = ["large_messages", "calls"].map(|column| sum(senders.clone(), column));
+    let [large, all] = [Col::LargeMessages, Col::Calls].map(|column| sum(senders.clone(), column));
     let threshold = job.analysis.profile.mpi.message_threshold;
     page.line("")?;
     page.line(&format!(

@@ -10,16 +10,16 @@ use prost::Message;
 
 use super::words::inert;
 use crate::analyze::Analysis;
+use crate::analyze::columns::Unit;
 use crate::analyze::paths::step::{Namer, Step};
-use crate::analyze::paths::{CPU, Source, caveats};
-use crate::analyze::table::Unit;
+use crate::analyze::paths::{Metric, Source, caveats};
 use crate::profile::Interner;
 
 /// `metric` is the one that pprof shows unless it is asked for another.
 pub fn write<'a>(
     analysis: &'a Analysis<'a>,
     sources: &[&Source<'a>],
-    metric: &str,
+    metric: Metric,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let (profile, mut lists) = (analysis.profile, Lists::default());
@@ -64,9 +64,9 @@ pub fn write<'a>(
     let message = proto::Profile {
         location: location.collect(),
         sample: samples,
-        sample_type: metrics.iter().map(|each| lists.value_type(each.name, each.unit)).collect(),
-        default_sample_type: lists.text(metric),
-        period_type: Some(lists.value_type(CPU, Unit::Nanoseconds)),
+        sample_type: metrics.iter().map(|&&each| lists.value_type(each)).collect(),
+        default_sample_type: lists.text(metric.name()),
+        period_type: Some(lists.value_type(Metric::CpuTime)),
         period: signed(profile.cpu.period_ns),
         time_nanos: signed(started_s.saturating_mul(1_000_000_000)),
         duration_nanos: signed(profile.runs.iter().map(|run| run.duration_ns).max().unwrap_or(0)),
@@ -101,9 +101,9 @@ impl Lists {
         proto::Label { key: self.text(key), text: self.text(text) }
     }
 
-    fn value_type(&mut self, name: &str, unit: Unit) -> proto::ValueType {
-        let unit = if unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
-        proto::ValueType { name: self.text(name), unit: self.text(unit) }
+    fn value_type(&mut self, metric: Metric) -> proto::ValueType {
+        let unit = if metric.unit() == Unit::Nanoseconds { "nanoseconds" } else { "count" };
+        proto::ValueType { name: self.text(metric.name()), unit: self.text(unit) }
     }
 
     fn mapping(&mut self, binary: Option<&str>) -> u64 {

@@ -2,30 +2,29 @@
 
 use std::io::{self, Write};
 
-use super::grid::source;
+use super::field::{cell_text, source_line};
 use super::look::Look;
-use super::shown;
+use crate::analyze::columns::Col;
 use crate::analyze::table::{Cell, Table};
 use crate::render::words::shortened;
 
 pub fn write(table: &Table, look: Look, out: &mut dyn Write) -> io::Result<()> {
-    for row in 0..table.rows {
-        let (show, has) =
-            (|name| shown(table, row, name), |name| table.cell(row, name) != Cell::Null);
-        let mut head = format!("{}. {}", row + 1, show("title"));
-        if has("seconds") {
-            head += &format!(": about {} ({})", show("seconds"), show("percent"));
+    for row in table.rows() {
+        let (show, has) = (|col| cell_text(row, col), |col| row.cell(col) != Cell::Null);
+        let mut head = format!("{}. {}", row.index + 1, show(Col::Title));
+        if has(Col::Seconds) {
+            head += &format!(": about {} ({})", show(Col::Seconds), show(Col::Percent));
         }
         let mut place =
-            if has("module") { format!(" at {}", source(table, row)) } else { String::new() };
+            if has(Col::Module) { format!(" at {}", source_line(row)) } else { String::new() };
         let room = super::WIDTH
             .saturating_sub(head.chars().count() + place.chars().count() + " in ".len());
-        if has("function") && room >= 12 {
-            place += &format!(" in {}", shortened(&show("function"), room));
+        if has(Col::Function) && room >= 12 {
+            place += &format!(" in {}", shortened(&show(Col::Function), room));
         }
-        let head = if has("seconds") { look.finding(&head) } else { look.warning(&head) };
+        let head = if has(Col::Seconds) { look.finding(&head) } else { look.warning(&head) };
         writeln!(out, "{head}{place}")?;
-        for text in [show("evidence"), format!("Try: {}", show("advice"))] {
+        for text in [show(Col::Evidence), format!("Try: {}", show(Col::Advice))] {
             writeln!(out, "{}", super::wrapped(&text, "   ", "   "))?;
         }
     }

@@ -5,51 +5,36 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, presets};
 
 use super::WIDTH;
+use super::field::{Field, Marks};
 use super::look::Look;
-use super::views::{FIRST_TOUCH, FUNCTION, MOVED, SOURCE, WRITER};
-use crate::analyze::table::{Cell, Table, Unit, total};
-use crate::render::words::{self, inert, shortened};
+use crate::analyze::columns::Col;
+use crate::analyze::table::{Cell, Table};
+use crate::render::words::{self, shortened};
 
 const MIN_NAME_WIDTH: usize = 12;
 const GAP: usize = 2;
 
-/// The columns that a row's `estimated` is about.
-const ESTIMATED: [&str; 7] = [
-    "time_ns",
-    "mpi_ns",
-    "mean_ns",
-    "waited_ns",
-    "parallel_percent",
-    "load_balance_percent",
-    "communication_percent",
-];
-
-/// Which marks have been printed, and so need explaining.
-#[derive(Clone, Copy, Default)]
-pub struct Marks {
-    pub estimate: bool,
-    pub lower_bound: bool,
-}
-
-/// `columns` are names and headings.
+/// Writes the first `rows` rows. Each of `columns` is a field and its heading.
 pub fn write(
     table: &Table,
-    columns: &[(&str, &str)],
+    columns: &[(Field, &str)],
     rows: usize,
     (look, marks): (Look, &mut Marks),
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let shown = rows.min(table.rows);
+    let shown = rows.min(table.row_count);
     // A column that was not measured at all would only be a column of dashes.
-    let has_values = |name| {
-        table.column(name).is_none_or(|column| (0..shown).any(|row| column.cell(row) != Cell::Null))
+    let cells = |col| table.rows().take(shown).map(move |row| row.cell(col));
+    let has_values = |field| match field {
+        Field::Column(col) => cells(col).any(|cell| cell != Cell::Null),
+        _ => true,
     };
     let columns: Vec<_> =
-        columns.iter().copied().filter(|&(name, _)| shown == 0 || has_values(name)).collect();
+        columns.iter().copied().filter(|&(field, _)| shown == 0 || has_values(field)).collect();
     let mut texts: Vec<Vec<_>> = columns
         .iter()
-        .map(|&(name, heading)| {
-            let cells = (0..shown).map(|row| text(table, row, name, marks));
+        .map(|&(field, heading)| {
+            let cells = table.rows().take(shown).map(|row| field.text(row, marks));
             [heading.to_owned()].into_iter().chain(cells).collect()
         })
         .collect();
@@ -57,14 +42,18 @@ pub fn write(
     let width =
         |texts: &Vec<String>| texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
     let mut widths: Vec<_> = texts.iter().map(width).collect();
-    let is_number = |name| {
-        (0..shown).any(|row| matches!(table.cell(row, name), Cell::Whole(_) | Cell::Real(_)))
+    let is_number = |&(field, _): &(Field, _)| match field {
+        Field::Column(col) => cells(col).any(|cell| cell.number().is_some()),
+        _ => field == Field::MovedBytes,
     };
-    let is_number: Vec<_> =
-        columns.iter().map(|&(name, _)| name == MOVED || is_number(name)).collect();
+    let is_number: Vec<_> = columns.iter().map(is_number).collect();
     // The widest column of names gives way, a letter at a time. Sentences stay whole.
     let is_name = |index: &usize| {
-        !is_number[*index] && !matches!(columns[*index].0, "text" | "cause" | "op" | "event")
+        !is_number[*index]
+            && !matches!(
+                columns[*index].0,
+                Field::Column(Col::Text | Col::Cause | Col::Op | Col::Event)
+            )
     };
     widths
         .iter_mut()
@@ -78,7 +67,8 @@ pub fn write(
         widths[widest] -= 1;
     }
     for index in (0..columns.len()).filter(is_name) {
-        let cut = if columns[index].0 == "callers" { first_part } else { shortened };
+        let cut =
+            if columns[index].0 == Field::Column(Col::Callers) { first_part } else { shortened };
         texts[index].iter_mut().skip(1).for_each(|name| *name = cut(name, widths[index]));
     }
 
@@ -95,8 +85,8 @@ pub fn write(
         let line = line.trim_end();
         writeln!(out, "{}", if index == 0 { look.headings(line) } else { line.into() })?;
     }
-    if shown < table.rows {
-        writeln!(out, "  and {} more", words::count((table.rows - shown) as u64))?;
+    if shown < table.row_count {
+        writeln!(out, "  and {} more", words::count((table.row_count - shown) as u64))?;
     }
     Ok(())
 }
@@ -106,68 +96,4 @@ fn first_part(text: &str, width: usize) -> String {
         true => text.chars().take(width - 2).chain("..".chars()).collect(),
         false => text.into(),
     }
-}
-
-/// A row's file and line, or else its offset.
-pub fn source(table: &Table, row: usize) -> String {
-    text(table, row, SOURCE, &mut Marks::default())
-}
-
-fn text(table: &Table, row: usize, name: &str, marks: &mut Marks) -> String {
-    let cell = |name: &str| table.cell(row, name);
-    let whole = |name| if let Cell::Whole(value) = cell(name) { Some(value) } else { None };
-    let last_part = |name: &str| match cell(name) {
-        Cell::Text(path) => path.rsplit('/').next().map(inert),
-        _ => None,
-    };
-    let (value, unit) = match name {
-        FUNCTION if cell("function") == Cell::Null => {
-            return format!("[{}]", last_part("module").unwrap_or("unknown".into()));
-        }
-        FUNCTION => (cell("function"), Unit::Plain),
-        SOURCE => {
-            return match (last_part("file"), whole("line"), whole("offset")) {
-                (Some(file), Some(line), _) => format!("{file}:{line}"),
-                (_, _, Some(offset)) => format!("+{offset:#x}"),
-                (file, ..) => file.or(last_part("module")).unwrap_or_default(),
-            };
-        }
-        FIRST_TOUCH | WRITER => {
-            let [function, file, line] = match name {
-                WRITER => ["writer_function", "writer_file", "writer_line"],
-                _ => ["first_touch_function", "first_touch_file", "first_touch_line"],
-            };
-            return match (last_part(file), whole(line)) {
-                (Some(file), Some(line)) => format!("{file}:{line}"),
-                _ => words::cell(&cell(function), Unit::Plain),
-            };
-        }
-        // Clocks count nanoseconds.
-        "count" if matches!(cell("event"), Cell::Text(event) if event.contains("-clock")) => {
-            (cell(name), Unit::Nanoseconds)
-        }
-        MOVED => {
-            let kinds: Option<Vec<_>> =
-                ["sent_bytes", "io_bytes", "rma_bytes"].map(whole).into_iter().collect();
-            (kinds.map(total).into(), Unit::Bytes)
-        }
-        _ => (cell(name), table.column(name).map_or(Unit::Plain, |column| column.unit)),
-    };
-    let is_raised = |flag| cell(flag) == Cell::Flag(true);
-    let is_scaled = is_raised("calls_estimated")
-        && matches!(name, "calls" | "messages" | "bytes" | MOVED | "mpi_ns");
-    let is_estimate = ESTIMATED.contains(&name) && is_raised("estimated");
-    let is_lower_bound = matches!(name, "calls" | "mpi_ns" | "waited_ns")
-        && cell("exact") == Cell::Flag(false)
-        || matches!(name, MOVED | "bytes") && whole("unsized_calls") > Some(0);
-    let mark = match value {
-        Cell::Null => "",
-        _ if is_scaled => "~",
-        _ if is_lower_bound => ">=",
-        _ if is_estimate => "~",
-        _ => "",
-    };
-    marks.estimate |= mark == "~";
-    marks.lower_bound |= mark == ">=";
-    format!("{mark}{}", words::cell(&value, unit))
 }

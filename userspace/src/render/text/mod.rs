@@ -1,5 +1,6 @@
 //! The report for a terminal.
 
+mod field;
 mod findings;
 mod grid;
 mod look;
@@ -8,12 +9,13 @@ mod views;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use self::grid::Marks;
+use self::field::{Field, Marks, cell_text};
 pub use self::look::Look;
 use self::views::{VIEWS, View};
 use super::words::{self, shortened};
-use crate::analyze::Analysis;
-use crate::analyze::table::{Cell, Table, Unit};
+use crate::analyze::columns::Col;
+use crate::analyze::table::{Row, Table};
+use crate::analyze::{Analysis, TableId};
 use crate::profile::job::some_of;
 
 const WIDTH: usize = 100;
@@ -21,8 +23,8 @@ const WIDTH: usize = 100;
 /// What the tables of a summary may fill it up to, leaving room for a few notes and a prompt.
 const SUMMARY_LINES: usize = 33;
 
-/// Tables and columns that say nothing on a machine with one node.
-const ABOUT_NODES: [&str; 4] = ["memory_traffic", "remote_percent", "cpu_nodes", "node_moves"];
+/// These columns say nothing on a machine with one NUMA node.
+const NUMA_COLUMNS: [Col; 3] = [Col::RemotePercent, Col::CpuNodes, Col::NodeMoves];
 
 /// How much to show.
 pub enum Extent<'a> {
@@ -32,7 +34,7 @@ pub enum Extent<'a> {
         rows: usize,
     },
     Tables {
-        names: &'a [&'a str],
+        ids: &'a [TableId],
         rows: usize,
     },
 }
@@ -46,10 +48,10 @@ pub fn write<'a>(
     let mut page = Page { analysis, look, marks: Marks::default() };
     let mut notes = Vec::new();
     match *extent {
-        Extent::Tables { names, rows } => {
-            for (index, name) in names.iter().enumerate() {
+        Extent::Tables { ids, rows } => {
+            for (index, &id) in ids.iter().enumerate() {
                 write!(out, "{}", if index > 0 { "\n" } else { "" })?;
-                page.section(name, &analysis.table(name), rows, out)?;
+                page.section(id, &analysis.table(id), rows, out)?;
             }
         }
         Extent::Report { rows } => {
@@ -60,7 +62,7 @@ pub fn write<'a>(
             for view in VIEWS.iter().filter(|view| {
                 view.in_report
                     && rows > 0
-                    && (has_nodes(analysis) || !ABOUT_NODES.contains(&view.table))
+                    && (has_nodes(analysis) || view.table != TableId::MemoryTraffic)
             }) {
                 page.unless_empty(view, rows, out)?;
             }
@@ -90,8 +92,8 @@ struct Page<'a> {
 impl Page<'_> {
     fn opening(&self, out: &mut dyn Write) -> io::Result<()> {
         heading(self.analysis, out)?;
-        let table = self.analysis.table("findings");
-        if table.rows > 0 {
+        let table = self.analysis.table(TableId::Findings);
+        if table.row_count > 0 {
             writeln!(out, "\n{}", self.look.title("Findings"))?;
             findings::write(&table, self.look, out)
         } else if self.analysis.profile.runs.is_empty() {
@@ -119,7 +121,7 @@ impl Page<'_> {
 
     fn unless_empty(&mut self, view: &View, rows: usize, out: &mut dyn Write) -> io::Result<()> {
         let table = self.analysis.table(view.table);
-        if table.rows == 0 {
+        if table.row_count == 0 {
             return Ok(());
         }
         writeln!(out)?;
@@ -128,40 +130,51 @@ impl Page<'_> {
 
     fn section(
         &mut self,
-        name: &str,
+        id: TableId,
         table: &Table,
         rows: usize,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let view = VIEWS.iter().find(|view| view.table == name);
-        writeln!(out, "{}", self.look.title(view.map_or(name, |view| view.title)))?;
-        let all = table.columns.iter().map(|column| (column.name, column.name));
-        let mut columns = match view {
-            Some(view) => view.columns.to_vec(),
-            None if name == "findings" => return findings::write(table, self.look, out),
-            None if table.rows == 1 => {
-                let line = |(name, _)| {
-                    wrapped(&shown(table, 0, name), &format!("  {name:25}"), &" ".repeat(27))
-                };
-                return all.map(line).try_for_each(|line| writeln!(out, "{line}"));
+        let view = VIEWS.iter().find(|view| view.table == id);
+        writeln!(out, "{}", self.look.title(view.map_or(id.name(), |view| view.title)))?;
+        let all = table.columns.iter();
+        let columns = match view {
+            Some(view) => self.fields_of(view, table),
+            None if id == TableId::Findings => return findings::write(table, self.look, out),
+            None if table.row_count == 1 => {
+                for column in all {
+                    let (name, value) = (column.name(), cell_text(table.row(0), column.col()));
+                    writeln!(out, "{}", wrapped(&value, &format!("  {name:25}"), &" ".repeat(27)))?;
+                }
+                return Ok(());
             }
-            None => all.collect(),
+            None => all.map(|column| (Field::Column(column.col()), column.name())).collect(),
         };
-        // The number of a process or of a CPU means something only on its host.
-        let first = columns.iter().position(|&(name, _)| matches!(name, "host" | "pid" | "cpu"));
-        if let Some(index) = first.filter(|_| view.is_some() && hosts(self.analysis) > 1)
-            && columns[index].0 != "host"
-            && table.column("host").is_some()
-        {
-            columns.insert(index, ("host", "Host"));
-        }
-        if view.is_some() && table.column("world").is_some() && self.analysis.has_several_worlds() {
-            columns.insert(0, ("world", "World"));
-        }
-        columns.retain(|(name, _)| {
-            has_nodes(self.analysis) || view.is_none() || !ABOUT_NODES.contains(name)
-        });
         grid::write(table, &columns, rows, (self.look, &mut self.marks), out)
+    }
+
+    /// Fits a view's fields to the numbers of hosts, worlds and NUMA nodes that the profile has.
+    fn fields_of(&self, view: &View, table: &Table) -> Vec<(Field, &'static str)> {
+        let mut fields = view.fields.to_vec();
+        // The number of a process or of a CPU means something only on its host.
+        let first = fields
+            .iter()
+            .position(|(field, _)| matches!(field, Field::Column(Col::Host | Col::Pid | Col::Cpu)));
+        if let Some(index) = first.filter(|_| hosts(self.analysis) > 1)
+            && fields[index].0 != Field::Column(Col::Host)
+            && table.column(Col::Host).is_some()
+        {
+            fields.insert(index, (Field::Column(Col::Host), "Host"));
+        }
+        if table.column(Col::World).is_some() && self.analysis.has_several_worlds() {
+            fields.insert(0, (Field::Column(Col::World), "World"));
+        }
+        if !has_nodes(self.analysis) {
+            fields.retain(
+                |(field, _)| !matches!(field, Field::Column(col) if NUMA_COLUMNS.contains(col)),
+            );
+        }
+        fields
     }
 }
 
@@ -170,13 +183,6 @@ fn wrapped(text: &str, first: &str, later: &str) -> String {
         textwrap::Options::new(WIDTH).word_splitter(textwrap::WordSplitter::NoHyphenation);
     // A path or a flag must stay whole, to be copied.
     textwrap::fill(text, options.initial_indent(first).subsequent_indent(later).break_words(false))
-}
-
-fn shown(table: &Table, row: usize, name: &str) -> String {
-    words::cell(
-        &table.cell(row, name),
-        table.column(name).map_or(Unit::Plain, |column| column.unit),
-    )
 }
 
 fn has_nodes(analysis: &Analysis) -> bool {
@@ -188,11 +194,12 @@ fn hosts(analysis: &Analysis) -> usize {
 }
 
 fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()> {
-    let runs = analysis.table("runs");
-    let (table, summed) =
-        (analysis.table("processes"), analysis.profile.runs.iter().map(|run| run.summed_processes));
-    let own =
-        (0..table.rows).filter(|&row| table.cell(row, "pid") != Cell::Whole(0)).count() as u64;
+    let runs = analysis.table(TableId::Runs);
+    let (table, summed) = (
+        analysis.table(TableId::Processes),
+        analysis.profile.runs.iter().map(|run| run.summed_processes),
+    );
+    let own = table.rows().filter(|row| row.whole(Col::Pid) != Some(0)).count() as u64;
     let processes =
         summed.filter(|_| analysis.profile.only.is_none()).fold(own, u64::saturating_add);
     let processes = format!(
@@ -200,34 +207,29 @@ fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()
         words::count(processes),
         if processes == 1 { "process" } else { "processes" }
     );
-    let all = &analysis.profile.runs;
-    let Some(longest) = (0..runs.rows).max_by_key(|&row| all.get(row).map(|run| run.duration_ns))
-    else {
+    let Some(longest) = runs.rows().max_by_key(|row| row.whole(Col::DurationNs)) else {
         return Ok(());
     };
     let hosts = hosts(analysis);
     let place = match hosts {
-        1 => shown(&runs, 0, "host"),
+        1 => cell_text(runs.row(0), Col::Host),
         _ => format!("{} hosts", words::count(hosts as u64)),
     };
-    writeln!(out, "{}", shortened(&shown(&runs, 0, "command"), 100))?;
-    write!(out, "{} on {place}, {processes}. ", shown(&runs, longest, "duration_ns"))?;
+    writeln!(out, "{}", shortened(&cell_text(runs.row(0), Col::Command), 100))?;
+    write!(out, "{} on {place}, {processes}. ", cell_text(longest, Col::DurationNs))?;
     if analysis.profile.only.is_some() {
         return writeln!(out, "That is a part of the job; shares are of this part.");
     }
-    let partial = (0..runs.rows).filter(|&row| runs.cell(row, "partial") == Cell::Flag(true));
-    let partial: Vec<_> = partial.map(|row| shown(&runs, row, "host")).collect();
+    let partial = runs.rows().filter(|row| row.is(Col::Partial));
+    let partial: Vec<_> = partial.map(|row| cell_text(row, Col::Host)).collect();
     if !partial.is_empty() {
         let which = if hosts == 1 { String::new() } else { format!(" on {}", some_of(&partial)) };
         return writeln!(out, "Partial{which}: written while the recording still ran.");
     }
-    let share = |row| match runs.cell(row, "overhead_percent") {
-        Cell::Real(percent) => percent,
-        _ => 0.0,
-    };
-    let worst = (0..runs.rows).max_by(|&a, &b| share(a).total_cmp(&share(b))).unwrap_or(0);
+    let share = |row: Row| row.real(Col::OverheadPercent).unwrap_or(0.0);
+    let worst = runs.rows().max_by(|&a, &b| share(a).total_cmp(&share(b))).unwrap_or(longest);
     let [percent, time, host] =
-        ["overhead_percent", "overhead_ns", "host"].map(|name| shown(&runs, worst, name));
+        [Col::OverheadPercent, Col::OverheadNs, Col::Host].map(|name| cell_text(worst, name));
     match hosts {
         1 => writeln!(out, "Estimated overhead of sonde: {percent} ({time})."),
         _ => writeln!(out, "Estimated overhead of sonde: up to {percent} ({time} on {host})."),
@@ -235,42 +237,68 @@ fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()
 }
 
 fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
-    let (losses, notes) = (analysis.table("losses"), analysis.table("notes"));
+    let (losses, notes) = (analysis.table(TableId::Losses), analysis.table(TableId::Notes));
     let lost =
-        |row| format!("Lost: {} {}.", shown(&losses, row, "count"), shown(&losses, row, "cause"));
-    let note = |row| format!("Note: {}.", shown(&notes, row, "text"));
-    (0..losses.rows).map(lost).chain((0..notes.rows).map(note)).collect()
+        |row| format!("Lost: {} {}.", cell_text(row, Col::Count), cell_text(row, Col::Cause));
+    let note = |row| format!("Note: {}.", cell_text(row, Col::Text));
+    losses.rows().map(lost).chain(notes.rows().map(note)).collect()
 }
 
-/// How the figures came about.
+/// Returns sentences that say how the figures came about.
 fn methods<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
-    let cpu = analysis.table("cpu_summary");
-    let truncated = (0..cpu.rows)
-        .filter(|&row| cpu.cell(row, "truncated_samples") != Cell::Whole(0))
-        .map(|row| {
-            let [part, all] = ["truncated_samples", "samples"].map(|name| shown(&cpu, row, name));
-            format!("Truncated: {part} of {all} stacks, whose outer callers get no total time.")
-        });
-    let memory = analysis.table("memory_summary");
-    let source = (0..memory.rows).filter(|&row| memory.cell(row, "samples") != Cell::Whole(0)).map(|row| {
-        let show = |name| shown(&memory, row, name);
-        let about = if memory.cell(row, "touched_pages_estimated") == Cell::Flag(true) { "about " } else { "" };
-        format!(
-            "Memory source {}: {}. {} samples on {about}{} pages, {} approximate, {} without a node; {} more gave no address.",
-            show("source"), show("meaning"), show("samples"), show("touched_pages"),
-            show("approximate_samples"), show("no_node_samples"), show("no_address_samples"),
-        )
-    });
-    let basis = analysis.table("cost_basis");
-    let prices = (0..basis.rows).map(|row| {
+    let [memory, basis, cpu] = [TableId::MemorySummary, TableId::CostBasis, TableId::CpuSummary]
+        .map(|id| analysis.table(id));
+    let mut sentences = Vec::new();
+    for row in memory.rows().filter(|row| row.whole(Col::Samples) != Some(0)) {
+        let show = |col| cell_text(row, col);
+        let about = if row.is(Col::TouchedPagesEstimated) { "about " } else { "" };
+        sentences.push(format!(
+            "Memory source {}: {}. {} samples on {about}{} pages, {} approximate, \
+             {} without a node; {} more gave no address.",
+            show(Col::Source),
+            show(Col::Meaning),
+            show(Col::Samples),
+            show(Col::TouchedPages),
+            show(Col::ApproximateSamples),
+            show(Col::NoNodeSamples),
+            show(Col::NoAddressSamples),
+        ));
+    }
+    for row in basis.rows() {
         let [cpu, mhz, clock, tables] =
-            ["cpu", "mhz", "mhz_source", "cost_sources"].map(|name| shown(&basis, row, name));
-        let advice = if tables.contains("built-in") {
-            " `sonde calibrate` measures this machine's."
-        } else {
-            ""
+            [Col::Cpu, Col::Mhz, Col::MhzSource, Col::CostSources].map(|col| cell_text(row, col));
+        let advice = match analysis.uses_built_in_costs() {
+            true => " `sonde calibrate` measures this machine's.",
+            false => "",
         };
-        format!("Costs: {tables}.{advice} {cpu}, at {mhz} MHz by {clock}.")
-    });
-    source.chain(prices).chain(truncated).collect()
+        sentences.push(format!("Costs: {tables}.{advice} {cpu}, at {mhz} MHz by {clock}."));
+    }
+    for row in cpu.rows().filter(|row| row.whole(Col::TruncatedSamples) != Some(0)) {
+        let [part, all] = [Col::TruncatedSamples, Col::Samples].map(|col| cell_text(row, col));
+        sentences.push(format!(
+            "Truncated: {part} of {all} stacks, whose outer callers get no total time."
+        ));
+    }
+    sentences
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Profile;
+
+    /// A column that a table lacks reads as null, so the report would silently leave it out.
+    #[test]
+    fn each_view_names_only_columns_that_its_table_has() {
+        let profile = Profile::default();
+        let analysis = Analysis::new(&profile);
+        for view in VIEWS {
+            let table = analysis.table(view.table);
+            for &(field, _) in view.fields {
+                if let Field::Column(col) = field {
+                    assert!(table.column(col).is_some(), "{:?} lacks {col:?}", view.table);
+                }
+            }
+        }
+    }
 }

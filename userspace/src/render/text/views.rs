@@ -1,273 +1,354 @@
 //! Which columns of a table the terminal shows, and under which headings.
 
-/// Stands for the function, or for stripped code the binary.
-pub const FUNCTION: &str = "@function";
-/// Stands for the file and line, or else the offset.
-pub const SOURCE: &str = "@source";
-/// Stands for the line that first touched an object.
-pub const FIRST_TOUCH: &str = "@first_touch";
-/// Stands for the line that wrote a cache line most.
-pub const WRITER: &str = "@writer";
-/// Stands for whichever of the three kinds of bytes a row has.
-pub const MOVED: &str = "@bytes";
+use super::field::Field::{self, *};
+use crate::analyze::TableId;
+use crate::analyze::columns::Col::*;
 
 pub struct View {
-    pub table: &'static str,
-    pub title: &'static str,
-    /// How many rows the summary after a recording shows.
+    pub table: TableId,
+    /// The summary after a recording shows this many rows.
     pub summary_rows: usize,
-    /// False for a table that shows only when it is asked for.
+    /// If this is false, the table is shown only when `--table` names it.
     pub in_report: bool,
-    /// Names and headings.
-    pub columns: &'static [(&'static str, &'static str)],
+    pub title: &'static str,
+    /// Each field comes with its heading.
+    pub fields: &'static [(Field, &'static str)],
 }
 
+/// The report shows its tables in this order.
 #[rustfmt::skip]
 pub const VIEWS: &[View] = &[
     View {
-        table: "mpi_in_flight", title: "MPI calls that had not returned", summary_rows: 4, in_report: true,
-        columns: &[("rank", "Rank"), ("op", "Call"), ("waited_ns", "Waited"), (FUNCTION, "Function"), (SOURCE, "Source"), ("callers", "Called from")],
-    },
-    View {
-        table: "mpi_sites", title: "MPI time by callsite", summary_rows: 5, in_report: true,
-        columns: &[
-            ("op", "Call"), ("time_ns", "Time"), ("app_percent", "App%"), ("cov", "COV"),
-            ("calls", "Calls"), (MOVED, "Bytes"), (FUNCTION, "Function"), (SOURCE, "Source"), ("callers", "Called from"),
+        table: TableId::MpiInFlight, summary_rows: 4, in_report: true,
+        title: "MPI calls that had not returned",
+        fields: &[
+            (Column(Rank), "Rank"), (Column(Op), "Call"), (Column(WaitedNs), "Waited"),
+            (FunctionOrModule, "Function"), (SourceLine, "Source"),
+            (Column(Callers), "Called from"),
         ],
     },
     View {
-        table: "mpi_ranks", title: "MPI time by rank", summary_rows: 0, in_report: true,
-        columns: &[
-            ("rank", "Rank"), ("host", "Host"), ("pid", "PID"), ("app_ns", "App time"),
-            ("mpi_ns", "MPI time"), ("app_percent", "MPI%"),
+        table: TableId::MpiSites, summary_rows: 5, in_report: true,
+        title: "MPI time by callsite",
+        fields: &[
+            (Column(Op), "Call"), (Column(TimeNs), "Time"), (Column(AppPercent), "App%"),
+            (Column(Cov), "COV"), (Column(Calls), "Calls"), (MovedBytes, "Bytes"),
+            (FunctionOrModule, "Function"), (SourceLine, "Source"),
+            (Column(Callers), "Called from"),
         ],
     },
     View {
-        table: "mpi_efficiency", title: "Efficiency", summary_rows: 0, in_report: true,
-        columns: &[
-            ("ranks", "Ranks"), ("parallel_percent", "Parallel"), ("load_balance_percent", "Load balance"),
-            ("communication_percent", "Communication"), ("busiest_rank", "Busiest rank"),
+        table: TableId::MpiRanks, summary_rows: 0, in_report: true,
+        title: "MPI time by rank",
+        fields: &[
+            (Column(Rank), "Rank"), (Column(Host), "Host"), (Column(Pid), "PID"),
+            (Column(AppNs), "App time"), (Column(MpiNs), "MPI time"), (Column(AppPercent), "MPI%"),
         ],
     },
     View {
-        table: "mpi_waits", title: "Who the others wait for in collectives", summary_rows: 0, in_report: true,
-        columns: &[
-            ("op", "Call"), ("waited_ns", "All waited"), ("app_percent", "App%"), ("late_rank", "For rank"),
-            (FUNCTION, "Function"), (SOURCE, "Source"), ("callers", "Called from"),
+        table: TableId::MpiEfficiency, summary_rows: 0, in_report: true,
+        title: "Efficiency",
+        fields: &[
+            (Column(Ranks), "Ranks"), (Column(ParallelPercent), "Parallel"),
+            (Column(LoadBalancePercent), "Load balance"),
+            (Column(CommunicationPercent), "Communication"), (Column(BusiestRank), "Busiest rank"),
         ],
     },
     View {
-        table: "mpi_peers", title: "Messages from rank to rank", summary_rows: 0, in_report: true,
-        columns: &[("from", "From"), ("to", "To"), ("messages", "Messages"), ("bytes", "Bytes")],
-    },
-    View {
-        table: "mpi_sizes", title: "MPI calls by communicator and message size; a bin ends at twice its start", summary_rows: 0, in_report: true,
-        columns: &[
-            ("op", "Call"), ("ranks_from", "Ranks from"), ("bytes_from", "Size from"),
-            ("calls", "Calls"), ("bytes", "Bytes"), ("time_ns", "Time"),
+        table: TableId::MpiWaits, summary_rows: 0, in_report: true,
+        title: "Who the others wait for in collectives",
+        fields: &[
+            (Column(Op), "Call"), (Column(WaitedNs), "All waited"), (Column(AppPercent), "App%"),
+            (Column(LateRank), "For rank"), (FunctionOrModule, "Function"), (SourceLine, "Source"),
+            (Column(Callers), "Called from"),
         ],
     },
     View {
-        table: "mpi_timeline", title: "MPI time over the run", summary_rows: 0, in_report: false,
-        columns: &[("rank", "Rank"), ("start_ns", "From"), ("app_ns", "App time"), ("mpi_ns", "MPI time"), ("app_percent", "MPI%")],
-    },
-    View {
-        table: "mpi_ops", title: "MPI time by operation", summary_rows: 0, in_report: true,
-        columns: &[
-            ("op", "Call"), ("time_ns", "Time"), ("app_percent", "App%"), ("mpi_percent", "MPI%"),
-            ("calls", "Calls"), ("mean_ns", "Mean"), ("max_ns", "Max"), (MOVED, "Bytes"),
+        table: TableId::MpiPeers, summary_rows: 0, in_report: true,
+        title: "Messages from rank to rank",
+        fields: &[
+            (Column(From), "From"), (Column(To), "To"), (Column(Messages), "Messages"),
+            (Column(Bytes), "Bytes"),
         ],
     },
     View {
-        table: "mpi_site_ranks", title: "MPI time by callsite and rank", summary_rows: 0, in_report: false,
-        columns: &[
-            ("site", "Site"), ("op", "Call"), ("rank", "Rank"), ("time_ns", "Time"), ("app_percent", "App%"),
-            ("calls", "Calls"), ("min_ns", "Min"), ("mean_ns", "Mean"), ("max_ns", "Max"), (MOVED, "Bytes"),
+        table: TableId::MpiSizes, summary_rows: 0, in_report: true,
+        title: "MPI calls by communicator and message size; a bin ends at twice its start",
+        fields: &[
+            (Column(Op), "Call"), (Column(RanksFrom), "Ranks from"),
+            (Column(BytesFrom), "Size from"), (Column(Calls), "Calls"), (Column(Bytes), "Bytes"),
+            (Column(TimeNs), "Time"),
         ],
     },
     View {
-        table: "functions", title: "Functions", summary_rows: 5, in_report: true,
-        columns: &[
-            ("self_percent", "Self%"), ("self_ns", "Self"), ("total_percent", "Total%"), ("total_ns", "Total"),
-            ("calls", "Calls"), ("self_ns_per_call", "Self/call"), (FUNCTION, "Function"), (SOURCE, "Source"),
+        table: TableId::MpiTimeline, summary_rows: 0, in_report: false,
+        title: "MPI time over the run",
+        fields: &[
+            (Column(Rank), "Rank"), (Column(StartNs), "From"), (Column(AppNs), "App time"),
+            (Column(MpiNs), "MPI time"), (Column(AppPercent), "MPI%"),
         ],
     },
     View {
-        table: "lines", title: "CPU time by line", summary_rows: 0, in_report: true,
-        columns: &[
-            ("self_percent", "Self%"), ("self_ns", "Self"), ("total_percent", "Total%"),
-            (FUNCTION, "Function"), (SOURCE, "Source"),
+        table: TableId::MpiOps, summary_rows: 0, in_report: true,
+        title: "MPI time by operation",
+        fields: &[
+            (Column(Op), "Call"), (Column(TimeNs), "Time"), (Column(AppPercent), "App%"),
+            (Column(MpiPercent), "MPI%"), (Column(Calls), "Calls"), (Column(MeanNs), "Mean"),
+            (Column(MaxNs), "Max"), (MovedBytes, "Bytes"),
         ],
     },
     View {
-        table: "call_edges", title: "Calls", summary_rows: 6, in_report: true,
-        columns: &[("calls", "Calls"), ("caller", "Caller"), ("callee", "Callee"), (SOURCE, "Most from")],
-    },
-    View {
-        table: "call_sites", title: "Calls by line", summary_rows: 0, in_report: false,
-        columns: &[("calls", "Calls"), ("caller", "Caller"), ("callee", "Callee"), (SOURCE, "From")],
-    },
-    View {
-        table: "cpu_processes", title: "CPU time by process", summary_rows: 0, in_report: true,
-        columns: &[("percent", "CPU%"), ("cpu_ns", "Time"), ("pid", "PID"), ("name", "Name")],
-    },
-    View {
-        table: "cpu_threads", title: "CPU time by thread", summary_rows: 0, in_report: true,
-        columns: &[("percent", "CPU%"), ("cpu_ns", "Time"), ("pid", "PID"), ("tid", "TID"), ("name", "Name")],
-    },
-    View {
-        table: "memory_objects", title: "Memory samples by data object", summary_rows: 3, in_report: true,
-        columns: &[
-            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
-            ("bytes", "Size"), ("threads", "Threads"),
-            ("kind", "Kind"), ("name", "Name"), (SOURCE, "Allocated at"), (FIRST_TOUCH, "First touch"),
+        table: TableId::MpiSiteRanks, summary_rows: 0, in_report: false,
+        title: "MPI time by callsite and rank",
+        fields: &[
+            (Column(Site), "Site"), (Column(Op), "Call"), (Column(Rank), "Rank"),
+            (Column(TimeNs), "Time"), (Column(AppPercent), "App%"), (Column(Calls), "Calls"),
+            (Column(MinNs), "Min"), (Column(MeanNs), "Mean"), (Column(MaxNs), "Max"),
+            (MovedBytes, "Bytes"),
         ],
     },
     View {
-        table: "memory_sharing", title: "Cache lines that several threads write", summary_rows: 0, in_report: true,
-        columns: &[
-            ("sharing", "Sharing"), ("percent", "Share"), ("threads", "Threads"), ("offsets", "Offsets"),
-            ("kind", "Kind"), ("name", "Name"), (WRITER, "Written at"),
+        table: TableId::Functions, summary_rows: 5, in_report: true,
+        title: "Functions",
+        fields: &[
+            (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
+            (Column(TotalPercent), "Total%"), (Column(TotalNs), "Total"), (Column(Calls), "Calls"),
+            (Column(SelfNsPerCall), "Self/call"), (FunctionOrModule, "Function"),
+            (SourceLine, "Source"),
         ],
     },
     View {
-        table: "memory_nodes", title: "Memory samples by node", summary_rows: 0, in_report: true,
-        columns: &[
-            ("node", "Node"), ("samples", "Samples"), ("percent", "Share"),
+        table: TableId::Lines, summary_rows: 0, in_report: true,
+        title: "CPU time by line",
+        fields: &[
+            (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
+            (Column(TotalPercent), "Total%"), (FunctionOrModule, "Function"),
+            (SourceLine, "Source"),
         ],
     },
     View {
-        table: "memory_traffic", title: "Memory samples from node to node", summary_rows: 0, in_report: true,
-        columns: &[
-            ("cpu_node", "CPU node"), ("memory_node", "Memory node"), ("samples", "Samples"), ("percent", "Share"),
+        table: TableId::CallEdges, summary_rows: 6, in_report: true,
+        title: "Calls",
+        fields: &[
+            (Column(Calls), "Calls"), (Column(Caller), "Caller"), (Column(Callee), "Callee"),
+            (SourceLine, "Most from"),
         ],
     },
     View {
-        table: "memory_cpus", title: "Memory samples by CPU", summary_rows: 0, in_report: true,
-        columns: &[
-            ("cpu", "CPU"), ("node", "Node"),
-            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+        table: TableId::CallSites, summary_rows: 0, in_report: false,
+        title: "Calls by line",
+        fields: &[
+            (Column(Calls), "Calls"), (Column(Caller), "Caller"), (Column(Callee), "Callee"),
+            (SourceLine, "From"),
         ],
     },
     View {
-        table: "memory_apps", title: "Memory samples by application", summary_rows: 0, in_report: true,
-        columns: &[
-            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"), ("app", "Application"),
+        table: TableId::CpuProcesses, summary_rows: 0, in_report: true,
+        title: "CPU time by process",
+        fields: &[
+            (Column(Percent), "CPU%"), (Column(CpuNs), "Time"), (Column(Pid), "PID"),
+            (Column(Name), "Name"),
         ],
     },
     View {
-        table: "memory_levels", title: "Memory samples by the level that served them", summary_rows: 0, in_report: true,
-        columns: &[
-            ("level", "Level"), ("samples", "Samples"), ("percent", "Share"), ("mean_cycles", "Cycles"),
+        table: TableId::CpuThreads, summary_rows: 0, in_report: true,
+        title: "CPU time by thread",
+        fields: &[
+            (Column(Percent), "CPU%"), (Column(CpuNs), "Time"), (Column(Pid), "PID"),
+            (Column(Tid), "TID"), (Column(Name), "Name"),
         ],
     },
     View {
-        table: "memory_functions", title: "Memory samples by function", summary_rows: 0, in_report: true,
-        columns: &[
-            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
-            ("writes", "Writes"), ("mean_cycles", "Cycles"), (FUNCTION, "Function"), (SOURCE, "Source"),
+        table: TableId::MemoryObjects, summary_rows: 3, in_report: true,
+        title: "Memory samples by data object",
+        fields: &[
+            (Column(Percent), "Share"), (Column(Samples), "Samples"),
+            (Column(RemotePercent), "Remote"), (Column(Bytes), "Size"),
+            (Column(Threads), "Threads"), (Column(Kind), "Kind"), (Column(Name), "Name"),
+            (SourceLine, "Allocated at"), (FirstTouch, "First touch"),
         ],
     },
     View {
-        table: "memory_lines", title: "Memory samples by line", summary_rows: 0, in_report: false,
-        columns: &[
-            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
-            ("writes", "Writes"), ("mean_cycles", "Cycles"), (FUNCTION, "Function"), (SOURCE, "Source"),
+        table: TableId::MemorySharing, summary_rows: 0, in_report: true,
+        title: "Cache lines that several threads write",
+        fields: &[
+            (Column(Sharing), "Sharing"), (Column(Percent), "Share"), (Column(Threads), "Threads"),
+            (Column(Offsets), "Offsets"), (Column(Kind), "Kind"), (Column(Name), "Name"),
+            (Writer, "Written at"),
         ],
     },
     View {
-        table: "memory_threads", title: "Memory samples by thread", summary_rows: 0, in_report: true,
-        columns: &[
-            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
-            ("cpu_nodes", "From nodes"), ("node_moves", "Moves"), ("tid", "TID"), ("name", "Name"),
+        table: TableId::MemoryNodes, summary_rows: 0, in_report: true,
+        title: "Memory samples by node",
+        fields: &[(Column(Node), "Node"), (Column(Samples), "Samples"), (Column(Percent), "Share")],
+    },
+    View {
+        table: TableId::MemoryTraffic, summary_rows: 0, in_report: true,
+        title: "Memory samples from node to node",
+        fields: &[
+            (Column(CpuNode), "CPU node"), (Column(MemoryNode), "Memory node"),
+            (Column(Samples), "Samples"), (Column(Percent), "Share"),
         ],
     },
     View {
-        table: "memory_ranks", title: "Memory samples by rank", summary_rows: 0, in_report: true,
-        columns: &[
-            ("rank", "Rank"), ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
+        table: TableId::MemoryCpus, summary_rows: 0, in_report: true,
+        title: "Memory samples by CPU",
+        fields: &[
+            (Column(Cpu), "CPU"), (Column(Node), "Node"), (Column(Percent), "Share"),
+            (Column(Samples), "Samples"), (Column(RemotePercent), "Remote"),
         ],
     },
     View {
-        table: "memory_object_functions", title: "Memory samples by data object and function", summary_rows: 0, in_report: false,
-        columns: &[
-            ("percent", "Share"), ("samples", "Samples"), ("remote_percent", "Remote"),
-            ("kind", "Kind"), ("name", "Name"), (SOURCE, "Allocated at"), (FUNCTION, "Used by"),
+        table: TableId::MemoryApps, summary_rows: 0, in_report: true,
+        title: "Memory samples by application",
+        fields: &[
+            (Column(Percent), "Share"), (Column(Samples), "Samples"),
+            (Column(RemotePercent), "Remote"), (Column(App), "Application"),
         ],
     },
     View {
-        table: "memory_pages", title: "Hottest pages", summary_rows: 0, in_report: false,
-        columns: &[
-            ("samples", "Samples"), ("pid", "PID"), ("address", "Address"), ("node", "Node"),
-            ("kind", "Kind"), ("name", "Name"), (SOURCE, "Allocated at"),
+        table: TableId::MemoryLevels, summary_rows: 0, in_report: true,
+        title: "Memory samples by the level that served them",
+        fields: &[
+            (Column(Level), "Level"), (Column(Samples), "Samples"), (Column(Percent), "Share"),
+            (Column(MeanCycles), "Cycles"),
         ],
     },
     View {
-        table: "counters", title: "Events and their cost; they overlap, so the times do not add up", summary_rows: 3, in_report: true,
-        columns: &[
-            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
-            ("counted_percent", "Counted"), ("status", "Status"),
+        table: TableId::MemoryFunctions, summary_rows: 0, in_report: true,
+        title: "Memory samples by function",
+        fields: &[
+            (Column(Percent), "Share"), (Column(Samples), "Samples"),
+            (Column(RemotePercent), "Remote"), (Column(Writes), "Writes"),
+            (Column(MeanCycles), "Cycles"), (FunctionOrModule, "Function"), (SourceLine, "Source"),
         ],
     },
     View {
-        table: "statistics", title: "Statistics; rates are for each CPU second, not for the whole job", summary_rows: 0, in_report: true,
-        columns: &[
-            ("name", "Name"), ("value", "Value"),
+        table: TableId::MemoryLines, summary_rows: 0, in_report: false,
+        title: "Memory samples by line",
+        fields: &[
+            (Column(Percent), "Share"), (Column(Samples), "Samples"),
+            (Column(RemotePercent), "Remote"), (Column(Writes), "Writes"),
+            (Column(MeanCycles), "Cycles"), (FunctionOrModule, "Function"), (SourceLine, "Source"),
         ],
     },
     View {
-        table: "counter_processes", title: "Events by process", summary_rows: 0, in_report: true,
-        columns: &[
-            ("pid", "PID"), ("name", "Name"),
-            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+        table: TableId::MemoryThreads, summary_rows: 0, in_report: true,
+        title: "Memory samples by thread",
+        fields: &[
+            (Column(Percent), "Share"), (Column(Samples), "Samples"),
+            (Column(RemotePercent), "Remote"), (Column(CpuNodes), "From nodes"),
+            (Column(NodeMoves), "Moves"), (Column(Tid), "TID"), (Column(Name), "Name"),
         ],
     },
     View {
-        table: "counter_functions", title: "Events by function, shared out by clock samples", summary_rows: 0, in_report: true,
-        columns: &[
-            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
-            (FUNCTION, "Function"),
+        table: TableId::MemoryRanks, summary_rows: 0, in_report: true,
+        title: "Memory samples by rank",
+        fields: &[
+            (Column(Rank), "Rank"), (Column(Percent), "Share"), (Column(Samples), "Samples"),
+            (Column(RemotePercent), "Remote"),
         ],
     },
     View {
-        table: "counter_threads", title: "Events by thread", summary_rows: 0, in_report: false,
-        columns: &[
-            ("pid", "PID"), ("tid", "TID"),
-            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+        table: TableId::MemoryObjectFunctions, summary_rows: 0, in_report: false,
+        title: "Memory samples by data object and function",
+        fields: &[
+            (Column(Percent), "Share"), (Column(Samples), "Samples"),
+            (Column(RemotePercent), "Remote"), (Column(Kind), "Kind"), (Column(Name), "Name"),
+            (SourceLine, "Allocated at"), (FunctionOrModule, "Used by"),
         ],
     },
     View {
-        table: "counter_ranks", title: "Events by rank", summary_rows: 0, in_report: false,
-        columns: &[
-            ("rank", "Rank"),
-            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+        table: TableId::MemoryPages, summary_rows: 0, in_report: false,
+        title: "Hottest pages",
+        fields: &[
+            (Column(Samples), "Samples"), (Column(Pid), "PID"), (Column(Address), "Address"),
+            (Column(Node), "Node"), (Column(Kind), "Kind"), (Column(Name), "Name"),
+            (SourceLine, "Allocated at"),
         ],
     },
     View {
-        table: "counter_cpus", title: "Events by CPU", summary_rows: 0, in_report: false,
-        columns: &[
-            ("cpu", "CPU"),
-            ("event", "Event"), ("count", "Count"), ("typical_s", "Typical"), ("min_s", "Min"), ("max_s", "Max"),
+        table: TableId::Counters, summary_rows: 3, in_report: true,
+        title: "Events and their cost; they overlap, so the times do not add up",
+        fields: &[
+            (Column(Event), "Event"), (Column(Count), "Count"), (Column(TypicalS), "Typical"),
+            (Column(MinS), "Min"), (Column(MaxS), "Max"), (Column(CountedPercent), "Counted"),
+            (Column(Status), "Status"),
         ],
     },
     View {
-        table: "call_tree", title: "Functions under their callers", summary_rows: 0, in_report: false,
-        columns: &[("node", "Node"), ("parent", "Parent"), ("self_percent", "Self%"), ("total_percent", "Total%"), (FUNCTION, "Function")],
+        table: TableId::Statistics, summary_rows: 0, in_report: true,
+        title: "Statistics; rates are for each CPU second, not for the whole job",
+        fields: &[(Column(Name), "Name"), (Column(Value), "Value")],
     },
     View {
-        table: "mpi_site_frames", title: "The callers of each MPI site", summary_rows: 0, in_report: false,
-        columns: &[("site", "Site"), ("level", "Level"), (FUNCTION, "Function"), (SOURCE, "Source")],
-    },
-    View {
-        table: "cache_levels", title: "Latency by level", summary_rows: 0, in_report: true,
-        columns: &[
-            ("level", "Level"), ("bytes", "Size"), ("ns", "ns"),
+        table: TableId::CounterProcesses, summary_rows: 0, in_report: true,
+        title: "Events by process",
+        fields: &[
+            (Column(Pid), "PID"), (Column(Name), "Name"), (Column(Event), "Event"),
+            (Column(Count), "Count"), (Column(TypicalS), "Typical"), (Column(MinS), "Min"),
+            (Column(MaxS), "Max"),
         ],
     },
     View {
-        table: "cache_nodes", title: "Latency from node to node", summary_rows: 0, in_report: true,
-        columns: &[
-            ("cpu_node", "CPU node"), ("memory_node", "Memory node"), ("ns", "ns"),
+        table: TableId::CounterFunctions, summary_rows: 0, in_report: true,
+        title: "Events by function, shared out by clock samples",
+        fields: &[
+            (Column(Event), "Event"), (Column(Count), "Count"), (Column(TypicalS), "Typical"),
+            (Column(MinS), "Min"), (Column(MaxS), "Max"), (FunctionOrModule, "Function"),
+        ],
+    },
+    View {
+        table: TableId::CounterThreads, summary_rows: 0, in_report: false,
+        title: "Events by thread",
+        fields: &[
+            (Column(Pid), "PID"), (Column(Tid), "TID"), (Column(Event), "Event"),
+            (Column(Count), "Count"), (Column(TypicalS), "Typical"), (Column(MinS), "Min"),
+            (Column(MaxS), "Max"),
+        ],
+    },
+    View {
+        table: TableId::CounterRanks, summary_rows: 0, in_report: false,
+        title: "Events by rank",
+        fields: &[
+            (Column(Rank), "Rank"), (Column(Event), "Event"), (Column(Count), "Count"),
+            (Column(TypicalS), "Typical"), (Column(MinS), "Min"), (Column(MaxS), "Max"),
+        ],
+    },
+    View {
+        table: TableId::CounterCpus, summary_rows: 0, in_report: false,
+        title: "Events by CPU",
+        fields: &[
+            (Column(Cpu), "CPU"), (Column(Event), "Event"), (Column(Count), "Count"),
+            (Column(TypicalS), "Typical"), (Column(MinS), "Min"), (Column(MaxS), "Max"),
+        ],
+    },
+    View {
+        table: TableId::CallTree, summary_rows: 0, in_report: false,
+        title: "Functions under their callers",
+        fields: &[
+            (Column(Node), "Node"), (Column(Parent), "Parent"), (Column(SelfPercent), "Self%"),
+            (Column(TotalPercent), "Total%"), (FunctionOrModule, "Function"),
+        ],
+    },
+    View {
+        table: TableId::MpiSiteFrames, summary_rows: 0, in_report: false,
+        title: "The callers of each MPI site",
+        fields: &[
+            (Column(Site), "Site"), (Column(Level), "Level"), (FunctionOrModule, "Function"),
+            (SourceLine, "Source"),
+        ],
+    },
+    View {
+        table: TableId::CacheLevels, summary_rows: 0, in_report: true,
+        title: "Latency by level",
+        fields: &[(Column(Level), "Level"), (Column(Bytes), "Size"), (Column(Ns), "ns")],
+    },
+    View {
+        table: TableId::CacheNodes, summary_rows: 0, in_report: true,
+        title: "Latency from node to node",
+        fields: &[
+            (Column(CpuNode), "CPU node"), (Column(MemoryNode), "Memory node"), (Column(Ns), "ns"),
         ],
     },
 ];

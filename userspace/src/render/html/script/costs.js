@@ -1,7 +1,7 @@
 // Events, the time that they may have cost, and statistics.
 
 import { figure, named, word } from "./columns.js";
-import { tables } from "./data.js";
+import { tables, totals } from "./data.js";
 import { along, aside, html, panel, prose, section, styled } from "./dom.js";
 import { table } from "./table.js";
 import { count, percent, seconds } from "./words.js";
@@ -55,7 +55,7 @@ export function costsSection() {
     aside(
       `Costs: ${cost_sources}. ${cpu}${mhz ? `, at ${mhz.toFixed(0)} MHz by ${mhz_source}` : ""}.`,
       ...prose(
-        cost_sources.includes("built-in") ? " `sonde calibrate` measures a machine's own." : "",
+        totals.built_in_costs ? " `sonde calibrate` measures a machine's own." : "",
       ),
     ),
   );

@@ -41,7 +41,8 @@
  * @typedef {object} Data
  * @property {{version: string, hosts: number, is_part: boolean, processes: number,
  *   duration_ns: Maybe, overhead_percent: Maybe, partial: boolean, mpi_percent: Maybe,
- *   estimated: boolean, exact: boolean, calls_estimated: boolean, worlds: number}} totals
+ *   estimated: boolean, exact: boolean, calls_estimated: boolean, worlds: number,
+ *   built_in_costs: boolean}} totals
  * @property {Record<string, Excerpt>} tables
  * @property {World[]} worlds Those with the most app time, from the largest.
  * @property {Record<number, Spread | undefined>} spreads By site.
