@@ -1,8 +1,10 @@
-//! The kernel's interfaces, made safe. Only this module and `arch` have `unsafe` code.
+//! Safe wrappers of the kernel's interfaces. In the binary, only this module and `arch` have
+//! `unsafe` code.
 
 #![expect(unsafe_code, reason = "no library wraps these system calls")]
 
 mod bpf;
+mod btf;
 pub mod chase;
 pub mod daemon;
 pub mod futex;

@@ -1,8 +1,9 @@
 //! Finds the fields of kernel structures in the running kernel's BTF.
 
 use anyhow::{Context, Result};
-use btf_rs::{Btf, Type};
 use sonde_common::config::Offsets;
+
+use super::btf::Btf;
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
@@ -10,18 +11,9 @@ pub fn read() -> Result<Offsets> {
     let bytes = std::fs::read(KERNEL_BTF).with_context(|| {
         format!("cannot read {KERNEL_BTF}; sonde needs a kernel built with CONFIG_DEBUG_INFO_BTF")
     })?;
-    let btf = Btf::from_bytes(&bytes).with_context(|| format!("cannot parse {KERNEL_BTF}"))?;
-    let offsets = find(&btf);
-    // Freeing it takes as long as parsing it did, and nobody need wait for that.
-    let _ = std::thread::Builder::new().spawn(move || drop(btf));
-    offsets
-}
-
-fn find(btf: &Btf) -> Result<Offsets> {
+    let btf = Btf::parse(&bytes).with_context(|| format!("cannot parse {KERNEL_BTF}"))?;
     let field = |structure: &str, name: &str| {
-        let candidates = btf.resolve_types_by_name(structure).unwrap_or_default();
-        let offset = candidates.iter().find_map(|candidate| offset_in(btf, candidate, name));
-        offset.with_context(|| {
+        btf.offset_of(structure, name).with_context(|| {
             format!("this kernel has no field {structure}.{name}; is it built with CONFIG_UPROBE_EVENTS?")
         })
     };
@@ -47,18 +39,5 @@ fn find(btf: &Btf) -> Result<Offsets> {
         trace_uprobe_offset: field("trace_uprobe", "offset")?,
         task_prio: field("task_struct", "prio")?,
         reserved: 0,
-    })
-}
-
-/// Looks inside anonymous structures and unions too.
-fn offset_in(btf: &Btf, structure: &Type, name: &str) -> Option<u32> {
-    let (Type::Struct(structure) | Type::Union(structure)) = structure else { return None };
-    structure.members.iter().find_map(|member| {
-        let inner = match btf.resolve_name(member).unwrap_or_default().as_str() {
-            "" => offset_in(btf, &btf.resolve_chained_type(member).ok()?, name)?,
-            found if found == name => 0,
-            _ => return None,
-        };
-        Some(member.bit_offset() / 8 + inner)
     })
 }
