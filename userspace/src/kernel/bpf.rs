@@ -20,24 +20,27 @@ pub unsafe fn call<T>(command: bpf_cmd, attributes: &mut T) -> io::Result<RawFd>
     }
 }
 
-/// Like [`call`], for a command that returns a new descriptor.
+/// Runs a command that returns a new descriptor.
 ///
 /// # Safety
 ///
-/// As for [`call`].
+/// The caller must meet the conditions of [`call`].
 pub unsafe fn create<T>(command: bpf_cmd, attributes: &mut T) -> io::Result<OwnedFd> {
     // SAFETY: the caller vouches for the attributes, and nothing else owns a new descriptor.
     unsafe { call(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
+/// Returns a descriptor as the attributes hold it.
 pub fn number(fd: impl AsFd) -> u32 {
     fd.as_fd().as_raw_fd() as u32
 }
 
+/// Returns an address as the attributes hold it, for the kernel to read from.
 pub fn address<T: ?Sized>(value: &T) -> u64 {
     std::ptr::from_ref(value).cast::<u8>().expose_provenance() as u64
 }
 
+/// Returns an address as the attributes hold it, for the kernel to write to.
 pub fn address_mut<T: ?Sized>(value: &mut T) -> u64 {
     std::ptr::from_mut(value).cast::<u8>().expose_provenance() as u64
 }

@@ -1,4 +1,5 @@
-//! The inner loops of the benchmarks, which safe code cannot write without changing what they time.
+//! The pointer-chasing loops of the cache benchmark. Safe code would add bounds checks to what they
+//! time.
 
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
@@ -10,7 +11,7 @@ use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, m
 /// A slot holds the pointer to the next, and a word for the read-write kernel to change.
 pub const SLOT_BYTES: usize = 16;
 
-/// Fresh pages, of which none is touched yet.
+/// An anonymous mapping whose pages are untouched at first.
 pub struct Buffer {
     memory: NonNull<c_void>,
     bytes: usize,
@@ -36,7 +37,8 @@ impl Buffer {
         })
     }
 
-    /// A kernel without huge pages refuses, which comes to the same as `false`.
+    /// Asks for huge pages or forbids them. A kernel without them refuses either advice, and uses
+    /// small pages.
     pub fn with_huge_pages(self, wanted: bool) -> Self {
         let advice = if wanted { MmapAdvise::MADV_HUGEPAGE } else { MmapAdvise::MADV_NOHUGEPAGE };
         // SAFETY: the range is this buffer, and the advice changes no contents.
@@ -72,7 +74,8 @@ impl Buffer {
         unsafe { std::slice::from_raw_parts_mut(self.memory.as_ptr().cast(), self.bytes) }
     }
 
-    /// Links the slots at `offsets`, in that order. `None` if there are none, or one is no slot.
+    /// Links the slots at `offsets` into a cycle, in that order. It returns `None` if there are no
+    /// offsets, or if one is misaligned or out of bounds.
     pub fn link(&mut self, offsets: impl Iterator<Item = usize>) -> Option<Chain<'_>> {
         let (base, bytes) = (self.memory.as_ptr().cast::<usize>(), self.bytes);
         let mut slots = offsets.map(|offset| {
@@ -98,7 +101,7 @@ impl Drop for Buffer {
 }
 
 impl Chain<'_> {
-    /// Goes on from where it last stopped.
+    /// Takes `steps` more steps along the chain, from the slot at which the last call stopped.
     pub fn follow<const WRITES: bool>(&mut self, steps: usize) {
         let mut at = self.at;
         for _ in 0..steps {

@@ -6,15 +6,16 @@ use std::process::Command;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::{Pid, setsid};
 
-/// A launcher kills a rank's process group, waits until its descriptors are closed, and may have
+/// Gives the command its own session, every CPU, and no descriptor but its three streams. A
+/// launcher kills a rank's process group, waits until its descriptors are closed, and may have
 /// bound it to one CPU.
-pub fn set_apart(command: &mut Command) {
+pub fn detach(command: &mut Command) {
     let mut anywhere = CpuSet::new();
     let _ = (0..CpuSet::count()).try_for_each(|cpu| anywhere.set(cpu));
     let leave = move || {
         setsid()?;
         let _ = sched_setaffinity(Pid::from_raw(0), &anywhere);
-        // SAFETY: it takes no memory, and closes nothing before the exec.
+        // SAFETY: the call takes no addresses, and closes nothing before the exec.
         let marked =
             unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
         if marked == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }

@@ -1,4 +1,4 @@
-//! Words that are shared with another process, to wait on and to own.
+//! Futexes in memory that is shared with another process.
 
 use std::ffi::c_void;
 use std::fs::File;
@@ -14,17 +14,18 @@ use rustix::thread::futex;
 
 const BYTES: usize = 4096;
 
-/// The start of a file in memory.
+/// A shared mapping of the first page of a memfd.
 pub struct SharedWords(NonNull<c_void>);
 
 // SAFETY: the memory is only used as atomics.
 unsafe impl Send for SharedWords {}
-// SAFETY: as above.
+// SAFETY: the memory is only used as atomics.
 unsafe impl Sync for SharedWords {}
 
 impl SharedWords {
     pub fn map(file: &File) -> Result<Self> {
-        // Otherwise its other owner could shorten it, and a read would kill this process.
+        // Without the seal, the other process could shorten the file, and a read would raise
+        // SIGBUS.
         let is_sealed = fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
         ensure!(
             is_sealed && file.metadata()?.len() >= BYTES as u64,
@@ -39,7 +40,7 @@ impl SharedWords {
         Ok(Self(memory.context("cannot map the shared file")?))
     }
 
-    /// The word at this offset in bytes.
+    /// Returns the word at `offset`, which is in bytes.
     pub fn at(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: the index is within the mapping, which lasts as long as `self`.
         unsafe { self.0.cast::<AtomicU32>().add(offset % BYTES / 4).as_ref() }
@@ -66,24 +67,25 @@ pub fn wake_all(word: &AtomicU32) {
 #[repr(C)]
 struct RobustList {
     first: usize,
-    /// From an entry to its futex.
+    /// The kernel adds this to an entry's address to find its futex.
     futex_offset: isize,
     pending: usize,
     entry: usize,
 }
 
-/// A word that holds the id of the thread that made this, until this is dropped or that thread dies.
+/// Keeps the calling thread's id in a word, until this is dropped or that thread dies.
 ///
-/// It is a robust futex. The C library's robust mutexes would do, but keep pointers beside the word,
-/// where the other process could change them. The thread must not use those.
+/// The word is a robust futex. The C library's robust mutexes keep pointers beside theirs, where
+/// the other process could change them. A thread has one robust list, so the owning thread must not
+/// use those mutexes.
 pub struct Ownership<'a> {
     word: &'a AtomicU32,
-    /// A raw pointer, which also keeps this to its thread.
+    /// As a raw pointer, it also keeps the value from being sent to another thread.
     list: *mut RobustList,
 }
 
 impl<'a> Ownership<'a> {
-    /// `None` if `word` no longer holds `free`.
+    /// Takes the word, unless its value is no longer `free`.
     pub fn take(word: &'a AtomicU32, free: u32) -> Option<Self> {
         let list =
             Box::into_raw(Box::new(RobustList { first: 0, futex_offset: 0, pending: 0, entry: 0 }));
@@ -107,7 +109,7 @@ fn own_id() -> u32 {
 impl Drop for Ownership<'_> {
     fn drop(&mut self) {
         let _ = self.word.compare_exchange(own_id(), 0, Ordering::AcqRel, Ordering::Relaxed);
-        // SAFETY: null is no list, after which nothing refers to the one that `take` made.
+        // SAFETY: a null head unregisters the list, so nothing refers to it when it is freed.
         unsafe {
             libc::syscall(libc::SYS_set_robust_list, 0usize, 3 * size_of::<usize>());
             drop(Box::from_raw(self.list));

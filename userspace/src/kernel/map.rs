@@ -12,10 +12,11 @@ use hashbrown::HashSet;
 
 use super::bpf::{self, address, address_mut, number};
 
-/// Far more entries than one bucket of a hash map holds, which is the least that a batch may.
+/// The entries of one batch. A batch must hold a whole bucket of a hash map, and this is far more.
 const BATCH: usize = 1024;
 
-/// For more entries, two system calls for each take longer than batches.
+/// Up to this many entries are read key by key. That takes two system calls for each, so beyond it
+/// batches are quicker.
 const MOST_BY_KEY: usize = 1024;
 
 pub struct Map<K, V> {
@@ -25,14 +26,14 @@ pub struct Map<K, V> {
 }
 
 #[repr(C)]
-struct Element {
+struct ElementAttributes {
     map: u64,
     key: u64,
     value: u64,
 }
 
 #[repr(C)]
-struct Batch {
+struct BatchAttributes {
     resume_from: u64,
     resume_to: u64,
     keys: u64,
@@ -48,7 +49,7 @@ impl<K, V> Clone for Map<K, V> {
 }
 
 impl<K: Pod, V: NoUninit> Map<K, V> {
-    /// `data` is not a per-CPU map, whose values are longer than it says.
+    /// `data` must not be a per-CPU map, whose values are longer than their stated size.
     pub(super) fn new(name: &str, data: Arc<MapData>) -> Result<Self> {
         let info = data.info()?;
         ensure!(
@@ -66,14 +67,14 @@ impl<K: Pod, V: NoUninit> Map<K, V> {
             .with_context(|| format!("cannot write to the map {}", self.name))
     }
 
-    /// Does nothing if there is no such entry.
+    /// Removes the entry, if there is one.
     pub fn remove(&self, key: K) {
         // SAFETY: `new` checked the key's size, and the kernel only reads.
         let _ = unsafe { bpf::call(BPF_MAP_DELETE_ELEM, &mut self.element(&key, 0)) };
     }
 
-    fn element(&self, key: &K, value: u64) -> Element {
-        Element { map: number(self.data.fd()).into(), key: address(key), value }
+    fn element(&self, key: &K, value: u64) -> ElementAttributes {
+        ElementAttributes { map: number(self.data.fd()).into(), key: address(key), value }
     }
 }
 
@@ -85,16 +86,17 @@ impl<K: Pod, V: Pod> Map<K, V> {
         unsafe { bpf::call(BPF_MAP_LOOKUP_ELEM, &mut element) }.ok().map(|_| value)
     }
 
-    /// [`Self::entries`] of a map in which no program replaces one, which a step could miss.
+    /// Reads all entries of a map that is mostly empty. No program may replace an entry of it,
+    /// since the walk could then miss that entry.
     ///
-    /// Such a map is mostly empty, and a step from key to key passes an empty bucket several times
-    /// faster than a batch does.
+    /// A walk from key to key passes an empty bucket several times faster than [`Self::entries`]
+    /// does.
     pub fn sparse_entries(&self) -> Result<Vec<(K, V)>> {
         let (mut entries, mut seen) = (Vec::new(), HashSet::new());
         let mut last: Option<K> = None;
         while seen.len() < MOST_BY_KEY {
             let mut next = K::zeroed();
-            let mut step = Element {
+            let mut step = ElementAttributes {
                 map: number(self.data.fd()).into(),
                 key: last.as_ref().map_or(0, address),
                 value: address_mut(&mut next),
@@ -120,7 +122,7 @@ impl<K: Pod, V: Pod> Map<K, V> {
         let (mut position, mut started) = (0u32, false);
         loop {
             let position = address_mut(&mut position);
-            let mut batch = Batch {
+            let mut batch = BatchAttributes {
                 resume_from: if started { position } else { 0 },
                 resume_to: position,
                 keys: address_mut(&mut keys[..]),

@@ -12,8 +12,10 @@ use nix::fcntl::{FcntlArg, fcntl};
 use sonde_common::mpi::layout;
 use sonde_common::task::Pid;
 
-/// It stays the memory that the process had when it was opened. After an exec or the exit, every
-/// read and write fails, so none can reach another program.
+use crate::arch::CACHE_LINE_BYTES;
+
+/// The address space that a process had when this was opened. After an exec or the exit, every read
+/// and write fails, so none can reach another program.
 pub struct Memory(File);
 
 /// A lock that collectors take on an address to keep out of each other's way. The process never
@@ -28,7 +30,8 @@ impl Memory {
         File::open(format!("/proc/{thread}/mem")).map(Self)
     }
 
-    /// A write can change code too, as a debugger's does. It goes to the process's own copy of the page.
+    /// Opens the memory for writes, which can change code as a debugger's do. They go to the
+    /// process's own copy of a page.
     pub fn open_to_write(Pid(thread): Pid) -> io::Result<Self> {
         File::options().read(true).write(true).open(format!("/proc/{thread}/mem")).map(Self)
     }
@@ -50,8 +53,7 @@ impl Memory {
     /// Changes up to eight bytes of one cache line, so that a thread that runs them sees all or
     /// none. The kernel copies a whole word in one piece, but fewer bytes in two.
     pub fn write_code(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        const LINE_BYTES: u64 = 64;
-        let start = address.min(address - address % LINE_BYTES + LINE_BYTES - 8);
+        let start = address.min(address - address % CACHE_LINE_BYTES + CACHE_LINE_BYTES - 8);
         let mut word: [u8; 8] = self.get(start)?;
         let changed = word[(address - start) as usize..].get_mut(..bytes.len());
         changed.ok_or(io::ErrorKind::InvalidInput)?.copy_from_slice(bytes);
@@ -62,12 +64,12 @@ impl Memory {
         self.write(address, bytemuck::bytes_of(&value))
     }
 
-    /// `None` if anybody else has a lock there.
+    /// Takes an exclusive lock on `address`, unless another collector has any lock there.
     pub fn try_lock(&self, address: u64) -> Option<Lock<'_>> {
         self.set_lock(address, libc::F_WRLCK).then(|| Lock { memory: self, address })
     }
 
-    /// `None` if anybody else has a lock there that is not shared.
+    /// Takes a shared lock on `address`, unless another collector has an exclusive one.
     pub fn try_share(&self, address: u64) -> Option<Lock<'_>> {
         self.set_lock(address, libc::F_RDLCK).then(|| Lock { memory: self, address })
     }
@@ -105,18 +107,18 @@ impl layout::Memory for &Memory {
     }
 }
 
-/// Whether two processes have the very same memory, as after `vfork`.
+/// Returns whether two processes have the very same memory, as after `vfork`.
 pub fn is_shared(Pid(one): Pid, Pid(other): Pid) -> bool {
     const KCMP_VM: libc::c_long = 1;
     // SAFETY: this kind of comparison takes no addresses.
     unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0usize, 0usize) == 0 }
 }
 
-/// Whether [`Memory::write_code`] does what it says on this machine. No manual promises that of the
-/// kernel's way of copying, so it is tried, with another thread looking on.
-pub fn writes_are_whole() -> bool {
-    static ARE_WHOLE: OnceLock<bool> = OnceLock::new();
-    *ARE_WHOLE.get_or_init(|| {
+/// Returns whether other threads see a [`Memory::write_code`] all at once on this machine. The
+/// kernel does not promise that, so it is tried while a second thread watches.
+pub fn writes_are_atomic() -> bool {
+    static ARE_ATOMIC: OnceLock<bool> = OnceLock::new();
+    *ARE_ATOMIC.get_or_init(|| {
         let (word, end) = (AtomicU64::new(0), Instant::now() + Duration::from_millis(2));
         let is_whole = |_| matches!(word.load(Ordering::Relaxed), 0 | u64::MAX);
         let watch = || {

@@ -14,12 +14,14 @@ pub const SYSTEM: &str = "/sys/devices/system";
 #[derive(Debug, PartialEq)]
 pub struct Topology {
     pub memory_nodes: Vec<u32>,
-    /// Each CPU's node, and the node that its allocations go to: another, if its own has no memory.
+    /// Maps each CPU to its node, and to the node that its allocations go to. The two differ if its
+    /// own has no memory.
     pub cpus: BTreeMap<u32, (u32, u32)>,
 }
 
 impl Topology {
-    /// `system` is [`SYSTEM`]. A kernel without NUMA has one node.
+    /// Reads the topology below `system`, which is [`SYSTEM`] except in tests. A kernel without
+    /// NUMA has one node.
     pub fn read(system: &Path) -> Result<Self> {
         let (nodes, present) = (system.join("node"), read_list(&system.join("cpu/present"))?);
         if !nodes.exists() {
@@ -47,7 +49,8 @@ impl Topology {
     }
 }
 
-/// The node of each address, or `None` where no page is or the process has gone. Nothing is moved.
+/// Returns the node of the page at each address, and moves nothing. An entry is `None` where there
+/// is no page, or the process has gone.
 pub fn nodes_of(Pid(pid): Pid, addresses: &[u64]) -> Vec<Option<u32>> {
     let mut status = vec![-1i32; addresses.len()];
     let no_targets = std::ptr::null::<i32>();

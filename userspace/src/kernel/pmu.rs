@@ -12,7 +12,7 @@ pub const DEVICES: &str = "/sys/bus/event_source/devices";
 pub struct Pmu(PathBuf);
 
 impl Pmu {
-    /// `devices` is [`DEVICES`].
+    /// Looks for a PMU in `devices`, which is [`DEVICES`] except in tests.
     pub fn find(devices: &Path, name: &str) -> Option<Self> {
         Some(Self(devices.join(name))).filter(|pmu| pmu.has("type"))
     }
@@ -33,7 +33,8 @@ impl Pmu {
         self.encode(&self.read(&format!("events/{event}"))?)
     }
 
-    /// `terms` are as perf writes them: `event=0xcd,umask=0x1,ldlat=3`. A later one overrides.
+    /// Builds an event from terms as perf writes them: `event=0xcd,umask=0x1,ldlat=3`. A later term
+    /// overrides an earlier one.
     pub fn encode(&self, terms: &str) -> Result<Attributes> {
         let mut words = [0u64; 3];
         for term in terms.split_terminator(',') {
@@ -55,7 +56,8 @@ impl Pmu {
     }
 }
 
-/// Spreads `value` over the bits that `format` lists, such as `config:0-7,32-35`. Gives what is left.
+/// Spreads `value` over the bits that `format` lists, such as `config:0-7,32-35`. It returns the
+/// high bits that did not fit.
 fn deposit(words: &mut [u64; 3], format: &str, mut value: u64) -> Option<u64> {
     let (word, bits) = format.split_once(':')?;
     let word =

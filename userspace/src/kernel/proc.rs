@@ -1,4 +1,4 @@
-//! What `/proc` says about a process. One that has gone has nothing to say.
+//! What `/proc` says about a process. For one that has gone, the results are `None` or empty.
 //!
 //! Names and paths are the target's own bytes, and need not be UTF-8.
 
@@ -32,7 +32,8 @@ pub struct Status {
     pub process: Pid,
     pub parent: Pid,
     pub is_alive: bool,
-    /// Unless it can run: a number that stays the same until it wakes.
+    /// Its count of voluntary context switches, which stays the same until it wakes. It is `None`
+    /// while the thread can run.
     pub sleep: Option<u64>,
     /// The real, effective, saved and file system ids.
     pub uids: Vec<u32>,
@@ -40,11 +41,11 @@ pub struct Status {
     pub has_capabilities: bool,
     /// How many seccomp filters it has; `u32::MAX` in the strict mode.
     pub seccomp_filters: u32,
-    /// Its id in each PID namespace, from this process's inwards.
+    /// Its id in each PID namespace, from that of the calling process to the innermost.
     pub inner_ids: Vec<u32>,
 }
 
-/// Of a process or a thread.
+/// Reads the status of a process or a thread.
 pub fn status(id: Pid) -> Option<Status> {
     let status = read(id, "status")?;
     let field = |name: &[u8]| {
@@ -78,13 +79,13 @@ pub fn is_alive(pid: Pid) -> bool {
     status(pid).is_some_and(|status| status.is_alive)
 }
 
-/// Whether its first thread has begun to exit, or has gone.
+/// Returns whether a process's first thread has begun to exit, or has gone.
 pub fn is_exiting(pid: Pid) -> bool {
     const PF_EXITING: u64 = 4;
     stat_field(pid, 9).is_none_or(|flags| flags & PF_EXITING != 0)
 }
 
-/// Of the time for which the calling thread could have run, the share that it waited for a CPU.
+/// Returns the share of its runnable time that the calling thread has spent waiting for a CPU.
 pub fn own_waiting_share() -> Option<f64> {
     let figures = fs::read_to_string("/proc/thread-self/schedstat").ok()?;
     let mut times = figures.split(' ').map(|ns| ns.parse::<f64>().ok());
@@ -92,12 +93,12 @@ pub fn own_waiting_share() -> Option<f64> {
     Some(waited / (ran + waited).max(1.0))
 }
 
-/// How long a thread has run. It is brought up to date at each tick of the scheduler.
+/// Returns how long a thread has run. The kernel updates that at each tick of the scheduler.
 pub fn run_time_ns(thread: Pid) -> Option<u64> {
     str::from_utf8(&read(thread, "schedstat")?).ok()?.split(' ').next()?.parse().ok()
 }
 
-/// The stack pointer of a thread that sleeps or is stopped, and the address at which it goes on.
+/// Returns the stack pointer and the instruction pointer of a thread that sleeps or is stopped.
 pub fn sleeping_at(thread: Pid) -> Option<(u64, u64)> {
     let line = String::from_utf8(read(thread, "syscall")?).ok()?;
     let mut words = line.split_whitespace().rev();
@@ -106,7 +107,8 @@ pub fn sleeping_at(thread: Pid) -> Option<(u64, u64)> {
     Some((next()?, address))
 }
 
-/// Whether that user may read its memory. The file is root's for a process that has changed ids.
+/// Returns whether the user `uid` may read a process's memory. The kernel gives the file to root
+/// once the process has changed its ids.
 pub fn is_open_to(Pid(pid): Pid, uid: u32) -> bool {
     uid == 0 || fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() == uid)
 }
@@ -115,7 +117,7 @@ pub fn processes() -> Vec<Pid> {
     numbered("/proc")
 }
 
-/// This process's vDSO, as a file.
+/// Copies the calling process's vDSO into a memfd.
 pub fn copy_vdso() -> Option<File> {
     let mut own = mappings(Pid(std::process::id())).into_iter();
     let range = own.find(|mapped| mapped.path.as_os_str() == VDSO)?.range;
@@ -149,20 +151,21 @@ impl Environment {
         Some(String::from_utf8_lossy(value?).into_owned())
     }
 
-    /// The first of `names` that is a number.
+    /// Returns the value of the first of these variables that holds a number.
     pub fn number(&self, names: &[&str]) -> Option<u32> {
         names.iter().find_map(|name| self.get(name)?.parse().ok())
     }
 }
 
-/// Whether the kernel told the process that it has rights that its user has not, as set-uid gives.
+/// Returns whether a process started with more rights than its user has, as under set-uid.
 pub fn has_raised_rights(pid: Pid) -> bool {
     let vector = read(pid, "auxv").unwrap_or_default();
     let mut entries = vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
     entries.any(|[kind, value]| kind == libc::AT_SECURE && value != 0)
 }
 
-/// How far ahead of this process's monotonic clock that of `pid` is, in a time namespace.
+/// Returns how far the time namespace of `pid` puts its monotonic clock ahead of the calling
+/// process's.
 pub fn clock_offset_ns(pid: Pid) -> i64 {
     let offset = |pid| {
         let offsets = String::from_utf8(read(pid, "timens_offsets")?).ok()?;
@@ -172,14 +175,14 @@ pub fn clock_offset_ns(pid: Pid) -> i64 {
     offset(pid).unwrap_or(0).wrapping_sub(offset(Pid(std::process::id())).unwrap_or(0))
 }
 
-/// How long ago a thread started, to a hundredth of a second.
+/// Returns how long ago a thread started, to a hundredth of a second.
 pub fn age_ns(thread: Pid) -> Option<u64> {
     let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
     let since_boot = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?).as_nanos() as u64;
     Some(since_boot.saturating_sub(stat_field(thread, 22)?.saturating_mul(tick_ns)))
 }
 
-/// A numeric field of `stat`, numbered as in its manual page.
+/// Reads a numeric field of `stat`, numbered as in its manual page.
 fn stat_field(id: Pid, number: usize) -> Option<u64> {
     let stat = read(id, "stat")?;
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;

@@ -9,11 +9,11 @@ pub struct Cache {
     pub level: u32,
     pub bytes: u64,
     pub line_bytes: u64,
-    /// Those that share it.
+    /// The CPUs that share this cache.
     pub cpus: Vec<u32>,
 }
 
-/// A field of the first processor in `/proc/cpuinfo`, such as `model name`.
+/// Reads a field of the first processor in `/proc/cpuinfo`, such as `model name`.
 pub fn info(field: &str) -> Option<String> {
     value_in("/proc/cpuinfo", field)
 }
@@ -31,7 +31,7 @@ fn value_in(file: &str, field: &str) -> Option<String> {
     fields.find(|(name, _)| name.trim() == field).map(|(_, value)| value.trim().to_owned())
 }
 
-/// Those that hold data, from the first level on.
+/// Returns a CPU's data caches and unified caches, from the first level on.
 pub fn caches(cpu: u32) -> Vec<Cache> {
     let folders = fs::read_dir(format!("/sys/devices/system/cpu/cpu{cpu}/cache"))
         .into_iter()

@@ -9,19 +9,19 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use tokio::io::unix::AsyncFd;
 
-/// Those that would end sonde, and that people and batch systems send to a job.
+/// The signals that would end sonde, and that people and batch systems send to a job.
 pub const ENDING: [Signal; 7] = {
     use Signal::*;
     [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM]
 };
 
-/// The others that a command may be sent, or that would stop sonde without it.
+/// The other signals that are passed on to a job. Some would stop sonde and leave the job running.
 pub const FOR_A_JOB: [Signal; 9] = {
     use Signal::*;
     [SIGTSTP, SIGCONT, SIGABRT, SIGXCPU, SIGPWR, SIGVTALRM, SIGPROF, SIGURG, SIGWINCH]
 };
 
-/// Returns once this process has been continued.
+/// Stops this process as `signal` would, and returns once it has been continued.
 pub fn stop_by(signal: Signal) {
     let _ = nix::sys::signal::raise(signal);
     if let Ok(before) = SigSet::from(signal).thread_swap_mask(SigmaskHow::SIG_UNBLOCK) {
@@ -32,8 +32,8 @@ pub fn stop_by(signal: Signal) {
 /// A bit for each signal that was ignored when sonde started.
 static IGNORED: AtomicU64 = AtomicU64::new(0);
 
-/// Rust's runtime ignores SIGPIPE before `main`, glibc takes a signal for its threads, and both
-/// forget how it was.
+/// Fills in [`IGNORED`] before `main`. By then Rust's runtime has ignored SIGPIPE and glibc has
+/// taken a signal for its threads, and neither remembers the earlier action.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_RUNTIME: extern "C" fn() = {
@@ -44,9 +44,10 @@ static BEFORE_RUNTIME: extern "C" fn() = {
     look
 };
 
-/// Gives a signal's action, and perhaps sets whether it is ignored. glibc hides its own signals.
+/// Returns a signal's action, and sets whether it is ignored if `ignore` says so. It makes the
+/// system call itself, because glibc hides its own signals.
 fn action(signal: u32, ignore: Option<bool>) -> libc::sighandler_t {
-    // The kernel's `sigaction`: the handler, flags, a restorer and a mask.
+    // The kernel's `sigaction` has four words: the handler, flags, a restorer and a mask.
     let new = ignore.map(|ignore| [if ignore { libc::SIG_IGN } else { libc::SIG_DFL }, 0, 0, 0]);
     let new = new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
     let mut old = [libc::SIG_DFL; 4];
@@ -57,29 +58,33 @@ fn action(signal: u32, ignore: Option<bool>) -> libc::sighandler_t {
 
 pub struct Received {
     pub signal: Signal,
-    /// `None` if the kernel sent it, as it does to the whole foreground group of a terminal.
+    /// The sender's process id. It is `None` if the kernel sent the signal, as it does to the whole
+    /// foreground group of a terminal.
     pub sender: Option<u32>,
 }
 
-/// Signals are blocked, not handled: a handler would undo the `SIG_IGN` of `nohup` at exec.
+/// A stream of signals. They are blocked and read, because a handler would undo the `SIG_IGN` of
+/// `nohup` at exec.
 pub struct Signals {
     source: AsyncFd<SignalFd>,
     mask_before: SigSet,
 }
 
 impl Signals {
-    /// Call it before any thread is started, so that all of them block `signals`.
+    /// Blocks `signals`. It must be called before any thread is started, so that all threads block
+    /// them.
     pub fn take(signals: impl IntoIterator<Item = Signal>) -> Result<Self> {
         let set: SigSet = signals.into_iter().collect();
         let mask_before = set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let source = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        // While it is ignored, the kernel discards the exit status of children.
+        // While SIGCHLD is ignored, the kernel discards the exit status of children.
         action(Signal::SIGCHLD as u32, Some(false));
-        // SAFETY: it owns its descriptor.
+        // SAFETY: the `SignalFd` owns its descriptor.
         let source = unsafe { AsyncFd::register(source) }.map_err(std::io::Error::from)?;
         Ok(Self { source, mask_before })
     }
 
+    /// Has the command start with the signal mask and the ignored signals that sonde started with.
     pub fn restore_in(&self, command: &mut Command) {
         let (mask, ignored) = (self.mask_before, IGNORED.load(Ordering::Relaxed));
         let restore = move || {

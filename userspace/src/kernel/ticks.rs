@@ -6,16 +6,16 @@ use std::time::Duration;
 use super::system::now_ns;
 use crate::arch::timing::{CLOCK_SOURCE, ticks};
 
-/// Whether the kernel trusts it to run at one rate, and alike on all CPUs.
+/// Returns whether the kernel trusts the counter to run at one rate, and alike on all CPUs.
 pub fn are_reliable() -> bool {
     let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
     source.is_ok_and(|source| source.trim_ascii() == CLOCK_SOURCE)
 }
 
-/// How long a tick is.
+/// Returns the length of a tick, which is measured at the first call.
 pub fn period_ns() -> f64 {
     static PERIOD: OnceLock<f64> = OnceLock::new();
-    // Of a few readings of both clocks, the quickest was not interrupted.
+    // Both clocks are read a few times, since the quickest reading was not interrupted.
     let both = || {
         let readings = [(); 5].map(|()| (ticks(), now_ns(), ticks()));
         let quickest = readings.iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before));
@@ -29,7 +29,7 @@ pub fn period_ns() -> f64 {
     })
 }
 
-/// How long one reading by `read` takes.
+/// Measures how long one call of `read` takes.
 pub fn reading_ns(read: impl Fn() -> u64) -> u64 {
     const READINGS: u64 = 64;
     let round = |_| {

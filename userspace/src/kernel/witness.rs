@@ -10,14 +10,15 @@ use std::os::unix::net::UnixStream;
 use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
 
-/// A batch system signals a job's processes one by one.
+/// The child waits this long for its copy of a signal, since a batch system signals a job's
+/// processes one by one.
 const PATIENCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
-/// The child ends when this is dropped, or sonde dies.
+/// The idle child. It ends when this is dropped, or when sonde dies.
 pub struct Witness(UnixStream);
 
 impl Witness {
-    /// The child inherits the calling thread's blocked signals.
+    /// Forks the child, which inherits the calling thread's blocked signals.
     pub fn start() -> Result<Self> {
         let (own, theirs) = UnixStream::pair()?;
         // SAFETY: the child makes only system calls, which are safe after a fork, and never returns.
@@ -27,6 +28,7 @@ impl Witness {
         }
     }
 
+    /// Returns whether the child has received `signal` too, and clears it there.
     pub fn has_got(&self, signal: Signal) -> bool {
         let mut byte = [signal as u8];
         (&self.0).write_all(&byte).and_then(|()| (&self.0).read_exact(&mut byte)).is_ok()
@@ -35,7 +37,7 @@ impl Witness {
 }
 
 fn answer(mut socket: UnixStream) -> ! {
-    // `pkill sonde` must miss it, and it must keep no pipe of the job's open.
+    // `pkill sonde` must miss this process, which must also keep no pipe of the job's open.
     let _ = nix::sys::prctl::set_name(c"signal-witness");
     let own = socket.as_raw_fd() as u32;
     for (first, last) in [(0, own.wrapping_sub(1)), (own + 1, u32::MAX)]

@@ -10,18 +10,18 @@ use super::elf::{Elf, string_at};
 
 pub const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 
-/// A longer one makes no file name.
+/// A longer build id would not fit in a file name.
 const MAX_ID_BYTES: usize = 128;
 
 pub struct Search<'a> {
-    /// Looked in before the system's own.
+    /// These directories are searched before [`SYSTEM_DIRECTORY`].
     pub directories: &'a [PathBuf],
     pub open: &'a dyn Fn(&Path) -> io::Result<File>,
 }
 
 impl Search<'_> {
-    /// The debug file of the binary at `path`, by build id or by debuglink. A file that belongs to
-    /// another build is passed over: it would give wrong names.
+    /// Finds the debug file of the binary at `path`, by build id or by debuglink. A file that
+    /// belongs to another build is passed over, since it would give wrong names.
     pub fn debug_file(&self, binary: &Elf, path: &Path) -> Option<(Elf, PathBuf)> {
         let id = build_id(binary);
         let mut candidates = self.by_build_id(id.as_deref().unwrap_or_default());
@@ -43,7 +43,7 @@ impl Search<'_> {
         )
     }
 
-    /// The file in which `dwz` put what several debug files share.
+    /// Finds the file in which `dwz` put what several debug files share.
     pub fn supplement(&self, debug: &Elf, path: &Path) -> Option<Elf> {
         let link = debug.section(".gnu_debugaltlink")?;
         let name = string_at(&link, 0);

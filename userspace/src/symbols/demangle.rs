@@ -14,67 +14,68 @@ use hashbrown::HashMap;
 use super::elf::MAX_NAME_BYTES;
 use super::sandbox::{self, Sandbox};
 
-/// For this many names, which usually take a tenth of it.
+/// A child may use this much CPU time. It is replaced after [`NAMES_PER_PROCESS`] names, which
+/// usually take a tenth of that.
 const CPU_SECONDS: u64 = 2;
-const NAMES_A_PROCESS: usize = 10_000;
+const NAMES_PER_PROCESS: usize = 10_000;
 
-/// After this many, names stay mangled.
+/// Once this many children have died, names stay mangled.
 const MAX_DEATHS: u32 = 3;
 
 static IS_SANDBOXED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    /// No thread waits for another's names.
-    static ASKER: RefCell<Asker> = RefCell::default();
+    /// Each thread has a child of its own, so that none waits for another's names.
+    static CLIENT: RefCell<DemanglerClient> = RefCell::default();
 }
 
-/// For a process that must not hang.
+/// Has C++ names demangled in a child from now on. A process that must not hang calls this first.
 pub fn use_sandbox() {
     IS_SANDBOXED.store(true, Ordering::Relaxed);
 }
 
 pub fn demangled(name: &str) -> Option<String> {
     if let Ok(rust) = rustc_demangle::try_demangle(name) {
-        return Bounded::fill(|out| write!(out, "{rust:#}"));
+        return BoundedString::fill(|out| write!(out, "{rust:#}"));
     }
     if !["_Z", "__Z", "_GLOBAL_"].iter().any(|start| name.starts_with(start)) {
         return None;
     }
     if IS_SANDBOXED.load(Ordering::Relaxed) {
-        ASKER.with_borrow_mut(|asker| asker.ask(name))
+        CLIENT.with_borrow_mut(|client| client.demangle(name))
     } else {
         cpp(name)
     }
 }
 
-/// `sonde demangle`.
+/// Runs `sonde demangle`, the child's side.
 pub fn serve() -> Result<()> {
     sandbox::confine(256, CPU_SECONDS)?;
-    sandbox::answer(|name: String| cpp(&name))
+    sandbox::serve(|name: String| cpp(&name))
 }
 
 fn cpp(name: &str) -> Option<String> {
     let symbol = cpp_demangle::Symbol::new(name).ok()?;
-    Bounded::fill(|out| symbol.structured_demangle(out, &Default::default()))
+    BoundedString::fill(|out| symbol.structured_demangle(out, &Default::default()))
 }
 
 #[derive(Default)]
-struct Asker {
+struct DemanglerClient {
     process: Option<Sandbox>,
     deaths: u32,
     answers: HashMap<String, Option<String>>,
 }
 
-impl Asker {
-    fn ask(&mut self, name: &str) -> Option<String> {
+impl DemanglerClient {
+    fn demangle(&mut self, name: &str) -> Option<String> {
         if let Some(answer) = self.answers.get(name) {
             return answer.clone();
         }
-        let is_due = self.process.is_none() || self.answers.len().is_multiple_of(NAMES_A_PROCESS);
+        let is_due = self.process.is_none() || self.answers.len().is_multiple_of(NAMES_PER_PROCESS);
         if is_due && self.deaths < MAX_DEATHS {
             self.process = Sandbox::start("demangle", [Stdio::null(), Stdio::null()]).ok();
         }
-        let answer = self.process.as_mut()?.ask(name).unwrap_or_else(|_| {
+        let answer = self.process.as_mut()?.request(name).unwrap_or_else(|_| {
             (self.process, self.deaths) = (None, self.deaths + 1);
             None
         });
@@ -83,17 +84,18 @@ impl Asker {
     }
 }
 
-/// A name can refer to its own parts, and so double its length with every few letters.
-struct Bounded(String);
+/// A string that refuses to grow past [`MAX_NAME_BYTES`]. A mangled name can refer to its own
+/// parts, and so double its length with every few letters.
+struct BoundedString(String);
 
-impl Bounded {
+impl BoundedString {
     fn fill(write: impl FnOnce(&mut Self) -> fmt::Result) -> Option<String> {
         let mut out = Self(String::new());
         write(&mut out).ok().map(|()| out.0)
     }
 }
 
-impl Write for Bounded {
+impl Write for BoundedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         if self.0.len() + text.len() > MAX_NAME_BYTES {
             return Err(fmt::Error);

@@ -20,13 +20,13 @@ pub struct Line {
     pub line: Option<u32>,
 }
 
-pub struct Lookup(addr2line::Context<Reader>);
+pub struct DwarfContext(addr2line::Context<Reader>);
 
-impl Lookup {
+impl DwarfContext {
     pub fn read(debug: &Elf, supplement: Option<&Elf>) -> Option<Self> {
         let load = |elf: &Elf| {
             Dwarf::load(|id| {
-                // These are large, and say where variables are.
+                // The location lists are large, and only say where variables are.
                 let unused =
                     matches!(id, gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists);
                 let bytes = match elf.section_range(id.name()) {
@@ -43,7 +43,8 @@ impl Lookup {
         addr2line::Context::from_dwarf(dwarf).ok().map(Self)
     }
 
-    /// The inlined functions at `address`, innermost first, and last the one that holds them.
+    /// Returns the inlined functions at `address`, innermost first, and last the function that
+    /// holds them.
     pub fn lines(&self, address: u64) -> Vec<Line> {
         let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else {
             return Vec::new();

@@ -19,7 +19,8 @@ use crate::arch::{Binary, MACHINE};
 /// The most that is read or unpacked for one section.
 const MAX_SECTION_BYTES: u64 = 2 << 30;
 
-/// A linker makes a few dozen of each, and they are searched one by one.
+/// The most segments or sections that a file may have. A linker makes a few dozen, and they are
+/// searched one by one.
 const MAX_HEADERS: u32 = 4096;
 
 /// Longer names are cut.
@@ -28,16 +29,16 @@ pub const MAX_NAME_BYTES: usize = 16 << 10;
 pub struct Elf {
     pub file: File,
     length: u64,
-    /// Without its holes.
+    /// The length of the file without its holes.
     pub stored_bytes: u64,
     segments: Vec<Segment>,
     sections: Vec<SectionHeader64<LE>>,
     section_names: Vec<u8>,
-    /// The address of the entries for the loader.
+    /// The address of the dynamic section.
     dynamic: Option<u64>,
     pub interpreter: Option<PathBuf>,
     pub entry: u64,
-    /// A main program, as opposed to a library.
+    /// The file is a main program, and no library.
     pub is_executable: bool,
 }
 
@@ -51,7 +52,7 @@ struct Segment {
 }
 
 impl Elf {
-    /// Fails for anything but a 64-bit ELF file of this architecture.
+    /// Reads the headers. It fails for anything but a 64-bit ELF file of this architecture.
     pub fn open(file: File) -> Result<Self> {
         let data = ReadCache::new(&file);
         let header = FileHeader64::<LE>::parse(&data)?;
@@ -102,63 +103,65 @@ impl Elf {
         Ok(elf)
     }
 
-    /// libc has an interpreter too, and a static PIE has none. Only the linker's flag tells.
+    /// Tells a PIE from a library by its dynamic entries. An interpreter proves nothing: libc has
+    /// one too, and a static PIE has none.
     fn is_position_independent_program(&self) -> bool {
         const DT_FLAGS_1: u64 = 0x6fff_fffb;
         const DF_1_PIE: u64 = 1 << 27;
         const DT_DEBUG: u64 = 21;
-        self.tells_loader(|tag, value| {
+        self.has_dynamic_entry(|tag, value| {
             tag == DT_DEBUG || tag == DT_FLAGS_1 && value & DF_1_PIE != 0
         })
     }
 
-    /// Whether it names libraries that the loader runs even when it only lists the others.
+    /// Returns whether the file names audit libraries, which the loader runs even when it only
+    /// lists the others.
     pub fn has_auditors(&self) -> bool {
         const DT_DEPAUDIT: u64 = 0x6fff_fefb;
         const DT_AUDIT: u64 = 0x6fff_fefc;
-        self.tells_loader(|tag, _| tag == DT_DEPAUDIT || tag == DT_AUDIT)
+        self.has_dynamic_entry(|tag, _| tag == DT_DEPAUDIT || tag == DT_AUDIT)
     }
 
-    /// Whether the loader writes to its code.
+    /// Returns whether the loader writes to the file's code.
     pub fn has_text_relocations(&self) -> bool {
         const DT_TEXTREL: u64 = 22;
         const DT_FLAGS: u64 = 30;
         const DF_TEXTREL: u64 = 4;
-        self.tells_loader(|tag, value| {
+        self.has_dynamic_entry(|tag, value| {
             tag == DT_TEXTREL || tag == DT_FLAGS && value & DF_TEXTREL != 0
         })
     }
 
-    /// The name by which other binaries ask for it.
+    /// Returns the name by which other binaries ask for this one.
     pub fn soname(&self) -> Option<Vec<u8>> {
         const DT_SONAME: u64 = 14;
-        self.loader_names(DT_SONAME).pop()
+        self.dynamic_names(DT_SONAME).pop()
     }
 
-    /// The libraries that stay loaded for as long as it does.
+    /// Returns the libraries that this file depends on, which stay loaded for as long as it does.
     pub fn needed(&self) -> Vec<Vec<u8>> {
         const DT_NEEDED: u64 = 1;
-        self.loader_names(DT_NEEDED)
+        self.dynamic_names(DT_NEEDED)
     }
 
-    fn loader_names(&self, wanted: u64) -> Vec<Vec<u8>> {
+    fn dynamic_names(&self, wanted: u64) -> Vec<Vec<u8>> {
         let names = self.section(".dynstr").unwrap_or_default();
-        let entries = self.loader_entries().into_iter().filter(|&[tag, _]| tag == wanted);
+        let entries = self.dynamic_entries().into_iter().filter(|&[tag, _]| tag == wanted);
         let entries = entries.take(MAX_HEADERS as usize);
         entries.map(|[_, offset]| string_at(&names, offset as u32).to_vec()).collect()
     }
 
-    fn tells_loader(&self, is_it: impl Fn(u64, u64) -> bool) -> bool {
-        self.loader_entries().into_iter().any(|[tag, value]| is_it(tag, value))
+    fn has_dynamic_entry(&self, is_it: impl Fn(u64, u64) -> bool) -> bool {
+        self.dynamic_entries().into_iter().any(|[tag, value]| is_it(tag, value))
     }
 
-    fn loader_entries(&self) -> Vec<[u64; 2]> {
+    fn dynamic_entries(&self) -> Vec<[u64; 2]> {
         let dynamic = self.dynamic.map(|address| self.read(address, 1 << 20)).unwrap_or_default();
         let entries = dynamic.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
         entries.take_while(|&[tag, _]| tag != 0).collect()
     }
 
-    /// From the start of its first segment to the end of its last.
+    /// Returns the addresses from the start of the first segment to the end of the last.
     pub fn extent(&self) -> Range<u64> {
         let ends =
             self.segments.iter().map(|segment| segment.address.saturating_add(segment.memory_size));
@@ -166,7 +169,8 @@ impl Elf {
             ..ends.max().unwrap_or(0)
     }
 
-    /// The unused rest of the last page of its code: its address, and the bytes that it is mapped with.
+    /// Returns the unused rest of the last page of code: its address, and the bytes that it is
+    /// mapped with.
     pub fn code_tail(&self, page_bytes: u64) -> Option<(u64, Vec<u8>)> {
         let segment =
             self.segments.iter().rfind(|segment| segment.is_code && !segment.is_writable)?;
@@ -179,7 +183,7 @@ impl Elf {
         Some((tail.start, bytes))
     }
 
-    /// The unused rest of the last page of its variables.
+    /// Returns the unused rest of the last page of variables.
     pub fn data_tail(&self, page_bytes: u64) -> Option<Range<u64>> {
         self.tail(self.segments.last().filter(|segment| segment.is_writable)?, page_bytes)
     }
@@ -190,8 +194,8 @@ impl Elf {
         (!self.segments.iter().any(|other| tail.contains(&other.address))).then_some(tail)
     }
 
-    /// The most that any part of it can honestly hold. Holes and compression let a small file
-    /// claim gigabytes.
+    /// Returns the largest size that is believed of any part of the file. Holes and compression let
+    /// a small file claim gigabytes.
     pub fn plausible_bytes(&self) -> u64 {
         self.stored_bytes.saturating_mul(64).saturating_add(32 << 20)
     }
@@ -200,7 +204,7 @@ impl Elf {
         length <= self.plausible_bytes().min(MAX_SECTION_BYTES)
     }
 
-    /// The address of code, given where it is in the file.
+    /// Converts the file offset of code to its address.
     pub fn address_of(&self, file_offset: u64) -> Option<u64> {
         self.segments.iter().filter(|segment| segment.is_code).find_map(|segment| {
             let inside = file_offset.checked_sub(segment.file_offset)?;
@@ -208,7 +212,8 @@ impl Elf {
         })
     }
 
-    /// Run-time minus link-time addresses, where these bytes of its code are mapped at `start`.
+    /// Returns the load bias, which is run-time minus link-time addresses, given that these bytes
+    /// of the file's code are mapped at `start`.
     pub fn bias(&self, start: u64, file_offset: u64, length: u64) -> Option<u64> {
         let segment = self.segments.iter().find(|segment| {
             let ends_after = segment.file_offset.saturating_add(segment.file_size) > file_offset;
@@ -224,7 +229,8 @@ impl Elf {
         )
     }
 
-    /// `None` outside the code, where a breakpoint would damage data.
+    /// Converts the address of code to its file offset. It returns `None` outside the code, where a
+    /// breakpoint would damage data.
     pub fn code_offset_of(&self, address: u64) -> Option<u64> {
         // Some linkers put constants in the segment of the code.
         let is_code = self.sections.is_empty() || self.section_end(address).is_some();
@@ -232,18 +238,21 @@ impl Elf {
             .filter(|&offset| is_code && self.address_of(offset) == Some(address))
     }
 
-    /// Whether `address` is in one of its segments, with those that the file only reserves.
+    /// Returns whether `address` is in a segment, counting the parts such as `.bss` that take no
+    /// room in the file.
     pub fn covers(&self, address: u64) -> bool {
         self.segments
             .iter()
             .any(|segment| address.wrapping_sub(segment.address) < segment.memory_size)
     }
 
-    /// In the few instructions that start a process, which often have no frame information.
+    /// Returns whether `address` is among the few instructions that start a process, which often
+    /// have no frame information.
     pub fn is_near_entry(&self, address: u64) -> bool {
         self.entry != 0 && address.wrapping_sub(self.entry) < 64
     }
 
+    /// Returns the end of the section of code that contains `address`.
     pub fn section_end(&self, address: u64) -> Option<u64> {
         let loaded =
             self.sections.iter().filter(|header| header.sh_flags(LE).contains(elf::SHF_EXECINSTR));
@@ -253,7 +262,7 @@ impl Elf {
         ranges.find(|range| range.contains(&address)).map(|range| range.end)
     }
 
-    /// The file offsets from `address` to the end of its segment.
+    /// Returns the file offsets from `address` to the end of its segment.
     fn in_file(&self, address: u64) -> Option<Range<u64>> {
         self.segments.iter().find_map(|segment| {
             let inside =
@@ -263,7 +272,7 @@ impl Elf {
         })
     }
 
-    /// Up to `length` bytes; fewer where the segment ends.
+    /// Reads up to `length` bytes, and fewer where the segment ends.
     pub fn read(&self, address: u64, length: u64) -> Vec<u8> {
         let read = |at: Range<u64>| self.read_file(at.start, length.min(at.end - at.start));
         self.in_file(address).and_then(read).unwrap_or_default()
@@ -313,14 +322,15 @@ impl Elf {
         Some(CompressedData { format, data, uncompressed_size }.decompress().ok()?.into_owned())
     }
 
-    /// Whether any symbol's name may contain `text`. Far quicker than reading the symbols.
+    /// Returns whether any symbol's name may contain `text`. That is far quicker than reading the
+    /// symbols.
     pub fn mentions(&self, text: &str) -> bool {
         let mut names = [".dynstr", ".strtab"].into_iter().filter_map(|name| self.section(name));
         names.any(|names| memchr::memmem::find(&names, text.as_bytes()).is_some())
     }
 }
 
-/// An entry of a string table; empty if there is none.
+/// Returns an entry of a string table, or nothing if `offset` is outside it.
 pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
     let rest = table.get(offset as usize..).unwrap_or_default();
     let rest = &rest[..rest.len().min(MAX_NAME_BYTES)];

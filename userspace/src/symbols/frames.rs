@@ -16,7 +16,8 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 const MAX_EXPRESSION_STEPS: u32 = 100;
 
-/// Each is read again for every function or address, so a huge one is taken for damage.
+/// A CIE, an FDE or an expression is read again for every function or address, so one that is
+/// larger than these limits is taken for damage.
 const MAX_COMMON_BYTES: u32 = 1 << 10;
 const MAX_ENTRY_BYTES: usize = 256 << 10;
 const MAX_EXPRESSION_BYTES: usize = 256;
@@ -30,33 +31,35 @@ pub struct Frames {
     eh_frame: Vec<u8>,
     debug_frame: Vec<u8>,
     bases: BaseAddresses,
-    /// By address.
-    entries: Vec<Entry>,
+    /// They are sorted by address.
+    entries: Vec<FdeLocation>,
 }
 
-struct Entry {
+/// Where the frame description entry of one function is.
+struct FdeLocation {
     code: Range<u64>,
     offset: usize,
     in_debug_frame: bool,
 }
 
-/// What holds at one address.
+/// How to unwind one frame, at one address of its function.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    /// The caller's stack pointer.
+    /// This gives the canonical frame address, which is the caller's stack pointer.
     base: ValueRule,
-    /// By DWARF's register number. The others are unchanged.
+    /// These give the caller's registers, by DWARF's numbers. A register that is not listed is
+    /// unchanged.
     saved: Vec<(u16, ValueRule)>,
-    /// It starts a thread, and has no caller.
+    /// The function starts a thread, and has no caller.
     pub is_outermost: bool,
-    /// Its caller was interrupted by a signal, and did not call.
+    /// The frame is a signal's, so the one above it was interrupted and made no call.
     pub is_signal: bool,
 }
 
 #[derive(Clone, Debug)]
 enum ValueRule {
     Register(u16, i64),
-    /// In memory, this far from the base.
+    /// The value is in memory, this far from the base.
     Slot(i64),
     Base(i64),
     Expression {
@@ -96,7 +99,7 @@ impl Frames {
         &self,
         section: &S,
         in_debug_frame: bool,
-    ) -> Vec<Entry> {
+    ) -> Vec<FdeLocation> {
         let bytes = if in_debug_frame { &self.debug_frame } else { &self.eh_frame };
         let mut entries = section.entries(&self.bases);
         let describe = |entry: CieOrFde<'_, S, _>| {
@@ -108,28 +111,28 @@ impl Frames {
             }
             let function = partial.parse(S::cie_from_offset).ok()?;
             let code = function.initial_address()..function.end_address();
-            Some(Entry { code, offset: function.offset(), in_debug_frame })
+            Some(FdeLocation { code, offset: function.offset(), in_debug_frame })
         };
         std::iter::from_fn(|| entries.next().ok()?).filter_map(describe).collect()
     }
 
-    fn entry(&self, address: u64) -> Option<&Entry> {
+    fn entry(&self, address: u64) -> Option<&FdeLocation> {
         let before =
             &self.entries[..self.entries.partition_point(|entry| entry.code.start <= address)];
         before.last().filter(|entry| entry.code.contains(&address))
     }
 
-    /// The extent of the function at `address`, even in stripped code.
+    /// Returns the extent of the function at `address`, even in stripped code.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
         self.entry(address).map(|entry| entry.code.clone())
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
         match self.entry(address)? {
-            Entry { offset, in_debug_frame: true, .. } => {
+            FdeLocation { offset, in_debug_frame: true, .. } => {
                 self.rule_in(&self.debug_frame(), *offset, address)
             }
-            Entry { offset, .. } => self.rule_in(&self.eh_frame(), *offset, address),
+            FdeLocation { offset, .. } => self.rule_in(&self.eh_frame(), *offset, address),
         }
     }
 
@@ -183,7 +186,8 @@ impl Frames {
 }
 
 impl Rule {
-    /// For code without a rule of its own, which may keep a frame pointer.
+    /// Returns the rule of a function that keeps a frame pointer. It is the guess for code without
+    /// frame information.
     pub fn of_frame_pointer() -> Self {
         let saved =
             FRAME_POINTER_SAVES.map(|(register, at)| (register, ValueRule::Slot(at))).into();
@@ -195,7 +199,7 @@ impl Rule {
         }
     }
 
-    /// The caller's registers. `read` gives a word of the stack.
+    /// Computes the caller's registers. `read` gives a word of the stack.
     pub fn apply(&self, own: &Registers, read: &impl Fn(u64) -> Option<u64>) -> Option<Registers> {
         let base = self.base.value(own, None, read)?;
         let mut caller = *own;
@@ -206,7 +210,7 @@ impl Rule {
         Some(caller)
     }
 
-    /// The rule as eBPF takes it, if it is that simple.
+    /// Converts the rule to the form that the MPI accounting evaluates, if it is simple enough.
     pub fn operands(&self) -> Option<[Operand; FRAME_REGISTERS]> {
         let source = |register| {
             self.saved.iter().find(|(own, _)| *own == register).map(|(_, source)| source)
@@ -218,7 +222,8 @@ impl Rule {
             let (register, offset, is_address) = source.simplified()?;
             let register = match register {
                 None if index > 0 => 0,
-                // Those that come earlier have been replaced by then.
+                // The accounting works in place, so it has overwritten the registers before `index`
+                // by then.
                 _ => (index..FRAME_REGISTERS)
                     .find(|&at| Some(Registers::FOLLOWED[at]) == register)?,
             };
@@ -237,7 +242,8 @@ impl Rule {
 }
 
 impl ValueRule {
-    /// A register or else the base, an offset, and whether their sum is the value's address.
+    /// Reduces the rule to a register (`None` for the base), an offset, and whether their sum is
+    /// the value's address rather than the value.
     fn simplified(&self) -> Option<(Option<u16>, i64, bool)> {
         match *self {
             Self::Register(register, offset) => Some((Some(register), offset, false)),
@@ -290,7 +296,9 @@ fn evaluate(
 ) -> Option<u64> {
     let mut machine = Expression(Slice::new(code, LittleEndian)).evaluation(ENCODING);
     machine.set_max_iterations(MAX_EXPRESSION_STEPS);
-    base.into_iter().for_each(|base| machine.set_initial_value(base));
+    if let Some(base) = base {
+        machine.set_initial_value(base);
+    }
     let mut state = machine.evaluate();
     loop {
         state = match state.ok()? {

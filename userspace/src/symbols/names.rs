@@ -21,9 +21,9 @@ pub fn is_cold(symbol: &[u8]) -> bool {
     symbol.split(|&letter| letter == b'.').skip(1).any(|part| part == b"cold")
 }
 
-/// A readable C++ name without its parameters, its result and its last template arguments.
+/// Strips a demangled C++ name of its parameters, its result and its last template arguments.
 pub fn unqualified(name: &str) -> &str {
-    // The start of the brackets that `text` ends in.
+    // This finds the start of the brackets that `text` ends in.
     let opening = |text: &str, open, close| {
         let mut depth = 0;
         text.ends_with(close).then_some(())?;
@@ -57,7 +57,7 @@ fn without_suffixes(mut name: &str) -> &str {
     }
 }
 
-/// A module procedure, from gfortran, flang or Intel's compiler.
+/// Demangles a module procedure from gfortran, flang or Intel's compiler.
 fn fortran(name: &str) -> Option<String> {
     let (module, procedure) = None
         .or_else(|| name.strip_prefix("__")?.split_once("_MOD_"))

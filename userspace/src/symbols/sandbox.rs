@@ -1,4 +1,7 @@
-//! A copy of sonde that answers questions under the kernel's limits, and may die of one.
+//! A child process that parses hostile input for the collector. It runs under limits on memory and
+//! CPU time, so such input can kill only the child.
+//!
+//! The child gives up root before it gets here: see `session::privileges::drop_all`.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,7 +23,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Its standard input is the socket, so the other two streams can carry files.
+    /// Starts `sonde SUBCOMMAND`. Its standard input is the socket, so the other two streams can
+    /// carry files.
     pub fn start(subcommand: &str, [out, error]: [Stdio; 2]) -> io::Result<Self> {
         let (socket, other_end) = UnixStream::pair()?;
         let process = Command::new("/proc/self/exe")
@@ -33,8 +37,8 @@ impl Sandbox {
         Ok(Self { process, socket: BufReader::new(socket) })
     }
 
-    pub fn ask<A: DeserializeOwned>(&mut self, question: impl Serialize) -> io::Result<A> {
-        send(self.socket.get_ref(), &question)?;
+    pub fn request<A: DeserializeOwned>(&mut self, request: impl Serialize) -> io::Result<A> {
+        send(self.socket.get_ref(), &request)?;
         let mut answer = String::new();
         self.socket.read_line(&mut answer)?;
         Ok(serde_json::from_str(&answer)?)
@@ -48,7 +52,7 @@ impl Drop for Sandbox {
     }
 }
 
-/// For the copy, before it reads anything costly.
+/// Sets the limits. The child calls this before it reads anything costly.
 pub fn confine(mib: u64, cpu_seconds: u64) -> Result<()> {
     // Slurm signals every process of a step, and the last profile is still to be written.
     SigSet::from_iter(ENDING).thread_block()?;
@@ -58,15 +62,15 @@ pub fn confine(mib: u64, cpu_seconds: u64) -> Result<()> {
         let limit = limit.min(getrlimit(resource)?.1);
         setrlimit(resource, limit, limit)?;
     }
-    // Its death is no fault worth a core file.
+    // A child that dies of a limit should leave no core file.
     Ok(nix::sys::prctl::set_dumpable(false)?)
 }
 
-/// The other end of [`Sandbox::ask`].
-pub fn answer<Q: DeserializeOwned, A: Serialize>(answer: impl Fn(Q) -> A) -> Result<()> {
+/// Answers each [`Sandbox::request`] in the child, until the collector closes the socket.
+pub fn serve<Q: DeserializeOwned, A: Serialize>(answer: impl Fn(Q) -> A) -> Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    for question in BufReader::new(&socket).lines() {
-        send(&socket, &answer(serde_json::from_str(&question?)?))?;
+    for request in BufReader::new(&socket).lines() {
+        send(&socket, &answer(serde_json::from_str(&request?)?))?;
     }
     Ok(())
 }

@@ -11,17 +11,17 @@ use super::elf::{Elf, string_at};
 use super::frames::Frames;
 use crate::arch::boundary_from;
 
-/// Hand-written functions run into a few others. If each claimed all the rest, decoding them would
-/// take quadratic time.
+/// A function may overlap this many others, as hand-written ones do. If each could claim all the
+/// rest, decoding them would take quadratic time.
 const MAX_OVERLAPS: usize = 16;
 
-/// Of a function. An instruction takes 40 bytes once it is decoded.
+/// A function is cut to this size, since an instruction takes 40 bytes once it is decoded.
 const MAX_CODE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SymbolKind {
     Function,
-    /// Its code picks the function to call under this name.
+    /// An ifunc: its code picks the function to call under this name.
     Resolver,
     Object,
 }
@@ -29,12 +29,12 @@ pub enum SymbolKind {
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
     pub address: u64,
-    /// For hand-written code that does not state it, a guess.
+    /// This is a guess for hand-written code that states no size.
     pub size: u64,
     pub kind: SymbolKind,
     is_local: bool,
     name: u32,
-    /// The source file of a local symbol, as a name.
+    /// The offset in `Symbols::names` of a local symbol's source file.
     file: u32,
 }
 
@@ -47,15 +47,15 @@ impl Symbol {
 #[derive(Default)]
 pub struct Symbols {
     names: Vec<u8>,
-    /// By address; of those that share one, the best name is last.
+    /// They are sorted by address. Of those that share one, the best name is last.
     defined: Vec<Symbol>,
     imported: Vec<u32>,
-    /// The indexes of `defined`, by name.
+    /// The indexes of `defined`, sorted by name.
     by_name: OnceLock<Vec<u32>>,
 }
 
 impl Symbols {
-    /// `files` are a binary, and perhaps its debug file.
+    /// Reads the symbols of `files`, which are a binary and perhaps its debug file.
     pub fn read<'a>(files: impl IntoIterator<Item = &'a Elf>) -> Self {
         let mut all = Self { names: vec![0], ..Self::default() };
         let (mut binary, mut whole) = (None, None);
@@ -74,7 +74,9 @@ impl Symbols {
             a.address.cmp(&b.address).then_with(|| merit(b).cmp(&merit(a)))
         });
         defined.dedup_by(|a, b| a.address == b.address && all.name(a) == all.name(b));
-        binary.into_iter().for_each(|elf| drop_false_functions(&mut defined, elf));
+        if let Some(elf) = binary {
+            drop_false_functions(&mut defined, elf);
+        }
         for index in 0..defined.len() {
             let Symbol {
                 address, size: 0, kind: SymbolKind::Function | SymbolKind::Resolver, ..
@@ -84,7 +86,7 @@ impl Symbols {
             };
             let (same, later) = defined[index..]
                 .split_at(defined[index..].partition_point(|next| next.address == address));
-            // Only where no symbol was stripped does it reach to the next one.
+            // A function without a size reaches to the next symbol, but only if none was stripped.
             let end = whole.and_then(|elf| elf.section_end(address));
             let reach =
                 end.map(|end| later.first().map_or(end, |next| next.address.min(end)) - address);
@@ -127,7 +129,7 @@ impl Symbols {
         Some(())
     }
 
-    /// Without its version.
+    /// Returns a symbol's name without its version.
     pub fn name(&self, symbol: &Symbol) -> &[u8] {
         self.unversioned(symbol.name)
     }
@@ -161,12 +163,12 @@ impl Symbols {
         indexes[first..][..count].iter().map(|&index| &self.defined[index as usize])
     }
 
-    /// The function that an import of this name would get.
+    /// Finds the function that an import of this name would get.
     pub fn find_function(&self, name: &[u8]) -> Option<&Symbol> {
         self.named(name).find(|symbol| symbol.kind != SymbolKind::Object && !symbol.is_local)
     }
 
-    /// The function that `symbol` is the cold part of, or else itself.
+    /// Returns the function whose cold part `symbol` is, or else `symbol` itself.
     pub fn hot_part<'a>(&'a self, symbol: &'a Symbol) -> &'a Symbol {
         let name = self.name(symbol);
         let Some(end) = memchr::memmem::rfind(name, b".cold") else { return symbol };
@@ -179,18 +181,19 @@ impl Symbols {
         self.imported.iter().any(|&own| self.unversioned(own) == name.as_bytes())
     }
 
-    /// The last symbol that starts at or before `address`. It may well end before it.
+    /// Finds the last symbol that starts at or before `address`. It may well end before that.
     pub fn before(&self, address: u64) -> Option<&Symbol> {
         self.defined[..self.defined.partition_point(|symbol| symbol.address <= address)].last()
     }
 
-    /// The symbol that covers `address`: never a neighbour of code that has lost its own.
+    /// Finds the symbol that covers `address`. Stripped code does not get the name of a neighbour.
     pub fn at(&self, address: u64) -> Option<&Symbol> {
         self.before(address).filter(|symbol| symbol.range().contains(&address))
     }
 }
 
-/// Names may share their bytes, so that a small table spells out gigabytes.
+/// Limits the total length of a table's names. They may share their bytes, so a small table could
+/// spell out gigabytes.
 struct NameAllowance(usize);
 
 impl NameAllowance {
@@ -203,8 +206,9 @@ impl NameAllowance {
     }
 }
 
-/// Those outside the code, or inside an instruction of the function that covers them. A breakpoint
-/// there would change what the program does. `symbols` are by address.
+/// Drops the functions that start outside the code, or inside an instruction of the function that
+/// covers them. A breakpoint there would change what the program does. `symbols` must be sorted by
+/// address.
 fn drop_false_functions(symbols: &mut Vec<Symbol>, elf: &Elf) {
     let frames = Frames::read(elf, None);
     // Decoding goes on from the last instruction that it came to, so no code is read twice.
@@ -232,6 +236,7 @@ fn drop_false_functions(symbols: &mut Vec<Symbol>, elf: &Elf) {
     });
 }
 
+/// Applies [`MAX_OVERLAPS`] and [`MAX_CODE_BYTES`].
 fn trim_functions(symbols: &mut [Symbol]) {
     let is_function = |symbol: &Symbol| symbol.kind != SymbolKind::Object;
     let mut starts: Vec<_> =
@@ -244,7 +249,8 @@ fn trim_functions(symbols: &mut [Symbol]) {
     }
 }
 
-/// The slots that the dynamic loader fills with the address of a symbol, and that symbol's name.
+/// Returns the GOT slots that the dynamic loader fills with the address of a symbol, each with that
+/// symbol's name.
 pub fn import_slots(elf: &Elf) -> Vec<(u64, Vec<u8>)> {
     let section = |name| elf.section(name).unwrap_or_default();
     let (symbols, names) = (section(".dynsym"), section(".dynstr"));

@@ -16,7 +16,7 @@ use crate::kernel::witness::Witness;
 pub struct Job(Child);
 
 impl Job {
-    /// It shares sonde's streams, terminal and process group.
+    /// Starts the job, which shares sonde's streams, terminal and process group.
     pub fn start(
         program: &OsStr,
         arguments: &[OsString],
@@ -41,14 +41,15 @@ impl Job {
         let _ = match getpgid(Some(self.pid())) {
             _ if sender == Some(self.0.id()) => Ok(()),
             Ok(group) if was_for_group && group == getpgrp() => Ok(()),
-            // Without sonde, the group that it made for itself would have been the one that it led.
+            // The job has made a process group of its own. Without sonde it would have led the
+            // group that was signalled, so all of its group gets the signal.
             Ok(group) if was_for_group => killpg(group, signal),
             _ => kill(self.pid(), signal),
         };
     }
 
-    /// Once it has ended: its status, as a shell would give it. If job control has stopped it, sonde
-    /// stops too, so that the shell takes over.
+    /// Returns the job's status as a shell would give it, once it has ended. If job control has
+    /// stopped it, sonde stops too, so that the shell takes over.
     pub fn status(&mut self) -> io::Result<Option<u8>> {
         let news = waitid(Id::Pid(self.pid()), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG);
         // Whoever sends SIGSTOP will continue the job, and knows nothing of sonde.

@@ -18,19 +18,21 @@ pub struct Launch {
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Launch {
-    /// `None` unless this process is a rank.
+    /// Returns `None` unless this process is a rank.
     pub fn of_this_process() -> Option<Self> {
         Self::of(Pid(std::process::id()), &|name| std::env::var(name).ok())
     }
 
-    /// What tells the ranks that were started with `pid` from all others, on every host.
+    /// Returns a mark that the ranks that were started with `pid` share on every host, and that no
+    /// others have.
     pub fn world_mark(pid: Pid, environment: &Environment) -> Option<String> {
         let launch = Self::of(pid, &|name| environment.get(name))?;
         // Hydra numbers the worlds that a job spawns. Open MPI gives each a namespace of its own.
         Some(digest((launch.job.id, proxy_option(pid, "--pgid"))))
     }
 
-    /// Slurm comes last: `mpirun` starts its daemons with `srun`, and ranks inherit their variables.
+    /// Slurm's variables are tried after the MPI launchers', because `mpirun` starts its daemons
+    /// with `srun`, and ranks inherit their variables.
     fn of(pid: Pid, text: Variables) -> Option<Self> {
         let number = |name| text(name)?.parse::<u32>().ok();
         let job = |id, size| Job { id, size, nodes: None, node: None };
@@ -51,7 +53,7 @@ impl Launch {
         let step = number("SLURM_STEP_ID").filter(|&step| step < FIRST_SPECIAL_STEP);
         if let Some((step, rank)) = step.zip(number("SLURM_PROCID")) {
             let size = number("SLURM_STEP_NUM_TASKS");
-            // What is typed into `srun --pty bash` is no rank.
+            // A command that is typed into `srun --pty bash` is no rank.
             let is_shell = size == Some(1) && text("SLURM_PTY_PORT").is_some();
             let again = text("SLURM_RESTART_COUNT").map(|count| format!("-{count}"));
             let id = format!("slurm-{}.{step}{}", text("SLURM_JOB_ID")?, again.unwrap_or_default());
@@ -64,15 +66,16 @@ impl Launch {
     }
 }
 
-/// The same in every process of one build of sonde.
+/// Returns a short hash, which is the same in every process of one build of sonde.
 pub fn digest(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:012x}", hasher.finish() >> 16)
 }
 
-/// Hydra names the job only over the PMI socket, which is the rank's. But it starts each host's
-/// proxy with the address of `mpiexec`.
+/// Returns the value of an option of the nearest ancestor that has it. Hydra names the job only
+/// over the PMI socket, which is the rank's. But it starts each host's proxy with the address of
+/// `mpiexec`.
 fn proxy_option(pid: Pid, option: &str) -> Option<Vec<u8>> {
     let parent = |&pid: &Pid| Some(proc::status(pid)?.parent);
     std::iter::successors(Some(pid), parent).skip(1).find_map(|pid| {

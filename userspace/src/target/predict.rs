@@ -13,13 +13,15 @@ use super::user;
 use crate::arch::SYSTEM_LOADER;
 use crate::symbols::elf::Elf;
 
-/// A launcher, a wrapper or two, and the programs of an MPMD job.
+/// This leaves room for a launcher, a wrapper or two, and the programs of an MPMD job.
 const MAX_PROGRAMS: usize = 8;
 
-/// A library may be a FIFO. Those that were not predicted are probed when they are mapped.
+/// The loader gets this long, since a library may be a FIFO. Libraries that were not predicted are
+/// probed when they are mapped.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Each word that names a program, and what the loader would bring in for it. No code of theirs runs.
+/// Returns the programs that the words of a command name, and what the loader would bring in for
+/// each. No code of theirs runs.
 pub fn predict_libraries(command: &[OsString]) -> Vec<PathBuf> {
     // A launcher looks in the working directory too.
     let find = |word: &OsString| {
@@ -44,7 +46,8 @@ pub fn predict_libraries(command: &[OsString]) -> Vec<PathBuf> {
 
 fn libraries(program: &OsStr) -> Vec<PathBuf> {
     let listing = listing(program).unwrap_or_default();
-    // "\tlibc.so.6 => /lib/libc.so.6 (0x7f...)", without the arrow if it was linked by path.
+    // A line reads "\tlibc.so.6 => /lib/libc.so.6 (0x7f...)", without the arrow if the library was
+    // linked by path.
     let path = |line: &[u8]| {
         let rest = line.get(memchr::memmem::find(line, b" => ").map_or(1, |arrow| arrow + 4)..)?;
         Some(OsStr::from_bytes(&rest[..memchr::memmem::rfind(rest, b" (0x")?]).into())

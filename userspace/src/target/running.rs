@@ -17,17 +17,17 @@ const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
-    /// What `sonde record` is about to start.
+    /// The command that `sonde record` is about to start.
     Command,
-    /// With their descendants.
+    /// These processes and their descendants.
     Processes(Vec<u32>),
-    /// With those below it.
+    /// The cgroup with this directory, and those below it.
     Cgroup(OsString),
     System,
 }
 
 impl Target {
-    /// A thread's id stands for its process.
+    /// Checks that the processes exist. A thread's id stands for its process.
     pub fn processes(ids: &[u32]) -> Result<Self> {
         let process = |&id: &u32| {
             let status = proc::status(Pid(id)).filter(|status| status.is_alive);
@@ -38,7 +38,7 @@ impl Target {
         Ok(Self::Processes(ids.iter().map(process).collect::<Result<_>>()?))
     }
 
-    /// `path` is its directory, or its name as `/proc/PID/cgroup` has it.
+    /// Finds a cgroup by its directory, or by its name as `/proc/PID/cgroup` has it.
     pub fn cgroup(path: &Path) -> Result<Self> {
         let name = path.strip_prefix("/").unwrap_or(path);
         let mut places = [path.to_owned()]
@@ -51,7 +51,7 @@ impl Target {
         Ok(Self::Cgroup(found.canonicalize()?.into()))
     }
 
-    /// Whether all of it is the business of the user with this id.
+    /// Returns whether the whole target belongs to the user with this id.
     pub fn belongs_to(&self, uid: u32) -> bool {
         match self {
             Self::Command => true,
@@ -60,7 +60,7 @@ impl Target {
         }
     }
 
-    /// The processes that it has now. With a `user`, only that user's.
+    /// Returns the processes that the target has now. With a `user`, it returns only that user's.
     pub fn members(&self, user: Option<&User>) -> Vec<Pid> {
         let mut members = match self {
             Self::Command => Vec::new(),
@@ -85,7 +85,7 @@ pub fn open_cgroup(path: &Path) -> Result<File> {
     Ok(directory)
 }
 
-/// Parents come before their children.
+/// Adds the descendants of `family`. Parents come before their children.
 fn with_descendants(mut family: Vec<Pid>) -> Vec<Pid> {
     let mut children = HashMap::<Pid, Vec<Pid>>::new();
     for status in proc::processes().into_iter().filter_map(proc::status) {

@@ -19,7 +19,7 @@ use crate::kernel::system::path_of;
 pub struct User {
     pub uid: Uid,
     pub gid: Gid,
-    /// `None` for an id that has no name here.
+    /// The user's entry in the password database, if there is one.
     entry: Option<unistd::User>,
 }
 
@@ -28,7 +28,7 @@ impl User {
     pub const NOBODY: Self =
         Self { uid: Uid::from_raw(65534), gid: Gid::from_raw(65534), entry: None };
 
-    /// Whoever ran sudo, if that is how this process became root.
+    /// Returns the user who ran sudo, if that is how this process became root.
     pub fn behind_sudo() -> Option<Self> {
         let number = |name| std::env::var(name).ok()?.parse().ok();
         let (uid, gid) = (Uid::from_raw(number("SUDO_UID")?), Gid::from_raw(number("SUDO_GID")?));
@@ -39,7 +39,8 @@ impl User {
         })
     }
 
-    /// Root needs no groups of its own, and with these [`open`] can do what the user can.
+    /// Replaces this process's groups by the user's, so that [`open`] can open what the user can.
+    /// Root needs none of its own.
     pub fn join_groups(&self) -> Result<()> {
         match &self.entry {
             Some(entry) => unistd::initgroups(&CString::new(&*entry.name)?, self.gid),
@@ -77,8 +78,8 @@ pub fn open(path: &Path, user: Option<&User>) -> io::Result<File> {
 /// Does `work` on files with the rights of `user`, or with this process's own.
 pub fn with_rights<T>(user: Option<&User>, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let Some(user) = user.filter(|_| Uid::effective().is_root()) else { return work() };
-    // These ids and the capabilities belong to this thread alone. The ids take only some of those
-    // away, and the others would lead through /proc into any process's folders.
+    // The file system ids and the capabilities belong to this thread alone. Changing the ids drops
+    // only some capabilities, and the others would lead through /proc into any process's folders.
     let own = capabilities(None)?;
     let (gid, uid) = (unistd::setfsgid(user.gid), unistd::setfsuid(user.uid));
     let dropped =
@@ -114,7 +115,8 @@ impl Handle {
         Some(self.0.metadata().ok()?.ino())
     }
 
-    /// Fails at once if its owner holds a lease, which would keep others waiting.
+    /// Opens the file for reading. It fails at once if the file's owner holds a lease, which would
+    /// block the call.
     pub fn open(&self) -> io::Result<File> {
         let file =
             File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&self.0))?;

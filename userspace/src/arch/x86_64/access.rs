@@ -14,7 +14,7 @@ use super::{decode, direct_target};
 /// The instructions of one function, which can only be decoded forwards.
 pub struct Body {
     instructions: Vec<Instruction>,
-    /// In order.
+    /// They are sorted.
     jump_targets: Vec<u64>,
 }
 
@@ -24,7 +24,8 @@ pub struct Access {
     operand: u32,
     pub writes: bool,
     pub bytes: u8,
-    /// It may not be the access that stalled, or its registers have moved on to the next address.
+    /// This may not be the access that stalled, or its registers may have moved on to the next
+    /// address.
     pub is_approximate: bool,
 }
 
@@ -36,7 +37,7 @@ impl Body {
         Self { instructions, jump_targets }
     }
 
-    /// For a sample at `address`.
+    /// Returns the access that a sample at `address` was probably waiting for.
     pub fn stalled_on(&self, address: u64) -> Option<Access> {
         let access = self.access_near(address)?;
         Some(Access {
@@ -45,7 +46,8 @@ impl Body {
         })
     }
 
-    /// In `x += 1` the load takes the time, though it is the store that makes the line contended.
+    /// Returns whether a store to the same address follows `load`. In `x += 1` the load takes the
+    /// time, though it is the store that makes the line contended.
     fn is_written_back(&self, load: &Instruction) -> bool {
         const REACH: usize = 4;
         let operand = |at: &Instruction| {
@@ -123,14 +125,16 @@ impl Access {
         })
     }
 
-    /// The link-time address of its instruction.
+    /// Returns the link-time address of the instruction.
     pub fn code(&self) -> u64 {
         self.instruction.ip()
     }
 
-    /// `bias` is run-time minus link-time addresses.
+    /// Computes the address that is accessed. `bias` is the binary's run-time minus its link-time
+    /// addresses.
     pub fn address(&self, registers: &Registers, thread_pointer: u64, bias: u64) -> Option<u64> {
-        /// DWARF's numbers for rax, rcx, rdx, rbx, rsp, rbp, rsi and rdi. The others are their own.
+        /// These are DWARF's numbers for rax, rcx, rdx, rbx, rsp, rbp, rsi and rdi. From r8 on,
+        /// DWARF numbers the registers as the processor does.
         const NUMBERS: [u16; 8] = [0, 2, 1, 3, 7, 6, 4, 5];
         let value = |register: Register, _, _| match register {
             Register::FS => Some(thread_pointer),
@@ -158,7 +162,7 @@ mod tests {
     const FILL: &[u8] = &[0xf3, 0xaa];
     const NOP: &[u8] = &[0x90];
 
-    /// The address, whether it writes, and whether it is approximate.
+    /// Returns the address of the access, whether it writes, and whether it is approximate.
     fn at(code: &[&[u8]], offset: u64) -> Option<(u64, bool, bool)> {
         let mut registers = Registers::of_sample(&Default::default());
         [(0, 0x500), (4, 2), (5, 0x9000)]

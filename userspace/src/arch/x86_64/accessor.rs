@@ -18,26 +18,27 @@ const MAX_STEPS: usize = 20_000;
 const MAX_CALL_DEPTH: usize = 3;
 const MAX_LEAF_BYTES: u64 = 48;
 
-/// Where a boxed handle is taken to point. No constant of an ABI is as large.
+/// A boxed handle is taken to point here. No constant of an ABI is as large.
 const BOX: u64 = 0x7000_0000_0000;
 
 /// `None` is a value about which nothing is known.
 type Value = Option<Term>;
 
-/// Runs the functions of one library.
+/// Runs the accessor functions of one library.
 pub struct Accessors<'a> {
     binary: &'a dyn Binary,
     instructions: HashMap<u64, Option<Instruction>>,
     facts: InstructionInfoFactory,
 }
 
+/// The state of the processor on one path through a function.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Machine {
+struct SymbolicState {
     ip: u64,
     registers: [Value; 16],
     stack: BTreeMap<i64, Term>,
     returns: Vec<u64>,
-    /// What is at [`BOX`].
+    /// The value that is stored at [`BOX`].
     boxed: Value,
     /// The two values whose difference set the flags, and their width in bytes.
     compared: Option<(Term, u64, usize)>,
@@ -48,10 +49,11 @@ impl<'a> Accessors<'a> {
         Self { binary, instructions: HashMap::new(), facts: InstructionInfoFactory::new() }
     }
 
-    /// The simplest answer that the function at `address` gives, unless two are as simple.
-    /// A handle that `is_boxed` is passed by a pointer to it.
+    /// Returns the simplest answer that the function at `address` gives, or `None` if two are as
+    /// simple. A handle that `is_boxed` is passed by a pointer to it.
     pub fn answer(&mut self, address: u64, handle: Term, is_boxed: bool) -> Option<Term> {
-        // Calls mostly report errors, and the paths behind them are many.
+        // The first search stops at calls, since they mostly report errors and the paths behind
+        // them are many.
         [false, true]
             .into_iter()
             .find_map(|past_calls| self.search(address, handle, is_boxed, past_calls))
@@ -64,7 +66,7 @@ impl<'a> Accessors<'a> {
         is_boxed: bool,
         past_calls: bool,
     ) -> Option<Term> {
-        let mut start = Machine {
+        let mut start = SymbolicState {
             ip: address,
             registers: [None; 16],
             stack: BTreeMap::new(),
@@ -78,19 +80,19 @@ impl<'a> Accessors<'a> {
         let (mut open, mut seen) = (VecDeque::from([start]), HashSet::new());
         let mut answers = HashSet::new();
         for _ in 0..MAX_STEPS {
-            let Some(mut machine) = open.pop_front() else { break };
-            let Some(instruction) = self.instruction(machine.ip) else { continue };
+            let Some(mut state) = open.pop_front() else { break };
+            let Some(instruction) = self.instruction(state.ip) else { continue };
             let branches = instruction.flow_control() != FlowControl::Next;
-            if branches && !seen.insert(machine.clone()) {
+            if branches && !seen.insert(state.clone()) {
                 continue;
             }
-            machine.ip = instruction.next_ip();
-            if let Some(value) = machine.answer_stored(&instruction) {
+            state.ip = instruction.next_ip();
+            if let Some(value) = state.answer_stored(&instruction) {
                 answers.extend(value.filter(|term| !term.loads().is_empty() && term.offset == 0));
             } else if branches {
-                self.branch(machine, &instruction, past_calls, &mut open);
+                self.branch(state, &instruction, past_calls, &mut open);
             } else {
-                self.compute(machine, &instruction, &mut open);
+                self.compute(state, &instruction, &mut open);
             }
         }
         let fewest = answers.iter().map(|term| term.loads().len()).min()?;
@@ -107,51 +109,57 @@ impl<'a> Accessors<'a> {
 
     fn branch(
         &self,
-        mut machine: Machine,
+        mut state: SymbolicState,
         at: &Instruction,
         past_calls: bool,
-        open: &mut VecDeque<Machine>,
+        open: &mut VecDeque<SymbolicState>,
     ) {
         match (at.flow_control(), direct_target(at)) {
-            (FlowControl::UnconditionalBranch, Some(target)) => machine.ip = target,
-            (FlowControl::ConditionalBranch, Some(target)) => match machine.decides(at) {
-                Some(true) => machine.ip = target,
+            (FlowControl::UnconditionalBranch, Some(target)) => state.ip = target,
+            (FlowControl::ConditionalBranch, Some(target)) => match state.decides(at) {
+                Some(true) => state.ip = target,
                 Some(false) => {}
-                None => open.push_back(Machine { ip: target, ..machine.clone() }),
+                None => open.push_back(SymbolicState { ip: target, ..state.clone() }),
             },
-            (FlowControl::Call, Some(target)) if self.is_worth_entering(&machine, target) => {
-                machine.push(None);
-                machine.returns.push(std::mem::replace(&mut machine.ip, target));
+            (FlowControl::Call, Some(target)) if self.is_worth_entering(&state, target) => {
+                state.push(None);
+                state.returns.push(std::mem::replace(&mut state.ip, target));
             }
             (FlowControl::Call | FlowControl::IndirectCall, _) if past_calls => {
                 let scratch = [Register::RAX, Register::R10, Register::R11];
-                ARGUMENTS.iter().chain(&scratch).for_each(|&register| machine.set(register, None));
-                machine.compared = None;
+                ARGUMENTS.iter().chain(&scratch).for_each(|&register| state.set(register, None));
+                state.compared = None;
             }
             (FlowControl::Return, _) => {
-                let Some(caller) = machine.returns.pop() else { return };
-                machine.pop();
-                machine.ip = caller;
+                let Some(caller) = state.returns.pop() else { return };
+                state.pop();
+                state.ip = caller;
             }
             _ => return,
         }
-        open.push_back(machine);
+        open.push_back(state);
     }
 
-    /// A helper that is handed a place for its result, or one that is a few instructions long.
-    fn is_worth_entering(&self, machine: &Machine, target: u64) -> bool {
-        let mut arguments = ARGUMENTS[..2].iter().filter_map(|&register| machine.get(register));
+    /// A call is followed if the callee is handed a place for its result, or is a few instructions
+    /// long.
+    fn is_worth_entering(&self, state: &SymbolicState, target: u64) -> bool {
+        let mut arguments = ARGUMENTS[..2].iter().filter_map(|&register| state.get(register));
         let code = self.binary.read(target, MAX_LEAF_BYTES);
         let mut flow = decode(&code, target).map(|instruction| instruction.flow_control());
         let exit = flow.find(|&flow| flow != FlowControl::Next);
-        machine.returns.len() < MAX_CALL_DEPTH
+        state.returns.len() < MAX_CALL_DEPTH
             && (arguments.any(|term| matches!(term.root, Root::Answer | Root::Stack))
                 || exit == Some(FlowControl::Return))
     }
 
-    fn compute(&mut self, mut machine: Machine, at: &Instruction, open: &mut VecDeque<Machine>) {
+    fn compute(
+        &mut self,
+        mut state: SymbolicState,
+        at: &Instruction,
+        open: &mut VecDeque<SymbolicState>,
+    ) {
         use Mnemonic::*;
-        let operand = |index| machine.operand(at, index);
+        let operand = |index| state.operand(at, index);
         let number = |index| operand(index).and_then(Term::as_number);
         let signed = |index| Some(extend(number(index)?, width(at, index)));
         let numbers =
@@ -161,7 +169,7 @@ impl<'a> Accessors<'a> {
             Mov | Movzx => operand(1),
             // A size or a rank is not negative.
             Movsx | Movsxd => signed(1).map(|value| Term::number(value as u64)).or(operand(1)),
-            Lea => machine.address(at),
+            Lea => state.address(at),
             Xor | Sub if same => Some(Term::number(0)),
             Add => operand(0).zip(operand(1)).and_then(|(a, b)| a.plus(b)),
             Sub => {
@@ -177,42 +185,42 @@ impl<'a> Accessors<'a> {
                 let factor = |back| self.initial_value(operand(at.op_count() - back)?);
                 factor(1).zip(factor(2)).map(|(a, b)| Term::number(a.wrapping_mul(b)))
             }
-            Sete => machine.compared.and_then(|(term, value, _)| term.equal_to(value)),
-            _ => return self.compute_other(machine, at, open),
+            Sete => state.compared.and_then(|(term, value, _)| term.equal_to(value)),
+            _ => return self.compute_other(state, at, open),
         };
         if at.rflags_modified() != 0 {
-            machine.compared = None;
+            state.compared = None;
         }
-        machine.store(at, result);
-        open.push_back(machine);
+        state.store(at, result);
+        open.push_back(state);
     }
 
-    /// Instructions that do not just write a result to their first operand.
+    /// Runs the instructions that do not just write a result to their first operand.
     fn compute_other(
         &mut self,
-        mut machine: Machine,
+        mut state: SymbolicState,
         at: &Instruction,
-        open: &mut VecDeque<Machine>,
+        open: &mut VecDeque<SymbolicState>,
     ) {
-        let operand = |index| machine.operand(at, index);
+        let operand = |index| state.operand(at, index);
         let number = |index| operand(index).and_then(Term::as_number);
         match at.mnemonic() {
             Mnemonic::Cmp => {
-                machine.compared = operand(0).zip(number(1)).map(|(a, b)| (a, b, width(at, 0)));
+                state.compared = operand(0).zip(number(1)).map(|(a, b)| (a, b, width(at, 0)));
             }
             Mnemonic::Test => {
                 let both = number(0).zip(number(1));
-                machine.compared = both.map(|(a, b)| (Term::number(a & b), 0, width(at, 0)));
+                state.compared = both.map(|(a, b)| (Term::number(a & b), 0, width(at, 0)));
             }
-            Mnemonic::Push => machine.push(operand(0)),
+            Mnemonic::Push => state.push(operand(0)),
             Mnemonic::Pop => {
-                let value = machine.pop();
-                machine.store(at, value);
+                let value = state.pop();
+                state.store(at, value);
             }
-            Mnemonic::Cdqe => machine.set(Register::RAX, machine.get(Register::EAX)),
-            // A conditional move.
+            Mnemonic::Cdqe => state.set(Register::RAX, state.get(Register::EAX)),
+            // This is a conditional move.
             _ if at.condition_code() != ConditionCode::None && at.op_count() == 2 => {
-                let (moves, mut moved) = (machine.decides(at), machine.clone());
+                let (moves, mut moved) = (state.decides(at), state.clone());
                 moved.store(at, operand(1));
                 open.extend((moves != Some(false)).then_some(moved));
                 if moves == Some(true) {
@@ -222,21 +230,22 @@ impl<'a> Accessors<'a> {
             _ => {
                 for used in self.facts.info(at).used_registers() {
                     if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
-                        machine.set(used.register(), None);
+                        state.set(used.register(), None);
                     }
                 }
                 if at.op0_kind() == OpKind::Memory {
-                    machine.store(at, None);
+                    state.store(at, None);
                 }
                 if at.rflags_modified() != 0 {
-                    machine.compared = None;
+                    state.compared = None;
                 }
             }
         }
-        open.push_back(machine);
+        open.push_back(state);
     }
 
-    /// MPICH keeps the size of its objects in a variable that never changes.
+    /// Returns a number, or the value that a variable has in the file. MPICH keeps the size of its
+    /// objects in a variable that never changes.
     fn initial_value(&self, term: Term) -> Option<u64> {
         let (Root::Bias, &[address], 0) = (term.root, term.loads(), term.offset) else {
             return term.as_number();
@@ -246,7 +255,7 @@ impl<'a> Accessors<'a> {
     }
 }
 
-impl Machine {
+impl SymbolicState {
     fn get(&self, register: Register) -> Value {
         self.registers[slot(register)?]?.masked(ones(register.size()))
     }
@@ -317,14 +326,14 @@ impl Machine {
         self.stack.remove(&top.offset_from(Root::Stack)?)
     }
 
-    /// What `at` writes through the second argument, if that is what it does.
+    /// Returns the value that `at` stores through the second argument, if it is such a store.
     fn answer_stored(&self, at: &Instruction) -> Option<Value> {
         let stores = at.mnemonic() == Mnemonic::Mov && at.op0_kind() == OpKind::Memory;
         (stores && self.address(at)?.offset_from(Root::Answer) == Some(0))
             .then(|| self.operand(at, 1))
     }
 
-    /// Whether the condition of `at` holds, where that is known.
+    /// Returns whether the condition of `at` holds, where that is known.
     fn decides(&self, at: &Instruction) -> Option<bool> {
         let (left, right, bytes) = self.compared?;
         let (left, right) = (left.as_number()? & ones(bytes), right & ones(bytes));

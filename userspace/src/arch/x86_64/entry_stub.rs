@@ -28,7 +28,7 @@ pub struct Mailbox {
 pub struct Call {
     pub function: u64,
     pub arguments: [u64; 5],
-    /// For an argument that is a string.
+    /// There is room here for one argument that is a string.
     pub text: [u8; 32],
 }
 
@@ -44,8 +44,8 @@ impl Mailbox {
 /// The calls get a stack of their own: a user-level thread's may be too small for `dlopen`.
 const STACK_BYTES: usize = 256 << 10;
 
-// It keeps every register and `errno`, and changes the flags: the zero flag is set unless the thread
-// has waited. Before the collector posts a call, its only system call is `futex`, to sleep.
+// The stub keeps every register and `errno`, and changes the flags: the zero flag is set unless the
+// thread has waited. Before the collector posts a call, its only system call is `futex`, to sleep.
 global_asm!(
     ".pushsection .rodata.sonde_entry_stub, \"a\"",
     ".globl sonde_entry_stub, sonde_entry_stub_end",
@@ -62,7 +62,7 @@ global_asm!(
     "2: xor eax, eax",
     "3: pop rbx; pop rdx; pop rax",
     "ret",
-    // The thread is in.
+    // The thread has claimed the mailbox, and saves its other registers.
     "4: push rcx; push rsi; push rdi; push r8; push r9; push r10; push r11",
     "push r12; push r13; push r14; push r15; push rbp",
     "mov rbp, rsp; sub rsp, 528; and rsp, -16",
@@ -100,7 +100,7 @@ global_asm!(
     "mov eax, {munmap}; syscall",
     "7: mov dword ptr [rbx + {state}], {waiting}",
     "jmp 5b",
-    // It leaves.
+    // It releases the mailbox, restores its registers and leaves.
     "8: mov dword ptr [rbx + {state}], {empty}",
     "mov [r12], r13d",
     "fxrstor64 [rsp + 16]",
@@ -130,7 +130,7 @@ global_asm!(
     private = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK,
 );
 
-/// The stub for a mailbox at this address. It can run anywhere.
+/// Returns the code of the stub for a mailbox at this address. The code is position-independent.
 pub fn code(mailbox: u64) -> Vec<u8> {
     unsafe extern "C" {
         static sonde_entry_stub: u8;

@@ -7,13 +7,13 @@ use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use super::{decode, direct_target};
 use crate::arch::Binary;
 
-/// Of a PLT entry: `endbr64`, then `bnd jmp`.
+/// The code of a PLT entry is at most this long: `endbr64`, then `bnd jmp`.
 const STUB_BYTES: u64 = 11;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Code(u64),
-    /// Whatever the dynamic loader put at this address.
+    /// The target is whatever the dynamic loader put in the GOT slot at this address.
     Slot(u64),
     Unknown,
 }
@@ -28,7 +28,7 @@ fn target(binary: &impl Binary, instruction: &Instruction) -> Target {
     }
 }
 
-/// The slot that the PLT entry at `address` jumps through.
+/// Returns the slot that the PLT entry at `address` jumps through.
 fn stub(binary: &impl Binary, address: u64) -> Option<u64> {
     let is_in = |name| binary.section_range(name).is_some_and(|range| range.contains(&address));
     let code = [".plt", ".plt.sec", ".plt.got", ".iplt"]
@@ -40,7 +40,7 @@ fn stub(binary: &impl Binary, address: u64) -> Option<u64> {
         .then(|| jump.ip_rel_memory_address())
 }
 
-/// What the call that returns to `address` called.
+/// Returns the target of the call that returns to `address`.
 pub fn called_before(binary: &impl Binary, address: u64) -> Target {
     let ending_here = |length: u64| {
         let start = address.checked_sub(length)?;
@@ -52,7 +52,7 @@ pub fn called_before(binary: &impl Binary, address: u64) -> Target {
     ending_here(5).or_else(|| ending_here(6)).unwrap_or(Target::Unknown)
 }
 
-/// The jumps that may leave a function: their addresses and targets.
+/// Returns the address and the target of each jump that may leave a function.
 pub fn exits(binary: &impl Binary, function: &Range<u64>) -> Vec<(u64, Target)> {
     use FlowControl::{ConditionalBranch, IndirectBranch, UnconditionalBranch};
     let code = binary.read(function.start, function.end - function.start);
@@ -63,7 +63,8 @@ pub fn exits(binary: &impl Binary, function: &Range<u64>) -> Vec<(u64, Target)> 
     jumps.map(|jump| (jump.ip(), target(binary, &jump))).collect()
 }
 
-/// The addresses that a function names. For an ifunc's resolver, its choices are among them.
+/// Returns the addresses that a function refers to. Those of an ifunc's resolver include its
+/// choices.
 pub fn mentioned(binary: &impl Binary, function: &Range<u64>) -> Vec<Target> {
     let code = binary.read(function.start, function.end - function.start);
     let mention = |at: Instruction| match (at.mnemonic(), at.is_ip_rel_memory_operand()) {

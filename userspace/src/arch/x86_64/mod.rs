@@ -20,10 +20,22 @@ use super::Binary;
 
 pub const MACHINE: elf::Machine = elf::EM_X86_64;
 
+/// These relocations fill a GOT slot with the address of a symbol.
 pub const SLOT_RELOCATIONS: [elf::RelocationType; 2] =
     [elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT];
 
 pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+
+/// The size of the smallest page.
+pub const PAGE_BYTES: u64 = 4096;
+
+pub const CACHE_LINE_BYTES: u64 = 64;
+
+/// Compilers start a function at a multiple of this, and pad the one before it.
+pub const FUNCTION_ALIGNMENT: u64 = 16;
+
+/// The names that the kernel gives the PMU of the cores. A hybrid part has one for each kind of core.
+pub const CORE_PMUS: [&str; 3] = ["cpu", "cpu_core", "cpu_atom"];
 
 /// The instruction that probes and debuggers put in.
 pub const BREAKPOINT: u8 = 0xcc;
@@ -31,14 +43,14 @@ pub const BREAKPOINT: u8 = 0xcc;
 /// The field of the kernel's `thread_struct` that holds a thread's pointer to its own storage.
 pub const THREAD_POINTER_FIELD: &str = "fsbase";
 
-/// Where a function that keeps a frame pointer has its caller's stack pointer, relative to that.
+/// In a function that keeps a frame pointer, the caller's stack pointer is this far above it.
 pub const FRAME_POINTER_TO_CALLER: i64 = 16;
 
-/// Where such a function saves registers, relative to its caller's stack pointer.
+/// Such a function saves these registers, at these offsets from its caller's stack pointer.
 pub const FRAME_POINTER_SAVES: [(u16, i64); 2] =
     [(Registers::IP, -8), (Registers::FRAME_POINTER, -16)];
 
-const MAX_INSTRUCTION_BYTES: u64 = 15;
+pub const MAX_INSTRUCTION_BYTES: u64 = 15;
 
 const ARGUMENTS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
@@ -47,7 +59,8 @@ fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
 }
 
-/// The first address from `address` on at which an instruction starts, given that one does at `start`.
+/// Returns the first address from `address` on at which an instruction starts, given that one does
+/// at `start`.
 pub fn boundary_from(binary: &impl Binary, start: u64, address: u64) -> u64 {
     let code = binary.read(start, (address - start).saturating_add(MAX_INSTRUCTION_BYTES));
     let found = decode(&code, start).map(|at| at.next_ip()).find(|&end| end >= address);

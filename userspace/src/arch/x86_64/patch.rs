@@ -13,28 +13,31 @@ use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
 };
 
-use super::{ARGUMENTS, decode, direct_target};
+use super::{ARGUMENTS, CACHE_LINE_BYTES, decode, direct_target};
 
 pub const JUMP_BYTES: u64 = 5;
 const SHORT_JUMP_BYTES: u64 = 2;
-const CACHE_LINE_BYTES: u64 = 64;
+
+/// A short jump reaches back this far.
+pub const SHORT_JUMP_REACH: u64 = 128;
 
 const CALLEE_SAVED: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 
-/// The start of a function, up to and with the instructions that a patch replaces.
+/// A place for a patch: the start of a function, up to and including the instructions that are
+/// replaced.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     pub entry: u64,
-    /// The address of the first of those instructions.
+    /// The address of the first instruction that is replaced.
     pub address: u64,
-    /// The code from the entry to their end.
+    /// The code from the entry to the end of the last instruction that is replaced.
     pub code: Vec<u8>,
-    /// Where the long jump goes: in those instructions, or in padding.
+    /// The long jump goes here: over the replaced instructions, or in padding.
     pub jump_address: u64,
     /// A thread that is in the function as this patch goes in could crash. Taking it out is safe.
     pub needs_idle_code: bool,
-    /// How far the stack pointer has moved by then.
+    /// The stack pointer has moved down this far between the entry and `address`.
     pub frame_bytes: u32,
     /// The caller's registers that have changed, and how far above the stack pointer each was saved.
     pub(super) saved: Vec<(Register, u32)>,
@@ -45,12 +48,12 @@ impl Site {
         self.entry + self.code.len() as u64
     }
 
-    /// The code that the patch replaces.
+    /// Returns the code that the patch replaces.
     pub fn displaced(&self) -> &[u8] {
         &self.code[(self.address - self.entry) as usize..]
     }
 
-    /// The short jump that goes at [`Self::address`], if the long one is in padding.
+    /// Returns the short jump that goes at [`Self::address`], if the long one is in padding.
     pub fn short_jump(&self) -> Option<[u8; 2]> {
         let distance = self.jump_address.wrapping_sub(self.address + SHORT_JUMP_BYTES);
         (!(self.address..self.end()).contains(&self.jump_address)).then_some([0xeb, distance as u8])
@@ -65,15 +68,16 @@ fn is_in_one_line(address: u64, bytes: u64) -> bool {
 #[derive(Default)]
 struct Prologue {
     frame_bytes: u32,
-    /// With how far below the return address each is.
+    /// The registers that it has saved, each with its distance below the return address.
     pushed: Vec<(Register, u32)>,
     changed: Vec<Register>,
-    /// How far below the return address rbp points, once it is the frame pointer.
+    /// Once rbp is the frame pointer, it points this far below the return address.
     frame_pointer: Option<u32>,
 }
 
 impl Prologue {
-    /// `None` if the instruction can be neither undone nor simply run again.
+    /// Notes the effect of one more instruction. It returns `None` if that can be neither undone
+    /// nor simply run again.
     fn run(&mut self, instruction: &Instruction) -> Option<()> {
         let first = instruction.op0_register();
         match instruction.code() {
@@ -158,7 +162,8 @@ pub struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
-    /// `code` has the function, of `size` bytes, and what follows it up to the next one.
+    /// Decodes a function of `size` bytes. `code` also has what follows it, up to the next
+    /// function.
     pub fn decode(code: &'a [u8], entry: u64, size: u64) -> Self {
         const MAX_START: usize = 48;
         let body: Vec<_> = decode(code, entry).take_while(|at| at.ip() - entry < size).collect();
@@ -174,7 +179,7 @@ impl<'a> Function<'a> {
         Self { code, entry, start: start.take(MAX_START).map(with_end).collect() }
     }
 
-    /// Every single instruction that a jump could replace, if it were long enough.
+    /// Returns every single instruction that a jump could replace, if it were long enough.
     fn candidates(&self) -> Vec<Site> {
         let (mut prologue, mut sites) = (Prologue::default(), Vec::new());
         for (instruction, end) in &self.start {
@@ -188,7 +193,7 @@ impl<'a> Function<'a> {
         sites
     }
 
-    /// The best kind of site: one instruction that has room for the jump.
+    /// Finds the best kind of site: one instruction that has room for the jump.
     pub fn long_site(&self) -> Option<Site> {
         const FS: u8 = 0x64;
         let fits = |site: &Site| {
@@ -201,11 +206,13 @@ impl<'a> Function<'a> {
             let has_prefix = matches!(site.displaced().first()?, 0x40..=0x4f | &FS);
             has_prefix.then_some(Site { jump_address: site.address + 1, ..site })
         });
-        // Failing that, the entry is where such tools are most likely to be.
+        // Otherwise the last candidate is best, since such tools are most likely to be at the
+        // entry.
         prefixed.chain(self.candidates().into_iter().rev()).find(fits)
     }
 
-    /// As many of the first instructions as the jump covers.
+    /// Finds a site that replaces as many of the first instructions as the jump covers. It is safe
+    /// only while no thread runs the function.
     pub fn idle_site(&self) -> Option<Site> {
         let mut moved =
             self.start.iter().skip_while(|(at, _)| at.code() == Code::Endbr64).peekable();
@@ -224,7 +231,7 @@ impl<'a> Function<'a> {
         None
     }
 
-    /// One instruction that has room for a short jump, to a long one somewhere in `padding`.
+    /// Finds one instruction that has room for a short jump, to a long one somewhere in `padding`.
     pub fn short_site(&self, padding: &[Range<u64>]) -> Option<Site> {
         let mut candidates = self.candidates();
         candidates.retain(|site| {
@@ -245,7 +252,8 @@ impl<'a> Function<'a> {
     }
 }
 
-/// A call cannot: its return address must stay one that unwinders know. `endbr64` must stay too.
+/// Returns whether an instruction can run from a trampoline. A call cannot, since its return
+/// address must stay one that unwinders know. `endbr64` must stay where indirect calls land.
 fn can_move(instruction: &Instruction) -> bool {
     instruction.flow_control() == FlowControl::Next && instruction.code() != Code::Endbr64
         || matches!(instruction.code(), Code::Jmp_rel32_64 | Code::Jmp_rel8_64 | Code::Retnq)
@@ -255,7 +263,7 @@ fn is_padding(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
 }
 
-/// The padding that no thread ever runs, in `code` that begins with a function at `start`.
+/// Returns the padding that no thread ever runs, in `code` that begins with a function at `start`.
 pub fn dead_padding(code: &[u8], start: u64) -> Vec<Range<u64>> {
     let targets: Vec<_> = decode(code, start).filter_map(|at| direct_target(&at)).collect();
     let (mut gaps, mut is_dead) = (Vec::<Range<u64>>::new(), false);

@@ -13,24 +13,26 @@ use super::{ARGUMENTS, decode, direct_target};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub address: u64,
-    /// How far above the stack pointer the return address is by then.
+    /// The stack pointer has moved down this far between the function's entry and `address`.
     pub frame_bytes: u32,
     pub is_emulated: bool,
     /// The jumps back to the function's start. Each one that is taken leads to one more hit.
     pub repeats: Vec<(u64, Repeat)>,
 }
 
-/// What must still be as the caller left it.
+/// What a probe's program needs to be still as the caller left it.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
+    /// This many leading arguments must be in their registers.
     pub arguments: usize,
-    /// How far the stack pointer may have moved. A return probe allows nothing.
+    /// The stack pointer may have moved this far. For a return probe it must not have moved at all.
     pub frame_bytes: u32,
-    /// Whether the caller makes up for [`Placement::repeats`].
+    /// The probe's user subtracts the hits that [`Placement::repeats`] cause.
     pub counts_repeats: bool,
 }
 
-/// `code` is the whole function, or empty if its extent is not known.
+/// Chooses the instruction to probe. `code` is the whole function, or is empty if its extent is not
+/// known.
 pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
     let body: Vec<_> = decode(code, start).collect();
     let jumps = body.iter().filter(|instruction| instruction.flow_control() != FlowControl::Call);
@@ -84,7 +86,7 @@ fn is_call(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Call
 }
 
-/// `None` for `loop` and `jrcxz`, which compilers do not use.
+/// Returns when a jump is taken, or `None` for `loop` and `jrcxz`, which compilers do not use.
 fn repeat(jump: &Instruction) -> Option<Repeat> {
     if jump.is_jmp_short_or_near() {
         return Some(Repeat::Always);
@@ -93,14 +95,15 @@ fn repeat(jump: &Instruction) -> Option<Repeat> {
     jump.is_jcc_short_or_near().then(|| Repeat::If(jump.condition_code() as u8 - 1))
 }
 
+/// Returns how many bytes an instruction reserves on the stack, if it is `sub rsp`.
 fn reserved(instruction: &Instruction) -> Option<u32> {
     let subtracts = matches!(instruction.code(), Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32);
     (subtracts && instruction.op0_register() == Register::RSP)
         .then(|| u32::try_from(instruction.immediate(1)).ok())?
 }
 
-/// Prefixed forms are left out: the kernel steps or refuses some of them. So is a call, see
-/// [`is_call`].
+/// Returns whether the kernel emulates an instruction. Prefixed forms are left out, since it steps
+/// or refuses some of them. Calls are left out too: see [`is_call`].
 fn is_emulated(instruction: &Instruction) -> bool {
     let unprefixed_length = match instruction.code() {
         Code::Push_r64 => 1 + usize::from(instruction.op0_register() >= Register::R8),
@@ -114,7 +117,8 @@ fn is_emulated(instruction: &Instruction) -> bool {
     instruction.len() == unprefixed_length
 }
 
-/// Where a system call's result and its first four arguments are all in their registers.
+/// Returns an address after each system call of a function, at which the result and the first four
+/// arguments are all still in their registers.
 pub fn after_system_calls(code: &[u8], start: u64) -> Vec<u64> {
     /// Open MPI and UCX overwrite this much of `munmap` and its like, to hook them.
     const HOOK_BYTES: u64 = 13;
@@ -144,14 +148,15 @@ pub fn after_system_calls(code: &[u8], start: u64) -> Vec<u64> {
         .collect()
 }
 
-/// Where the one call of a function returns to.
+/// Returns the return address of a function's call, if it makes exactly one.
 pub fn after_only_call(code: &[u8], start: u64) -> Option<u64> {
     let mut calls = decode(code, start).filter(is_call);
     calls.next().filter(|_| calls.next().is_none()).map(|call| call.next_ip())
 }
 
-/// Where to probe each direct call and jump to `target`, among `code` that starts at `start`: on the
-/// jump, or just after the call. A `nop` there is passed over, since debuggers break on those.
+/// Returns where to probe each direct call and jump to `target`, in `code` that starts at `start`:
+/// on the jump, or just after the call. A `nop` there is passed over, since debuggers break on
+/// those.
 pub fn after_branches_to(code: &[u8], start: u64, target: u64) -> Vec<u64> {
     let (mut addresses, mut is_wanted) = (Vec::new(), false);
     for at in decode(code, start) {

@@ -3,7 +3,8 @@
 use sonde_common::mpi::frames::FRAME_REGISTERS;
 use sonde_common::sample::REGISTER_WORDS;
 
-/// Where `pt_regs` has each: rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip.
+/// The index in `pt_regs` of each register, in DWARF's order: rax, rdx, rcx, rbx, rsi, rdi, rbp,
+/// rsp, r8 to r15, rip.
 const WORDS: [usize; 17] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
 
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +15,7 @@ impl Registers {
     pub const SP: u16 = 7;
     pub const IP: u16 = 16;
 
-    /// Those that eBPF follows up a stack, in its order: rsp, rbx, rbp.
+    /// The registers that the MPI accounting follows up a stack, in its order: rsp, rbx, rbp.
     pub const FOLLOWED: [u16; FRAME_REGISTERS] = [Self::SP, 3, Self::FRAME_POINTER];
 
     pub fn of_sample(words: &[u64; REGISTER_WORDS]) -> Self {

@@ -20,7 +20,7 @@ stub! {
     emulated: "push rbx", "pop rbx", "xor eax, eax", "ret"
 }
 stub! {
-    /// The same, for a return probe.
+    /// The kernel emulates its first instruction, which also gets a return probe.
     returning: "push rbp", "pop rbp", "xor eax, eax", "ret"
 }
 stub! {
@@ -28,14 +28,14 @@ stub! {
     stepped: "xor eax, eax", "ret"
 }
 stub! {
-    /// Like [`emulated`], for the call counter.
+    /// This twin of [`emulated`] takes the call counter's probe.
     emulated_call: "push r12", "pop r12", "xor eax, eax", "ret"
 }
 stub! {
-    /// Like [`stepped`], for the call counter.
+    /// This twin of [`stepped`] takes the call counter's probe.
     stepped_call: "mov eax, 0", "ret"
 }
 stub! {
-    /// Like [`emulated`], for the probes that take a stack.
+    /// This twin of [`emulated`] takes the probes that copy a stack.
     emulated_event: "push r13", "pop r13", "xor eax, eax", "ret"
 }

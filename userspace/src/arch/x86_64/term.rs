@@ -2,19 +2,22 @@
 
 use sonde_common::mpi::layout::MAX_LOADS;
 
+/// The unknown value that a [`Term`] starts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Root {
     Zero,
-    /// Run-time minus link-time addresses.
+    /// The library's load bias: its run-time minus its link-time addresses.
     Bias,
     /// The first argument.
     Handle,
     /// The second argument: where the answer goes.
     Answer,
+    /// The stack pointer at the function's entry.
     Stack,
 }
 
-/// `root`, then a load at each of `loads` from there, then `mask` or `offset`, then `equals`.
+/// A symbolic value. It starts as `root`. For each of `loads`, that offset is added and the word
+/// there is loaded. Then `mask` or `offset` is applied, and last `equals`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Term {
     pub root: Root,
@@ -22,7 +25,7 @@ pub struct Term {
     depth: usize,
     pub offset: i64,
     pub mask: u64,
-    /// Unless 0, the value is whether the rest equals this.
+    /// Unless this is 0, the term is a truth value: whether the rest of it equals this.
     pub equals: u32,
 }
 
@@ -39,7 +42,7 @@ impl Term {
         &self.loads[..self.depth]
     }
 
-    /// Its distance from `root`, if that is all there is to it.
+    /// Returns the term's distance from `root`, if it is only that root plus a constant.
     pub fn offset_from(self, root: Root) -> Option<i64> {
         (self == Self::new(root, self.offset)).then_some(self.offset)
     }
@@ -67,7 +70,7 @@ impl Term {
         }
     }
 
-    /// The word that it points at.
+    /// Returns the term for the word that this one points at.
     pub fn loaded(mut self) -> Option<Self> {
         if !matches!(self.root, Root::Bias | Root::Handle) || self.mask != u64::MAX {
             return None;

@@ -24,7 +24,7 @@ pub fn multiply(rounds: u64) {
     std::hint::black_box(value);
 }
 
-/// One real branch for each of `choices`: a compiler would use a conditional move.
+/// Runs one real branch for each of `choices`. A compiler would use a conditional move.
 pub fn branch(choices: &[bool]) {
     for &choice in choices {
         // SAFETY: it changes only the flags.

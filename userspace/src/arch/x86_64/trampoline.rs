@@ -5,14 +5,14 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Register};
 
-use super::decode;
 use super::patch::{JUMP_BYTES, Site};
+use super::{BREAKPOINT, decode};
 
 /// How far a jump, or an operand that is relative to the instruction, reaches.
 pub const REACH: u64 = i32::MAX as u64;
 
-/// Machine code that is being put together. Whatever refers to an address gives `None` if that is
-/// out of reach.
+/// Machine code that is being put together. A method that refers to an address returns `None` if
+/// that is out of reach.
 pub struct Assembly {
     pub start: u64,
     pub bytes: Vec<u8>,
@@ -29,17 +29,17 @@ impl Assembly {
         self.start.wrapping_add(self.bytes.len() as u64)
     }
 
-    /// Fills the gap with breakpoints.
+    /// Pads the code with breakpoints up to a multiple of `bytes`.
     pub fn align(&mut self, bytes: u64) {
         let gap = self.end().wrapping_neg() % bytes;
-        self.bytes.extend((0..gap).map(|_| 0xcc));
+        self.bytes.extend((0..gap).map(|_| BREAKPOINT));
     }
 
-    fn is_like(&mut self, address: u64) {
+    fn mark_equivalent(&mut self, address: u64) {
         self.equivalents.push((self.end(), address));
     }
 
-    /// An instruction that ends in the distance to `target`.
+    /// Appends an instruction that ends in the distance to `target`.
     fn refer(&mut self, opcode: &[u8], target: u64) -> Option<()> {
         self.bytes.extend(opcode);
         let distance =
@@ -48,13 +48,14 @@ impl Assembly {
         Some(())
     }
 
-    /// Does what the function does from `from` to the end of `site`, and then goes on there.
+    /// Appends code that does what the function does from `from` to the end of `site`, and then
+    /// jumps back into the function.
     pub fn resume(&mut self, site: &Site, from: u64) -> Option<()> {
         let code = &site.code[(from - site.entry) as usize..];
         let mut decoder = Decoder::with_ip(64, code, from, DecoderOptions::NONE);
         while decoder.can_decode() {
             let instruction = decoder.decode();
-            self.is_like(instruction.ip());
+            self.mark_equivalent(instruction.ip());
             let target = instruction.near_branch_target();
             match instruction.flow_control() {
                 FlowControl::UnconditionalBranch => return self.refer(&[0xe9], target),
@@ -77,34 +78,36 @@ impl Assembly {
                 return Some(());
             }
         }
-        self.is_like(site.end());
+        self.mark_equivalent(site.end());
         self.refer(&[0xe9], site.end())
     }
 
-    /// Undoes what the function has done before `site`. Then it jumps to the address that is stored
-    /// at `slot`, as if that had been called instead, with `descriptor` in r11.
+    /// Appends code that undoes what the function has done before `site`. That then jumps to the
+    /// address that is stored at `slot`, as if it had been called instead, with `descriptor` in
+    /// r11.
     pub fn divert(&mut self, site: &Site, descriptor: u64, slot: u64) -> Option<()> {
-        self.is_like(site.address);
+        self.mark_equivalent(site.address);
         for &(register, offset) in &site.saved {
             self.beside_stack_pointer(0x8b, register, offset);
         }
         if site.frame_bytes != 0 {
             self.beside_stack_pointer(0x8d, Register::RSP, site.frame_bytes);
         }
-        self.is_like(site.entry);
+        self.mark_equivalent(site.entry);
         self.refer(&[0x4c, 0x8d, 0x1d], descriptor)?;
         self.refer(&[0xff, 0x25], slot)
     }
 
-    /// `mov` or `lea` into `register`, from this far above the stack pointer.
+    /// Appends a `mov` or a `lea` into `register`, from `offset` bytes above the stack pointer.
     fn beside_stack_pointer(&mut self, opcode: u8, register: Register, offset: u32) {
         let number = register.number() as u8;
         self.bytes.extend([0x48 | number >> 3 << 2, opcode, 0x84 | (number & 7) << 3, 0x24]);
         self.bytes.extend(offset.to_le_bytes());
     }
 
-    /// Calls the stub whose address is stored at `slot`. If that clears the zero flag, the thread
-    /// goes back to `site`, which may have changed. Otherwise it goes on as if there were no patch.
+    /// Appends a thunk, which calls the stub whose address is stored at `slot`. If that clears the
+    /// zero flag, the thread goes back to `site`, which may have changed. Otherwise it goes on as
+    /// if there were no patch.
     pub fn call_stub(&mut self, site: &Site, slot: u64) -> Option<()> {
         self.refer(&[0xff, 0x15], slot)?;
         self.refer(&[0x0f, 0x85], site.address)?;
@@ -112,20 +115,21 @@ impl Assembly {
     }
 }
 
-/// The bytes that go at the site's [`Site::jump_address`].
+/// Returns the jump to `target` that goes at [`Site::jump_address`].
 pub fn jump(site: &Site, target: u64) -> Option<[u8; JUMP_BYTES as usize]> {
     let mut jump = Assembly::at(site.jump_address);
     jump.refer(&[0xe9], target)?;
     jump.bytes.try_into().ok()
 }
 
-/// Where `code` at `address` leads, if it is what [`jump`] gives.
+/// Returns where `code` at `address` leads, if it is a [`jump`].
 pub fn jump_target(code: &[u8], address: u64) -> Option<u64> {
     let jump = decode(code, address).next().filter(|at| at.code() == Code::Jmp_rel32_64)?;
     (jump.len() as u64 == JUMP_BYTES).then(|| jump.near_branch_target())
 }
 
-/// The slot that `code` at `address` names, if it starts as that of [`Assembly::call_stub`] does.
+/// Returns the slot that `code` at `address` calls through, if it starts as a thunk of
+/// [`Assembly::call_stub`] does.
 pub fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
     let call = decode(code, address).next().filter(|at| at.code() == Code::Call_rm64)?;
     call.is_ip_rel_memory_operand().then(|| call.ip_rel_memory_address())

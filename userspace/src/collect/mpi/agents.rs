@@ -218,7 +218,7 @@ impl Agents {
                         _attachment,
                     });
                 }
-                Report::Question => {
+                Report::UnwindRequest => {
                     if let Some(tables) = sources.agents.get_mut(&image) {
                         tables.answer_questions(|question| {
                             steps::step(recording, bindings, question)

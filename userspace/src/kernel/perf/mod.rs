@@ -1,4 +1,5 @@
-//! Perf events. aya's own fix too many of the attributes.
+//! Opens and reads perf events. aya can open them too, but leaves too few of the attributes to its
+//! caller.
 
 pub mod named;
 mod ring;
@@ -15,11 +16,11 @@ use sonde_common::task::Pid;
 
 use super::bpf;
 
-/// Whose activity an event sees.
+/// The tasks that an event counts.
 #[derive(Clone, Copy, Debug)]
 pub enum Subject {
     Thread(Pid),
-    /// By its open directory.
+    /// A cgroup, given by a descriptor of its directory.
     Cgroup(RawFd),
     Everyone,
 }
@@ -30,23 +31,24 @@ pub fn attributes(kind: u32, config: u64) -> Attributes {
     Attributes { type_: kind, config, size: size_of::<Attributes>() as u32, ..Default::default() }
 }
 
-/// An event that counts nothing.
+/// Returns an event that counts nothing.
 pub fn dummy() -> Attributes {
     attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_DUMMY.into())
 }
 
+/// Has an event report the times that [`PerfEventFd::times_ns`] reads.
 pub fn with_times(attributes: Attributes) -> Attributes {
     let both = bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING;
     Attributes { read_format: both.into(), ..attributes }
 }
 
-/// The thread has exited, or the CPU is offline.
+/// Returns whether an error means that the thread has exited, or that the CPU is offline.
 fn is_absent(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV))
 }
 
 impl PerfEventFd {
-    /// Without a `cpu` it follows its thread to any.
+    /// Opens an event. Without a `cpu`, it follows its thread to every CPU.
     pub fn open(attributes: Attributes, subject: Subject, cpu: Option<u32>) -> io::Result<Self> {
         Self::open_in_group(attributes, subject, cpu, None)
     }
@@ -73,7 +75,7 @@ impl PerfEventFd {
         }
     }
 
-    /// `None` if the thread has exited or the CPU is offline.
+    /// Opens an event, or returns `None` if the thread has exited or the CPU is offline.
     pub fn open_if_there(
         attributes: Attributes,
         subject: Subject,
@@ -91,7 +93,8 @@ impl PerfEventFd {
         Ok(u64::from_ne_bytes(count))
     }
 
-    /// How long it was wanted and how long it had a counter, if it was opened [`with_times`].
+    /// Returns how long the event was enabled, and how long it had a counter. It must have been
+    /// opened [`with_times`].
     pub fn times_ns(&self) -> io::Result<(u64, u64)> {
         let mut words = [0u64; 3];
         rustix::io::read(self, bytemuck::bytes_of_mut(&mut words))?;

@@ -7,17 +7,17 @@ use perf_event_open_sys::bindings::*;
 use sonde_common::generic::Generic;
 
 use super::{Attributes, attributes};
+use crate::arch::CORE_PMUS;
 use crate::kernel::pmu::Pmu;
 
-const CORE_PMUS: [&str; 3] = ["cpu", "cpu_core", "cpu_atom"];
-
+/// An event that the user has named.
 pub struct Named {
     pub name: String,
-    /// One for each kind of core. A CPU counts the first that it can.
+    /// The event's attributes for each kind of core. A CPU counts the first that it can.
     pub forms: Vec<Attributes>,
 }
 
-/// The usual name, the type and the config of an event that every architecture may have.
+/// Returns the usual name, the type and the config of an event that every architecture may have.
 fn generic(name: &str) -> Option<(String, u32, u64)> {
     let event = Generic::find(name)?;
     let (kind, config) = match event {
@@ -40,7 +40,8 @@ pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
     events.map(str::trim).filter(|event| !event.is_empty())
 }
 
-/// `cycles`, `cycles:u`, `r01c2`, `mem-stores`, `msr/tsc/` or `cpu/event=0xc2,name=slots/u`.
+/// Parses an event such as `cycles`, `cycles:u`, `r01c2`, `mem-stores`, `msr/tsc/` or
+/// `cpu/event=0xc2,name=slots/u`.
 pub fn parse(devices: &Path, text: &str) -> Result<Named> {
     let parse = || {
         let (mut named, modifiers) = match text.splitn(3, '/').collect::<Vec<_>>()[..] {

@@ -31,7 +31,7 @@ impl Ring {
         Ok(Self { event, memory, page, bytes })
     }
 
-    /// Takes all the records that are there, back to back.
+    /// Takes all records out of the ring, and returns their bytes back to back.
     pub fn drain(&mut self) -> Vec<u8> {
         let control = self.memory.cast::<perf_event_mmap_page>().as_ptr();
         // SAFETY: the first page is the control page, and the kernel treats both words as atomic.

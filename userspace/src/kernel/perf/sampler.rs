@@ -13,7 +13,7 @@ pub struct Sampler {
     _events: Vec<PerfEventFd>,
 }
 
-/// Once for each `period_ns` of CPU time.
+/// Returns an event that fires once for each `period_ns` of CPU time.
 pub fn clock(period_ns: u64) -> Attributes {
     let mut clock = attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK.into());
     clock.__bindgen_anon_1.sample_period = period_ns;
@@ -21,7 +21,7 @@ pub fn clock(period_ns: u64) -> Attributes {
     clock
 }
 
-/// After each page fault that needed no I/O.
+/// Returns an event that fires after each page fault that needed no I/O.
 pub fn faults() -> Attributes {
     let mut faults = attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MIN.into());
     faults.__bindgen_anon_1.sample_period = 1;
@@ -30,7 +30,8 @@ pub fn faults() -> Attributes {
 }
 
 impl Sampler {
-    /// The last of `group` runs the program. For a thread, it samples all that descend from it too.
+    /// Opens a group of events, of which the last runs `program`. If the subject is a thread, its
+    /// descendants are sampled too.
     pub fn open(
         group: &[Attributes],
         subject: Subject,

@@ -23,14 +23,15 @@ impl Family {
         }
     }
 
-    /// A thread that has the probe already is no worse off: the program runs once a hit.
+    /// Gives the probe to `threads`. Giving it twice does no harm, since the program still runs
+    /// once a hit.
     pub fn extend(&self, threads: &[Pid]) -> Result<()> {
         self.open(self.attributes, threads)
     }
 
-    /// For the programs that `thread`'s children will run. With this flag the kernel leaves the
-    /// breakpoints to their exec. Without, it locks every process that maps the file, and waits
-    /// for each that is held in a probe.
+    /// Gives the probe to the programs that `thread`'s children will run. With `enable_on_exec` the
+    /// kernel puts the breakpoints in at their exec. Without, it locks every process that maps the
+    /// file, and waits for each that is held in a probe.
     pub fn extend_from_exec(&self, thread: Pid) -> Result<()> {
         let mut attributes = self.attributes;
         attributes.set_enable_on_exec(1);
@@ -64,14 +65,16 @@ fn unswappable(mut attributes: Attributes) -> Attributes {
     attributes
 }
 
+/// Returns whether this kernel refuses [`unswappable`] events, so that each thread needs a [`pin`].
 fn needs_pins() -> bool {
     static NEEDS: OnceLock<bool> = OnceLock::new();
     let own = Subject::Thread(Pid(0));
     *NEEDS.get_or_init(|| PerfEventFd::open(unswappable(perf::dummy()), own, None).is_err())
 }
 
-/// Keeps a thread's inherited probes its own, on a kernel that would swap them: no swap involves
-/// a thread with an event that is not inherited. `None` where there is no need.
+/// Keeps a thread's inherited probes its own, on a kernel that would swap them: no swap involves a
+/// thread with an event that is not inherited. It returns `None` where the kernel needs no such
+/// event.
 pub fn pin(thread: Pid) -> Option<PerfEventFd> {
     needs_pins().then(|| PerfEventFd::open(perf::dummy(), Subject::Thread(thread), None).ok())?
 }

@@ -28,7 +28,8 @@ pub fn run<T: Send>(mut calls: impl FnMut() -> io::Result<T> + Send) -> io::Resu
     }
 }
 
-/// The process takes this thread's name, signal mask and thread-local storage.
+/// Runs `work` in a new process, which takes this thread's name, signal mask and thread-local
+/// storage.
 fn lend_thread(mut work: impl FnMut()) -> nix::Result<()> {
     SigSet::all().thread_block()?;
     let mut stack = vec![0; STACK_BYTES];

@@ -24,7 +24,7 @@ pub struct Program {
 /// The attributes of `BPF_PROG_LOAD`, as far as they are used.
 #[repr(C)]
 #[derive(Default)]
-struct Load {
+struct LoadAttributes {
     kind: u32,
     instruction_count: u32,
     instructions: u64,
@@ -51,7 +51,7 @@ pub struct Loader {
     object: Object,
     btf: OwnedFd,
     loaded: Mutex<HashMap<(&'static str, bool), Arc<Program>>>,
-    /// The instructions name these descriptors.
+    /// The programs' instructions refer to these descriptors, so they must stay open.
     _maps: HashMap<String, Arc<MapData>>,
 }
 
@@ -72,7 +72,8 @@ impl Loader {
         Ok(Self { object, btf, loaded: Mutex::default(), _maps: maps })
     }
 
-    /// `for_multi` says which kind of link it is for: the kernel fixes that at load time.
+    /// Loads a program, or returns the one that was loaded before. `for_multi` says which kind of
+    /// link it is for, which the kernel fixes at load time.
     pub fn load(&self, name: &'static str, for_multi: bool) -> Result<Arc<Program>> {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(program) = loaded.get(&(name, for_multi)) {
@@ -102,7 +103,7 @@ impl Loader {
         let functions = function.func_info.func_info_bytes();
         let lines = function.line_info.line_info_bytes();
 
-        let mut load = Load {
+        let mut load = LoadAttributes {
             kind: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
             instruction_count: function.instructions.len() as u32,
             instructions: address(&function.instructions[..]),
@@ -115,7 +116,7 @@ impl Loader {
             line_size: function.line_info_rec_size as u32,
             lines: address(&lines[..]),
             line_count: function.line_info.len() as u32,
-            ..Load::default()
+            ..LoadAttributes::default()
         };
         load.name[..15].iter_mut().zip(name.bytes()).for_each(|(to, from)| *to = from);
         if for_multi {

@@ -24,7 +24,7 @@ use self::family::Family;
 pub use self::family::pin;
 pub use self::keeper::Kept;
 use self::loader::Loader;
-use self::tracefs::{Definition, Tracefs};
+use self::tracefs::{TraceEvent, Tracefs};
 use super::map::Map;
 use super::perf::{self, PerfEventFd, Subject};
 use super::proc;
@@ -32,6 +32,7 @@ use super::proc;
 /// The kernel's own `ENOTSUPP`, with which it refuses to probe an instruction.
 const REFUSED: i32 = 524;
 
+/// Where a probe goes in a file, and the number that its program is given at each hit.
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub file_offset: u64,
@@ -41,26 +42,27 @@ pub struct Point {
 /// Which processes get the breakpoints.
 #[derive(Clone, Copy, Debug)]
 pub enum Scope<'a> {
-    /// All that map the file, now or later. A hit costs the same however many they are.
+    /// All processes that map the file, now or later. A hit costs the same however many they are.
     File,
-    /// These threads' processes, and all that descend from them. Nobody else pays.
+    /// The processes of these threads, and all that descend from them. No other process pays for
+    /// the probes.
     Family(&'a [Pid]),
-    /// This process, and those that are given to [`Link::reach`].
+    /// The collector's own process, and those that are given to [`Link::reach`].
     Chosen,
 }
 
 /// Probes that stay in place until this is dropped.
 #[derive(Default)]
 pub struct Link {
-    // In the order in which they must be closed.
+    // The fields are in the order in which they must be closed.
     links: Kept<OwnedFd>,
     families: Vec<Arc<Family>>,
     events: Kept<PerfEventFd>,
-    definitions: Vec<Definition>,
+    trace_events: Vec<TraceEvent>,
     cookies: Vec<Cookies>,
     /// The file offsets of the instructions that the kernel would not probe.
     pub refused: Vec<u64>,
-    /// Its probes are in code that only sonde runs.
+    /// The link's probes are in code that only sonde runs.
     pub is_own: bool,
 }
 
@@ -69,10 +71,10 @@ impl Link {
     /// result is dropped. Its children do not get them.
     pub fn reach(&self, pid: Pid) -> Result<Kept<PerfEventFd>> {
         let (threads, mut events) =
-            (proc::threads(pid), Kept(Vec::with_capacity(self.definitions.len())));
+            (proc::threads(pid), Kept(Vec::with_capacity(self.trace_events.len())));
         keeper::run(|| {
-            for definition in &self.definitions {
-                let mut attributes = perf::attributes(PERF_TYPE_TRACEPOINT, definition.id);
+            for event in &self.trace_events {
+                let mut attributes = perf::attributes(PERF_TYPE_TRACEPOINT, event.id);
                 attributes.set_remove_on_exec(1);
                 let open =
                     |&thread| PerfEventFd::open_if_there(attributes, Subject::Thread(thread), None);
@@ -97,11 +99,16 @@ impl Link {
 }
 
 /// Entries of `COOKIES`, which are removed when this is dropped.
-struct Cookies(Map<CookieKey, u64>, Vec<CookieKey>);
+struct Cookies {
+    map: Map<CookieKey, u64>,
+    keys: Vec<CookieKey>,
+}
 
 impl Drop for Cookies {
     fn drop(&mut self) {
-        self.1.iter().for_each(|&key| self.0.remove(key));
+        for &key in &self.keys {
+            self.map.remove(key);
+        }
     }
 }
 
@@ -130,7 +137,7 @@ impl Uprobes {
         })
     }
 
-    /// Whether the kernel has uprobe_multi links.
+    /// Returns whether the kernel has uprobe_multi links.
     pub fn has_multi(&self) -> bool {
         *self.has_multi.get_or_init(|| {
             let program = self.loader.load("loader_reports", true);
@@ -147,7 +154,8 @@ impl Uprobes {
         self.tracefs().map(drop)
     }
 
-    /// The probes go in in the order of `points`.
+    /// Attaches `program` to `points` of a file, in their order. Points that the kernel refuses are
+    /// listed in [`Link::refused`].
     pub fn attach(
         &self,
         program: &'static str,
@@ -178,7 +186,8 @@ impl Uprobes {
         self.for_each_family(|family| family.extend(threads))
     }
 
-    /// The same for the programs that `launcher` starts, but not for its own.
+    /// Adds the programs that `launcher` starts, but not `launcher` itself, to every link with a
+    /// [`Scope::Family`].
     pub fn extend_families_from_exec(&self, launcher: Pid) -> Result<()> {
         self.for_each_family(|family| family.extend_from_exec(launcher))
     }
@@ -207,15 +216,15 @@ impl Uprobes {
             return Ok(());
         }
         // All probes of one tracefs event are closed in one grace period, but share one cookie.
-        let definition = self.tracefs()?.define(file, points, program.at_return)?;
+        let event = self.tracefs()?.define(file, points, program.at_return)?;
         let shared = self.shared_cookies.fetch_add(1, Ordering::Relaxed);
-        let mut cookies = Cookies(self.cookies.clone(), Vec::new());
+        let mut cookies = Cookies { map: self.cookies.clone(), keys: Vec::new() };
         for point in points.iter().filter(|point| point.cookie != 0) {
             let key = CookieKey { link: shared, file_offset: point.file_offset };
             self.cookies.insert(key, point.cookie)?;
-            cookies.1.push(key);
+            cookies.keys.push(key);
         }
-        let attributes = perf::attributes(PERF_TYPE_TRACEPOINT, definition.id);
+        let attributes = perf::attributes(PERF_TYPE_TRACEPOINT, event.id);
         // The program belongs to the trace event, so it runs wherever a probe is hit. Its carrier
         // is not inherited: from Linux 6.10, a child that exits detaches the program of its copy.
         let own = Pid(std::process::id());
@@ -241,7 +250,7 @@ impl Uprobes {
         link.links.0.push(running);
         link.events.0.push(carrier);
         link.cookies.push(cookies);
-        link.definitions.push(definition);
+        link.trace_events.push(event);
         Ok(())
     }
 
@@ -263,7 +272,8 @@ pub fn detach(links: Vec<Link>) {
 
 /// Links that another thread is closing. Dropping this waits for it.
 ///
-/// Closing waits for every thread that is in an eBPF program, so whoever those wait for must not.
+/// Closing a link waits for every thread that is in an eBPF program. Such a thread may be waiting
+/// for the collector's main thread, so that must not close links itself.
 pub struct Detaching(Option<JoinHandle<()>>);
 
 impl Detaching {

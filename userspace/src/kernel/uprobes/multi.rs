@@ -16,7 +16,7 @@ use crate::kernel::system::path_of;
 /// The attributes of `BPF_LINK_CREATE`.
 #[repr(C)]
 #[derive(Default)]
-struct Create {
+struct LinkAttributes {
     program: u32,
     target: u32,
     attach_type: u32,
@@ -34,7 +34,8 @@ pub fn link(program: &Program, file: &File, points: &[Point]) -> io::Result<Owne
     create(program.fd.as_fd(), program.at_return, &path, points)
 }
 
-/// A kernel that has these links gets as far as noticing that `/` is no regular file.
+/// Returns whether the kernel has these links. One that does gets as far as noticing that `/` is no
+/// regular file.
 pub fn is_supported(program: BorrowedFd) -> bool {
     let result = create(program, false, c"/", &[Point { file_offset: 0, cookie: 0 }]);
     result.is_err_and(|error| error.raw_os_error() == Some(libc::EBADF))
@@ -43,7 +44,7 @@ pub fn is_supported(program: BorrowedFd) -> bool {
 fn create(program: BorrowedFd, at_return: bool, path: &CStr, at: &[Point]) -> io::Result<OwnedFd> {
     let (offsets, cookies): (Vec<_>, Vec<_>) =
         at.iter().map(|point| (point.file_offset, point.cookie)).unzip();
-    let mut create = Create {
+    let mut create = LinkAttributes {
         program: number(program),
         attach_type: bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32,
         path: address(path),
@@ -51,7 +52,7 @@ fn create(program: BorrowedFd, at_return: bool, path: &CStr, at: &[Point]) -> io
         cookies: address(&cookies[..]),
         count: at.len() as u32,
         at_return: at_return.into(),
-        ..Create::default()
+        ..LinkAttributes::default()
     };
     // SAFETY: the path ends in a zero, and both arrays have `count` entries.
     keeper::run(|| unsafe { bpf::create(bpf_cmd::BPF_LINK_CREATE, &mut create) })

@@ -1,9 +1,9 @@
 //! Uprobe events defined through tracefs.
 //!
-//! They stand in for uprobe_multi, and they are the only uprobes that a child can inherit: one
-//! made by `perf_event_open` alone looks for its path in the memory of the process that forks.
-//! A definition is inert until a perf event is opened on it, but it outlives a collector that is
-//! killed. The next one removes it.
+//! They stand in for uprobe_multi, and they are the only uprobes that a child can inherit: one made
+//! by `perf_event_open` alone looks for its path in the memory of the process that forks. A trace
+//! event is inert until a perf event is opened on it, but it outlives a collector that is killed.
+//! The next collector removes it.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
@@ -28,16 +28,16 @@ const PREFIX: &str = "sonde_";
 const GRACE_NS: u64 = 10_000_000_000;
 
 pub struct Tracefs {
-    /// A mount that is in nobody's file tree.
+    /// The mount is detached, so it appears in no process's file tree.
     mount: OwnedFd,
     group: String,
     events: AtomicU64,
-    /// Bound to the group's name, to show that its owner lives.
+    /// This socket is bound to the group's name, to show other collectors that its owner lives.
     _claim: UnixDatagram,
 }
 
-/// An event, which is removed when this is dropped.
-pub struct Definition {
+/// A trace event with one or more uprobes. It is removed when this is dropped.
+pub struct TraceEvent {
     tracefs: Arc<Tracefs>,
     name: String,
     pub id: u64,
@@ -62,16 +62,14 @@ impl Tracefs {
         file: &File,
         at: &[Point],
         on_return: bool,
-    ) -> Result<Definition> {
+    ) -> Result<TraceEvent> {
         let name = format!("{}/e{}", self.group, self.events.fetch_add(1, Ordering::Relaxed));
-        let mut definition = Definition { tracefs: self.clone(), name, id: 0 };
-        let (kind, name, path) =
-            (if on_return { 'r' } else { 'p' }, &definition.name, path_of(file));
+        let mut event = TraceEvent { tracefs: self.clone(), name, id: 0 };
+        let (kind, name, path) = (if on_return { 'r' } else { 'p' }, &event.name, path_of(file));
         let line = |at: &Point| format!("{kind}:{name} {}:{:#x}\n", path.display(), at.file_offset);
         self.write(&at.iter().map(line).collect::<String>()).context("cannot define a uprobe")?;
-        definition.id =
-            fs::read_to_string(self.path(&format!("events/{name}/id")))?.trim().parse()?;
-        Ok(definition)
+        event.id = fs::read_to_string(self.path(&format!("events/{name}/id")))?.trim().parse()?;
+        Ok(event)
     }
 
     fn remove_orphans(&self) -> Result<()> {
@@ -107,7 +105,7 @@ fn is_orphan(event: &str) -> bool {
     born.is_some_and(|born| now_ns().abs_diff(born) > GRACE_NS) && claim(group).is_ok()
 }
 
-impl Drop for Definition {
+impl Drop for TraceEvent {
     fn drop(&mut self) {
         let _ = self.tracefs.write(&format!("-:{}\n", self.name));
     }

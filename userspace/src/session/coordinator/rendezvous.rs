@@ -69,6 +69,6 @@ fn connect(name: &str) -> Result<UnixStream> {
 fn start(listener: UnixListener) -> Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("coordinator").stdin(OwnedFd::from(listener));
-    daemon::set_apart(command.stdout(Stdio::null()).stderr(Stdio::null()));
+    daemon::detach(command.stdout(Stdio::null()).stderr(Stdio::null()));
     command.spawn().map(drop).context("cannot start this host's coordinator")
 }

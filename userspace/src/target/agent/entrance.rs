@@ -17,8 +17,8 @@ use hashbrown::HashMap;
 
 use super::plan::Plan;
 use crate::arch::entry_stub::{self, Call, Mailbox};
-use crate::arch::timing;
 use crate::arch::trampoline::Assembly;
+use crate::arch::{FUNCTION_ALIGNMENT, timing};
 use crate::kernel::memory::Memory;
 use crate::kernel::{proc, ticks};
 use crate::symbols::table::Symbols;
@@ -32,20 +32,20 @@ const CALL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The run-time addresses of what the stub calls.
 #[derive(Clone, Copy, Debug)]
-pub struct Functions {
+pub struct LibcFunctions {
     pub errno_location: u64,
     pub syscall: u64,
     pub dlopen: u64,
-    /// 0 if the process has no vDSO.
+    /// This is 0 if the process has no vDSO.
     pub clock_gettime: u64,
 }
 
-/// What is kept of each binary, for the next process that has it.
+/// Remembers what was read from each binary, for the next process that has it.
 #[derive(Default)]
-pub struct Catalog(HashMap<ModuleId, Facts>);
+pub struct Catalog(HashMap<ModuleId, BinaryFacts>);
 
 #[derive(Default)]
-struct Facts {
+struct BinaryFacts {
     name: Vec<u8>,
     needed: Vec<Vec<u8>>,
     code_tail: Option<(u64, Vec<u8>)>,
@@ -53,7 +53,7 @@ struct Facts {
     functions: HashMap<&'static str, u64>,
 }
 
-impl Facts {
+impl BinaryFacts {
     fn read(module: &Module) -> Option<Self> {
         let (elf, page_bytes) = (module.elf()?, rustix::param::page_size() as u64);
         let name = elf.soname().unwrap_or_else(|| module.file_name().into_bytes());
@@ -74,17 +74,19 @@ impl Facts {
     }
 }
 
-/// Where everything goes in one process. Every collector comes to the same places.
+/// Where the stub, the thunks and the mailbox go in one process. Every collector chooses the same
+/// places.
 pub struct Entrance {
-    pub functions: Functions,
+    pub functions: LibcFunctions,
     mailbox: u64,
-    /// Each with the bytes that it is mapped with.
+    /// The address of each unused end of code, and the bytes that it is mapped with.
     tails: Vec<(u64, Vec<u8>)>,
 }
 
 impl Catalog {
-    /// `loaded` are a process's binaries, each with its bias, and `library` is one of them. `None`
-    /// if the libraries that it needs are not all there yet, and `is_complete` does not say to do without.
+    /// Plans the way into a process. `loaded` are its binaries, each with its bias, and `library`
+    /// is one of them. It returns `None` while a library that this one needs is yet to be mapped,
+    /// unless `is_complete` says that no more will be.
     pub fn entrance(
         &mut self,
         library: &Module,
@@ -92,13 +94,16 @@ impl Catalog {
         is_complete: bool,
     ) -> Option<Result<Entrance>> {
         for (module, _) in loaded {
-            self.0.entry(module.id).or_insert_with(|| Facts::read(module).unwrap_or_default());
+            self.0
+                .entry(module.id)
+                .or_insert_with(|| BinaryFacts::read(module).unwrap_or_default());
         }
         let loaded: Vec<_> =
             loaded.iter().map(|(module, bias)| (module.id, &self.0[&module.id], *bias)).collect();
         let own = loaded.iter().find(|(id, ..)| *id == library.id)?;
-        // Only these are sure to stay. Its own comes late: a program that moves its code to huge
-        // pages may leave the tail behind. The C library's is the last resort.
+        // Only the library and those that it needs are sure to stay mapped. Its own tail is used
+        // after theirs, because a program that moves its code to huge pages may leave the tail
+        // behind. The C library's is the last resort.
         let mut lasting = Vec::new();
         for name in &own.1.needed {
             let found = loaded.iter().find(|(_, facts, _)| facts.name == *name);
@@ -115,7 +120,7 @@ impl Catalog {
         let entrance = || {
             let function =
                 |name| find(name).context("it has no dlopen, as a static program has not");
-            let functions = Functions {
+            let functions = LibcFunctions {
                 errno_location: function("__errno_location")?,
                 syscall: function("syscall")?,
                 dlopen: function("dlopen")?,
@@ -140,7 +145,7 @@ const NO_ROOM: &str = "its libraries have no spare room for the code that loads 
 
 impl Entrance {
     /// Writes the stub, and thunks for as many of the plan's functions as there is room for, in the
-    /// order of `order`. Gives the link-time address of each thunk, by function and site.
+    /// order of `order`. It returns the link-time address of each thunk, by function and site.
     pub fn install(
         &self,
         memory: &Memory,
@@ -157,7 +162,7 @@ impl Entrance {
         let mut stub = None;
         for (start, original) in &self.tails {
             let mut tail = Assembly::at(start.wrapping_sub(bias));
-            tail.align(16);
+            tail.align(FUNCTION_ALIGNMENT);
             if stub.is_none() && tail.bytes.len() + code.len() <= original.len() {
                 stub = Some(tail.end().wrapping_add(bias));
                 tail.bytes.extend(&code);
@@ -193,9 +198,10 @@ impl Entrance {
         Ok(thunks)
     }
 
-    /// From now until the result is dropped, a thread that comes to the stub waits for calls.
-    pub fn open<'a>(&self, memory: &'a Memory) -> Result<Stub<'a>> {
-        let stub = Stub {
+    /// Starts the lease. Until the result is dropped, a thread that comes to the stub waits for
+    /// calls.
+    pub fn open<'a>(&self, memory: &'a Memory) -> Result<OpenStub<'a>> {
+        let stub = OpenStub {
             memory,
             mailbox: self.mailbox,
             functions: self.functions,
@@ -203,29 +209,30 @@ impl Entrance {
             has_lapsed: Cell::new(false),
         };
         // An earlier collector may have posted a call that no thread was left to take.
-        if stub.look()?.state == Mailbox::POSTED {
+        if stub.poll()?.state == Mailbox::POSTED {
             stub.set(offset_of!(Mailbox, state), Mailbox::EMPTY)?;
         }
         Ok(stub)
     }
 }
 
-pub struct Stub<'a> {
+/// The collector's end of a stub whose lease runs.
+pub struct OpenStub<'a> {
     memory: &'a Memory,
     mailbox: u64,
-    pub functions: Functions,
+    pub functions: LibcFunctions,
     lease: Cell<u64>,
-    /// The lease has been out for a moment, so a thread may have passed the stub.
+    /// The lease has run out at some moment, so a thread may have passed the stub.
     pub has_lapsed: Cell<bool>,
 }
 
-impl Stub<'_> {
+impl OpenStub<'_> {
     fn set(&self, offset: usize, value: impl bytemuck::NoUninit) -> Result<()> {
         self.memory.set(self.mailbox + offset as u64, value).context("it has ended")
     }
 
     /// Reads the mailbox, and keeps the lease running. It must be called several times a lease.
-    pub fn look(&self) -> Result<Mailbox> {
+    pub fn poll(&self) -> Result<Mailbox> {
         let mailbox: Mailbox = self.memory.get(self.mailbox).context("it has ended")?;
         let term = (LEASE.as_nanos() as f64 / ticks::period_ns()) as u64;
         let (now, lease) = (timing::ticks(), self.lease.get());
@@ -240,15 +247,15 @@ impl Stub<'_> {
     }
 
     pub fn has_thread(&self) -> Result<bool> {
-        Ok(self.look()?.state == Mailbox::WAITING)
+        Ok(self.poll()?.state == Mailbox::WAITING)
     }
 
-    /// The address at which a call finds its text.
+    /// Returns the address at which a called function finds the `text` of [`Self::call`].
     pub fn text_address(&self) -> u64 {
         self.mailbox + offset_of!(Mailbox, call.text) as u64
     }
 
-    /// Has the waiting thread call a function, and gives the result.
+    /// Has the waiting thread call a function, and returns the result.
     pub fn call(&self, function: u64, arguments: &[u64], text: &str) -> Result<i64> {
         let mut call = Call { function, arguments: [0; _], text: [0; _] };
         ensure!(text.len() < call.text.len(), "{text} is too long for the mailbox");
@@ -260,8 +267,8 @@ impl Stub<'_> {
         let start = Instant::now();
         loop {
             std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_micros(50), LEASE / 20));
-            match self.look()?.state {
-                Mailbox::WAITING => return Ok(self.look()?.result as i64),
+            match self.poll()?.state {
+                Mailbox::WAITING => return Ok(self.poll()?.result as i64),
                 Mailbox::POSTED | Mailbox::CALLING if start.elapsed() < CALL_PATIENCE => {}
                 _ => bail!("its thread did not answer sonde"),
             }
@@ -269,7 +276,7 @@ impl Stub<'_> {
     }
 }
 
-impl Drop for Stub<'_> {
+impl Drop for OpenStub<'_> {
     fn drop(&mut self) {
         let _ = self.set(offset_of!(Mailbox, lease), 0u64);
     }

@@ -12,31 +12,31 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::target::launch::digest;
 
-/// Built from the crate `sonde-agent` by `cargo xtask agent`.
+/// Returns the agent, which `cargo xtask agent` builds from the crate `sonde-agent`.
 pub fn bytes() -> &'static [u8] {
     aya::include_bytes_aligned!("sonde-agent.elf")
 }
 
-/// [`bytes`] as a file.
+/// Copies the agent into a memfd.
 pub fn copy() -> Option<File> {
     let file = File::from(memfd_create("agent", MemfdFlags::CLOEXEC).ok()?);
     file.write_all_at(bytes(), 0).ok().map(|()| file)
 }
 
-/// How the name of the agent's file starts in every version.
+/// In every version of sonde, the name of the agent's memfd starts with this.
 pub const NAME_PREFIX: &str = "sonde-agent-";
 
-/// What a process's file in memory is called that holds this version's agent.
+/// The name of the memfd that holds this version's agent in a process.
 pub static NAME: LazyLock<String> =
     LazyLock::new(|| format!("{NAME_PREFIX}{}", digest((bytes(), env!("CARGO_PKG_VERSION")))));
 
-/// The name that a file in memory was given, if `path` is how `/proc` shows one.
+/// Returns the name of a memfd, if `path` is how `/proc` shows one.
 pub fn memory_file_name(path: &std::path::Path) -> Option<&str> {
     let name = path.to_str()?.strip_prefix("/memfd:")?;
     Some(name.strip_suffix(" (deleted)").unwrap_or(name))
 }
 
-/// How far from the start of the loaded agent one of its symbols is.
+/// Returns the offset of one of the agent's symbols from its load address.
 pub fn symbol(name: &str) -> Result<u64> {
     let header = FileHeader64::<LE>::parse(bytes())?;
     let symbols = header.sections(LE, bytes())?.symbols(LE, bytes(), SHT_DYNSYM)?;

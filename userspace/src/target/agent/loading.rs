@@ -12,7 +12,7 @@ use rustix::fs::{SealFlags, fcntl_add_seals, fcntl_get_seals};
 use sonde_common::agent::{FILE_BYTES, SHARED_FILE_NAME, State};
 use sonde_common::task::Pid;
 
-use super::entrance::Stub;
+use super::entrance::OpenStub;
 use super::image::{self, memory_file_name};
 use super::plan::Plan;
 use crate::kernel::memory::Memory;
@@ -28,7 +28,8 @@ pub struct Agent<'a> {
 }
 
 impl<'a> Agent<'a> {
-    /// Fails if the process has the agent of another version.
+    /// Looks for the agent among a process's mappings. It fails if that has the agent of another
+    /// version.
     pub fn find(pid: Pid, memory: &'a Memory) -> Result<Option<Self>> {
         let mappings = proc::mappings(pid);
         let mut agents = mappings.iter().filter_map(|mapped| {
@@ -41,7 +42,7 @@ impl<'a> Agent<'a> {
         Ok(Some(Self { pid, memory, start }))
     }
 
-    pub fn load(pid: Pid, memory: &'a Memory, stub: &Stub) -> Result<Self> {
+    pub fn load(pid: Pid, memory: &'a Memory, stub: &OpenStub) -> Result<Self> {
         let is_dumpable = stub.system_call(libc::SYS_prctl, &[libc::PR_GET_DUMPABLE as u64], "")?;
         ensure!(is_dumpable == 1, "it is not dumpable");
         if let Some(agent) = Self::find(pid, memory)? {
@@ -66,20 +67,20 @@ impl<'a> Agent<'a> {
         self.memory.get(self.symbol("sonde_agent_state")?).context("its agent cannot be read")
     }
 
-    /// The address of the area for the plan's library, if there is one.
+    /// Returns the address of the trampolines' area for the plan's library, if there is one.
     pub fn area(&self, plan: &Plan, bias: u64) -> Option<u64> {
         let key = plan.key(bias);
         let found = self.state().ok()?.areas.into_iter().find(|area| area.key == key)?;
         plan.area_range(bias).contains(&found.address).then_some(found.address)
     }
 
-    /// The address at which the process maps the start of the shared file, if it does.
+    /// Returns the address at which the process maps the start of the shared file, if it does.
     pub fn header(&self) -> Option<u64> {
         self.memory.get(self.state().ok()?.root).ok().filter(|&header| header != 0)
     }
 
     /// Has the agent map what it lacks to count the calls of the plan's library.
-    pub fn prepare(&self, stub: &Stub, plan: &Plan, bias: u64) -> Result<()> {
+    pub fn prepare(&self, stub: &OpenStub, plan: &Plan, bias: u64) -> Result<()> {
         if self.header().is_none() {
             stub.call(self.symbol("sonde_agent_share")?, &[stub.functions.clock_gettime], "")?;
         }
@@ -113,7 +114,7 @@ impl<'a> Agent<'a> {
     }
 }
 
-impl Stub<'_> {
+impl OpenStub<'_> {
     fn system_call(&self, number: libc::c_long, arguments: &[u64], text: &str) -> Result<i64> {
         self.call(self.functions.syscall, &[&[number as u64], arguments].concat(), text)
     }
@@ -129,8 +130,8 @@ fn descriptors_of_agent(pid: Pid) -> Vec<u64> {
     numbers
 }
 
-/// Gives the process one descriptor of a file in memory for the agent.
-fn create_file(pid: Pid, stub: &Stub) -> Result<u64> {
+/// Leaves the process with exactly one descriptor of a memfd for the agent, and returns its number.
+fn create_file(pid: Pid, stub: &OpenStub) -> Result<u64> {
     /// Programs count on getting the lowest free numbers, and some pick fixed ones of their own.
     /// This is below the usual limit of 1024.
     const HIGH_DESCRIPTOR: u64 = 987;
@@ -157,7 +158,7 @@ fn create_file(pid: Pid, stub: &Stub) -> Result<u64> {
     Ok(highest)
 }
 
-/// Once it is sealed, nobody can change it.
+/// Writes the agent into the process's memfd, and seals that so that nobody can change it.
 fn fill_file(pid: Pid, descriptor: u64) -> Result<File> {
     let link = format!("/proc/{}/fd/{descriptor}", pid.0);
     let file = open_memory_file(pid, Path::new(&link), &image::NAME)?;
@@ -177,8 +178,8 @@ fn seal(file: &File, seals: SealFlags) -> Result<()> {
     Ok(())
 }
 
-/// The process decides where `link` leads. So root writes only to a file in memory that is the
-/// process's own.
+/// Opens a link in `/proc` for writing, if it leads to a memfd of this name that the process owns.
+/// The process decides where `link` leads, and must not get root to write elsewhere.
 fn open_memory_file(pid: Pid, link: &Path, name: &str) -> Result<File> {
     let handle = Handle::to(link).context("sonde cannot open its files in /proc")?;
     let (path, owner) =
@@ -192,8 +193,9 @@ fn open_memory_file(pid: Pid, link: &Path, name: &str) -> Result<File> {
     Ok(File::options().read(true).write(true).open(path)?)
 }
 
-/// The path by which the process finds its descriptor. With `self` in it, a debugger would open a
-/// descriptor of its own. The `/proc` that the process sees may be of any of its PID namespaces.
+/// Returns the path by which the process finds its descriptor. With `self` in it, a debugger would
+/// open a descriptor of its own. The `/proc` that the process sees may be of any of its PID
+/// namespaces.
 fn inner_path(pid: Pid, descriptor: u64, file: &File) -> Result<String> {
     let (wanted, ids) = (file.metadata()?, proc::status(pid).context("it has ended")?.inner_ids);
     let leads_there = |path: &String| {

@@ -5,16 +5,16 @@ use sonde_common::task::Pid;
 
 use super::plan::{Plan, Planned};
 use super::quiescence;
-use crate::arch::BREAKPOINT;
 use crate::arch::patch::{JUMP_BYTES, Site};
 use crate::arch::trampoline::{self, Assembly};
+use crate::arch::{BREAKPOINT, MAX_INSTRUCTION_BYTES};
 use crate::kernel::memory::Memory;
 
 #[derive(Clone, Copy)]
 pub struct Patches<'a> {
     pub memory: &'a Memory,
     pub plan: &'a Plan,
-    /// Run-time minus link-time addresses.
+    /// The library's load bias: its run-time minus its link-time addresses.
     pub bias: u64,
     /// The run-time address of the trampolines, if the process has room for them.
     pub area: Option<u64>,
@@ -22,12 +22,12 @@ pub struct Patches<'a> {
 
 /// How a function differs from its file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Condition {
+pub struct CodeChanges {
     /// The index of the site that has a patch of sonde's.
     pub patched_site: Option<usize>,
-    /// From a uprobe or a debugger.
+    /// A uprobe or a debugger has put a breakpoint in the function.
     pub has_breakpoint: bool,
-    /// It has been changed in some other way.
+    /// Another tool has changed the function in some other way.
     pub is_foreign: bool,
 }
 
@@ -43,11 +43,11 @@ impl Patches<'_> {
         written.context("the kernel does not let sonde change its code")
     }
 
-    pub fn condition(&self, function: &Planned) -> Result<Condition> {
+    pub fn changes(&self, function: &Planned) -> Result<CodeChanges> {
         let entry = function.wanted.code.start;
         let found = self.read(entry, function.head.len())?;
         if found == function.head {
-            return Ok(Condition::default());
+            return Ok(CodeChanges::default());
         }
         let is_patched = |&index: &usize| {
             let site = &function.sites[index];
@@ -55,29 +55,31 @@ impl Patches<'_> {
             site.short_jump().is_none_or(|jump| start.starts_with(&jump))
                 && self.has_own_jump(function, index)
         };
-        let mut condition = Condition {
+        let mut changes = CodeChanges {
             patched_site: (0..function.sites.len()).find(is_patched),
-            ..Condition::default()
+            ..CodeChanges::default()
         };
         let patch =
-            condition.patched_site.map(|index| written(&function.sites[index])).unwrap_or_default();
+            changes.patched_site.map(|index| written(&function.sites[index])).unwrap_or_default();
         for (address, (&own, &original)) in (entry..).zip(found.iter().zip(&function.head)) {
             let is_padding = || {
                 self.plan.padding.iter().any(|(start, _)| address.wrapping_sub(*start) < JUMP_BYTES)
             };
             if own != original && !patch.contains(&address) && !is_padding() {
-                condition.has_breakpoint |= own == BREAKPOINT;
-                condition.is_foreign |= own != BREAKPOINT;
+                changes.has_breakpoint |= own == BREAKPOINT;
+                changes.is_foreign |= own != BREAKPOINT;
             }
         }
-        Ok(condition)
+        Ok(changes)
     }
 
-    /// Whether the site's long jump is there, and leads to its trampoline or to a trigger's thunk.
+    /// Returns whether the site's long jump is there, and leads to its trampoline or to a trigger's
+    /// thunk.
     fn has_own_jump(&self, function: &Planned, index: usize) -> bool {
         let site = &function.sites[index];
         let is_thunk = |target: u64| {
-            let slot = trampoline::stub_slot(&self.read(target, 16).ok()?, target)?;
+            let code = self.read(target, MAX_INSTRUCTION_BYTES as usize).ok()?;
+            let slot = trampoline::stub_slot(&code, target)?;
             let mut thunk = Assembly::at(target);
             thunk.call_stub(site, slot)?;
             Some(self.read(target, thunk.bytes.len()).ok()? == thunk.bytes)
@@ -88,24 +90,23 @@ impl Patches<'_> {
         })
     }
 
-    /// As a link-time address.
+    /// Returns the link-time address of the trampoline for one of a function's sites.
     pub fn trampoline(&self, function: &Planned, index: usize) -> Option<u64> {
         Some(self.area?.wrapping_add(function.trampolines[index]).wrapping_sub(self.bias))
     }
 
     /// Patches a function to lead to the link-time address that `target` gives for the index of a
-    /// site. False if it has no site that is safe now, or no target.
+    /// site. It returns false if the function has no site that is safe now, or no target.
     pub fn divert(
         &self,
         function: &Planned,
         is_idle: bool,
         target: impl FnOnce(usize) -> Result<Option<u64>>,
     ) -> Result<bool> {
-        let condition = self.condition(function)?;
+        let changes = self.changes(function)?;
         let is_safe = |site: &Site| is_idle || !site.needs_idle_code;
-        let index = condition.patched_site.or_else(|| function.sites.iter().position(is_safe));
-        let Some(index) = index.filter(|_| !condition.has_breakpoint && !condition.is_foreign)
-        else {
+        let index = changes.patched_site.or_else(|| function.sites.iter().position(is_safe));
+        let Some(index) = index.filter(|_| !changes.has_breakpoint && !changes.is_foreign) else {
             return Ok(false);
         };
         let site = &function.sites[index];
@@ -123,7 +124,7 @@ impl Patches<'_> {
         if found != jump {
             self.write(site.jump_address, &jump)?;
         }
-        if let (Some(short_jump), None) = (site.short_jump(), condition.patched_site) {
+        if let (Some(short_jump), None) = (site.short_jump(), changes.patched_site) {
             self.write(site.address, &short_jump)?;
         }
         Ok(true)
@@ -133,7 +134,7 @@ impl Patches<'_> {
     pub fn restore(&self, pid: Pid) -> Result<()> {
         let mut jumps = Vec::new();
         for function in &self.plan.functions {
-            if let Some(index) = self.condition(function)?.patched_site {
+            if let Some(index) = self.changes(function)?.patched_site {
                 let (site, patch) = (&function.sites[index], written(&function.sites[index]));
                 let original = &site.code
                     [(patch.start - site.entry) as usize..(patch.end - site.entry) as usize];
@@ -157,7 +158,7 @@ impl Patches<'_> {
     }
 }
 
-/// The bytes of the function's own code that a patch changes.
+/// Returns the addresses in the function's own code that a patch changes.
 fn written(site: &Site) -> std::ops::Range<u64> {
     match site.short_jump() {
         Some(jump) => site.address..site.address + jump.len() as u64,

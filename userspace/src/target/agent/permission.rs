@@ -30,7 +30,8 @@ impl Permission {
             ensure!(!status.has_capabilities, "it has capabilities");
         }
         ensure!(own.is_some_and(|uid| proc::is_open_to(pid, uid)), "it is not dumpable");
-        // A filter that sonde was started with, as a container's, allows what sonde itself does.
+        // A seccomp filter that sonde itself was started with, such as a container's, allows what
+        // the agent does.
         let inherited = proc::status(Pid(std::process::id())).filter(|_| self.is_launched);
         ensure!(
             status.seccomp_filters <= inherited.map_or(0, |own| own.seccomp_filters)

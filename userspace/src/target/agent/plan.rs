@@ -8,8 +8,9 @@ use sonde_common::agent::{Function, Library};
 use sonde_common::mpi::layout::Layout;
 use sonde_common::mpi::recipe::Recipe;
 
-use crate::arch::patch::{self, JUMP_BYTES, Site};
+use crate::arch::patch::{self, JUMP_BYTES, SHORT_JUMP_REACH, Site};
 use crate::arch::trampoline::{Assembly, REACH};
+use crate::arch::{FUNCTION_ALIGNMENT, PAGE_BYTES};
 use crate::symbols::elf::Elf;
 use crate::target::launch::digest;
 use crate::target::modules::Module;
@@ -25,13 +26,14 @@ pub struct Wanted {
     pub code: Range<u64>,
 }
 
+/// A function, and the ways in which it can be patched.
 pub struct Planned {
     pub wanted: Wanted,
-    /// Its first bytes in the file.
+    /// The function's first bytes in the file.
     pub head: Vec<u8>,
     /// The places where it can be patched, best first. There may be none.
     pub sites: Vec<Site>,
-    /// For each site: where in the area its trampoline starts.
+    /// The offset in the area of each site's trampoline.
     pub trampolines: Vec<u64>,
 }
 
@@ -67,27 +69,27 @@ impl Plan {
         ensure!(plan.extent.end - plan.extent.start < REACH / 2, "the library is too large");
         plan.choose_sites(elf, wanted);
         let (area, trampolines) = plan
-            .assemble(plan.extent.end.next_multiple_of(4096), 0, 0)
+            .assemble(plan.extent.end.next_multiple_of(PAGE_BYTES), 0, 0)
             .context("the library's code refers to far places")?;
         for (function, trampolines) in plan.functions.iter_mut().zip(trampolines) {
             function.trampolines = trampolines;
         }
         let offset = |&(own, original): &(u64, u64)| (own - area.start, original);
         plan.equivalents = area.equivalents.iter().map(offset).collect();
-        plan.area_bytes = (area.bytes.len() as u64).next_multiple_of(4096);
+        plan.area_bytes = (area.bytes.len() as u64).next_multiple_of(PAGE_BYTES);
         plan.contents = digest(&area.bytes);
         Ok(plan)
     }
 
     fn choose_sites(&mut self, elf: &Elf, wanted: Vec<Wanted>) {
-        const ALIGNMENT: u64 = 16;
         let mut incomplete = Vec::new();
         for wanted in wanted {
             let Range { start, end } = wanted.code;
             // Only the unwind tables tell padding from a function that has no symbol.
-            let next = (end..end.next_multiple_of(ALIGNMENT))
+            let next = (end..end.next_multiple_of(FUNCTION_ALIGNMENT))
                 .find(|&at| self.module.frames().function(at).is_some());
-            let code = elf.read(start, next.unwrap_or(end.next_multiple_of(ALIGNMENT)) - start);
+            let code =
+                elf.read(start, next.unwrap_or(end.next_multiple_of(FUNCTION_ALIGNMENT)) - start);
             let function =
                 patch::Function::decode(&code, start, (end - start).min(code.len() as u64));
             let long = function.long_site();
@@ -115,10 +117,9 @@ impl Plan {
         }
     }
 
-    /// In and before a function, as far as a short jump might reach.
+    /// Returns the unused padding in and before a function, as far as a short jump might reach.
     fn free_padding(&self, elf: &Elf, function: Range<u64>) -> Vec<Range<u64>> {
-        const SHORT_REACH: u64 = 128;
-        let mut before = function.start.saturating_sub(SHORT_REACH)..function.start;
+        let mut before = function.start.saturating_sub(SHORT_JUMP_REACH)..function.start;
         let earlier = before.find_map(|address| self.module.frames().function(address));
         let start = earlier.map_or(function.start, |earlier| earlier.start);
         let mut gaps = patch::dead_padding(&elf.read(start, function.end - start), start);
@@ -130,24 +131,26 @@ impl Plan {
         gaps
     }
 
-    /// Names the area of this library where it is loaded with `bias`.
+    /// Returns the key under which the agent lists this library's area, where it is loaded with
+    /// `bias`.
     pub fn key(&self, bias: u64) -> u64 {
         u64::from_str_radix(&digest((&self.contents, bias)), 16).unwrap_or(0)
     }
 
-    /// The run-time addresses at which the area can start.
+    /// Returns the run-time addresses at which the area can start.
     pub fn area_range(&self, bias: u64) -> Range<u64> {
         let Range { start, end } = &self.extent;
         bias.wrapping_add(*end).saturating_sub(REACH)
             ..bias.wrapping_add(*start).saturating_add(REACH - self.area_bytes)
     }
 
-    /// What goes in an area at the run-time address `area`. `wrapper` is the agent's.
+    /// Returns the contents of an area at the run-time address `area`. `wrapper` is the address of
+    /// the agent's wrapper.
     pub fn area(&self, area: u64, bias: u64, wrapper: u64) -> Option<Vec<u8>> {
         Some(self.assemble(area.wrapping_sub(bias), bias, wrapper)?.0.bytes)
     }
 
-    /// With the offsets of each function's trampolines.
+    /// Assembles the area, and returns it with the offsets of each function's trampolines.
     fn assemble(&self, start: u64, bias: u64, wrapper: u64) -> Option<(Assembly, Vec<Vec<u64>>)> {
         let (mut area, mut offsets) = (Assembly::at(start), Vec::new());
         area.bytes.extend(bytemuck::bytes_of(&Library { wrapper, bias, layout: self.layout }));

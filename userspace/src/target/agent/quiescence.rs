@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use sonde_common::task::Pid;
 
+use crate::arch::PAGE_BYTES;
 use crate::kernel::memory::Memory;
 use crate::kernel::proc;
 
@@ -12,12 +13,12 @@ const PATIENCE: Duration = Duration::from_millis(200);
 /// A thread that has run for this long has left the instruction that it was at.
 const PROGRESS_NS: u64 = 2_000_000;
 
-/// How far up its stack a thread that sleeps in a signal handler is taken to have the signal's frame.
+/// The frame of a signal is looked for this far up the stack of a sleeping thread. Its handler may
+/// return to one of the addresses.
 const SIGNAL_FRAME_PAGES: u64 = 16;
 
-/// False if a thread may still be at one of `addresses`.
+/// Waits for a short while, and returns false if a thread may still be at one of `addresses`.
 pub fn wait(pid: Pid, memory: &Memory, addresses: &[u64]) -> bool {
-    const PAGE_BYTES: u64 = 4096;
     let is_on_stack = |stack: u64| {
         let pages = (0..SIGNAL_FRAME_PAGES)
             .map(|page| (stack / PAGE_BYTES + page).wrapping_mul(PAGE_BYTES));

@@ -19,22 +19,22 @@ use sonde_common::agent::{
 
 use crate::kernel::futex::{self, Ownership, SharedWords};
 
-/// A process's shared file.
-pub struct Shared {
+/// The memfd that a process's agent shares with all of its collectors.
+pub struct SharedFile {
     file: File,
     header: SharedWords,
 }
 
 #[derive(Clone)]
 pub struct Slot {
-    shared: Arc<Shared>,
+    shared: Arc<SharedFile>,
     index: usize,
     generation: u32,
-    /// The most records of each kind.
+    /// The slot may have this many records of each kind.
     room: [i32; KINDS],
 }
 
-impl Shared {
+impl SharedFile {
     pub fn new(file: File) -> Result<Arc<Self>> {
         Ok(Arc::new(Self { header: SharedWords::map(&file)?, file }))
     }
@@ -52,13 +52,14 @@ impl Shared {
         Claim { owner, generation: 0 }.has_owner()
     }
 
-    /// Whether a living collector records the process.
+    /// Returns whether a living collector records the process.
     pub fn is_in_use(&self) -> bool {
         (0..SLOTS).any(|slot| self.has_owner(slot))
     }
 
-    /// Takes the slot that has been free for longest, and starts it afresh with `head`. It is the
-    /// calling thread's for as long as the ownership lasts. The caller has the process's lock.
+    /// Takes the slot that has been free for longest, and starts it afresh with `head`. It belongs
+    /// to the calling thread for as long as the ownership lasts. The caller must have the process's
+    /// lock.
     pub fn claim(self: &Arc<Self>, head: &agent::Slot) -> Result<(Slot, Ownership<'_>)> {
         let last = |slot| self.word(offset_of!(Header, generations), slot).load(Ordering::Relaxed);
         let free = (0..SLOTS).filter(|&slot| !self.has_owner(slot)).min_by_key(|&slot| last(slot));
@@ -83,7 +84,7 @@ impl Shared {
 }
 
 impl Slot {
-    /// The agent counts no more, and what it has counted stays.
+    /// Stops the agent from counting here. What it has counted stays readable.
     pub fn close(&self) {
         let word = self.shared.claim_word(self.index, offset_of!(Claim, generation));
         let _ = word.compare_exchange(self.generation, 0, Ordering::AcqRel, Ordering::Relaxed);
@@ -123,7 +124,8 @@ impl Slot {
                 let record: Record = bytemuck::pod_read_unaligned(start);
                 let (kind, bytes) =
                     (usize::from(record.tag.wrapping_sub(Record::MARK)), usize::from(record.bytes));
-                // A gap is where a record would have spanned two views, or is just being made.
+                // There is a gap where a record would have spanned two of the agent's mappings, or
+                // is just being made.
                 if kind >= KINDS || bytes < RECORD_ALIGNMENT as usize || room[kind] <= 0 {
                     at += RECORD_ALIGNMENT as usize;
                     continue;
@@ -146,22 +148,24 @@ impl Slot {
         self.write(offset + offset_of!(Record, state), Record::TAKEN);
     }
 
-    fn questions(&self) -> &AtomicU32 {
+    fn requests(&self) -> &AtomicU32 {
         self.shared.word(offset_of!(Header, questions), self.index)
     }
 
-    /// Waits up to `patience` for the number of questions to differ from `seen`, and gives it.
-    pub(super) fn wait_for_question(&self, seen: u32, patience: Duration) -> u32 {
-        futex::wait(self.questions(), seen, patience);
-        self.questions().load(Ordering::Acquire)
+    /// Waits up to `patience` for the number of unwind requests to differ from `seen`, and returns
+    /// that number.
+    pub(super) fn wait_for_request(&self, seen: u32, patience: Duration) -> u32 {
+        futex::wait(self.requests(), seen, patience);
+        self.requests().load(Ordering::Acquire)
     }
 
-    pub(super) fn end_wait_for_question(&self) {
-        self.questions().fetch_add(1, Ordering::AcqRel);
-        futex::wake_all(self.questions());
+    /// Ends a [`Self::wait_for_request`] on another thread.
+    pub(super) fn interrupt_wait(&self) {
+        self.requests().fetch_add(1, Ordering::AcqRel);
+        futex::wake_all(self.requests());
     }
 
-    /// Wakes the threads whose questions have been answered.
+    /// Wakes the threads whose unwind requests have been answered.
     pub fn announce_answers(&self) {
         let answers = self.shared.word(offset_of!(Header, answers), self.index);
         answers.fetch_add(1, Ordering::AcqRel);

@@ -1,0 +1,106 @@
+//! Gets a thread of the process to the entry stub, where it can load the agent.
+//!
+//! A trigger is an MPI function that has been patched to call the stub.
+
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use sonde_common::mpi::recipe::OperationKind;
+
+use super::control::Control;
+use super::request::Request;
+use crate::target::agent::entrance::OpenStub;
+use crate::target::agent::patches::Patches;
+use crate::target::agent::plan::Planned;
+
+/// Where there is no room for a trigger on every function, these come first.
+const MOST_CALLED: [&str; 14] = [
+    "Finalize",
+    "Barrier",
+    "Allreduce",
+    "Wait",
+    "Waitall",
+    "Send",
+    "Recv",
+    "Isend",
+    "Irecv",
+    "Bcast",
+    "Sendrecv",
+    "Test",
+    "Iprobe",
+    "Testany",
+];
+
+/// How far the process has come in its use of the library.
+pub struct LibraryUse {
+    /// No thread can be running the library's code.
+    pub is_idle: bool,
+    /// The process has made no call that counts.
+    pub is_early: bool,
+}
+
+/// Patches the triggers, and returns once a thread has come to the stub. The caller gets `stub` even
+/// after a failure, since a thread may be waiting in it.
+pub fn wait_for_thread<'a>(
+    request: &Request,
+    control: &Control,
+    patches: &Patches<'a>,
+    stub: &mut Option<OpenStub<'a>>,
+    library: &mut LibraryUse,
+) -> Result<()> {
+    let plan = &request.plan;
+    let entrance = request.entrance.as_ref().map_err(|error| anyhow!("{error}"))?;
+    let mut order: Vec<_> = (0..plan.functions.len()).collect();
+    order.sort_by_key(|&index| {
+        let function = &plan.functions[index];
+        let place = MOST_CALLED.iter().position(|&name| name == function.wanted.name);
+        (!is_start_up(function), place.unwrap_or(MOST_CALLED.len()))
+    });
+    let thunks = entrance.install(patches.memory, plan, patches.bias, &order)?;
+    let stub = stub.insert(entrance.open(patches.memory)?);
+    // It returns whether every start-up function that it has tried is now a trigger.
+    let arm = |is_idle: bool| {
+        // A process that is held has yet to call Init, so no other trigger is needed.
+        let is_started = !is_idle && has_world(patches);
+        let is_wanted = |function| {
+            if is_idle { is_start_up(function) } else { !(is_started && is_start_up(function)) }
+        };
+        let mut covers_start_up = true;
+        for (index, function) in
+            plan.functions.iter().enumerate().filter(|(_, each)| is_wanted(each))
+        {
+            let is_armed = patches
+                .divert(function, is_idle, |site| Ok(thunks.get(&(index, site)).copied()))?;
+            covers_start_up &= is_armed || !is_start_up(function);
+        }
+        anyhow::Ok(covers_start_up)
+    };
+    library.is_idle = library.is_idle && arm(true)?;
+    let (start, mut has_all) = (Instant::now(), false);
+    loop {
+        if !has_all && (!library.is_idle || stub.has_lapsed.get()) {
+            arm(false)?;
+            (has_all, library.is_idle) = (true, false);
+            library.is_early = request.is_new && !has_world(patches);
+        }
+        control.let_process_resume();
+        if stub.has_thread()? && (has_all || !stub.has_lapsed.get()) {
+            return Ok(());
+        }
+        control.back_off(start)?;
+    }
+}
+
+/// Returns whether the library has set up `MPI_COMM_WORLD`, which it does in the middle of Init.
+/// Where that cannot be read, the answer is yes.
+pub fn has_world(patches: &Patches) -> bool {
+    let &Patches { memory, plan, bias, .. } = patches;
+    let layout = &plan.layout;
+    layout.comm_size[0].length == 0
+        || layout.ask(memory, bias, &layout.comm_size, layout.world(memory, bias)) > 0
+}
+
+/// Returns whether a process calls `function` before all the functions that are counted.
+pub fn is_start_up(function: &Planned) -> bool {
+    matches!(function.wanted.recipe.kind, OperationKind::Init | OperationKind::FortranInfo)
+}
