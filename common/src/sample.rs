@@ -1,42 +1,155 @@
-//! What crosses the ring buffer `SAMPLES`: a [`Sample`], then a copy of its thread's stack.
+//! The records of the ring buffers `SAMPLES` and `MPI_SAMPLES`.
+//!
+//! A record is a [`Header`], and then the [`Payload`] that the header's kind names. Where
+//! [`Payload::HAS_STACK`] is set, a [`UserContext`] and a copy of the thread's stack follow.
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::counters::MAX_EVENTS;
 use crate::task::{Image, Pid};
 
 /// The stack is copied in aligned pieces of this size, so that none spans two pages.
 pub const STACK_PIECE: u32 = 512;
 
-/// The words of the kernel's `pt_regs`.
+/// The kernel's `pt_regs` has this many words.
 pub const REGISTER_WORDS: usize = 21;
 
 /// A first touch is sampled once for each thread, instruction and piece of this many address bits.
 pub const PIECE_BITS: u32 = 21;
 
-/// What a sample is about, and so what its `details` are.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Kind(pub u32);
-
-impl Kind {
-    pub const CLOCK: Self = Self(0);
-    /// From the hardware: the instruction, the data source, the weight.
-    pub const ACCESS: Self = Self(1);
-    pub const FAULT: Self = Self(2);
-    /// The length, the protection, the flags.
-    pub const MAP: Self = Self(3);
-    /// The length, the old address, the old length.
-    pub const REMAP: Self = Self(4);
-    /// The length.
-    pub const UNMAP: Self = Self(5);
-    /// The length, and the block that it replaces or 0.
-    pub const ALLOCATE: Self = Self(6);
-    pub const FREE: Self = Self(7);
-    /// Like [`Self::CLOCK`], but for the MPI collector, which has a ring of its own.
-    pub const MPI_CLOCK: Self = Self(8);
+/// What every record says: who, when and where.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub time_ns: u64,
+    pub kind: RecordKind,
+    pub state: ThreadState,
+    pub pid: Pid,
+    pub thread: Pid,
+    pub image: Image,
+    pub forked_from: Image,
+    pub cpu: u32,
+    pub reserved: u32,
+    /// The lowest address of the thread's stack that is in use. A copy of the stack begins there.
+    pub stack_start: u64,
+    pub thread_name: [u8; 16],
 }
 
-/// The arguments of an allocating function, by the one that has them: the cookie of its probe.
+/// Names the type of a record's payload.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct RecordKind(pub u32);
+
+/// What a thread was doing when it was sampled.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct ThreadState(u32);
+
+impl ThreadState {
+    /// It was running its own code.
+    pub const USER: Self = Self(0);
+    /// It was running in the kernel.
+    pub const KERNEL: Self = Self(1);
+}
+
+/// What it takes, beside the stack itself, to unwind a thread's stack.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct UserContext {
+    /// The thread's registers in user space. They are all zero for a thread of the kernel.
+    pub registers: [u64; REGISTER_WORDS],
+    pub thread_pointer: u64,
+    /// The address of the instruction that the kernel last single-stepped for a probe.
+    pub stepped: u64,
+    /// Each pair is a place where a return probe may have replaced a return address, and that
+    /// address.
+    pub replaced: [[u64; 2]; 2],
+}
+
+/// The part of a record that depends on its kind.
+pub trait Payload: Pod {
+    const KIND: RecordKind;
+    const HAS_STACK: bool;
+}
+
+macro_rules! payloads {
+    ($($(#[$doc:meta])* $kind:literal $name:ident, stack: $has_stack:literal { $($fields:tt)* })*) => {$(
+        $(#[$doc])*
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        pub struct $name { $($fields)* }
+
+        impl Payload for $name {
+            const KIND: RecordKind = RecordKind($kind);
+            const HAS_STACK: bool = $has_stack;
+        }
+    )*};
+}
+
+payloads! {
+    /// A sample of a clock.
+    0 Tick, stack: true {
+        /// The sample stands for this much of the thread's time.
+        pub weight_ns: u64,
+        /// Each counter has risen by this much since the thread's last sample on this CPU.
+        pub counts: [u64; MAX_EVENTS],
+    }
+
+    /// A load or a store that PEBS or IBS has sampled.
+    1 Access, stack: false {
+        pub address: u64,
+        pub instruction: u64,
+        /// This is the kernel's `perf_mem_data_src`.
+        pub data_source: u64,
+        /// The lower half is the latency in cycles.
+        pub latencies: u64,
+    }
+
+    /// A page fault.
+    2 Fault, stack: true {
+        pub address: u64,
+    }
+
+    /// `mmap` has succeeded.
+    3 Mmap, stack: true {
+        pub address: u64,
+        pub bytes: u64,
+        pub protection: i32,
+        pub flags: i32,
+    }
+
+    /// `mremap` has succeeded.
+    4 Mremap, stack: false {
+        pub address: u64,
+        pub bytes: u64,
+        pub old_address: u64,
+        pub old_bytes: u64,
+        pub flags: u64,
+    }
+
+    /// `munmap` has succeeded.
+    5 Munmap, stack: false {
+        pub address: u64,
+        pub bytes: u64,
+    }
+
+    /// An allocator has returned a block.
+    6 Allocation, stack: true {
+        pub address: u64,
+        pub bytes: u64,
+        /// The block that `realloc` was given, or 0.
+        pub old_address: u64,
+        /// The allocator was called at this time.
+        pub called_ns: u64,
+    }
+
+    /// `free` has been called, and has not yet given the block back.
+    7 Free, stack: false {
+        pub address: u64,
+    }
+}
+
+/// The cookie of an allocator's probe. It names a function that takes the same arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocator(pub u64);
 
@@ -47,33 +160,4 @@ impl Allocator {
     pub const MEMALIGN: Self = Self(4);
     pub const POSIX_MEMALIGN: Self = Self(5);
     pub const FREE: Self = Self(6);
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Sample {
-    pub time_ns: u64,
-    pub pid: Pid,
-    pub thread: Pid,
-    pub image: Image,
-    pub forked_from: Image,
-    pub kind: Kind,
-    pub reserved: u32,
-    pub address: u64,
-    pub details: [u64; 3],
-    pub thread_pointer: u64,
-    pub cpu: u32,
-    /// Non-zero if the thread was in the kernel.
-    pub in_kernel: u32,
-    pub thread_name: [u8; 16],
-    /// In user space. All zero for a thread of the kernel.
-    pub registers: [u64; REGISTER_WORDS],
-    /// The instruction that the kernel last single-stepped for a probe.
-    pub stepped: u64,
-    /// Where a return probe may have replaced a return address, and that address.
-    pub replaced: [[u64; 2]; 2],
-    /// For a clock sample: what was counted since the last.
-    pub counts: [u64; crate::counters::MAX_EVENTS],
-    /// Where the copy begins. What could not be read is zero.
-    pub stack_start: u64,
 }

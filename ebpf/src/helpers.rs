@@ -35,6 +35,14 @@ pub fn sampled_address(context: &PerfEventContext) -> u64 {
     unsafe { (&raw const (*context.as_ptr().cast::<bpf_perf_event_data>()).addr).read_volatile() }
 }
 
+/// The period of the event that has taken a sample. That of a clock is in nanoseconds.
+#[inline(always)]
+pub fn sample_period(context: &PerfEventContext) -> u64 {
+    let data = context.as_ptr().cast::<bpf_perf_event_data>();
+    // SAFETY: that is the type of this context.
+    unsafe { (&raw const (*data).sample_period).read_volatile() }
+}
+
 /// `None` if the slot has no event.
 #[inline(always)]
 pub fn read_counter(events: &PerfEventArray<u32>, slot: u32) -> Option<Reading> {

@@ -5,11 +5,14 @@ use aya_ebpf::macros::{map, perf_event, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
 use aya_ebpf::programs::{PerfEventContext, ProbeContext, RetProbeContext};
 use sonde_common::loss::Loss;
-use sonde_common::sample::{Allocator, Kind, PIECE_BITS};
+use sonde_common::sample::{
+    Access, Allocation, Allocator, Fault, Free, Mmap, Mremap, Munmap, PIECE_BITS, Payload,
+    RecordKind, ThreadState,
+};
 
 use crate::arch::{REGISTER_ARGUMENTS, Registers, is_kernel_address};
 use crate::helpers::{Entries, field, now_ns, peek_user, sampled_address, thread_id, zeroes};
-use crate::samples::{Event, emit, wait_for_room};
+use crate::samples::{emit, state_of, wait_for_room};
 use crate::state::{OrLose, config, cookie, growing, slot};
 use crate::tasks;
 
@@ -27,40 +30,36 @@ static FAULTS_SEEN: Array<u64> = Array::with_max_entries(1 << SEEN_BITS, 0);
 #[map]
 static FAULTS_PAID: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-/// The allocator call that each thread is in: its frame, its function, and
-/// its first arguments.
+/// The allocator call that each thread is in: its frame, its function, the time at which it began,
+/// and its first arguments.
 #[map]
-static ALLOCATING: HashMap<u32, [u64; 2 + REGISTER_ARGUMENTS]> = growing();
+static ALLOCATING: HashMap<u32, [u64; 3 + REGISTER_ARGUMENTS]> = growing();
 
 /// On PEBS or IBS.
 #[perf_event]
 pub fn access_sample(context: PerfEventContext) -> u32 {
     // The context is really a `bpf_perf_event_data_kern`, whose second word points at the sample.
     let data = field(context.as_ptr() as u64, 8);
-    let ip = Registers::of(&context).ip();
-    let details = [
-        ip,
-        field(data, config!(offsets.sample_data_src)),
-        field(data, config!(offsets.sample_weight)),
-    ];
-    emit(&Event {
-        kind: Kind::ACCESS,
-        in_kernel: is_kernel_address(ip),
+    let access = Access {
         address: sampled_address(&context),
-        details,
-    });
+        instruction: Registers::of(&context).ip(),
+        data_source: field(data, config!(offsets.sample_data_src)),
+        latencies: field(data, config!(offsets.sample_weight)),
+    };
+    emit(state_of(&context), access);
     0
 }
 
 #[perf_event]
 pub fn fault_sample(context: PerfEventContext) -> u32 {
-    fault(Registers::of(&context).ip(), sampled_address(&context));
+    fault(&context);
     0
 }
 
 #[inline(always)]
-fn fault(ip: u64, address: u64) -> Option<()> {
+fn fault(context: &PerfEventContext) -> Option<()> {
     const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+    let (ip, address) = (Registers::of(context).ip(), sampled_address(context));
     let who = u64::from(tasks::current()?.image.0) << 32 | u64::from(thread_id());
     let hash =
         ((who.wrapping_mul(MIX) ^ ip).wrapping_mul(MIX) ^ address >> PIECE_BITS).wrapping_mul(MIX);
@@ -76,23 +75,32 @@ fn fault(ip: u64, address: u64) -> Option<()> {
     }
     *paid = (*paid).max(time_ns.saturating_sub(FAULT_BURST * FAULT_EVERY_NS)) + FAULT_EVERY_NS;
     *seen = hash;
-    emit(&Event { kind: Kind::FAULT, in_kernel: is_kernel_address(ip), address, details: [0; 3] });
+    emit(state_of(context), Fault { address });
     Some(())
 }
 
 /// In the C library, just after the system call of `mmap`, `mremap` or `munmap`. The cookie is the
-/// [`Kind`], and the arguments are still in their registers.
+/// [`RecordKind`], and the arguments are still in their registers.
 #[uprobe]
 pub fn mapping_changed(context: ProbeContext) {
     let registers = Registers::of(&context);
     if let Some(kind) = cookie(&context).filter(|_| !is_kernel_address(registers.result())) {
         let [first, second, third, fourth] = registers.system_call_arguments();
-        let (address, details) = match Kind(kind as u32) {
-            Kind::MAP => (registers.result(), [second, third, fourth]),
-            Kind::REMAP => (registers.result(), [third, first, second]),
-            _ => (first, [second, 0, 0]),
-        };
-        emit(&Event { kind: Kind(kind as u32), in_kernel: false, address, details });
+        let (state, address) = (ThreadState::USER, registers.result());
+        match RecordKind(kind as u32) {
+            Mmap::KIND => {
+                let (protection, flags) = (third as i32, fourth as i32);
+                emit(state, Mmap { address, bytes: second, protection, flags });
+            }
+            Mremap::KIND => {
+                let (old_address, old_bytes) = (first, second);
+                emit(
+                    state,
+                    Mremap { address, bytes: third, old_address, old_bytes, flags: fourth },
+                );
+            }
+            _ => emit(state, Munmap { address: first, bytes: second }),
+        }
     }
 }
 
@@ -109,15 +117,13 @@ fn enter(context: &ProbeContext) -> Option<()> {
     wait_for_room(registers.sp());
     if function == Allocator::FREE.0 {
         let address = registers.system_call_arguments()[0];
-        return (address != 0).then(|| {
-            emit(&Event { kind: Kind::FREE, in_kernel: false, address, details: [0; 3] })
-        });
+        return (address != 0).then(|| emit(ThreadState::USER, Free { address }));
     }
     let call = ALLOCATING.entry_or(&thread_id(), zeroes()).or_lose(Loss::Allocation)?;
     // Allocators call each other, and the outermost call is the program's.
     if call[0] == 0 || registers.entered_frame() > call[0] {
-        (call[0], call[1]) = (registers.entered_frame(), function);
-        registers.save_arguments(&mut call[2..]);
+        (call[0], call[1], call[2]) = (registers.entered_frame(), function, now_ns());
+        registers.save_arguments(&mut call[3..]);
     }
     Some(())
 }
@@ -129,13 +135,14 @@ pub fn allocator_return(context: RetProbeContext) {
 
 #[inline(always)]
 fn leave(registers: Registers) -> Option<()> {
-    let &mut [frame, function, first, second, third, ..] = ALLOCATING.entry(&thread_id())?;
+    let &mut [frame, function, called_ns, first, second, third, ..] =
+        ALLOCATING.entry(&thread_id())?;
     if frame != registers.returned_frame() {
         return None;
     }
     let _ = ALLOCATING.remove(thread_id());
     let mut address = registers.result();
-    let (bytes, old) = match Allocator(function) {
+    let (bytes, old_address) = match Allocator(function) {
         Allocator::MALLOC => (first, 0),
         Allocator::CALLOC => (first.wrapping_mul(second), 0),
         Allocator::REALLOC => (second, first),
@@ -146,7 +153,6 @@ fn leave(registers: Registers) -> Option<()> {
         Allocator::MEMALIGN => (second, 0),
         _ => return None,
     };
-    (address != 0).then(|| {
-        emit(&Event { kind: Kind::ALLOCATE, in_kernel: false, address, details: [bytes, old, 0] })
-    })
+    (address != 0)
+        .then(|| emit(ThreadState::USER, Allocation { address, bytes, old_address, called_ns }))
 }

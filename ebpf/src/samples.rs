@@ -6,15 +6,14 @@ use aya_ebpf::bindings::{
 use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::RingBuf;
 use aya_ebpf::programs::PerfEventContext;
-use sonde_common::counters::MAX_EVENTS;
 use sonde_common::loss::Loss;
-use sonde_common::sample::{Kind, STACK_PIECE, Sample};
+use sonde_common::sample::{Header, Payload, STACK_PIECE, ThreadState, Tick, UserContext};
 use sonde_common::task::Role;
 
 use crate::arch::{RED_ZONE, Registers, STACK_POINTER_WORD, is_kernel_address};
 use crate::helpers::{
     Record, cpu, current_task, field, now_ns, peek_user, read_kernel, read_thread_name,
-    user_registers,
+    sample_period, user_registers,
 };
 use crate::state::{OrLose, config};
 use crate::{counters, mpi, tasks, wait};
@@ -27,28 +26,31 @@ static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static MPI_SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// What a program knows about a sample. See [`Sample`].
-pub struct Event {
-    pub kind: Kind,
-    pub in_kernel: bool,
-    pub address: u64,
-    pub details: [u64; 3],
-}
-
 #[perf_event]
 pub fn clock_sample(context: PerfEventContext) -> u32 {
-    let in_kernel = is_kernel_address(Registers::of(&context).ip());
-    let event = Event { kind: Kind::CLOCK, in_kernel, address: 0, details: [0; 3] };
-    sample(&SAMPLES, &event, counters::since_last_sample);
+    submit(&SAMPLES, state_of(&context), config!(clock_stack_pieces), |tick: &mut Tick| {
+        tick.weight_ns = sample_period(&context);
+        counters::since_last_sample(&mut tick.counts);
+    });
     0
 }
 
 #[perf_event]
 pub fn mpi_sample(context: PerfEventContext) -> u32 {
-    let in_kernel = is_kernel_address(Registers::of(&context).ip());
-    let event = Event { kind: Kind::MPI_CLOCK, in_kernel, address: 0, details: [0; 3] };
-    sample(&MPI_SAMPLES, &event, |_| {});
+    submit(&MPI_SAMPLES, state_of(&context), config!(stack_pieces), |tick: &mut Tick| {
+        (tick.weight_ns, tick.counts) = (sample_period(&context), [0; _]);
+    });
     0
+}
+
+/// The state of the thread that a perf event has interrupted.
+#[inline(always)]
+pub fn state_of(context: &PerfEventContext) -> ThreadState {
+    if is_kernel_address(Registers::of(context).ip()) {
+        ThreadState::KERNEL
+    } else {
+        ThreadState::USER
+    }
 }
 
 /// A program can allocate faster than the collector can unwind, and a lost allocation would send
@@ -62,14 +64,22 @@ pub fn wait_for_room(stack: u64) {
     }
 }
 
+/// Reports an event of the memory collector, for which only the frames up to the program's own line
+/// matter.
 #[inline(always)]
-pub fn emit(event: &Event) {
-    sample(&SAMPLES, event, |_| {});
+pub fn emit<P: Payload>(state: ThreadState, payload: P) {
+    submit(&SAMPLES, state, config!(stack_pieces) / 8 + 1, |own| *own = payload);
 }
 
-/// `count` is a parameter, because a sleepable program may not even refer to a perf event.
+/// Writes a record about the running thread, with at most `most_pieces` of its stack. The payload is
+/// filled in place, because it may be too large for a program's stack.
 #[inline(always)]
-fn sample(ring: &RingBuf, event: &Event, count: impl FnOnce(&mut [u64; MAX_EVENTS])) -> Option<()> {
+fn submit<P: Payload>(
+    ring: &RingBuf,
+    state: ThreadState,
+    most_pieces: u32,
+    fill_payload: impl FnOnce(&mut P),
+) -> Option<()> {
     let process = tasks::current()?;
     let task = current_task();
     let memory: u64 = field(task, config!(offsets.task_mm));
@@ -77,15 +87,10 @@ fn sample(ring: &RingBuf, event: &Event, count: impl FnOnce(&mut [u64; MAX_EVENT
     let sp: u64 = if memory == 0 { 0 } else { field(registers, STACK_POINTER_WORD * 8) };
     let stack_start = sp.wrapping_sub(RED_ZONE) & !u64::from(STACK_PIECE - 1);
     let thread_pointer = field(task, config!(offsets.task_thread_pointer));
-    let most = match event.kind {
-        _ if sp == 0 => 0,
-        Kind::ACCESS | Kind::UNMAP | Kind::FREE => 0,
-        Kind::CLOCK => config!(clock_stack_pieces),
-        Kind::MPI_CLOCK => config!(stack_pieces),
-        // Only the frames up to the program's own line matter.
-        _ => config!(stack_pieces) / 8 + 1,
+    let pieces = match P::HAS_STACK && sp != 0 {
+        true => stack_pieces(memory, thread_pointer, stack_start).min(most_pieces),
+        false => 0,
     };
-    let pieces = stack_pieces(memory, thread_pointer, stack_start).min(most);
 
     // The collector also looks on a timer, so it is woken only before the ring overflows.
     let is_filling = ring.query(BPF_RB_AVAIL_DATA.into()) > ring.query(BPF_RB_RING_SIZE.into()) / 4;
@@ -94,31 +99,36 @@ fn sample(ring: &RingBuf, event: &Event, count: impl FnOnce(&mut [u64; MAX_EVENT
     } else {
         BPF_RB_NO_WAKEUP
     };
-    let bytes = size_of::<Sample>() as u32 + pieces * STACK_PIECE;
+    let context_offset = (size_of::<Header>() + size_of::<P>()) as u32;
+    let stack_offset =
+        context_offset + if P::HAS_STACK { size_of::<UserContext>() as u32 } else { 0 };
     let fill = |record: &Record| {
-        let sample: &mut Sample = record.part(0)?;
-        sample.time_ns = now_ns();
-        (sample.pid, sample.thread) = (process.pid, tasks::current_thread());
-        (sample.image, sample.forked_from) = (process.image, process.forked_from);
-        (sample.kind, sample.address, sample.details) = (event.kind, event.address, event.details);
-        sample.thread_pointer = thread_pointer;
-        (sample.cpu, sample.in_kernel) = (cpu(), event.in_kernel.into());
-        read_thread_name(&mut sample.thread_name);
-        read_kernel(&mut sample.registers, if memory == 0 { 0 } else { registers });
-        sample.stepped =
+        let header: &mut Header = record.part(0)?;
+        (header.time_ns, header.kind, header.state) = (now_ns(), P::KIND, state);
+        (header.pid, header.thread) = (process.pid, tasks::current_thread());
+        (header.image, header.forked_from) = (process.image, process.forked_from);
+        (header.cpu, header.stack_start) = (cpu(), stack_start);
+        read_thread_name(&mut header.thread_name);
+        fill_payload(record.part(size_of::<Header>() as u32)?);
+        if !P::HAS_STACK {
+            return Some(());
+        }
+        let user: &mut UserContext = record.part(context_offset)?;
+        read_kernel(&mut user.registers, if memory == 0 { 0 } else { registers });
+        user.thread_pointer = thread_pointer;
+        user.stepped =
             field(field(task, config!(offsets.task_utask)), config!(offsets.utask_vaddr));
-        mpi::replaced(&mut sample.replaced);
-        sample.stack_start = stack_start;
-        count(&mut sample.counts);
+        mpi::replaced(&mut user.replaced);
         // The first bound is for the verifier, and the second is the record's own end.
         for index in 0..config!(stack_pieces) + 1 {
             let offset = index * STACK_PIECE;
-            let Some(piece) = record.part(size_of::<Sample>() as u32 + offset) else { break };
+            let Some(piece) = record.part(stack_offset + offset) else { break };
             peek_user::<[u8; STACK_PIECE as usize]>(piece, stack_start + u64::from(offset));
         }
         Some(())
     };
-    Record::submit(ring, bytes, wakeup.into(), fill).or_lose(Loss::Sample)
+    Record::submit(ring, stack_offset + pieces * STACK_PIECE, wakeup.into(), fill)
+        .or_lose(Loss::Sample)
 }
 
 /// How much of the stack is in use. The first thread's ends where its arguments begin, and another

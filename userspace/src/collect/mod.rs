@@ -11,6 +11,7 @@ mod overhead;
 pub mod places;
 pub mod recorder;
 mod recording;
+mod records;
 mod samples;
 pub mod settings;
 mod unwind;

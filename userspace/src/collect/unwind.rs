@@ -1,10 +1,11 @@
 //! Walks a stack.
 
 use hashbrown::HashMap;
-use sonde_common::sample::{Kind, Sample};
+use sonde_common::sample::ThreadState;
 
 use crate::arch::Registers;
 use crate::collect::places::Places;
+use crate::collect::records::{Body, Record, StackCopy};
 use crate::profile::Id;
 use crate::profile::code::Location;
 use crate::symbols::frames::Rule;
@@ -36,23 +37,21 @@ impl Default for Unwinder {
 }
 
 impl Unwinder {
-    pub fn unwind<'a>(
-        &mut self,
-        sample: &Sample,
-        stack: &[u8],
-        life: &'a Life,
-        places: &mut Places,
-    ) -> Walk<'a> {
-        let mut registers = Registers::of_sample(&sample.registers);
+    pub fn unwind<'a>(&mut self, record: &Record, life: &'a Life, places: &mut Places) -> Walk<'a> {
+        let Some(StackCopy { context, bytes: stack }) = &record.stack else {
+            return Walk::default();
+        };
+        let sample = &record.header;
+        let mut registers = Registers::of_sample(&context.registers);
         let ip = registers.get(Registers::IP).unwrap_or(0);
         let place = life.place(ip, sample.time_ns);
         match place.filter(|place| place.module.path.as_os_str() == PROBE_PAGE) {
             None => {}
             Some(_) if ip % 4096 >= TRAMPOLINE_BYTES => {
-                registers.set(Registers::IP, Some(sample.stepped))
+                registers.set(Registers::IP, Some(context.stepped))
             }
             Some(_) => {
-                let pending = sample.replaced.iter().find(|[slot, _]| *slot != 0);
+                let pending = context.replaced.iter().find(|[slot, _]| *slot != 0);
                 registers.set(Registers::SP, pending.map(|[slot, _]| slot + 8));
                 registers.set(Registers::IP, pending.map(|[_, address]| address - 1).or(Some(ip)));
             }
@@ -61,16 +60,17 @@ impl Unwinder {
             let rest =
                 stack.get(usize::try_from(address.checked_sub(sample.stack_start)?).ok()?..)?;
             let word = u64::from_ne_bytes(*rest.first_chunk()?);
-            let replaced = sample
+            let replaced = context
                 .replaced
                 .iter()
                 .find(|[slot, _]| *slot == address && word.is_multiple_of(4096));
             Some(replaced.map_or(word, |&[_, original]| original))
         };
-        let (has_returned, at) = (sample.kind == Kind::ALLOCATE, (life, sample.time_ns));
+        let (has_returned, at) =
+            (matches!(record.body, Body::Allocation(_)), (life, sample.time_ns));
         let walk = self.walk(registers, has_returned, &read, at, places);
         // A thread that is in the kernel for a probe points one byte past its breakpoint.
-        if walk.truncated && sample.in_kernel != 0 {
+        if walk.truncated && sample.state == ThreadState::KERNEL {
             registers.set(Registers::IP, Some(ip.wrapping_sub(1)));
             let retried = self.walk(registers, has_returned, &read, at, places);
             if !retried.truncated {

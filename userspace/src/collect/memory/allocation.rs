@@ -1,10 +1,12 @@
 //! What a mapping or an allocation does to a process's objects.
 
-use sonde_common::sample::{Kind as Event, Sample};
+use sonde_common::sample::{Allocation, Free, Mmap, Mremap, Munmap};
 
 use super::Seen;
-use super::objects::{Identity, Layer, Objects, THREAD_STACKS};
+use super::blocks::Layer;
+use super::objects::{Identity, Objects, THREAD_STACKS};
 use super::pages::PAGE_BYTES;
+use crate::collect::records::Body;
 use crate::profile::memory::ObjectKind;
 use crate::target::spaces::Place;
 
@@ -12,33 +14,38 @@ use crate::target::spaces::Place;
 const ALLOCATOR_FRAMES: usize = 6;
 
 pub fn apply(seen: &Seen, objects: &mut Objects) {
-    let Sample { kind, image, address, details: [bytes, second, third], .. } = *seen.sample;
+    let event = &seen.record.header;
     let pages = |start: u64, bytes: u64| {
         start..start.saturating_add(bytes.div_ceil(PAGE_BYTES).saturating_mul(PAGE_BYTES))
     };
-    let (removed, added) = match kind {
-        Event::MAP => (pages(address, bytes), mapping(seen, second as i32, third as i32)),
-        Event::REMAP => {
-            (pages(second, third), objects.remove(image, Layer::Mapped, pages(second, third)))
+    let (range, is_fixed, identity) = match seen.record.body {
+        Body::Mmap(Mmap { address, bytes, protection, flags }) => {
+            (pages(address, bytes), flags & libc::MAP_FIXED != 0, mapping(seen, protection, flags))
         }
-        Event::UNMAP => (pages(address, bytes), None),
-        Event::ALLOCATE | Event::FREE => {
-            let old = if kind == Event::FREE { address } else { second };
-            objects.remove(image, Layer::Allocated, old..old.saturating_add(1));
-            let identity = (ObjectKind::Heap, None, seen.stack);
+        Body::Mremap(Mremap { address, bytes, old_address, old_bytes, flags }) => {
+            let identity = objects.unmap(event, pages(old_address, old_bytes));
+            (pages(address, bytes), flags & libc::MREMAP_FIXED as u64 != 0, identity)
+        }
+        Body::Munmap(Munmap { address, bytes }) => {
+            objects.unmap(event, pages(address, bytes));
+            return;
+        }
+        Body::Allocation(Allocation { address, bytes, old_address, called_ns }) => {
+            objects.free(event.image, old_address, called_ns);
+            let range = address..address.saturating_add(bytes);
             return objects.add(
-                image,
+                event,
                 Layer::Allocated,
-                address..address.saturating_add(bytes),
-                identity,
+                range,
+                (ObjectKind::Heap, None, seen.stack),
             );
         }
-        _ => return,
+        Body::Free(Free { address }) => return objects.free(event.image, address, event.time_ns),
+        Body::Tick(_) | Body::Access(_) | Body::Fault(_) => return,
     };
-    objects.remove(image, Layer::Mapped, removed.clone());
-    objects.remove(image, Layer::Allocated, removed);
-    if let Some(identity) = added {
-        objects.add(image, Layer::Mapped, pages(address, bytes), identity);
+    objects.make_room(event, &range, is_fixed);
+    if let Some(identity) = identity {
+        objects.add(event, Layer::Mapped, range, identity);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The memory collector: turns samples into accesses to data objects on nodes.
 
 mod allocation;
+mod blocks;
 pub mod hardware;
 mod objects;
 mod pages;
@@ -11,7 +12,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
-use sonde_common::sample::{Kind, PIECE_BITS, Sample};
+use sonde_common::sample::{self, Fault, PIECE_BITS, ThreadState};
 use sonde_common::task::Pid;
 
 use self::objects::{Found, Objects};
@@ -19,6 +20,7 @@ use self::pages::{Key, PAGE_BYTES, Pages};
 use self::sharing::Sharing;
 use super::folding::{Folding, rekey};
 use super::places::Places;
+use super::records::{self, Record};
 use crate::arch::Registers;
 use crate::arch::access::Body;
 use crate::kernel::numa::{self, Topology};
@@ -34,7 +36,7 @@ const MAX_PIECES: usize = 1 << 20;
 
 /// A sample, with what every collector works out about it.
 pub struct Seen<'a> {
-    pub sample: &'a Sample,
+    pub record: &'a Record<'a>,
     pub life: &'a Life,
     pub thread: Id<Thread>,
     /// Innermost first.
@@ -90,12 +92,12 @@ impl Memory {
     }
 
     pub fn add(&mut self, seen: &Seen, places: &mut Places) {
-        self.objects.enter(seen.sample, seen.life);
-        let accessed = match (seen.sample.kind, self.source) {
-            (Kind::CLOCK, AccessSource::Timer) => self.stalled(seen, places),
-            (Kind::CLOCK, AccessSource::Hardware) => Some(()),
-            (Kind::ACCESS, _) => self.measured(seen, places),
-            (Kind::FAULT, _) => return self.touch(seen),
+        self.objects.enter(&seen.record.header, seen.life);
+        let accessed = match (seen.record.body, self.source) {
+            (records::Body::Tick(_), AccessSource::Timer) => self.stalled(seen, places),
+            (records::Body::Tick(_), AccessSource::Hardware) => Some(()),
+            (records::Body::Access(access), _) => self.measured(seen, access, places),
+            (records::Body::Fault(Fault { address }), _) => return self.touch(seen, address),
             _ => return allocation::apply(seen, &mut self.objects),
         };
         self.without_address += u64::from(accessed.is_none());
@@ -106,14 +108,17 @@ impl Memory {
 
     fn cpu(&self, seen: &Seen) -> Cpu {
         let (node, local_node) =
-            self.topology.cpus.get(&seen.sample.cpu).copied().unwrap_or_default();
-        Cpu { number: seen.sample.cpu, node, local_node }
+            self.topology.cpus.get(&seen.record.header.cpu).copied().unwrap_or_default();
+        Cpu { number: seen.record.header.cpu, node, local_node }
     }
 
     fn stalled(&mut self, seen: &Seen, places: &mut Places) -> Option<()> {
-        let registers = Registers::of_sample(&seen.sample.registers);
-        let ip = registers.get(Registers::IP).filter(|_| seen.sample.in_kernel == 0)?;
-        let Place { module, address } = seen.life.place(ip, seen.sample.time_ns)?;
+        let context = &seen.record.stack.as_ref()?.context;
+        let registers = Registers::of_sample(&context.registers);
+        let ip = registers
+            .get(Registers::IP)
+            .filter(|_| seen.record.header.state == ThreadState::USER)?;
+        let Place { module, address } = seen.life.place(ip, seen.record.header.time_ns)?;
         let (elf, function) = (
             module.elf()?,
             module.frames().function(address).or_else(|| module.function(address))?,
@@ -129,9 +134,9 @@ impl Memory {
             .or_insert_with(decode)
             .stalled_on(address)?;
         let target =
-            access.address(&registers, seen.sample.thread_pointer, ip.wrapping_sub(address))?;
+            access.address(&registers, context.thread_pointer, ip.wrapping_sub(address))?;
         let location = places.id(Some(&Place { module, address: access.code() }));
-        let found = self.objects.find(seen.sample, seen.life, target, seen.now_ns);
+        let found = self.objects.find(&seen.record.header, seen.life, target, seen.now_ns);
         // A register that has moved on may hold anything.
         let found =
             found.or_else(|| (!access.is_approximate).then(|| self.objects.unknown(seen.life)))?;
@@ -160,13 +165,12 @@ impl Memory {
         Some(())
     }
 
-    fn measured(&mut self, seen: &Seen, places: &mut Places) -> Option<()> {
-        let Sample { address, details: [ip, data_src, weight], in_kernel, time_ns, .. } =
-            *seen.sample;
-        let (writes, level) =
-            hardware::decode(data_src).filter(|_| address != 0 && in_kernel == 0)?;
-        let location = places.id(seen.life.place(ip, time_ns).as_ref());
-        let found = self.objects.find(seen.sample, seen.life, address, seen.now_ns);
+    fn measured(&mut self, seen: &Seen, access: sample::Access, places: &mut Places) -> Option<()> {
+        let sample::Access { address, instruction, data_source, latencies } = access;
+        let (writes, level) = hardware::decode(data_source)
+            .filter(|_| address != 0 && seen.record.header.state == ThreadState::USER)?;
+        let location = places.id(seen.life.place(instruction, seen.record.header.time_ns).as_ref());
+        let found = self.objects.find(&seen.record.header, seen.life, address, seen.now_ns);
         let found = found.unwrap_or_else(|| self.objects.unknown(seen.life));
         let access = Access {
             thread: seen.thread,
@@ -177,8 +181,8 @@ impl Memory {
             writes,
             level,
         };
-        // The upper half of the weight holds other latencies. Hardware does not give the width.
-        let cycles = u64::from(weight as u32);
+        // Hardware does not give the width of the access.
+        let cycles = u64::from(latencies as u32);
         self.queue(
             seen,
             &found,
@@ -190,21 +194,22 @@ impl Memory {
 
     fn queue(&mut self, seen: &Seen, found: &Found, bytes: u8, mut pending: Pending) {
         const PRIVATE: u64 = 0xffff_ffff << 32;
-        pending.key =
-            found.shared.unwrap_or((PRIVATE | u64::from(seen.sample.image.0), pending.address));
+        pending.key = found
+            .shared
+            .unwrap_or((PRIVATE | u64::from(seen.record.header.image.0), pending.address));
         self.sharing.add(pending.key, pending.address, bytes, &pending.access);
-        self.pending.entry(seen.sample.pid).or_default().push(pending);
+        self.pending.entry(seen.record.header.pid).or_default().push(pending);
     }
 
     /// Only the first fault in each piece: later ones may be the kernel's own balancing.
-    fn touch(&mut self, seen: &Seen) {
-        let found = self.objects.find(seen.sample, seen.life, seen.sample.address, seen.now_ns);
+    fn touch(&mut self, seen: &Seen, address: u64) {
+        let found = self.objects.find(&seen.record.header, seen.life, address, seen.now_ns);
         let Some(Found { object, is_inherited: false, .. }) = found else { return };
         if self.touched.len() >= MAX_PIECES {
             self.touched.clear();
         }
         if !allocation::is_allocators_own(seen)
-            && self.touched.insert((object, seen.sample.address >> PIECE_BITS))
+            && self.touched.insert((object, address >> PIECE_BITS))
         {
             *self
                 .touches

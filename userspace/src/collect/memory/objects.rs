@@ -1,15 +1,15 @@
 //! Which data an address is part of.
 //!
-//! Allocations and samples come through one ring in the order in which they happened, so the
-//! blocks that are known at a sample are those that existed then.
+//! Allocations and samples come from one source in the order in which they happened, so the blocks
+//! that are known at a sample are those that existed then.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hashbrown::{HashMap, HashSet};
-use sonde_common::sample::Sample;
+use sonde_common::sample::Header;
 use sonde_common::task::{Image, Pid};
 
+use super::blocks::{Block, Blocks, Layer, Released};
 use crate::collect::folding::Folding;
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
@@ -25,27 +25,14 @@ const MAPPINGS_RETRY_NS: u64 = 50_000_000;
 
 pub type Identity = (ObjectKind, Option<String>, Option<Id<Stack>>);
 
-#[derive(Clone, Copy)]
-struct Block {
-    end: u64,
-    object: Id<Object>,
-}
-
 /// The memory of one program in one process.
 struct Space {
     pid: Pid,
     process: Id<Process>,
-    /// What was mapped, and inside that what was allocated; each by its start.
-    blocks: [BTreeMap<u64, Block>; 2],
+    blocks: Blocks,
     mappings: Vec<Mapped>,
     read_ns: u64,
     is_stale: bool,
-}
-
-#[derive(Clone, Copy)]
-pub enum Layer {
-    Mapped,
-    Allocated,
 }
 
 pub struct Found {
@@ -66,7 +53,7 @@ pub struct Objects {
 
 impl Objects {
     /// Call it first for every sample.
-    pub fn enter(&mut self, sample: &Sample, life: &Life) {
+    pub fn enter(&mut self, sample: &Header, life: &Life) {
         if self.spaces.contains_key(&sample.image) {
             return;
         }
@@ -75,15 +62,11 @@ impl Objects {
             sample.image,
             Space { pid, process, blocks, mappings: Vec::new(), read_ns: 0, is_stale: true },
         );
-        let inherited = self
-            .spaces
-            .get(&sample.forked_from)
-            .map(|parent| parent.blocks.clone())
-            .unwrap_or_default();
-        for (layer, blocks) in [Layer::Mapped, Layer::Allocated].into_iter().zip(inherited) {
-            for (start, block) in blocks {
-                self.add(sample.image, layer, start..block.end, self.identity(block.object));
-            }
+        let parent = self.spaces.get(&sample.forked_from);
+        let inherited: Vec<_> = parent.iter().flat_map(|parent| parent.blocks.all()).collect();
+        for (layer, start, block) in inherited {
+            let birth = Header { time_ns: block.since_ns, ..*sample };
+            self.add(&birth, layer, start..block.end, self.identity(block.object));
         }
     }
 
@@ -125,8 +108,7 @@ impl Objects {
         self.live_bytes = live.filter(|&(new, _)| is_own(&self.list[new])).collect();
         for space in self.spaces.values_mut() {
             space.process = folding.process(space.process);
-            let blocks = space.blocks.iter_mut().flat_map(BTreeMap::values_mut);
-            blocks.for_each(|block| block.object = ids[block.object.index()]);
+            space.blocks.objects_mut().for_each(|object| *object = ids[object.index()]);
         }
         ids
     }
@@ -152,64 +134,79 @@ impl Objects {
         id
     }
 
-    pub fn add(&mut self, image: Image, layer: Layer, range: Range<u64>, identity: Identity) {
-        self.remove(image, layer, range.clone());
-        let Some(process) =
-            self.spaces.get(&image).map(|space| space.process).filter(|_| !range.is_empty())
-        else {
+    /// Adds a block in place of those of its layer that it overlaps.
+    pub fn add(&mut self, event: &Header, layer: Layer, range: Range<u64>, identity: Identity) {
+        self.remove(event.image, layer, &range);
+        let Some(space) = self.spaces.get(&event.image).filter(|_| !range.is_empty()) else {
             return;
         };
-        let object = self.id(process, identity, None);
+        let object = self.id(space.process, identity, None);
         let live = self.live_bytes.entry(object).or_default();
         *live = live.saturating_add(range.end - range.start);
         self.list[object].bytes = self.list[object].bytes.max(Some(*live));
-        if let Some(space) = self.spaces.get_mut(&image) {
-            space.blocks[layer as usize].insert(range.start, Block { end: range.end, object });
+        if let Some(space) = self.spaces.get_mut(&event.image) {
+            let block = Block { end: range.end, object, since_ns: event.time_ns };
+            space.blocks.insert(layer, range.start, block);
         }
     }
 
-    /// Gives what the first block in `range` was.
-    pub fn remove(&mut self, image: Image, layer: Layer, range: Range<u64>) -> Option<Identity> {
-        let space = self.spaces.get_mut(&image).filter(|_| !range.is_empty())?;
-        space.is_stale |= matches!(layer, Layer::Mapped);
-        let blocks = &mut space.blocks[layer as usize];
-        let overlapping =
-            blocks.range(..range.end).rev().take_while(|(_, block)| block.end > range.start);
-        let overlapping: Vec<_> = overlapping.map(|(&start, &block)| (start, block)).collect();
-        for &(start, block) in &overlapping {
-            blocks.remove(&start);
-            let mut gone = block.end - start;
-            // Part of a mapping can go, but only the whole of an allocation.
-            for rest in [start..range.start, range.end..block.end] {
-                if !rest.is_empty() && matches!(layer, Layer::Mapped) {
-                    gone -= rest.end - rest.start;
-                    blocks.insert(rest.start, Block { end: rest.end, ..block });
-                }
-            }
-            self.live_bytes
-                .entry(block.object)
-                .and_modify(|live| *live = live.saturating_sub(gone));
+    fn remove(&mut self, image: Image, layer: Layer, range: &Range<u64>) -> Vec<Released> {
+        let Some(space) = self.spaces.get_mut(&image) else { return Vec::new() };
+        space.is_stale |= layer == Layer::Mapped;
+        let released = space.blocks.remove(layer, range);
+        for Released { range, object } in &released {
+            let live = self.live_bytes.entry(*object);
+            live.and_modify(|live| *live = live.saturating_sub(range.end - range.start));
         }
-        overlapping.last().map(|(_, block)| self.identity(block.object))
+        released
+    }
+
+    /// Clears `range` for a new mapping. `is_fixed` says that the program has chosen the address, and
+    /// may thus have replaced a mapping on purpose.
+    pub fn make_room(&mut self, event: &Header, range: &Range<u64>, is_fixed: bool) {
+        self.remove(event.image, Layer::Allocated, range);
+        let replaced = self.remove(event.image, Layer::Mapped, range);
+        if let Some(space) = self.spaces.get_mut(&event.image).filter(|_| !is_fixed) {
+            for old in replaced {
+                space.blocks.await_unmapping(old, event.thread, event.time_ns);
+            }
+        }
+    }
+
+    /// Removes what was in `range` before it was unmapped, and says what its first block was.
+    pub fn unmap(&mut self, event: &Header, range: Range<u64>) -> Option<Identity> {
+        let blocks = &mut self.spaces.get_mut(&event.image)?.blocks;
+        let (mut gone, rest) = blocks.settle_unmapping(range, event.thread, event.time_ns);
+        for range in rest {
+            self.remove(event.image, Layer::Allocated, &range);
+            gone.extend(self.remove(event.image, Layer::Mapped, &range));
+        }
+        let first = gone.into_iter().min_by_key(|block| block.range.start)?;
+        Some(self.identity(first.object))
+    }
+
+    /// Removes the allocation that was at `address` when `free` or `realloc` was called.
+    pub fn free(&mut self, image: Image, address: u64, called_ns: u64) {
+        let space = self.spaces.get(&image);
+        let block = space.and_then(|space| space.blocks.at(Layer::Allocated, address));
+        if block.is_some_and(|block| block.since_ns <= called_ns) {
+            self.remove(image, Layer::Allocated, &(address..address + 1));
+        }
     }
 
     /// `None` if nothing is known to be mapped there.
     pub fn find(
         &mut self,
-        sample: &Sample,
+        sample: &Header,
         life: &Life,
         address: u64,
         now_ns: u64,
     ) -> Option<Found> {
         let space = self.spaces.get_mut(&sample.image)?;
-        let holding = |blocks: &BTreeMap<u64, Block>| {
-            blocks
-                .range(..=address)
-                .next_back()
-                .map(|(_, block)| *block)
-                .filter(|block| address < block.end)
-        };
-        if let Some(Block { object, .. }) = space.blocks.iter().rev().find_map(holding) {
+        let holding = |layer| space.blocks.at(layer, address);
+        if let Some(Block { object, .. }) =
+            holding(Layer::Allocated).or_else(|| holding(Layer::Mapped))
+        {
             return Some(Found { object, shared: None, is_inherited: false });
         }
         let is_inherited = sample.image.0 >= Image::FIRST_ADOPTED.0;

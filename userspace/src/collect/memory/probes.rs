@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use hashbrown::HashSet;
-use sonde_common::sample::{Allocator, Kind};
+use sonde_common::sample::{Allocator, Mmap, Mremap, Munmap, Payload, RecordKind};
 
 use crate::arch::placement::{Needs, after_only_call, after_system_calls, place};
 use crate::collect::Recording;
@@ -11,13 +11,13 @@ use crate::symbols::elf::Elf;
 use crate::symbols::table::Symbols;
 use crate::target::modules::{Module, ModuleId};
 
-const MAPPERS: [(&str, Kind); 3] =
-    [("mmap", Kind::MAP), ("mremap", Kind::REMAP), ("munmap", Kind::UNMAP)];
+const MAPPERS: [(&str, RecordKind); 3] =
+    [("mmap", Mmap::KIND), ("mremap", Mremap::KIND), ("munmap", Munmap::KIND)];
 
 /// UCX hooks the C library's, and some versions then come here. These call libc's `syscall`, which
 /// returns with the registers as the kernel left them.
-const UCX_MAPPERS: [(&str, Kind); 2] =
-    [("ucm_orig_mmap_syscall", Kind::MAP), ("ucm_orig_munmap_syscall", Kind::UNMAP)];
+const UCX_MAPPERS: [(&str, RecordKind); 2] =
+    [("ucm_orig_mmap_syscall", Mmap::KIND), ("ucm_orig_munmap_syscall", Munmap::KIND)];
 
 const ALLOCATORS: [(&str, Allocator); 8] = [
     ("malloc", Allocator::MALLOC),
@@ -57,7 +57,7 @@ impl Probes {
             symbols.find(name).map(|found| (elf.read(found.address, found.size), found.address))
         };
         let mut points = Vec::new();
-        for (name, Kind(kind)) in MAPPERS {
+        for (name, RecordKind(kind)) in MAPPERS {
             let addresses = function(name).map(|(code, start)| after_system_calls(&code, start));
             points.extend(
                 addresses
@@ -66,7 +66,7 @@ impl Probes {
                     .filter_map(|address| point(elf, address, kind.into())),
             );
         }
-        for (name, Kind(kind)) in UCX_MAPPERS {
+        for (name, RecordKind(kind)) in UCX_MAPPERS {
             let address = function(name).and_then(|(code, start)| after_only_call(&code, start));
             points.extend(address.and_then(|address| point(elf, address, kind.into())));
         }

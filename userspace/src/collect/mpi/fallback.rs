@@ -1,12 +1,13 @@
 //! The processes that the agent cannot enter. They get entry probes, which give counts and bytes,
 //! and samples, which give an estimate of the time at each site.
 
+use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
-use std::task::{Context, Poll};
+use std::task::Context;
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use sonde_common::sample::Sample;
+use sonde_common::sample::{Header, ThreadState};
 use sonde_common::task::Pid;
 
 use super::agents::Refusal;
@@ -16,6 +17,7 @@ use super::harvest::Ranks;
 use super::running::Running;
 use super::sighting;
 use crate::collect::Recording;
+use crate::collect::records::{Body, RecordSource};
 use crate::collect::unwind::Unwinder;
 use crate::kernel::perf::Subject;
 use crate::kernel::perf::sampler::{self, Sampler};
@@ -64,7 +66,7 @@ struct Stay {
 }
 
 impl Probed {
-    fn add_sample(&mut self, sample: &Sample, site: Option<Id<Site>>, calls: u64) {
+    fn add_sample(&mut self, sample: &Header, site: Option<Id<Site>>, calls: u64) {
         let (thread, time_ns) = (sample.thread, sample.time_ns);
         let is_paused = self.bursts.iter().any(|bursts| bursts.missed().is_paused());
         let stay = self.stays.remove(&thread);
@@ -127,9 +129,7 @@ impl Fallback {
     }
 
     pub fn is_filling(&self, context: &mut Context) -> bool {
-        let Poll::Ready(Ok(mut ready)) = self.ring.poll_read_ready(context) else { return false };
-        ready.clear_ready();
-        true
+        self.ring.is_filling(context)
     }
 
     /// Adds the samples that are there to their sites.
@@ -137,11 +137,10 @@ impl Fallback {
         let start_ns = recording.refresh();
         let by_pid: HashMap<_, _> =
             ranks.running.values().map(|running| (running.raw.pid, running)).collect();
-        while let Some(record) = self.ring.get_mut().next() {
-            let Some((header, stack)) = record.split_at_checked(size_of::<Sample>()) else {
-                continue;
+        self.ring.drain(&mut |record| {
+            let (sample, Body::Tick(tick)) = (&record.header, record.body) else {
+                return ControlFlow::Continue(());
             };
-            let sample: Sample = bytemuck::pod_read_unaligned(header);
             let life = recording.spaces.life(sample.pid, sample.time_ns);
             if let (Some(probed), Some(life)) = (self.processes.get_mut(&sample.pid), life) {
                 let running = by_pid.get(&sample.pid);
@@ -149,26 +148,28 @@ impl Fallback {
                 if let Some(rank) = rank.filter(|rank| rank.first_epoch != probed.first_epoch) {
                     (probed.first_epoch, probed.sampled_ns) = (rank.first_epoch, HashMap::new());
                 }
-                let walk = self.unwinder.unwind(&sample, stack, life, &mut recording.places);
+                let walk = self.unwinder.unwind(record, life, &mut recording.places);
                 let sighting =
                     sighting::find(walk.places, bindings, &mut ranks.sites, &mut recording.places);
                 // A thread that is in the kernel at the very start of the function is in its probe.
                 let sighting = sighting.filter(|seen| {
                     seen.operation.recipe.kind.is_counted()
-                        && (seen.depth > 0 || sample.in_kernel == 0)
+                        && (seen.depth > 0 || sample.state == ThreadState::USER)
                 });
                 let is_paused =
                     rank.is_some_and(|rank| rank.since_ns == 0 && rank.stopped_ns < sample.time_ns);
                 let calls = running.map_or(0, |running| running.meter.calls + running.meter.polls);
-                probed.add_sample(&sample, sighting.as_ref().map(|seen| seen.site), calls);
+                probed.add_sample(sample, sighting.as_ref().map(|seen| seen.site), calls);
                 if let Some(seen) = sighting.filter(|_| !is_paused) {
-                    *probed.sampled_ns.entry(seen.site).or_default() += self.period_ns;
+                    *probed.sampled_ns.entry(seen.site).or_default() += tick.weight_ns;
                 }
             }
             if sample.time_ns > start_ns {
-                break;
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
             }
-        }
+        });
     }
 
     /// Puts the estimates into a rank that has just been harvested.

@@ -3,14 +3,15 @@
 mod sources;
 mod stacks;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hashbrown::HashMap;
 use sonde_common::counters::MAX_EVENTS;
-use sonde_common::sample::{Kind, Sample};
+use sonde_common::sample::{Mmap, Payload, ThreadState};
 use sonde_common::task::Pid;
 
 use self::sources::Sources;
@@ -19,6 +20,7 @@ use super::folding::{Folding, rekey};
 use super::memory::probes::Probes;
 use super::memory::{Memory, Seen};
 use super::overhead::{Stubs, cost_ns};
+use super::records::{Body, Record, RecordSource};
 use super::settings::Family;
 use super::unwind::Unwinder;
 use super::{Collector, Recording};
@@ -72,21 +74,19 @@ impl Samples {
     /// Up to a sample that came after it began, so that a busy target cannot keep it here.
     fn drain(&mut self, recording: &mut Recording) {
         let (start, start_ns) = (Instant::now(), recording.refresh());
-        while let Some(record) = self.ring.get_mut().next() {
-            let Some((header, stack)) = record.split_at_checked(size_of::<Sample>()) else {
-                continue;
-            };
-            let sample: Sample = bytemuck::pod_read_unaligned(header);
-            if sample.time_ns > recording.caught_up_ns {
+        self.ring.drain(&mut |record| {
+            if record.header.time_ns > recording.caught_up_ns {
                 recording.refresh();
             }
-            if let Err(cause) = self.readers.read(&sample, stack, recording) {
+            if let Err(cause) = self.readers.read(record, recording) {
                 recording.lose(cause);
             }
-            if sample.time_ns > start_ns {
-                break;
+            if record.header.time_ns > start_ns {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
             }
-        }
+        });
         self.readers.memory.iter_mut().for_each(Memory::locate);
         self.busy += start.elapsed();
     }
@@ -94,28 +94,25 @@ impl Samples {
 
 impl Readers {
     /// Fails with the cause of a loss.
-    fn read(
-        &mut self,
-        sample: &Sample,
-        stack: &[u8],
-        recording: &mut Recording,
-    ) -> Result<(), &'static str> {
+    fn read(&mut self, record: &Record, recording: &mut Recording) -> Result<(), &'static str> {
+        let sample = &record.header;
         let Recording { spaces, places, .. } = recording;
         if spaces.is_own(sample.pid) {
             return Ok(());
         }
-        match sample.kind {
-            Kind::CLOCK | Kind::ACCESS => recording.samples += 1,
+        match record.body {
+            Body::Tick(_) | Body::Access(_) => recording.samples += 1,
             _ => self.events += 1,
         }
         let thread = spaces
             .thread(sample.pid, sample.thread, &sample.thread_name, sample.time_ns)
             .ok_or(NO_PROCESS)?;
         let life = spaces.life(sample.pid, sample.time_ns).ok_or(NO_PROCESS)?;
-        let is_clock = sample.kind == Kind::CLOCK;
-        let needs_stack = !stack.is_empty() && (!is_clock || self.cpu.is_some());
+        let is_clock = matches!(record.body, Body::Tick(_));
+        let needs_stack = record.stack.as_ref().is_some_and(|stack| !stack.bytes.is_empty())
+            && (!is_clock || self.cpu.is_some());
         let mut walk = if needs_stack {
-            self.unwinder.unwind(sample, stack, life, places)
+            self.unwinder.unwind(record, life, places)
         } else {
             Default::default()
         };
@@ -125,21 +122,24 @@ impl Readers {
         let folded = self.stacks.fold(&walk.locations);
         let (Ok(stack) | Err(stack)) = folded;
         if let Some(cpu) = self.cpu.as_mut().filter(|_| is_clock) {
-            let (in_kernel, truncated) = (sample.in_kernel != 0, walk.truncated || folded.is_err());
+            let (in_kernel, truncated) =
+                (sample.state == ThreadState::KERNEL, walk.truncated || folded.is_err());
             *cpu.entry(cpu::Sample { thread, stack, in_kernel, truncated }).or_default() += 1;
         }
-        if let Some(counts) = self.counts.as_mut().filter(|_| is_clock) {
-            let ip = Registers::of_sample(&sample.registers).get(Registers::IP).unwrap_or(0);
+        if let (Some(counts), Body::Tick(tick), Some(stack)) =
+            (&mut self.counts, record.body, &record.stack)
+        {
+            let ip = Registers::of_sample(&stack.context.registers).get(Registers::IP).unwrap_or(0);
             let sums =
                 counts.entry(places.id(life.place(ip, sample.time_ns).as_ref())).or_default();
             sums.iter_mut()
-                .zip(sample.counts)
+                .zip(tick.counts)
                 .for_each(|(sum, count)| *sum = sum.saturating_add(count));
         }
         if let Some(memory) = &mut self.memory {
             memory.add(
                 &Seen {
-                    sample,
+                    record,
                     life,
                     thread,
                     frames: &walk.places,
@@ -168,9 +168,7 @@ impl Collector for Samples {
     }
 
     fn is_urgent(&self, context: &mut Context) -> bool {
-        let Poll::Ready(Ok(mut ready)) = self.ring.poll_read_ready(context) else { return false };
-        ready.clear_ready();
-        true
+        self.ring.is_filling(context)
     }
 
     fn poll(&mut self, recording: &mut Recording) -> Result<()> {
@@ -227,7 +225,7 @@ impl Collector for Samples {
             ));
         }
         if events >= WORTH_MEASURING {
-            let probe = [(stubs::emulated_event as stubs::Stub, Kind::MAP.0.into())];
+            let probe = [(stubs::emulated_event as stubs::Stub, Mmap::KIND.0.into())];
             links.push(Stubs::locate()?.probe(&recording.uprobes, "mapping_changed", &probe)?);
             costs.push((
                 crate::profile::OverheadSource::MemoryEvents,
