@@ -1,4 +1,4 @@
-//! Numbers, for people.
+//! Writes counts, times and sizes for people to read.
 
 pub fn count(value: u64) -> String {
     match value {
@@ -15,7 +15,7 @@ pub fn bytes(bytes: f64) -> String {
     scaled(bytes, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
 }
 
-/// Three significant digits.
+/// Writes `value` with three significant digits, in the largest of `units` that fits.
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     let mut unit = 0;
     while value >= 999.5 && unit + 1 < units.len() {

@@ -7,22 +7,23 @@ use hashbrown::HashMap;
 
 use super::columns::Col;
 use super::routine::Routine;
-use super::spot::Spot;
-use super::table::{Builder, Table};
+use super::source_line::SourceLine;
+use super::table::{Table, TableBuilder};
 use super::{Analysis, cpu};
 use crate::profile::Profile;
 use crate::profile::calls::{Callee, Edge, Shortfall};
 
-/// The edges that have something in common.
+/// Call edges that are summed into one row of a table.
 #[derive(Clone, Copy)]
-struct Bundle<'a> {
-    /// One from the line with most calls.
+struct EdgeGroup<'a> {
+    /// This edge represents the group. It comes from the line with the most calls.
     first: &'a Edge,
     calls: u64,
     exact: bool,
 }
 
-/// The implementations of an ifunc share the name by which they were asked for.
+/// Identifies a callee by its alias if it has one, and else by its function. That makes one callee
+/// of all the implementations of an ifunc.
 fn callee_key<'a>(profile: &Profile, callee: &'a Callee) -> Result<Routine, &'a str> {
     callee.alias.as_deref().map_or(Ok(Routine::at(&profile.code, callee.entry)), Err)
 }
@@ -31,13 +32,13 @@ fn callee_name(profile: &Profile, callee: &Callee) -> String {
     callee_key(profile, callee).map_or_else(str::to_owned, |routine| routine.name(&profile.code))
 }
 
-/// Joins the `parts` with one caller, one callee and one `key`. Most calls first.
+/// Sums the `parts` that have the same caller, callee and `key`, and sorts them by falling calls.
 fn join<'a, K: Eq + Hash>(
     profile: &'a Profile,
-    parts: impl IntoIterator<Item = Bundle<'a>>,
+    parts: impl IntoIterator<Item = EdgeGroup<'a>>,
     key: impl Fn(&'a Edge) -> K,
-) -> Vec<Bundle<'a>> {
-    let mut bundles = HashMap::new();
+) -> Vec<EdgeGroup<'a>> {
+    let mut groups = HashMap::new();
     for part in parts {
         let (edge, callee) = (part.first, &profile.calls.callees[part.first.callee]);
         let key = (
@@ -45,25 +46,25 @@ fn join<'a, K: Eq + Hash>(
             Routine::at(&profile.code, edge.caller.location),
             callee_key(profile, callee),
         );
-        let bundle = bundles.entry(key).or_insert(Bundle { calls: 0, ..part });
-        bundle.calls = bundle.calls.saturating_add(part.calls);
-        bundle.exact &= part.exact;
+        let group = groups.entry(key).or_insert(EdgeGroup { calls: 0, ..part });
+        group.calls = group.calls.saturating_add(part.calls);
+        group.exact &= part.exact;
     }
-    let mut bundles: Vec<_> = bundles.into_values().collect();
-    bundles.sort_by_key(|bundle| {
-        (Reverse(bundle.calls), bundle.first.callee, bundle.first.caller.location)
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| {
+        (Reverse(group.calls), group.first.callee, group.first.caller.location)
     });
-    bundles
+    groups
 }
 
-fn by_line(profile: &Profile) -> Vec<Bundle<'_>> {
+fn by_line(profile: &Profile) -> Vec<EdgeGroup<'_>> {
     let calls = &profile.calls;
     let is_exact = |edge: &Edge| {
         !calls.incomplete
             && edge.caller.is_certain
             && calls.callees[edge.callee].shortfall.is_none()
     };
-    let edges = calls.edges.iter().map(|edge| Bundle {
+    let edges = calls.edges.iter().map(|edge| EdgeGroup {
         first: edge,
         calls: edge.calls,
         exact: is_exact(edge),
@@ -71,29 +72,32 @@ fn by_line(profile: &Profile) -> Vec<Bundle<'_>> {
     join(profile, edges, |edge| call_line(profile, edge).key())
 }
 
-fn call_line<'a>(profile: &'a Profile, edge: &Edge) -> Spot<'a> {
-    let spot = Spot::of(&profile.code, edge.caller.location);
-    Spot { line: spot.line.filter(|_| edge.caller.line_is_known), ..spot }
+fn call_line<'a>(profile: &'a Profile, edge: &Edge) -> SourceLine<'a> {
+    let source_line = SourceLine::of(&profile.code, edge.caller.location);
+    SourceLine { line: source_line.line.filter(|_| edge.caller.line_is_known), ..source_line }
 }
 
-fn edge_table<'a>(profile: &'a Profile, bundles: Vec<Bundle<'a>>) -> Builder<'a, Bundle<'a>> {
+fn edge_table<'a>(
+    profile: &'a Profile,
+    groups: Vec<EdgeGroup<'a>>,
+) -> TableBuilder<'a, EdgeGroup<'a>> {
     let code = &profile.code;
-    let callee = |bundle: Bundle| &profile.calls.callees[bundle.first.callee];
-    let caller = |bundle: Bundle| Routine::at(code, bundle.first.caller.location);
-    let entry = move |bundle| Routine::at(code, callee(bundle).entry);
-    Table::of(bundles)
-        .column(Col::Caller, move |bundle| caller(bundle).name(code))
-        .column(Col::Callee, move |bundle| callee_name(profile, callee(bundle)))
-        .column(Col::Calls, |bundle| bundle.calls)
-        .column(Col::Exact, |bundle| bundle.exact)
-        .column(Col::File, |bundle| call_line(profile, bundle.first).file)
-        .column(Col::Line, |bundle| call_line(profile, bundle.first).line)
-        .column(Col::Module, |bundle| call_line(profile, bundle.first).module)
-        .column(Col::Offset, |bundle| call_line(profile, bundle.first).offset)
-        .column(Col::TailCall, |bundle| bundle.first.caller.is_tail_call)
-        .column(Col::CallerFile, move |bundle| caller(bundle).file(code))
-        .column(Col::CalleeFile, move |bundle| entry(bundle).file(code))
-        .column(Col::CalleeModule, move |bundle| entry(bundle).module(code))
+    let callee = |group: EdgeGroup| &profile.calls.callees[group.first.callee];
+    let caller = |group: EdgeGroup| Routine::at(code, group.first.caller.location);
+    let entry = move |group| Routine::at(code, callee(group).entry);
+    Table::of(groups)
+        .column(Col::Caller, move |group| caller(group).name(code))
+        .column(Col::Callee, move |group| callee_name(profile, callee(group)))
+        .column(Col::Calls, |group| group.calls)
+        .column(Col::Exact, |group| group.exact)
+        .column(Col::File, |group| call_line(profile, group.first).file)
+        .column(Col::Line, |group| call_line(profile, group.first).line)
+        .column(Col::Module, |group| call_line(profile, group.first).module)
+        .column(Col::Offset, |group| call_line(profile, group.first).offset)
+        .column(Col::TailCall, |group| group.first.caller.is_tail_call)
+        .column(Col::CallerFile, move |group| caller(group).file(code))
+        .column(Col::CalleeFile, move |group| entry(group).file(code))
+        .column(Col::CalleeModule, move |group| entry(group).module(code))
 }
 
 pub fn edges<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -105,9 +109,9 @@ pub fn sites<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Function<'a> {
-    share: cpu::Share,
-    /// `None` if it was not probed.
+struct FunctionRow<'a> {
+    samples: cpu::SampleCounts,
+    /// This is `None` if the function was not probed.
     calls: Option<u64>,
     alias: Option<&'a str>,
     shortfall: Option<Shortfall>,
@@ -117,7 +121,7 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, code) = (analysis.profile, &analysis.profile.code);
     let shares = cpu::by_routine(profile).into_iter();
     let mut functions: HashMap<_, _> = shares
-        .map(|(routine, share)| (routine, Function { share, ..Function::default() }))
+        .map(|(routine, samples)| (routine, FunctionRow { samples, ..FunctionRow::default() }))
         .collect();
     let mut calls = vec![0u64; profile.calls.callees.len()];
     for edge in &profile.calls.edges {
@@ -137,23 +141,23 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     }
     let mut rows: Vec<_> = functions.into_iter().collect();
     rows.sort_by_key(|&(routine, row)| {
-        (Reverse((row.share.own, row.share.total, row.calls)), routine)
+        (Reverse((row.samples.self_samples, row.samples.total_samples, row.calls)), routine)
     });
     let exact =
-        |row: Function| row.calls.map(|_| row.shortfall.is_none() && !profile.calls.incomplete);
+        |row: FunctionRow| row.calls.map(|_| row.shortfall.is_none() && !profile.calls.incomplete);
     let table = Table::of(rows)
         .column(Col::Function, |(routine, row)| {
             row.alias.map_or_else(|| routine.name(code), str::to_owned)
         })
         .column(Col::File, |(routine, _)| routine.file(code))
         .column(Col::Module, |(routine, _)| routine.module(code));
-    cpu::share_columns(table, profile, |(_, row)| row.share)
+    cpu::sample_columns(table, profile, |(_, row)| row.samples)
         .column(Col::Calls, |(_, row)| row.calls)
         .column(Col::Exact, move |(_, row)| exact(row))
         .column(Col::SelfNsPerCall, move |(_, row)| {
             let known = exact(row)? && profile.cpu.period_ns > 0;
-            row.share
-                .own
+            row.samples
+                .self_samples
                 .saturating_mul(profile.cpu.period_ns)
                 .checked_div(row.calls?)
                 .filter(|_| known)

@@ -117,7 +117,7 @@ columns! {
     CpuNs => "cpu_ns", Nanoseconds;
     DurationNs => "duration_ns", Nanoseconds;
     EachNs => "each_ns", Nanoseconds;
-    /// Only a diff uses it, to estimate noise. No report shows it.
+    /// A diff estimates noise from this column. No report shows it.
     EffectiveSamples => "effective_samples", Plain;
     Estimated => "estimated", Plain;
     Event => "event", Plain;

@@ -37,7 +37,7 @@ pub fn add_rank<'p>(
     profile.mpi.ranks.last_mut().unwrap()
 }
 
-/// Each operation is called from one line.
+/// Finds or adds the site of an operation. Each operation is called from one line.
 pub fn site(profile: &mut Profile, op: &str) -> Id<Site> {
     if let Some((id, _)) = profile.mpi.sites.with_ids().find(|(_, site)| site.op == op) {
         return id;
@@ -101,7 +101,7 @@ pub fn listener(app_ms: u64) -> Profile {
     profile
 }
 
-/// The keys are in another order than the starts.
+/// These keys of two worlds sort in another order than the one in which the worlds start.
 pub const FIRST: u64 = 900;
 pub const SECOND: u64 = 7;
 
@@ -119,14 +119,14 @@ pub fn two_jobs() -> Profile {
 /// Builds a sampled rank whose 50 sends of 8 bytes were counted in bursts.
 pub fn rank_in_bursts() -> Profile {
     let mut profile = sampled_rank(&[("Send", sampled(50, 200))]);
-    let (rank, tally) = (
+    let (rank, totals) = (
         &mut profile.mpi.ranks[0],
         MessageTotals { calls: 50, bytes: 400, ..MessageTotals::default() },
     );
     rank.in_bursts = true;
-    rank.traffic.peers.push((Peer::World(0), tally));
+    rank.traffic.peers.push((Peer::World(0), totals));
     let bin =
         Bin { op: "Send".into(), collective: false, ranks_from: Some(1), bytes_from: Some(8) };
-    rank.traffic.sizes.push((bin, tally));
+    rank.traffic.sizes.push((bin, totals));
     profile
 }

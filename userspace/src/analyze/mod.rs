@@ -24,7 +24,7 @@ mod mpi;
 pub mod paths;
 mod routine;
 mod run;
-mod spot;
+mod source_line;
 pub mod table;
 #[cfg(test)]
 mod tests;
@@ -41,9 +41,9 @@ use crate::profile::{Id, Process, Profile};
 /// A profile, and the sums that several of its tables share.
 pub struct Analysis<'p> {
     pub profile: &'p Profile,
-    /// If there is a number, the MPI tables have only that world.
+    /// If this is set, the MPI tables have only the world with this number.
     pub only_world: Option<usize>,
-    mpi: OnceCell<mpi::Sites<'p>>,
+    mpi: OnceCell<mpi::MpiSummary<'p>>,
 }
 
 macro_rules! tables {
@@ -143,25 +143,29 @@ impl<'p> Analysis<'p> {
         self.mpi().world_count > 1
     }
 
-    /// How many ranks called MPI from several threads.
+    /// Counts the ranks that called MPI from several threads.
     pub fn threaded_ranks(&self) -> usize {
-        self.mpi().ranks.iter().filter(|own| own.rank.threaded).count()
+        self.mpi().ranks.iter().filter(|figures| figures.rank.threaded).count()
     }
 
-    /// The numbers of the MPI worlds, from the one with the most app time.
+    /// Returns the numbers of the MPI worlds, by falling app time.
     pub fn worlds_by_time(&self) -> Vec<usize> {
         let worlds = self.mpi().ranks_by_world();
         let mut worlds: Vec<_> = worlds
-            .map(|ranks| (Reverse(total(ranks.iter().map(|own| own.rank.app_ns))), ranks[0].world))
+            .map(|ranks| {
+                (Reverse(total(ranks.iter().map(|figures| figures.rank.app_ns))), ranks[0].world)
+            })
             .collect();
         worlds.sort_unstable();
         worlds.into_iter().map(|(_, number)| number).collect()
     }
 
-    /// The world and the rank of each process whose rank is known.
+    /// Returns the world and the rank of each process whose rank is known.
     pub fn ranks_by_process(&self) -> HashMap<Id<Process>, (usize, u32)> {
         let ranks = self.mpi().ranks.iter();
-        ranks.filter_map(|own| Some((own.rank.process, (own.world, own.rank.rank?)))).collect()
+        ranks
+            .filter_map(|figures| Some((figures.rank.process, (figures.world, figures.rank.rank?))))
+            .collect()
     }
 
     /// Tells whether any counted event is priced by sonde's defaults, and not by a user's table.
@@ -169,7 +173,7 @@ impl<'p> Analysis<'p> {
         counters::uses_built_in_costs(self.profile)
     }
 
-    fn mpi(&self) -> &mpi::Sites<'p> {
-        self.mpi.get_or_init(|| mpi::Sites::of(self.profile, self.only_world))
+    fn mpi(&self) -> &mpi::MpiSummary<'p> {
+        self.mpi.get_or_init(|| mpi::MpiSummary::of(self.profile, self.only_world))
     }
 }

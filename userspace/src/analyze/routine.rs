@@ -1,4 +1,5 @@
-//! A function as the machine calls it: with all that was inlined into it.
+//! A routine is a function as it exists in machine code, together with all that was inlined into
+//! it. Tables by function have a row for each routine.
 
 use crate::profile::Id;
 use crate::profile::code::{Code, Function, Location};
@@ -6,7 +7,7 @@ use crate::profile::code::{Code, Function, Location};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Routine {
     Named(Id<Function>),
-    /// Stripped code: its binary, and where its function starts if that is known.
+    /// The code is stripped, so only its binary and perhaps the start of its function are known.
     Unnamed(Option<Id<String>>, Option<u64>),
     Kernel,
 }
@@ -23,7 +24,7 @@ impl Routine {
         }
     }
 
-    /// Stripped code is named in brackets, after its binary.
+    /// Returns the name that reports show. Stripped code is named after its binary, in brackets.
     pub fn name(self, code: &Code) -> String {
         let binary = |path: Id<String>| {
             code.paths[path].rsplit('/').next().unwrap_or_default().trim_matches(['[', ']'])

@@ -12,8 +12,8 @@ pub fn cost_ns(overhead: &Overhead) -> u64 {
     overhead.hits.saturating_mul(overhead.each_ns)
 }
 
-/// For each run, what the cost is spread over: its ranks or threads, which run side by side.
-/// `None` if only some of them are shown.
+/// Returns for each run the time that sonde's overhead is a share of: the sum over its ranks or
+/// threads, or else its duration. It returns `None` if the report shows only a part of the job.
 pub fn busy_ns(profile: &Profile) -> Option<Vec<u64>> {
     let mut sums = vec![[0u64; 2]; profile.runs.len()];
     let ranks = profile.mpi.ranks.iter().map(|rank| (rank.process, 0, rank.app_ns));
@@ -31,7 +31,7 @@ pub fn busy_ns(profile: &Profile) -> Option<Vec<u64>> {
 
 pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
-    // Probes are measured when the recording ends.
+    // The cost of probes is measured when the recording ends, so a partial profile lacks it.
     let overhead_ns = |run: &Run| (!run.partial).then(|| total(run.overhead.iter().map(cost_ns)));
     let busy_ns = busy_ns(profile);
     Table::of(profile.runs.with_ids())

@@ -10,10 +10,10 @@ use super::columns::{Col, ColumnKey};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Cell<'a> {
-    /// Not known. It is never shown as zero.
+    /// The value is not known. It is never shown as zero.
     Null,
     Flag(bool),
-    Whole(u64),
+    Integer(u64),
     Real(f64),
     Text(Cow<'a, str>),
 }
@@ -22,7 +22,7 @@ impl Cell<'_> {
     /// Reads an integer or a real number as a float.
     pub fn number(&self) -> Option<f64> {
         match *self {
-            Self::Whole(value) => Some(value as f64),
+            Self::Integer(value) => Some(value as f64),
             Self::Real(value) => Some(value),
             _ => None,
         }
@@ -55,8 +55,8 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     /// Starts a table that has a row for each item.
-    pub fn of<R: Clone + 'a>(items: impl IntoIterator<Item = R>) -> Builder<'a, R> {
-        Builder { items: items.into_iter().collect(), columns: Vec::new() }
+    pub fn of<R: Clone + 'a>(items: impl IntoIterator<Item = R>) -> TableBuilder<'a, R> {
+        TableBuilder { items: items.into_iter().collect(), columns: Vec::new() }
     }
 
     pub fn column(&self, key: impl Into<ColumnKey>) -> Option<&Column<'a>> {
@@ -91,8 +91,8 @@ impl<'a> Row<'_, 'a> {
         self.table.columns.iter().map(move |column| (column.name(), column.cell(self.index)))
     }
 
-    pub fn whole(self, key: impl Into<ColumnKey>) -> Option<u64> {
-        if let Cell::Whole(value) = self.cell(key) { Some(value) } else { None }
+    pub fn integer(self, key: impl Into<ColumnKey>) -> Option<u64> {
+        if let Cell::Integer(value) = self.cell(key) { Some(value) } else { None }
     }
 
     pub fn real(self, key: impl Into<ColumnKey>) -> Option<f64> {
@@ -113,12 +113,12 @@ impl<'a> Row<'_, 'a> {
     }
 }
 
-pub struct Builder<'a, R> {
+pub struct TableBuilder<'a, R> {
     items: Rc<[R]>,
     columns: Vec<Column<'a>>,
 }
 
-impl<'a, R: Clone + 'a> Builder<'a, R> {
+impl<'a, R: Clone + 'a> TableBuilder<'a, R> {
     /// Appends a column whose cells `cell` computes from the rows' items.
     pub fn column<C: Into<Cell<'a>>>(
         mut self,
@@ -136,12 +136,12 @@ impl<'a, R: Clone + 'a> Builder<'a, R> {
     }
 }
 
-/// `None` of nothing.
+/// Returns `part` as a percentage of `whole`, or `None` if `whole` is zero.
 pub fn percent(part: u64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| 100.0 * part as f64 / whole as f64)
 }
 
-/// A sum that a crafted profile cannot overflow.
+/// Adds up with saturation, so that a crafted profile cannot cause an overflow.
 pub fn total(numbers: impl IntoIterator<Item = u64>) -> u64 {
     numbers.into_iter().fold(0, u64::saturating_add)
 }
@@ -158,9 +158,9 @@ macro_rules! cells_from {
 
 cells_from! {
     bool => Cell::Flag,
-    u64 => Cell::Whole,
-    u32 => |value: u32| Cell::Whole(value.into()),
-    usize => |value: usize| Cell::Whole(value as u64),
+    u64 => Cell::Integer,
+    u32 => |value: u32| Cell::Integer(value.into()),
+    usize => |value: usize| Cell::Integer(value as u64),
     f64 => |value: f64| if value.is_finite() { Cell::Real(value) } else { Cell::Null },
     &'a str => |value| Cell::Text(Cow::Borrowed(value)),
     &'a String => |value: &'a String| Cell::Text(Cow::Borrowed(value)),

@@ -12,19 +12,20 @@ use crate::profile::Profile;
 struct Node {
     parent: Option<usize>,
     routine: Routine,
-    share: cpu::Share,
+    samples: cpu::SampleCounts,
 }
 
-/// Each comes after its parent.
+/// Builds the tree as a list in which each node comes after its parent.
 fn nodes(profile: &Profile) -> Vec<Node> {
     let (mut nodes, mut children) = (Vec::new(), HashMap::new());
     let mut child = |nodes: &mut Vec<Node>, parent, routine| {
         *children.entry((parent, routine)).or_insert_with(|| {
-            nodes.push(Node { parent, routine, share: cpu::Share::default() });
+            nodes.push(Node { parent, routine, samples: cpu::SampleCounts::default() });
             nodes.len() - 1
         })
     };
-    // Stacks come after their callers too, and those of allocations are among them.
+    // The profile also holds the stacks of allocations, so the sampled ones are marked first. A
+    // stack comes after its callers, so one pass backwards marks those too.
     let mut is_sampled = vec![false; profile.stacks.len()];
     profile
         .cpu
@@ -50,14 +51,17 @@ fn nodes(profile: &Profile) -> Vec<Node> {
             Some(node) => node,
             None => child(&mut nodes, None, Routine::Unnamed(None, None)),
         };
-        nodes[leaf].share.own = nodes[leaf].share.own.saturating_add(count);
+        nodes[leaf].samples.self_samples = nodes[leaf].samples.self_samples.saturating_add(count);
     }
     for index in (0..nodes.len()).rev() {
-        let Node { parent, share, .. } = nodes[index];
-        nodes[index].share.total = share.total.saturating_add(share.own);
+        let Node { parent, samples, .. } = nodes[index];
+        nodes[index].samples.total_samples =
+            samples.total_samples.saturating_add(samples.self_samples);
         if let Some(parent) = parent {
-            nodes[parent].share.total =
-                nodes[parent].share.total.saturating_add(nodes[index].share.total);
+            nodes[parent].samples.total_samples = nodes[parent]
+                .samples
+                .total_samples
+                .saturating_add(nodes[index].samples.total_samples);
         }
     }
     nodes
@@ -71,5 +75,5 @@ pub fn call_tree<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .column(Col::Function, |(_, node)| node.routine.name(code))
         .column(Col::File, |(_, node)| node.routine.file(code))
         .column(Col::Module, |(_, node)| node.routine.module(code));
-    cpu::share_columns(table, profile, |(_, node)| node.share).build()
+    cpu::sample_columns(table, profile, |(_, node)| node.samples).build()
 }

@@ -11,7 +11,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
 use self::plan::Plan;
-use self::walk::{Meter, link};
+use self::walk::{LatencyMeter, link};
 use crate::kernel::chase::Buffer;
 use crate::kernel::numa::{self, Topology};
 use crate::kernel::proc;
@@ -25,11 +25,15 @@ pub fn allowed_cpus() -> Result<Vec<u32>> {
         .collect())
 }
 
-/// Runs `work` on a thread for each of `cpus`, which is given its index.
-pub fn on_each<T: Send>(cpus: &[u32], work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+/// Runs `work` at once on a pinned thread for each of `cpus`, and passes it the index of that CPU.
+pub fn on_each_cpu<T: Send>(
+    cpus: &[u32],
+    work: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let pinned = |index: usize| {
         let mut set = CpuSet::new();
-        // It does its work even so, or the others would wait for it for ever.
+        // A thread that cannot be pinned still does its work, or the others would wait for it for
+        // ever.
         let pinned =
             set.set(cpus[index] as usize).and_then(|()| sched_setaffinity(Pid::from_raw(0), &set));
         let result = work(index);
@@ -45,7 +49,8 @@ pub fn on_each<T: Send>(cpus: &[u32], work: impl Fn(usize) -> Result<T> + Sync) 
     })
 }
 
-/// `progress` hears how many steps are done, of how many.
+/// Runs the benchmark. `progress` is called with the number of steps done and the number of all
+/// steps.
 pub fn run(plan: &Plan, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Cache> {
     let largest = plan.sizes.last().copied().unwrap_or(0) as usize;
     let steps: Vec<_> = plan
@@ -54,9 +59,10 @@ pub fn run(plan: &Plan, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Cach
         .flat_map(|&walk| plan.sizes.iter().map(move |&bytes| (walk, bytes)))
         .collect();
     let together = Barrier::new(plan.cpus.len());
-    let measured = on_each(&plan.cpus, |thread| {
-        let mut tools = Buffer::new(largest)
-            .and_then(|buffer| Ok((buffer, Meter::new(plan.event.as_ref(), plan.repetitions)?)));
+    let measured = on_each_cpu(&plan.cpus, |thread| {
+        let mut tools = Buffer::new(largest).and_then(|buffer| {
+            Ok((buffer, LatencyMeter::new(plan.event.as_ref(), plan.repetitions)?))
+        });
         let mut points = Vec::new();
         for (done, &(walk, bytes)) in steps.iter().enumerate() {
             let mut linked = tools
@@ -86,7 +92,8 @@ pub fn run(plan: &Plan, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Cach
     })
 }
 
-/// From a CPU of each node to the memory of each. Nodes that this process may not use are left out.
+/// Measures the latency from a CPU of each NUMA node to the memory of each. Nodes that this process
+/// may not use are left out.
 pub fn node_latencies(plan: &Plan) -> Result<Vec<(u32, u32, f64)>> {
     let topology = Topology::read(Path::new(numa::SYSTEM))?;
     let (walk, bytes) =
@@ -108,14 +115,14 @@ pub fn node_latencies(plan: &Plan) -> Result<Vec<(u32, u32, f64)>> {
         else {
             return Ok(None);
         };
-        let mut meter = Meter::new(None, plan.repetitions)?;
+        let mut meter = LatencyMeter::new(None, plan.repetitions)?;
         let chain = link(&mut buffer, *walk, *bytes);
         Ok(chain.map(|mut chain| meter.measure(&mut chain, bytes / walk.stride, false).0))
     };
     let mut latencies = Vec::new();
     for (from, cpu) in cpus {
         for &to in &topology.memory_nodes {
-            let measured = on_each(&[cpu], |_| latency(to))?;
+            let measured = on_each_cpu(&[cpu], |_| latency(to))?;
             latencies.extend(measured.into_iter().flatten().map(|ns| (from, to, ns)));
         }
     }

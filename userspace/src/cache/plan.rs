@@ -11,7 +11,8 @@ use crate::profile::cache::Walk;
 
 const LINE_BYTES: u64 = 64;
 
-/// By default, the last region is cut here or at four times the last level, whichever is more.
+/// By default, the largest buffer has at most this size or four times that of the last cache level,
+/// whichever is more.
 const DEFAULT_MAX_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub struct Options {
     pub event: Option<String>,
 }
 
-/// `64K`, `64 KiB`, `64kb`: all are powers of 1024.
+/// Parses a size such as `64K`, `64 KiB` or `64kb`. All units are powers of 1024.
 fn size(text: &str) -> Result<u64> {
     let text = text.trim().to_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
@@ -59,9 +60,9 @@ fn size(text: &str) -> Result<u64> {
 
 pub struct Plan {
     pub cpus: Vec<u32>,
-    /// As one thread has them.
+    /// Each cache level has this many bytes for one thread, once the threads have shared it out.
     pub level_bytes: Vec<u64>,
-    /// In order.
+    /// The sizes of the buffers are in ascending order.
     pub sizes: Vec<u64>,
     pub walks: Vec<Walk>,
     pub repetitions: u32,

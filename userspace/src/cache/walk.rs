@@ -14,7 +14,8 @@ pub const PAGE_BYTES: u64 = 4096;
 
 const STEPS: usize = 100_000;
 
-/// A longer chain does not fit a cache, and linking it has pushed its start out of them.
+/// Warming up takes at most this many steps. A longer chain fits no cache, and linking it has
+/// already pushed its start out of them.
 const MAX_WARM_UP: u64 = 1 << 20;
 
 pub fn shuffled(count: usize) -> Vec<usize> {
@@ -23,7 +24,8 @@ pub fn shuffled(count: usize) -> Vec<usize> {
     order
 }
 
-/// `None` if `bytes` has no room for a slot.
+/// Links the first `bytes` of a buffer into a chain. It returns `None` if they have no room for a
+/// slot.
 pub fn link(buffer: &mut Buffer, walk: Walk, bytes: u64) -> Option<Chain<'_>> {
     let (slots, stride) = ((bytes / walk.stride) as usize, walk.stride as usize);
     let block = walk
@@ -47,13 +49,14 @@ pub fn link(buffer: &mut Buffer, walk: Walk, bytes: u64) -> Option<Chain<'_>> {
     )
 }
 
-pub struct Meter {
+pub struct LatencyMeter {
     event: Option<PerfEventFd>,
     repetitions: u32,
 }
 
-impl Meter {
-    /// For the calling thread. Without root, only user space may be counted.
+impl LatencyMeter {
+    /// Makes a meter for the calling thread. It counts in user space alone, since more would need
+    /// root.
     pub fn new(event: Option<&Named>, repetitions: u32) -> Result<Self> {
         let open = |named: &Named| {
             let forms = named.forms.iter().copied().map(|mut form| {
@@ -71,7 +74,7 @@ impl Meter {
         Ok(Self { event: event.map(open).transpose()?, repetitions })
     }
 
-    /// The least time and count for an access, over the repetitions.
+    /// Returns the nanoseconds and the events for one access, each as the least of all repetitions.
     pub fn measure(&mut self, chain: &mut Chain, slots: u64, writes: bool) -> (f64, Option<f64>) {
         let mut follow =
             |steps| if writes { chain.follow::<true>(steps) } else { chain.follow::<false>(steps) };

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::show::Show;
+use super::show::ShowOptions;
 use crate::analyze::TableId;
 use crate::cache::plan::{Options, Plan};
 use crate::cache::{self, node_latencies};
@@ -12,14 +12,14 @@ use crate::console::{say, show_progress};
 use crate::profile::Profile;
 use crate::profile::cache::Cache;
 use crate::render::cache::{papi, papi_name};
-use crate::store::output::{Output, USUAL};
+use crate::store::output::{DEFAULT_MODE, Output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
-    show: Show,
+    show: ShowOptions,
     /// Also write PAPI's EVENT.data.reads and EVENT.data.writes into this directory
     #[arg(long, value_name = "DIR")]
     papi: Option<PathBuf>,
@@ -35,7 +35,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let kernels =
         arguments.papi.iter().flat_map(|folder| [false, true].map(|writes| (folder, writes)));
     let file = |(folder, writes): (&PathBuf, bool)| {
-        Ok((Output::check(&folder.join(papi_name(&named, writes)), USUAL)?, writes))
+        Ok((Output::check(&folder.join(papi_name(&named, writes)), DEFAULT_MODE)?, writes))
     };
     let files = kernels.map(file).collect::<Result<Vec<_>>>()?;
 

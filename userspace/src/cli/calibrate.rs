@@ -10,7 +10,7 @@ use crate::cache::plan::{Options, Plan};
 use crate::console::{say, show_progress};
 use crate::costs::calibrate::calibrate;
 use crate::costs::pricing::calibrated_table;
-use crate::store::output::{Output, USUAL};
+use crate::store::output::{DEFAULT_MODE, Output};
 use crate::target::user::User;
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let path = match &arguments.output {
         Some(path) => path.clone(),
         None => {
-            // It goes into the user's home, so it must be the user's.
+            // The table goes into the user's home, so the user must own it, and not root.
             if let Some(user) = &user {
                 user.assume()?;
             }
@@ -38,7 +38,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             path
         }
     };
-    let output = Output::check(&path, USUAL)?;
+    let output = Output::check(&path, DEFAULT_MODE)?;
     let options = Options {
         max_size: None,
         cache_sizes: Vec::new(),

@@ -8,7 +8,7 @@ use std::slice;
 use anyhow::{Context, Result};
 
 use super::pricing::Prices;
-use super::show::Show;
+use super::show::ShowOptions;
 use crate::analyze::TableId;
 use crate::costs::perf_stat;
 use crate::costs::pricing::read_text;
@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "file")]
     print_table: bool,
     #[command(flatten)]
-    show: Show,
+    show: ShowOptions,
     #[command(flatten)]
     prices: Prices,
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::store::output::{Output, USUAL};
+use crate::store::output::{DEFAULT_MODE, Output};
 
 const DEFAULT_ROWS: usize = 20;
 
@@ -21,24 +21,25 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// The one that the file's extension names.
+    /// Returns the format that the extension of the output file names.
     pub fn format<F: ValueEnum>(&self) -> Option<F> {
         F::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok()
     }
 
-    /// Tables that were asked for by name are shown whole.
+    /// Returns how many rows text shows of each table. Tables that were asked for by name are shown
+    /// whole.
     pub fn most_rows<T>(&self, named: &[T]) -> usize {
         self.rows.unwrap_or(if named.is_empty() { DEFAULT_ROWS } else { usize::MAX })
     }
 
-    /// Fails if writing would, or would replace one of `inputs`.
+    /// Fails if the output cannot be written, or would replace one of `inputs`.
     pub fn open(&self, inputs: &[PathBuf]) -> Result<Sink> {
         let Some(path) = &self.output else { return Ok(Sink::Standard) };
         if let Ok(path) = path.canonicalize() {
             let is_it = |input: &PathBuf| input.canonicalize().is_ok_and(|input| input == path);
             ensure!(!inputs.iter().any(is_it), "-o would overwrite the input");
         }
-        Output::check(path, USUAL).map(Sink::File)
+        Output::check(path, DEFAULT_MODE).map(Sink::File)
     }
 }
 

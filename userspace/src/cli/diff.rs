@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let sink = arguments.destination.open(&files.concat())?;
 
     let (before, mut after) = (old.load(&files[0])?, new.load(&files[1])?);
-    // A new cost table is no change in the program.
+    // Both sides use the same prices, since a new cost table is no change in the program.
     if !before.counters.events.is_empty() {
         after.counters.pricing = before.counters.pricing.clone();
     }
@@ -101,7 +101,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         Format::Json => json::write_diff(&diff, &tables, out),
         Format::Csv => tables.iter().try_for_each(|&id| render::csv::write(&diff.table(id), out)),
     };
-    // A reader that has seen enough must not hide the verdict.
+    // A reader that closes the pipe early must not hide the exit status.
     sink.write(render).or_else(|error| match error.downcast_ref().map(io::Error::kind) {
         Some(io::ErrorKind::BrokenPipe) => Ok(()),
         _ => Err(error),

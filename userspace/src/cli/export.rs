@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::analyze::Analysis;
-use crate::analyze::paths::{self, Metric, Source};
+use crate::analyze::paths::{self, Metric, MetricSource};
 use crate::console::say;
 use crate::render::{callgrind, dot, folded, pprof};
 
@@ -23,7 +23,7 @@ pub enum Export {
     Folded,
 }
 
-/// The format that a file's name implies, where that is not simply its extension.
+/// Returns the format that a file's name implies, where that is not simply its extension.
 pub fn format_named_by(path: &Path) -> Option<Export> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     let ends = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
@@ -69,7 +69,7 @@ impl ExportOptions {
         Ok(())
     }
 
-    /// Fails if the profile has nothing to export.
+    /// Chooses the metric to export. It fails if the profile has nothing to export.
     pub fn prepare<'a>(
         &'a self,
         export: Export,
@@ -86,7 +86,7 @@ impl ExportOptions {
         let chosen = match &self.metric {
             None => (0, usual),
             Some(name) => {
-                let position = |source: &Source| {
+                let position = |source: &MetricSource| {
                     source.metrics.iter().position(|metric| metric.name() == name)
                 };
                 let mut found = sources.iter().enumerate();
@@ -100,7 +100,7 @@ impl ExportOptions {
             }
         };
         if export == Export::Folded {
-            // The format has no place for them.
+            // Folded stacks have no place for caveats, so those go to standard error.
             paths::caveats(analysis.profile, &[&sources[chosen.0]])
                 .iter()
                 .for_each(|note| say(note));
@@ -120,8 +120,8 @@ pub struct Exporter<'a> {
     options: &'a ExportOptions,
     export: Export,
     analysis: &'a Analysis<'a>,
-    sources: Vec<Source<'a>>,
-    /// A source, and one of its metrics.
+    sources: Vec<MetricSource<'a>>,
+    /// These are the indexes of a source and of one of its metrics.
     chosen: (usize, usize),
 }
 
@@ -135,7 +135,7 @@ impl Exporter<'_> {
             Export::Pprof => pprof::write(self.analysis, &all, source.metrics[metric], out),
             Export::Folded => folded::write(profile, source, metric, self.options.lines, out),
             Export::Dot => {
-                let has_calls = |source: &&Source| source.position(Metric::Calls).is_some();
+                let has_calls = |source: &&MetricSource| source.position(Metric::Calls).is_some();
                 let calls = all.into_iter().find(has_calls).filter(|_| !has_calls(&source));
                 let sources: Vec<_> = [source].into_iter().chain(calls).collect();
                 let most = self.options.max_nodes.unwrap_or(DEFAULT_NODES);

@@ -25,7 +25,7 @@ pub fn completions(arguments: &Completions, sonde: &Command) -> Result<u8> {
     Ok(0)
 }
 
-/// One page, with a section for each subcommand.
+/// Prints one man page, with a section for each subcommand.
 pub fn man(sonde: &Command) -> Result<u8> {
     let mut sonde = for_users(sonde).disable_help_subcommand(true);
     sonde = sonde.mut_subcommands(|command| command.mut_args(name_aliases));
@@ -48,7 +48,7 @@ pub fn man(sonde: &Command) -> Result<u8> {
     Ok(0)
 }
 
-/// The generator leaves them out.
+/// Adds an option's aliases to its help, because the generator of man pages leaves them out.
 fn name_aliases(option: Arg) -> Arg {
     let Some(aliases) = option.get_visible_aliases().filter(|all| !all.is_empty()) else {
         return option;
@@ -58,7 +58,7 @@ fn name_aliases(option: Arg) -> Arg {
     option.long_help(help)
 }
 
-/// The generators would offer hidden subcommands.
+/// Returns the command line without its hidden subcommands, which the generators would offer.
 fn for_users(sonde: &Command) -> Command {
     Command::new("sonde")
         .version(env!("CARGO_PKG_VERSION"))

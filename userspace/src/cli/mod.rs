@@ -89,7 +89,8 @@ fn run(command: Command) -> Result<u8> {
     }
 }
 
-/// For a command whose only pipe is its output: if that breaks, the reader has seen enough.
+/// Takes a broken pipe for success. That suits a command whose only pipe is its output, whose
+/// reader has then seen enough.
 fn printing(outcome: Result<u8>) -> Result<u8> {
     outcome.or_else(|error| match error.downcast_ref().map(io::Error::kind) {
         Some(io::ErrorKind::BrokenPipe) => Ok(0),
@@ -97,7 +98,8 @@ fn printing(outcome: Result<u8>) -> Result<u8> {
     })
 }
 
-/// A mistake on the command line is an error like any other: one message, and sonde's own status.
+/// Parses the command line. A mistake in it is reported like any other error, with one message and
+/// sonde's own exit status.
 fn parse() -> Result<Command> {
     Command::try_parse().map_err(|error| {
         if !error.use_stderr() || error.kind() == DisplayHelpOnMissingArgumentOrSubcommand {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::inputs::Inputs;
 use super::pricing::Prices;
 use super::selection::Selection;
-use super::show::Show;
+use super::show::ShowOptions;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,7 +15,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     snapshot: Option<u32>,
     #[command(flatten)]
-    show: Show,
+    show: ShowOptions,
     #[command(flatten)]
     prices: Prices,
     #[command(flatten)]

@@ -35,7 +35,7 @@ fn range(text: &str) -> Result<RangeInclusive<u32>> {
     range.filter(|range| !range.is_empty()).context("it is a number, or a range such as 4-7")
 }
 
-/// An option that was not given admits everything.
+/// Tells whether a number is in any of the ranges. An option that was not given admits everything.
 fn admits(ranges: &[RangeInclusive<u32>], number: Option<u32>) -> bool {
     ranges.is_empty()
         || number.is_some_and(|number| ranges.iter().any(|range| range.contains(&number)))
@@ -46,7 +46,7 @@ fn names(words: &[String], id: u32, name: &str) -> bool {
 }
 
 impl Selection {
-    /// What several options are given for must match them all.
+    /// Narrows a profile to the processes and threads that match all of the given options.
     pub fn apply(&self, profile: &mut Profile) -> Result<()> {
         let Self { world, rank, pid, tid, host } = self;
         let any_process = world.is_empty() && rank.is_empty();

@@ -13,7 +13,7 @@ use super::export::{Export, ExportOptions, format_named_by};
 use crate::analyze::{Analysis, TableId};
 use crate::console::say;
 use crate::profile::Profile;
-use crate::render::text::{self, Extent, Look};
+use crate::render::text::{self, Extent, Palette};
 use crate::render::{self, json, mpip};
 
 const MPIP_HEADING: &str = "For mpiP's formats";
@@ -78,7 +78,7 @@ impl ValueEnum for TableId {
 }
 
 #[derive(clap::Args)]
-pub struct Show {
+pub struct ShowOptions {
     /// By default the extension of -o decides, or else text
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -139,17 +139,18 @@ fn percentage(text: &str) -> Result<f64> {
     Ok(percent)
 }
 
-/// Options that have been checked.
+/// Shows a profile, by options that have been checked.
 pub struct Presenter<'a> {
-    show: &'a Show,
+    show: &'a ShowOptions,
     format: Format,
     tables: Vec<TableId>,
     sink: Sink,
 }
 
-impl Show {
-    /// `usual` are the command's tables, or empty for all; CSV shows the first. `inputs` are kept safe.
-    pub fn check(&self, usual: &[TableId], inputs: &[PathBuf]) -> Result<Presenter<'_>> {
+impl ShowOptions {
+    /// Checks the options before any work is done. `default_tables` lists the command's tables, or
+    /// is empty for all tables; CSV shows the first. The output may not replace any of `inputs`.
+    pub fn check(&self, default_tables: &[TableId], inputs: &[PathBuf]) -> Result<Presenter<'_>> {
         let output = self.destination.output.as_deref();
         let by_name = || format_named_by(output?).map(Format::from);
         let format =
@@ -157,11 +158,14 @@ impl Show {
         self.export.check(format.export(), output)?;
         let is_whole = self.table.is_empty() && self.destination.rows.is_none();
         if format.export().is_some() {
-            ensure!(usual.is_empty(), "only `sonde report` writes other profilers' formats");
+            ensure!(
+                default_tables.is_empty(),
+                "only `sonde report` writes other profilers' formats"
+            );
             ensure!(is_whole, "this format has no tables; leave out --table and --rows");
         }
         if format.is_mpip() {
-            ensure!(usual.is_empty(), "only `sonde report` writes mpiP's formats");
+            ensure!(default_tables.is_empty(), "only `sonde report` writes mpiP's formats");
             ensure!(is_whole, "mpiP's formats have fixed sections; leave out --table and --rows");
         } else {
             ensure!(
@@ -173,9 +177,11 @@ impl Show {
             format != Format::Html || is_whole,
             "the HTML page has fixed sections; leave out --table and --rows"
         );
-        let tables = match (&self.table[..], usual) {
+        let tables = match (&self.table[..], default_tables) {
             ([], []) => TableId::ALL.to_vec(),
-            ([], _) => usual[..if format == Format::Csv { 1 } else { usual.len() }].to_vec(),
+            ([], _) => default_tables
+                [..if format == Format::Csv { 1 } else { default_tables.len() }]
+                .to_vec(),
             (chosen, _) => TableId::ALL.iter().copied().filter(|id| chosen.contains(id)).collect(),
         };
         ensure!(
@@ -208,7 +214,7 @@ impl Presenter<'_> {
             && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
         let render = |out: &mut dyn Write| match self.format {
             Format::Html => render::html::write(&analysis, out),
-            Format::Text => text::write(&analysis, &extent, Look { has_colour }, out),
+            Format::Text => text::write(&analysis, &extent, Palette { has_colour }, out),
             Format::Json => json::write(&analysis, &self.tables, out),
             Format::Csv => {
                 self.tables.iter().try_for_each(|&id| render::csv::write(&analysis.table(id), out))

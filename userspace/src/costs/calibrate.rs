@@ -11,18 +11,19 @@ use anyhow::{Context, Result};
 
 use crate::arch::timing;
 use crate::cache::plan::Plan;
-use crate::cache::walk::{Meter, PAGE_BYTES, link, shuffled};
-use crate::cache::{allowed_cpus, on_each};
+use crate::cache::walk::{LatencyMeter, PAGE_BYTES, link, shuffled};
+use crate::cache::{allowed_cpus, on_each_cpu};
 use crate::kernel::chase::Buffer;
 use crate::profile::cache::{Cache, Walk};
-use crate::profile::costs::{Cost, CostOrigin, Costs, Entry};
+use crate::profile::costs::{Cost, CostOrigin, Costs, EventCost};
 
 const PAGE: usize = PAGE_BYTES as usize;
 
 /// About this many misses can be in flight at once.
 const OVERLAP: f64 = 10.0;
 
-/// The least, the median and the most nanoseconds for each of `events`.
+/// Times `work`, which causes `events` events. It returns the least, the median and the most
+/// nanoseconds for one event.
 fn time(events: usize, mut work: impl FnMut() -> Result<()>) -> Result<[f64; 3]> {
     let mut times = Vec::new();
     for _ in 0..15 {
@@ -34,7 +35,7 @@ fn time(events: usize, mut work: impl FnMut() -> Result<()>) -> Result<[f64; 3]>
     Ok([0, times.len() / 2, times.len() - 1].map(|index| times[index]))
 }
 
-/// `cache` is what the benchmark measured by `plan`.
+/// Measures a cost table. `cache` is what the cache benchmark measured by `plan`.
 pub fn calibrate(plan: &Plan, cache: &Cache) -> Result<Costs> {
     let levels: Vec<_> = cache.levels().into_iter().filter_map(|(_, ns)| ns).collect();
     let mut costs = Costs::default();
@@ -43,9 +44,9 @@ pub fn calibrate(plan: &Plan, cache: &Cache) -> Result<Costs> {
         let range = range.map(|ns| Cost::Ns((ns.max(0.0) * 100.0).round() / 100.0));
         // The table has no file yet, and it is written without its origins.
         let origin = CostOrigin::File(String::new());
-        costs.events.insert(event.to_owned(), Entry { costs: range, origin });
+        costs.events.insert(event.to_owned(), EventCost { costs: range, origin });
     };
-    let measured = on_each(&plan.cpus[..1], |_| {
+    let measured = on_each_cpu(&plan.cpus[..1], |_| {
         Ok((megahertz()?, farthest(plan)?, tlb_miss()?, branch_miss()?, page_fault()?))
     })?;
     let (mhz, farthest, tlb, branch, fault) = measured[0];
@@ -87,16 +88,18 @@ fn megahertz() -> Result<f64> {
     Ok(1000.0 / least)
 }
 
-/// In random order over the whole of the largest buffer, so that the TLB misses too.
+/// Measures the slowest access: one in random order over the whole of the largest buffer, so that
+/// the TLB misses too.
 fn farthest(plan: &Plan) -> Result<f64> {
     let bytes = *plan.sizes.last().context("there is no size")?;
     let walk = Walk { stride: 512, pages_per_block: Some(bytes.div_ceil(PAGE_BYTES)) };
     let mut buffer = Buffer::new(bytes as usize)?.with_huge_pages(false);
     let mut chain = link(&mut buffer, walk, bytes).context("the size is too small")?;
-    Ok(Meter::new(None, 3)?.measure(&mut chain, bytes / walk.stride, false).0)
+    Ok(LatencyMeter::new(None, 3)?.measure(&mut chain, bytes / walk.stride, false).0)
 }
 
-/// One line on each of many pages, against as many lines side by side.
+/// Measures a TLB miss by comparing one cache line on each of many pages with as many lines side by
+/// side.
 fn tlb_miss() -> Result<[f64; 3]> {
     let extra = |pages: usize| -> Result<f64> {
         let mut buffer = Buffer::new(pages * PAGE)?.with_huge_pages(false);
@@ -104,15 +107,17 @@ fn tlb_miss() -> Result<[f64; 3]> {
             let mut chain = buffer
                 .link(shuffled(pages).into_iter().map(place))
                 .context("there are no pages")?;
-            Ok(Meter::new(None, 5)?.measure(&mut chain, pages as u64, false).0)
+            Ok(LatencyMeter::new(None, 5)?.measure(&mut chain, pages as u64, false).0)
         };
         Ok(latency(|line| line * PAGE + line % 64 * 64)? - latency(|line| line * 64)?)
     };
-    // Past the first level's entries, past the second's, and with the page tables out of the cache.
+    // These many pages overflow the first level of the TLB, then the second, and then the cache
+    // that holds the page tables.
     Ok([extra(256)?, extra(8192)?, extra(32768)?])
 }
 
-/// Half of all random choices are predicted wrongly.
+/// Measures a mispredicted branch by comparing random choices, half of which are predicted wrongly,
+/// with sorted ones.
 fn branch_miss() -> Result<[f64; 3]> {
     let mut random = fastrand::Rng::with_seed(7);
     let mut choices: Vec<_> = (0..1 << 20).map(|_| random.bool()).collect();
@@ -128,7 +133,8 @@ fn branch_miss() -> Result<[f64; 3]> {
     Ok(unpredictable.map(|ns| ns - predictable))
 }
 
-/// Reading maps the zero page, writing clears a page, and a huge page is 512 of them in one fault.
+/// Measures three kinds of fault: a read maps the zero page, a write clears a page, and a write to
+/// a huge page clears 512 of them.
 fn page_fault() -> Result<[f64; 3]> {
     const BYTES: usize = 16 << 20;
     let touch = |step: usize, writes: bool| {
@@ -149,15 +155,16 @@ fn page_fault() -> Result<[f64; 3]> {
     Ok([least, typical, slowest.max(huge)])
 }
 
-/// Two threads wake each other: on one CPU, and on two, where one must leave its idle state.
+/// Measures two threads that wake each other: on one CPU, and on two, where one CPU must leave its
+/// idle state.
 fn context_switch() -> Result<[f64; 3]> {
     const ROUNDS: usize = 500;
     let between = |cpus: [u32; 2]| -> Result<[f64; 3]> {
         let ends: [UnixStream; 2] = UnixStream::pair()?.into();
-        let times = on_each(&cpus, |index| {
+        let times = on_each_cpu(&cpus, |index| {
             let (mut end, mut byte) = (&ends[index], [0]);
             let mut round = || end.write_all(&byte).and_then(|()| end.read_exact(&mut byte));
-            // Both write first, so a switch comes with every second round of each.
+            // Both threads write first, so each of them is switched out in every second round.
             time(ROUNDS, || Ok((0..ROUNDS).try_for_each(|_| round())?))
         })?;
         Ok(times[0])

@@ -35,7 +35,7 @@ impl Overrides {
         self.tables.iter().try_for_each(|path| overlay(pricing, path, File::open(path)))
     }
 
-    /// Applies them on top of the tables that this machine has.
+    /// Reads the cost tables that this machine has, and applies the overrides on top of them.
     pub fn here(&self, user: Option<&User>) -> Result<Pricing> {
         let line_bytes = processor::caches(0).first().map(|cache| cache.line_bytes);
         let mut pricing =
@@ -55,7 +55,8 @@ impl Overrides {
             .chain(own.into_iter().flatten())
             .filter(|path: &PathBuf| path.exists())
         {
-            // Nobody named it, and it may be a link to anything.
+            // The file is opened with the user's rights, because nobody named it and it may be a
+            // link to anything.
             overlay(&mut pricing, &path, user::open(&path, user))?;
         }
         self.apply(&mut pricing).map(|()| pricing)
@@ -69,7 +70,8 @@ fn folder(user: Option<&User>) -> Option<PathBuf> {
     Some(configured.or_else(home)?.join("sonde"))
 }
 
-/// It is a file of its own, so that calibrating again never loses what the user wrote.
+/// Returns the path that `sonde calibrate` saves to. It is a file of its own, so that calibrating
+/// again never loses what the user wrote.
 pub fn calibrated_table(user: Option<&User>) -> Option<PathBuf> {
     Some(folder(user)?.join("calibrated.toml"))
 }

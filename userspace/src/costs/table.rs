@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml::{Spanned, Value};
 
-use crate::profile::costs::{Cost, CostOrigin, Costs, Entry, usual_name};
+use crate::profile::costs::{Cost, CostOrigin, Costs, EventCost, canonical_name};
 
 const FIELDS: [&str; 3] = ["min", "typical", "max"];
 
@@ -29,7 +29,8 @@ impl Cost {
 }
 
 impl Costs {
-    /// Overrides the events that `text` names. `origin` names it in messages.
+    /// Reads a cost table from `text`, and overrides the events that it names. Errors name the
+    /// table by its `origin`.
     pub fn overlay(&mut self, text: &str, origin: &CostOrigin) -> Result<()> {
         let file = origin.text();
         let line_at =
@@ -52,7 +53,7 @@ impl Costs {
                 "{file}, line {}: a name is longer than {MAX_NAME_BYTES} bytes",
                 line_at(start)
             );
-            let blame = |field: &str| {
+            let locate = |field: &str| {
                 let start = start + text[start..].find(&name).unwrap_or(0);
                 let own = text[start..]
                     .lines()
@@ -74,8 +75,9 @@ impl Costs {
                     );
                 }
                 Value::Table(fields) => {
-                    let costs = self.costs(fields, &blame)?;
-                    self.events.insert(usual_name(&name), Entry { costs, origin: origin.clone() });
+                    let costs = self.costs(fields, &locate)?;
+                    self.events
+                        .insert(canonical_name(&name), EventCost { costs, origin: origin.clone() });
                 }
                 _ if name.eq_ignore_ascii_case("mhz") => {
                     let mhz = value
@@ -83,15 +85,15 @@ impl Costs {
                         .or(value.as_integer().map(|mhz| mhz as f64))
                         .filter(|mhz| mhz.is_normal() && *mhz > 0.0);
                     self.mhz =
-                        Some(mhz.context("it is no positive number").with_context(|| blame(""))?);
+                        Some(mhz.context("it is no positive number").with_context(|| locate(""))?);
                 }
-                _ => bail!("{}: it belongs under an [event]", blame("")),
+                _ => bail!("{}: it belongs under an [event]", locate("")),
             }
         }
         Ok(())
     }
 
-    fn costs(&self, fields: &toml::Table, blame: &dyn Fn(&str) -> String) -> Result<[Cost; 3]> {
+    fn costs(&self, fields: &toml::Table, locate: &dyn Fn(&str) -> String) -> Result<[Cost; 3]> {
         let cost = |field: &str| {
             let (_, value) = fields
                 .iter()
@@ -101,20 +103,21 @@ impl Costs {
                 value.as_str().context("a cost is a string with a unit, such as \"90 ns\"")?,
             )
         };
-        let [min, typical, max] = FIELDS.map(|field| cost(field).with_context(|| blame(field)));
+        let [min, typical, max] = FIELDS.map(|field| cost(field).with_context(|| locate(field)));
         let costs = [min?, typical?, max?];
         if let Some(other) =
             fields.keys().map(|name| name.to_lowercase()).find(|name| !FIELDS.contains(&&**name))
         {
-            bail!("{}: {other} is none of min, typical and max", blame(&other));
+            bail!("{}: {other} is none of min, typical and max", locate(&other));
         }
         for (low, high) in [(0, 2), (0, 1), (1, 2)] {
-            // Different units compare only at some clock rate, so any from 0.5 to 6 GHz will do.
+            // Cycles and nanoseconds compare only at some clock rate, so the order need only hold
+            // at one from 0.5 to 6 GHz.
             let is_above = |mhz| costs[low].seconds(Some(mhz)) > costs[high].seconds(Some(mhz));
             ensure!(
                 !(is_above(500.0) && is_above(6000.0)),
                 "{}: {} is above {}",
-                blame(FIELDS[low]),
+                locate(FIELDS[low]),
                 FIELDS[low],
                 FIELDS[high]
             );
@@ -123,7 +126,8 @@ impl Costs {
     }
 }
 
-/// In the form that [`Costs::overlay`] reads. Origins are left out, so that it reads back the same.
+/// Writes the table in the form that [`Costs::overlay`] reads. Origins are left out, so that it
+/// reads back the same.
 impl fmt::Display for Costs {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         if let Some(mhz) = self.mhz {
@@ -138,7 +142,7 @@ impl fmt::Display for Costs {
                 if is_bare {
                     name.clone()
                 } else {
-                    // JSON's strings are TOML's, but for this letter.
+                    // A JSON string is a valid TOML string, except that TOML needs DEL escaped.
                     serde_json::Value::from(&**name).to_string().replace('\x7f', "\\u007f")
                 }
             )?;

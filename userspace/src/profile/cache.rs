@@ -2,23 +2,23 @@
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cache {
-    /// One for each thread.
+    /// Each thread was pinned to one of these CPUs.
     pub cpus: Vec<u32>,
-    /// From the first level on, as one thread has them.
+    /// These are the sizes of the cache levels, from the first on, as one thread has them.
     pub level_bytes: Vec<u64>,
-    /// What was counted in place of time.
+    /// This event was counted for each access, besides the time.
     pub event: Option<String>,
     pub points: Vec<Point>,
-    /// A CPU's node, the memory's node, and the latency.
+    /// Each entry has a CPU's node, the memory's node, and the latency between them.
     pub nodes: Vec<(u32, u32, f64)>,
-    /// The largest share of its time for which a thread waited for its CPU.
+    /// No thread waited for its CPU for more than this share of its time.
     pub waiting_share: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Walk {
     pub stride: u64,
-    /// The order is random within blocks of this many pages. `None` for a walk in sequence.
+    /// The order is random within blocks of this many pages. A sequential walk has `None`.
     pub pages_per_block: Option<u64>,
 }
 
@@ -28,13 +28,13 @@ pub struct Point {
     pub writes: bool,
     pub bytes: u64,
     pub thread: u32,
-    /// For each access: nanoseconds, and the event's count.
+    /// This time and the count of `events` are those of one access.
     pub ns: f64,
     pub events: Option<f64>,
 }
 
 impl Walk {
-    /// PAPI's number for it.
+    /// Returns the number that PAPI gives to this kind of walk.
     pub fn pattern(&self) -> u32 {
         if self.pages_per_block.is_some() { 3 } else { 4 }
     }
@@ -51,7 +51,8 @@ impl Cache {
         })
     }
 
-    /// The first walk is the one that prefetchers help least, so it gives the latencies.
+    /// Returns the points of the latency curve. They come from the first walk, which prefetchers
+    /// help least.
     pub fn latencies(&self) -> Vec<&Point> {
         let first = self.points.first().map(|point| point.walk);
         self.points
@@ -60,7 +61,7 @@ impl Cache {
             .collect()
     }
 
-    /// Each level's size and latency, and last the memory's latency.
+    /// Returns the size and the latency of each cache level, and last the latency of the memory.
     pub fn levels(&self) -> Vec<(Option<u64>, Option<f64>)> {
         let (curve, mut low) = (self.latencies(), 0);
         let sizes = self.level_bytes.iter().copied().map(Some).chain([None]);
@@ -72,8 +73,9 @@ impl Cache {
                 .collect();
             low = high.unwrap_or(low);
             let (first, last) = (inside.first(), inside.last());
-            // The ends of a region have a share of the neighbouring levels' latency. But in a virtual
-            // machine, others may have most of a cache that they share.
+            // The middle of a level's range of sizes is taken, since its ends mix in the latency of
+            // the neighbouring levels. But in a virtual machine other guests may fill most of a
+            // shared cache, so the first point is taken if the middle is twice as slow.
             let middle = inside.get(inside.len().saturating_sub(1) / 2);
             let middle = middle.filter(|&&ns| first.is_some_and(|first| ns < 2.0 * first));
             (high, if high.is_some() { middle.or(first) } else { last }.copied())

@@ -8,7 +8,7 @@ use super::{Id, List};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Calls {
-    /// Every function that was probed, called or not.
+    /// This lists every function that was probed, whether it was called or not.
     pub callees: List<Callee>,
     pub edges: Vec<Edge>,
     /// Some calls were lost, so every count is a lower bound.
@@ -18,10 +18,10 @@ pub struct Calls {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Callee {
     pub entry: Id<Location>,
-    /// The name by which it was asked for, if that is not its usual one.
+    /// The user asked for the function by this name, which is not its usual one.
     pub alias: Option<String>,
     pub shortfall: Option<Shortfall>,
-    /// The size of its code.
+    /// This is the size of the function's code.
     #[serde(default)]
     pub bytes: Option<u64>,
 }
@@ -30,11 +30,11 @@ pub struct Callee {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shortfall {
-    /// Its code may have run before the probe went in.
+    /// The function may have run before its probe went in.
     Late,
-    /// The overhead guard removed its probe.
+    /// The overhead guard removed the function's probe.
     TooHot,
-    /// The kernel would not probe it.
+    /// The kernel would not probe the function.
     Refused,
 }
 
@@ -47,17 +47,17 @@ pub struct Edge {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caller {
-    /// The call, or the jump of a tail call.
+    /// This is the call instruction, or the jump of a tail call.
     pub location: Id<Location>,
     pub is_tail_call: bool,
-    /// False if it may have been another jump of that function.
+    /// This is false if a tail call may have come from another jump of the same function.
     pub line_is_known: bool,
-    /// False if it may have been a jump of another function.
+    /// This is false if a tail call may have come from a jump of another function.
     pub is_certain: bool,
 }
 
 impl Calls {
-    pub(super) fn is_whole(&self, code: &Code) -> bool {
+    pub(super) fn ids_are_valid(&self, code: &Code) -> bool {
         self.callees.iter().all(|callee| code.locations.has(callee.entry))
             && self.edges.iter().all(|edge| {
                 self.callees.has(edge.callee) && code.locations.has(edge.caller.location)

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Id, List};
 
-/// The path of the module that stands for sonde's own code in the target.
+/// This is the path of the module that stands for sonde's own code in the target.
 pub const SONDE_MODULE: &str = "[sonde]";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Code {
-    /// Of binaries and of source files.
+    /// These are the paths of binaries and of source files.
     pub paths: List<String>,
     pub functions: List<Function>,
     pub locations: List<Location>,
@@ -20,21 +20,24 @@ pub struct Function {
     pub name: String,
     pub module: Id<String>,
     pub file: Option<Id<String>>,
-    /// Only where no debug information tells it from another of its name.
+    /// The address is set only where no debug information tells the function from another of its
+    /// name.
     pub address: Option<u64>,
 }
 
 /// One instruction.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
-    /// `None` if no file was mapped there.
+    /// This is `None` if no file was mapped at the address.
     pub module: Option<Id<String>>,
-    /// As `addr2line` takes it: a link-time address, and for a caller, one inside the call.
+    /// This is a link-time address, as `addr2line` takes it. For a caller it lies inside the call
+    /// instruction.
     pub offset: u64,
-    /// In stripped code: where its function starts.
+    /// In stripped code, the function that holds the instruction starts here.
     #[serde(default)]
     pub function_offset: Option<u64>,
-    /// Inlined functions, innermost first, then the one that holds them. Empty for stripped code.
+    /// The inlined functions come first, from the innermost, and then the function that holds them.
+    /// Stripped code has no frames.
     pub frames: Vec<Frame>,
 }
 
@@ -46,12 +49,12 @@ pub struct Frame {
 }
 
 impl Code {
-    /// Whether it is in sonde's own code, which reports do not take apart.
+    /// Tells whether a location is in sonde's own code, which reports show as one function.
     pub fn is_in_sonde(&self, location: Id<Location>) -> bool {
         self.locations[location].module.is_some_and(|path| self.paths[path] == SONDE_MODULE)
     }
 
-    pub(super) fn is_whole(&self) -> bool {
+    pub(super) fn ids_are_valid(&self) -> bool {
         let path = |id: Option<Id<String>>| id.is_none_or(|id| self.paths.has(id));
         let frame =
             |at: &Frame| path(at.file) && at.function.is_none_or(|id| self.functions.has(id));

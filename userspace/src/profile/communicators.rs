@@ -6,11 +6,15 @@ use sonde_common::mpi::traffic::Group;
 use super::mpi::{Peer, Rank};
 use super::{Id, Profile, Run};
 
-/// A world, a group in it, and the group's host if each may have one of that name.
+/// Identifies a communicator by its world and its group. A group that is local to a host has that
+/// host too, since each host may have one of that number.
 type Name = (u64, u64, Option<Id<Run>>);
 
-/// All members of a communicator give it the same name. So if just as many claim that name as it has ranks,
-/// they are its members. If more do, several share the name; if fewer, some were not seen.
+/// The world ranks of each communicator's members.
+///
+/// All members of a communicator give it the same name. So if just as many ranks claim a name as
+/// the communicator has, they are its members. If more do, several communicators share the name; if
+/// fewer, some members were not seen.
 pub struct Communicators<'a> {
     profile: &'a Profile,
     members: HashMap<Name, Vec<Option<u32>>>,
@@ -65,7 +69,8 @@ mod tests {
     use crate::profile::Process;
     use crate::profile::mpi::CommMembership;
 
-    /// Whom the first of `memberships` reaches at rank 1. Each is a host, and a rank in a group of two.
+    /// Returns the world rank that the first member reaches when it sends to rank 1. Each of
+    /// `memberships` is a host, and a rank in a group of two.
     fn reached(group: Group, memberships: &[(usize, u32)]) -> Option<u32> {
         let mut profile = Profile::default();
         for (world, &(host, rank)) in (10..).zip(memberships) {

@@ -8,12 +8,12 @@ use sonde_common::generic::Generic;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Costs {
     pub mhz: Option<f64>,
-    pub events: BTreeMap<String, Entry>,
+    pub events: BTreeMap<String, EventCost>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    /// The minimum, the typical and the maximum.
+pub struct EventCost {
+    /// These are the minimum, the typical and the maximum cost of one event.
     pub costs: [Cost; 3],
     pub origin: CostOrigin,
 }
@@ -64,7 +64,7 @@ impl Cost {
     }
 }
 
-/// One spelling for each event, whatever its letter case or alias.
-pub fn usual_name(name: &str) -> String {
+/// Returns one spelling for each event, whatever the letter case or alias of `name`.
+pub fn canonical_name(name: &str) -> String {
     Generic::find(name).map_or_else(|| name.to_lowercase(), |event| event.to_string())
 }

@@ -14,29 +14,31 @@ pub const NOT_COUNTED: &str = "not counted";
 pub const CYCLES: &str = "cycles";
 pub const TASK_CLOCK: &str = "task-clock";
 
-/// More than a kernel has tracepoints.
+/// This limit is above the number of tracepoints that a kernel has.
 pub const MAX_EVENTS: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Counters {
     pub events: Vec<CountedEvent>,
-    /// Each with a reading for each event.
+    /// Each row has a reading for each of `events`.
     pub rows: Vec<(Owner, Vec<Reading>)>,
-    /// Counts that are scaled already, where there are no rows; and the share of time counted.
+    /// Counts from `perf stat` have no rows, and are here instead. Each is scaled already, and
+    /// comes with the share of the time for which it was counted.
     pub totals: Vec<Option<(u64, f64)>>,
-    /// What was counted since the clock sample before, by where a sample found the thread.
+    /// Each clock sample adds what was counted since the sample before to the location at which it
+    /// found the thread.
     pub by_location: Vec<(Id<Location>, Vec<u64>)>,
-    /// How long threads waited for a CPU after losing theirs to another of the target's.
+    /// Threads waited this long for a CPU after losing theirs to another thread of the target.
     pub queued_ns: Option<u64>,
     pub pricing: Pricing,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CountedEvent {
-    /// As `perf list` has it. Clocks count nanoseconds.
+    /// The name is the one that `perf list` has.
     pub name: String,
-    /// Why it could not be counted.
+    /// If the event could not be counted, this says why.
     pub missing: Option<String>,
 }
 
@@ -47,18 +49,19 @@ pub struct Owner {
     pub cpu: u32,
 }
 
-/// A count, how long its event was wanted, and how long it had a counter.
+/// A count, the nanoseconds for which its event was enabled, and those for which it was running on
+/// a counter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading(pub u64, pub u64, pub u64);
 
-/// What turns counts into seconds.
+/// The cost table and the facts about the processor that turn counts into seconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pricing {
     pub cpu: Option<String>,
     pub line_bytes: Option<u64>,
     pub costs: Costs,
-    /// These two are the user's.
+    /// This and `element_bytes` come from the user's options.
     pub mhz: Option<f64>,
     pub element_bytes: Option<u64>,
 }
@@ -77,7 +80,8 @@ impl Reading {
         );
     }
 
-    /// The count for the whole time, and the share of it that was counted. `None` if it never ran.
+    /// Returns the count, scaled up to the whole time, and the share of that time for which it was
+    /// counted. It returns `None` if the event never ran.
     pub fn scaled(&self) -> Option<(u64, f64)> {
         let Self(count, enabled, running) = *self;
         let whole = u128::from(count) * u128::from(enabled.max(running));
@@ -89,7 +93,7 @@ impl Reading {
 }
 
 impl Counters {
-    pub(super) fn is_whole(&self, profile: &Profile) -> bool {
+    pub(super) fn ids_are_valid(&self, profile: &Profile) -> bool {
         self.rows.iter().all(|(owner, _)| profile.processes.has(owner.process))
             && self.by_location.iter().all(|&(location, _)| profile.code.locations.has(location))
     }

@@ -8,7 +8,7 @@ use super::{Id, Profile, Thread};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cpu {
-    /// The CPU time that a sample stands for.
+    /// Each sample stands for this much CPU time.
     pub period_ns: u64,
     pub samples: Vec<(Sample, u64)>,
 }
@@ -16,15 +16,15 @@ pub struct Cpu {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Sample {
     pub thread: Id<Thread>,
-    /// `None` for a thread of the kernel.
+    /// A kernel thread has no stack.
     pub stack: Option<Id<Stack>>,
     pub in_kernel: bool,
-    /// Its outer callers are missing.
+    /// The stack lacks its outer callers.
     pub truncated: bool,
 }
 
 impl Cpu {
-    pub(super) fn is_whole(&self, profile: &Profile) -> bool {
+    pub(super) fn ids_are_valid(&self, profile: &Profile) -> bool {
         self.samples.iter().all(|(sample, _)| {
             profile.threads.has(sample.thread) && profile.stacks.has_or_none(sample.stack)
         })

@@ -20,7 +20,7 @@ impl<T> Id<T> {
     }
 }
 
-// Derives would ask the same of `T`.
+// These traits are implemented by hand, because deriving them would require them of `T` too.
 impl<T> Copy for Id<T> {}
 impl<T> Clone for Id<T> {
     fn clone(&self) -> Self {

@@ -1,4 +1,4 @@
-//! A list in which each value stands once.
+//! A list that holds each value once, and finds a value's id.
 
 use std::hash::Hash;
 

@@ -8,28 +8,28 @@ use serde::{Deserialize, Serialize};
 use super::Profile;
 use super::worlds::WorldNumbers;
 
-/// More than any cluster has, and few enough to spell out.
+/// This limit is above the size of any cluster, and low enough to expand a list of hosts in memory.
 const MAX_NODES: usize = 1 << 20;
 const MAX_NODE_NAME: usize = 255;
 const MAX_BRACKETS: usize = 8;
 
-/// How many items of a list a message spells out.
+/// A message spells out this many items of a list.
 const SHOWN: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {
-    /// The same on all its hosts.
+    /// The id is the same on all hosts of the job.
     pub id: String,
-    /// How many ranks the launcher started.
+    /// The launcher started this many ranks.
     pub size: Option<u32>,
-    /// Its hosts, as Slurm lists them: `a[01-03,7],b`.
+    /// These are the job's hosts, as Slurm lists them: `a[01-03,7],b`.
     pub nodes: Option<String>,
-    /// This host's name in that list.
+    /// This host has this name in `nodes`.
     pub node: Option<String>,
 }
 
-/// A sentence for the hosts that are missing, and one for the ranks of the job or of each world.
+/// Returns sentences that name the hosts and the ranks that the profile lacks.
 pub fn gaps(profile: &Profile) -> Vec<String> {
     let jobs = || profile.runs.iter().filter_map(|run| run.job.as_ref());
     let here: HashSet<_> = jobs().filter_map(|job| job.node.as_ref()).collect();
@@ -78,7 +78,7 @@ fn absent(present: BTreeSet<u32>, size: Option<u32>, owner: &str) -> Option<Stri
     (count > 0).then(|| format!("{count} of {owner}'s {size} ranks: {}", some_of(&ranges)))
 }
 
-/// A list that fits in a message.
+/// Joins the first few names for a message, and counts the rest.
 pub fn some_of(names: &[impl AsRef<str>]) -> String {
     let shown: Vec<_> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();
     match names.len() - shown.len() {
@@ -87,7 +87,8 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// `None` if it is no such list, or too long a one.
+/// Expands a Slurm host list into its names. It returns `None` if the list is malformed or too
+/// long.
 fn expand(list: &str) -> Option<Vec<String>> {
     let (mut nodes, mut in_brackets) = (Vec::new(), false);
     let ends_pattern = |letter| {

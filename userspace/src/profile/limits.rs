@@ -1,6 +1,7 @@
-//! What keeps a small file from taking much memory or time.
+//! Limits that keep a small file from taking much memory or time.
 //!
-//! A profile names a stack or a function by a number, which a report spells out each time.
+//! A profile refers to a stack or a function by a number, which a report spells out each time. So
+//! the size of a file does not bound the size of its report.
 
 use std::fmt;
 
@@ -12,26 +13,29 @@ use super::counters::MAX_EVENTS;
 use super::stack::Stack;
 use super::{Id, List, Profile, Run};
 
-/// A value counts as this much of the size limit, though it may be written in two bytes.
+/// Each JSON value counts as this much of the size limit, though it may be written in two bytes.
 pub const VALUE_BYTES: u64 = 16;
 
-/// Twice what a recording keeps.
+/// This is twice the depth that a recording keeps.
 const MAX_DEPTH: u32 = 8192;
 
-/// Of the names that stand in many rows: hosts, processes, operations, events, causes.
+/// This limits the names that are repeated in many rows: those of hosts, processes, operations,
+/// events and causes.
 const MAX_LABEL_BYTES: usize = 1024;
 
-/// Of every other name. Bytes that are not UTF-8 have become three each.
+/// This limits every other name. It allows for bytes that were not UTF-8, which have become three
+/// each.
 const MAX_NAME_BYTES: usize = 64 << 10;
 
 const MAX_RUNS: usize = 1 << 18;
 
-/// At least as many as there are in this piece of JSON.
+/// Returns an upper bound on the number of values in a piece of JSON.
 pub fn values(json: &[u8]) -> u64 {
     json.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() as u64
 }
 
-/// All of a run's fields have defaults, so `{}` makes hundreds of bytes.
+/// Deserializes a bounded number of runs. All of a run's fields have defaults, so the two bytes
+/// `{}` take hundreds in memory.
 pub fn runs<'de, D: Deserializer<'de>>(from: D) -> Result<List<Run>, D::Error> {
     struct Runs;
     impl<'de> Visitor<'de> for Runs {
@@ -54,7 +58,8 @@ pub fn runs<'de, D: Deserializer<'de>>(from: D) -> Result<List<Run>, D::Error> {
     from.deserialize_seq(Runs)
 }
 
-/// Refuses what no recording holds. The ids must be valid.
+/// Refuses names, stacks and lists of events that are longer than any recording makes them. The
+/// profile's ids must be valid.
 pub fn check(profile: &Profile) -> Result<()> {
     let Profile { code, counters, .. } = profile;
     let mut labels = (profile.runs.iter().map(|run| &*run.host))
@@ -85,7 +90,7 @@ pub fn check(profile: &Profile) -> Result<()> {
     Ok(())
 }
 
-/// How much there is to go through once every id is spelled out, in frames of about 64 bytes.
+/// Estimates the work of a report once every id is spelled out, in frames of about 64 bytes.
 pub fn work(profile: &Profile) -> u64 {
     let Profile { code, mpi, calls, memory, counters, .. } = profile;
     let locations: Vec<_> = code.locations.iter().map(|at| weight(code, at)).collect();
@@ -105,7 +110,7 @@ pub fn work(profile: &Profile) -> u64 {
     });
     // Each row stands for all events, whether it has their counts or not.
     let cells = (counters.rows.len() + counters.by_location.len()) as u64;
-    // In a column, each is as wide as the widest.
+    // Text pads each note to the width of the longest.
     let notes = profile.notes.iter().map(|note| text(Some(note))).max().unwrap_or(0);
     total([
         notes.saturating_mul(profile.notes.len() as u64 * 64),
@@ -138,7 +143,7 @@ fn text(text: Option<&String>) -> u64 {
     text.map_or(0, |text| text.len() as u64 / 64)
 }
 
-/// For each stack, the sum over its locations.
+/// Returns for each stack the sum of `of` over its locations.
 fn summed(stacks: &List<Stack>, of: impl Fn(Id<Location>) -> u64) -> Vec<u64> {
     let mut sums = Vec::<u64>::with_capacity(stacks.len());
     for &Stack(location, callers) in stacks.iter() {

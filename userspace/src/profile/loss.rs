@@ -14,7 +14,7 @@ pub struct Loss {
 #[serde(from = "String", into = "String")]
 pub enum LossCause {
     Known(loss::Loss),
-    /// A later release has written it.
+    /// A later release wrote a cause that this one does not know.
     Unknown(String),
 }
 
@@ -26,7 +26,7 @@ impl LossCause {
         }
     }
 
-    /// Whether a flag raises the limit that was met.
+    /// Tells whether the cause is a limit that a flag can raise.
     pub fn has_limit(&self) -> bool {
         matches!(self, Self::Known(loss) if loss.has_limit())
     }

@@ -9,20 +9,20 @@ use super::{Id, List, Process, Profile, Thread};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
-    /// `None` if the collector was off.
+    /// This is `None` if memory was not sampled.
     pub source: Option<AccessSource>,
-    /// Those that have memory.
+    /// These are the NUMA nodes that have memory.
     pub nodes: Vec<u32>,
     pub without_address: u64,
     pub objects: List<Object>,
     pub accesses: Vec<(Access, AccessTotals)>,
     pub first_touches: Vec<(Touch, u64)>,
-    /// Distinct pages of 4 KiB among the samples.
+    /// The samples fell on this many distinct pages of 4 KiB.
     pub touched_pages: u64,
     pub touched_pages_estimated: bool,
     pub hottest_pages: Vec<Page>,
     pub shared_lines: Vec<SharedLine>,
-    /// How often each thread was seen on another node than before.
+    /// This counts how often each thread was seen on another node than before.
     pub moves: Vec<(Id<Thread>, u64)>,
 }
 
@@ -33,14 +33,15 @@ pub enum AccessSource {
     Hardware,
 }
 
-/// In one process: the blocks from one stack, a global, or the mappings of one name.
+/// A data object of one process: the heap blocks that one stack allocated, a global, or the
+/// mappings of one name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
     pub process: Id<Process>,
     pub kind: ObjectKind,
     pub name: Option<String>,
     pub allocated_at: Option<Id<Stack>>,
-    /// The most that it had at once.
+    /// This is the most memory that the object had at once.
     pub bytes: Option<u64>,
 }
 
@@ -52,10 +53,10 @@ pub enum ObjectKind {
     Stack,
     File,
     Shared,
-    /// Anonymous memory that no allocator is known to have mapped.
+    /// This is anonymous memory that no allocator is known to have mapped.
     Mapping,
-    /// Its process had gone before its mappings were read. It also keeps the count of first touches
-    /// of objects that were given up, which say nothing of its samples.
+    /// The process had gone before its mappings were read. Such an object also collects the first
+    /// touches of objects that were dropped, so its touches say nothing about its samples.
     Unknown,
 }
 
@@ -63,7 +64,7 @@ pub enum ObjectKind {
 pub struct Cpu {
     pub number: u32,
     pub node: u32,
-    /// Its own, or the nearest if that has no memory.
+    /// This is the CPU's own node, or the nearest one if that has no memory.
     pub local_node: u32,
 }
 
@@ -71,7 +72,7 @@ pub struct Cpu {
 pub struct Access {
     pub thread: Id<Thread>,
     pub cpu: Cpu,
-    /// Where the page was.
+    /// The page was on this NUMA node.
     pub node: Option<u32>,
     pub object: Id<Object>,
     pub location: Id<Location>,
@@ -79,7 +80,7 @@ pub struct Access {
     pub level: Option<Level>,
 }
 
-/// What served an access. Only hardware tells.
+/// The level of the memory hierarchy that served an access. Only hardware sampling reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
@@ -97,7 +98,7 @@ pub enum Level {
 pub struct AccessTotals {
     pub samples: u64,
     pub approximate: u64,
-    /// Of the samples that have a latency.
+    /// This many samples have a latency, and `cycles` is the sum of those latencies.
     pub timed: u64,
     pub cycles: u64,
 }
@@ -130,7 +131,7 @@ pub struct SharedLine {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Writer {
     pub thread: Id<Thread>,
-    /// A bit for each byte of the line that it wrote.
+    /// This mask has a bit for each byte of the line that the thread wrote.
     pub bytes: u64,
     pub samples: u64,
     pub location: Id<Location>,
@@ -142,7 +143,7 @@ impl Memory {
         self.first_touches.iter().filter(move |(touch, _)| is_known(touch))
     }
 
-    pub(super) fn is_whole(&self, profile: &Profile) -> bool {
+    pub(super) fn ids_are_valid(&self, profile: &Profile) -> bool {
         let (object, stack) = (|id| self.objects.has(id), |id| profile.stacks.has_or_none(id));
         let (thread, location) =
             (|id| profile.threads.has(id), |id| profile.code.locations.has(id));

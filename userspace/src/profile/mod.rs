@@ -33,14 +33,14 @@ pub use self::overhead::{Overhead, OverheadSource};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Profile {
-    /// One for each host.
+    /// There is a run for each host.
     #[serde(deserialize_with = "limits::runs")]
     pub runs: List<Run>,
     pub processes: List<Process>,
-    /// Those that were sampled.
+    /// This lists only the threads that were sampled.
     pub threads: List<Thread>,
     pub losses: Vec<Loss>,
-    /// What could not be measured, and why.
+    /// Each note says what could not be measured, and why.
     pub notes: Vec<String>,
     pub code: code::Code,
     pub stacks: List<stack::Stack>,
@@ -49,13 +49,13 @@ pub struct Profile {
     pub cpu: cpu::Cpu,
     pub memory: memory::Memory,
     pub counters: counters::Counters,
-    /// Only `sonde cache` fills it, and stores nothing.
+    /// Only `sonde cache` fills this, and it stores no profile.
     #[serde(skip)]
     pub cache: cache::Cache,
-    /// The processes that a report has been narrowed to.
+    /// If this is set, the report has been narrowed to these processes.
     #[serde(skip)]
     pub only: Option<hashbrown::HashSet<Id<Process>>>,
-    /// How the worlds were numbered before a report left ranks or timelines out.
+    /// This keeps the numbers that the worlds had before a report left ranks or timelines out.
     #[serde(skip)]
     pub world_numbers: Option<worlds::WorldNumbers>,
 }
@@ -65,30 +65,30 @@ pub struct Profile {
 pub struct Run {
     pub host: String,
     pub kernel: String,
-    /// The command, or what was attached to.
+    /// This is the command that was run, or a description of what sonde attached to.
     pub command: Vec<String>,
-    /// Since 1970.
+    /// The recording started this many seconds after the Unix epoch.
     pub started_s: u64,
     pub duration_ns: u64,
-    /// Written while the recording was still going on.
+    /// The profile was written while the recording was still going on.
     pub partial: bool,
     pub overhead: Vec<Overhead>,
-    /// How many processes have no row of their own.
+    /// This many processes were summed together, and have no row of their own.
     pub summed_processes: u64,
-    /// Drawn at random for each recording.
+    /// This number is drawn at random for each recording.
     pub nonce: u64,
-    /// These two are there if a launcher started sonde.
+    /// This and `ranks` are set if a launcher such as mpirun started sonde.
     pub job: Option<job::Job>,
     pub ranks: Vec<u32>,
 }
 
 impl Run {
-    /// The same in every copy and snapshot of one recording.
+    /// Returns a key that is the same in every copy and snapshot of one recording.
     pub fn identity(&self) -> (String, u64, u64) {
         (self.host.clone(), self.started_s, self.nonce)
     }
 
-    /// A recording without a launcher is a job of its own.
+    /// Returns the id of the run's job. A recording without a launcher is a job of its own.
     pub fn job_id(&self) -> String {
         let own = || format!("{}-{}-{:x}", self.host, self.started_s, self.nonce);
         self.job.as_ref().map_or_else(own, |job| job.id.clone())
@@ -99,7 +99,7 @@ impl Run {
 pub struct Process {
     pub run: Id<Run>,
     pub pid: u32,
-    /// After its last exec.
+    /// This is the name that the process had after its last exec.
     pub name: String,
 }
 
@@ -107,7 +107,7 @@ pub struct Process {
 pub struct Thread {
     pub process: Id<Process>,
     pub tid: u32,
-    /// At its last sample.
+    /// This is the name that the thread had at its last sample.
     pub name: String,
 }
 
@@ -116,16 +116,16 @@ impl Profile {
         &self.runs[self.processes[process].run].host
     }
 
-    /// Whether every id names something, so that indexing cannot fail.
-    pub fn is_whole(&self) -> bool {
+    /// Tells whether every id refers to an item of its list, so that indexing cannot fail.
+    pub fn ids_are_valid(&self) -> bool {
         self.processes.iter().all(|process| self.runs.has(process.run))
-            && self.code.is_whole()
+            && self.code.ids_are_valid()
             && self.threads.iter().all(|thread| self.processes.has(thread.process))
-            && self.mpi.is_whole(self)
-            && self.calls.is_whole(&self.code)
-            && self.stacks.is_whole(&self.code)
-            && self.cpu.is_whole(self)
-            && self.memory.is_whole(self)
-            && self.counters.is_whole(self)
+            && self.mpi.ids_are_valid(self)
+            && self.calls.ids_are_valid(&self.code)
+            && self.stacks.ids_are_valid(&self.code)
+            && self.cpu.ids_are_valid(self)
+            && self.memory.ids_are_valid(self)
+            && self.counters.ids_are_valid(self)
     }
 }

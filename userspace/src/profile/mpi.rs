@@ -25,19 +25,19 @@ pub struct Mpi {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Site {
-    /// Without `MPI_`.
+    /// This is the operation's name, without `MPI_`.
     pub op: String,
     pub volume: Option<Volume>,
-    /// The caller, then its callers.
+    /// The stack starts with the caller of MPI, and goes outwards.
     pub stack: Vec<Id<Location>>,
-    /// Only some of the calls were timed.
+    /// The operation is a poll, so only some of its calls were timed.
     pub polls: bool,
-    /// It is a collective that returns only when this rank's part is done.
+    /// The operation is a collective that returns only when this rank's part is done.
     #[serde(default)]
     pub collective: bool,
 }
 
-/// What a site's bytes are.
+/// The kind of bytes that a site's calls move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Volume {
@@ -49,23 +49,23 @@ pub enum Volume {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rank {
     pub process: Id<Process>,
-    /// In `MPI_COMM_WORLD`.
+    /// This is the rank in `MPI_COMM_WORLD`.
     pub rank: Option<u32>,
     pub world_size: Option<u32>,
     pub app_ns: u64,
-    /// It was past `MPI_Init` when the probes came, so its counts are lower bounds.
+    /// The rank was past `MPI_Init` when the probes came, so its counts are lower bounds.
     pub late: bool,
     pub sites: Vec<(Id<Site>, SiteTotals)>,
     pub in_flight: Vec<InFlight>,
     #[serde(default)]
     pub traffic: Traffic,
-    /// The communicators that it was seen to join.
+    /// The rank was seen to join these communicators.
     #[serde(default)]
     #[serde(rename = "seats")]
     pub memberships: Vec<CommMembership>,
     #[serde(default)]
     pub timeline: Timeline,
-    /// One for each time that `MPI_Pcontrol` asked for a report.
+    /// There is a snapshot for each time that `MPI_Pcontrol` asked for a report.
     #[serde(default)]
     pub snapshots: Vec<Snapshot>,
     /// Ranks of one `MPI_COMM_WORLD` have the same number, on every host.
@@ -73,13 +73,15 @@ pub struct Rank {
     pub world: u64,
     #[serde(default)]
     pub probes: Probes,
-    /// Its calls were seen only at their entry, so their times are in [`SiteTotals::sampled_ns`].
+    /// The rank's calls were seen only at their entry, so their times are in
+    /// [`SiteTotals::sampled_ns`].
     #[serde(default)]
     pub sampled: bool,
-    /// Its probes went in and out in bursts, so its counts and bytes are scaled up.
+    /// The rank's probes went in and out in bursts, so its counts and bytes are scaled up.
     #[serde(default)]
     pub in_bursts: bool,
-    /// Several of its threads called MPI, so the time for which all were inside is an estimate.
+    /// Several of the rank's threads called MPI, so the time for which all were inside is an
+    /// estimate.
     #[serde(default)]
     pub threaded: bool,
 }
@@ -104,16 +106,17 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
     pub sizes: Vec<(Bin, MessageTotals)>,
-    /// Point-to-point messages that it sent.
+    /// These are the point-to-point messages that the rank sent, by receiver.
     pub peers: Vec<(Peer, MessageTotals)>,
 }
 
-/// Calls of a like size. Each bound is 0 or a power of two, and the bin ends before the next.
+/// A bin of a histogram of calls, by the sizes of their communicator and their message. Each bound
+/// is 0 or a power of two, and the bin ends before the next power.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Bin {
     pub op: String,
     pub collective: bool,
-    /// The size of the communicator.
+    /// The bin's communicators have at least this many ranks.
     pub ranks_from: Option<u64>,
     pub bytes_from: Option<u64>,
 }
@@ -122,7 +125,7 @@ pub struct Bin {
 #[serde(rename_all = "lowercase")]
 pub enum Peer {
     World(u32),
-    /// A [`CommMembership`]'s group and rank.
+    /// The peer is known only by the group and the rank of a [`CommMembership`].
     #[serde(rename = "seated")]
     InGroup(u64, u32),
     Unknown,
@@ -133,26 +136,28 @@ pub struct MessageTotals {
     pub calls: u64,
     pub bytes: u64,
     pub time_ns: u64,
-    /// The calls whose bytes are not known.
+    /// This counts the calls whose bytes are not known.
     pub unsized_calls: u64,
 }
 
-/// A place in a communicator.
+/// A process's rank in one communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CommMembership {
-    /// All members derive the same number from how it was made. So may those of a sibling.
+    /// All members derive the same number from how the communicator was made. The members of a
+    /// sibling from the same split may derive it too.
     pub group: u64,
     pub rank: u32,
     pub size: u32,
 }
 
-/// Buckets of equal width, which start at multiples of it so that hosts line up.
+/// A rank's time in buckets of equal width. Buckets start at multiples of their width, so that
+/// hosts line up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timeline {
-    /// Since 1970.
+    /// The first bucket starts this many nanoseconds after the Unix epoch.
     pub start_ns: u64,
     pub width_ns: u64,
-    /// App time and MPI time.
+    /// Each bucket has the app time and the MPI time within it.
     pub buckets: Vec<(u64, u64)>,
 }
 
@@ -161,10 +166,10 @@ pub struct Timeline {
 pub struct InFlight {
     pub site: Id<Site>,
     pub waited_ns: u64,
-    /// It began before the recording, so it has lasted longer than that.
+    /// The call began before the recording, so it has lasted longer than `waited_ns`.
     #[serde(default)]
     pub began_earlier: bool,
-    /// As [`SiteTotals::overlapped_ns`].
+    /// This means the same as [`SiteTotals::overlapped_ns`].
     #[serde(default)]
     pub overlapped_ns: u64,
 }
@@ -172,22 +177,24 @@ pub struct InFlight {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SiteTotals {
     pub calls: u64,
-    /// The calls that were timed.
+    /// These are the nanoseconds of the calls that were timed.
     pub timed: Spread,
     pub squared_ns: f64,
-    /// From the first call's start to the last one's end, summed over threads.
+    /// This is the time from the first call's start to the last one's end, summed over threads.
     pub span_ns: u64,
-    /// The calls whose size is known.
+    /// These are the bytes of the calls whose size is known.
     pub sized: Spread,
     pub large: u64,
-    /// For a collective: the mean time at which its calls began, since 1970.
+    /// For a collective, this is the mean time at which its calls began, counted from the Unix
+    /// epoch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrival_ns: Option<NonZeroU64>,
-    /// The time that CPU samples found in these calls, for a rank that is [`Rank::sampled`].
+    /// CPU samples found this much time in these calls. It is used for a rank that is
+    /// [`Rank::sampled`].
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sampled_ns: u64,
-    /// The part of the calls' time that is not the rank's MPI time: another thread that calls MPI
-    /// was working meanwhile, or the same wait is put down to that thread's call.
+    /// This part of the calls' time is not the rank's MPI time: another thread that calls MPI was
+    /// working meanwhile, or the same wait is put down to that thread's call.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub overlapped_ns: u64,
 }
@@ -196,7 +203,7 @@ fn is_zero(number: &u64) -> bool {
     *number == 0
 }
 
-/// Some numbers, summed up.
+/// The count, the sum and the extremes of some numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub count: u64,
@@ -257,7 +264,7 @@ impl From<&SiteSums> for SiteTotals {
 }
 
 impl InFlight {
-    /// The part of the wait that counts as its rank's MPI time.
+    /// Returns the part of the wait that counts as its rank's MPI time.
     pub fn mpi_ns(&self) -> u64 {
         self.waited_ns.saturating_sub(self.overlapped_ns)
     }
@@ -273,7 +280,7 @@ impl MessageTotals {
 }
 
 impl Rank {
-    /// One that has made no call yet.
+    /// Returns a rank that has made no call yet.
     pub fn new(process: Id<Process>, rank: Option<u32>) -> Self {
         let (sites, in_flight, traffic, memberships, timeline, snapshots) = Default::default();
         Self {
@@ -296,7 +303,7 @@ impl Rank {
         }
     }
 
-    /// Every mention of a site.
+    /// Returns every id of a site that the rank holds, so that they can be renumbered.
     pub fn site_ids_mut(&mut self) -> impl Iterator<Item = &mut Id<Site>> {
         let earlier = self.snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.sites);
         let summed = self.sites.iter_mut().chain(earlier).map(|(site, _)| site);
@@ -305,7 +312,8 @@ impl Rank {
 }
 
 impl Profile {
-    /// Counted from 1. Only the MPI figures are known for that moment.
+    /// Returns the profile as it was at a snapshot, counted from 1. Only the MPI figures are known
+    /// for that moment.
     pub fn at_snapshot(self, number: usize) -> Result<Self> {
         let world_numbers = Some(WorldNumbers::of(&self));
         let Self { runs, processes, losses, notes, code, mut mpi, .. } = self;
@@ -320,12 +328,13 @@ impl Profile {
 }
 
 impl Mpi {
-    /// How many reports `MPI_Pcontrol` asked for.
+    /// Counts the reports that `MPI_Pcontrol` asked for.
     pub fn snapshots(&self) -> usize {
         self.ranks.iter().map(|rank| rank.snapshots.len()).max().unwrap_or(0)
     }
 
-    /// Goes back to one of them. The ranks that never asked for it are left out.
+    /// Replaces each rank's figures with those of a snapshot. The ranks that never asked for it are
+    /// left out.
     fn rewind(&mut self, index: usize) {
         self.ranks.retain(|rank| index < rank.snapshots.len());
         for rank in &mut self.ranks {
@@ -336,7 +345,7 @@ impl Mpi {
         }
     }
 
-    pub(super) fn is_whole(&self, profile: &Profile) -> bool {
+    pub(super) fn ids_are_valid(&self, profile: &Profile) -> bool {
         let mut callers = self.sites.iter().flat_map(|site| &site.stack);
         callers.all(|&id| profile.code.locations.has(id))
             && self.ranks.iter().all(|rank| {

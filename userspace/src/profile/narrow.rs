@@ -12,7 +12,8 @@ impl Profile {
         self.only.as_ref().is_none_or(|only| only.contains(&process))
     }
 
-    /// Without `tids`, all threads of the `processes` stay. What is known only of the whole job goes.
+    /// Keeps only these processes and, if `tids` is given, only those of their threads. Figures
+    /// that are known only for the whole job are dropped, with a note.
     pub fn narrow(&mut self, processes: HashSet<Id<Process>>, tids: Option<&HashSet<u32>>) {
         let keeps = |process, tid| {
             processes.contains(&process) && tids.is_none_or(|tids| tids.contains(&tid))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct Overhead {
     pub source: OverheadSource,
     pub hits: u64,
-    /// The cost of a hit, as it was measured on the recording machine.
+    /// One hit costs this much, as measured on the recording machine.
     pub each_ns: u64,
 }
 
@@ -18,7 +18,7 @@ macro_rules! sources {
         #[serde(from = "String", into = "String")]
         pub enum OverheadSource {
             $($name,)*
-            /// A later release has written it.
+            /// A later release wrote a source that this one does not know.
             Unknown(String),
         }
 

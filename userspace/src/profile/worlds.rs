@@ -5,12 +5,12 @@ use hashbrown::HashMap;
 use super::Profile;
 use super::mpi::{Rank, Timeline};
 
-/// The number for each [`Rank::world`]: from 0, in the order in which the worlds started.
+/// Maps each [`Rank::world`] to a number from 0, in the order in which the worlds started.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WorldNumbers(HashMap<u64, usize>);
 
 impl WorldNumbers {
-    /// A part of a profile keeps the numbers of the whole.
+    /// Numbers the worlds of a profile. A part of a profile keeps the numbers of the whole.
     pub fn of(profile: &Profile) -> Self {
         profile.world_numbers.clone().unwrap_or_else(|| Self::by_start(profile))
     }
@@ -37,7 +37,8 @@ impl WorldNumbers {
     }
 }
 
-/// The first bucket of a long run begins long before its rank, which ran only in the bucket's end.
+/// Returns when a rank started. In a long run its first bucket begins much earlier, and the rank
+/// ran only in the end of that bucket.
 fn start_ns(timeline: &Timeline) -> Option<u64> {
     let idle_ns = match timeline.buckets[..] {
         [] => return None,

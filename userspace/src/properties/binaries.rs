@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use iced_x86::{Decoder, FlowControl, Instruction, Register};
 use proptest::prelude::*;
 
-use super::{config, scribbled, scribbles};
+use super::{config, corrupted, corruptions};
 use crate::arch::flow;
 use crate::arch::placement::{
     Needs, after_branches_to, after_only_call, after_system_calls, place,
@@ -17,7 +17,8 @@ use crate::symbols::frames::Frames;
 use crate::symbols::names;
 use crate::symbols::table::{SymbolKind, Symbols, import_slots};
 
-/// Mostly what functions start with, so that a probe has somewhere to go.
+/// Generates machine code, mostly of the instructions that functions start with, so that a probe
+/// has somewhere to go.
 fn code() -> impl Strategy<Value = Vec<u8>> {
     let usual: Vec<&[u8]> = vec![
         b"\xf3\x0f\x1e\xfa",
@@ -78,10 +79,10 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_binary_has_functions_only_in_its_code(scribbles in scribbles()) {
+    fn a_damaged_binary_has_functions_only_in_its_code(corruptions in corruptions()) {
         let mut whole = Vec::new();
         copy_vdso().unwrap().read_to_end(&mut whole).unwrap();
-        let Ok(elf) = Elf::open(in_memory(&scribbled(&whole, &scribbles))) else { return Ok(()) };
+        let Ok(elf) = Elf::open(in_memory(&corrupted(&whole, &corruptions))) else { return Ok(()) };
         let (symbols, frames) = (Symbols::read([&elf]), Frames::read(&elf, None));
         import_slots(&elf);
         for (name, symbol) in symbols.iter().filter(|(_, symbol)| symbol.kind != SymbolKind::Object) {

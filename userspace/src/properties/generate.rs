@@ -1,4 +1,4 @@
-//! Profiles whose ids are valid, and whose other values are anything.
+//! Generates profiles whose ids are valid, and whose other values may be anything.
 
 use std::cell::RefCell;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::profile::code::SONDE_MODULE;
 use crate::profile::{OverheadSource, Profile};
 
-/// The length of each list that ids lead into.
+/// Each list that ids refer to has this length.
 const ITEMS: usize = 3;
 
 pub const NAMES: [&str; 10] =
@@ -28,13 +28,13 @@ const EVENTS: [&str; 8] = [
 ];
 
 pub fn profile(seed: u64) -> Profile {
-    let json = Dice(RefCell::new(fastrand::Rng::with_seed(seed))).profile();
+    let json = Generator(RefCell::new(fastrand::Rng::with_seed(seed))).profile();
     super::read(json.to_string().as_bytes()).unwrap()
 }
 
-struct Dice(RefCell<fastrand::Rng>);
+struct Generator(RefCell<fastrand::Rng>);
 
-impl Dice {
+impl Generator {
     fn below(&self, end: usize) -> usize {
         self.0.borrow_mut().usize(..end)
     }
@@ -76,7 +76,7 @@ impl Dice {
         (0..ITEMS).map(item).collect()
     }
 
-    /// An object with a number under each name, and the fields of `rest`.
+    /// Returns the object `rest`, with a random number added under each of `names`.
     fn numbers(&self, names: &str, mut rest: Value) -> Value {
         names.split(' ').for_each(|name| rest[name] = self.number().into());
         rest
@@ -139,7 +139,7 @@ impl Dice {
             )
         };
         let sites = || self.some(|| json!([self.id(), sums()]));
-        let tally = || self.numbers("calls bytes time_ns unsized_calls", json!({}));
+        let totals = || self.numbers("calls bytes time_ns unsized_calls", json!({}));
         let bin = || {
             json!({"op": self.one(&OPS), "collective": self.flag(),
             "ranks_from": self.maybe(self.number()), "bytes_from": self.maybe(self.number())})
@@ -150,8 +150,8 @@ impl Dice {
             _ => json!("unknown"),
         };
         let traffic = || {
-            json!({"sizes": self.some(|| json!([bin(), tally()])),
-            "peers": self.some(|| json!([peer(), tally()]))})
+            json!({"sizes": self.some(|| json!([bin(), totals()])),
+            "peers": self.some(|| json!([peer(), totals()]))})
         };
         let buckets = || self.some(|| json!([self.number(), self.number()]));
         let rank = || {
@@ -197,7 +197,7 @@ impl Dice {
             "object": self.id(), "location": self.id(), "writes": self.flag(),
             "level": self.maybe(self.one(&["l1", "remote_memory"]))})
         };
-        let tally = || self.numbers("samples approximate timed cycles", json!({}));
+        let totals = || self.numbers("samples approximate timed cycles", json!({}));
         let touch = || {
             json!({"object": self.id(), "thread": self.id(), "cpu": cpu(),
             "stack": self.maybe(self.id())})
@@ -211,7 +211,7 @@ impl Dice {
             "objects": self.all(|_| json!({"process": self.id(), "name": self.maybe(self.name()),
                 "kind": self.one(&["heap", "global", "shared", "mapping", "stack"]),
                 "allocated_at": self.maybe(self.id()), "bytes": self.maybe(self.number())})),
-            "accesses": self.some(|| json!([access(), tally()])),
+            "accesses": self.some(|| json!([access(), totals()])),
             "first_touches": self.some(|| json!([touch(), self.number()])),
             "hottest_pages": self.some(|| hot(json!({"object": self.id(), "node": self.small()}))),
             "shared_lines": self.some(|| hot(json!({"object": self.id(), "writers": self.some(writer)}))),

@@ -12,15 +12,16 @@ use crate::profile::{Id, Profile};
 use crate::render::json;
 use crate::store::file;
 
-/// Each count under all that is known of it, spelled out without ids.
+/// Every count of some profiles, keyed by a description that has no ids in it, so that it can be
+/// compared across a merge.
 #[derive(Debug, Default, PartialEq)]
-struct Ledger(BTreeMap<String, u64>);
+struct CountsByKey(BTreeMap<String, u64>);
 
-impl Ledger {
+impl CountsByKey {
     fn of<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Self {
-        let mut ledger = Self::default();
-        profiles.into_iter().for_each(|profile| ledger.add(profile));
-        ledger
+        let mut counts = Self::default();
+        profiles.into_iter().for_each(|profile| counts.add(profile));
+        counts
     }
 
     fn enter(&mut self, what: impl std::fmt::Debug, count: u64) {
@@ -68,8 +69,8 @@ impl Ledger {
             let callee = place(calls.callees[edge.callee].entry);
             self.enter(("edge", place(edge.caller.location), callee), edge.calls);
         }
-        for (by, tally) in &memory.accesses {
-            self.enter((thread(by.thread), object(by.object), place(by.location)), tally.samples);
+        for (by, totals) in &memory.accesses {
+            self.enter((thread(by.thread), object(by.object), place(by.location)), totals.samples);
         }
         for (by, count) in &memory.first_touches {
             self.enter(("touch", thread(by.thread), object(by.object), stack(by.stack)), *count);
@@ -100,7 +101,7 @@ fn merged(parts: impl IntoIterator<Item = Profile>) -> Profile {
     merger.finish()
 }
 
-/// Of one job, and so with the same settings.
+/// Generates a profile with fixed settings, so that it can be merged with others.
 fn part(seed: u64) -> Profile {
     let mut profile = generate::profile(seed);
     (profile.cpu.period_ns, profile.mpi.message_threshold) = (1000, 1000);
@@ -124,9 +125,9 @@ proptest! {
     #[test]
     fn counts_add_up_in_any_order_and_grouping(seeds: [u64; 3]) {
         let [a, b, c] = seeds.map(part);
-        let sums = Ledger::of([&a, &b, &c]);
-        prop_assert_eq!(&Ledger::of([&merged([a.clone(), b.clone(), c.clone()])]), &sums);
-        prop_assert_eq!(&Ledger::of([&merged([c, merged([b, a])])]), &sums);
+        let sums = CountsByKey::of([&a, &b, &c]);
+        prop_assert_eq!(&CountsByKey::of([&merged([a.clone(), b.clone(), c.clone()])]), &sums);
+        prop_assert_eq!(&CountsByKey::of([&merged([c, merged([b, a])])]), &sums);
     }
 
     #[test]

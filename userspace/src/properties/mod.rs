@@ -12,7 +12,7 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::analyze::TableId;
-use crate::cli::show::Show;
+use crate::cli::show::ShowOptions;
 use crate::profile::Profile;
 use crate::store::file;
 
@@ -36,8 +36,8 @@ fn read(json: &[u8]) -> anyhow::Result<Profile> {
     file::decode(&packed[..], file::MAX_BYTES)
 }
 
-/// Bytes to write over some data, and where.
-fn scribbles() -> impl Strategy<Value = Vec<(Index, Vec<u8>)>> {
+/// Generates bytes to write over some data, and the places to write them.
+fn corruptions() -> impl Strategy<Value = Vec<(Index, Vec<u8>)>> {
     let bytes = prop_oneof![
         prop::collection::vec(any::<u8>(), 1..3),
         (1..9usize).prop_map(|count| vec![0xff; count]),
@@ -46,22 +46,22 @@ fn scribbles() -> impl Strategy<Value = Vec<(Index, Vec<u8>)>> {
     prop::collection::vec((any::<Index>(), bytes), 1..12)
 }
 
-fn scribbled(data: &[u8], scribbles: &[(Index, Vec<u8>)]) -> Vec<u8> {
+fn corrupted(data: &[u8], corruptions: &[(Index, Vec<u8>)]) -> Vec<u8> {
     let mut data = data.to_vec();
-    for (at, bytes) in scribbles {
+    for (at, bytes) in corruptions {
         let at = at.index(data.len());
         data[at..].iter_mut().zip(bytes).for_each(|(old, new)| *old = *new);
     }
     data
 }
 
-/// Every table in every format that `--format` knows. One may refuse a profile that lacks its
-/// subject, but those that show tables may not.
+/// Shows every table, and every format that `--format` knows. A format may refuse a profile that
+/// lacks its subject, but text and JSON may not.
 fn show_every_way(profile: &Profile) {
-    let command = Show::augment_args(clap::Command::new("report"));
+    let command = ShowOptions::augment_args(clap::Command::new("report"));
     let show = |words: &[&str]| {
         let words = [&["report", "-o", "/dev/null"], words].concat();
-        let show = Show::from_arg_matches(&command.clone().get_matches_from(words))?;
+        let show = ShowOptions::from_arg_matches(&command.clone().get_matches_from(words))?;
         show.check(&[], &[])?.show(profile)
     };
     let option = command.get_arguments().find(|option| option.get_id() == "format").unwrap();

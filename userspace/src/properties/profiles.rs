@@ -8,7 +8,7 @@ use proptest::sample::Index;
 use serde_json::Value;
 
 use super::generate::{self, NAMES, NUMBERS, REALS};
-use super::{FIXTURE, config, read, scribbled, scribbles, show_every_way};
+use super::{FIXTURE, config, corrupted, corruptions, read, show_every_way};
 use crate::analyze::columns::Unit;
 use crate::analyze::diff::{Diff, DiffTableId};
 use crate::analyze::table::Cell;
@@ -22,7 +22,8 @@ use crate::store::file;
 static STORED: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_slice(&zstd::decode_all(FIXTURE).unwrap()).unwrap());
 
-/// The pointers to the values of each field, so that a rare field is changed as often as any.
+/// This groups the JSON pointers of the stored profile by field, so that a rare field is changed as
+/// often as any other.
 static FIELDS: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {
     let (mut fields, mut open) = (BTreeMap::<_, Vec<_>>::new(), vec![(String::new(), &*STORED)]);
     while let Some((pointer, value)) = open.pop() {
@@ -50,7 +51,7 @@ fn change(value: &mut Value, choice: Index) {
     }
 }
 
-/// As `sonde report` would, with and without its options.
+/// Shows a profile as `sonde report` would: as it is, merged, at a snapshot, and narrowed.
 fn report(profile: Profile) {
     show_every_way(&profile);
     let mut merger = Merger::default();
@@ -87,8 +88,8 @@ proptest! {
     #![proptest_config(config(300))]
 
     #[test]
-    fn a_damaged_file_is_refused_or_reads_the_same(scribbles in scribbles()) {
-        if let Ok(profile) = file::decode(&scribbled(FIXTURE, &scribbles)[..], file::MAX_BYTES) {
+    fn a_damaged_file_is_refused_or_reads_the_same(corruptions in corruptions()) {
+        if let Ok(profile) = file::decode(&corrupted(FIXTURE, &corruptions)[..], file::MAX_BYTES) {
             prop_assert!(profile == file::decode(FIXTURE, file::MAX_BYTES).unwrap());
         }
     }

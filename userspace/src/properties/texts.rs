@@ -2,10 +2,10 @@
 
 use proptest::prelude::*;
 
-use super::{config, scribbled, scribbles, show_every_way};
+use super::{config, corrupted, corruptions, show_every_way};
 use crate::costs::perf_stat;
 use crate::profile::Profile;
-use crate::profile::costs::{Cost, CostOrigin, Costs, Entry};
+use crate::profile::costs::{Cost, CostOrigin, Costs, EventCost};
 use crate::profile::counters::{Counters, Pricing};
 
 const TABLE: &str = include_str!("../../../tests/fixtures/v1.costs.toml");
@@ -14,7 +14,8 @@ const COUNTS: &str = "# started on Fri\n12.50,msec,task-clock,12500000,100.00,0.
     1.001,CPU0,4000,,cpu_core/cycles/u,0.3%,6000000,50.00,1.2,GHz\n<not counted>,,faults,0,0.00,,\n\
     {\"counter-value\" : \"7.0\", \"unit\" : \"\", \"event\" : \"cs\", \"pcnt-running\" : 50.00}\n";
 
-/// With some pieces left out, and some replaced by words that readers stumble over.
+/// Generates variants of `text` in which some pieces are left out, or replaced by words that
+/// parsers stumble over.
 fn garbled(text: &'static str) -> impl Strategy<Value = String> {
     let words =
         ["", "é", "1e999", "-1", "nan", "1e19", "\"", "[", "/", ",", ":", "\n", "{", "\r", "."];
@@ -29,9 +30,9 @@ fn garbled(text: &'static str) -> impl Strategy<Value = String> {
         edits.into_iter().for_each(|(at, word)| *at.get_mut(&mut pieces) = word);
         pieces.concat()
     });
-    let scribbled = scribbles()
-        .prop_map(move |marks| String::from_utf8_lossy(&scribbled(text.as_bytes(), &marks)).into());
-    prop_oneof![3 => edited, 1 => scribbled]
+    let corrupted = corruptions()
+        .prop_map(move |marks| String::from_utf8_lossy(&corrupted(text.as_bytes(), &marks)).into());
+    prop_oneof![3 => edited, 1 => corrupted]
 }
 
 fn table(text: &str) -> anyhow::Result<Costs> {
@@ -52,7 +53,8 @@ proptest! {
 
     #[test]
     fn any_printed_table_reads_back(name in "x[a-z0-9é .\"\\\\/=\t\x7f-]{0,12}", ns in 0.0..1e300) {
-        let entry = Entry { costs: [0.0, ns, ns * 2.0].map(Cost::Ns), origin: CostOrigin::File("table".into()) };
+        let origin = CostOrigin::File("table".into());
+        let entry = EventCost { costs: [0.0, ns, ns * 2.0].map(Cost::Ns), origin };
         let costs = Costs { mhz: Some(ns + 1.0), events: [(name, entry)].into() };
         prop_assert_eq!(table(&costs.to_string()).unwrap(), costs);
     }

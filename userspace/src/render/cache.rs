@@ -23,7 +23,7 @@ pub fn plot(cache: &Cache, out: &mut dyn Write) -> io::Result<()> {
     for point in curve {
         let length =
             1.0 + (BAR_WIDTH - 1.0) * (point.ns / least).ln() / (most / least).max(2.0).ln();
-        let size = words::cell(&Cell::Whole(point.bytes), Unit::Bytes);
+        let size = words::cell(&Cell::Integer(point.bytes), Unit::Bytes);
         let events = point.events.map(|events| format!("  {events:8.4}")).unwrap_or_default();
         writeln!(out, "  {size:>9}  {:7.2} ns{events}  {}", point.ns, "#".repeat(length as usize))?;
     }

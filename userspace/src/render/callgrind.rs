@@ -5,20 +5,20 @@ use std::io::{self, Write};
 use hashbrown::HashMap;
 
 use super::words::inert;
-use crate::analyze::paths::graph::{Graph, Values};
-use crate::analyze::paths::{Source, caveats};
+use crate::analyze::paths::graph::{Graph, MetricValues};
+use crate::analyze::paths::{MetricSource, caveats};
 use crate::profile::Profile;
 
 const UNKNOWN: &str = "???";
 
 pub fn write<'a>(
     profile: &'a Profile,
-    sources: &[&Source<'a>],
+    sources: &[&MetricSource<'a>],
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let graph = Graph::of(profile, sources);
     let events: Vec<_> = sources.iter().flat_map(|source| &source.metrics).collect();
-    let costs = |values: &Values| {
+    let costs = |values: &MetricValues| {
         (0..events.len()).map(|column| format!(" {}", values.get(column))).collect::<String>()
     };
 
@@ -39,7 +39,7 @@ pub fn write<'a>(
     writeln!(out, "positions: line\nevents: {}", names.collect::<Vec<_>>().join(" "))?;
     writeln!(out, "summary:{}", costs(&graph.total))?;
 
-    let [mut objects, mut files, mut functions] = [(); 3].map(|()| Names::default());
+    let [mut objects, mut files, mut functions] = [(); 3].map(|()| NameCompressor::default());
     for (function, node) in graph.functions.iter().zip(&graph.nodes) {
         if node.own.is_empty() && node.calls.is_empty() {
             continue;
@@ -48,7 +48,7 @@ pub fn write<'a>(
         writeln!(out, "fl={}", files.short(function.file))?;
         writeln!(out, "fn={}", functions.short(Some(&function.name)))?;
         let mut current = function.file;
-        let mut enter = |file: Option<&'a str>, files: &mut Names, out: &mut dyn Write| {
+        let mut enter = |file: Option<&'a str>, files: &mut NameCompressor, out: &mut dyn Write| {
             let file = file.or(function.file);
             match std::mem::replace(&mut current, file) == file {
                 true => Ok(()),
@@ -79,9 +79,9 @@ pub fn write<'a>(
 
 /// Gives each name a number. That also keeps a name like `(1)` from being read as one.
 #[derive(Default)]
-struct Names(HashMap<String, usize>);
+struct NameCompressor(HashMap<String, usize>);
 
-impl Names {
+impl NameCompressor {
     fn short(&mut self, name: Option<&str>) -> String {
         let name = name.filter(|name| !name.trim().is_empty()).unwrap_or(UNKNOWN);
         if let Some(number) = self.0.get(name) {

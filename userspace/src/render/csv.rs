@@ -6,7 +6,7 @@ use super::words::inert;
 use crate::analyze::table::{Cell, Table};
 
 pub fn write(table: &Table, out: &mut dyn Write) -> io::Result<()> {
-    // The crate would hide a closed pipe in an error of its own.
+    // The csv crate would hide a closed pipe in an error of its own.
     let unwrap = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
@@ -23,9 +23,9 @@ fn field(cell: &Cell) -> String {
     match cell {
         Cell::Null => String::new(),
         Cell::Flag(value) => value.to_string(),
-        Cell::Whole(value) => value.to_string(),
+        Cell::Integer(value) => value.to_string(),
         Cell::Real(value) => value.to_string(),
-        // A spreadsheet would take it for a formula.
+        // A spreadsheet would take such text for a formula.
         Cell::Text(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
             format!("'{}", inert(text))
         }

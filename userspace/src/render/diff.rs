@@ -17,11 +17,11 @@ const GAP: usize = 2;
 struct View {
     table: DiffTableId,
     title: &'static str,
-    /// The columns that name a row.
+    /// These columns name a row.
     names: &'static [Col],
-    /// The figure that is shown before and after.
+    /// This figure is shown before and after.
     figure: Col,
-    /// One whose change alone is shown, and its heading.
+    /// Of this figure only the change is shown, under the given heading.
     second: Option<(Col, &'static str)>,
 }
 
@@ -102,7 +102,7 @@ pub fn write(
     writeln!(out, "{}", parts.join("\n\n"))
 }
 
-/// Whether the view would show something of it.
+/// Tells whether any figure that the view shows differs between the two sides.
 fn has_changed(view: &View, row: Row) -> bool {
     let mut figures = [view.figure].into_iter().chain(view.second.map(|(figure, _)| figure));
     figures.any(|figure| row.cell(figure.before()) != row.cell(figure.after()))
@@ -163,7 +163,7 @@ fn grid(view: &View, rows: &[Row]) -> String {
     grid.trim_fmt()
 }
 
-/// Only changes are real numbers, and they get a sign.
+/// Writes one figure. Only changes are real numbers, and they get a sign.
 fn figure(row: Row, key: ColumnKey) -> String {
     let unit = match key.col.unit() {
         Unit::Count if row.text(Col::Event).is_some_and(|event| is_clock(&event)) => {
@@ -176,7 +176,7 @@ fn figure(row: Row, key: ColumnKey) -> String {
         Cell::Real(change) if unit == Unit::Percent && change.abs() < 0.05 => "0.0%".into(),
         Cell::Real(change) => {
             let size = match unit {
-                Unit::Count => Cell::Whole(change.abs() as u64),
+                Unit::Count => Cell::Integer(change.abs() as u64),
                 _ => Cell::Real(change.abs()),
             };
             format!("{}{}", if change < 0.0 { '-' } else { '+' }, words::cell(&size, unit))
@@ -185,15 +185,15 @@ fn figure(row: Row, key: ColumnKey) -> String {
     }
 }
 
-/// `solver.c:12>15` for a line that has moved.
+/// Writes a row's file and line, such as `solver.c:12>15` for a line that has moved.
 fn source(row: Row) -> String {
     let file = [Col::File, Col::Module].into_iter().find_map(|column| match row.cell(column) {
         Cell::Text(path) => path.rsplit('/').next().map(inert),
         _ => None,
     });
     let lines = match [Col::Line.before(), Col::Line.after()].map(|column| row.cell(column)) {
-        [Cell::Whole(old), Cell::Whole(new)] if old != new => format!(":{old}>{new}"),
-        [Cell::Whole(line), _] | [_, Cell::Whole(line)] => format!(":{line}"),
+        [Cell::Integer(old), Cell::Integer(new)] if old != new => format!(":{old}>{new}"),
+        [Cell::Integer(line), _] | [_, Cell::Integer(line)] => format!(":{line}"),
         _ => String::new(),
     };
     let status = [RowStatus::Added, RowStatus::Removed]

@@ -8,26 +8,27 @@ use hashbrown::HashSet;
 
 use super::words::{self, inert, shortened};
 use crate::analyze::paths::graph::Graph;
-use crate::analyze::paths::{Count, Metric, Source, caveats};
+use crate::analyze::paths::{CallCount, Metric, MetricSource, caveats};
 use crate::analyze::table::{Cell, percent, total};
 use crate::profile::{Id, Profile};
 
 const NAME_WIDTH: usize = 48;
 const TITLE_WIDTH: usize = 100;
 const EDGES_FOR_EACH_NODE: usize = 3;
-/// An edge with less than this part of the whole is clutter, unless its calls were counted.
-const SLIGHT: u64 = 500;
+/// An edge with less than the total divided by this is clutter, unless its calls were counted.
+const MIN_EDGE_DIVISOR: u64 = 500;
 
 #[derive(Clone, Copy, Default)]
 struct Edge {
     value: u64,
-    count: Option<Count>,
+    count: Option<CallCount>,
 }
 
-/// `metric` is an index in the first of `sources`. Any other adds call counts.
+/// Writes the graph. `metric` is an index in the metrics of the first of `sources`, and any other
+/// source adds call counts.
 pub fn write<'a>(
     profile: &'a Profile,
-    sources: &[&Source<'a>],
+    sources: &[&MetricSource<'a>],
     metric: usize,
     max_nodes: usize,
     out: &mut dyn Write,
@@ -49,7 +50,7 @@ pub fn write<'a>(
     let all_nodes = nodes.len();
     nodes.truncate(max_nodes);
     let most = max_nodes.saturating_mul(EDGES_FOR_EACH_NODE);
-    let edges = heaviest(&all_edges, &nodes, most, graph.total.get(metric) / SLIGHT);
+    let edges = heaviest(&all_edges, &nodes, most, graph.total.get(metric) / MIN_EDGE_DIVISOR);
 
     let mut title = Vec::from_iter(profile.runs.first().map(|run| run.command.join(" ")));
     title.push(format!(
@@ -72,7 +73,7 @@ pub fn write<'a>(
         (value > 0 && !matches!(measure, Metric::Calls | Metric::MpiCalls)).then(|| {
             format!(
                 "{word}{} ({:.1}%)",
-                words::cell(&Cell::Whole(value), measure.unit()),
+                words::cell(&Cell::Integer(value), measure.unit()),
                 share(value)
             )
         })
@@ -118,7 +119,8 @@ fn edges(graph: &Graph, metric: usize) -> Edges {
     edges
 }
 
-/// Of those among `nodes`. Each function keeps its heaviest caller.
+/// Chooses at most `most` edges among `nodes`. Each function keeps its heaviest caller, and any
+/// other edge needs a count or a value of at least `least`.
 fn heaviest(edges: &Edges, nodes: &[usize], most: usize, least: u64) -> Edges {
     let nodes: HashSet<_> = nodes.iter().collect();
     let mut edges: Vec<_> =
@@ -131,7 +133,7 @@ fn heaviest(edges: &Edges, nodes: &[usize], most: usize, least: u64) -> Edges {
     first.into_iter().chain(others).take(most).map(|(&ends, &edge)| (ends, edge)).collect()
 }
 
-fn calls(Count { calls, exact }: Count) -> String {
+fn calls(CallCount { calls, exact }: CallCount) -> String {
     let (mark, plural) = (if exact { "" } else { ">=" }, if calls == 1 { "" } else { "s" });
     format!("{mark}{} call{plural}", words::count(calls))
 }
@@ -140,7 +142,8 @@ fn last_part(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Graphviz acts on backslashes and on entities, even within quotes.
+/// Quotes a label of several lines. Graphviz acts on backslashes and on entities, even within
+/// quotes.
 fn label(lines: impl Iterator<Item = String>) -> String {
     let escape =
         |line: String| inert(&line).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;");

@@ -6,19 +6,20 @@ use std::io::{self, Write};
 use hashbrown::HashMap;
 
 use super::words::inert;
-use crate::analyze::paths::Source;
-use crate::analyze::paths::step::{Namer, Step};
+use crate::analyze::paths::MetricSource;
+use crate::analyze::paths::step::{FrameNamer, PathStep};
 use crate::profile::Profile;
 
-/// `metric` is an index in `source`.
+/// Writes a line for each stack. `metric` is an index in the metrics of `source`.
 pub fn write<'a>(
     profile: &'a Profile,
-    source: &Source<'a>,
+    source: &MetricSource<'a>,
     metric: usize,
     with_lines: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let (namer, mut texts, mut stacks) = (Namer::new(profile), HashMap::new(), BTreeMap::new());
+    let (namer, mut texts, mut stacks) =
+        (FrameNamer::new(profile), HashMap::new(), BTreeMap::new());
     for path in source.paths().filter(|path| path.values[metric] > 0) {
         let process = path.thread.map(|id| &profile.processes[profile.threads[id].process]);
         let mut stack = process.map(|process| frame(&process.name) + ";").unwrap_or_default();
@@ -32,8 +33,8 @@ pub fn write<'a>(
     stacks.iter().try_for_each(|(stack, value)| writeln!(out, "{stack} {value}"))
 }
 
-/// Each with a semicolon after it.
-fn frames(namer: &Namer, step: Step, with_lines: bool) -> String {
+/// Writes a step's frames from the outermost in, each with a semicolon after it.
+fn frames(namer: &FrameNamer, step: PathStep, with_lines: bool) -> String {
     let frames =
         namer.frames(step).into_iter().rev().enumerate().map(|(depth, (function, line))| {
             let name = match line.file.and_then(|path| path.rsplit('/').next()).zip(line.number) {
@@ -47,8 +48,8 @@ fn frames(namer: &Namer, step: Step, with_lines: bool) -> String {
     frames.collect()
 }
 
-/// The format has no escapes. Readers take `#` for a comment, and a last word that is a number for
-/// a second figure.
+/// Makes a name safe for the format, which has no escapes. Readers take `#` for a comment, and a
+/// last word that is a number for a second figure.
 fn frame(name: &str) -> String {
     let name = inert(name).trim().replace(';', ":");
     let is_number = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '.');

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::text::{self, Extent, Look};
+use super::text::{self, Extent, Palette};
 use super::{html, mpip};
 use crate::analyze::Analysis;
 use crate::analyze::fixtures::*;
@@ -17,8 +17,8 @@ fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String {
 
 /// Gives the text report, with one space between any two words.
 fn text_report(profile: &Profile) -> String {
-    let (extent, look) = (Extent::Report { rows: 20 }, Look { has_colour: false });
-    let text = written(|out| text::write(&Analysis::new(profile), &extent, look, out));
+    let (extent, palette) = (Extent::Report { rows: 20 }, Palette { has_colour: false });
+    let text = written(|out| text::write(&Analysis::new(profile), &extent, palette, out));
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -112,8 +112,8 @@ fn mpips_format_has_the_largest_world_and_says_so() {
 fn the_page_draws_each_world_by_itself() {
     let mut profile = two_jobs();
     for (sender, calls) in [(0, 3), (2, 5)] {
-        let tally = MessageTotals { calls, ..MessageTotals::default() };
-        profile.mpi.ranks[sender].traffic.peers.push((Peer::World(1), tally));
+        let totals = MessageTotals { calls, ..MessageTotals::default() };
+        profile.mpi.ranks[sender].traffic.peers.push((Peer::World(1), totals));
     }
     let data = page_data(&profile);
     for (index, number, messages) in [(0, 1, 5), (1, 0, 3)] {

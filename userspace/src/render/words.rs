@@ -1,18 +1,18 @@
-//! Numbers and names, for people.
+//! Writes cells and names for people to read, and makes them safe for a terminal.
 
 use crate::analyze::amount;
 pub use crate::analyze::amount::count;
 use crate::analyze::columns::Unit;
 use crate::analyze::table::Cell;
 
-/// Whether a terminal acts on it, or reorders the text around it.
-pub fn is_active(letter: char) -> bool {
+/// Tells whether a terminal acts on this character, or reorders the text around it.
+pub fn is_terminal_control(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` with nothing in it that a terminal acts on.
+/// Escapes every character of `text` that a terminal would act on.
 pub fn inert(text: &str) -> String {
-    let escape = |letter: char| match is_active(letter) {
+    let escape = |letter: char| match is_terminal_control(letter) {
         true => letter.escape_default().collect(),
         false => String::from(letter),
     };
@@ -24,10 +24,10 @@ pub fn cell(cell: &Cell, unit: Unit) -> String {
         Cell::Null => return "-".into(),
         Cell::Flag(value) => return if value { "yes" } else { "no" }.into(),
         Cell::Text(ref text) => return inert(text),
-        Cell::Whole(value) if unit == Unit::Count => return count(value),
-        Cell::Whole(value) if unit == Unit::Address => return format!("{value:#x}"),
-        Cell::Whole(value) if unit == Unit::Plain => return value.to_string(),
-        Cell::Whole(value) => value as f64,
+        Cell::Integer(value) if unit == Unit::Count => return count(value),
+        Cell::Integer(value) if unit == Unit::Address => return format!("{value:#x}"),
+        Cell::Integer(value) if unit == Unit::Plain => return value.to_string(),
+        Cell::Integer(value) => value as f64,
         Cell::Real(value) => value,
     };
     match unit {
@@ -39,8 +39,8 @@ pub fn cell(cell: &Cell, unit: Unit) -> String {
     }
 }
 
-/// A function's name in at most `width` letters: first without parameters and template arguments,
-/// then without its start.
+/// Shortens a function's name to at most `width` letters. It drops parameters and template
+/// arguments first, and then the start of the name.
 pub fn shortened(name: &str, width: usize) -> String {
     if name.chars().count() <= width {
         return name.to_owned();
@@ -71,13 +71,13 @@ mod tests {
 
     #[test]
     fn numbers_have_three_digits_and_a_unit() {
-        let time = |value| cell(&Cell::Whole(value), Unit::Nanoseconds);
+        let time = |value| cell(&Cell::Integer(value), Unit::Nanoseconds);
         assert_eq!(
             [0, 999, 1234, 999_600, 45_600_000].map(time),
             ["0 ns", "999 ns", "1.23 us", "1.00 ms", "45.6 ms"]
         );
         assert_eq!(time(7_200_000_000_000), "7200 s");
-        assert_eq!(cell(&Cell::Whole(3 << 20), Unit::Bytes), "3.00 MiB");
+        assert_eq!(cell(&Cell::Integer(3 << 20), Unit::Bytes), "3.00 MiB");
         assert_eq!(count(4_005_060), "4,005,060");
     }
 

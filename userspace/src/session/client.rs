@@ -12,7 +12,7 @@ use super::status::StatusLine;
 use crate::analyze::Analysis;
 use crate::console::say;
 use crate::kernel::signals::{ENDING, Signals};
-use crate::render::text::{self, Extent, Look};
+use crate::render::text::{self, Extent, Palette};
 use crate::session::protocol::{
     self, Arrival, FromCollector, Inbox, Request, ToCollector, ToCoordinator,
 };
@@ -191,7 +191,7 @@ pub fn summary(bytes: &[u8], said: &HashSet<String>) -> Result<String> {
     text::write(
         &Analysis::new(&profile),
         &Extent::Summary,
-        Look { has_colour: true },
+        Palette { has_colour: true },
         &mut summary,
     )?;
     Ok(String::from_utf8(summary)?)

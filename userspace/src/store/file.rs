@@ -10,13 +10,14 @@ use crate::profile::{Profile, limits};
 
 pub const VERSION: u32 = 1;
 
-/// Of a host's file in a job's directory.
+/// Each host's file in a job's directory has this extension.
 pub const EXTENSION: &str = "sonde";
 
-/// The most that a file may unpack to, unless the user allows more.
+/// A file may unpack to this many bytes, unless the user allows more.
 pub const MAX_BYTES: u64 = 1 << 30;
 
-/// A skippable frame of 12 bytes: these 8, and the version.
+/// This starts a skippable zstd frame of 12 bytes, which are the 8 of `sondepro` and 4 for the
+/// version.
 const MAGIC: &[u8; 16] = b"\x53\x2a\x4d\x18\x0c\0\0\0sondepro";
 
 const LEVEL: i32 = 3;
@@ -31,7 +32,8 @@ pub fn encode(profile: &Profile) -> Result<Vec<u8>> {
     Ok(packer.finish()?)
 }
 
-/// `max_bytes` bounds the unpacked size, and with it the memory and the work of a report.
+/// Reads and checks a profile. `max_bytes` bounds the unpacked size, and with it the memory and the
+/// work of a report.
 pub fn decode(mut file: impl Read, max_bytes: u64) -> Result<Profile> {
     let mut header = Vec::new();
     (&mut file).take(MAGIC.len() as u64 + 4).read_to_end(&mut header)?;
@@ -60,13 +62,13 @@ pub fn decode(mut file: impl Read, max_bytes: u64) -> Result<Profile> {
         );
     }
     let profile: Profile = serde_json::from_slice(&json).context(DAMAGED)?;
-    ensure!(profile.is_whole(), DAMAGED);
+    ensure!(profile.ids_are_valid(), DAMAGED);
     limits::check(&profile)?;
     ensure!(limits::work(&profile) <= max_bytes, too_large());
     Ok(profile)
 }
 
-/// Whether it starts like one.
+/// Tells whether the file at `path` starts as a profile does.
 pub fn is_profile(path: &Path) -> bool {
     let mut start = [0; MAGIC.len()];
     let mut read = || File::open(path)?.read_exact(&mut start);

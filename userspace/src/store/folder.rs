@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use crate::kernel::system::path_of;
 
-/// As in the kernel.
+/// The kernel follows as many symbolic links in one path.
 const MAX_LINKS: usize = 40;
 
 pub struct Folder(File);
@@ -24,12 +24,13 @@ impl Folder {
         Self::walk(path, false)
     }
 
-    /// With the folders above it.
+    /// Finds a folder, and creates it and its parents where they are missing.
     pub fn make(path: &Path) -> io::Result<Self> {
         Self::walk(path, true)
     }
 
-    /// It leads here whatever is renamed meanwhile, for as long as `self` lives.
+    /// Returns a path that leads to this folder whatever is renamed meanwhile, for as long as
+    /// `self` lives.
     pub fn path(&self) -> PathBuf {
         path_of(&self.0)
     }

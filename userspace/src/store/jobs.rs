@@ -16,12 +16,13 @@ use crate::profile::merge::Merger;
 pub struct Loader {
     /// Only the files of this job are taken.
     pub job: Option<String>,
-    /// Whether files from different jobs may be added up.
+    /// Files from different jobs may be added up.
     pub mix_jobs: bool,
     pub max_size: u64,
 }
 
-/// The first file of a job, when that began, and how many files the job has.
+/// Maps a job's id to its first file, the time at which that recording began, and the job's number
+/// of files.
 type Jobs<'a> = BTreeMap<String, (&'a Path, u64, usize)>;
 
 /// Replaces each directory with the profiles in it.
@@ -34,10 +35,12 @@ pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 impl Loader {
-    /// `warn` hears of the notes that loading adds, since most formats have no place for them.
+    /// Merges the files into one profile. `warn` is called with each note that loading adds, since
+    /// most formats have no place for notes.
     pub fn load(&self, files: &[PathBuf], warn: fn(&str)) -> Result<Profile> {
         let (mut merger, mut jobs) = (Merger::default(), Jobs::new());
-        // For each recording: how far it had got in its latest copy, and that copy.
+        // Several files may be copies of one recording. This keeps the duration and the path of the
+        // latest copy of each.
         let mut recordings = HashMap::<_, (u128, _)>::new();
         let mut is_outdated = false;
         for path in files {

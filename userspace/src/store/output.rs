@@ -12,19 +12,19 @@ use tempfile::NamedTempFile;
 use super::folder::Folder;
 use crate::kernel::system::path_of;
 
-/// A profile names the user's files and commands.
+/// Only its owner may read a profile, because it names the user's files and commands.
 pub const PRIVATE: u32 = 0o600;
-pub const USUAL: u32 = 0o666;
+pub const DEFAULT_MODE: u32 = 0o666;
 
 pub struct Output {
     pub path: PathBuf,
     mode: u32,
-    /// A pipe, a terminal or `/dev/null`: it is written to, never replaced.
+    /// The output is a pipe, a terminal or `/dev/null`, so it is written to and never replaced.
     pub is_stream: bool,
 }
 
 impl Output {
-    /// Fails if writing would.
+    /// Checks that `path` can be written, so that a mistake shows before the work is done.
     pub fn check(path: &Path, mode: u32) -> Result<Self> {
         let kind = path.symlink_metadata().map(|found| found.file_type()).ok();
         let is_stream = kind.is_some_and(|kind| kind.is_char_device() || kind.is_fifo());
@@ -36,9 +36,9 @@ impl Output {
             _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
                 bail!("there is no such directory")
             }
-            _ => Ok(output.draft(&output.place()?.0).map(drop)?),
+            _ => Ok(output.temporary_file(&output.place()?.0).map(drop)?),
         };
-        check().with_context(|| output.cannot())?;
+        check().with_context(|| output.error_context())?;
         Ok(output)
     }
 
@@ -52,23 +52,25 @@ impl Output {
                 return fill(&OpenOptions::new().write(true).open(path_of(&self.stream()?))?);
             }
             let (folder, path) = self.place()?;
-            let draft = self.draft(&folder)?;
-            fill(draft.as_file())?;
-            // A full disk may only show now, and the last good file must outlive that.
-            draft.as_file().sync_data()?;
-            draft.persist(path).map(drop).map_err(|failed| failed.error)
+            let temporary_file = self.temporary_file(&folder)?;
+            fill(temporary_file.as_file())?;
+            // A full disk may only show at the sync, so the last good file is replaced only after
+            // it.
+            temporary_file.as_file().sync_data()?;
+            temporary_file.persist(path).map(drop).map_err(|failed| failed.error)
         };
-        write().with_context(|| self.cannot())
+        write().with_context(|| self.error_context())
     }
 
-    /// Its folder, and its path through that.
+    /// Returns the output's folder, and a path to the output that goes through the handle of that
+    /// folder.
     fn place(&self) -> io::Result<(Folder, PathBuf)> {
         let folder = Folder::find(self.path.parent().unwrap_or(Path::new("")))?;
         let path = folder.path().join(self.path.file_name().ok_or(io::ErrorKind::NotFound)?);
         Ok((folder, path))
     }
 
-    /// Found but not opened, since that waits for a reader.
+    /// Returns an `O_PATH` handle of the stream. Really opening a pipe would wait for a reader.
     fn stream(&self) -> io::Result<std::fs::File> {
         let (_folder, path) = self.place()?;
         let mut options = OpenOptions::new();
@@ -82,14 +84,14 @@ impl Output {
         }
     }
 
-    fn draft(&self, folder: &Folder) -> io::Result<NamedTempFile> {
+    fn temporary_file(&self, folder: &Folder) -> io::Result<NamedTempFile> {
         let mut builder = tempfile::Builder::new();
         builder.prefix(".sonde-").permissions(Permissions::from_mode(self.mode));
-        // Its own message names the temporary file, which means nothing to the user.
+        // The error's own message names the temporary file, which means nothing to the user.
         builder.tempfile_in(folder.path()).map_err(|error| error.kind().into())
     }
 
-    fn cannot(&self) -> String {
+    fn error_context(&self) -> String {
         format!("cannot write {}", self.path.display())
     }
 }

@@ -1,4 +1,5 @@
-//! Counts, what they cost, and who caused them.
+//! The tables of hardware and software events: their counts, their cost in time, and who caused
+//! them.
 
 mod statistics;
 
@@ -7,26 +8,27 @@ use std::collections::BTreeMap;
 use super::Analysis;
 use super::columns::Col;
 use super::routine::Routine;
-use super::table::{Builder, Table, total};
+use super::table::{Table, TableBuilder, total};
 use crate::profile::Profile;
-use crate::profile::costs::{CostOrigin, usual_name};
+use crate::profile::costs::{CostOrigin, canonical_name};
 use crate::profile::counters::{
     CYCLES, CountedEvent, Counters, NOT_COUNTED, Owner, Pricing, Reading, TASK_CLOCK, is_clock,
 };
 
-/// The counts of some part of the target.
-pub struct Counts<'a> {
+/// The event counts of the whole target, or of one process, thread, rank or CPU.
+pub struct EventCounts<'a> {
     events: &'a [CountedEvent],
-    /// Scaled, each with the share of the time that it was counted.
+    /// Each event has its count, scaled to the whole time, and the share of that time for which it
+    /// was counted.
     counts: Vec<Option<(u64, f64)>>,
     pricing: &'a Pricing,
     mhz: Option<f64>,
-    /// All the CPU time.
+    /// This is the CPU time that the counts cover, in seconds.
     ran_s: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
-struct Row<'a> {
+struct EventRow<'a> {
     event: &'a CountedEvent,
     count: Option<(u64, f64)>,
     seconds: [Option<f64>; 3],
@@ -34,22 +36,22 @@ struct Row<'a> {
 }
 
 fn priced_as(name: &str) -> String {
-    usual_name(name.split(':').next().unwrap_or_default())
+    canonical_name(name.split(':').next().unwrap_or_default())
 }
 
-impl<'a> Counts<'a> {
+impl<'a> EventCounts<'a> {
     fn new(counters: &'a Counters, counts: Vec<Option<(u64, f64)>>) -> Self {
-        let mut own = Self {
+        let mut this = Self {
             events: &counters.events,
             counts,
             pricing: &counters.pricing,
             mhz: None,
             ran_s: None,
         };
-        own.mhz = own.clock().map(|(mhz, _)| mhz);
-        let cycles_s = own.get(CYCLES).zip(own.mhz).map(|(cycles, mhz)| cycles / mhz / 1e6);
-        own.ran_s = cycles_s.or(own.get(TASK_CLOCK).map(|ns| ns / 1e9));
-        own
+        this.mhz = this.clock().map(|(mhz, _)| mhz);
+        let cycles_s = this.get(CYCLES).zip(this.mhz).map(|(cycles, mhz)| cycles / mhz / 1e6);
+        this.ran_s = cycles_s.or(this.get(TASK_CLOCK).map(|ns| ns / 1e9));
+        this
     }
 
     pub fn of_all(counters: &'a Counters) -> Self {
@@ -73,7 +75,8 @@ impl<'a> Counts<'a> {
             .collect()
     }
 
-    /// The clock rate, and where it is from. Cycles in user space alone say nothing about it.
+    /// Returns the clock rate in MHz, and where it comes from. Cycles that were counted in user
+    /// space alone cannot give the rate, because the task clock also runs in the kernel.
     fn clock(&self) -> Option<(f64, &'static str)> {
         let has_all_cycles = self.events.iter().any(|event| event.name == CYCLES);
         let measured =
@@ -90,8 +93,10 @@ impl<'a> Counts<'a> {
     pub fn position(&self, name: &str) -> Option<usize> {
         let find =
             |is_it: &dyn Fn(&str) -> bool| self.events.iter().position(|event| is_it(&event.name));
-        find(&|own| own == name).or_else(|| {
-            find(&|own| own.split(':').next().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        find(&|event| event == name).or_else(|| {
+            find(&|event| {
+                event.split(':').next().is_some_and(|event| event.eq_ignore_ascii_case(name))
+            })
         })
     }
 
@@ -103,7 +108,7 @@ impl<'a> Counts<'a> {
         self.price(name, self.get(name))
     }
 
-    /// The minimum, the typical and the maximum.
+    /// Returns the minimum, typical and maximum seconds that `count` events of this name cost.
     fn price(&self, name: &str, count: Option<f64>) -> [Option<f64>; 3] {
         let Some((entry, count)) = self.pricing.costs.events.get(&priced_as(name)).zip(count)
         else {
@@ -116,13 +121,13 @@ impl<'a> Counts<'a> {
         [capped(min), capped(typical), max]
     }
 
-    /// Cycles first, then by falling typical time.
-    fn rows(&self) -> Vec<Row<'a>> {
+    /// Returns a row for each event: cycles first, and then by falling typical time.
+    fn rows(&self) -> Vec<EventRow<'a>> {
         let row = |(index, event): (usize, &'a CountedEvent)| {
             let count = self.counts.get(index).copied().flatten();
             let origin =
                 self.pricing.costs.events.get(&priced_as(&event.name)).map(|entry| &entry.origin);
-            Row {
+            EventRow {
                 event,
                 count,
                 seconds: self.price(&event.name, count.map(|(count, _)| count as f64)),
@@ -130,7 +135,7 @@ impl<'a> Counts<'a> {
             }
         };
         let mut rows: Vec<_> = self.events.iter().enumerate().map(row).collect();
-        let typical = |row: &Row| row.seconds[1].unwrap_or(-1.0);
+        let typical = |row: &EventRow| row.seconds[1].unwrap_or(-1.0);
         rows.sort_by(|a, b| typical(b).total_cmp(&typical(a)));
         rows.sort_by_cached_key(|row| (row.count.is_none(), priced_as(&row.event.name) != CYCLES));
         rows
@@ -143,27 +148,30 @@ impl<'a> Counts<'a> {
 }
 
 pub fn uses_built_in_costs(profile: &Profile) -> bool {
-    Counts::of_all(&profile.counters).origins().any(|origin| *origin == CostOrigin::BuiltIn)
+    EventCounts::of_all(&profile.counters).origins().any(|origin| *origin == CostOrigin::BuiltIn)
 }
 
-/// The CPU time of the whole target, if events tell it.
+/// Returns the CPU time of the whole target, if its events tell it.
 pub fn cpu_ns(profile: &Profile) -> Option<f64> {
-    let counts = Counts::of_all(&profile.counters);
+    let counts = EventCounts::of_all(&profile.counters);
     let ran_ns = Some(ran_ns(profile)).filter(|&ns| ns > 0.0);
     counts.get(TASK_CLOCK).or(ran_ns).or_else(|| Some(counts.seconds(CYCLES)[1]? * 1e9))
 }
 
-/// How long the target's threads were on a CPU: for as long as any event was wanted.
+/// Returns how long the target's threads were on a CPU. A thread's events are enabled for just that
+/// time.
 pub fn ran_ns(profile: &Profile) -> f64 {
     let rows = profile.counters.rows.iter();
     total(rows.filter_map(|(_, readings)| readings.iter().map(|reading| reading.1).max())) as f64
 }
 
-fn columns<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Table<'a> {
+fn columns<'a, K: Copy + 'a>(table: TableBuilder<'a, (K, EventRow<'a>)>) -> Table<'a> {
     figures(table).build()
 }
 
-fn figures<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Builder<'a, (K, Row<'a>)> {
+fn figures<'a, K: Copy + 'a>(
+    table: TableBuilder<'a, (K, EventRow<'a>)>,
+) -> TableBuilder<'a, (K, EventRow<'a>)> {
     table
         .column(Col::Event, |(_, row)| &row.event.name)
         .column(Col::Count, |(_, row)| Some(row.count?.0))
@@ -181,12 +189,13 @@ fn figures<'a, K: Copy + 'a>(table: Builder<'a, (K, Row<'a>)>) -> Builder<'a, (K
         .column(Col::CostSource, |(_, row)| row.origin.map(CostOrigin::text))
 }
 
-/// Only the events that were counted.
+/// Starts a table with a row for each `key` and event. It leaves out events that could not be
+/// counted.
 fn split<'a, K: Copy + Ord + 'a>(
     analysis: &'a Analysis<'a>,
     key: impl Fn(&Owner) -> Option<K>,
-) -> Builder<'a, (K, Row<'a>)> {
-    let parts = Counts::by(&analysis.profile.counters, key).into_iter();
+) -> TableBuilder<'a, (K, EventRow<'a>)> {
+    let parts = EventCounts::by(&analysis.profile.counters, key).into_iter();
     Table::of(parts.flat_map(|(key, counts)| {
         counts
             .rows()
@@ -198,7 +207,7 @@ fn split<'a, K: Copy + Ord + 'a>(
 
 pub fn totals<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     columns(Table::of(
-        Counts::of_all(&analysis.profile.counters).rows().into_iter().map(|row| ((), row)),
+        EventCounts::of_all(&analysis.profile.counters).rows().into_iter().map(|row| ((), row)),
     ))
 }
 
@@ -234,10 +243,11 @@ pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .build()
 }
 
-/// Each event's total, shared out as the clock samples found it.
+/// Shares each event's total out among the functions, in the proportions that the clock samples
+/// found.
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (counters, code) = (&analysis.profile.counters, &analysis.profile.code);
-    let (all, mut rows) = (Counts::of_all(counters), Vec::new());
+    let (all, mut rows) = (EventCounts::of_all(counters), Vec::new());
     for (index, event) in counters.events.iter().enumerate() {
         let mut parts = BTreeMap::<_, u64>::new();
         for (location, counts) in &counters.by_location {
@@ -253,7 +263,7 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
             let count = whole as f64 * part as f64 / sampled as f64;
             rows.push((
                 routine,
-                Row {
+                EventRow {
                     event,
                     count: Some((count.round() as u64, share)),
                     seconds: all.price(&event.name, Some(count)),
@@ -273,7 +283,7 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let rows = statistics::all(&Counts::of_all(&analysis.profile.counters));
+    let rows = statistics::all(&EventCounts::of_all(&analysis.profile.counters));
     Table::of(rows)
         .column(Col::Name, |(name, _)| name)
         .column(Col::Value, |(_, value)| value)
@@ -281,7 +291,7 @@ pub fn statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn process_statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let parts = Counts::by(&analysis.profile.counters, |owner| Some(owner.process));
+    let parts = EventCounts::by(&analysis.profile.counters, |owner| Some(owner.process));
     Table::of(
         parts
             .iter()
@@ -296,7 +306,7 @@ pub fn process_statistics<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 
 pub fn basis<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let counters = &analysis.profile.counters;
-    let all = Counts::of_all(counters);
+    let all = EventCounts::of_all(counters);
     let mut origins: Vec<_> = all.origins().map(CostOrigin::text).collect();
     origins.sort_unstable();
     origins.dedup();

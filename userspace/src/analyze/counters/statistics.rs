@@ -1,6 +1,6 @@
 //! The statistics that follow from counts. docs/counters.md defines them.
 
-use super::Counts;
+use super::EventCounts;
 use crate::profile::counters::CYCLES;
 
 const MEGA: f64 = 1e6;
@@ -27,8 +27,8 @@ const MEMORY_EVENTS: [&str; 5] = [
     "dTLB-load-misses",
 ];
 
-/// Only those whose inputs were counted, and whose divisor is not zero.
-pub fn all(counts: &Counts) -> Vec<(&'static str, f64)> {
+/// Returns the statistics whose inputs were counted and whose divisor is not zero.
+pub fn all(counts: &EventCounts) -> Vec<(&'static str, f64)> {
     let of = |name| counts.get(name);
     let any = |names: &[&str]| names.iter().find_map(|name| counts.get(name));
     let plus = |main, extra| Some(of(main)? + of(extra).unwrap_or(0.0));
@@ -105,7 +105,10 @@ mod tests {
             .map(|(name, _)| CountedEvent { name: name.to_string(), missing: None })
             .collect();
         let counters = Counters { events, pricing, ..Counters::default() };
-        all(&Counts::new(&counters, counts.iter().map(|&(_, count)| Some((count, 1.0))).collect()))
+        all(&EventCounts::new(
+            &counters,
+            counts.iter().map(|&(_, count)| Some((count, 1.0))).collect(),
+        ))
     }
 
     fn assert_near(found: &[(&str, f64)], expected: &[(&str, f64)]) {
@@ -148,7 +151,7 @@ mod tests {
         ]);
     }
 
-    /// The figures that the Linux Journal printed for `lperfex`.
+    /// The expected figures are those that the Linux Journal printed for `lperfex`.
     #[test]
     fn a_published_run_comes_out_the_same() {
         let pricing = Pricing { mhz: Some(100.0), line_bytes: Some(32), ..Pricing::default() };

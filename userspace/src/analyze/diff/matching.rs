@@ -1,4 +1,4 @@
-//! Finds the rows of two profiles that are the same thing, though the source has changed.
+//! Pairs the rows of two profiles that stand for the same thing, even if the source has changed.
 
 use std::collections::BTreeMap;
 
@@ -7,41 +7,46 @@ use hashbrown::HashMap;
 /// Longer lists are paired by position alone: aligning takes the product of their lengths.
 const MAX_ALIGNED: usize = 1 << 20;
 
-/// What a row is. Nothing in it but `position` depends on lines or on folders.
+/// What a row is recognised by in the other profile. Only `position` depends on line numbers or on
+/// folders.
 #[derive(Clone, Default)]
-pub struct Identity {
-    /// An operation, or a kind of object.
+pub struct RowIdentity {
+    /// Only rows of the same kind are paired. A kind is an MPI operation, an event or a kind of
+    /// object.
     pub kind: String,
-    /// Where it is: first exactly, then in a way that outlasts a renamed file or a new parameter.
+    /// These name the function that the row is in. The first is exact, and the second survives a
+    /// renamed file or a new parameter.
     pub scopes: [String; 2],
-    /// Its path, then its line and those of its callers. Addresses stand in for lines.
+    /// This holds the row's path, and its line followed by those of its callers. Where there is no
+    /// line, an address stands in.
     pub position: (String, Vec<u64>),
-    /// Figures that tell it from its neighbours, if they have not changed.
-    pub traits: Vec<Option<String>>,
+    /// These figures tell the row from its neighbours, as long as they have not changed.
+    pub fingerprint: Vec<Option<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pair {
-    /// The row before, and the row after.
+    /// These are the indexes of the row before and of the row after.
     pub rows: [Option<usize>; 2],
-    /// It has neighbours of its kind, and they have moved.
+    /// The row has neighbours of its kind and they have moved, so the pairing may be wrong.
     pub is_guess: bool,
 }
 
-type Lists = [Vec<usize>; 2];
+type RowsBySide = [Vec<usize>; 2];
 
-/// Every row is in one pair.
-pub fn pair(sides: [&[Identity]; 2]) -> Vec<Pair> {
+/// Pairs the rows of two sides. Every row is in one pair, which lacks a side if nothing matches the
+/// row.
+pub fn pair(sides: [&[RowIdentity]; 2]) -> Vec<Pair> {
     let mut pairs = Vec::new();
     let mut is_paired = sides.map(|side| vec![false; side.len()]);
     for strictness in 0..2 {
-        let mut scopes = BTreeMap::<&str, BTreeMap<&str, Lists>>::new();
+        let mut scopes = BTreeMap::<&str, BTreeMap<&str, RowsBySide>>::new();
         for (side, identities) in sides.into_iter().enumerate() {
             let mut rows: Vec<_> =
                 (0..identities.len()).filter(|&row| !is_paired[side][row]).collect();
             rows.sort_by_key(|&row| &identities[row].position);
             for row in rows {
-                let Identity { kind, scopes: own, .. } = &identities[row];
+                let RowIdentity { kind, scopes: own, .. } = &identities[row];
                 scopes.entry(&own[strictness]).or_default().entry(kind).or_default()[side]
                     .push(row);
             }
@@ -67,15 +72,15 @@ pub fn pair(sides: [&[Identity]; 2]) -> Vec<Pair> {
     pairs
 }
 
-/// The rows of one function.
+/// The rows of one function, on both sides.
 struct Scope<'a> {
-    sides: [&'a [Identity]; 2],
-    /// For each number of lines, how many rows could have moved by that.
+    sides: [&'a [RowIdentity]; 2],
+    /// This counts, for each distance in lines, the pairs of rows that lie so far apart.
     shifts: HashMap<u64, u64>,
 }
 
 impl<'a> Scope<'a> {
-    fn of<'l>(sides: [&'a [Identity]; 2], kinds: impl Iterator<Item = &'l Lists>) -> Self {
+    fn of<'l>(sides: [&'a [RowIdentity]; 2], kinds: impl Iterator<Item = &'l RowsBySide>) -> Self {
         let mut scope = Self { sides, shifts: HashMap::new() };
         for [before, after] in kinds.filter(|lists| can_align(lists)) {
             for rows in before.iter().flat_map(|&old| after.iter().map(move |&new| [old, new])) {
@@ -85,7 +90,7 @@ impl<'a> Scope<'a> {
         scope
     }
 
-    fn lines(&self, lists: &Lists, side: usize) -> impl Iterator<Item = &Vec<u64>> {
+    fn lines(&self, lists: &RowsBySide, side: usize) -> impl Iterator<Item = &Vec<u64>> {
         lists[side].iter().map(move |&row| &self.sides[side][row].position.1)
     }
 
@@ -94,24 +99,25 @@ impl<'a> Scope<'a> {
         line(1).unwrap_or(0).wrapping_sub(line(0).unwrap_or(0))
     }
 
-    /// Equal figures weigh most, then a shift that other rows share, then no shift at all.
+    /// Scores how alike two rows are. Equal figures weigh most, then a shift that other rows share,
+    /// and then no shift at all.
     fn likeness(&self, rows: [usize; 2]) -> f32 {
-        let [old, new] = [0, 1].map(|side| &self.sides[side][rows[side]].traits);
+        let [old, new] = [0, 1].map(|side| &self.sides[side][rows[side]].fingerprint);
         let equal = old.iter().zip(new).filter(|(old, new)| old.is_some() && old == new).count();
         let shift = self.shift(rows);
         let sharers = self.shifts.get(&shift).copied().unwrap_or(1) as f32;
         2.0 * equal as f32 + (2.0 - 1.0 / sharers) + if shift == 0 { 0.1 } else { 0.0 }
     }
 
-    /// The likest pairs that keep the rows' order.
-    fn align(&self, lists: &Lists) -> Vec<[usize; 2]> {
+    /// Returns the pairs with the highest total likeness, among those that keep the rows' order.
+    fn align(&self, lists: &RowsBySide) -> Vec<[usize; 2]> {
         let [before, after] = lists;
         if !can_align(lists) {
             let at = |side: usize, row: usize| &self.sides[side][row].position.1;
             let mut new: HashMap<_, _> = after.iter().map(|&row| (at(1, row), row)).collect();
             return before.iter().filter_map(|&old| Some([old, new.remove(at(0, old))?])).collect();
         }
-        // The best sum for what is left of both lists.
+        // `best[i][j]` is the highest total likeness of `before[i..]` and `after[j..]`.
         let mut best = vec![vec![0f32; after.len() + 1]; before.len() + 1];
         for (i, &old) in before.iter().enumerate().rev() {
             for (j, &new) in after.iter().enumerate().rev() {
@@ -134,7 +140,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn can_align([before, after]: &Lists) -> bool {
+fn can_align([before, after]: &RowsBySide) -> bool {
     before.len().saturating_mul(after.len()) <= MAX_ALIGNED
 }
 
@@ -142,13 +148,13 @@ fn can_align([before, after]: &Lists) -> bool {
 mod tests {
     use super::*;
 
-    /// Sites are operations, lines and calls. Gives the lines of each pair.
+    /// Pairs sites that are given as operation, line and calls, and returns the lines of each pair.
     fn lines(before: &[(&str, u64, u64)], after: &[(&str, u64, u64)]) -> Vec<[Option<u64>; 2]> {
-        let identity = |&(op, line, calls): &(&str, u64, u64)| Identity {
+        let identity = |&(op, line, calls): &(&str, u64, u64)| RowIdentity {
             kind: op.into(),
             position: (String::new(), vec![line]),
-            traits: vec![Some(calls.to_string())],
-            ..Identity::default()
+            fingerprint: vec![Some(calls.to_string())],
+            ..RowIdentity::default()
         };
         let [old, new] = [before, after].map(|side| side.iter().map(identity).collect::<Vec<_>>());
         let line = |Pair { rows, .. }| [rows[0].map(|i| before[i].1), rows[1].map(|j| after[j].1)];

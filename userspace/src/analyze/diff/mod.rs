@@ -1,26 +1,26 @@
 //! What changed between two profiles, as tables. docs/diff.md defines each column.
 
 mod matching;
-mod subjects;
+mod specs;
 
 use std::rc::Rc;
 
 use hashbrown::HashMap;
 
 use self::matching::Pair;
-use self::subjects::{Figure, SUBJECTS, Subject};
+use self::specs::{Figure, SPECS, TableSpec};
 use super::Analysis;
 use super::columns::{Col, Unit};
 use super::table::{Cell, Table};
 
 const SIDES: [&str; 2] = ["BEFORE", "AFTER"];
 
-/// In standard deviations.
+/// A change of up to this many standard deviations is taken for noise.
 const NOISE: f64 = 3.0;
 /// One time slice that the scheduler gave to another process can be this long.
 const JITTER_S: f64 = 0.01;
 
-/// Names a table of a diff. Each but the notes has an entry in [`SUBJECTS`].
+/// Names a table of a diff. Each but the notes has an entry in [`SPECS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiffTableId {
     Totals,
@@ -75,41 +75,42 @@ pub struct Diff<'a> {
 }
 
 struct Comparison<'a> {
-    subject: &'static Subject,
+    spec: &'static TableSpec,
     sides: [(&'a Analysis<'a>, Table<'a>); 2],
     rows: Vec<DiffRow>,
-    /// For each side, whether a row that it lacks did not happen. Finding out can take a look at
-    /// every rank, so it is done once.
+    /// This says for each side whether a row that it lacks did not happen. Finding out can take a
+    /// look at every rank, so it is done once.
     is_complete: [bool; 2],
-    /// For each figure's column and each side, whether a row that it lacks has a zero there.
+    /// This says for each compared column and each side whether a row that the side lacks has a
+    /// zero there.
     lacking_is_zero: HashMap<Col, [bool; 2]>,
 }
 
 #[derive(Clone, Copy)]
 struct DiffRow {
     pair: Pair,
-    /// The change of the judged figure, as a percentage of the whole before.
+    /// This is the change of the judged figure, as a percentage of the run before.
     impact: Option<f64>,
-    /// How much of that may be chance, or may have moved here from a row that is gone.
+    /// This much of the impact may be chance, or may have moved here from a row that is gone.
     margin: Option<f64>,
     is_regression: Option<bool>,
 }
 
 impl<'a> Diff<'a> {
-    /// `threshold` is the greatest impact that is no regression.
+    /// Compares two profiles. `threshold` is the greatest impact that is no regression.
     pub fn of(sides: [&'a Analysis<'a>; 2], threshold: Option<f64>) -> Self {
-        let compare = |subject| Comparison::of(subject, sides, threshold);
-        Self { sides, comparisons: SUBJECTS.iter().map(compare).collect() }
+        let compare = |spec| Comparison::of(spec, sides, threshold);
+        Self { sides, comparisons: SPECS.iter().map(compare).collect() }
     }
 
-    /// `None` if nothing could be judged.
+    /// Counts the rows that grew past the threshold. It returns `None` if no row could be judged.
     pub fn regressions(&self) -> Option<usize> {
         let rows = self.comparisons.iter().flat_map(|comparison| &comparison.rows);
         rows.filter_map(|row| row.is_regression).map(usize::from).reduce(|sum, one| sum + one)
     }
 
     pub fn table(&self, id: DiffTableId) -> Table<'_> {
-        let found = self.comparisons.iter().find(|comparison| comparison.subject.id == id);
+        let found = self.comparisons.iter().find(|comparison| comparison.spec.id == id);
         found.map(Comparison::table).unwrap_or_else(|| {
             let notes: Rc<[String]> = self.notes().into();
             Table::of(0..notes.len()).column(Col::Text, move |row| notes[row].clone()).build()
@@ -120,10 +121,10 @@ impl<'a> Diff<'a> {
         let mut notes = Vec::new();
         for (side, name) in SIDES.into_iter().enumerate() {
             let profile = self.sides[side].profile;
-            for Comparison { subject, sides, .. } in &self.comparisons {
-                let lacks = sides[side].1.row_count == 0 && !(subject.is_complete)(profile);
+            for Comparison { spec, sides, .. } in &self.comparisons {
+                let lacks = sides[side].1.row_count == 0 && !(spec.is_complete)(profile);
                 if lacks && sides[1 - side].1.row_count > 0 {
-                    notes.push(format!("{name} has no {} to compare", subject.id.name()));
+                    notes.push(format!("{name} has no {} to compare", spec.id.name()));
                 }
             }
             if profile.runs.iter().any(|run| run.partial) {
@@ -142,7 +143,7 @@ impl<'a> Diff<'a> {
         }
         let [before, after] = self.sides.map(|side| side.profile);
         let sampled = [before, after].map(|profile| profile.memory.source.is_some());
-        if sampled == [true; 2] && !subjects::sample_memory_alike(before, after) {
+        if sampled == [true; 2] && !specs::sample_memory_alike(before, after) {
             notes.push("memory was sampled in different ways, so objects have no impact".into());
         }
         let ranks = [before, after].map(|profile| profile.mpi.ranks.len());
@@ -164,22 +165,22 @@ impl<'a> Diff<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    fn of(subject: &'static Subject, sides: [&'a Analysis<'a>; 2], threshold: Option<f64>) -> Self {
-        let sides = sides.map(|analysis| (analysis, (subject.table)(analysis)));
-        let identities = sides.each_ref().map(|(side, table)| (subject.identities)(side, table));
+    fn of(spec: &'static TableSpec, sides: [&'a Analysis<'a>; 2], threshold: Option<f64>) -> Self {
+        let sides = sides.map(|analysis| (analysis, (spec.table)(analysis)));
+        let identities = sides.each_ref().map(|(side, table)| (spec.identities)(side, table));
         let pairs = matching::pair([&identities[0], &identities[1]]);
-        let wholes = (subject.wholes)(sides[0].0, sides[1].0.profile);
+        let baselines = (spec.baselines)(sides[0].0, sides[1].0.profile);
         let profiles = [sides[0].0.profile, sides[1].0.profile];
-        let figures = subject.figures.iter().chain(&subject.judged);
+        let figures = spec.figures.iter().chain(&spec.judged);
         let lacking_is_zero =
             figures.map(|figure| (figure.column, profiles.map(figure.lacking_is_zero))).collect();
-        let is_complete = profiles.map(subject.is_complete);
-        let mut own = Self { subject, sides, rows: Vec::new(), is_complete, lacking_is_zero };
+        let is_complete = profiles.map(spec.is_complete);
+        let mut comparison = Self { spec, sides, rows: Vec::new(), is_complete, lacking_is_zero };
 
         // What is renamed or inlined seems to vanish in one row and to grow in another.
-        let judged = subject.judged();
+        let judged = spec.judged();
         let gone = pairs.iter().filter(|pair| pair.rows[1].is_none()).filter_map(|&pair| {
-            let (lost, variance) = (-own.change(pair, judged)?, own.variance(pair));
+            let (lost, variance) = (-comparison.change(pair, judged)?, comparison.variance(pair));
             (lost > NOISE * variance.sqrt()).then_some((lost, variance))
         });
         let (moved, moved_variance) = gone.fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
@@ -190,12 +191,12 @@ impl<'a> Comparison<'a> {
         };
         let row = |pair: Pair| {
             let kind = (0..2).find_map(|side| Some(&*identities[side][pair.rows[side]?].kind));
-            let whole = kind.and_then(&wholes).filter(|&whole| whole > 0.0);
+            let whole = kind.and_then(&baselines).filter(|&whole| whole > 0.0);
             let share = |value: f64| Some(100.0 * value / whole?);
-            let change = own.change(pair, judged);
+            let change = comparison.change(pair, judged);
             let margin = change.and_then(|change| {
                 let (moved, more) = if change > 0.0 { (moved, moved_variance) } else { (0.0, 0.0) };
-                share(moved + jitter.max(NOISE * (own.variance(pair) + more).sqrt()))
+                share(moved + jitter.max(NOISE * (comparison.variance(pair) + more).sqrt()))
             });
             let impact = change.and_then(share);
             let excess = impact.zip(margin).map(|(impact, margin)| impact - margin);
@@ -203,15 +204,15 @@ impl<'a> Comparison<'a> {
             DiffRow { pair, impact, margin, is_regression }
         };
         let size = |row: &DiffRow| {
-            let changes = subject.figures.iter().map(|figure| own.change(row.pair, figure));
+            let changes = spec.figures.iter().map(|figure| comparison.change(row.pair, figure));
             let sizes = changes.map(|change| change.unwrap_or(0.0).abs().to_bits());
             (row.is_regression == Some(true), sizes.collect::<Vec<_>>())
         };
         let mut rows: Vec<_> = pairs.into_iter().map(row).collect();
-        // The bits of numbers that are not negative are in their order.
+        // Floats that are not negative sort in the same order as their bits.
         rows.sort_by_cached_key(|row| std::cmp::Reverse(size(row)));
-        own.rows = rows;
-        own
+        comparison.rows = rows;
+        comparison
     }
 
     fn cell(&self, pair: Pair, side: usize, column: Col) -> Cell<'_> {
@@ -220,7 +221,7 @@ impl<'a> Comparison<'a> {
 
     fn figure(&self, pair: Pair, side: usize, figure: &Figure) -> Cell<'_> {
         match pair.rows[side] {
-            None if self.lacking_is_zero[&figure.column][side] => Cell::Whole(0),
+            None if self.lacking_is_zero[&figure.column][side] => Cell::Integer(0),
             _ => self.cell(pair, side, figure.column),
         }
     }
@@ -233,18 +234,18 @@ impl<'a> Comparison<'a> {
         Some(after? - before?).filter(|_| !(is_counted && (is_bound(0) || is_bound(1))))
     }
 
-    /// Of the judged figure's change, if its samples or events came at random.
+    /// Returns the variance of the judged figure's change, if its samples or events came at random.
     fn variance(&self, pair: Pair) -> f64 {
         let of = |side| {
-            let value = self.cell(pair, side, self.subject.judged().column).number()?;
-            let draws = self.cell(pair, side, self.subject.draws?).number()?;
-            (draws > 0.0).then(|| value * value / draws)
+            let value = self.cell(pair, side, self.spec.judged().column).number()?;
+            let effective_samples = self.cell(pair, side, self.spec.effective_samples?).number()?;
+            (effective_samples > 0.0).then(|| value * value / effective_samples)
         };
         (0..2).filter_map(of).sum()
     }
 
     fn status(&self, pair: Pair) -> RowStatus {
-        let changes = || self.subject.figures.iter().filter_map(|figure| self.change(pair, figure));
+        let changes = || self.spec.figures.iter().filter_map(|figure| self.change(pair, figure));
         match pair.rows {
             [None, _] if self.is_complete[0] => RowStatus::Added,
             [_, None] if self.is_complete[1] => RowStatus::Removed,
@@ -256,7 +257,7 @@ impl<'a> Comparison<'a> {
 
     fn table(&self) -> Table<'_> {
         let mut table = Table::of(self.rows.iter().copied());
-        for &label in self.subject.labels {
+        for &label in self.spec.labels {
             let side = |row: DiffRow| usize::from(row.pair.rows[1].is_some());
             // A flag that either side has raised holds for the change too.
             table = table.column(label, move |row| match self.cell(row.pair, 0, label) {
@@ -266,12 +267,12 @@ impl<'a> Comparison<'a> {
         }
         table = table.column(Col::Status, |row| self.status(row.pair).name());
         table = table.column(Col::Guessed, |row| row.pair.is_guess);
-        for &column in self.subject.sides {
+        for &column in self.spec.sides {
             table = table
                 .column(column.before(), move |row| self.cell(row.pair, 0, column))
                 .column(column.after(), move |row| self.cell(row.pair, 1, column));
         }
-        for figure in self.subject.figures {
+        for figure in self.spec.figures {
             table = table
                 .column(figure.column.before(), |row| self.figure(row.pair, 0, figure))
                 .column(figure.column.after(), |row| self.figure(row.pair, 1, figure))

@@ -2,22 +2,22 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::{Finding, Scale, counted};
+use super::{Finding, RunScale, with_noun};
 use crate::analyze::amount::{count, time};
-use crate::analyze::memory::objects::users_line;
+use crate::analyze::memory::objects::program_line;
 use crate::analyze::routine::Routine;
-use crate::analyze::spot::Spot;
+use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::total;
 use crate::analyze::{Analysis, counters, cpu};
 use crate::profile::calls::Shortfall;
 use crate::profile::code::Location;
 use crate::profile::{Id, Profile};
 
-/// Waiting for a CPU, as a share of the time on one.
+/// Threads must wait for a CPU for this share of the time that they run on one.
 const MIN_QUEUE_SHARE: f64 = 0.25;
 
-/// An event's typical cost is a rough figure, as is a probed function's time. Either takes this
-/// share of the CPU time to stand out.
+/// An event's typical cost is a rough figure, and so is a probed function's time. Either must reach
+/// this share of the CPU time to be reported.
 const DOMINANT_SHARE: f64 = 0.2;
 
 const FEWER_MISSES: &str =
@@ -25,7 +25,7 @@ const FEWER_MISSES: &str =
 const REUSE_MEMORY: &str =
     "Reuse buffers, rather than free and allocate them again; or use huge pages.";
 
-/// The events that a program can avoid, and how.
+/// These are the events that a program can avoid, each with its advice.
 const REMEDIES: [(&str, &str); 9] = [
     ("page-faults", REUSE_MEMORY),
     ("minor-faults", REUSE_MEMORY),
@@ -39,26 +39,28 @@ const REMEDIES: [(&str, &str); 9] = [
 ];
 
 const MANY_CALLS: u64 = 100_000;
-/// A probe adds up to about 200 ns to the own time of the function that it counts.
+/// A tiny function takes at most this long for a call. That leaves room for its probe, which adds
+/// up to about 200 ns.
 const TINY_NS: u64 = 300;
 const MIN_SAMPLES: u64 = 5;
 const TINY_BYTES: u64 = 128;
 
-/// The program's own line under which most samples were taken, among those that `is_wanted`.
+/// Finds the stack with the most samples among those whose innermost location `is_wanted`, and
+/// returns the program's own line in it.
 fn busiest_line<'a>(
     profile: &'a Profile,
     is_wanted: impl Fn(Id<Location>) -> bool,
-) -> Option<Spot<'a>> {
+) -> Option<SourceLine<'a>> {
     let samples =
         profile.cpu.samples.iter().filter_map(|(sample, count)| Some((sample.stack?, count)));
     let (stack, _) = samples
         .filter(|&(stack, _)| !profile.code.is_in_sonde(profile.stacks[stack].0))
         .filter(|&(stack, _)| is_wanted(profile.stacks[stack].0))
         .max_by_key(|&(_, count)| count)?;
-    users_line(profile, Some(stack))
+    program_line(profile, Some(stack))
 }
 
-pub fn oversubscription<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+pub fn oversubscription<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<'a>> {
     let profile = analysis.profile;
     let (queued_ns, ran_ns) = (profile.counters.queued_ns? as f64, counters::ran_ns(profile));
     if queued_ns < MIN_QUEUE_SHARE * ran_ns {
@@ -72,20 +74,20 @@ pub fn oversubscription<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<
         title: "More busy threads than CPUs".into(),
         evidence: format!(
             "On {}, threads ran for {} and waited {} after another of the job's had taken their turn.",
-            counted(cpus, "CPU"),
+            with_noun(cpus, "CPU"),
             time(ran_ns),
             time(queued_ns)
         ),
         advice: "Give the job more CPUs or fewer threads; check OMP_NUM_THREADS and the launcher's binding.",
-        stake_ns: Some(scale.if_it_matters(
+        saving_ns: Some(scale.if_significant(
             (queued_ns / cpus as f64).min(scale.wall_ns * queued_ns / (queued_ns + ran_ns)),
         )?),
-        spot: busiest_line(profile, |_| true).unwrap_or_default(),
+        source_line: busiest_line(profile, |_| true).unwrap_or_default(),
     })
 }
 
-/// The share of the event with that index which samples did not find in sonde's own code.
-fn programs_part(profile: &Profile, index: usize) -> f64 {
+/// Returns the share of the event with this index that samples found outside sonde's own code.
+fn share_outside_sonde(profile: &Profile, index: usize) -> f64 {
     let sum = |in_sonde| {
         let rows = profile.counters.by_location.iter();
         let rows = rows.filter(|&&(at, _)| profile.code.is_in_sonde(at) == in_sonde);
@@ -94,16 +96,17 @@ fn programs_part(profile: &Profile, index: usize) -> f64 {
     1.0 - sum(true) / (sum(true) + sum(false)).max(1.0)
 }
 
-pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
-    let (profile, all) = (analysis.profile, counters::Counts::of_all(&analysis.profile.counters));
+pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<'a>> {
+    let (profile, all) =
+        (analysis.profile, counters::EventCounts::of_all(&analysis.profile.counters));
     let cost = |&(name, advice): &(&'static str, &'static str)| {
-        let part = programs_part(profile, all.position(name)?);
+        let part = share_outside_sonde(profile, all.position(name)?);
         Some((name, advice, part * all.seconds(name)[1]? * 1e9, part))
     };
     let (name, advice, cost_ns, part) =
         REMEDIES.iter().filter_map(cost).max_by(|a, b| a.2.total_cmp(&b.2))?;
-    let share =
-        Some(cost_ns / (scale.wall_ns * scale.width)).filter(|&share| share >= DOMINANT_SHARE)?;
+    let share = Some(cost_ns / (scale.wall_ns * scale.parallelism))
+        .filter(|&share| share >= DOMINANT_SHARE)?;
     let index = all.position(name)?;
     let location = profile
         .counters
@@ -112,8 +115,8 @@ pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Findin
         .filter(|&&(at, _)| !profile.code.is_in_sonde(at))
         .max_by_key(|(_, counts)| counts.get(index))
         .map(|&(at, _)| at);
-    let spot = busiest_line(profile, |at| Some(at) == location)
-        .or(location.map(|at| Spot::of(&profile.code, at)));
+    let source_line = busiest_line(profile, |at| Some(at) == location)
+        .or(location.map(|at| SourceLine::of(&profile.code, at)));
     Some(Finding {
         kind: "event_cost",
         title: format!("Time goes to {name}"),
@@ -124,12 +127,12 @@ pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Findin
             100.0 * share.min(1.0)
         ),
         advice,
-        stake_ns: Some(scale.stake(cost_ns)?),
-        spot: spot.unwrap_or_default(),
+        saving_ns: Some(scale.saving(cost_ns)?),
+        source_line: source_line.unwrap_or_default(),
     })
 }
 
-pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<'a>> {
     let (profile, code) = (analysis.profile, &analysis.profile.code);
     let mut edges = HashMap::<_, Vec<_>>::new();
     profile.calls.edges.iter().for_each(|edge| edges.entry(edge.callee).or_default().push(edge));
@@ -138,7 +141,7 @@ pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
         let (callee, calls) =
             (&profile.calls.callees[id], total(edges.iter().map(|edge| edge.calls)));
         let routine = Routine::at(code, Some(callee.entry).filter(|&at| !code.is_in_sonde(at))?);
-        let own_ns = shares.get(&routine)?.own.saturating_mul(profile.cpu.period_ns);
+        let own_ns = shares.get(&routine)?.self_samples.saturating_mul(profile.cpu.period_ns);
         let bytes = callee.bytes.filter(|&bytes| bytes <= TINY_BYTES)?;
         let pace = match callee.shortfall {
             Some(Shortfall::TooHot) => format!("too often to count: over {} times", count(calls)),
@@ -149,11 +152,12 @@ pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
         Some((own_ns, routine, pace, edges.iter().max_by_key(|edge| edge.calls)?.caller.location))
     });
     let (own_ns, routine, pace, caller) = tiny.max()?;
-    // The probes that counted it stretch the run, so it is compared with the time in user space.
+    // The probes that counted the function add kernel time to the run, so its time is compared with
+    // the time in user space.
     let in_user = total(
         profile.cpu.samples.iter().filter(|(sample, _)| !sample.in_kernel).map(|&(_, count)| count),
     );
-    let own = shares.get(&routine)?.own;
+    let own = shares.get(&routine)?.self_samples;
     if own < MIN_SAMPLES || (own as f64) < DOMINANT_SHARE * in_user as f64 {
         return None;
     }
@@ -166,7 +170,7 @@ pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
             time(own_ns as f64)
         ),
         advice: "Let the compiler inline it (a header, or -flto), or move the calling loop into it.",
-        stake_ns: Some(own_ns as f64 / scale.width),
-        spot: Spot::of(code, caller),
+        saving_ns: Some(own_ns as f64 / scale.parallelism),
+        source_line: SourceLine::of(code, caller),
     })
 }

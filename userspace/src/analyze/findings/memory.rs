@@ -4,36 +4,36 @@ use std::hash::Hash;
 
 use hashbrown::HashMap;
 
-use super::{Finding, Scale, counted};
+use super::{Finding, RunScale, with_noun};
 use crate::analyze::Analysis;
 use crate::analyze::amount::count;
-use crate::analyze::memory::objects::{Catalogue, is_true_sharing, users_line};
-use crate::analyze::memory::{self, Group, samples};
-use crate::analyze::spot::Spot;
+use crate::analyze::memory::objects::{ObjectCatalogue, is_true_sharing, program_line};
+use crate::analyze::memory::{self, AccessGroup, samples};
+use crate::analyze::source_line::SourceLine;
 use crate::profile::Profile;
 use crate::profile::memory::{Access, SharedLine};
 
-/// The part of a remote access that a local one would save: it is about 1.7 times as slow.
+/// A local access would save this part of a remote one, which is about 1.7 times as slow.
 const REMOTE_PENALTY: f64 = 0.4;
 
-/// Of an object's samples, before its placement is blamed.
+/// An object's placement is blamed only if this share of its samples is remote.
 const MIN_REMOTE_SHARE: f64 = 0.25;
 
-/// Fewer are a thread finding its place.
+/// A thread that changes nodes less often than this is only settling in.
 const MANY_MOVES: u64 = 5;
 
-/// As [`memory::groups`], without the accesses of sonde's own code.
+/// Works as [`memory::groups`] does, but leaves out the accesses of sonde's own code.
 fn groups<'a, K: Copy + Ord + Hash>(
     profile: &'a Profile,
     key: impl Fn(&'a Access) -> Option<K>,
-) -> Vec<Group<'a, K>> {
+) -> Vec<AccessGroup<'a, K>> {
     memory::groups(profile, |access| {
         key(access).filter(|_| !profile.code.is_in_sonde(access.location))
     })
 }
 
-/// The time of all threads that so many samples stand for.
-fn time_ns(profile: &Profile, scale: Scale, some: u64) -> f64 {
+/// Returns the CPU time, over all threads, that `some` memory samples stand for.
+fn time_ns(profile: &Profile, scale: RunScale, some: u64) -> f64 {
     let with_address = samples(profile);
     // Samples without an address are not kept by thread, but clock samples are.
     let all = match profile.only {
@@ -43,9 +43,10 @@ fn time_ns(profile: &Profile, scale: Scale, some: u64) -> f64 {
     scale.cpu_ns * some as f64 / all.max(1) as f64
 }
 
-pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
-    let (profile, catalogue) = (analysis.profile, Catalogue::of(analysis.profile));
-    // In each process by itself, nearly all of the object was touched by one thread.
+pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<'a>> {
+    let (profile, catalogue) = (analysis.profile, ObjectCatalogue::of(analysis.profile));
+    // Only those objects stay that one thread touched nearly all of. Each process is judged by
+    // itself.
     let mut touches = HashMap::<_, HashMap<_, u64>>::new();
     for (touch, count) in profile.memory.touches_of_known_objects() {
         let own = touches.entry(touch.object).or_default().entry(touch.thread).or_default();
@@ -66,7 +67,7 @@ pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Optio
     );
     let (first, _) = object.touches.first()?;
     let more = (objects.len() > 1)
-        .then(|| format!(" The same goes for {}.", counted(objects.len() - 1, "other object")));
+        .then(|| format!(" The same goes for {}.", with_noun(objects.len() - 1, "other object")));
     Some(Finding {
         kind: "remote_memory",
         title: "Remote memory after a serial first touch".into(),
@@ -79,12 +80,12 @@ pub fn serial_first_touch<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Optio
             more.unwrap_or_default()
         ),
         advice: "Let each thread initialise the part that it will use.",
-        stake_ns: Some(scale.stake(REMOTE_PENALTY * time_ns(profile, scale, remote))?),
-        spot: users_line(profile, first.stack).unwrap_or_default(),
+        saving_ns: Some(scale.saving(REMOTE_PENALTY * time_ns(profile, scale, remote))?),
+        source_line: program_line(profile, first.stack).unwrap_or_default(),
     })
 }
 
-pub fn false_sharing<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+pub fn false_sharing<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<'a>> {
     let profile = analysis.profile;
     let is_sondes = |line: &SharedLine| {
         line.writers.iter().any(|writer| profile.code.is_in_sonde(writer.location))
@@ -99,20 +100,20 @@ pub fn false_sharing<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Fin
         title: "False sharing".into(),
         evidence: format!(
             "{} write different bytes of one cache line of {}, which has {:.0}% of the memory samples.",
-            counted(line.writers.len(), "thread"),
-            Catalogue::of(profile).get(line.object).describe(),
+            with_noun(line.writers.len(), "thread"),
+            ObjectCatalogue::of(profile).get(line.object).describe(),
             100.0 * line.samples as f64 / samples(profile).max(1) as f64
         ),
         advice: "Give each thread's data a cache line of its own: pad and align it to 64 bytes.",
-        stake_ns: Some(scale.stake(time_ns(profile, scale, all))?),
-        spot: Spot::of(
+        saving_ns: Some(scale.saving(time_ns(profile, scale, all))?),
+        source_line: SourceLine::of(
             &profile.code,
             line.writers.iter().max_by_key(|writer| writer.samples)?.location,
         ),
     })
 }
 
-pub fn node_moves<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Finding<'a>> {
+pub fn node_moves<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<'a>> {
     let profile = analysis.profile;
     let movers: HashMap<_, _> =
         profile.memory.moves.iter().copied().filter(|&(_, moves)| moves >= MANY_MOVES).collect();
@@ -126,12 +127,12 @@ pub fn node_moves<'a>(analysis: &'a Analysis<'a>, scale: Scale) -> Option<Findin
         title: "Threads move between nodes".into(),
         evidence: format!(
             "{} changed nodes {} times, leaving memory behind: {:.0}% of those samples are remote.",
-            counted(movers.len(), "thread"),
+            with_noun(movers.len(), "thread"),
             count(movers.values().copied().fold(0, u64::saturating_add)),
             100.0 * sums.remote as f64 / sums.samples.max(1) as f64
         ),
         advice: "Bind the threads: OMP_PROC_BIND=true, mpirun --bind-to core, or numactl --cpunodebind.",
-        stake_ns: Some(scale.stake(REMOTE_PENALTY * time_ns(profile, scale, sums.remote))?),
-        spot: Spot::of(&profile.code, location),
+        saving_ns: Some(scale.saving(REMOTE_PENALTY * time_ns(profile, scale, sums.remote))?),
+        source_line: SourceLine::of(&profile.code, location),
     })
 }

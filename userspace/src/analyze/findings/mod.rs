@@ -3,7 +3,7 @@
 //! A rule is a function that returns a [`Finding`] if it applies. To add one:
 //!
 //! 1. Write it in the file for its subject; `cpu::oversubscription` is a short example. Pass its
-//!    time through [`Scale::stake`], which drops a finding that is too small to matter.
+//!    time through [`RunScale::saving`], which drops a finding that is too small to matter.
 //! 2. Add it to [`RULES`], [`MPI_RULES`] or [`WARNINGS`] below. Every format then shows it.
 //! 3. Describe it in docs/findings.md. To link it to a part of the HTML page, add its kind to the
 //!    table at the top of `render/html/script/overview.js`.
@@ -17,13 +17,13 @@ use std::rc::Rc;
 
 use super::columns::Col;
 use super::mpi::world::World;
-use super::spot::Spot;
+use super::source_line::SourceLine;
 use super::table::{Table, total};
 use super::{Analysis, amount, counters};
 use crate::profile::Profile;
 
-type Rule = for<'a> fn(&'a Analysis<'a>, Scale) -> Option<Finding<'a>>;
-type MpiRule = for<'a> fn(&'a Analysis<'a>, &World<'a>, Scale) -> Option<Finding<'a>>;
+type Rule = for<'a> fn(&'a Analysis<'a>, RunScale) -> Option<Finding<'a>>;
+type MpiRule = for<'a> fn(&'a Analysis<'a>, &World<'a>, RunScale) -> Option<Finding<'a>>;
 type Warning = fn(&Profile) -> Option<Finding<'static>>;
 
 /// These rules judge the whole profile.
@@ -45,9 +45,10 @@ const WARNINGS: &[Warning] = &[warnings::overhead, warnings::losses];
 
 const MAX_FINDINGS: usize = 5;
 
-/// Less than either is not worth a user's time, or may be noise.
+/// A finding must save both this share of the run and this time. Less is not worth a user's while,
+/// or may be noise.
 const MIN_SHARE: f64 = 0.1;
-const MIN_STAKE_NS: f64 = 5e7;
+const MIN_SAVING_NS: f64 = 5e7;
 
 struct Finding<'a> {
     /// Scripts know the finding by this name, so it never changes once it is released.
@@ -55,21 +56,21 @@ struct Finding<'a> {
     title: String,
     evidence: String,
     advice: &'static str,
-    /// What the run might be shorter by. `None` for a warning.
-    stake_ns: Option<f64>,
-    spot: Spot<'a>,
+    /// The run might be shorter by this much. A warning has `None`.
+    saving_ns: Option<f64>,
+    source_line: SourceLine<'a>,
 }
 
 /// How long the run took, and how many ranks or threads worked side by side.
 #[derive(Clone, Copy)]
-struct Scale {
+struct RunScale {
     wall_ns: f64,
-    width: f64,
-    /// The CPU time of all; where that is not known, the most that it can be.
+    parallelism: f64,
+    /// This is the CPU time of all threads or, where that is not known, the most that it can be.
     cpu_ns: f64,
 }
 
-impl Scale {
+impl RunScale {
     fn of<'a>(analysis: &'a Analysis<'a>) -> Self {
         let profile = analysis.profile;
         let sampled_ns = super::cpu::samples(profile).saturating_mul(profile.cpu.period_ns) as f64;
@@ -79,37 +80,45 @@ impl Scale {
             app_ns().max().or_else(|| profile.runs.iter().map(|run| run.duration_ns).max());
         // Counts from `perf stat` come without a duration.
         let wall_ns = longest_ns.map_or(cpu_ns, |ns| ns as f64).max(1.0);
-        let width = (cpu_ns.max(total(app_ns()) as f64) / wall_ns).max(1.0);
-        Self { wall_ns, width, cpu_ns: if cpu_ns > 0.0 { cpu_ns } else { wall_ns * width } }
+        let parallelism = (cpu_ns.max(total(app_ns()) as f64) / wall_ns).max(1.0);
+        Self {
+            wall_ns,
+            parallelism,
+            cpu_ns: if cpu_ns > 0.0 { cpu_ns } else { wall_ns * parallelism },
+        }
     }
 
-    /// What a time that is summed over ranks or threads adds to the run, if that matters.
-    fn stake(self, summed_ns: f64) -> Option<f64> {
-        self.if_it_matters(summed_ns / self.width)
+    /// Turns a time that is summed over ranks or threads into what it adds to the run. It returns
+    /// `None` if that is too little to report.
+    fn saving(self, summed_ns: f64) -> Option<f64> {
+        self.if_significant(summed_ns / self.parallelism)
     }
 
-    fn if_it_matters(self, stake_ns: f64) -> Option<f64> {
-        (stake_ns >= MIN_STAKE_NS.max(MIN_SHARE * self.wall_ns))
-            .then_some(stake_ns.min(self.wall_ns))
+    fn if_significant(self, saving_ns: f64) -> Option<f64> {
+        (saving_ns >= MIN_SAVING_NS.max(MIN_SHARE * self.wall_ns))
+            .then_some(saving_ns.min(self.wall_ns))
     }
 }
 
 impl Finding<'_> {
     fn text(&self) -> String {
         let Self { title, evidence, advice, .. } = self;
-        let stake =
-            self.stake_ns.map(|ns| format!(", about {}", amount::time(ns))).unwrap_or_default();
-        let place =
-            self.spot.module.map(|_| format!(", at {}", self.spot.brief())).unwrap_or_default();
-        format!("{title}{stake}{place}. {evidence} {advice}")
+        let saving =
+            self.saving_ns.map(|ns| format!(", about {}", amount::time(ns))).unwrap_or_default();
+        let place = self
+            .source_line
+            .module
+            .map(|_| format!(", at {}", self.source_line.brief()))
+            .unwrap_or_default();
+        format!("{title}{saving}{place}. {evidence} {advice}")
     }
 }
 
 pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let scale = Scale::of(analysis);
+    let scale = RunScale::of(analysis);
     let mut found = mpi::judge_worlds(analysis, MPI_RULES, scale);
     found.extend(RULES.iter().filter_map(|rule| rule(analysis, scale)));
-    found.sort_by(|a, b| b.stake_ns.unwrap_or(0.0).total_cmp(&a.stake_ns.unwrap_or(0.0)));
+    found.sort_by(|a, b| b.saving_ns.unwrap_or(0.0).total_cmp(&a.saving_ns.unwrap_or(0.0)));
     let warnings: Vec<Finding> =
         WARNINGS.iter().filter_map(|rule| rule(analysis.profile)).collect();
     found.truncate(MAX_FINDINGS.saturating_sub(warnings.len()));
@@ -117,15 +126,15 @@ pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .column(Col::Kind, |finding| finding.kind)
         .column(Col::Text, |finding| finding.text())
         .column(Col::Title, |finding| finding.title.clone())
-        .column(Col::Seconds, |finding| Some(finding.stake_ns? / 1e9))
-        .column(Col::Percent, move |finding| Some(100.0 * finding.stake_ns? / scale.wall_ns))
+        .column(Col::Seconds, |finding| Some(finding.saving_ns? / 1e9))
+        .column(Col::Percent, move |finding| Some(100.0 * finding.saving_ns? / scale.wall_ns))
         .column(Col::Evidence, |finding| finding.evidence.clone())
         .column(Col::Advice, |finding| finding.advice)
-        .spot(|finding| finding.spot)
+        .source_line(|finding| finding.source_line)
         .build()
 }
 
-/// `1 rank`, `1,024 ranks`.
-fn counted(number: usize, noun: &str) -> String {
+/// Writes a number with its noun, such as `1 rank` or `1,024 ranks`.
+fn with_noun(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", amount::count(number as u64), if number == 1 { "" } else { "s" })
 }

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Finding, MpiRule, Scale, counted};
+use super::{Finding, MpiRule, RunScale, with_noun};
 use crate::analyze::amount::{bytes, count, time};
 use crate::analyze::mpi::balance::{Balance, latecomers};
 use crate::analyze::mpi::share;
 use crate::analyze::mpi::world::{World, WorldSite};
-use crate::analyze::spot::Spot;
+use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::total;
 use crate::analyze::{Analysis, counters};
 use crate::profile::mpi::{InFlight, Volume};
@@ -17,7 +17,7 @@ use crate::profile::mpi::{InFlight, Volume};
 const LONG_WAIT_NS: u64 = 60_000_000_000;
 const SHORT_WAIT_NS: u64 = 500_000_000;
 
-/// For each rank that makes them.
+/// A site is frequent if the ranks that call it make this many calls each.
 const MANY_CALLS: u64 = 10_000;
 const TINY_BYTES: u64 = 256;
 /// What a tiny message takes beyond this is waiting for its peer, which fewer messages do not cure.
@@ -26,21 +26,23 @@ const LATENCY_NS: u64 = 20_000;
 const MUCH_MPI_PERCENT: f64 = 40.0;
 const MUCH_MPI_NS: f64 = 1e9;
 
-/// Gives one finding of each kind, from the world that has the most at stake.
+/// Applies the rules to each world. It returns one finding of each kind, from the world that would
+/// save the most.
 pub fn judge_worlds<'a>(
     analysis: &'a Analysis<'a>,
     rules: &[MpiRule],
-    scale: Scale,
+    scale: RunScale,
 ) -> Vec<Finding<'a>> {
     let mpi = analysis.mpi();
-    // Ranks spin while they wait, so one that is off its CPU has had it taken.
+    // Ranks spin while they wait, so a rank that is off its CPU has lost it to other work.
     let on_cpu = counters::cpu_ns(analysis.profile).map(|cpu_ns| cpu_ns / mpi.app_ns as f64);
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for world in mpi.worlds() {
         let found: Vec<_> = rules.iter().map(|rule| rule(analysis, &world, scale)).collect();
-        let explained_ns: f64 = found.iter().flatten().filter_map(|finding| finding.stake_ns).sum();
+        let explained_ns: f64 =
+            found.iter().flatten().filter_map(|finding| finding.saving_ns).sum();
         let general = communication(&world, on_cpu, scale)
-            .filter(|general| general.stake_ns > Some(2.0 * explained_ns));
+            .filter(|general| general.saving_ns > Some(2.0 * explained_ns));
         for (kind, finding) in found.into_iter().chain([general]).enumerate() {
             kinds.entry(kind).or_default().extend(finding.map(|finding| (world.number, finding)));
         }
@@ -48,12 +50,13 @@ pub fn judge_worlds<'a>(
     let worst = |found: Vec<(usize, Finding<'a>)>| {
         let others = found.len().checked_sub(1)?;
         let (world, mut finding) =
-            found.into_iter().reduce(|a, b| if b.1.stake_ns > a.1.stake_ns { b } else { a })?;
+            found.into_iter().reduce(|a, b| if b.1.saving_ns > a.1.saving_ns { b } else { a })?;
         if analysis.has_several_worlds() {
             finding.evidence = format!("World {world}: {}", finding.evidence);
         }
         if others > 0 {
-            finding.evidence += &format!(" The same goes for {}.", counted(others, "other world"));
+            finding.evidence +=
+                &format!(" The same goes for {}.", with_noun(others, "other world"));
         }
         Some(finding)
     };
@@ -64,9 +67,13 @@ fn name(rank: Option<u32>) -> String {
     rank.map_or("an unknown rank".into(), |rank| format!("rank {rank}"))
 }
 
-pub fn stuck<'a>(analysis: &'a Analysis<'a>, world: &World<'a>, _: Scale) -> Option<Finding<'a>> {
+pub fn stuck<'a>(
+    analysis: &'a Analysis<'a>,
+    world: &World<'a>,
+    _: RunScale,
+) -> Option<Finding<'a>> {
     let (profile, mut places, mut waiting) = (analysis.profile, BTreeMap::new(), 0);
-    for rank in world.ranks.iter().map(|own| own.rank) {
+    for rank in world.ranks.iter().map(|figures| figures.rank) {
         let enough_ns = (rank.app_ns / 4).clamp(SHORT_WAIT_NS, LONG_WAIT_NS);
         let long = rank.in_flight.iter().filter(|call| call.waited_ns >= enough_ns);
         let Some(call) = long.max_by_key(|call| call.mpi_ns()) else { continue };
@@ -76,17 +83,23 @@ pub fn stuck<'a>(analysis: &'a Analysis<'a>, world: &World<'a>, _: Scale) -> Opt
             continue;
         }
         let site = &profile.mpi.sites[call.site];
-        let spot = site.stack.first().map(|&at| Spot::of(&profile.code, at)).unwrap_or_default();
-        let (.., ranks, longest_ns) =
-            places.entry((&site.op, spot.key())).or_insert((&site.op, spot, rank.rank, 0, 0));
+        let source_line =
+            site.stack.first().map(|&at| SourceLine::of(&profile.code, at)).unwrap_or_default();
+        let (.., ranks, longest_ns) = places.entry((&site.op, source_line.key())).or_insert((
+            &site.op,
+            source_line,
+            rank.rank,
+            0,
+            0,
+        ));
         (*ranks, *longest_ns, waiting) = (*ranks + 1, waited_ns.max(*longest_ns), waiting + 1);
     }
-    // The odd ones out are the likeliest cause.
+    // The calls with the fewest ranks come first, because they are the likeliest cause.
     let mut places: Vec<_> = places.into_values().collect();
     places.sort_by_key(|&(_, _, first, ranks, _)| (ranks, first));
-    let describe = |&(op, spot, first, ranks, _): &(&String, Spot, _, usize, _)| {
-        let who = if ranks == 1 { name(first) } else { counted(ranks, "rank") };
-        format!("{who} in {op} at {}", spot.brief())
+    let describe = |&(op, source_line, first, ranks, _): &(&String, SourceLine, _, usize, _)| {
+        let who = if ranks == 1 { name(first) } else { with_noun(ranks, "rank") };
+        format!("{who} in {op} at {}", source_line.brief())
     };
     let longest_ns = places.iter().map(|&(.., waited_ns)| waited_ns).max()? as f64;
     let mut parts: Vec<_> = places.iter().take(3).map(describe).collect();
@@ -94,24 +107,24 @@ pub fn stuck<'a>(analysis: &'a Analysis<'a>, world: &World<'a>, _: Scale) -> Opt
         places
             .get(3..)
             .filter(|rest| !rest.is_empty())
-            .map(|rest| format!("others in {}", counted(rest.len(), "place"))),
+            .map(|rest| format!("others in {}", with_noun(rest.len(), "place"))),
     );
     let free = world.ranks.len() - waiting;
-    parts.extend((free > 0).then(|| format!("{} in no such call", counted(free, "rank"))));
+    parts.extend((free > 0).then(|| format!("{} in no such call", with_noun(free, "rank"))));
     Some(Finding {
         kind: "stuck",
         title: "Ranks stuck in a call".into(),
         evidence: format!("After {} there was still {}.", time(longest_ns), parts.join("; ")),
         advice: "Look for the matching call that the other ranks never made.",
-        stake_ns: Some(longest_ns),
-        spot: places[0].1,
+        saving_ns: Some(longest_ns),
+        source_line: places[0].1,
     })
 }
 
 pub fn imbalance<'a>(
     analysis: &'a Analysis<'a>,
     world: &World<'a>,
-    scale: Scale,
+    scale: RunScale,
 ) -> Option<Finding<'a>> {
     let balance = Balance::of(world.ranks)?;
     let (waits, ranks) = (latecomers(world), world.ranks.len() as f64);
@@ -120,8 +133,8 @@ pub fn imbalance<'a>(
     let uneven_ns = (balance.most_ns.saturating_sub(balance.mean_ns) as f64)
         .min(program_ns(&world.sites) / ranks);
     let worst = waits.first().filter(|wait| wait.waited_ns as f64 / ranks >= uneven_ns / 4.0);
-    let stake_ns = scale
-        .if_it_matters(uneven_ns.max(worst.map_or(0.0, |wait| wait.waited_ns as f64 / ranks)))?;
+    let saving_ns = scale
+        .if_significant(uneven_ns.max(worst.map_or(0.0, |wait| wait.waited_ns as f64 / ranks)))?;
     let mut evidence = format!(
         "Outside MPI, {} works for {} and the mean rank for {}.",
         name(balance.busiest),
@@ -143,8 +156,11 @@ pub fn imbalance<'a>(
         title: "Load imbalance".into(),
         evidence,
         advice: "Share the work before this call more evenly; `sonde report --rank N` shows what a rank does.",
-        stake_ns: Some(stake_ns),
-        spot: worst.map(|wait| wait.group).or_else(|| Some(costliest(&world.sites)?.group))?.spot,
+        saving_ns: Some(saving_ns),
+        source_line: worst
+            .map(|wait| wait.group)
+            .or_else(|| Some(costliest(&world.sites)?.group))?
+            .source_line,
     })
 }
 
@@ -168,7 +184,7 @@ fn calls<'s, 'a: 's>(sites: impl Iterator<Item = &'s WorldSite<'a>> + Clone) -> 
     format!("{mark}{}", count(total(sites.map(|site| site.all.sums.calls))))
 }
 
-pub fn polling<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: Scale) -> Option<Finding<'a>> {
+pub fn polling<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: RunScale) -> Option<Finding<'a>> {
     let polls = || world.sites.iter().filter(|site| site.group.site.polls && is_frequent(site));
     let (time_ns, top) = (program_ns(polls()), costliest(polls())?);
     Some(Finding {
@@ -182,15 +198,15 @@ pub fn polling<'a>(_: &'a Analysis<'a>, world: &World<'a>, scale: Scale) -> Opti
             top.group.site.op
         ),
         advice: "Do more work between polls, or block in MPI_Wait or MPI_Probe when there is none.",
-        stake_ns: Some(scale.if_it_matters(time_ns / world.ranks.len() as f64)?),
-        spot: top.group.spot,
+        saving_ns: Some(scale.if_significant(time_ns / world.ranks.len() as f64)?),
+        source_line: top.group.source_line,
     })
 }
 
 pub fn tiny_messages<'a>(
     _: &'a Analysis<'a>,
     world: &World<'a>,
-    scale: Scale,
+    scale: RunScale,
 ) -> Option<Finding<'a>> {
     let mean_bytes =
         |site: &WorldSite| site.all.sums.sized.sum.checked_div(site.all.sums.sized.count);
@@ -219,14 +235,18 @@ pub fn tiny_messages<'a>(
             time(top.all.program_ns() as f64)
         ),
         advice: "Pack the values into fewer, larger messages.",
-        stake_ns: Some(scale.if_it_matters(summed_ns / world.ranks.len() as f64)?),
-        spot: top.group.spot,
+        saving_ns: Some(scale.if_significant(summed_ns / world.ranks.len() as f64)?),
+        source_line: top.group.source_line,
     })
 }
 
-/// For a job that spends much time in MPI, whatever the reason. `on_cpu` is the share of their
-/// time for which all ranks ran.
-fn communication<'a>(world: &World<'a>, on_cpu: Option<f64>, scale: Scale) -> Option<Finding<'a>> {
+/// Reports a world that spends much time in MPI, whatever the reason. `on_cpu` is the share of
+/// their time for which the ranks were on a CPU.
+fn communication<'a>(
+    world: &World<'a>,
+    on_cpu: Option<f64>,
+    scale: RunScale,
+) -> Option<Finding<'a>> {
     let probes_ns = total(world.sites.iter().map(|site| site.all.probes_ns));
     let [mpi_ns, app_ns] = [world.mpi_ns, world.app_ns].map(|ns| ns.saturating_sub(probes_ns));
     let (top, each_ns) = (costliest(&world.sites)?, mpi_ns as f64 / world.ranks.len() as f64);
@@ -259,7 +279,7 @@ fn communication<'a>(world: &World<'a>, on_cpu: Option<f64>, scale: Scale) -> Op
                 "Overlap it with work, by non-blocking calls; or give each rank more work, by using fewer."
             }
         },
-        stake_ns: Some(scale.if_it_matters(each_ns)?),
-        spot: top.group.spot,
+        saving_ns: Some(scale.if_significant(each_ns)?),
+        source_line: top.group.source_line,
     })
 }

@@ -1,9 +1,9 @@
-//! Reasons to doubt the profile.
+//! Warnings, which give reasons to doubt the profile.
 
-use super::{Finding, MIN_SHARE, MIN_STAKE_NS};
+use super::{Finding, MIN_SAVING_NS, MIN_SHARE};
 use crate::analyze::amount::{count, time};
 use crate::analyze::run::{busy_ns, cost_ns};
-use crate::analyze::spot::Spot;
+use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::total;
 use crate::profile::{Overhead, OverheadSource, Profile, Run};
 
@@ -15,10 +15,18 @@ fn warning(
     evidence: String,
     advice: &'static str,
 ) -> Finding<'static> {
-    Finding { kind, title: title.into(), evidence, advice, stake_ns: None, spot: Spot::default() }
+    Finding {
+        kind,
+        title: title.into(),
+        evidence,
+        advice,
+        saving_ns: None,
+        source_line: SourceLine::default(),
+    }
 }
 
-/// The collector's own work may have had a CPU to itself, and any job waits a little at its start.
+/// Returns the costs that slowed the target down. Reading samples may have had a CPU to itself, and
+/// any job waits a little for the collector at its start, so those are left out.
 fn in_target(run: &Run) -> impl Iterator<Item = &Overhead> {
     run.overhead.iter().filter(|cost| match cost.source {
         OverheadSource::ReadingSamples => false,
@@ -30,7 +38,7 @@ fn in_target(run: &Run) -> impl Iterator<Item = &Overhead> {
 pub fn overhead(profile: &Profile) -> Option<Finding<'static>> {
     let runs = profile.runs.iter().zip(busy_ns(profile)?).filter_map(|(run, busy_ns)| {
         let cost_ns = total(in_target(run).map(cost_ns)) as f64;
-        (cost_ns >= MIN_STAKE_NS.max(MIN_SHARE * busy_ns as f64))
+        (cost_ns >= MIN_SAVING_NS.max(MIN_SHARE * busy_ns as f64))
             .then_some((run, cost_ns / busy_ns as f64))
     });
     let (run, share) = runs.max_by(|a, b| a.1.total_cmp(&b.1))?;

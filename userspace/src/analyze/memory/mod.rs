@@ -11,13 +11,13 @@ use hashbrown::HashMap;
 use super::Analysis;
 use super::columns::Col;
 use super::routine::Routine;
-use super::spot::Spot;
-use super::table::{Builder, Table, percent, total};
+use super::source_line::SourceLine;
+use super::table::{Table, TableBuilder, percent, total};
 use crate::profile::Profile;
 use crate::profile::memory::{Access, AccessSource, AccessTotals, Level};
 
 #[derive(Clone, Copy, Default)]
-pub struct Sums {
+pub struct AccessSums {
     pub samples: u64,
     pub writes: u64,
     pub local: u64,
@@ -27,36 +27,37 @@ pub struct Sums {
     cycles: u64,
 }
 
-impl Sums {
-    fn add(&mut self, access: &Access, tally: &AccessTotals) {
-        let when = |holds| if holds { tally.samples } else { 0 };
+impl AccessSums {
+    fn add(&mut self, access: &Access, totals: &AccessTotals) {
+        let when = |holds| if holds { totals.samples } else { 0 };
         let is_local = access.node.map(|node| node == access.cpu.local_node);
         for (sum, amount) in [
-            (&mut self.samples, tally.samples),
+            (&mut self.samples, totals.samples),
             (&mut self.writes, when(access.writes)),
             (&mut self.local, when(is_local == Some(true))),
             (&mut self.remote, when(is_local == Some(false))),
-            (&mut self.approximate, tally.approximate),
-            (&mut self.timed, tally.timed),
-            (&mut self.cycles, tally.cycles),
+            (&mut self.approximate, totals.approximate),
+            (&mut self.timed, totals.timed),
+            (&mut self.cycles, totals.cycles),
         ] {
             *sum = sum.saturating_add(amount);
         }
     }
 }
 
-/// The samples that share a key, and one of them.
-pub type Group<'a, K> = (K, Sums, &'a Access);
+/// A key, the sums of the accesses that have it, and one of those accesses.
+pub type AccessGroup<'a, K> = (K, AccessSums, &'a Access);
 
-/// Most samples first. An access without a key is left out.
+/// Sums the accesses by `key`, and sorts the groups by falling samples. An access without a key is
+/// left out.
 pub fn groups<'a, K: Copy + Ord + Hash>(
     profile: &'a Profile,
     key: impl Fn(&'a Access) -> Option<K>,
-) -> Vec<Group<'a, K>> {
+) -> Vec<AccessGroup<'a, K>> {
     let mut groups = HashMap::new();
-    for (access, tally) in &profile.memory.accesses {
+    for (access, totals) in &profile.memory.accesses {
         if let Some(key) = key(access) {
-            groups.entry(key).or_insert((key, Sums::default(), access)).1.add(access, tally);
+            groups.entry(key).or_insert((key, AccessSums::default(), access)).1.add(access, totals);
         }
     }
     let mut groups: Vec<_> = groups.into_values().collect();
@@ -64,20 +65,20 @@ pub fn groups<'a, K: Copy + Ord + Hash>(
     groups
 }
 
-fn in_order<K: Copy + Ord>(mut groups: Vec<Group<K>>) -> Vec<Group<K>> {
+fn in_order<K: Copy + Ord>(mut groups: Vec<AccessGroup<K>>) -> Vec<AccessGroup<K>> {
     groups.sort_by_key(|&(key, ..)| key);
     groups
 }
 
 pub fn samples(profile: &Profile) -> u64 {
-    total(profile.memory.accesses.iter().map(|(_, tally)| tally.samples))
+    total(profile.memory.accesses.iter().map(|(_, totals)| totals.samples))
 }
 
 fn figures<'a, R: Copy + 'a>(
-    table: Builder<'a, R>,
+    table: TableBuilder<'a, R>,
     profile: &'a Profile,
-    of: impl Fn(R) -> Sums + Copy + 'a,
-) -> Builder<'a, R> {
+    of: impl Fn(R) -> AccessSums + Copy + 'a,
+) -> TableBuilder<'a, R> {
     let all = samples(profile);
     table
         .column(Col::Samples, move |row| of(row).samples)
@@ -92,7 +93,10 @@ fn figures<'a, R: Copy + 'a>(
         .column(Col::MeanCycles, move |row| of(row).cycles.checked_div(of(row).timed))
 }
 
-fn finish<'a, K: Copy + 'a>(table: Builder<'a, Group<'a, K>>, profile: &'a Profile) -> Table<'a> {
+fn finish<'a, K: Copy + 'a>(
+    table: TableBuilder<'a, AccessGroup<'a, K>>,
+    profile: &'a Profile,
+) -> Table<'a> {
     figures(table, profile, |(_, sums, _)| sums).build()
 }
 
@@ -102,7 +106,8 @@ fn list(numbers: &BTreeSet<u32>) -> Option<String> {
 
 pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, memory) = (analysis.profile, &analysis.profile.memory);
-    let sums = groups(profile, |_| Some(())).first().map_or(Sums::default(), |&(_, sums, _)| sums);
+    let sums =
+        groups(profile, |_| Some(())).first().map_or(AccessSums::default(), |&(_, sums, _)| sums);
     let table = Table::of(memory.source)
         .column(
             Col::Source,
@@ -125,7 +130,8 @@ pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     figures(table, profile, move |_| sums).build()
 }
 
-/// Nodes that got no sample are listed too. A row sums the nodes of that number on all hosts.
+/// Builds the table of NUMA nodes, with those that got no sample. A row sums the nodes of that
+/// number on all hosts.
 pub fn nodes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     let sampled: HashMap<_, _> = groups(profile, |access| access.node)
@@ -168,7 +174,7 @@ pub fn traffic<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn levels<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let name = |(level, ..): Group<Level>| match level {
+    let name = |(level, ..): AccessGroup<Level>| match level {
         Level::L1 => "L1",
         Level::FillBuffer => "fill buffer",
         Level::L2 => "L2",
@@ -196,8 +202,11 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 
 pub fn lines<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, code) = (analysis.profile, &analysis.profile.code);
-    let rows = groups(profile, |access| Some(Spot::of(code, access.location).key()));
-    finish(Table::of(rows).spot(|(.., access)| Spot::of(code, access.location)), profile)
+    let rows = groups(profile, |access| Some(SourceLine::of(code, access.location).key()));
+    finish(
+        Table::of(rows).source_line(|(.., access)| SourceLine::of(code, access.location)),
+        profile,
+    )
 }
 
 pub fn threads<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {

@@ -1,4 +1,5 @@
-//! Data objects. Those of one kind from one line, or of one name, are one, in all processes.
+//! The tables of data objects. Objects of one kind that have the same name or were allocated by the
+//! same line are merged, across all processes.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -10,14 +11,15 @@ use super::{figures, groups, list};
 use crate::analyze::Analysis;
 use crate::analyze::columns::Col;
 use crate::analyze::routine::Routine;
-use crate::analyze::spot::Spot;
-use crate::analyze::table::{Builder, Table, percent, total};
+use crate::analyze::source_line::SourceLine;
+use crate::analyze::table::{Table, TableBuilder, percent, total};
 use crate::profile::code::SONDE_MODULE;
 use crate::profile::memory::{Object, ObjectKind, SharedLine, Touch};
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, Thread};
 
-/// How the names of binaries and of functions start, that allocate or fill memory for their callers.
+/// Binaries and functions whose names start with these allocate or fill memory on behalf of their
+/// callers.
 const LIBRARIES: [&str; 12] = [
     "libucm",
     "libc.so",
@@ -46,7 +48,7 @@ const FUNCTIONS: [&str; 12] = [
     "__libc_",
     "_int_",
 ];
-/// For a static program, which has the C library in it.
+/// A static program has the C library inside it, so these functions must be known by name.
 const C_FUNCTIONS: [&str; 9] = [
     "mmap",
     "mmap64",
@@ -59,66 +61,73 @@ const C_FUNCTIONS: [&str; 9] = [
     "posix_memalign",
 ];
 
-/// The innermost line of a stack that is the program's own.
-pub fn users_line<'a>(profile: &'a Profile, stack: Option<Id<Stack>>) -> Option<Spot<'a>> {
-    let is_foreign = |spot: &Spot| {
-        let binary = spot.module.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-        let name = spot.function.unwrap_or_default();
+/// Returns the innermost line of a stack that is the program's own, and not an allocator's or a
+/// standard library's.
+pub fn program_line<'a>(profile: &'a Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'a>> {
+    let is_foreign = |source_line: &SourceLine| {
+        let binary =
+            source_line.module.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let name = source_line.function.unwrap_or_default();
         binary == SONDE_MODULE
             || LIBRARIES.iter().any(|start| binary.starts_with(start))
             || FUNCTIONS.iter().any(|start| name.starts_with(start))
             || C_FUNCTIONS.contains(&name)
-            || spot.file.is_some_and(|file| {
+            || source_line.file.is_some_and(|file| {
                 ["/include/c++/", "/include/x86_64-linux-gnu/", "/rustc/"]
                     .iter()
                     .any(|part| file.contains(part))
             })
     };
-    let spots =
-        || profile.stacks.locations(stack).flat_map(|location| Spot::all(&profile.code, location));
-    spots().find(|spot| !is_foreign(spot)).or_else(|| spots().next())
+    let source_lines = || {
+        profile
+            .stacks
+            .locations(stack)
+            .flat_map(|location| SourceLine::all(&profile.code, location))
+    };
+    source_lines().find(|source_line| !is_foreign(source_line)).or_else(|| source_lines().next())
 }
 
-pub struct Merged<'a> {
+pub struct MergedObject<'a> {
     kind: ObjectKind,
     name: Option<&'a str>,
-    spot: Spot<'a>,
+    source_line: SourceLine<'a>,
     bytes: Option<u64>,
     threads: HashSet<Id<Thread>>,
     nodes: BTreeSet<u32>,
-    /// Most first.
+    /// These are the object's first touches, by falling count.
     pub touches: Vec<&'a (Touch, u64)>,
 }
 
-/// The merged objects, and the index of each of the profile's among them.
-pub struct Catalogue<'a> {
-    merged: Vec<Merged<'a>>,
+/// The merged objects, and a map to them from the profile's objects.
+pub struct ObjectCatalogue<'a> {
+    merged: Vec<MergedObject<'a>>,
     indexes: Vec<usize>,
 }
 
-impl<'a> Catalogue<'a> {
+impl<'a> ObjectCatalogue<'a> {
     pub fn of(profile: &'a Profile) -> Rc<Self> {
-        let (mut merged, mut by_key) = (Vec::<Merged>::new(), HashMap::new());
+        let (mut merged, mut by_key) = (Vec::<MergedObject>::new(), HashMap::new());
         let mut index = |object: &'a Object| {
-            let (spot, name) = (
-                users_line(profile, object.allocated_at).unwrap_or_default(),
+            let (source_line, name) = (
+                program_line(profile, object.allocated_at).unwrap_or_default(),
                 object.name.as_deref(),
             );
-            let index = *by_key.entry((object.kind, name, spot.key())).or_insert(merged.len());
+            let index =
+                *by_key.entry((object.kind, name, source_line.key())).or_insert(merged.len());
             if index == merged.len() {
-                merged.push(Merged {
+                merged.push(MergedObject {
                     kind: object.kind,
                     name: name
-                        .or(spot.function)
-                        .or(spot.module.and_then(|path| path.rsplit('/').next())),
-                    spot,
+                        .or(source_line.function)
+                        .or(source_line.module.and_then(|path| path.rsplit('/').next())),
+                    source_line,
                     bytes: None,
                     threads: HashSet::new(),
                     nodes: BTreeSet::new(),
                     touches: Vec::new(),
                 });
             }
-            // Each process has its own copy, unless it is shared.
+            // Sizes add up because each process has its own copy, unless the object is shared.
             let combine = if matches!(object.kind, ObjectKind::Shared | ObjectKind::File) {
                 u64::max
             } else {
@@ -147,19 +156,20 @@ impl<'a> Catalogue<'a> {
         self.indexes[object.index()]
     }
 
-    pub fn get(&self, object: Id<Object>) -> &Merged<'a> {
+    pub fn get(&self, object: Id<Object>) -> &MergedObject<'a> {
         &self.merged[self.indexes[object.index()]]
     }
 }
 
-impl Merged<'_> {
-    /// `the heap block from solver.c:12`, `the global counters`.
+impl MergedObject<'_> {
+    /// Names the object in a sentence, such as `the heap block from solver.c:12` or `the global
+    /// counters`.
     pub fn describe(&self) -> String {
-        match (self.spot.module, self.name) {
+        match (self.source_line.module, self.name) {
             (Some(_), _) if self.kind == ObjectKind::Heap => {
-                format!("the heap block from {}", self.spot.brief())
+                format!("the heap block from {}", self.source_line.brief())
             }
-            (Some(_), _) => format!("the mapping from {}", self.spot.brief()),
+            (Some(_), _) => format!("the mapping from {}", self.source_line.brief()),
             (None, Some(name)) => format!("the {} {name}", kind_name(self.kind)),
             (None, None) => format!("a {} object", kind_name(self.kind)),
         }
@@ -178,32 +188,33 @@ pub fn kind_name(kind: ObjectKind) -> &'static str {
     }
 }
 
-/// The columns that say which object a row is about.
+/// Adds the columns that say which object a row is about.
 fn identity<'a, R: Copy + 'a>(
-    table: Builder<'a, R>,
-    catalogue: &Rc<Catalogue<'a>>,
+    table: TableBuilder<'a, R>,
+    catalogue: &Rc<ObjectCatalogue<'a>>,
     of: impl Fn(R) -> Id<Object> + Copy + 'a,
-) -> Builder<'a, R> {
+) -> TableBuilder<'a, R> {
     let [a, b, c, d, e, f] = [(); 6].map(|()| catalogue.clone());
     table
         .column(Col::Kind, move |row| kind_name(a.get(of(row)).kind))
         .column(Col::Name, move |row| b.get(of(row)).name)
-        .column(Col::File, move |row| c.get(of(row)).spot.file)
-        .column(Col::Line, move |row| d.get(of(row)).spot.line)
-        .column(Col::Module, move |row| e.get(of(row)).spot.module)
-        .column(Col::Offset, move |row| f.get(of(row)).spot.offset)
+        .column(Col::File, move |row| c.get(of(row)).source_line.file)
+        .column(Col::Line, move |row| d.get(of(row)).source_line.line)
+        .column(Col::Module, move |row| e.get(of(row)).source_line.module)
+        .column(Col::Offset, move |row| f.get(of(row)).source_line.offset)
 }
 
 pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, catalogue) = (analysis.profile, Catalogue::of(analysis.profile));
+    let (profile, catalogue) = (analysis.profile, ObjectCatalogue::of(analysis.profile));
     let rows = groups(profile, |access| Some(catalogue.indexes[access.object.index()]))
         .into_iter()
         .map(|(index, sums, access)| {
-            let Merged { bytes, threads, touches, .. } = &catalogue.merged[index];
+            let MergedObject { bytes, threads, touches, .. } = &catalogue.merged[index];
             let first = touches.first().map(|(touch, _)| touch);
             let touchers =
                 touches.iter().map(|(touch, _)| touch.thread).collect::<HashSet<_>>().len();
-            let line = first.and_then(|touch| users_line(profile, touch.stack)).unwrap_or_default();
+            let line =
+                first.and_then(|touch| program_line(profile, touch.stack)).unwrap_or_default();
             (access.object, sums, (*bytes, threads.len()), (first, line, touchers))
         });
     let nodes = catalogue.clone();
@@ -226,7 +237,7 @@ pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, catalogue) = (analysis.profile, Catalogue::of(analysis.profile));
+    let (profile, catalogue) = (analysis.profile, ObjectCatalogue::of(analysis.profile));
     let rows = groups(profile, |access| {
         Some((
             catalogue.indexes[access.object.index()],
@@ -245,12 +256,12 @@ pub fn pages<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .column(Col::Address, |page| page.address)
         .column(Col::Node, |page| page.node)
         .column(Col::Samples, |page| page.samples);
-    identity(table, &Catalogue::of(profile), |page| page.object)
+    identity(table, &ObjectCatalogue::of(profile), |page| page.object)
         .column(Col::Host, |page| profile.host_of(profile.memory.objects[page.object].process))
         .build()
 }
 
-/// True sharing, if a byte has two writers.
+/// Tells whether any byte of a cache line has two writers. If none has, the sharing is false.
 pub fn is_true_sharing(line: &SharedLine) -> bool {
     let mut written = 0;
     line.writers.iter().any(|writer| {
@@ -262,10 +273,10 @@ pub fn is_true_sharing(line: &SharedLine) -> bool {
 
 pub fn sharing<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
-    let all = total(profile.memory.accesses.iter().map(|(_, tally)| tally.samples));
+    let all = total(profile.memory.accesses.iter().map(|(_, totals)| totals.samples));
     let writer = |line: &SharedLine| {
         let busiest = line.writers.iter().max_by_key(|writer| writer.samples);
-        busiest.map(|writer| Spot::of(&profile.code, writer.location)).unwrap_or_default()
+        busiest.map(|writer| SourceLine::of(&profile.code, writer.location)).unwrap_or_default()
     };
     let table = Table::of(&profile.memory.shared_lines)
         .column(Col::Sharing, |line| if is_true_sharing(line) { "true" } else { "false" })
@@ -276,7 +287,7 @@ pub fn sharing<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .column(Col::Offsets, |line| {
             list(&line.writers.iter().map(|writer| writer.bytes.trailing_zeros()).collect())
         });
-    identity(table, &Catalogue::of(profile), |line| line.object)
+    identity(table, &ObjectCatalogue::of(profile), |line| line.object)
         .column(Col::WriterFunction, move |line| writer(line).function)
         .column(Col::WriterFile, move |line| writer(line).file)
         .column(Col::WriterLine, move |line| writer(line).line)

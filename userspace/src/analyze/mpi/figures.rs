@@ -1,16 +1,16 @@
-//! The time of some calls and of a rank, and how far each can be trusted.
+//! The MPI figures of a group of calls and of a rank, and how far each can be trusted.
 
 use crate::analyze::table::{percent, total};
 use crate::profile::Profile;
 use crate::profile::mpi::{InFlight, Rank, Site, SiteTotals, Spread};
 
-/// Some calls of one operation.
+/// The figures of some calls of one operation.
 #[derive(Clone, Copy, Default)]
-pub struct Figures {
+pub struct CallFigures {
     pub sums: SiteTotals,
-    /// Measured or estimated. It is `None` if there is nothing to estimate it from.
+    /// The time is measured or estimated. It is `None` if there is nothing to estimate it from.
     pub time_ns: Option<u64>,
-    /// The most of [`Self::mpi_ns`] that can be the cost of sonde's probes.
+    /// At most this much of [`Self::mpi_ns`] is the cost of sonde's probes.
     pub probes_ns: u64,
     /// A rank was probed late, or calls were lost.
     pub is_lower_bound: bool,
@@ -20,27 +20,32 @@ pub struct Figures {
     pub calls_are_estimates: bool,
 }
 
-impl Figures {
-    /// Takes one rank's calls at a site, which have no time yet.
-    pub(super) fn counted(mut sums: SiteTotals, site: &Site, own: &RankFigures) -> Self {
-        if own.rank.sampled {
+impl CallFigures {
+    /// Starts the figures of one rank's calls at a site. [`Self::set_time`] adds their time later.
+    pub(super) fn counted(mut sums: SiteTotals, site: &Site, rank_figures: &RankFigures) -> Self {
+        if rank_figures.rank.sampled {
             (sums.timed, sums.squared_ns) = (Spread::default(), 0.0);
         } else {
             sums.sampled_ns = 0;
         }
         Self {
             sums,
-            is_lower_bound: own.is_lower_bound,
-            time_is_estimate: site.polls || own.rank.sampled,
-            calls_are_estimates: own.rank.in_bursts,
+            is_lower_bound: rank_figures.is_lower_bound,
+            time_is_estimate: site.polls || rank_figures.rank.sampled,
+            calls_are_estimates: rank_figures.rank.in_bursts,
             ..Self::default()
         }
     }
 
-    /// `others` are the sums to estimate from if the rank timed none of these calls.
-    pub(super) fn set_time(&mut self, own: &RankFigures, others: &[SiteTotals], probe_ns: u64) {
-        self.time_ns = match own.rank.sampled {
-            true => own.has_times.then_some(self.sums.sampled_ns),
+    /// Works out the calls' time. If the rank timed none of them, it is estimated from `others`.
+    pub(super) fn set_time(
+        &mut self,
+        rank_figures: &RankFigures,
+        others: &[SiteTotals],
+        probe_ns: u64,
+    ) {
+        self.time_ns = match rank_figures.rank.sampled {
+            true => rank_figures.has_times.then_some(self.sums.sampled_ns),
             false => scaled_time_ns(&self.sums, others),
         };
         let time_ns = self.time_ns.unwrap_or(0);
@@ -58,12 +63,12 @@ impl Figures {
         self.calls_are_estimates |= other.calls_are_estimates;
     }
 
-    /// The part of the time that counts as the ranks' MPI time.
+    /// Returns the part of the time that counts as the ranks' MPI time.
     pub fn mpi_ns(&self) -> Option<u64> {
         Some(self.time_ns?.saturating_sub(self.sums.overlapped_ns))
     }
 
-    /// The part of that which the program would also spend without sonde.
+    /// Returns the part of the MPI time that the program would also spend without sonde.
     pub fn program_ns(&self) -> u64 {
         self.mpi_ns().unwrap_or(0).saturating_sub(self.probes_ns)
     }
@@ -76,12 +81,12 @@ impl Figures {
 /// A rank, and the sums of all its calls.
 pub struct RankFigures<'a> {
     pub rank: &'a Rank,
-    /// The number that reports give to its world.
+    /// Reports give this number to the rank's world.
     pub world: usize,
     pub has_times: bool,
     pub is_lower_bound: bool,
     pub time_is_estimate: bool,
-    /// The MPI time of the calls that returned.
+    /// This is the MPI time of the calls that returned.
     pub finished_ns: u64,
     unfinished_ns: u64,
 }
@@ -101,26 +106,26 @@ impl<'a> RankFigures<'a> {
         }
     }
 
-    pub(super) fn add(&mut self, calls: &Figures) {
+    pub(super) fn add(&mut self, calls: &CallFigures) {
         self.finished_ns = self.finished_ns.saturating_add(calls.mpi_ns().unwrap_or(0));
         self.time_is_estimate |= calls.time_is_estimate;
     }
 
-    /// Calls that had not returned count too.
+    /// Returns the rank's MPI time, including that of calls that had not returned.
     pub fn mpi_ns(&self) -> Option<u64> {
         let sum = self.finished_ns.saturating_add(self.unfinished_ns);
         self.has_times.then_some(sum.min(self.rank.app_ns))
     }
 }
 
-/// A percentage that stops at 100. An estimate can exceed its whole, and so can the calls of
-/// several threads in a profile that does not say how they overlap.
+/// Returns a percentage that stops at 100. An estimate can exceed its whole, and so can the calls
+/// of several threads in a profile that does not say how they overlap.
 pub fn share(part: u64, whole: u64) -> Option<f64> {
     percent(part.min(whole), whole)
 }
 
-/// Calls that were not timed are taken to last as long as those that were: the rank's own at this
-/// site, or failing that the first of `others` that has any.
+/// Estimates the time of all calls. Those that were not timed are taken to last as long as those
+/// that were: the rank's own at this site, or failing that the first of `others` that has any.
 fn scaled_time_ns(sums: &SiteTotals, others: &[SiteTotals]) -> Option<u64> {
     let untimed = sums.calls.saturating_sub(sums.timed.count);
     if untimed == 0 {

@@ -1,4 +1,4 @@
-//! SiteTotals MPI calls by site, operation and rank. docs/mpi.md defines each figure.
+//! Sums MPI calls by site, operation and rank. docs/mpi.md defines each figure.
 
 pub mod balance;
 mod figures;
@@ -11,43 +11,45 @@ use std::cmp::Reverse;
 
 use hashbrown::HashMap;
 
-pub use self::figures::{Figures, RankFigures, share};
+pub use self::figures::{CallFigures, RankFigures, share};
 use self::probe_cost::ProbeCost;
 use super::Analysis;
-use super::spot::Spot;
+use super::source_line::SourceLine;
 use super::table::total;
 use crate::profile::Profile;
 use crate::profile::mpi::{self, SiteTotals};
 use crate::profile::worlds::WorldNumbers;
 
-/// An operation, from one source line or from all.
-pub struct Group<'a> {
+/// The calls of one operation, either from one source line or from all lines.
+pub struct SiteGroup<'a> {
     pub site: &'a mpi::Site,
-    pub spot: Spot<'a>,
-    pub all: Figures,
-    /// By index in [`Sites::ranks`], in order. Empty for a whole operation.
-    pub ranks: Vec<(usize, Figures)>,
+    pub source_line: SourceLine<'a>,
+    pub all: CallFigures,
+    /// Each calling rank has its index in [`MpiSummary::ranks`] and its figures, in the order of
+    /// the indexes. The list is empty for a whole operation.
+    pub ranks: Vec<(usize, CallFigures)>,
 }
 
-pub struct Sites<'a> {
-    /// In order of world, then of rank.
+/// The MPI calls of a profile, summed in the ways that tables and findings share.
+pub struct MpiSummary<'a> {
+    /// The ranks are sorted by world, and then by rank.
     pub ranks: Vec<RankFigures<'a>>,
-    /// Most time first.
-    pub sites: Vec<Group<'a>>,
-    pub ops: Vec<Group<'a>>,
+    /// The sites and the operations are sorted by falling time.
+    pub sites: Vec<SiteGroup<'a>>,
+    pub ops: Vec<SiteGroup<'a>>,
     pub app_ns: u64,
     pub mpi_ns: u64,
     pub world_count: usize,
 }
 
-impl<'a> Sites<'a> {
-    /// SiteTotals the calls of the world with that number, or else of all.
+impl<'a> MpiSummary<'a> {
+    /// Sums the calls of the world with this number, or else of all worlds.
     pub fn of(profile: &'a Profile, world: Option<usize>) -> Self {
         let numbers = WorldNumbers::of(profile);
         let ranks = profile.mpi.ranks.iter();
         let mut ranks: Vec<_> = ranks
             .map(|rank| RankFigures::new(profile, rank, numbers.get(rank)))
-            .filter(|own| world.is_none_or(|world| world == own.world))
+            .filter(|rank_figures| world.is_none_or(|world| world == rank_figures.world))
             .collect();
         ranks.sort_by_key(|&RankFigures { world, rank, .. }| {
             (world, rank.rank.is_none(), rank.rank, rank.process)
@@ -57,7 +59,7 @@ impl<'a> Sites<'a> {
 
         let mut ops = HashMap::new();
         for group in &sites {
-            let new = || Group::new(group.site, Spot::default());
+            let new = || SiteGroup::new(group.site, SourceLine::default());
             ops.entry(&group.site.op).or_insert_with(new).all.add(&group.all);
         }
         let mut ops: Vec<_> = ops.into_values().collect();
@@ -66,12 +68,12 @@ impl<'a> Sites<'a> {
                 (
                     Reverse((group.all.time_ns, group.all.sums.calls)),
                     &group.site.op,
-                    group.spot.key(),
+                    group.source_line.key(),
                 )
             });
         }
         Self {
-            app_ns: total(ranks.iter().map(|own| own.rank.app_ns)),
+            app_ns: total(ranks.iter().map(|rank_figures| rank_figures.rank.app_ns)),
             mpi_ns: total(ranks.iter().filter_map(RankFigures::mpi_ns)),
             world_count: ranks.chunk_by(|a, b| a.world == b.world).count(),
             ranks,
@@ -80,9 +82,9 @@ impl<'a> Sites<'a> {
         }
     }
 
-    /// Whether the MPI time of any rank is known.
+    /// Tells whether the MPI time of any rank is known.
     pub fn has_times(&self) -> bool {
-        self.ranks.iter().any(|own| own.has_times)
+        self.ranks.iter().any(|rank_figures| rank_figures.has_times)
     }
 }
 
@@ -99,43 +101,50 @@ pub fn notes<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
     let snapshots = snapshots.map(|count| {
         format!("MPI_Pcontrol asked for {count} reports; `sonde report --snapshot N` shows each")
     });
-    let untimed = mpi.ranks.iter().any(|own| !own.has_times).then(|| match recorded.untimed {
-        true => "with --entry-only, MPI calls have no times, peers or bins".into(),
-        false => "ranks with entry probes have no MPI times without cpu in --collect".into(),
+    let untimed = mpi.ranks.iter().any(|rank_figures| !rank_figures.has_times).then(|| {
+        match recorded.untimed {
+            true => "with --entry-only, MPI calls have no times, peers or bins".into(),
+            false => "ranks with entry probes have no MPI times without cpu in --collect".into(),
+        }
     });
     worlds.into_iter().chain(snapshots).chain(untimed).collect()
 }
 
-fn by_line<'a>(profile: &'a Profile, ranks: &[RankFigures]) -> Vec<Group<'a>> {
+fn by_line<'a>(profile: &'a Profile, ranks: &[RankFigures]) -> Vec<SiteGroup<'a>> {
     let (mut groups, mut by_key) = (Vec::new(), HashMap::new());
     let mut group_of = |site: &'a mpi::Site| {
-        let spots = || site.stack.iter().map(|&location| Spot::of(&profile.code, location));
+        let source_lines =
+            || site.stack.iter().map(|&location| SourceLine::of(&profile.code, location));
         *by_key
-            .entry((&site.op, spots().map(|spot| spot.key()).collect::<Vec<_>>()))
+            .entry((
+                &site.op,
+                source_lines().map(|source_line| source_line.key()).collect::<Vec<_>>(),
+            ))
             .or_insert_with(|| {
-                groups.push(Group::new(site, spots().next().unwrap_or_default()));
+                groups.push(SiteGroup::new(site, source_lines().next().unwrap_or_default()));
                 groups.len() - 1
             })
     };
     let group_of: Vec<_> = profile.mpi.sites.iter().map(&mut group_of).collect();
-    for (index, own) in ranks.iter().enumerate() {
-        for &(site, sums) in &own.rank.sites {
+    for (index, rank_figures) in ranks.iter().enumerate() {
+        for &(site, sums) in &rank_figures.rank.sites {
             let group = &mut groups[group_of[site.index()]];
-            let figures = Figures::counted(sums, group.site, own);
+            let figures = CallFigures::counted(sums, group.site, rank_figures);
             group.all.add(&figures);
             match group.ranks.last_mut() {
-                Some((last, own)) if *last == index => own.add(&figures),
+                Some((last, sum)) if *last == index => sum.add(&figures),
                 _ => group.ranks.push((index, figures)),
             }
         }
     }
-    // Samples also find the calls that come between two bursts of probes.
+    // A site without counted calls stays if it has samples, which also find the calls between two
+    // bursts of probes.
     groups.retain(|group| group.all.sums.calls > 0 || group.all.sums.sampled_ns > 0);
     groups
 }
 
 /// Gives each rank's calls at each site their time, and adds those up for the sites and the ranks.
-fn add_times(profile: &Profile, sites: &mut [Group], ranks: &mut [RankFigures]) {
+fn add_times(profile: &Profile, sites: &mut [SiteGroup], ranks: &mut [RankFigures]) {
     let costs: Vec<_> = profile.runs.iter().map(ProbeCost::of).collect();
     let mut timed_by_op = HashMap::<_, SiteTotals>::new();
     for group in &*sites {
@@ -144,17 +153,17 @@ fn add_times(profile: &Profile, sites: &mut [Group], ranks: &mut [RankFigures]) 
     for group in sites {
         let others = [std::mem::take(&mut group.all).sums, timed_by_op[&group.site.op]];
         for (index, figures) in &mut group.ranks {
-            let own = &mut ranks[*index];
-            let cost = &costs[profile.processes[own.rank.process].run.index()];
-            figures.set_time(own, &others, cost.per_call_ns(own.rank));
-            own.add(figures);
+            let rank_figures = &mut ranks[*index];
+            let cost = &costs[profile.processes[rank_figures.rank.process].run.index()];
+            figures.set_time(rank_figures, &others, cost.per_call_ns(rank_figures.rank));
+            rank_figures.add(figures);
             group.all.add(figures);
         }
     }
 }
 
-impl<'a> Group<'a> {
-    fn new(site: &'a mpi::Site, spot: Spot<'a>) -> Self {
-        Self { site, spot, all: Figures::default(), ranks: Vec::new() }
+impl<'a> SiteGroup<'a> {
+    fn new(site: &'a mpi::Site, source_line: SourceLine<'a>) -> Self {
+        Self { site, source_line, all: CallFigures::default(), ranks: Vec::new() }
     }
 }

@@ -5,7 +5,7 @@ use crate::analyze::table::total;
 use crate::profile::mpi::{Probes, Rank};
 use crate::profile::{OverheadSource, Run};
 
-/// The costs that one host measured.
+/// The costs of MPI probes, as one host measured them.
 pub struct ProbeCost {
     entry_ns: u64,
     return_ns: u64,
@@ -25,12 +25,14 @@ impl ProbeCost {
         }
     }
 
-    /// This is an upper bound, since a part of the cost lies outside the time that is measured.
+    /// Returns what the probes add to the time of one of the rank's calls. This is an upper bound,
+    /// since a part of the cost lies outside the time that is measured.
     pub fn per_call_ns(&self, rank: &Rank) -> u64 {
         match rank.probes {
             // The agent does its work outside the time that it measures.
             Probes::Agent => 0,
-            // Most of its calls met no probe, and bursts cost less than any finding needs.
+            // Most of this rank's calls met no probe, and bursts cost too little to cause a
+            // finding.
             Probes::Kernel if rank.in_bursts => 0,
             Probes::Kernel if rank.sampled => self.entry_ns,
             Probes::Kernel => self.entry_ns.saturating_add(self.return_ns),

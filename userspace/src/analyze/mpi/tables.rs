@@ -1,26 +1,26 @@
 //! The MPI tables.
 
-use super::{Figures, Group, Sites, share};
+use super::{CallFigures, MpiSummary, SiteGroup, share};
 use crate::analyze::Analysis;
 use crate::analyze::columns::Col;
-use crate::analyze::spot::Spot;
-use crate::analyze::table::{Builder, Table};
+use crate::analyze::source_line::SourceLine;
+use crate::analyze::table::{Table, TableBuilder};
 use crate::profile::code::Code;
 use crate::profile::mpi::{Site, Spread, Volume};
 
 pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     Table::of(&analysis.mpi().ranks)
-        .column(Col::Rank, |own| own.rank.rank)
-        .column(Col::Host, |own| profile.host_of(own.rank.process))
-        .column(Col::Pid, |own| profile.processes[own.rank.process].pid)
-        .column(Col::AppNs, |own| own.rank.app_ns)
-        .column(Col::MpiNs, |own| own.mpi_ns())
-        .column(Col::AppPercent, |own| share(own.mpi_ns()?, own.rank.app_ns))
-        .column(Col::Estimated, |own| own.time_is_estimate)
-        .column(Col::Exact, |own| !own.is_lower_bound && !own.rank.in_bursts)
-        .column(Col::CallsEstimated, |own| own.rank.in_bursts)
-        .column(Col::World, |own| own.world)
+        .column(Col::Rank, |figures| figures.rank.rank)
+        .column(Col::Host, |figures| profile.host_of(figures.rank.process))
+        .column(Col::Pid, |figures| profile.processes[figures.rank.process].pid)
+        .column(Col::AppNs, |figures| figures.rank.app_ns)
+        .column(Col::MpiNs, |figures| figures.mpi_ns())
+        .column(Col::AppPercent, |figures| share(figures.mpi_ns()?, figures.rank.app_ns))
+        .column(Col::Estimated, |figures| figures.time_is_estimate)
+        .column(Col::Exact, |figures| !figures.is_lower_bound && !figures.rank.in_bursts)
+        .column(Col::CallsEstimated, |figures| figures.rank.in_bursts)
+        .column(Col::World, |figures| figures.world)
         .build()
 }
 
@@ -35,7 +35,7 @@ pub fn sites<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let table = Table::of(numbered(mpi))
         .column(Col::Site, |(number, _)| number)
         .column(Col::Op, |(_, group)| &group.site.op)
-        .spot(|(_, group)| group.spot)
+        .source_line(|(_, group)| group.source_line)
         .column(Col::Callers, |(_, group)| callers(&analysis.profile.code, group.site))
         .column(Col::Ranks, |(_, group)| group.ranks.len())
         .column(Col::Cov, |(_, group)| mpi.cov(group));
@@ -54,8 +54,8 @@ pub fn site_ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
             analysis.profile.processes[mpi.ranks[row.0].rank.process].pid
         });
     let whole = |(.., row): (_, _, &(usize, _))| {
-        let own = &mpi.ranks[row.0];
-        (own.rank.app_ns, own.mpi_ns().unwrap_or(0))
+        let figures = &mpi.ranks[row.0];
+        (figures.rank.app_ns, figures.mpi_ns().unwrap_or(0))
     };
     figures(table, |(_, group, row)| (group.site, &row.1), whole)
         .column(Col::World, |(.., row)| mpi.ranks[row.0].world)
@@ -69,50 +69,54 @@ pub fn site_frames<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     Table::of(frames)
         .column(Col::Site, |(number, ..)| number)
         .column(Col::Level, |(_, level, _)| level)
-        .spot(|(.., location)| Spot::of(&analysis.profile.code, location))
+        .source_line(|(.., location)| SourceLine::of(&analysis.profile.code, location))
         .build()
 }
 
 pub fn in_flight<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let profile = analysis.profile;
     let ranks = analysis.mpi().ranks.iter();
-    let calls = ranks.flat_map(|own| own.rank.in_flight.iter().map(move |call| (own, call)));
-    Table::of(calls.map(|(own, call)| (own, &profile.mpi.sites[call.site], call)))
-        .column(Col::Rank, |(own, ..)| own.rank.rank)
+    let calls =
+        ranks.flat_map(|figures| figures.rank.in_flight.iter().map(move |call| (figures, call)));
+    Table::of(calls.map(|(figures, call)| (figures, &profile.mpi.sites[call.site], call)))
+        .column(Col::Rank, |(figures, ..)| figures.rank.rank)
         .column(Col::Op, |(_, site, _)| &site.op)
-        .spot(|(_, site, _)| {
-            site.stack.first().map(|&at| Spot::of(&profile.code, at)).unwrap_or_default()
+        .source_line(|(_, site, _)| {
+            site.stack.first().map(|&at| SourceLine::of(&profile.code, at)).unwrap_or_default()
         })
         .column(Col::Callers, |(_, site, _)| callers(&profile.code, site))
         .column(Col::WaitedNs, |(.., call)| call.waited_ns)
         .column(Col::Exact, |(.., call)| !call.began_earlier)
         .column(Col::OverlappedNs, |(.., call)| call.overlapped_ns.min(call.waited_ns))
-        .column(Col::World, |(own, ..)| own.world)
+        .column(Col::World, |(figures, ..)| figures.world)
         .build()
 }
 
-/// The levels beyond the first, innermost first.
+/// Names the levels of a site's stack beyond the first, innermost first.
 pub(super) fn callers(code: &Code, site: &Site) -> Option<String> {
     let outer = site.stack.get(1..).filter(|outer| !outer.is_empty())?;
     Some(
         outer
             .iter()
-            .map(|&location| Spot::of(code, location).brief())
+            .map(|&location| SourceLine::of(code, location).brief())
             .collect::<Vec<_>>()
             .join(" < "),
     )
 }
 
-pub(super) fn numbered<'a>(mpi: &'a Sites<'a>) -> impl Iterator<Item = (usize, &'a Group<'a>)> {
+pub(super) fn numbered<'a>(
+    mpi: &'a MpiSummary<'a>,
+) -> impl Iterator<Item = (usize, &'a SiteGroup<'a>)> {
     (1..).zip(&mpi.sites)
 }
 
-/// The columns of any group of calls. `whole` gives the app time and the MPI time to compare with.
+/// Adds the columns that any group of calls has. `whole` gives the app time and the MPI time that
+/// the percentages refer to.
 fn figures<'a, R: Copy + 'a>(
-    table: Builder<'a, R>,
-    of: impl Fn(R) -> (&'a Site, &'a Figures) + Copy + 'a,
+    table: TableBuilder<'a, R>,
+    of: impl Fn(R) -> (&'a Site, &'a CallFigures) + Copy + 'a,
     whole: impl Fn(R) -> (u64, u64) + Copy + 'a,
-) -> Builder<'a, R> {
+) -> TableBuilder<'a, R> {
     let (sums, time_ns) = (move |row| &of(row).1.sums, move |row| of(row).1.time_ns);
     let timed = move |row| Some(sums(row).timed).filter(|timed| timed.count > 0);
     let moves = move |row| of(row).0.volume.is_some();

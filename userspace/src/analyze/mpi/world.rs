@@ -1,13 +1,13 @@
 //! The ranks of one `MPI_COMM_WORLD`, which are the only ones that may be compared.
 
 use super::tables::numbered;
-use super::{Figures, Group, RankFigures, Sites};
+use super::{CallFigures, MpiSummary, RankFigures, SiteGroup};
 use crate::analyze::table::total;
 
 pub struct World<'a> {
     pub number: usize,
     pub ranks: &'a [RankFigures<'a>],
-    /// In the order of [`Sites::sites`].
+    /// The sites are in the order of [`MpiSummary::sites`].
     pub sites: Vec<WorldSite<'a>>,
     pub app_ns: u64,
     pub mpi_ns: u64,
@@ -15,15 +15,15 @@ pub struct World<'a> {
 
 /// One world's calls at a site.
 pub struct WorldSite<'a> {
-    /// The site's number in the tables.
+    /// The tables give this number to the site.
     pub number: usize,
-    pub group: &'a Group<'a>,
-    /// By index in [`Sites::ranks`].
-    pub ranks: &'a [(usize, Figures)],
-    pub all: Figures,
+    pub group: &'a SiteGroup<'a>,
+    /// Each calling rank has its index in [`MpiSummary::ranks`], and its figures.
+    pub ranks: &'a [(usize, CallFigures)],
+    pub all: CallFigures,
 }
 
-impl<'a> Sites<'a> {
+impl<'a> MpiSummary<'a> {
     pub fn ranks_by_world(&self) -> impl Iterator<Item = &[RankFigures<'a>]> {
         self.ranks.chunk_by(|a, b| a.world == b.world)
     }
@@ -33,29 +33,30 @@ impl<'a> Sites<'a> {
             number: ranks[0].world,
             ranks,
             sites: Vec::new(),
-            app_ns: total(ranks.iter().map(|own| own.rank.app_ns)),
+            app_ns: total(ranks.iter().map(|figures| figures.rank.app_ns)),
             mpi_ns: total(ranks.iter().filter_map(RankFigures::mpi_ns)),
         };
         let mut worlds: Vec<_> = self.ranks_by_world().map(world).collect();
         for (number, group) in numbered(self) {
             for ranks in self.callers_by_world(group) {
-                let mut all = Figures::default();
+                let mut all = CallFigures::default();
                 for (_, figures) in ranks {
                     all.add(figures);
                 }
-                let own = self.ranks[ranks[0].0].world;
-                let index = worlds.partition_point(|world| world.number < own);
+                let own_world = self.ranks[ranks[0].0].world;
+                let index = worlds.partition_point(|world| world.number < own_world);
                 worlds[index].sites.push(WorldSite { number, group, ranks, all });
             }
         }
         worlds
     }
 
-    /// The sample standard deviation of the ranks' times at a site, over their mean. Each world has
-    /// its own, and counts by its share of the site's time.
-    pub fn cov(&self, group: &Group) -> Option<f64> {
+    /// Returns a site's coefficient of variation: the sample standard deviation of the ranks'
+    /// times, over their mean. Each world has its own, which is weighted by its share of the site's
+    /// time.
+    pub fn cov(&self, group: &SiteGroup) -> Option<f64> {
         let site_ns = group.all.time_ns? as f64;
-        let weighted = |ranks: &[(usize, Figures)]| {
+        let weighted = |ranks: &[(usize, CallFigures)]| {
             let times = || ranks.iter().filter_map(|(_, figures)| Some(figures.time_ns? as f64));
             let count = times().count() as f64;
             let mean = times().sum::<f64>() / count;
@@ -67,8 +68,8 @@ impl<'a> Sites<'a> {
 
     fn callers_by_world<'g>(
         &self,
-        group: &'g Group,
-    ) -> impl Iterator<Item = &'g [(usize, Figures)]> {
+        group: &'g SiteGroup,
+    ) -> impl Iterator<Item = &'g [(usize, CallFigures)]> {
         group.ranks.chunk_by(|a, b| self.ranks[a.0].world == self.ranks[b.0].world)
     }
 }

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::{HashMap, HashSet};
 
-use super::step::{Function, Line, Namer, Step};
-use super::{Count, Path, Source};
+use super::step::{FrameNamer, Function, Line, PathStep};
+use super::{CallCount, CallPath, MetricSource};
 use crate::profile::{Id, Interner, List, Profile};
 
-/// A figure for each metric of each source, in order.
+/// A value for each metric of each source, in their order.
 #[derive(Clone, Default)]
-pub struct Values(Vec<u64>);
+pub struct MetricValues(Vec<u64>);
 
-impl Values {
+impl MetricValues {
     pub fn get(&self, column: usize) -> u64 {
         self.0.get(column).copied().unwrap_or(0)
     }
@@ -27,31 +27,30 @@ impl Values {
 
 #[derive(Default)]
 pub struct Node<'a> {
-    pub own: BTreeMap<Line<'a>, Values>,
-    /// Recursion counts once.
-    pub total: Values,
+    pub own: BTreeMap<Line<'a>, MetricValues>,
+    /// This covers the function and its callees. A path that recurses counts once.
+    pub total: MetricValues,
     pub calls: BTreeMap<(Line<'a>, Id<Function<'a>>), Call>,
 }
 
 #[derive(Default)]
 pub struct Call {
-    /// `None` if only stacks show it.
-    pub count: Option<Count>,
-    /// Without calls of a function that was running already, so that those to a function add up to
-    /// its total.
-    pub values: Values,
+    /// This is `None` if the call was only seen on stacks, and not counted.
+    pub count: Option<CallCount>,
+    /// These leave out recursive calls, so that the calls to a function add up to its total.
+    pub values: MetricValues,
 }
 
 pub struct Graph<'a> {
     pub functions: List<Function<'a>>,
-    /// One for each function.
+    /// There is a node for each of `functions`, at the same index.
     pub nodes: Vec<Node<'a>>,
-    pub total: Values,
+    pub total: MetricValues,
 }
 
-type Place<'a> = (Id<Function<'a>>, Line<'a>);
+type FunctionLine<'a> = (Id<Function<'a>>, Line<'a>);
 
-impl Count {
+impl CallCount {
     pub fn plus(self, earlier: Option<Self>) -> Self {
         earlier.map_or(self, |Self { calls, exact }| Self {
             calls: calls.saturating_add(self.calls),
@@ -61,18 +60,18 @@ impl Count {
 }
 
 impl<'a> Graph<'a> {
-    pub fn of(profile: &'a Profile, sources: &[&Source<'a>]) -> Self {
+    pub fn of(profile: &'a Profile, sources: &[&MetricSource<'a>]) -> Self {
         let (namer, mut functions, mut places) =
-            (Namer::new(profile), Interner::default(), HashMap::new());
-        let mut place = |step: Step<'a>| {
+            (FrameNamer::new(profile), Interner::default(), HashMap::new());
+        let mut place = |step: PathStep<'a>| {
             *places.entry(step).or_insert_with(|| {
                 let line = namer.frames(step).first().map(|&(_, line)| line);
                 (functions.id(namer.function(step)), line.unwrap_or_default())
             })
         };
-        let jumps = Jumps::of(profile, &mut place);
+        let jumps = TailCalls::of(profile, &mut place);
         let mut graph =
-            Self { functions: List::default(), nodes: Vec::new(), total: Values::default() };
+            Self { functions: List::default(), nodes: Vec::new(), total: MetricValues::default() };
         let mut first = 0;
         for source in sources {
             for path in source.paths() {
@@ -86,7 +85,7 @@ impl<'a> Graph<'a> {
         Self { functions: functions.list, ..graph }
     }
 
-    fn add(&mut self, places: &[Place<'a>], path: &Path, first: usize) {
+    fn add(&mut self, places: &[FunctionLine<'a>], path: &CallPath, first: usize) {
         self.total.add(first, &path.values);
         let mut running = HashSet::new();
         for (depth, &(function, line)) in places.iter().enumerate().rev() {
@@ -114,22 +113,23 @@ impl<'a> Graph<'a> {
     }
 }
 
-/// A function that ends in a tail call is on no stack while its callee runs. Counted calls show it.
+/// The tail calls that were counted. A function that ends in one is on no stack while its callee
+/// runs, but the counts show that it was there.
 #[derive(Default)]
-struct Jumps<'a> {
-    counted: HashSet<(Place<'a>, Id<Function<'a>>)>,
-    to: HashMap<Id<Function<'a>>, BTreeSet<Place<'a>>>,
+struct TailCalls<'a> {
+    counted: HashSet<(FunctionLine<'a>, Id<Function<'a>>)>,
+    to: HashMap<Id<Function<'a>>, BTreeSet<FunctionLine<'a>>>,
 }
 
-impl<'a> Jumps<'a> {
-    fn of(profile: &'a Profile, mut place: impl FnMut(Step<'a>) -> Place<'a>) -> Self {
+impl<'a> TailCalls<'a> {
+    fn of(profile: &'a Profile, mut place: impl FnMut(PathStep<'a>) -> FunctionLine<'a>) -> Self {
         let mut jumps = Self::default();
         for edge in &profile.calls.edges {
-            let step = if edge.caller.line_is_known { Step::At } else { Step::Within };
+            let step = if edge.caller.line_is_known { PathStep::At } else { PathStep::Within };
             let from = place(step(edge.caller.location));
-            let (callee, _) = place(Step::Entry(profile.calls.callees[edge.callee].entry));
+            let (callee, _) = place(PathStep::Entry(profile.calls.callees[edge.callee].entry));
             jumps.counted.insert((from, callee));
-            // Only whole counts show that a caller never called it directly.
+            // Only complete counts prove that a caller never called the function directly.
             let is_whole =
                 !profile.calls.incomplete && profile.calls.callees[edge.callee].shortfall.is_none();
             if edge.caller.is_tail_call && is_whole {
@@ -139,8 +139,9 @@ impl<'a> Jumps<'a> {
         jumps
     }
 
-    /// Puts such functions back into a stack, where only one can have been there.
-    fn restore(&self, stack: &[Place<'a>]) -> Vec<Place<'a>> {
+    /// Puts the functions that left by a tail call back into a stack, wherever only one of them can
+    /// have been there.
+    fn restore(&self, stack: &[FunctionLine<'a>]) -> Vec<FunctionLine<'a>> {
         let mut whole = Vec::with_capacity(stack.len());
         for (depth, &place) in stack.iter().enumerate() {
             let start = whole.len();
@@ -156,7 +157,11 @@ impl<'a> Jumps<'a> {
         whole
     }
 
-    fn between(&self, caller: Place<'a>, callee: Id<Function<'a>>) -> Option<Place<'a>> {
+    fn between(
+        &self,
+        caller: FunctionLine<'a>,
+        callee: Id<Function<'a>>,
+    ) -> Option<FunctionLine<'a>> {
         let jumps = self.to.get(&callee).filter(|_| !self.counted.contains(&(caller, callee)))?;
         let mut possible = jumps
             .iter()

@@ -1,10 +1,10 @@
-//! Every figure that has a place in the code, as weighted call paths. Other profilers' formats are
-//! made of these.
+//! Turns every figure that has a place in the code into weighted call paths, from which other
+//! profilers' formats are written.
 
 pub mod graph;
 pub mod step;
 
-use self::step::Step;
+use self::step::PathStep;
 use super::columns::{Col, Unit};
 use super::table::total;
 use super::{Analysis, TableId};
@@ -49,35 +49,35 @@ impl<'a> Metric<'a> {
 
 /// How often the innermost step of a path was called by the next.
 #[derive(Clone, Copy)]
-pub struct Count {
+pub struct CallCount {
     pub calls: u64,
     pub exact: bool,
 }
 
 #[derive(Default)]
-pub struct Path<'a> {
-    /// Innermost first, and never empty.
-    pub steps: Vec<Step<'a>>,
-    /// One for each metric of its source.
+pub struct CallPath<'a> {
+    /// The steps go from the innermost outwards. There is always at least one.
+    pub steps: Vec<PathStep<'a>>,
+    /// There is a value for each metric of the path's source.
     pub values: Vec<u64>,
     pub thread: Option<Id<Thread>>,
-    pub count: Option<Count>,
+    pub count: Option<CallCount>,
 }
 
-type Paths<'a> = Box<dyn Iterator<Item = Path<'a>> + 'a>;
+type CallPaths<'a> = Box<dyn Iterator<Item = CallPath<'a>> + 'a>;
 
-/// What one collector found.
-pub struct Source<'a> {
+/// The call paths that one collector found, and the metrics that weight them.
+pub struct MetricSource<'a> {
     pub metrics: Vec<Metric<'a>>,
-    /// Only then does a function's total hold all that it called.
+    /// The paths are whole stacks. Only then does a function's total include all that it called.
     pub has_whole_stacks: bool,
-    /// What a reader must know to trust the figures.
+    /// A reader must know this to trust the figures.
     pub caveat: Option<&'static str>,
-    paths: Box<dyn Fn() -> Paths<'a> + 'a>,
+    paths: Box<dyn Fn() -> CallPaths<'a> + 'a>,
 }
 
-impl<'a> Source<'a> {
-    fn new<I: Iterator<Item = Path<'a>> + 'a>(
+impl<'a> MetricSource<'a> {
+    fn new<I: Iterator<Item = CallPath<'a>> + 'a>(
         metrics: impl IntoIterator<Item = Metric<'a>>,
         caveat: Option<&'static str>,
         paths: impl Fn() -> I + 'a,
@@ -90,7 +90,7 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub fn paths(&self) -> Paths<'a> {
+    pub fn paths(&self) -> CallPaths<'a> {
         (self.paths)()
     }
 
@@ -99,64 +99,65 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Those that found something, the most telling first.
-pub fn sources<'a>(analysis: &'a Analysis<'a>) -> Vec<Source<'a>> {
+/// Returns the sources that found something, the most informative first.
+pub fn sources<'a>(analysis: &'a Analysis<'a>) -> Vec<MetricSource<'a>> {
     let profile = analysis.profile;
     let all = [cpu(profile), calls(profile), mpi(analysis), memory(profile), events(analysis)];
-    let has_values =
-        |source: &Source| source.paths().any(|path| path.values.iter().any(|&value| value > 0));
+    let has_values = |source: &MetricSource| {
+        source.paths().any(|path| path.values.iter().any(|&value| value > 0))
+    };
     all.into_iter().filter(has_values).collect()
 }
 
-fn cpu(profile: &Profile) -> Source<'_> {
+fn cpu(profile: &Profile) -> MetricSource<'_> {
     let paths = || {
         profile.cpu.samples.iter().map(|&(sample, count)| {
-            let mut steps = Vec::from_iter(sample.in_kernel.then_some(Step::Kernel));
-            steps.extend(profile.stacks.locations(sample.stack).map(Step::At));
-            steps.extend(steps.is_empty().then_some(Step::Unknown));
-            steps.extend(sample.truncated.then_some(Step::Truncated));
+            let mut steps = Vec::from_iter(sample.in_kernel.then_some(PathStep::Kernel));
+            steps.extend(profile.stacks.locations(sample.stack).map(PathStep::At));
+            steps.extend(steps.is_empty().then_some(PathStep::Unknown));
+            steps.extend(sample.truncated.then_some(PathStep::Truncated));
             let values = vec![count, count.saturating_mul(profile.cpu.period_ns)];
-            Path { steps, values, thread: Some(sample.thread), count: None }
+            CallPath { steps, values, thread: Some(sample.thread), count: None }
         })
     };
     let metrics = [Metric::Samples, Metric::CpuTime];
-    Source { has_whole_stacks: true, ..Source::new(metrics, None, paths) }
+    MetricSource { has_whole_stacks: true, ..MetricSource::new(metrics, None, paths) }
 }
 
-fn calls(profile: &Profile) -> Source<'_> {
+fn calls(profile: &Profile) -> MetricSource<'_> {
     let calls = &profile.calls;
     let paths = || {
         calls.edges.iter().map(|edge| {
             let (caller, callee) = (edge.caller, &calls.callees[edge.callee]);
-            let from = if caller.line_is_known { Step::At } else { Step::Within };
+            let from = if caller.line_is_known { PathStep::At } else { PathStep::Within };
             let exact = !calls.incomplete && caller.is_certain && callee.shortfall.is_none();
-            Path {
-                steps: vec![Step::Entry(callee.entry), from(caller.location)],
+            CallPath {
+                steps: vec![PathStep::Entry(callee.entry), from(caller.location)],
                 values: vec![edge.calls],
                 thread: None,
-                count: Some(Count { calls: edge.calls, exact }),
+                count: Some(CallCount { calls: edge.calls, exact }),
             }
         })
     };
     let caveat = has_lower_bounds(paths())
         .then_some("some call counts are lower bounds; the table call_edges says which");
-    Source::new([Metric::Calls], caveat, paths)
+    MetricSource::new([Metric::Calls], caveat, paths)
 }
 
-fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
+fn mpi<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
     let sites = &analysis.mpi().sites;
     let untimed = usize::from(!analysis.mpi().has_times());
     let paths = move || {
         sites.iter().map(move |group| {
             let (calls, callers) = (group.all.sums.calls, group.site.stack.iter().copied());
-            Path {
-                steps: [Step::Mpi(&group.site.op)]
+            CallPath {
+                steps: [PathStep::Mpi(&group.site.op)]
                     .into_iter()
-                    .chain(callers.map(Step::At))
+                    .chain(callers.map(PathStep::At))
                     .collect(),
                 values: [group.all.time_ns.unwrap_or(0), calls][untimed..].to_vec(),
                 thread: None,
-                count: Some(Count { calls, exact: group.all.is_exact() }),
+                count: Some(CallCount { calls, exact: group.all.is_exact() }),
             }
         })
     };
@@ -164,40 +165,41 @@ fn mpi<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
         || sites.iter().any(|group| group.all.time_is_estimate))
     .then_some("some MPI figures are estimates or lower bounds; the table mpi_sites says which");
     let metrics = [Metric::MpiTime, Metric::MpiCalls];
-    Source::new(metrics.into_iter().skip(untimed), caveat, paths)
+    MetricSource::new(metrics.into_iter().skip(untimed), caveat, paths)
 }
 
-fn has_lower_bounds<'a>(paths: impl Iterator<Item = Path<'a>>) -> bool {
+fn has_lower_bounds<'a>(paths: impl Iterator<Item = CallPath<'a>>) -> bool {
     paths.filter_map(|path| path.count).any(|count| !count.exact)
 }
 
-fn memory(profile: &Profile) -> Source<'_> {
-    Source::new([Metric::MemorySamples], None, || {
-        profile.memory.accesses.iter().map(|(access, tally)| Path {
-            steps: vec![Step::At(access.location)],
-            values: vec![tally.samples],
+fn memory(profile: &Profile) -> MetricSource<'_> {
+    MetricSource::new([Metric::MemorySamples], None, || {
+        profile.memory.accesses.iter().map(|(access, totals)| CallPath {
+            steps: vec![PathStep::At(access.location)],
+            values: vec![totals.samples],
             thread: Some(access.thread),
             count: None,
         })
     })
 }
 
-/// As in `counter_functions`: each event's total, shared out as the clock samples found it.
-fn events<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
+/// Shares each event's total out among the locations in the proportions that the clock samples
+/// found, as the table `counter_functions` does.
+fn events<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
     let (counters, totals) = (&analysis.profile.counters, analysis.table(TableId::Counters));
     let part = |counts: &[u64], index: usize| counts.get(index).copied().unwrap_or(0);
     let (mut metrics, mut scales) = (Vec::new(), Vec::new());
     for (index, event) in counters.events.iter().enumerate() {
         let row = totals.rows().find(|row| row.cell(Col::Event) == (&event.name).into());
         let sampled = total(counters.by_location.iter().map(|(_, counts)| part(counts, index)));
-        if let (Some(whole), 1..) = (row.and_then(|row| row.whole(Col::Count)), sampled) {
+        if let (Some(whole), 1..) = (row.and_then(|row| row.integer(Col::Count)), sampled) {
             metrics.push(Metric::Event(&event.name));
             scales.push((index, whole, sampled));
         }
     }
     let caveat = Some("events are shared out among the lines by samples, so only totals are exact");
-    Source::new(metrics, caveat, move || {
-        // Rounding the running sum keeps the total.
+    MetricSource::new(metrics, caveat, move || {
+        // Rounding the running sum, and not each value, keeps the total exact.
         let mut running: Vec<_> = scales.iter().map(|&scale| (scale, 0u64)).collect();
         counters.by_location.iter().map(move |(location, counts)| {
             let values = running.iter_mut().map(|((index, whole, sampled), sum)| {
@@ -206,13 +208,17 @@ fn events<'a>(analysis: &'a Analysis<'a>) -> Source<'a> {
                 let earlier = std::mem::replace(sum, sum.saturating_add(part(counts, *index)));
                 scaled(*sum) - scaled(earlier)
             });
-            Path { steps: vec![Step::At(*location)], values: values.collect(), ..Path::default() }
+            CallPath {
+                steps: vec![PathStep::At(*location)],
+                values: values.collect(),
+                ..CallPath::default()
+            }
         })
     })
 }
 
-/// What the formats that have room for a comment should say.
-pub fn caveats(profile: &Profile, sources: &[&Source]) -> Vec<String> {
+/// Returns the warnings for a format that has room for a comment.
+pub fn caveats(profile: &Profile, sources: &[&MetricSource]) -> Vec<String> {
     let partial = profile.runs.iter().any(|run| run.partial);
     let partial = partial.then_some("the profile was written while the recording still ran");
     let losses =

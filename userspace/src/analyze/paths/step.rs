@@ -9,16 +9,16 @@ use crate::profile::code::{Code, Location};
 use crate::profile::{Id, Profile};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Step<'a> {
+pub enum PathStep<'a> {
     At(Id<Location>),
-    /// Somewhere in the function that holds this.
+    /// The step is on an unknown line of the function that holds this location.
     Within(Id<Location>),
-    /// The first instruction of a function, without what was inlined there.
+    /// The step is the first instruction of a function. What was inlined there is left out.
     Entry(Id<Location>),
     Mpi(&'a str),
     Kernel,
     Unknown,
-    /// The callers that a truncated stack lacks.
+    /// The step stands for the callers that a truncated stack lacks.
     Truncated,
 }
 
@@ -27,7 +27,7 @@ pub struct Function<'a> {
     pub name: Cow<'a, str>,
     pub file: Option<&'a str>,
     pub module: Option<&'a str>,
-    /// Tells apart two of one name that have no file.
+    /// The address tells apart two functions that have the same name and no file.
     address: Option<u64>,
 }
 
@@ -38,12 +38,12 @@ pub struct Line<'a> {
 }
 
 /// Names functions as the tables do.
-pub struct Namer<'a> {
+pub struct FrameNamer<'a> {
     code: &'a Code,
     aliases: HashMap<Routine, &'a str>,
 }
 
-impl<'a> Namer<'a> {
+impl<'a> FrameNamer<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let aliases = profile.calls.callees.iter().filter_map(|callee| {
             Some((Routine::at(&profile.code, callee.entry), callee.alias.as_deref()?))
@@ -51,44 +51,45 @@ impl<'a> Namer<'a> {
         Self { code: &profile.code, aliases: aliases.collect() }
     }
 
-    /// A step in sonde's own code has none, so that it shows no address and no lines.
-    pub fn location(&self, step: Step) -> Option<&'a Location> {
+    /// Returns a step's location. A step in sonde's own code has none, so that it shows no address
+    /// and no lines.
+    pub fn location(&self, step: PathStep) -> Option<&'a Location> {
         match step {
-            Step::At(id) | Step::Within(id) | Step::Entry(id) => {
+            PathStep::At(id) | PathStep::Within(id) | PathStep::Entry(id) => {
                 (!self.code.is_in_sonde(id)).then(|| &self.code.locations[id])
             }
             _ => None,
         }
     }
 
-    /// The function that the machine called.
-    pub fn function(&self, step: Step) -> Function<'a> {
+    /// Returns the function that holds a step's machine code, whatever was inlined into it.
+    pub fn function(&self, step: PathStep) -> Function<'a> {
         let nowhere = |name| Function { name, file: None, module: None, address: None };
         match step {
-            Step::At(id) | Step::Within(id) | Step::Entry(id) => {
+            PathStep::At(id) | PathStep::Within(id) | PathStep::Entry(id) => {
                 self.routine(Routine::at(self.code, id))
             }
-            Step::Kernel => self.routine(Routine::Kernel),
-            Step::Unknown => self.routine(Routine::Unnamed(None, None)),
-            Step::Mpi(op) => nowhere(format!("[MPI_{op}]").into()),
-            Step::Truncated => nowhere("[truncated]".into()),
+            PathStep::Kernel => self.routine(Routine::Kernel),
+            PathStep::Unknown => self.routine(Routine::Unnamed(None, None)),
+            PathStep::Mpi(op) => nowhere(format!("[MPI_{op}]").into()),
+            PathStep::Truncated => nowhere("[truncated]".into()),
         }
     }
 
-    /// Inlined functions, innermost first, and last the one that the machine called.
-    pub fn frames(&self, step: Step) -> Vec<(Function<'a>, Line<'a>)> {
+    /// Returns a step's inlined functions, innermost first, and then the function that holds them.
+    pub fn frames(&self, step: PathStep) -> Vec<(Function<'a>, Line<'a>)> {
         let all = self.location(step).map_or(&[][..], |location| &location.frames);
         let (outermost, inlined) = all.split_last().unzip();
         let line = |frame: &crate::profile::code::Frame| Line {
             file: frame.file.map(|file| &*self.code.paths[file]),
             number: frame.line,
         };
-        let inlined = inlined.filter(|_| matches!(step, Step::At(_))).unwrap_or_default();
+        let inlined = inlined.filter(|_| matches!(step, PathStep::At(_))).unwrap_or_default();
         let inlined = inlined.iter().map(|frame| {
             let routine = frame.function.map_or(Routine::Unnamed(None, None), Routine::Named);
             (self.routine(routine), line(frame))
         });
-        let outermost = outermost.filter(|_| !matches!(step, Step::Within(_)));
+        let outermost = outermost.filter(|_| !matches!(step, PathStep::Within(_)));
         inlined.chain([(self.function(step), outermost.map(line).unwrap_or_default())]).collect()
     }
 

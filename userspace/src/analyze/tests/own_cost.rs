@@ -1,7 +1,7 @@
 //! sonde's own time is never the program's.
 
 use super::*;
-use crate::analyze::paths::step::{Namer, Step};
+use crate::analyze::paths::step::{FrameNamer, PathStep};
 use crate::profile::code::SONDE_MODULE;
 use crate::profile::cpu::Sample;
 use crate::profile::mpi::Probes;
@@ -71,7 +71,7 @@ fn sondes_code_is_one_frame_without_an_offset() {
         assert_eq!(found, json!([["[sonde]", null, 7]]), "{table:?}");
     }
     assert_eq!(rows(&profile, TableId::Lines, &[Col::Line, Col::Offset]), json!([[null, null]]));
-    let (namer, step) = (Namer::new(&profile), Step::At(Id::new(0)));
+    let (namer, step) = (FrameNamer::new(&profile), PathStep::At(Id::new(0)));
     let frames =
         namer.frames(step).into_iter().map(|(function, line)| (function.name, line.number));
     assert_eq!(Vec::from_iter(frames), [("[sonde]".into(), None)]);

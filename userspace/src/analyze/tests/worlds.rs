@@ -42,7 +42,7 @@ fn two_balanced_jobs_are_balanced() {
 fn worlds_go_by_their_start_even_if_one_has_wide_buckets() {
     let mut profile = two_jobs();
     profile.mpi.ranks[0].timeline = timeline(5000, 100, &[100, 100]);
-    // Its first bucket starts earlier, but it ran only in the last 400 ms of that.
+    // This rank's first bucket starts earlier, but the rank ran only in the last 400 ms of it.
     profile.mpi.ranks[2].timeline = timeline(0, 6400, &[400, 6400]);
     assert_eq!(rows(&profile, TableId::MpiTimeline, &[Col::World]), json!([[0], [1], [1]]));
     assert_eq!(rows(&profile, TableId::MpiRanks, &[Col::Pid])[0], json!([100]));
@@ -85,8 +85,8 @@ fn communicators_of_one_name_have_their_members_in_each_world() {
         rank.memberships.push(CommMembership { group: 4, rank: membership, size: 2 });
     }
     for sender in [0, 2] {
-        let tally = MessageTotals { calls: 1, ..MessageTotals::default() };
-        profile.mpi.ranks[sender].traffic.peers.push((Peer::InGroup(4, 1), tally));
+        let totals = MessageTotals { calls: 1, ..MessageTotals::default() };
+        profile.mpi.ranks[sender].traffic.peers.push((Peer::InGroup(4, 1), totals));
     }
     assert_eq!(
         rows(&profile, TableId::MpiPeers, &[Col::World, Col::From, Col::To]),

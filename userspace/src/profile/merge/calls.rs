@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::{Ids, Renumbering};
+use super::{NewIds, Renumbering};
 use crate::profile::Id;
 use crate::profile::calls::{Callee, Caller, Calls, Edge};
 use crate::profile::code::Location;
@@ -11,19 +11,19 @@ use crate::profile::code::Location;
 pub struct MergedCalls {
     calls: Calls,
     callees: HashMap<(Id<Location>, Option<String>), Id<Callee>>,
-    /// Indexes in `calls.edges`.
+    /// The values are indexes in `calls.edges`.
     edges: HashMap<(Caller, Id<Callee>), usize>,
 }
 
 impl MergedCalls {
-    pub(super) fn add(&mut self, Calls { callees, edges, incomplete }: Calls, ids: &Ids) {
+    pub(super) fn add(&mut self, Calls { callees, edges, incomplete }: Calls, ids: &NewIds) {
         let whole = &mut self.calls;
         whole.incomplete |= incomplete;
         let callees = Renumbering::of(callees, |callee| {
             let (entry, shortfall) = (ids.locations.get(callee.entry), callee.shortfall);
             let known = self.callees.entry((entry, callee.alias.clone()));
             let id = *known.or_insert_with(|| whole.callees.add(Callee { entry, ..callee }));
-            // A count that falls short on one host falls short.
+            // A count that is a lower bound on one host makes the sum one too.
             whole.callees[id].shortfall = whole.callees[id].shortfall.or(shortfall);
             id
         });

@@ -1,4 +1,4 @@
-//! Code and stacks, each of which stands once however many hosts have it.
+//! Merges code and stacks, so that each is stored once however many hosts have it.
 
 use super::Renumbering;
 use crate::profile::code::{Code, Frame, Function, Location};
@@ -6,14 +6,14 @@ use crate::profile::stack::Stack;
 use crate::profile::{Interner, List};
 
 #[derive(Default)]
-pub struct Shared {
+pub struct MergedCode {
     paths: Interner<String>,
     functions: Interner<Function>,
     locations: Interner<Location>,
     stacks: Interner<Stack>,
 }
 
-impl Shared {
+impl MergedCode {
     pub(super) fn add(
         &mut self,
         Code { paths, functions, locations }: Code,
@@ -21,20 +21,20 @@ impl Shared {
     ) -> (Renumbering<Location>, Renumbering<Stack>) {
         let paths = Renumbering::of(paths, |path| self.paths.id(path));
         let functions = Renumbering::of(functions, |function| {
-            let (module, file) = (paths.get(function.module), paths.get_any(function.file));
+            let (module, file) = (paths.get(function.module), paths.get_optional(function.file));
             self.functions.id(Function { module, file, ..function })
         });
         let locations = Renumbering::of(locations, |mut location| {
-            location.module = paths.get_any(location.module);
+            location.module = paths.get_optional(location.module);
             for Frame { function, file, line: _ } in &mut location.frames {
-                (*function, *file) = (functions.get_any(*function), paths.get_any(*file));
+                (*function, *file) = (functions.get_optional(*function), paths.get_optional(*file));
             }
             self.locations.id(location)
         });
-        // Callers come first.
+        // A stack comes after its callers, so those have their new ids already.
         let mut placed = Renumbering(Vec::with_capacity(stacks.len()));
         for Stack(location, callers) in stacks {
-            let id = self.stacks.id(Stack(locations.get(location), placed.get_any(callers)));
+            let id = self.stacks.id(Stack(locations.get(location), placed.get_optional(callers)));
             placed.0.push(id);
         }
         (locations, placed)

@@ -1,10 +1,10 @@
-//! Counts of events. Hosts may have different events, so they are matched by name.
+//! Merges counts of events. Hosts may have different events, so they are matched by name.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::Ids;
+use super::NewIds;
 use crate::profile::Id;
 use crate::profile::code::Location;
 use crate::profile::counters::{CountedEvent, Counters, MAX_EVENTS, Owner, Reading};
@@ -14,13 +14,14 @@ pub struct MergedCounters {
     counters: Counters,
     by_location: BTreeMap<Id<Location>, Vec<u64>>,
     parts: usize,
-    /// For each event, how many parts counted it.
+    /// This says for each event how many parts counted it.
     counted: Vec<usize>,
 }
 
 impl MergedCounters {
-    /// Gives a note if the part's prices do not apply.
-    pub(super) fn add(&mut self, part: Counters, ids: &Ids) -> Result<Option<String>> {
+    /// Adds one host's counters. It returns a note if they will be priced for another model of
+    /// processor.
+    pub(super) fn add(&mut self, part: Counters, ids: &NewIds) -> Result<Option<String>> {
         // Only `sonde cost` has totals, and it stores nothing.
         let Counters { events, rows, totals: _, by_location, queued_ns, pricing } = part;
         self.counters.queued_ns =

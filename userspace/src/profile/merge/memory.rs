@@ -1,15 +1,16 @@
-//! Memory samples. Each belongs to one process, so they are only renumbered.
+//! Merges memory samples. Each belongs to one process, so they are only renumbered.
 
 use std::cmp::Reverse;
 
-use super::{Ids, Renumbering};
+use super::{NewIds, Renumbering};
 use crate::profile::memory::{Access, Memory, Object, Page, Touch};
 
-/// As many pages and cache lines as one host keeps.
+/// The merged profile keeps as many pages and cache lines as one host does.
 const HOTTEST: usize = 100;
 
-/// Gives a note if the part's samples mean something else than the others'.
-pub(super) fn add(whole: &mut Memory, part: Memory, ids: &Ids) -> Option<String> {
+/// Adds one host's samples. It returns a note if they come from another source than those of the
+/// other hosts.
+pub(super) fn add(whole: &mut Memory, part: Memory, ids: &NewIds) -> Option<String> {
     let Memory {
         source,
         nodes,
@@ -33,16 +34,16 @@ pub(super) fn add(whole: &mut Memory, part: Memory, ids: &Ids) -> Option<String>
 
     let objects = Renumbering::of(objects, |object| {
         let process = ids.processes.get(object.process);
-        let allocated_at = ids.stacks.get_any(object.allocated_at);
+        let allocated_at = ids.stacks.get_optional(object.allocated_at);
         whole.objects.add(Object { process, allocated_at, ..object })
     });
-    whole.accesses.extend(accesses.into_iter().map(|(access, tally)| {
+    whole.accesses.extend(accesses.into_iter().map(|(access, totals)| {
         let (thread, object) = (ids.threads.get(access.thread), objects.get(access.object));
-        (Access { thread, object, location: ids.locations.get(access.location), ..access }, tally)
+        (Access { thread, object, location: ids.locations.get(access.location), ..access }, totals)
     }));
     whole.first_touches.extend(first_touches.into_iter().map(|(touch, count)| {
         let (thread, object) = (ids.threads.get(touch.thread), objects.get(touch.object));
-        (Touch { thread, object, stack: ids.stacks.get_any(touch.stack), ..touch }, count)
+        (Touch { thread, object, stack: ids.stacks.get_optional(touch.stack), ..touch }, count)
     }));
     whole.moves.extend(moves.into_iter().map(|(thread, count)| (ids.threads.get(thread), count)));
 

@@ -20,19 +20,19 @@ use super::{Id, Interner, List, Loss, LossCause, Process, Profile, Thread};
 
 #[derive(Default)]
 pub struct Merger {
-    /// The parts that are only appended to.
+    /// This holds the parts of the result that are only appended to.
     whole: Profile,
-    code: code::Shared,
+    code: code::MergedCode,
     sites: Interner<Site>,
     calls: calls::MergedCalls,
     counters: counters::MergedCounters,
     losses: BTreeMap<LossCause, u64>,
     notes: Interner<String>,
-    /// Where each note was made.
+    /// This lists the hosts that made each note.
     hosts: HashMap<Id<String>, Vec<Arc<str>>>,
 }
 
-/// The new id for each old one.
+/// Maps each id of a part to its id in the merged profile.
 struct Renumbering<T>(Vec<Id<T>>);
 
 impl<T> Renumbering<T> {
@@ -44,13 +44,13 @@ impl<T> Renumbering<T> {
         self.0[old.index()]
     }
 
-    fn get_any(&self, old: Option<Id<T>>) -> Option<Id<T>> {
+    fn get_optional(&self, old: Option<Id<T>>) -> Option<Id<T>> {
         old.map(|old| self.get(old))
     }
 }
 
-/// What the ids of one host's profile have become.
-struct Ids {
+/// The new ids of everything in one host's profile that other lists refer to.
+struct NewIds {
     processes: Renumbering<Process>,
     threads: Renumbering<Thread>,
     locations: Renumbering<Location>,
@@ -59,7 +59,7 @@ struct Ids {
 
 impl Merger {
     pub fn add(&mut self, part: Profile) -> Result<()> {
-        // No `..`: a new field must not be dropped unnoticed.
+        // The pattern has no `..`, so that a new field cannot be dropped unnoticed.
         let Profile {
             runs,
             processes,
@@ -78,8 +78,12 @@ impl Merger {
             world_numbers: _,
         } = part;
         let whole = &mut self.whole;
-        agree(&mut whole.cpu.period_ns, cpu.period_ns, "--frequency")?;
-        agree(&mut whole.mpi.message_threshold, mpi.message_threshold, "--message-threshold")?;
+        check_same_setting(&mut whole.cpu.period_ns, cpu.period_ns, "--frequency")?;
+        check_same_setting(
+            &mut whole.mpi.message_threshold,
+            mpi.message_threshold,
+            "--message-threshold",
+        )?;
 
         let host: Arc<str> = runs.first().map_or("", |run| &run.host).into();
         let runs = Renumbering::of(runs, |run| whole.runs.add(run));
@@ -90,7 +94,7 @@ impl Merger {
             whole.threads.add(Thread { process: processes.get(thread.process), ..thread })
         });
         let (locations, stacks) = self.code.add(code, stacks);
-        let ids = Ids { processes, threads, locations, stacks };
+        let ids = NewIds { processes, threads, locations, stacks };
 
         self.add_mpi(mpi, &ids);
         self.add_cpu(cpu, &ids);
@@ -107,7 +111,7 @@ impl Merger {
         Ok(())
     }
 
-    fn add_mpi(&mut self, part: Mpi, ids: &Ids) {
+    fn add_mpi(&mut self, part: Mpi, ids: &NewIds) {
         let sites = Renumbering::of(part.sites, |mut site| {
             site.stack.iter_mut().for_each(|caller| *caller = ids.locations.get(*caller));
             self.sites.id(site)
@@ -122,10 +126,10 @@ impl Merger {
         }
     }
 
-    fn add_cpu(&mut self, Cpu { samples, period_ns: _ }: Cpu, ids: &Ids) {
+    fn add_cpu(&mut self, Cpu { samples, period_ns: _ }: Cpu, ids: &NewIds) {
         self.whole.cpu.samples.extend(samples.into_iter().map(|(sample, count)| {
             let (thread, stack) =
-                (ids.threads.get(sample.thread), ids.stacks.get_any(sample.stack));
+                (ids.threads.get(sample.thread), ids.stacks.get_optional(sample.stack));
             (Sample { thread, stack, ..sample }, count)
         }));
     }
@@ -153,8 +157,9 @@ impl Merger {
     }
 }
 
-/// A setting is 0 where its collector was off.
-fn agree(so_far: &mut u64, new: u64, flag: &str) -> Result<()> {
+/// Checks that all parts were recorded with the same value of a flag. The value is 0 in a part
+/// whose collector was off.
+fn check_same_setting(so_far: &mut u64, new: u64, flag: &str) -> Result<()> {
     ensure!(*so_far == 0 || new == 0 || *so_far == new, "it was recorded with another {flag}");
     *so_far = new.max(*so_far);
     Ok(())

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-/// Equal runs of numbers, and after them one bin for unknown numbers if there are any.
+/// Ranges of numbers of equal width. If any number is unknown, one more bin after them holds those.
 #[derive(Clone, Copy, Serialize)]
 pub struct Bins {
     first: u64,
@@ -22,13 +22,14 @@ impl Bins {
             }
         }
         let (first, last) = range.unwrap_or_default();
-        // Hosts and process grids tend to have a power of two of ranks.
+        // The width is a power of two, as the number of ranks on a host or in a process grid tends
+        // to be.
         let width = ((last - first) / most + 1).next_power_of_two();
         let known = range.map_or(0, |_| ((last - first) / width + 1) as usize);
         Self { first, last, width, known, count: known + usize::from(has_unknown) }
     }
 
-    /// The bin of one of the numbers that these were made of.
+    /// Returns the bin of a number, which must be one of those that the bins were made from.
     pub fn index(&self, number: Option<u64>) -> usize {
         number
             .map_or(self.known, |number| (number.saturating_sub(self.first) / self.width) as usize)

@@ -1,4 +1,4 @@
-//! What goes into the page. `script/data.js` has its types.
+//! Gathers the data that goes into the page. `script/data.js` describes its types.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::analyze::{Analysis, TableId};
 
 const MAX_ROWS: usize = 500;
 
-/// The tables of which the page gets the first rows, which are the weightiest.
+/// The page gets this many of the first rows of these tables, which are the heaviest rows.
 const EXCERPTS: &[(TableId, usize)] = &[
     (TableId::Findings, MAX_ROWS),
     (TableId::Runs, MAX_ROWS),
@@ -61,7 +61,7 @@ fn excerpt<'t, 'a: 't>(table: &Table, kept: impl Iterator<Item = Row<'t, 'a>>) -
     json!({"total": table.row_count, "rows": kept.map(object).collect::<Vec<_>>()})
 }
 
-/// The ranks with the least and the most of their time in MPI, from the least.
+/// Returns the ranks with the least and the most of their time in MPI, in ascending order.
 fn extremes<'t, 'a>(ranks: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
     let mut kept: Vec<_> = ranks.rows().collect();
     let share = |row: &Row| row.real(Col::AppPercent).unwrap_or(0.0);
@@ -72,11 +72,16 @@ fn extremes<'t, 'a>(ranks: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
     kept
 }
 
-/// In a job that hangs, the ranks to look at are those that are not where the others of their
-/// world are.
+/// Returns the unfinished calls in which the fewest ranks of a world are. In a job that hangs,
+/// those are the ones to look at.
 fn rarest<'t, 'a>(calls: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
     let place = |row: Row<'t, 'a>| {
-        (row.whole(Col::World), row.text(Col::Op), row.text(Col::Module), row.whole(Col::Offset))
+        (
+            row.integer(Col::World),
+            row.text(Col::Op),
+            row.text(Col::Module),
+            row.integer(Col::Offset),
+        )
     };
     let mut counts = HashMap::<_, usize>::new();
     calls.rows().for_each(|row| *counts.entry(place(row)).or_default() += 1);
@@ -86,18 +91,18 @@ fn rarest<'t, 'a>(calls: &'t Table<'a>) -> Vec<Row<'t, 'a>> {
     kept
 }
 
-/// The figures that an excerpt could not give.
+/// Returns the figures over all rows, which the script could not work out from excerpts.
 fn totals<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Value {
     let runs = analysis.table(TableId::Runs);
-    let timed = ranks.rows().filter(|row| row.whole(Col::MpiNs).is_some());
-    let sum = |column: Col| total(timed.clone().filter_map(|row| row.whole(column)));
+    let timed = ranks.rows().filter(|row| row.integer(Col::MpiNs).is_some());
+    let sum = |column: Col| total(timed.clone().filter_map(|row| row.integer(column)));
     let overheads = runs.rows().filter_map(|row| row.real(Col::OverheadPercent));
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "hosts": runs.rows().map(|row| row.text(Col::Host)).collect::<BTreeSet<_>>().len(),
         "is_part": analysis.profile.only.is_some(),
         "processes": analysis.table(TableId::Processes).row_count,
-        "duration_ns": runs.rows().filter_map(|row| row.whole(Col::DurationNs)).max(),
+        "duration_ns": runs.rows().filter_map(|row| row.integer(Col::DurationNs)).max(),
         "overhead_percent": overheads.reduce(f64::max),
         "partial": runs.rows().any(|row| row.is(Col::Partial)),
         "mpi_percent": percent(sum(Col::MpiNs), sum(Col::AppNs)),

@@ -12,11 +12,12 @@ pub struct Node {
 
 pub struct Flame {
     pub nodes: Vec<Node>,
-    /// For a parent: how many of its children were left out, and their samples.
+    /// This maps a parent to the number of its children that were left out, and to their samples.
     pub folds: BTreeMap<Option<usize>, (u64, u64)>,
 }
 
-/// Keeps at most `most` nodes. Those of one size stay or go together.
+/// Keeps at most `most` nodes, the heaviest ones. Nodes with equally many samples stay or go
+/// together.
 pub fn fold(tree: &[Node], most: usize) -> Flame {
     let mut sizes: Vec<_> = tree.iter().map(|node| node.samples).collect();
     sizes.sort_unstable();

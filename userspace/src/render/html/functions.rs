@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use hashbrown::HashMap;
 use serde_json::{Value, json};
 
-use super::cells::legible;
+use super::cells::escaped_and_cut;
 use super::flame::{self, Node};
 use super::links::{self, Link};
 use crate::analyze::columns::Col;
@@ -14,19 +14,20 @@ use crate::analyze::table::Row;
 use crate::analyze::{Analysis, TableId};
 
 const MAX_FRAMES: usize = 8000;
-/// Beside those in the flame graph: this many by each figure.
-const MAX_LEADERS: usize = 1000;
+/// Besides the functions of the flame graph, the page gets this many top functions by each figure.
+const MAX_TOP_FUNCTIONS: usize = 1000;
 
 const FUNCTION: [Col; 3] = [Col::Function, Col::File, Col::Module];
 const CALLER: [Col; 3] = [Col::Caller, Col::CallerFile, Col::Module];
 const CALLEE: [Col; 3] = [Col::Callee, Col::CalleeFile, Col::CalleeModule];
 
-/// A name, a file and a binary: all that the tables have in common of a function.
+/// A function's name, file and binary, which are all that the tables have in common to identify it.
 type Key<'a> = [Option<Cow<'a, str>>; 3];
 
 #[derive(Default)]
 struct Functions<'t, 'a> {
-    /// With their rows of `functions`. One that only calls others has none.
+    /// Each function has its row of the table `functions`. One that is known only as a caller has
+    /// none.
     all: Vec<(Key<'a>, Option<Row<'t, 'a>>)>,
     numbers: HashMap<Key<'a>, usize>,
 }
@@ -45,29 +46,30 @@ impl<'t, 'a> Functions<'t, 'a> {
         })
     }
 
-    fn leaders(&self, column: Col) -> Vec<usize> {
+    fn top_by(&self, column: Col) -> Vec<usize> {
         let mut numbers: Vec<_> = (0..self.all.len()).collect();
-        numbers.sort_by_cached_key(|&at| Reverse(self.all[at].1.and_then(|row| row.whole(column))));
-        numbers.truncate(MAX_LEADERS);
+        numbers
+            .sort_by_cached_key(|&at| Reverse(self.all[at].1.and_then(|row| row.integer(column))));
+        numbers.truncate(MAX_TOP_FUNCTIONS);
         numbers
     }
 
-    /// The paths, and the functions, which refer to them by number.
+    /// Returns a list of paths, and the `kept` functions, which refer to those paths by number.
     fn list(&self, kept: &[usize]) -> (Vec<String>, Vec<Value>) {
         let (mut paths, mut numbers) = (Vec::new(), HashMap::new());
         let list = kept.iter().map(|&number| {
             let ([name, file, module], row) = &self.all[number];
             let [file, module] = [file, module].map(|path| {
                 Some(*numbers.entry(path.as_deref()?).or_insert_with_key(|path| {
-                    paths.push(legible(path));
+                    paths.push(escaped_and_cut(path));
                     paths.len() - 1
                 }))
             });
             let name = name.as_deref().unwrap_or_default();
             let [own, total, calls] = [Col::SelfSamples, Col::TotalSamples, Col::Calls]
-                .map(|column| row.and_then(|row| row.whole(column)));
+                .map(|column| row.and_then(|row| row.integer(column)));
             let exact = row.and_then(|row| row.flag(Col::Exact));
-            json!([legible(name), file, module, own, total, calls, exact])
+            json!([escaped_and_cut(name), file, module, own, total, calls, exact])
         });
         let list = list.collect();
         (paths, list)
@@ -80,24 +82,24 @@ pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
     let mut functions = Functions::default();
     table.rows().for_each(|row| functions.add(row));
     let tree = tree.rows().map(|row| Node {
-        parent: row.whole(Col::Parent).map(|parent| parent as usize),
+        parent: row.integer(Col::Parent).map(|parent| parent as usize),
         function: functions.number(row, FUNCTION),
-        samples: row.whole(Col::TotalSamples).unwrap_or(0),
+        samples: row.integer(Col::TotalSamples).unwrap_or(0),
     });
     let tree: Vec<_> = tree.collect();
     let counted = edges.rows().map(|row| Link {
         caller: functions.number(row, CALLER),
         callee: functions.number(row, CALLEE),
-        weight: row.whole(Col::Calls).unwrap_or(0),
+        weight: row.integer(Col::Calls).unwrap_or(0),
         exact: row.is(Col::Exact),
     });
     let counted: Vec<_> = counted.collect();
 
     let flame = flame::fold(&tree, MAX_FRAMES);
     let mut kept =
-        [Col::SelfSamples, Col::TotalSamples, Col::Calls].map(|by| functions.leaders(by)).concat();
+        [Col::SelfSamples, Col::TotalSamples, Col::Calls].map(|by| functions.top_by(by)).concat();
     kept.extend(flame.nodes.iter().map(|node| node.function));
-    kept.extend(counted.iter().take(MAX_LEADERS).flat_map(|link| [link.caller, link.callee]));
+    kept.extend(counted.iter().take(MAX_TOP_FUNCTIONS).flat_map(|link| [link.caller, link.callee]));
     kept.sort_unstable();
     kept.dedup();
     let mut places = vec![None; functions.all.len()];

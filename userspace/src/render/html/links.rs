@@ -17,13 +17,14 @@ pub struct Link {
     pub exact: bool,
 }
 
-/// The samples whose stack has the caller directly above the callee. Recursion counts once.
+/// Weights each link by the samples whose stack has the caller directly above the callee. A pair
+/// that recursion repeats counts once.
 pub fn sampled(tree: &[Node]) -> Vec<Link> {
     let (mut children, mut pending) = (vec![Vec::new(); tree.len()], Vec::new());
     for (index, node) in tree.iter().enumerate() {
         node.parent.map_or(&mut pending, |parent| &mut children[parent]).push((index, true));
     }
-    // The samples, and how often the pair is on the path to the present node.
+    // Each pair has its samples, and how often it is on the path to the present node.
     let mut pairs = HashMap::<_, (u64, usize)>::new();
     while let Some((index, enters)) = pending.pop() {
         let node = tree[index];
@@ -43,10 +44,11 @@ pub fn sampled(tree: &[Node]) -> Vec<Link> {
     pairs.into_iter().map(link).collect()
 }
 
-/// Each is a caller, a callee, a weight, whether it is exact, and how many links it stands for.
+/// Returns the links for the page. Each has a caller, a callee, a weight, whether that is exact,
+/// and how many links it stands for.
 ///
-/// `places` numbers the functions of the page. A function's links that are too light, or lead to
-/// no such function, become one whose other end is null.
+/// `places` numbers the functions of the page. A function's links that are too light, or lead to no
+/// such function, become one whose other end is null.
 pub fn reduced(mut links: Vec<Link>, places: &[Option<usize>]) -> Value {
     links.sort_by_key(|link| (Reverse(link.weight), link.caller, link.callee));
     let (mut sums, mut whole) = (BTreeMap::new(), 0);
@@ -76,7 +78,7 @@ mod tests {
 
     #[test]
     fn recursion_counts_once_and_absent_functions_are_summed() {
-        // 0 calls 1, which calls itself twice over, and 2 and 3.
+        // Function 0 calls function 1, which recurses two levels deep and calls functions 2 and 3.
         let tree = [(0, 0, 10), (0, 1, 9), (1, 1, 7), (2, 1, 4), (3, 2, 1), (1, 3, 2)];
         let tree = tree.map(|(parent, function, samples)| Node {
             parent: (function > 0).then_some(parent),

@@ -17,7 +17,8 @@ use crate::analyze::Analysis;
 
 const STYLE: &str = include_str!("page.css");
 
-/// Each comes after those that it imports. They become one module, so they share their names.
+/// Each script comes after those that it imports. They are joined into one module, so their
+/// top-level names must differ.
 const MODULES: &[&str] = &[
     include_str!("script/data.js"),
     include_str!("script/dom.js"),
@@ -60,7 +61,7 @@ fn without_imports(module: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// By which the page's security policy knows its own style and script.
+/// Returns the hash by which the page's security policy allows its own style and script.
 fn hash(text: &str) -> String {
     BASE64_STANDARD.encode(Sha256::digest(text))
 }

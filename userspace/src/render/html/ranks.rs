@@ -15,14 +15,14 @@ const RANK_BINS: u64 = 128;
 const TIME_BINS: u64 = 160;
 const SPREAD_BINS: u64 = 48;
 
-/// How many worlds get pictures.
+/// At most this many worlds get pictures.
 const MAX_WORLDS: usize = 8;
 
-/// The pictures of the worlds with the most app time, from the largest.
+/// Returns the pictures of the worlds with the most app time, from the largest.
 pub fn worlds<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Vec<Value> {
     let [times, messages] = [TableId::MpiTimeline, TableId::MpiPeers].map(|id| analysis.table(id));
     let pictures = |number: usize| {
-        let is_own = |row: &Row| row.whole(Col::World) == Some(number as u64);
+        let is_own = |row: &Row| row.integer(Col::World) == Some(number as u64);
         json!({
             "number": number,
             "timeline": timeline(times.rows().filter(is_own)),
@@ -32,17 +32,18 @@ pub fn worlds<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Vec<Value> {
     analysis.worlds_by_time().into_iter().take(MAX_WORLDS).map(pictures).collect()
 }
 
-/// Each cell is a row, a column, and the percentage in MPI: overall, at the least and at the most.
+/// Returns the heat map of ranks over time. Each cell has a row, a column, and the overall, least
+/// and greatest percentage in MPI.
 fn timeline<'t, 'a: 't>(rows: impl Iterator<Item = Row<'t, 'a>> + Clone) -> Option<Value> {
-    let width_ns = rows.clone().next()?.whole(Col::WidthNs)?;
-    let bucket = |row: Row| row.whole(Col::StartNs)?.checked_div(width_ns);
-    let ranks = Bins::of(rows.clone().map(|row| row.whole(Col::Rank)), RANK_BINS);
+    let width_ns = rows.clone().next()?.integer(Col::WidthNs)?;
+    let bucket = |row: Row| row.integer(Col::StartNs)?.checked_div(width_ns);
+    let ranks = Bins::of(rows.clone().map(|row| row.integer(Col::Rank)), RANK_BINS);
     let buckets = Bins::of(rows.clone().map(bucket), TIME_BINS);
     let mut cells = BTreeMap::new();
     for row in rows {
-        let [app_ns, mpi_ns] = [Col::AppNs, Col::MpiNs].map(|name| row.whole(name).unwrap_or(0));
+        let [app_ns, mpi_ns] = [Col::AppNs, Col::MpiNs].map(|name| row.integer(name).unwrap_or(0));
         let Some(share) = row.real(Col::AppPercent) else { continue };
-        let place = (ranks.index(row.whole(Col::Rank)), buckets.index(bucket(row)));
+        let place = (ranks.index(row.integer(Col::Rank)), buckets.index(bucket(row)));
         let (app, mpi, least, most) = cells.entry(place).or_insert((0, 0, share, share));
         (*app, *mpi) = (total([*app, app_ns]), total([*mpi, mpi_ns]));
         (*least, *most) = (share.min(*least), share.max(*most));
@@ -55,20 +56,21 @@ fn timeline<'t, 'a: 't>(rows: impl Iterator<Item = Row<'t, 'a>> + Clone) -> Opti
     Some(json!({"ranks": ranks, "buckets": buckets, "width_ns": width_ns, "cells": cells}))
 }
 
-/// Each cell is a row, a column, messages, bytes, and the messages of unknown size.
+/// Returns the heat map of senders and receivers. Each cell has a row, a column, the messages,
+/// their bytes, and the messages of unknown size.
 fn peers<'t, 'a: 't, 'r, 'b: 'r>(
     pairs: impl Iterator<Item = Row<'t, 'a>> + Clone,
     ranks: impl Iterator<Item = Row<'r, 'b>>,
 ) -> Option<Value> {
     let is_estimate = pairs.clone().any(|row| row.is(Col::CallsEstimated));
-    let ends = pairs.clone().flat_map(|row| [row.whole(Col::From), row.whole(Col::To)]);
-    let bins = Bins::of(ends.chain(ranks.map(|row| row.whole(Col::Rank))), RANK_BINS);
+    let ends = pairs.clone().flat_map(|row| [row.integer(Col::From), row.integer(Col::To)]);
+    let bins = Bins::of(ends.chain(ranks.map(|row| row.integer(Col::Rank))), RANK_BINS);
     let mut cells = BTreeMap::<_, [u64; 3]>::new();
     for row in pairs {
-        let place = (bins.index(row.whole(Col::From)), bins.index(row.whole(Col::To)));
+        let place = (bins.index(row.integer(Col::From)), bins.index(row.integer(Col::To)));
         let sums = cells.entry(place).or_default();
         for (sum, name) in sums.iter_mut().zip([Col::Messages, Col::Bytes, Col::UnsizedCalls]) {
-            *sum = sum.saturating_add(row.whole(name).unwrap_or(0));
+            *sum = sum.saturating_add(row.integer(name).unwrap_or(0));
         }
     }
     let cells = cells.into_iter().map(|((from, to), [messages, bytes, unsized_calls])| {
@@ -82,26 +84,26 @@ fn peers<'t, 'a: 't, 'r, 'b: 'r>(
 #[derive(Serialize)]
 struct Spread {
     world: Option<u64>,
-    /// How many ranks a bin stands for.
+    /// Each bin stands for this many ranks.
     width: u64,
-    /// A time and its rank.
+    /// This and `most` each have a time, and the rank that took it.
     least: (u64, Option<u64>),
     most: (u64, Option<u64>),
-    /// The least and the most time in each bin of ranks.
+    /// Each bin of ranks has its least and its greatest time.
     bins: Vec<Option<(u64, u64)>>,
 }
 
-/// Gives the spreads of the sites with the first numbers.
+/// Returns the spread of each site whose number is at most `sites`.
 pub fn spreads(table: &Table, ranks: &Table, sites: usize) -> Value {
     let mut members = HashMap::<_, Vec<_>>::new();
     for row in ranks.rows() {
-        members.entry(row.whole(Col::World)).or_default().push(row.whole(Col::Rank));
+        members.entry(row.integer(Col::World)).or_default().push(row.integer(Col::Rank));
     }
     let bins = |(world, ranks): (_, Vec<_>)| (world, Bins::of(ranks.into_iter(), SPREAD_BINS));
     let bins: HashMap<_, _> = members.into_iter().map(bins).collect();
     let timed = table.rows().filter_map(|row| {
-        let site = row.whole(Col::Site).filter(|&site| site <= sites as u64)?;
-        Some((site, row.whole(Col::World), (row.whole(Col::TimeNs)?, row.whole(Col::Rank))))
+        let site = row.integer(Col::Site).filter(|&site| site <= sites as u64)?;
+        Some((site, row.integer(Col::World), (row.integer(Col::TimeNs)?, row.integer(Col::Rank))))
     });
 
     let mut times = BTreeMap::<_, BTreeMap<_, u64>>::new();

@@ -1,4 +1,4 @@
-//! Where each site is, one line for each level of its stack.
+//! The section that says where each site is, with a line for each level of its stack.
 
 use std::io;
 
@@ -9,10 +9,11 @@ use crate::analyze::columns::Col;
 use crate::analyze::table::{Cell, Row};
 use crate::render::words::inert;
 
-/// A stack is not shown beyond these.
+/// A stack is not shown beyond these functions.
 const MAINS: [&str; 2] = ["main", "MAIN__"];
 
-/// One longer name must not widen every line, and `write!` panics at a width of 65,536.
+/// A column is at most this wide. One long name must not widen every line, and `write!` panics at a
+/// width of 65,536.
 const WIDEST: usize = 4096;
 
 pub fn write(job: &Job, full_paths: bool, page: &mut Page) -> io::Result<()> {
@@ -44,10 +45,10 @@ pub fn write(job: &Job, full_paths: bool, page: &mut Page) -> io::Result<()> {
         widths.fold(least, usize::max).min(WIDEST)
     };
     let columns = [
-        Column(0, "ID", 3, Whole),
-        Column(1, "Lev", 3, Whole),
+        Column(0, "ID", 3, Integer),
+        Column(1, "Lev", 3, Integer),
         Column(1, "File/Address", width(2, 18), Name),
-        Column(1, "Line", 5, Whole),
+        Column(1, "Line", 5, Integer),
         Column(1, "Parent_Funct", width(4, 24), Name),
         Column(1, "MPI_Call", 0, Name),
     ];
@@ -55,14 +56,16 @@ pub fn write(job: &Job, full_paths: bool, page: &mut Page) -> io::Result<()> {
     lines.iter().try_for_each(|line| page.row(line))
 }
 
-/// The file or else the address, the line, and the function.
+/// Returns the cells of a frame: its file or else its address, its line, and its function.
 fn place<'a>(frame: Row<'_, 'a>, full_paths: bool) -> [Cell<'a>; 3] {
     let function = frame.cell(Col::Function);
-    match frame.text(Col::File).zip(frame.whole(Col::Line)) {
+    match frame.text(Col::File).zip(frame.integer(Col::Line)) {
         Some((path, line)) => {
             let name = path.rsplit('/').next().filter(|_| !full_paths);
             cells![name.unwrap_or(&path).to_owned(), line, function]
         }
-        None => cells![frame.whole(Col::Offset).map(|offset| format!("{offset:#x}")), "", function],
+        None => {
+            cells![frame.integer(Col::Offset).map(|offset| format!("{offset:#x}")), "", function]
+        }
     }
 }

@@ -1,16 +1,17 @@
-//! Every site: rank by rank in the verbose form, and its extreme ranks in the concise one.
+//! The sections with every site: rank by rank in the verbose form, and by extreme ranks in the
+//! concise one.
 
 use std::io;
 
-use super::job::{Extremes, Job, MpipRow, Volume, sum};
+use super::job::{Extremes, Job, MpipRow, VolumeLabels, sum};
 use super::page::Style::*;
 use super::page::{Column, Page, cells};
 use crate::analyze::columns::Col;
 use crate::analyze::table::{Cell, Row};
 
 const NAME: Column = Column(0, "Name", 17, Name);
-const SITE: Column = Column(1, "Site", 4, Whole);
-const RANK: Column = Column(1, "Rank", 4, Whole);
+const SITE: Column = Column(1, "Site", 4, Integer);
+const RANK: Column = Column(1, "Rank", 4, Integer);
 const MAX: Column = Column(1, "Max", 9, Digits(4));
 const MEAN: Column = Column(1, "Mean", 9, Digits(4));
 const MIN: Column = Column(1, "Min", 9, Digits(4));
@@ -19,7 +20,7 @@ const TIME: &[Column] = &[
     NAME,
     SITE,
     RANK,
-    Column(1, "Count", 6, Whole),
+    Column(1, "Count", 6, Integer),
     Column(1, "Max", 8, Digits(3)),
     Column(1, "Mean", 8, Digits(3)),
     Column(1, "Min", 8, Digits(3)),
@@ -31,7 +32,7 @@ const BYTES: &[Column] = &[
     NAME,
     SITE,
     RANK,
-    Column(1, "Count", 7, Whole),
+    Column(1, "Count", 7, Integer),
     MAX,
     MEAN,
     MIN,
@@ -41,12 +42,12 @@ const BYTES: &[Column] = &[
 const EXTREMES: &[Column] = &[
     NAME,
     SITE,
-    Column(1, "Tasks", 7, Whole),
+    Column(1, "Tasks", 7, Integer),
     MAX,
     MEAN,
     MIN,
-    Column(1, "MaxRnk", 6, Whole),
-    Column(1, "MinRnk", 6, Whole),
+    Column(1, "MaxRnk", 6, Integer),
+    Column(1, "MinRnk", 6, Integer),
 ];
 
 pub fn time(job: &Job, min_percent: f64, page: &mut Page) -> io::Result<()> {
@@ -81,7 +82,7 @@ pub fn time(job: &Job, min_percent: f64, page: &mut Page) -> io::Result<()> {
     })
 }
 
-pub fn bytes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
+pub fn bytes(job: &Job, volume: &VolumeLabels, page: &mut Page) -> io::Result<()> {
     page.table(&format!("Callsite {}", volume.verbose), BYTES)?;
     let sites = job.sites().filter(|site| site.has(volume.column));
     paragraphs(sites.collect(), page, |site, page| {
@@ -104,7 +105,8 @@ pub fn bytes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
     })
 }
 
-/// By operation and then number, with an empty line between two.
+/// Writes a paragraph for each site, sorted by operation and then by number, with an empty line
+/// between any two.
 fn paragraphs<'t, 'a>(
     mut sites: Vec<Row<'t, 'a>>,
     page: &mut Page,
@@ -125,7 +127,7 @@ pub fn time_extremes(job: &Job, page: &mut Page) -> io::Result<()> {
     extremes(job, title, &Vec::from_iter(job.sites()), (Col::TimeNs, 1e6), page)
 }
 
-pub fn byte_extremes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
+pub fn byte_extremes(job: &Job, volume: &VolumeLabels, page: &mut Page) -> io::Result<()> {
     extremes(job, volume.concise, &job.sites_by(volume), (volume.column, 1.0), page)
 }
 

@@ -14,17 +14,17 @@ use crate::analyze::table::Row;
 pub fn write(job: &Job, options: &Options, page: &mut Page) -> io::Result<()> {
     let runs = job.analysis.table(TableId::Runs);
     let end = |run: Row| {
-        run.whole(Col::StartedS)?.checked_add(run.whole(Col::DurationNs)? / 1_000_000_000)
+        run.integer(Col::StartedS)?.checked_add(run.integer(Col::DurationNs)? / 1_000_000_000)
     };
     let command = runs.rows().find_map(|run| run.text(Col::Command)).unwrap_or_default();
     page.line("@ mpiP")?;
     page.line(&format!("@ Command : {command} "))?;
 
-    let first_rank = |column| number(job.ranks.rows().next().and_then(|rank| rank.whole(column)));
+    let first_rank = |column| number(job.ranks.rows().next().and_then(|rank| rank.integer(column)));
     let fields = [
         ("Version", "3.5.0".into()),
         ("MPIP Build date", concat!("none; written by sonde ", env!("CARGO_PKG_VERSION")).into()),
-        ("Start time", date(runs.rows().filter_map(|run| run.whole(Col::StartedS)).min())),
+        ("Start time", date(runs.rows().filter_map(|run| run.integer(Col::StartedS)).min())),
         ("Stop time", date(runs.rows().filter_map(end).max())),
         ("Timer Used", "CLOCK_MONOTONIC".into()),
         ("MPIP env var", as_mpip_options(job, options)),
@@ -36,7 +36,7 @@ pub fn write(job: &Job, options: &Options, page: &mut Page) -> io::Result<()> {
     let notes = caveats(job).into_iter().map(|text| ("Note", text));
     let tasks = job.ranks.rows().filter(|_| !options.concise).map(|rank| {
         let host = rank.text(Col::Host).unwrap_or_default();
-        ("MPI Task Assignment", format!("{} {host}", number(rank.whole(Col::Rank))))
+        ("MPI Task Assignment", format!("{} {host}", number(rank.integer(Col::Rank))))
     });
     for (name, value) in fields.into_iter().chain(notes).chain(tasks) {
         page.line(&format!("@ {name:25}: {value}"))?;
@@ -48,7 +48,7 @@ fn number(value: Option<u64>) -> String {
     value.map_or("-1".into(), |value| value.to_string())
 }
 
-/// In UTC, for the profile does not have the time zone.
+/// Writes a date in UTC, because the profile does not have the time zone.
 fn date(seconds: Option<u64>) -> String {
     let time = seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
     let mut text = String::new();
@@ -58,7 +58,7 @@ fn date(seconds: Option<u64>) -> String {
     }
 }
 
-/// What would have made mpiP write this report.
+/// Returns the value of `MPIP` that would have made mpiP write this report.
 fn as_mpip_options(job: &Job, options: &Options) -> String {
     let all = [
         (options.concise, "-c".into()),
@@ -79,7 +79,7 @@ fn caveats(job: &Job) -> Vec<String> {
     let table = |id| job.analysis.table(id);
     let sites = |subject: &str, applies: fn(Row) -> bool| {
         let chosen = job.sites().filter(|&site| applies(site));
-        let numbers: Vec<_> = chosen.map(|site| number(site.whole(Col::Site))).collect();
+        let numbers: Vec<_> = chosen.map(|site| number(site.integer(Col::Site))).collect();
         (!numbers.is_empty()).then(|| format!("{subject} at sites {}", numbers.join(" ")))
     };
     let threaded = job.analysis.threaded_ranks();
@@ -105,9 +105,9 @@ fn caveats(job: &Job) -> Vec<String> {
         (unfinished > 0).then(|| format!("Calls that had not returned: {unfinished}")),
     ];
     let (losses, notes) = (table(TableId::Losses), table(TableId::Notes));
-    let losses = losses
-        .rows()
-        .map(|loss| Some(format!("Lost {}: {}", loss.whole(Col::Count)?, loss.text(Col::Cause)?)));
+    let losses = losses.rows().map(|loss| {
+        Some(format!("Lost {}: {}", loss.integer(Col::Count)?, loss.text(Col::Cause)?))
+    });
     let notes = notes.rows().map(|note| Some(note.text(Col::Text)?.into_owned()));
     own.into_iter().chain(losses).chain(notes).flatten().collect()
 }

@@ -12,12 +12,12 @@ use crate::analyze::TableId;
 use crate::analyze::columns::Col;
 use crate::analyze::table::Row;
 
-/// The end of mpiP's first bin, which holds four of sonde's.
+/// mpiP's first bin ends here, and so holds four of sonde's.
 const FIRST_BIN_END: u64 = 7;
 
 struct Histogram {
     is_collective: bool,
-    /// The column of `mpi_sizes` that is summed.
+    /// This column of `mpi_sizes` is summed for each bin.
     weight: Col,
     title: &'static str,
     share: &'static str,
@@ -56,7 +56,7 @@ impl Histogram {
                 let bytes = bounds(row, Col::BytesFrom, Col::BytesTo);
                 let bin = bins.entry((row.text(Col::Op), ranks, bytes)).or_default();
                 *bin =
-                    bin.iter().copied().chain(row.whole(self.weight)).reduce(u64::saturating_add);
+                    bin.iter().copied().chain(row.integer(self.weight)).reduce(u64::saturating_add);
             }
         }
         if bins.is_empty() {
@@ -65,7 +65,7 @@ impl Histogram {
         let mut bins = Vec::from_iter(bins);
         bins.sort_by_key(|&(_, weight)| Reverse(weight));
 
-        let [ranks, bytes] = ["Comm Size", "Data Size"].map(|title| Column(2, title, 20, Whole));
+        let [ranks, bytes] = ["Comm Size", "Data Size"].map(|title| Column(2, title, 20, Integer));
         page.table(self.title, &[CALL, Column(1, self.share, 10, Digits(3)), ranks, bytes])?;
         for ((op, ranks, bytes), weight) in bins.into_iter().take(TOP) {
             let share = weight.map(|weight| 100.0 * weight as f64 / whole);
@@ -76,7 +76,7 @@ impl Histogram {
 }
 
 fn bounds(row: Row, from: Col, to: Col) -> Option<(u64, u64)> {
-    let (from, to) = (row.whole(from)?, row.whole(to)?);
+    let (from, to) = (row.integer(from)?, row.integer(to)?);
     Some(if to <= FIRST_BIN_END { (0, FIRST_BIN_END) } else { (from, to) })
 }
 

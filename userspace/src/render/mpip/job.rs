@@ -6,8 +6,8 @@ use crate::analyze::columns::Col;
 use crate::analyze::table::{Row, Table};
 use crate::analyze::{Analysis, TableId};
 
-/// A kind of bytes: its column, and what each section calls it.
-pub struct Volume {
+/// The column that holds one kind of bytes, and what each section calls that kind.
+pub struct VolumeLabels {
     pub column: Col,
     pub top: &'static str,
     pub share: &'static str,
@@ -15,7 +15,7 @@ pub struct Volume {
     pub concise: &'static str,
 }
 
-pub const SENT: Volume = Volume {
+pub const SENT: VolumeLabels = VolumeLabels {
     column: Col::SentBytes,
     top: "Sent Message",
     share: "Sent%",
@@ -23,7 +23,7 @@ pub const SENT: Volume = Volume {
     concise: "Message Sent statistics (all callsites, sent bytes)",
 };
 
-pub const IO: Volume = Volume {
+pub const IO: VolumeLabels = VolumeLabels {
     column: Col::IoBytes,
     top: "I/O",
     share: "I/O%",
@@ -31,10 +31,10 @@ pub const IO: Volume = Volume {
     concise: "I/O statistics (all callsites, bytes)",
 };
 
-pub const RMA: Volume = Volume {
+pub const RMA: VolumeLabels = VolumeLabels {
     column: Col::RmaBytes,
     top: "RMA Origin",
-    // So mpiP has it.
+    // mpiP uses the heading of I/O for RMA too.
     share: "I/O%",
     verbose: "RMA statistics (all, origin bytes)",
     concise: "RMA Target statistics (all callsites, bytes)",
@@ -44,12 +44,12 @@ pub struct Job<'a> {
     pub analysis: &'a Analysis<'a>,
     pub ranks: Table<'a>,
     sites: Table<'a>,
-    site_ranks: Parts<'a>,
-    frames: Parts<'a>,
+    site_ranks: RowsBySite<'a>,
+    frames: RowsBySite<'a>,
 }
 
 /// A table with several rows for each site.
-struct Parts<'a> {
+struct RowsBySite<'a> {
     table: Table<'a>,
     by_site: HashMap<Option<u64>, Vec<usize>>,
 }
@@ -60,24 +60,24 @@ impl<'a> Job<'a> {
             analysis,
             ranks: analysis.table(TableId::MpiRanks),
             sites: analysis.table(TableId::MpiSites),
-            site_ranks: Parts::new(analysis.table(TableId::MpiSiteRanks)),
-            frames: Parts::new(analysis.table(TableId::MpiSiteFrames)),
+            site_ranks: RowsBySite::new(analysis.table(TableId::MpiSiteRanks)),
+            frames: RowsBySite::new(analysis.table(TableId::MpiSiteFrames)),
         }
     }
 
-    /// By number, which is most time first.
+    /// Returns the sites in the order of their numbers, which is by falling time.
     pub fn sites(&self) -> impl Iterator<Item = Row<'_, 'a>> + Clone {
         self.sites.rows()
     }
 
-    /// The sites that move such bytes, most first.
-    pub fn sites_by(&self, volume: &Volume) -> Vec<Row<'_, 'a>> {
+    /// Returns the sites that move this kind of bytes, by falling bytes.
+    pub fn sites_by(&self, volume: &VolumeLabels) -> Vec<Row<'_, 'a>> {
         let mut sites: Vec<_> = self.sites().filter(|site| site.has(volume.column)).collect();
-        sites.sort_by_cached_key(|site| std::cmp::Reverse(site.whole(volume.column)));
+        sites.sort_by_cached_key(|site| std::cmp::Reverse(site.integer(volume.column)));
         sites
     }
 
-    pub fn moves(&self, volume: &Volume) -> bool {
+    pub fn moves(&self, volume: &VolumeLabels) -> bool {
         self.sites().any(|site| site.has(volume.column))
     }
 
@@ -89,23 +89,24 @@ impl<'a> Job<'a> {
         self.frames.of(site)
     }
 
-    /// The most frames that a site has. At 0, a site is a whole operation.
+    /// Returns the greatest number of frames that a site has. At depth 0, a site is a whole
+    /// operation.
     pub fn depth(&self) -> usize {
         self.frames.by_site.values().map(Vec::len).max().unwrap_or(0)
     }
 }
 
-impl<'a> Parts<'a> {
+impl<'a> RowsBySite<'a> {
     fn new(table: Table<'a>) -> Self {
         let mut by_site = HashMap::<_, Vec<_>>::new();
         table
             .rows()
-            .for_each(|row| by_site.entry(row.whole(Col::Site)).or_default().push(row.index));
+            .for_each(|row| by_site.entry(row.integer(Col::Site)).or_default().push(row.index));
         Self { table, by_site }
     }
 
     fn of(&self, site: Row) -> impl Iterator<Item = Row<'_, 'a>> + Clone + use<'_, 'a> {
-        let indices = self.by_site.get(&site.whole(Col::Site)).into_iter().flatten();
+        let indices = self.by_site.get(&site.integer(Col::Site)).into_iter().flatten();
         indices.map(|&index| self.table.row(index))
     }
 }
@@ -131,7 +132,7 @@ impl MpipRow for Row<'_, '_> {
     }
 
     fn has(self, column: Col) -> bool {
-        self.whole(column) != Some(0)
+        self.integer(column) != Some(0)
     }
 
     fn sized_calls(self) -> f64 {
@@ -139,15 +140,17 @@ impl MpipRow for Row<'_, '_> {
     }
 }
 
-/// Of the values that are known.
+/// Adds up the known values of a column.
 pub fn sum<'t, 'a: 't>(rows: impl IntoIterator<Item = Row<'t, 'a>>, column: Col) -> f64 {
-    rows.into_iter().filter_map(|row| row.whole(column)).fold(0.0, |sum, whole| sum + whole as f64)
+    rows.into_iter()
+        .filter_map(|row| row.integer(column))
+        .fold(0.0, |sum, whole| sum + whole as f64)
 }
 
 /// How a column's known values differ between ranks.
 pub struct Extremes {
     pub mean: f64,
-    /// The value, and the first rank that has it.
+    /// This and `min` each have the value, and the first rank that has it.
     pub max: (f64, Option<u64>),
     pub min: (f64, Option<u64>),
 }
@@ -156,7 +159,7 @@ impl Extremes {
     pub fn of<'t, 'a: 't>(ranks: impl Iterator<Item = Row<'t, 'a>>, column: Col) -> Self {
         let (mut count, mut sum) = (0, 0.0);
         let [mut max, mut min] = [(f64::NAN, None); 2];
-        for (value, rank) in ranks.map(|row| (row.number(column), row.whole(Col::Rank))) {
+        for (value, rank) in ranks.map(|row| (row.number(column), row.integer(Col::Rank))) {
             if !value.is_nan() {
                 max = if count == 0 || value > max.0 { (value, rank) } else { max };
                 min = if count == 0 || value < min.0 { (value, rank) } else { min };

@@ -15,11 +15,11 @@ use self::job::{IO, Job, RMA, SENT};
 use self::page::Page;
 use crate::analyze::Analysis;
 
-/// The default is mpiP's.
+/// The options of the report. Their defaults are mpiP's.
 #[derive(Default)]
 pub struct Options {
     pub concise: bool,
-    /// `%f` for `%g`.
+    /// Numbers are written as by C's `%f`, and not `%g`.
     pub fixed_point: bool,
     /// A rank's time at a site is listed if it is at least this share of its MPI time.
     pub min_percent: f64,

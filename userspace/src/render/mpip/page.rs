@@ -9,20 +9,21 @@ use crate::render::words::inert;
 
 const RULE_WIDTH: usize = 75;
 
-/// The most rows of a "top twenty".
+/// A "top twenty" section has at most this many rows.
 pub const TOP: usize = 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
-    /// On the left; all others are on the right.
+    /// A name is aligned to the left. All other styles are aligned to the right.
     Name,
-    Whole,
-    /// This many significant digits, or decimals in fixed-point notation.
+    Integer,
+    /// The number has this many significant digits, or this many decimals in fixed-point notation.
     Digits(usize),
     Decimals(usize),
 }
 
-/// The spaces before it, its title, its least width, and its style.
+/// A column of a section: the number of spaces before it, its title, its least width, and its
+/// style.
 #[derive(Clone, Copy)]
 pub struct Column(pub usize, pub &'static str, pub usize, pub Style);
 
@@ -32,7 +33,7 @@ pub struct Page<'a> {
     columns: Vec<Column>,
 }
 
-/// A row's cells, from values of any types.
+/// Makes an array of cells from values of different types.
 macro_rules! cells {
     ($($value:expr),* $(,)?) => { [$($crate::analyze::table::Cell::from($value)),*] };
 }
@@ -59,7 +60,7 @@ impl<'a> Page<'a> {
         self.row(&columns.iter().map(|column| column.1.into()).collect::<Vec<_>>())
     }
 
-    /// It ends with the cells or the columns, whichever are fewer.
+    /// Writes a row. It ends with the cells or with the columns, whichever are fewer.
     pub fn row(&mut self, cells: &[Cell]) -> io::Result<()> {
         for (&Column(gap, _, width, style), cell) in self.columns.iter().zip(cells) {
             let text = text(cell, style, self.fixed_point);
@@ -72,21 +73,21 @@ impl<'a> Page<'a> {
     }
 }
 
-/// An unknown still parses as its column's type, and is never zero.
+/// Writes one cell. An unknown value still parses as its column's type, and is never zero.
 fn text(cell: &Cell, style: Style, fixed_point: bool) -> String {
     let number = match (cell, style) {
         (Cell::Text(text), _) => return inert(text),
-        (Cell::Whole(whole), Style::Name | Style::Whole) => return whole.to_string(),
-        (&Cell::Whole(whole), _) => whole as f64,
+        (Cell::Integer(whole), Style::Name | Style::Integer) => return whole.to_string(),
+        (&Cell::Integer(whole), _) => whole as f64,
         (&Cell::Real(real), _) => real,
         (_, Style::Name) => return "[unknown]".into(),
-        (_, Style::Whole) => return "-1".into(),
+        (_, Style::Integer) => return "-1".into(),
         _ => return "nan".into(),
     };
     match style {
         Style::Digits(digits) if !fixed_point => sprintf!("%.*g", digits, number),
         Style::Digits(decimals) | Style::Decimals(decimals) => format!("{number:.decimals$}"),
-        Style::Name | Style::Whole => format!("{number:.0}"),
+        Style::Name | Style::Integer => format!("{number:.0}"),
     }
 }
 
@@ -102,7 +103,7 @@ mod tests {
             [0.0, 0.00003, 0.000262, 1.6, 100.0, 999.5, 8000.0, 1_616_000.0].map(general),
             ["0", "3e-05", "0.000262", "1.6", "100", "1e+03", "8e+03", "1.62e+06"]
         );
-        assert_eq!(text(&Cell::Whole(8000), Digits(4), true), "8000.0000");
+        assert_eq!(text(&Cell::Integer(8000), Digits(4), true), "8000.0000");
     }
 
     #[test]
@@ -110,7 +111,7 @@ mod tests {
         let mut out = Vec::new();
         let mut page = Page::new(&mut out, false);
         page.columns =
-            vec![Column(0, "", 6, Name), Column(1, "", 3, Whole), Column(2, "", 4, Digits(3))];
+            vec![Column(0, "", 6, Name), Column(1, "", 3, Integer), Column(2, "", 4, Digits(3))];
         page.row(&cells!["a\nb", None::<u64>, f64::NAN])?;
         assert_eq!(String::from_utf8_lossy(&out), "a\\nb    -1   nan\n");
         Ok(())

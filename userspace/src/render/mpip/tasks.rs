@@ -11,7 +11,7 @@ const SECOND: f64 = 1e9;
 const TIMES: [Col; 2] = [Col::AppNs, Col::MpiNs];
 
 const EACH: &[Column] = &[
-    Column(0, "Task", 4, Whole),
+    Column(0, "Task", 4, Integer),
     Column(1, "AppTime", 10, Digits(3)),
     Column(1, "MPITime", 10, Digits(3)),
     Column(4, "MPI%", 5, Decimals(2)),
@@ -22,8 +22,8 @@ const SUMMARY: &[Column] = &[
     Column(1, "AppTime", 17, Decimals(6)),
     Column(1, "MPITime", 17, Decimals(6)),
     Column(1, "MPI%", 6, Decimals(2)),
-    Column(1, "App Task", 10, Whole),
-    Column(1, "MPI Task", 10, Whole),
+    Column(1, "App Task", 10, Integer),
+    Column(1, "MPI Task", 10, Integer),
 ];
 
 pub fn each(job: &Job, page: &mut Page) -> io::Result<()> {
@@ -57,7 +57,8 @@ fn total(job: &Job, name: &str, page: &mut Page) -> io::Result<()> {
     page.row(&cells![name, app, mpi, share(mpi, app)])
 }
 
-/// A rank that never switched profiling on spent none of its time in MPI.
+/// Returns the percentage of time in MPI. It is 0 for a rank that never switched profiling on, and
+/// so has no app time.
 fn share(mpi: f64, app: f64) -> f64 {
     if mpi == 0.0 { 0.0 } else { 100.0 * mpi / app }
 }

@@ -2,14 +2,14 @@
 
 use std::io;
 
-use super::job::{Job, MpipRow, SENT, Volume, sum};
+use super::job::{Job, MpipRow, SENT, VolumeLabels, sum};
 use super::page::Style::*;
 use super::page::{Column, Page, TOP, cells};
 use crate::analyze::columns::Col;
 
 pub const CALL: Column = Column(0, "Call", 20, Name);
-const SITE: Column = Column(1, "Site", 4, Whole);
-const COUNT: Column = Column(1, "Count", 10, Whole);
+const SITE: Column = Column(1, "Site", 4, Integer);
+const COUNT: Column = Column(1, "Count", 10, Integer);
 
 const TIME: &[Column] = &[
     CALL,
@@ -34,7 +34,7 @@ pub fn time(job: &Job, page: &mut Page) -> io::Result<()> {
     Ok(())
 }
 
-pub fn bytes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
+pub fn bytes(job: &Job, volume: &VolumeLabels, page: &mut Page) -> io::Result<()> {
     let [total, mean] = ["Total", "Avrg"].map(|title| Column(1, title, 10, Digits(3)));
     page.table(
         &format!("Aggregate {} Size (top twenty, descending, bytes)", volume.top),
@@ -50,7 +50,8 @@ pub fn bytes(job: &Job, volume: &Volume, page: &mut Page) -> io::Result<()> {
     Ok(())
 }
 
-/// A rank's calls at a site count if any of them sent a byte.
+/// Writes the line that counts large messages. A rank's calls at a site are in the total if any of
+/// them sent a byte.
 pub fn large_messages(job: &Job, page: &mut Page) -> io::Result<()> {
     let ranks = job.sites().flat_map(|site| job.ranks_of(site));
     let senders = ranks.filter(|rank| rank.has(SENT.column));

@@ -11,27 +11,28 @@ use prost::Message;
 use super::words::inert;
 use crate::analyze::Analysis;
 use crate::analyze::columns::Unit;
-use crate::analyze::paths::step::{Namer, Step};
-use crate::analyze::paths::{Metric, Source, caveats};
+use crate::analyze::paths::step::{FrameNamer, PathStep};
+use crate::analyze::paths::{Metric, MetricSource, caveats};
 use crate::profile::Interner;
 
-/// `metric` is the one that pprof shows unless it is asked for another.
+/// Writes the profile. pprof shows `metric` unless it is asked for another.
 pub fn write<'a>(
     analysis: &'a Analysis<'a>,
-    sources: &[&Source<'a>],
+    sources: &[&MetricSource<'a>],
     metric: Metric,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let (profile, mut lists) = (analysis.profile, Lists::default());
+    let (profile, mut lookup) = (analysis.profile, LookupTables::default());
     // The format reserves the first string.
-    lists.text("");
-    // pprof takes the first mapping for the program, and outermost frames are mostly in that.
-    let namer = Namer::new(profile);
+    lookup.text("");
+    // pprof takes the first mapping for the main program, which is where the outermost frames
+    // mostly are.
+    let namer = FrameNamer::new(profile);
     let outermost = sources.first().and_then(|source| {
         let heaviest = source.paths().max_by_key(|path| path.values.first().copied())?;
         heaviest.steps.into_iter().rev().find_map(|step| namer.function(step).module)
     });
-    lists.mapping(outermost);
+    lookup.mapping(outermost);
 
     let metrics: Vec<_> = sources.iter().flat_map(|source| &source.metrics).collect();
     let ranks = analysis.ranks_by_process();
@@ -43,13 +44,13 @@ pub fn write<'a>(
             let mut label = Vec::new();
             if let Some(thread) = path.thread.map(|id| &profile.threads[id]) {
                 let process = &profile.processes[thread.process];
-                label.push(lists.label("host", &profile.runs[process.run].host));
-                label.push(lists.label("process", &process.name));
-                label.push(lists.label("thread", &thread.name));
+                label.push(lookup.label("host", &profile.runs[process.run].host));
+                label.push(lookup.label("process", &process.name));
+                label.push(lookup.label("thread", &thread.name));
                 if let Some((world, rank)) = ranks.get(&thread.process) {
-                    label.push(lists.label("rank", &rank.to_string()));
+                    label.push(lookup.label("rank", &rank.to_string()));
                     if analysis.has_several_worlds() {
-                        label.push(lists.label("world", &world.to_string()));
+                        label.push(lookup.label("world", &world.to_string()));
                     }
                 }
             }
@@ -59,22 +60,23 @@ pub fn write<'a>(
         first += source.metrics.len();
     }
 
-    let location = (1..).zip(steps.list.iter()).map(|(id, &step)| lists.location(&namer, id, step));
+    let location =
+        (1..).zip(steps.list.iter()).map(|(id, &step)| lookup.location(&namer, id, step));
     let started_s = profile.runs.iter().map(|run| run.started_s).min().unwrap_or(0);
     let message = proto::Profile {
         location: location.collect(),
         sample: samples,
-        sample_type: metrics.iter().map(|&&each| lists.value_type(each)).collect(),
-        default_sample_type: lists.text(metric.name()),
-        period_type: Some(lists.value_type(Metric::CpuTime)),
+        sample_type: metrics.iter().map(|&&each| lookup.value_type(each)).collect(),
+        default_sample_type: lookup.text(metric.name()),
+        period_type: Some(lookup.value_type(Metric::CpuTime)),
         period: signed(profile.cpu.period_ns),
         time_nanos: signed(started_s.saturating_mul(1_000_000_000)),
         duration_nanos: signed(profile.runs.iter().map(|run| run.duration_ns).max().unwrap_or(0)),
-        comment: caveats(profile, sources).iter().map(|note| lists.text(note)).collect(),
+        comment: caveats(profile, sources).iter().map(|note| lookup.text(note)).collect(),
         ..proto::Profile::default()
     };
     let mut packer = GzEncoder::new(out, Compression::default());
-    packer.write_all(&lists.complete(message).encode_to_vec())?;
+    packer.write_all(&lookup.complete(message).encode_to_vec())?;
     packer.finish().map(drop)
 }
 
@@ -82,17 +84,18 @@ fn signed(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
-/// What samples and locations refer to by number.
+/// The strings, functions and binaries that samples and locations refer to by number.
 #[derive(Default)]
-struct Lists {
+struct LookupTables {
     texts: Interner<String>,
-    /// Names and files.
+    /// Each function has the numbers of its name and of its file.
     functions: Interner<(i64, i64)>,
     binaries: Interner<i64>,
 }
 
-impl Lists {
-    /// pprof prints names to the terminal as they are.
+impl LookupTables {
+    /// Returns the number of a string. The string is escaped, because pprof prints names to the
+    /// terminal as they are.
     fn text(&mut self, text: &str) -> i64 {
         self.texts.id(inert(text)).index() as i64
     }
@@ -111,7 +114,7 @@ impl Lists {
         path.map_or(0, |path| self.binaries.id(path).index() as u64 + 1)
     }
 
-    fn location(&mut self, namer: &Namer, id: u64, step: Step) -> proto::Location {
+    fn location(&mut self, namer: &FrameNamer, id: u64, step: PathStep) -> proto::Location {
         let lines = namer.frames(step).into_iter().map(|(function, line)| {
             let file = line.file.or(function.file).unwrap_or_default();
             let function = (self.text(&function.name), self.text(file));

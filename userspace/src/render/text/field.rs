@@ -65,7 +65,7 @@ impl Field {
             }
             Self::MovedBytes => {
                 let kinds = [Col::SentBytes, Col::IoBytes, Col::RmaBytes];
-                let bytes: Option<Vec<_>> = kinds.into_iter().map(|col| row.whole(col)).collect();
+                let bytes: Option<Vec<_>> = kinds.into_iter().map(|col| row.integer(col)).collect();
                 (bytes.map(total).into(), Unit::Bytes)
             }
             Self::Column(Col::Count)
@@ -86,7 +86,7 @@ impl Field {
             && (is_bytes || is_one_of(&[Col::Calls, Col::Messages, Col::MpiNs]));
         let is_lower_bound = is_one_of(&[Col::Calls, Col::MpiNs, Col::WaitedNs])
             && row.flag(Col::Exact) == Some(false)
-            || is_bytes && row.whole(Col::UnsizedCalls) > Some(0);
+            || is_bytes && row.integer(Col::UnsizedCalls) > Some(0);
         // A count that is scaled up from bursts is not exact either, but it may be too high.
         if is_lower_bound && !is_scaled {
             marks.lower_bound = true;
@@ -107,7 +107,7 @@ pub fn cell_text(row: Row, col: Col) -> String {
 
 /// Returns a row's file and line, or else its offset, its file or its binary.
 pub fn source_line(row: Row) -> String {
-    match (file_name(row, Col::File), row.whole(Col::Line), row.whole(Col::Offset)) {
+    match (file_name(row, Col::File), row.integer(Col::Line), row.integer(Col::Offset)) {
         (Some(file), Some(line), _) => format!("{file}:{line}"),
         (_, _, Some(offset)) => format!("+{offset:#x}"),
         (file, ..) => file.or(file_name(row, Col::Module)).unwrap_or_default(),
@@ -115,7 +115,7 @@ pub fn source_line(row: Row) -> String {
 }
 
 fn line_or_function(row: Row, file: Col, line: Col, function: Col) -> String {
-    match (file_name(row, file), row.whole(line)) {
+    match (file_name(row, file), row.integer(line)) {
         (Some(file), Some(line)) => format!("{file}:{line}"),
         _ => cell_text(row, function),
     }

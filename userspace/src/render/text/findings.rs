@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use super::field::{cell_text, source_line};
-use super::look::Look;
+use super::palette::Palette;
 use crate::analyze::columns::Col;
 use crate::analyze::table::{Cell, Table};
 use crate::render::words::shortened;
 
-pub fn write(table: &Table, look: Look, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(table: &Table, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
     for row in table.rows() {
         let (show, has) = (|col| cell_text(row, col), |col| row.cell(col) != Cell::Null);
         let mut head = format!("{}. {}", row.index + 1, show(Col::Title));
@@ -22,7 +22,7 @@ pub fn write(table: &Table, look: Look, out: &mut dyn Write) -> io::Result<()> {
         if has(Col::Function) && room >= 12 {
             place += &format!(" in {}", shortened(&show(Col::Function), room));
         }
-        let head = if has(Col::Seconds) { look.finding(&head) } else { look.warning(&head) };
+        let head = if has(Col::Seconds) { palette.finding(&head) } else { palette.warning(&head) };
         writeln!(out, "{head}{place}")?;
         for text in [show(Col::Evidence), format!("Try: {}", show(Col::Advice))] {
             writeln!(out, "{}", super::wrapped(&text, "   ", "   "))?;

@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, presets};
 
 use super::WIDTH;
 use super::field::{Field, Marks};
-use super::look::Look;
+use super::palette::Palette;
 use crate::analyze::columns::Col;
 use crate::analyze::table::{Cell, Table};
 use crate::render::words::{self, shortened};
@@ -19,7 +19,7 @@ pub fn write(
     table: &Table,
     columns: &[(Field, &str)],
     rows: usize,
-    (look, marks): (Look, &mut Marks),
+    (palette, marks): (Palette, &mut Marks),
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let shown = rows.min(table.row_count);
@@ -47,7 +47,8 @@ pub fn write(
         _ => field == Field::MovedBytes,
     };
     let is_number: Vec<_> = columns.iter().map(is_number).collect();
-    // The widest column of names gives way, a letter at a time. Sentences stay whole.
+    // The widest column of names shrinks a letter at a time, until the table fits. Sentences stay
+    // whole.
     let is_name = |index: &usize| {
         !is_number[*index]
             && !matches!(
@@ -83,7 +84,7 @@ pub fn write(
     }
     for (index, line) in grid.lines().enumerate() {
         let line = line.trim_end();
-        writeln!(out, "{}", if index == 0 { look.headings(line) } else { line.into() })?;
+        writeln!(out, "{}", if index == 0 { palette.headings(line) } else { line.into() })?;
     }
     if shown < table.row_count {
         writeln!(out, "  and {} more", words::count((table.row_count - shown) as u64))?;

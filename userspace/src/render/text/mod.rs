@@ -3,14 +3,14 @@
 mod field;
 mod findings;
 mod grid;
-mod look;
+mod palette;
 mod views;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use self::field::{Field, Marks, cell_text};
-pub use self::look::Look;
+pub use self::palette::Palette;
 use self::views::{VIEWS, View};
 use super::words::{self, shortened};
 use crate::analyze::columns::Col;
@@ -20,15 +20,16 @@ use crate::profile::job::some_of;
 
 const WIDTH: usize = 100;
 
-/// What the tables of a summary may fill it up to, leaving room for a few notes and a prompt.
+/// The tables of a summary fill it up to this many lines, which leaves room for a few notes and a
+/// prompt.
 const SUMMARY_LINES: usize = 33;
 
 /// These columns say nothing on a machine with one NUMA node.
 const NUMA_COLUMNS: [Col; 3] = [Col::RemotePercent, Col::CpuNodes, Col::NodeMoves];
 
-/// How much to show.
+/// Says how much of a profile to show.
 pub enum Extent<'a> {
-    /// One screen, after a recording.
+    /// The summary after a recording fits one screen.
     Summary,
     Report {
         rows: usize,
@@ -42,10 +43,10 @@ pub enum Extent<'a> {
 pub fn write<'a>(
     analysis: &'a Analysis<'a>,
     extent: &Extent,
-    look: Look,
+    palette: Palette,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut page = Page { analysis, look, marks: Marks::default() };
+    let mut page = Page { analysis, palette, marks: Marks::default() };
     let mut notes = Vec::new();
     match *extent {
         Extent::Tables { ids, rows } => {
@@ -85,7 +86,7 @@ pub fn write<'a>(
 
 struct Page<'a> {
     analysis: &'a Analysis<'a>,
-    look: Look,
+    palette: Palette,
     marks: Marks,
 }
 
@@ -94,8 +95,8 @@ impl Page<'_> {
         heading(self.analysis, out)?;
         let table = self.analysis.table(TableId::Findings);
         if table.row_count > 0 {
-            writeln!(out, "\n{}", self.look.title("Findings"))?;
-            findings::write(&table, self.look, out)
+            writeln!(out, "\n{}", self.palette.title("Findings"))?;
+            findings::write(&table, self.palette, out)
         } else if self.analysis.profile.runs.is_empty() {
             Ok(())
         } else {
@@ -103,7 +104,8 @@ impl Page<'_> {
         }
     }
 
-    /// The findings, and as many tables as fit; the first always.
+    /// Returns the findings, and as many tables as fit. The first table is shown even if it does
+    /// not fit.
     fn summary(&mut self) -> io::Result<Vec<u8>> {
         let (mut text, mut is_first) = (Vec::new(), true);
         self.opening(&mut text)?;
@@ -136,11 +138,11 @@ impl Page<'_> {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let view = VIEWS.iter().find(|view| view.table == id);
-        writeln!(out, "{}", self.look.title(view.map_or(id.name(), |view| view.title)))?;
+        writeln!(out, "{}", self.palette.title(view.map_or(id.name(), |view| view.title)))?;
         let all = table.columns.iter();
         let columns = match view {
             Some(view) => self.fields_of(view, table),
-            None if id == TableId::Findings => return findings::write(table, self.look, out),
+            None if id == TableId::Findings => return findings::write(table, self.palette, out),
             None if table.row_count == 1 => {
                 for column in all {
                     let (name, value) = (column.name(), cell_text(table.row(0), column.col()));
@@ -150,7 +152,7 @@ impl Page<'_> {
             }
             None => all.map(|column| (Field::Column(column.col()), column.name())).collect(),
         };
-        grid::write(table, &columns, rows, (self.look, &mut self.marks), out)
+        grid::write(table, &columns, rows, (self.palette, &mut self.marks), out)
     }
 
     /// Fits a view's fields to the numbers of hosts, worlds and NUMA nodes that the profile has.
@@ -199,7 +201,7 @@ fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()
         analysis.table(TableId::Processes),
         analysis.profile.runs.iter().map(|run| run.summed_processes),
     );
-    let own = table.rows().filter(|row| row.whole(Col::Pid) != Some(0)).count() as u64;
+    let own = table.rows().filter(|row| row.integer(Col::Pid) != Some(0)).count() as u64;
     let processes =
         summed.filter(|_| analysis.profile.only.is_none()).fold(own, u64::saturating_add);
     let processes = format!(
@@ -207,7 +209,7 @@ fn heading<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()
         words::count(processes),
         if processes == 1 { "process" } else { "processes" }
     );
-    let Some(longest) = runs.rows().max_by_key(|row| row.whole(Col::DurationNs)) else {
+    let Some(longest) = runs.rows().max_by_key(|row| row.integer(Col::DurationNs)) else {
         return Ok(());
     };
     let hosts = hosts(analysis);
@@ -249,7 +251,7 @@ fn methods<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
     let [memory, basis, cpu] = [TableId::MemorySummary, TableId::CostBasis, TableId::CpuSummary]
         .map(|id| analysis.table(id));
     let mut sentences = Vec::new();
-    for row in memory.rows().filter(|row| row.whole(Col::Samples) != Some(0)) {
+    for row in memory.rows().filter(|row| row.integer(Col::Samples) != Some(0)) {
         let show = |col| cell_text(row, col);
         let about = if row.is(Col::TouchedPagesEstimated) { "about " } else { "" };
         sentences.push(format!(
@@ -273,7 +275,7 @@ fn methods<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
         };
         sentences.push(format!("Costs: {tables}.{advice} {cpu}, at {mhz} MHz by {clock}."));
     }
-    for row in cpu.rows().filter(|row| row.whole(Col::TruncatedSamples) != Some(0)) {
+    for row in cpu.rows().filter(|row| row.integer(Col::TruncatedSamples) != Some(0)) {
         let [part, all] = [Col::TruncatedSamples, Col::Samples].map(|col| cell_text(row, col));
         sentences.push(format!(
             "Truncated: {part} of {all} stacks, whose outer callers get no total time."

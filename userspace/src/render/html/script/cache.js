@@ -16,7 +16,7 @@ const walkName = ({ pages_per_block: pages, stride }) =>
   `${pages ? `random in ${pages} pages` : "sequential"}, stride ${stride} B`;
 
 /**
- * A logarithmic scale that holds `values` between two coordinates.
+ * Returns a logarithmic scale that holds `values` between two coordinates.
  * @type {(values: number[], from: number, to: number) => {at: (value: number) => number, holds: (value: number) => boolean}}
  */
 function logScale(values, from, to) {

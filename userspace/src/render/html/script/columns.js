@@ -11,8 +11,8 @@ import { baseName, brief, percent, place } from "./words.js";
  * @typedef {object} Column
  * @property {string} title
  * @property {"number" | "word" | "name" | "plot"} kind A name may be cut; a plot is not sorted.
- * @property {(row: Row) => any} value What it is sorted by; `undefined` if unknown.
- * @property {(row: Row) => Child} show Called only if the value is known.
+ * @property {(row: Row) => any} value Rows are sorted by this. It is `undefined` if unknown.
+ * @property {(row: Row) => Child} show It is called only if the value is known.
  * @property {string} [help]
  */
 
@@ -41,7 +41,7 @@ export const named = (title, value, whole = value) => ({
 });
 
 /**
- * The same column of functions, with their names shortened.
+ * Returns the same column of functions, with their names shortened.
  * @type {(letters: number, column: Column) => Column}
  */
 export const briefly = (letters, column) => ({
@@ -50,7 +50,7 @@ export const briefly = (letters, column) => ({
 });
 
 /**
- * A percentage, with a bar.
+ * Makes a column that shows a percentage with a bar.
  * @type {(title: string, key: string, tone?: string, sign?: (row: Row) => string) => Column}
  */
 export const share = (title, key, tone = "cool", sign = () => "") => ({
@@ -65,7 +65,7 @@ export const share = (title, key, tone = "cool", sign = () => "") => ({
 /** @type {(help: string, column: Column) => Column} */
 export const explained = (help, column) => ({ ...column, help });
 
-/** Its values are unknown if there is only one world, so that tables leave it out. */
+/** This column has no values if there is only one world, so that tables leave it out. */
 export const WORLD = {
   ...word("World", "world"),
   value: (/** @type {Row} */ row) => (totals.worlds > 1 ? row.world : undefined),
@@ -79,7 +79,7 @@ export const FUNCTION = briefly(
 export const SOURCE = named("Source", place, (row) => row.file ?? row.module);
 
 /**
- * The place in the columns whose names start with `prefix`.
+ * Makes a column that shows the file and line from the columns whose names start with `prefix`.
  * @type {(title: string, prefix: string) => Column}
  */
 export const otherPlace = (title, prefix) =>

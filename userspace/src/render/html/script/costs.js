@@ -9,7 +9,8 @@ import { count, percent, seconds } from "./words.js";
 /** @import { Row } from "./data.js" */
 
 /**
- * A line from the least cost to the most, with a dot at the typical. All share one linear scale.
+ * Makes a column that draws a line from an event's least cost to its greatest, with a dot at the
+ * typical cost. All rows share one linear scale.
  * @type {(events: Row[]) => Column}
  */
 function costRange(events) {

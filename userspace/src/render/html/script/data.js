@@ -7,7 +7,8 @@
  */
 
 /**
- * `known` runs of `width` numbers from `first` to `last`. A bin after them holds unknown numbers.
+ * The numbers from `first` to `last` are split into `known` bins of `width` numbers each. One more
+ * bin after them holds unknown numbers, if there are any.
  * @typedef {{first: number, last: number, width: number, known: number, count: number}} Bins
  */
 
@@ -44,8 +45,8 @@
  *   estimated: boolean, exact: boolean, calls_estimated: boolean, worlds: number,
  *   built_in_costs: boolean}} totals
  * @property {Record<string, Excerpt>} tables
- * @property {World[]} worlds Those with the most app time, from the largest.
- * @property {Record<number, Spread | undefined>} spreads By site.
+ * @property {World[]} worlds These are the worlds with the most app time, from the largest.
+ * @property {Record<number, Spread | undefined>} spreads The keys are the sites' numbers.
  * @property {Code} code
  */
 

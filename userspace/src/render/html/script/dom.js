@@ -1,7 +1,7 @@
 // Builds elements. A string always becomes text, never markup.
 
 /**
- * What is false, absent or an empty string is left out.
+ * A child that is false, absent or an empty string is left out.
  * @typedef {Node | string | false | null | undefined} Child
  * @typedef {Record<string, string | number | undefined>} Attributes
  */
@@ -30,7 +30,8 @@ export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 /**
- * The security policy forbids the `style` attribute, but not its properties.
+ * Sets an element's style. The security policy forbids the `style` attribute, but not its
+ * properties.
  * @type {<E extends HTMLElement>(element: E, style: Partial<CSSStyleDeclaration>) => E}
  */
 export function styled(element, style) {
@@ -49,7 +50,7 @@ export function button(label, act, attributes = {}) {
 }
 
 /**
- * `find` gets what was typed, in lower case.
+ * Makes a search box. `find` is called with what was typed, in lower case.
  * @type {(label: string, find: (text: string) => void) => HTMLElement}
  */
 export function searchBox(label, find) {
@@ -59,7 +60,7 @@ export function searchBox(label, find) {
 }
 
 /**
- * One of several views of the same thing, and a menu of them.
+ * Shows one of several views of the same thing, with a menu to choose among them.
  * @type {(label: string, names: string[], view: (index: number) => Element) => HTMLElement}
  */
 export function views(label, names, view) {
@@ -76,7 +77,7 @@ export const aside = (...children) => html("p", { class: "aside" }, ...children)
 export const swatch = (tone, name) => html("span", { class: `swatch ${tone}` }, name);
 
 /**
- * A titled part of a section. Nothing, if it has no content.
+ * Makes a titled part of a section, or nothing if it has no content.
  * @type {(id: string, title: string, help: string, ...content: Child[]) => Child}
  */
 export const panel = (id, title, help, ...content) =>
@@ -91,14 +92,14 @@ export const abreast = (...panels) =>
 export const stacked = (...panels) => panels.some(Boolean) && html("div", {}, ...panels);
 
 /**
- * One of sonde's own sentences, whose backticks enclose commands.
+ * Formats one of sonde's own sentences, whose backticks enclose commands.
  * @type {(text: string) => Child[]}
  */
 export const prose = (text) =>
   text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
 /**
- * An entry of the page's menu. Nothing, if it has no content.
+ * Makes a section that the page's menu lists, or nothing if it has no content.
  * @type {(id: string, title: string, ...content: Child[]) => Child}
  */
 export const section = (id, title, ...content) =>

@@ -12,7 +12,7 @@ import { baseName, brief, count, counted, duration, mark, percent } from "./word
  * @property {Row} [routine] The root and a fold have none.
  * @property {boolean} [inMpi]
  * @property {Frame} [parent]
- * @property {Frame[]} children Widest first.
+ * @property {Frame[]} children The widest child comes first.
  */
 
 const ROW_PIXELS = 21;
@@ -48,7 +48,7 @@ function frameTree() {
 }
 
 /**
- * The frames from the top down, but none under one that `isLast`.
+ * Lists the frames from the top down, leaving out those under a frame that `isLast`.
  * @type {(root: Frame, isLast: (frame: Frame) => boolean) => Frame[]}
  */
 function descend(root, isLast) {
@@ -58,7 +58,7 @@ function descend(root, isLast) {
 }
 
 /**
- * The binaries that fill most of these frames, which get a colour each.
+ * Returns the binaries that fill most of these frames, which get a colour each.
  * @type {(frames: Frame[]) => string[]}
  */
 function mainBinaries(frames) {
@@ -71,7 +71,7 @@ function mainBinaries(frames) {
 }
 
 /**
- * The samples in or under a frame that matches.
+ * Counts the samples in or under a frame that matches.
  * @type {(root: Frame, matches: (frame: Frame) => boolean) => number}
  */
 function matchingSamples(root, matches) {
@@ -82,7 +82,7 @@ function matchingSamples(root, matches) {
 }
 
 /**
- * The frames to draw when `top` has the whole width.
+ * Returns the frames to draw when `top` has the whole width.
  * @type {(top: Frame) => {frame: Frame, depth: number, left: number, width: number}[]}
  */
 function layOut(top) {
@@ -123,7 +123,7 @@ function frameDetail({ routine, label, samples }) {
 }
 
 /**
- * @param {(routine: Row) => void} choose Told of the function that is zoomed into.
+ * @param {(routine: Row) => void} choose It is called with the function that is zoomed into.
  */
 export function flameGraph(choose) {
   const root = frameTree();
@@ -167,7 +167,7 @@ export function flameGraph(choose) {
     }
     graph.replaceChildren();
     drawn.forEach((box) => graph.append(box));
-    // It never shrinks, so that a zoom does not move the rest of the page.
+    // The graph never shrinks, so that a zoom does not move the rest of the page.
     const height = ((boxes.at(-1)?.depth ?? 0) + 1) * ROW_PIXELS;
     graph.style.height = `${Math.max(height, parseInt(graph.style.height) || 0)}px`;
     reset.disabled = top === root;
@@ -206,7 +206,7 @@ export function flameGraph(choose) {
       `${mark({ exact: data.code.folds.length === 0 })}${ofAll(matchingSamples(root, matches))} of CPU time`;
     draw();
   });
-  // Labels depend on its width, which it has once it is in the page.
+  // Labels depend on the graph's width, which is known only once the graph is in the page.
   queueMicrotask(draw);
   addEventListener("resize", draw);
 

@@ -30,7 +30,7 @@ const ROUTINE = {
 };
 
 /**
- * The functions at the `far` end of the links that have `routine` at the other.
+ * Returns the functions at the `far` end of the links that have `routine` at the other.
  * @type {(routine: Row, far: 0 | 1) => Row[]}
  */
 function linked(routine, far) {
@@ -86,7 +86,8 @@ function showNeighbours(routine) {
 }
 
 /**
- * A row's function, as a link to its callers and callees if the page has just one such.
+ * Shows a row's function. If just one function of the page matches it, the name is a link to its
+ * callers and callees.
  * @type {(row: Row) => Child}
  */
 export function functionLink(row) {

@@ -14,10 +14,10 @@ import { along, html, styled, svg } from "./dom.js";
  * @typedef {object} Patch
  * @property {number} row
  * @property {number} column
- * @property {number} level From 0 to 1.
+ * @property {number} level The shade goes from 0 to 1.
  * @property {string} tone
  * @property {() => string} detail
- * @property {string} [text] Written in the cell, if the grid is small.
+ * @property {string} [text] This is written in the cell, if the grid is small.
  */
 
 /**
@@ -26,7 +26,7 @@ import { along, html, styled, svg } from "./dom.js";
  * @property {Axis} columns
  * @property {Patch[]} patches
  * @property {(row: number, column: number) => string} name
- * @property {string} empty What a cell without a patch means.
+ * @property {string} empty This says what a cell without a patch means.
  * @property {Node[]} legend
  * @property {boolean} [square]
  */
@@ -42,7 +42,7 @@ export const ramp = (low, tone, high) =>
   html("span", { class: `ramp ${tone}` }, low, html("i"), high);
 
 /**
- * One path for each shade, however many cells there are.
+ * Draws the cells with one SVG path for each shade, however many cells there are.
  * @type {(heat: Heat) => SVGElement}
  */
 function paint({ rows, columns, patches }) {
@@ -152,7 +152,7 @@ export function heatmap(heat) {
 }
 
 /**
- * A matrix from CPU nodes to memory nodes, of rows that have both.
+ * Draws a matrix of CPU nodes and memory nodes, from rows that name one of each.
  * @param {import("./data.js").Row[]} pairs
  * @param {(pair: import("./data.js").Row) => Omit<Patch, "row" | "column">} look
  * @param {Pick<Heat, "empty" | "legend">} rest

@@ -8,7 +8,7 @@ import { counted, duration, ifEstimated, mark, percent, place, seconds } from ".
 /** @import { Unit } from "./words.js" */
 
 /**
- * The part of the page that shows more of each kind of finding, and its name.
+ * Maps a kind of finding to the id and the name of the part of the page that shows more of it.
  * @type {Record<string, string[] | undefined>}
  */
 const DETAILS = {
@@ -37,7 +37,7 @@ const headline = (name, value, unit, help) =>
 
 function headlines() {
   const [efficiency, memory] = [tables.mpi_efficiency.rows[0], tables.memory_summary.rows[0]];
-  // Several worlds have a table instead.
+  // With several worlds, a table shows their efficiency instead.
   const several = totals.worlds === 1 && efficiency?.ranks > 1 ? efficiency : {};
   /** @type {Unit} */
   const metric = (value) => ifEstimated(several) + percent(value);
@@ -127,7 +127,7 @@ function findingCard(finding, link) {
 }
 
 /**
- * @param {(finding: Row) => Child} link Leads to a finding's function.
+ * @param {(finding: Row) => Child} link It makes a link to a finding's function.
  */
 export function findingsSection(link) {
   const cards = tables.findings.rows.map((finding) => findingCard(finding, link));

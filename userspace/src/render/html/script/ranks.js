@@ -23,7 +23,7 @@ import {
 /** @import { Child } from "./dom.js" */
 /** @import { Axis } from "./heatmap.js" */
 
-/** So that a single message is seen beside a million. */
+/** No cell is fainter than this, so that a single message is seen beside a million. */
 const FAINTEST = 0.12;
 
 /** @type {(title: string, bins: Bins) => Axis} */
@@ -141,7 +141,7 @@ function worldTable() {
 }
 
 /**
- * One kind of picture, with a menu of the worlds that have it if the profile has several.
+ * Shows one kind of picture, with a menu of the worlds that have it if the profile has several.
  * @template Picture
  * @param {(world: World) => Picture | null} pick
  * @param {(picture: Picture) => Child[]} draw

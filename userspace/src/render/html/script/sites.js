@@ -31,7 +31,7 @@ const CALL = word("Call", "op");
 const WHERE = [briefly(36, FUNCTION), SOURCE, named("Called from", (row) => row.callers)];
 
 /**
- * A bar for each bin of ranks: solid up to its least time, and faint up to its most.
+ * Draws a bar for each bin of ranks: solid up to its least time, and faint up to its greatest.
  * @type {(spread: Spread) => SVGElement}
  */
 function spreadPlot({ bins, most: [top] }) {

@@ -9,7 +9,7 @@ import { UNKNOWN, count } from "./words.js";
 const MORE_ROWS = 50;
 
 /**
- * Unknown values come last in both directions.
+ * Sorts rows by a column. Unknown values come last in both directions.
  * @type {(rows: Row[], column: Column, direction: number) => Row[]}
  */
 function sorted(rows, { value }, direction) {
@@ -27,11 +27,11 @@ function tableRow(row, columns) {
 }
 
 /**
- * Nothing, if there are no rows. A column without any known value is left out.
+ * Makes a table, or nothing if there are no rows. A column without any known value is left out.
  * @param {Excerpt} excerpt
  * @param {Column[]} wanted
- * @param {string} [kept] Which rows the excerpt has, if not all.
- * @param {number} [first] How many rows it shows at first.
+ * @param {string} [kept] This says which rows the excerpt has, if not all.
+ * @param {number} [first] The table shows this many rows at first.
  * @returns {Child}
  */
 export function table({ total, rows: all }, wanted, kept = "the first", first = 10) {

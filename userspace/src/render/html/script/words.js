@@ -7,7 +7,7 @@
 export const UNKNOWN = "-";
 
 /**
- * Three significant digits.
+ * Writes `value` with three significant digits, in the largest of `units` that fits.
  * @type {(value: number, step: number, units: string[]) => string}
  */
 function scaled(value, step, units) {
@@ -41,7 +41,7 @@ export const counted = (value, one, many = `${one}s`) =>
   `${count(value)} ${value === 1 ? one : many}`;
 
 /**
- * The mark of a figure from a row with these flags.
+ * Returns the mark of an estimate or a lower bound, for a figure from a row with these flags.
  * @type {(flags: {exact?: boolean, estimated?: boolean, calls_estimated?: boolean}) => string}
  */
 export function mark({ exact, estimated, calls_estimated }) {
@@ -63,8 +63,8 @@ export const bytesMark = ({ unsized_calls, calls_estimated }) =>
 export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 
 /**
- * A function's name in about `letters`: first without its parameters and template arguments, then
- * without its outer scopes. A name that has neither scopes nor parameters stays whole.
+ * Shortens a function's name to about `letters`. It drops parameters and template arguments first,
+ * and then outer scopes. A name that has neither scopes nor parameters stays whole.
  * @type {(name: string, letters: number) => string}
  */
 export function brief(name, letters) {
@@ -81,7 +81,7 @@ export function brief(name, letters) {
 }
 
 /**
- * A file and a line, or else an offset in a binary, or else the file or the binary.
+ * Returns a row's file and line, or else its offset in a binary, or else the file or the binary.
  * @type {(row: Row) => string | undefined}
  */
 export function place({ file, line, module, offset }) {

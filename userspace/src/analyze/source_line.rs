@@ -1,13 +1,14 @@
 //! A place in the source, as the tables name it.
 
 use super::columns::Col;
-use super::table::Builder;
+use super::table::TableBuilder;
 use crate::profile::code::{Code, Location, SONDE_MODULE};
 use crate::profile::{Id, Profile, Thread};
 
-/// Addresses on one source line are the same spot; without a line, each address is its own.
+/// A line of source code. All addresses on one line have the same key; an address that has no line
+/// is a key of its own.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spot<'a> {
+pub struct SourceLine<'a> {
     pub function: Option<&'a str>,
     pub file: Option<&'a str>,
     pub line: Option<u32>,
@@ -15,15 +16,15 @@ pub struct Spot<'a> {
     pub offset: Option<u64>,
 }
 
-pub type SpotKey<'a> = (Option<&'a str>, Option<&'a str>, u64);
+pub type SourceLineKey<'a> = (Option<&'a str>, Option<&'a str>, u64);
 
-impl<'a> Spot<'a> {
-    /// The innermost frame of a location.
+impl<'a> SourceLine<'a> {
+    /// Returns the line of a location's innermost frame.
     pub fn of(code: &'a Code, location: Id<Location>) -> Self {
         Self::all(code, location).next().unwrap_or_default()
     }
 
-    /// Innermost first.
+    /// Returns the line of each of a location's frames, innermost first.
     pub fn all(code: &'a Code, location: Id<Location>) -> impl Iterator<Item = Self> {
         let is_in_sonde = code.is_in_sonde(location);
         let (location, path) = (&code.locations[location], |id| &*code.paths[id]);
@@ -44,7 +45,7 @@ impl<'a> Spot<'a> {
         })
     }
 
-    /// `solver.c:12`, or the best that is known.
+    /// Returns a short name such as `solver.c:12`, or else the function or the offset.
     pub fn brief(&self) -> String {
         let last_part = |path: &'a str| path.rsplit('/').next().unwrap_or(path);
         match *self {
@@ -59,7 +60,7 @@ impl<'a> Spot<'a> {
         }
     }
 
-    pub fn key(&self) -> SpotKey<'a> {
+    pub fn key(&self) -> SourceLineKey<'a> {
         // DWARF gives an inlined copy of a static function no parameter list.
         let name = self.function.and_then(|name| name.split('(').next());
         match self.line {
@@ -69,7 +70,7 @@ impl<'a> Spot<'a> {
     }
 }
 
-impl<'a, R: Clone + 'a> Builder<'a, R> {
+impl<'a, R: Clone + 'a> TableBuilder<'a, R> {
     pub fn thread(self, profile: &'a Profile, of: impl Fn(R) -> Id<Thread> + Copy + 'a) -> Self {
         let process = move |row| &profile.processes[profile.threads[of(row)].process];
         self.column(Col::Host, move |row| &profile.runs[process(row).run].host)
@@ -78,11 +79,11 @@ impl<'a, R: Clone + 'a> Builder<'a, R> {
             .column(Col::Name, move |row| &profile.threads[of(row)].name)
     }
 
-    pub fn spot(self, spot: impl Fn(R) -> Spot<'a> + Copy + 'a) -> Self {
-        self.column(Col::Function, move |row| spot(row).function)
-            .column(Col::File, move |row| spot(row).file)
-            .column(Col::Line, move |row| spot(row).line)
-            .column(Col::Module, move |row| spot(row).module)
-            .column(Col::Offset, move |row| spot(row).offset)
+    pub fn source_line(self, source_line: impl Fn(R) -> SourceLine<'a> + Copy + 'a) -> Self {
+        self.column(Col::Function, move |row| source_line(row).function)
+            .column(Col::File, move |row| source_line(row).file)
+            .column(Col::Line, move |row| source_line(row).line)
+            .column(Col::Module, move |row| source_line(row).module)
+            .column(Col::Offset, move |row| source_line(row).offset)
     }
 }

@@ -1,33 +1,37 @@
 //! Reads the counts that `perf stat -x` and `perf stat -j` write.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::profile::costs::usual_name;
+use crate::profile::costs::canonical_name;
 use crate::profile::counters::{CountedEvent, Counters, MAX_EVENTS, NOT_COUNTED, NOT_SUPPORTED};
 
 const MAX_LINE_BYTES: usize = 4096;
 
-/// Each takes about 1 KiB until they are summed.
+/// This bounds the memory, since each count takes about 1 KiB until all are summed.
 const MAX_COUNTS: usize = 1 << 22;
 
 /// The order decides between separators that fit equally well.
 const SEPARATORS: &str = ",;\t| :#@!^~&*+$%=?\\";
 
 struct Row {
-    /// The time of an interval, and a CPU, core or thread, where there are any.
+    /// These fields say what the count is of: the time of an interval, and a CPU, core or thread.
+    /// There may be none.
     place: Vec<String>,
     event: String,
-    /// Or why there is none.
+    /// This is the count, or the reason why there is none.
     count: Result<f64, &'static str>,
-    /// The share of the time that it was counted.
+    /// The event was counted for this share of the time.
     share: f64,
 }
 
 enum Line {
     Count(Row),
-    /// A further metric of the line before.
+    /// The line has only a further metric of the line before it.
     Metric,
 }
 
@@ -67,7 +71,7 @@ pub fn read(text: &str) -> Result<Counters> {
     sum(rows)
 }
 
-/// The one that makes sense of most lines.
+/// Guesses the separator, as the one with which most lines can be parsed.
 fn separator(lines: &[&str]) -> String {
     let is_mark = |letter: char| !letter.is_alphanumeric() && !"<>./_-".contains(letter);
     let runs: BTreeSet<_> = lines
@@ -101,7 +105,8 @@ fn count(text: &str, unit: &str) -> Option<Result<f64, &'static str>> {
     }
 }
 
-/// Perhaps a time and a place; then the count, its unit, the event, and the time that it ran.
+/// Parses a line of `perf stat -x`. It may start with a time and a place, and then has the count,
+/// its unit, the event, and the time for which the event was counted.
 fn separated(line: &str, separator: &str) -> Option<Line> {
     let fields: Vec<_> = line
         .trim_start_matches(' ')
@@ -127,7 +132,8 @@ fn separated(line: &str, separator: &str) -> Option<Line> {
         return Some(Line::Metric);
     }
     let (unit, mut place, mut value) = (fields[at + 1], &fields[..at], fields[at].to_owned());
-    // A decimal comma that is the separator too. Counts with these units always have decimals.
+    // A decimal comma may be the separator too, and so have split the count. Counts with a unit
+    // other than ns always have decimals.
     let is_fraction = |field: &str| separator == "," && field.len() == 2 && number(field).is_some();
     if let Some((whole, rest)) =
         place.split_last().filter(|_| !["", "ns"].contains(&unit) && is_fraction(&value))
@@ -178,7 +184,8 @@ fn separated(line: &str, separator: &str) -> Option<Line> {
     Some(Line::Count(Row { place, event, count: count(&value, unit)?, share: percent / 100.0 }))
 }
 
-/// Some versions and locales make lines that are not quite JSON, so only the fields are looked for.
+/// Parses a line of `perf stat -j`. Some versions and locales write lines that are not quite JSON,
+/// so this only looks for the fields.
 fn json(line: &str) -> Option<Line> {
     let field = |name: &str| {
         let value =
@@ -209,7 +216,7 @@ fn json(line: &str) -> Option<Line> {
     }))
 }
 
-/// An event's kind of core, its name and its modifiers.
+/// Splits an event into its kind of core, its name and its modifiers.
 fn parts(event: &str) -> (&str, String, &str) {
     let (pmu, rest, after) = match event.splitn(3, '/').collect::<Vec<_>>()[..] {
         [pmu @ ("cpu" | "cpu_core" | "cpu_atom"), rest, after] if !rest.contains('=') => {
@@ -221,7 +228,7 @@ fn parts(event: &str) -> (&str, String, &str) {
         letters.chars().all(|letter| "ukhIGHpPSDWeb".contains(letter))
     };
     let (name, modifiers) = rest.rsplit_once(':').filter(is_modifier).unwrap_or((rest, after));
-    (pmu, usual_name(name), modifiers)
+    (pmu, canonical_name(name), modifiers)
 }
 
 fn sum(rows: Vec<(usize, Row)>) -> Result<Counters> {
@@ -276,8 +283,8 @@ fn sum(rows: Vec<(usize, Row)>) -> Result<Counters> {
     Ok(counters)
 }
 
-/// perf scales the count of each kind of core up to the whole time, though a thread is only ever
-/// on one of them.
+/// Combines an event's counts from the kinds of core of a hybrid CPU. perf scales each of them up
+/// to the whole time, though a thread is only ever on one kind.
 fn across_cores(rows: &BTreeMap<&str, &Row>) -> Option<(f64, f64)> {
     let counted: Vec<_> =
         rows.values().filter_map(|row| Some((row.count.ok()?, row.share))).collect();
@@ -289,90 +296,5 @@ fn across_cores(rows: &BTreeMap<&str, &Row>) -> Option<(f64, f64)> {
             shares.min(1.0),
         )),
         _ => Some((counted.iter().map(|(count, _)| count).sum(), shares / counted.len() as f64)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const CLEAN: &str = "12.50,msec,task-clock,12500000,100.00,0.9,CPUs utilized\n\
-                         4000,,cycles,6000000,50.00,1.2,GHz\n\
-                         <not supported>,,branches,0,100.00,,\n";
-
-    fn counts(text: &str) -> Vec<(String, Option<u64>)> {
-        let counters = read(text).unwrap();
-        counters
-            .events
-            .into_iter()
-            .zip(counters.totals)
-            .map(|(event, total)| (event.name, total.map(|(count, _)| count)))
-            .collect()
-    }
-
-    #[test]
-    fn each_way_of_writing_gives_the_clean_result() {
-        let clean = read(CLEAN).unwrap();
-        assert_eq!(clean.totals, [Some((12_500_000, 1.0)), Some((4000, 0.5)), None]);
-        assert_eq!(clean.events[2].missing.as_deref(), Some(NOT_SUPPORTED));
-        let mut variants = [";", "\t", "|", " ", ":", "::", ", "]
-            .map(|separator| CLEAN.replace(',', separator))
-            .to_vec();
-        variants.extend([
-            format!("\u{feff}# started on Fri\r\n\r\n{}\n,,,,,,\n", CLEAN.replace('\n', "\r\n")),
-            CLEAN.replace(',', ";").replace('.', ","),
-            CLEAN.replace('.', ","),
-CLEAN.replace('\n', "\r"),
-            CLEAN.replace("cycles", "CPU-Cycles:u"),
-            CLEAN.replace("cycles,", "cycles,0.31%,").replace("GHz\n", "GHz\n,,,,,0.25,stalled cycles per insn\n"),
-            "{\"counter-value\" : \"12.500000\", \"unit\" : \"msec\", \"event\" : \"task-clock\", \"pcnt-running\" : 100.00, }\n\
-             {\"counter-value\" : \"4000,000000\", \"unit\" : \"\", \"event\" : \"cycles\", \"pcnt-running\" : 50,00, \"metric-value\" : 1,2}\n\
-             {\"metric-value\" : 0.25, \"metric-unit\" : \"stalled cycles per insn\"}\n\
-             {\"counter-value\" : \"<not supported>\", \"unit\" : \"\", \"event\" : \"branches\"}\n".to_owned(),
-        ]);
-        variants.iter().for_each(|text| assert_eq!(read(text).unwrap(), clean, "{text}"));
-    }
-
-    #[test]
-    fn intervals_cpus_and_kinds_of_core_add_up_once() {
-        let cycles = |count| vec![("cycles".to_owned(), Some(count))];
-        assert_eq!(
-            counts(
-                "  1.001,CPU0,5,,cycles,1,100.00\n  1.001,CPU1,7,,cycles,1,100.00\n  2.002,CPU0,<not counted>,,cycles,0,0.00\n  2.002,CPU1,1,,cycles,1,100.00\n summary,CPU1,8,,cycles,1,100.00\n"
-            ),
-            cycles(13)
-        );
-        assert_eq!(counts("S0,4,30,,cycles:u,1,100.00\nS0,4,12,,cycles:k,1,100.00\n"), cycles(42));
-        assert_eq!(
-            counts("42,,cycles,1,100.00\n30,,cycles:u,1,100.00\n42,,cycles,1,100.00\n"),
-            cycles(42)
-        );
-        assert_eq!(
-            counts("1000,,cpu_core/cycles/u,3,75.00\n200,,cpu_atom/cycles/u,1,25.00\n"),
-            cycles(800)
-        );
-        assert_eq!(
-            counts("9,,cpu/event=0x3c,umask=0/,1,100.00\n"),
-            [("cpu/event=0x3c,umask=0/".to_owned(), Some(9))]
-        );
-    }
-
-    #[test]
-    fn a_bad_line_is_named() {
-        assert!(
-            read(&format!("{CLEAN}12x,,cycles,1,100.00,,,\n"))
-                .unwrap_err()
-                .to_string()
-                .starts_with("line 4 ")
-        );
-        for grouped in [
-            "4,000,,cs,1,100.00",
-            "4.000;;cs;1;100,00",
-            "4,,cs,1,063,443,100.00",
-            "4;;cs;1.563;100,00",
-        ] {
-            assert!(read(grouped).unwrap_err().to_string().starts_with("line 1 "), "{grouped}");
-        }
-        assert!(read("# nothing\n").unwrap_err().to_string().contains("no counts"));
     }
 }

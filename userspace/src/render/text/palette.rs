@@ -1,13 +1,13 @@
-//! Emphasis, where the reader is a terminal.
+//! Bold type and colours for the report, if it goes to a terminal.
 
 use anstyle::{AnsiColor, Style};
 
 #[derive(Clone, Copy)]
-pub struct Look {
+pub struct Palette {
     pub has_colour: bool,
 }
 
-impl Look {
+impl Palette {
     pub fn title(self, text: &str) -> String {
         self.paint(Style::new().bold(), text)
     }

@@ -1,9 +1,9 @@
-//! What is compared: a row here for each table of a diff.
+//! Says what each table of a diff compares, and how it recognises its rows.
 
 use hashbrown::HashMap;
 
 use super::DiffTableId;
-use super::matching::Identity;
+use super::matching::RowIdentity;
 use crate::analyze::columns::Col;
 use crate::analyze::memory::objects::kind_name;
 use crate::analyze::table::{Cell, Row, Table, total};
@@ -14,36 +14,42 @@ use crate::profile::counters::TASK_CLOCK;
 use crate::profile::memory::ObjectKind;
 use crate::profile::mpi::Rank;
 
-pub struct Subject {
+/// Describes one table of a diff: where its rows come from, and which of their columns it compares.
+pub struct TableSpec {
     pub id: DiffTableId,
     pub table: for<'a> fn(&'a Analysis<'a>) -> Table<'a>,
-    /// Columns that say what a row is.
+    /// These columns say what a row is.
     pub labels: &'static [Col],
-    /// Columns that are shown for each side, without a change.
+    /// These columns are shown for each side, without a change.
     pub sides: &'static [Col],
     pub figures: &'static [Figure],
-    /// The figure that is judged, if it is not the first.
+    /// A row's impact comes from this figure, or from the first of `figures` if this is `None`.
     pub judged: Option<Figure>,
-    /// The column that counts the chance events behind the judged figure.
-    pub draws: Option<Col>,
-    /// Whether a row that the table lacks did not happen.
+    /// This column counts the random samples or events behind the judged figure, which gives its
+    /// noise.
+    pub effective_samples: Option<Col>,
+    /// Tells whether a row that a profile's table lacks did not happen, as opposed to not being
+    /// measured.
     pub is_complete: fn(&Profile) -> bool,
-    pub identities: for<'a> fn(&'a Analysis<'a>, &Table) -> Vec<Identity>,
-    /// What the judged figure is a share of, for each kind of row, given the profile after too.
-    pub wholes: for<'a> fn(&'a Analysis<'a>, &Profile) -> Wholes,
+    pub identities: for<'a> fn(&'a Analysis<'a>, &Table) -> Vec<RowIdentity>,
+    /// Takes the run before and the profile after, and returns for each kind of row the amount that
+    /// its impact is a share of.
+    pub baselines: for<'a> fn(&'a Analysis<'a>, &Profile) -> Baselines,
 }
 
-impl Subject {
+impl TableSpec {
     pub fn judged(&self) -> &Figure {
         self.judged.as_ref().unwrap_or(&self.figures[0])
     }
 }
 
-pub type Wholes = Box<dyn Fn(&str) -> Option<f64>>;
+/// Maps a kind of row to the amount that its impact is a share of, or to `None` if it has none.
+pub type Baselines = Box<dyn Fn(&str) -> Option<f64>>;
 
+/// A column whose values are shown before and after, with their change.
 pub struct Figure {
     pub column: Col,
-    /// Whether it is zero for a row that the table lacks.
+    /// Tells whether the figure is zero, and not unknown, for a row that a profile's table lacks.
     pub lacking_is_zero: fn(&Profile) -> bool,
 }
 
@@ -71,20 +77,20 @@ impl Total {
     }
 }
 
-pub const SUBJECTS: &[Subject] = &[
-    Subject {
+pub const SPECS: &[TableSpec] = &[
+    TableSpec {
         id: DiffTableId::Totals,
         table: totals,
         labels: &[Col::Total],
         sides: &[],
         figures: &[figure(Col::TimeNs, never)],
         judged: None,
-        draws: Some(Col::EffectiveSamples),
+        effective_samples: Some(Col::EffectiveSamples),
         is_complete: never,
         identities: |_, table| named(table, Col::Total),
-        wholes: |before, _| {
+        baselines: |before, _| {
             let (cpu_ns, app_ns) = (cpu_ns(before.profile), before.mpi().app_ns);
-            // Times on the wall say as much about the machine's load.
+            // Elapsed time and app time depend on the machine's load too, so they are not judged.
             Box::new(move |total| match total {
                 _ if total == Total::Cpu.name() => Some(cpu_ns as f64),
                 _ if total == Total::Mpi.name() => Some(app_ns as f64),
@@ -92,7 +98,7 @@ pub const SUBJECTS: &[Subject] = &[
             })
         },
     },
-    Subject {
+    TableSpec {
         id: DiffTableId::Sites,
         table: site_table,
         labels: &[Col::Op, Col::Function, Col::File, Col::Module, Col::Callers, Col::Estimated],
@@ -105,12 +111,12 @@ pub const SUBJECTS: &[Subject] = &[
             figure(Col::RmaBytes, has_all_sites),
         ],
         judged: Some(figure(Col::MpiNs, has_all_times)),
-        draws: Some(Col::EffectiveSamples),
+        effective_samples: Some(Col::EffectiveSamples),
         is_complete: has_all_sites,
         identities: sites,
-        wholes: |before, _| same(Some(before.mpi().app_ns as f64)),
+        baselines: |before, _| one_baseline(Some(before.mpi().app_ns as f64)),
     },
-    Subject {
+    TableSpec {
         id: DiffTableId::Functions,
         table: |analysis| analysis.table(TableId::Functions),
         labels: &[Col::Function, Col::File, Col::Module],
@@ -121,15 +127,15 @@ pub const SUBJECTS: &[Subject] = &[
             figure(Col::Calls, never),
         ],
         judged: None,
-        draws: Some(Col::SelfSamples),
+        effective_samples: Some(Col::SelfSamples),
         is_complete: |profile| is_sampled(profile) || !profile.calls.callees.is_empty(),
         identities: functions,
-        wholes: |before, _| {
+        baselines: |before, _| {
             let cpu_ns = cpu_ns(before.profile) as f64;
             Box::new(move |kind| (kind != SONDE_MODULE).then_some(cpu_ns))
         },
     },
-    Subject {
+    TableSpec {
         id: DiffTableId::Objects,
         table: |analysis| analysis.table(TableId::MemoryObjects),
         labels: &[Col::Kind, Col::Name, Col::File, Col::Module],
@@ -140,31 +146,31 @@ pub const SUBJECTS: &[Subject] = &[
             figure(Col::Bytes, never),
         ],
         judged: None,
-        draws: Some(Col::Samples),
+        effective_samples: Some(Col::Samples),
         is_complete: has_memory,
         identities: objects,
-        wholes: |before, after| {
+        baselines: |before, after| {
             let memory = &before.profile.memory;
-            let samples = memory.accesses.iter().map(|(_, tally)| tally.samples);
+            let samples = memory.accesses.iter().map(|(_, totals)| totals.samples);
             let all = total(samples.chain([memory.without_address]));
-            same(sample_memory_alike(before.profile, after).then_some(all as f64))
+            one_baseline(sample_memory_alike(before.profile, after).then_some(all as f64))
         },
     },
-    Subject {
+    TableSpec {
         id: DiffTableId::Events,
         table: |analysis| analysis.table(TableId::Counters),
         labels: &[Col::Event],
         sides: &[],
         figures: &[figure(Col::TypicalS, never), figure(Col::Count, never)],
         judged: None,
-        draws: Some(Col::Count),
+        effective_samples: Some(Col::Count),
         is_complete: never,
         identities: |_, table| named(table, Col::Event),
-        wholes: |before, _| {
+        baselines: |before, _| {
             let events = before.table(TableId::Counters);
             let clock = events.rows().find(|&row| text(row, Col::Event) == TASK_CLOCK);
             let clock_ns = clock.and_then(|row| row.cell(Col::Count).number());
-            same(Some(clock_ns.unwrap_or(cpu_ns(before.profile) as f64) / 1e9))
+            one_baseline(Some(clock_ns.unwrap_or(cpu_ns(before.profile) as f64) / 1e9))
         },
     },
 ];
@@ -198,7 +204,7 @@ pub fn sample_memory_alike(before: &Profile, after: &Profile) -> bool {
     before.memory.source == after.memory.source && (rates[0] == rates[1] || rates.contains(&0))
 }
 
-/// Those in sonde's own code are not the program's.
+/// Counts the program's CPU samples, which leaves out those in sonde's own code.
 fn samples(profile: &Profile) -> u64 {
     let own = profile.cpu.samples.iter().filter(|(sample, _)| !cpu::is_in_sonde(profile, sample));
     total(own.map(|&(_, count)| count))
@@ -208,9 +214,9 @@ fn cpu_ns(profile: &Profile) -> u64 {
     samples(profile).saturating_mul(profile.cpu.period_ns)
 }
 
-/// How many chance events would make a time as noisy as it is, if `sampled_ns` of it come from
-/// CPU samples and the rest is measured.
-fn draws(profile: &Profile, time_ns: u64, sampled_ns: u64) -> Option<f64> {
+/// Returns how many random samples would make `time_ns` as noisy as it is, if `sampled_ns` of it
+/// come from CPU samples and the rest is measured.
+fn effective_samples(profile: &Profile, time_ns: u64, sampled_ns: u64) -> Option<f64> {
     let variance = sampled_ns as f64 * profile.cpu.period_ns as f64;
     (variance > 0.0).then(|| (time_ns as f64).powi(2) / variance)
 }
@@ -220,14 +226,14 @@ fn site_table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let judged = Table::of(analysis.mpi().sites.iter().map(|group| &group.all))
         .column(Col::MpiNs, |all| all.mpi_ns())
         .column(Col::EffectiveSamples, |all| {
-            draws(analysis.profile, all.mpi_ns()?, all.sums.sampled_ns)
+            effective_samples(analysis.profile, all.mpi_ns()?, all.sums.sampled_ns)
         });
     let mut table = analysis.table(TableId::MpiSites);
     table.columns.extend(judged.build().columns);
     table
 }
 
-fn same(whole: Option<f64>) -> Wholes {
+fn one_baseline(whole: Option<f64>) -> Baselines {
     Box::new(move |_| whole)
 }
 
@@ -239,25 +245,29 @@ fn totals<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         (Total::Elapsed, profile.runs.iter().map(|run| run.duration_ns).max(), None),
         (Total::Cpu, is_sampled(profile).then(|| cpu_ns(profile)), Some(samples(profile) as f64)),
         (Total::App, has_ranks.then_some(mpi.app_ns), None),
-        (Total::Mpi, mpi.has_times().then_some(mpi.mpi_ns), draws(profile, mpi.mpi_ns, sampled_ns)),
+        (
+            Total::Mpi,
+            mpi.has_times().then_some(mpi.mpi_ns),
+            effective_samples(profile, mpi.mpi_ns, sampled_ns),
+        ),
     ];
     Table::of(rows.into_iter().filter(|(_, time, _)| time.is_some()))
         .column(Col::Total, |(total, ..)| total.name())
         .column(Col::TimeNs, |(_, time, _)| time)
-        .column(Col::EffectiveSamples, |(.., draws)| draws)
+        .column(Col::EffectiveSamples, |(.., effective_samples)| effective_samples)
         .build()
 }
 
-/// Empty if it is unknown.
+/// Returns a cell as text, which is empty if the cell is null.
 fn text(row: Row, column: Col) -> String {
     match row.cell(column) {
         Cell::Text(text) => text.into_owned(),
-        Cell::Whole(value) => value.to_string(),
+        Cell::Integer(value) => value.to_string(),
         _ => String::new(),
     }
 }
 
-fn traits(row: Row, columns: &[Col]) -> Vec<Option<String>> {
+fn fingerprint(row: Row, columns: &[Col]) -> Vec<Option<String>> {
     let known = |column| Some(last_part(&text(row, column)).to_owned());
     columns.iter().map(|&column| known(column).filter(|text| !text.is_empty())).collect()
 }
@@ -266,8 +276,8 @@ fn last_part(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Adds a row's place to an identity. `name` is its function's.
-fn place(identity: &mut Identity, row: Row, name: &str) {
+/// Adds a row's file, line and function to its identity. `name` is the function's name.
+fn add_position(identity: &mut RowIdentity, row: Row, name: &str) {
     let [file, module] = [Col::File, Col::Module].map(|column| text(row, column));
     let path = if file.is_empty() { module } else { file };
     let bare = name.rfind('(').filter(|&at| at > 0).map_or(name, |at| &name[..at]);
@@ -278,47 +288,48 @@ fn place(identity: &mut Identity, row: Row, name: &str) {
     identity.position.1.extend(at.map(|at| at as u64));
 }
 
-fn named(table: &Table, column: Col) -> Vec<Identity> {
-    let identity = |row| Identity { kind: text(row, column), ..Identity::default() };
+fn named(table: &Table, column: Col) -> Vec<RowIdentity> {
+    let identity = |row| RowIdentity { kind: text(row, column), ..RowIdentity::default() };
     table.rows().map(identity).collect()
 }
 
-fn sites<'a>(analysis: &'a Analysis<'a>, table: &Table) -> Vec<Identity> {
+fn sites<'a>(analysis: &'a Analysis<'a>, table: &Table) -> Vec<RowIdentity> {
     let mut identities = named(table, Col::Op);
     let rows: HashMap<_, _> = table.rows().map(|row| (text(row, Col::Site), row.index)).collect();
     let frames = analysis.table(TableId::MpiSiteFrames);
     for frame in frames.rows() {
         if let Some(&row) = rows.get(&text(frame, Col::Site)) {
-            place(&mut identities[row], frame, &text(frame, Col::Function));
+            add_position(&mut identities[row], frame, &text(frame, Col::Function));
         }
     }
     for (row, identity) in table.rows().zip(&mut identities) {
-        identity.traits = traits(row, &[Col::Calls, Col::MaxBytes]);
+        identity.fingerprint = fingerprint(row, &[Col::Calls, Col::MaxBytes]);
     }
     identities
 }
 
-fn functions<'a>(_: &'a Analysis<'a>, table: &Table) -> Vec<Identity> {
+fn functions<'a>(_: &'a Analysis<'a>, table: &Table) -> Vec<RowIdentity> {
     let identity = |row| {
-        let mut identity = Identity { traits: traits(row, &[Col::Module]), ..Identity::default() };
+        let mut identity =
+            RowIdentity { fingerprint: fingerprint(row, &[Col::Module]), ..RowIdentity::default() };
         if text(row, Col::Module) == SONDE_MODULE {
             identity.kind = SONDE_MODULE.into();
         }
         let file = text(row, Col::File);
-        identity.traits.push(file.rsplit('/').nth(1).map(str::to_owned));
-        place(&mut identity, row, &text(row, Col::Function));
+        identity.fingerprint.push(file.rsplit('/').nth(1).map(str::to_owned));
+        add_position(&mut identity, row, &text(row, Col::Function));
         identity
     };
     table.rows().map(identity).collect()
 }
 
-fn objects<'a>(_: &'a Analysis<'a>, table: &Table) -> Vec<Identity> {
+fn objects<'a>(_: &'a Analysis<'a>, table: &Table) -> Vec<RowIdentity> {
     let mut identities = named(table, Col::Kind);
     for (row, identity) in table.rows().zip(&mut identities) {
         let name = text(row, Col::Name);
         // A mapped file is named by its path.
-        place(identity, row, if name.starts_with('/') { last_part(&name) } else { &name });
-        identity.traits = traits(row, &[Col::Bytes]);
+        add_position(identity, row, if name.starts_with('/') { last_part(&name) } else { &name });
+        identity.fingerprint = fingerprint(row, &[Col::Bytes]);
         // An address or a temporary file's name is new in each run.
         if name.starts_with("0x") || identity.kind == kind_name(ObjectKind::Shared) {
             identity.scopes[1] = text(row, Col::Bytes);
