@@ -14,6 +14,7 @@ use crate::mpi::layout::Layout;
 use crate::mpi::recipe::Recipe;
 use crate::mpi::tables::Table;
 use crate::mpi::{Activity, Options};
+use crate::shared::{shareable, shareable_as_whole};
 use crate::task::Process;
 
 pub const SHARED_FILE_NAME: &CStr = c"sonde-figures";
@@ -47,7 +48,8 @@ pub const MAX_AREAS: usize = 8;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct State {
     /// The address of a page that reads as zeroes in a forked child. Its first word is the address
-    /// at which the process maps the [`Header`]. The collector copies it to the second when that can be used.
+    /// at which the process maps the [`Header`]. The collector copies that to the second word once
+    /// the file can be used.
     pub root: u64,
     pub areas: [Area; MAX_AREAS],
 }
@@ -56,7 +58,7 @@ pub struct State {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Area {
-    /// Names the library and where it is loaded.
+    /// This identifies the library and the address at which it is loaded.
     pub key: u64,
     pub address: u64,
 }
@@ -67,7 +69,7 @@ pub struct Area {
 pub struct Library {
     /// The address of the agent's `sonde_agent_wrap`, which the trampolines jump to.
     pub wrapper: u64,
-    /// Run-time minus link-time addresses.
+    /// The library's load bias: its run-time minus its link-time addresses.
     pub bias: u64,
     pub layout: Layout,
 }
@@ -84,18 +86,20 @@ pub struct Function {
     pub recipe: Recipe,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Header {
-    pub claims: [Claim; SLOTS],
-    /// A bit for each slot that may be open, so that the agent need not look at the others.
-    pub open: u32,
-    pub reserved: u32,
-    /// The generation that each slot last had, so that the one that has rested longest is reused.
-    pub generations: [u32; SLOTS],
-    /// Futexes, which go up when a [`Thread`] has a question, and when one has been answered.
-    pub questions: [u32; SLOTS],
-    pub answers: [u32; SLOTS],
+shareable! {
+    /// What the shared file starts with.
+    pub struct Header {
+        pub claims: [Claim; SLOTS],
+        /// A bit for each slot that may be open, so that the agent need not look at the others.
+        pub open: u32,
+        pub reserved: u32,
+        /// The generation that each slot last had, so that the one that has rested longest is reused.
+        pub generations: [u32; SLOTS],
+        /// These are futexes. The first goes up when a [`Thread`] has made an unwind request, and
+        /// the second when the collector has answered some.
+        pub requests: [u32; SLOTS],
+        pub answers: [u32; SLOTS],
+    }
 }
 
 /// The agent counts in a slot only while it has an owner and a generation.
@@ -104,7 +108,7 @@ pub struct Header {
 pub struct Claim {
     /// A robust futex: the kernel takes the collector's thread id out of it when that thread dies.
     pub owner: u32,
-    /// Tells one recording in this slot from the next. It is 0 while the slot is closed.
+    /// This tells one recording in the slot from the next. It is 0 while the slot is closed.
     pub generation: u32,
 }
 
@@ -116,47 +120,49 @@ impl Claim {
     }
 }
 
-/// How the agent tells the time.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Clock {
-    /// The nanoseconds of 2^32 ticks of the processor's counter; 0 if that is no reliable clock.
-    pub scale: u64,
-    /// How much of the time between two readings is that of reading.
-    pub reading_ns: u64,
-    /// What to add to the process's monotonic time, which a time namespace shifts.
-    pub offset_ns: i64,
+shareable! {
+    /// How the agent tells the time.
+    pub struct Clock {
+        /// The length of 2^32 ticks of the processor's counter in nanoseconds, or 0 if that is no
+        /// reliable clock.
+        pub scale: u64,
+        /// The cost of reading the clock, which is taken off the time of each call.
+        pub reading_ns: u64,
+        /// The agent adds this to the process's monotonic time, which a time namespace shifts.
+        pub offset_ns: i64,
+    }
 }
 
-/// One recording's settings, and its figures that are not in records.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Slot {
-    pub options: Options,
-    pub clock: Clock,
-    pub process: Process,
-    /// Non-zero if a site takes more than the return address: the depth is over 1, or the process has
-    /// code between its own and MPI's, such as Fortran's bindings.
-    pub needs_callers: u32,
-    /// The collector raises it when code is mapped where other code was.
-    pub remaps: u32,
-    pub own_fortran_sizes: u32,
-    /// Non-zero once a question has gone unanswered. No more are asked.
-    pub no_answers: u32,
-    pub last_epoch: u32,
-    /// Goes up whenever the same call could be accounted for differently, as after a constructor.
-    pub changes: u32,
-    pub reserved: u32,
-    /// Goes up after each new record of a rank or a thread.
-    pub newcomers: u32,
-    /// Where the next record goes.
-    pub used: u32,
-    /// How many more records of each kind there may be.
-    pub room: [i32; KINDS],
-    /// How often a thread has waited for an answer, and for how long in all.
-    pub waits: u64,
-    pub waited_ns: u64,
-    pub losses: [i64; Loss::ALL.len()],
+shareable! {
+    /// One recording's settings, and its figures that are not in records.
+    pub struct Slot {
+        pub options: Options,
+        pub clock: Clock,
+        pub process: Process,
+        /// This is non-zero if a site takes more than the return address: the depth is over 1, or
+        /// the process has code between its own and MPI's, such as Fortran's bindings.
+        pub needs_callers: u32,
+        /// The collector raises this when code is mapped where other code was.
+        pub remaps: u32,
+        pub own_fortran_sizes: u32,
+        pub last_epoch: u32,
+        /// This goes up whenever the same call could be accounted for differently, as after a
+        /// constructor.
+        pub changes: u32,
+        /// This goes up after each new record of a rank or a thread.
+        pub newcomers: u32,
+        /// The offset at which the next record goes.
+        pub used: u32,
+        /// How many more records of each kind there may be.
+        pub room: [i32; KINDS],
+        /// One more than the slot's [`Header::answers`] when a request last timed out, or else 0. The
+        /// agent makes no request while the collector has answered nothing since.
+        pub silent_since: u64,
+        /// How often a thread has waited for an answer, and for how long in all.
+        pub waits: u64,
+        pub waited_ns: u64,
+        pub losses: [i64; Loss::ALL.len()],
+    }
 }
 
 /// What a record starts with. Its key and its value follow.
@@ -174,22 +180,24 @@ pub struct Record {
 impl Record {
     pub const MARK: u16 = 0xa500;
 
-    /// The state once its key and value are there. Until then it is 0.
+    /// A record has this state once its key and value are there. Until then its state is 0.
     pub const LIVE: u32 = 1;
-    /// The collector is done with it, so the agent may put it to another use.
+    /// The collector is done with the record, so the agent may put it to another use.
     pub const TAKEN: u32 = 2;
 }
 
-/// What a thread's record has after its key, which is one word.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Thread {
-    pub activity: Activity,
-    /// Non-zero while its figures have only part of a call.
-    pub is_counting: u64,
-    /// It waits while more questions were asked than answered.
-    pub asked: u32,
-    pub answered: u32,
-    pub question: UnwindRequest,
-    pub answer: UnwindRule,
+shareable! {
+    /// What a thread's record has after its key, which is one word.
+    pub struct Thread {
+        pub activity: Activity,
+        /// This is non-zero while the thread's figures have only part of a call.
+        pub is_counting: u64,
+        /// The thread has made `requested` unwind requests, and waits until `answered` is the same.
+        pub requested: u32,
+        pub answered: u32,
+        pub request: UnwindRequest,
+        pub rule: UnwindRule,
+    }
 }
+
+shareable_as_whole!(Claim);

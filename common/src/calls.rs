@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::shared::shareable;
 use crate::task::{Image, Pid};
 
 /// `CALL_HEAT` counts in steps of this many hits of one edge, so that few hits pay for it. It is
@@ -13,18 +14,19 @@ pub const HEAT_STEP: u64 = 32;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Probe(pub u64);
 
-/// When a jump goes back to the start of its function, whose probe then counts a call that is none.
+/// When the probed jump goes back to the start of its function. The function's own probe then
+/// counts a call that never was, which must be subtracted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeat {
     Never,
     Always,
-    /// The jump's condition, as the instruction encodes it.
+    /// It does if this condition holds, which is given as the instruction encodes it.
     If(u8),
 }
 
 impl Probe {
     pub const MAX_FUNCTIONS: u32 = 1 << 22;
-    /// The top bit of a cookie is taken.
+    /// A generation has 15 bits, because the top bit of a cookie is `SHARED_COOKIE`.
     pub const MAX_GENERATION: u16 = (1 << 15) - 1;
     pub const MAX_FRAME_BYTES: u32 = (1 << 20) - 1;
 
@@ -42,7 +44,8 @@ impl Probe {
         )
     }
 
-    /// Tells a link from the one that replaces it. From 1 to [`Self::MAX_GENERATION`].
+    /// Adds the number that tells a link from the one that replaces it, from 1 to
+    /// [`Self::MAX_GENERATION`].
     pub fn in_generation(self, generation: u16) -> Self {
         Self(self.0 | u64::from(generation) << 48)
     }
@@ -51,11 +54,12 @@ impl Probe {
         self.0 as u32 & (Self::MAX_FUNCTIONS - 1)
     }
 
-    /// How far above the stack pointer the return address is.
+    /// Returns how far the stack pointer has moved down between the function's entry and the probe.
     pub fn frame_bytes(self) -> u64 {
         self.0 >> 22 & u64::from(Self::MAX_FRAME_BYTES)
     }
 
+    /// Returns whether a hit counts as an entry of the function.
     pub fn enters(self) -> bool {
         self.0 >> 42 & 1 != 0
     }
@@ -84,12 +88,12 @@ pub struct EdgeKey {
     pub pid: Pid,
 }
 
-/// The value of `CALL_EDGES`. The calls are the entries less the repeats.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct EdgeCounts {
-    /// A time at which the return address meant this caller.
-    pub first_ns: u64,
-    pub entries: u64,
-    pub repeats: u64,
+shareable! {
+    /// The value of `CALL_EDGES`. The calls are the entries less the repeats.
+    pub struct EdgeCounts {
+        /// A time at which the return address meant this caller.
+        pub first_ns: u64,
+        pub entries: u64,
+        pub repeats: u64,
+    }
 }

@@ -11,15 +11,16 @@ pub struct Config {
     pub mpi: Options,
     /// The inode number of the collector's PID namespace. All process ids are in its terms.
     pub pid_namespace: u32,
-    /// Non-zero to log through aya-log.
+    /// If this is non-zero, the programs log through aya-log.
     pub debug: u32,
     /// The most pieces of a stack that a sample copies.
     pub stack_pieces: u32,
-    /// The same for a clock sample; 0 if nobody wants its stack.
+    /// The most pieces that a clock sample copies, or 0 if no collector wants its stack.
     pub clock_stack_pieces: u32,
     /// How many events are counted.
     pub events: u32,
-    /// Non-zero to read only their counts, on a kernel that does not give eBPF their times.
+    /// If this is non-zero, only the events' counts are read. Some kernels do not give eBPF their
+    /// times.
     pub counts_only: u32,
     pub offsets: Offsets,
 }
@@ -50,6 +51,10 @@ pub struct Offsets {
     pub utask_vaddr: u32,
     pub trace_uprobe_offset: u32,
     pub task_prio: u32,
+    pub utask_return_instances: u32,
+    pub return_instance_stack: u32,
+    pub return_instance_address: u32,
+    pub return_instance_next: u32,
     pub reserved: u32,
 }
 
@@ -61,28 +66,30 @@ pub enum State {
     Serial,
     /// The collector has dealt with every file mapped up to this time.
     CaughtUp,
-    /// Non-zero once holds are no use: the collector is gone, or has kept a thread waiting too long.
+    /// This is non-zero once holds are no use: the collector is gone, or has kept a thread waiting
+    /// too long.
     NoHolds,
-    /// Non-zero while the collector is blocked, perhaps by the very threads that wait for it.
+    /// This is non-zero while the collector is blocked, perhaps by the very threads that wait for
+    /// it.
     Stalled,
     /// How often a thread has waited for the collector, and for how long in all.
     Waits,
     WaitedNs,
     /// The highest real-time priority of a thread that has waited for the collector.
     WaiterPriority,
-    /// Non-zero once a process has mapped the Fortran bindings of an MPI library.
+    /// This is non-zero once a process has mapped the Fortran bindings of an MPI library.
     HasBindings,
-    /// Non-zero once a process has set the sizes of Fortran's types under the standard ABI.
+    /// This is non-zero once a process has set the sizes of Fortran's types under the standard ABI.
     OwnFortranSizes,
-    /// Non-zero while `MPI_UNWIND_RULES` is full.
+    /// This is non-zero while `MPI_UNWIND_RULES` is full, and no thread asks for a rule meanwhile.
     NoAnswers,
-    /// Goes up after each new entry in `MPI_RANKS` or `MPI_THREADS`.
+    /// This goes up after each new entry in `MPI_RANKS` or `MPI_THREADS`.
     MpiNewcomers,
     /// The generation of the call probes that are being replaced, or 0.
     RetiringLink,
-    /// Non-zero while the collector measures its probes on itself.
+    /// This is non-zero while the collector measures its probes on itself.
     Calibrating,
-    /// Non-zero before and after the recording, so that all probes start and end at once.
+    /// This is non-zero before and after the recording, so that all probes start and end at once.
     Stopped,
 }
 
@@ -90,8 +97,8 @@ impl State {
     pub const SLOTS: u32 = Self::Stopped as u32 + 1;
 }
 
-/// Set in a link's cookie when its probes share that one cookie, as those of a tracefs event do.
-/// Each probe's own is then in the map `COOKIES`.
+/// This bit is set in a link's cookie when its probes share that one cookie, as those of a tracefs
+/// event do. Each probe's own is then in the map `COOKIES`.
 pub const SHARED_COOKIE: u64 = 1 << 63;
 
 /// The key of `COOKIES`.

@@ -1,4 +1,4 @@
-//! What crosses a ring buffer.
+//! The record of the ring buffer `HOLDS`.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -6,12 +6,14 @@
 #![no_std]
 
 pub mod agent;
+pub mod arch;
 pub mod calls;
 pub mod config;
 pub mod counters;
 pub mod event;
-pub mod generic;
+pub mod generic_events;
 pub mod loss;
 pub mod mpi;
 pub mod sample;
+pub mod shared;
 pub mod task;

@@ -11,14 +11,14 @@ macro_rules! losses {
         impl Loss {
             pub const ALL: &[Self] = &[$(Self::$name,)*];
 
-            /// What the report says about it.
+            /// Returns what the report says about the loss.
             pub fn text(self) -> &'static str {
                 match self {
                     $(Self::$name => concat!($text $(, " (raise ", $flag, ")")?),)*
                 }
             }
 
-            /// Whether a flag raises the limit that was met.
+            /// Returns whether a flag raises the limit that was met.
             pub fn has_limit(self) -> bool {
                 match self {
                     $(Self::$name => !concat!($($flag)?).is_empty(),)*

@@ -5,14 +5,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::REGISTER_WORDS;
 use crate::counters::MAX_EVENTS;
 use crate::task::{Image, Pid};
 
 /// The stack is copied in aligned pieces of this size, so that none spans two pages.
 pub const STACK_PIECE: u32 = 512;
-
-/// The kernel's `pt_regs` has this many words.
-pub const REGISTER_WORDS: usize = 21;
 
 /// A first touch is sampled once for each thread, instruction and piece of this many address bits.
 pub const PIECE_BITS: u32 = 21;
@@ -61,9 +59,22 @@ pub struct UserContext {
     pub thread_pointer: u64,
     /// The address of the instruction that the kernel last single-stepped for a probe.
     pub stepped: u64,
-    /// Each pair is a place where a return probe may have replaced a return address, and that
-    /// address.
-    pub replaced: [[u64; 2]; 2],
+    /// The thread's innermost calls that have a return probe. Unused entries are zero.
+    pub pending_returns: [PendingReturn; MAX_PENDING_RETURNS],
+}
+
+/// A record lists this many pending returns. That covers an allocator's call inside an MPI call
+/// that the library has made inside the program's.
+pub const MAX_PENDING_RETURNS: usize = 4;
+
+/// A call whose return address a return probe has replaced by that of the kernel's trampoline.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PendingReturn {
+    /// The stack pointer of the call's caller.
+    pub frame: u64,
+    /// The address to which the call will really return.
+    pub return_address: u64,
 }
 
 /// The part of a record that depends on its kind.

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::shared::{shareable, shareable_as_whole};
+
 /// A process or thread id in the collector's PID namespace.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
@@ -24,11 +26,11 @@ impl Image {
 pub struct Role(u32);
 
 impl Role {
-    /// It is profiled, and so are its children.
+    /// The process is profiled, and so are its children.
     pub const TARGET: Self = Self(0);
-    /// Only its children are profiled.
+    /// Only the process's children are profiled.
     pub const LAUNCHER: Self = Self(1);
-    /// sonde itself, which probes its own code to measure what a probe costs.
+    /// The process is the collector, which probes its own code to measure what a probe costs.
     pub const COLLECTOR: Self = Self(2);
 }
 
@@ -38,41 +40,45 @@ impl Role {
 pub struct Phase(u32);
 
 impl Phase {
+    /// No MPI call of the process has been seen, though it may have made some before it was probed.
     pub const UNSEEN: Self = Self(0);
+    /// The process is in `MPI_Init`.
     pub const STARTING: Self = Self(1);
     pub const COUNTING: Self = Self(2);
-    /// Switched off by `MPI_Pcontrol`.
+    /// `MPI_Pcontrol` has switched counting off.
     pub const PAUSED: Self = Self(3);
     pub const FINALIZED: Self = Self(4);
-    /// It has made no call that counts, though it may be past the start of `MPI_Init`.
+    /// The process has made no call that counts, though it may be past the start of `MPI_Init`.
     pub const EXPECTED: Self = Self(5);
 }
 
-/// The value of `PROCESSES`, whose key is a [`Pid`].
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Process {
-    /// Pages of code that it had mapped when the dynamic loader last reported.
-    pub code_pages: u64,
-    pub pid: Pid,
-    pub image: Image,
-    /// Grows when code is unloaded, since an address may mean something else from then on, and
-    /// when `MPI_Pcontrol` draws a line.
-    pub epoch: u32,
-    pub role: Role,
-    pub phase: Phase,
-    /// The image whose memory it started with a copy of; 0 after an exec.
-    pub forked_from: Image,
-    /// How often code was unloaded.
-    pub unloads: u32,
-    /// How many communicators it has named.
-    pub groups: u32,
-    /// Non-zero while one of its threads waits in the dynamic loader for the collector.
-    pub is_held: u64,
-    /// How often it has hit MPI probes that may go in and out in bursts, and how many of those hits
-    /// the kernel single-stepped.
-    pub mpi_hits: u64,
-    pub stepped_mpi_hits: u64,
+shareable! {
+    /// The value of `PROCESSES`, whose key is a [`Pid`].
+    pub struct Process {
+        /// The pages of code that the process had mapped when the dynamic loader last reported.
+        pub code_pages: u64,
+        pub pid: Pid,
+        pub image: Image,
+        /// Part of every key that has an address. It grows when code is unloaded, since an address
+        /// may mean something else from then on, and when `MPI_Pcontrol` resets the figures or asks
+        /// for a report.
+        pub epoch: u32,
+        pub role: Role,
+        pub phase: Phase,
+        /// The image whose memory this one started with a copy of, or 0 after an exec.
+        pub forked_from: Image,
+        /// How often code was unloaded.
+        pub unloads: u32,
+        /// How many communicators the accounting has named for this process.
+        pub groups: u32,
+        /// This is non-zero while one of the process's threads waits in the dynamic loader for the
+        /// collector.
+        pub is_held: u64,
+        /// How often the process has hit MPI probes that may go in and out in bursts, and how many
+        /// of those hits the kernel single-stepped.
+        pub mpi_hits: u64,
+        pub stepped_mpi_hits: u64,
+    }
 }
 
 impl Process {
@@ -80,3 +86,5 @@ impl Process {
         Self { pid, image, role, ..Self::zeroed() }
     }
 }
+
+shareable_as_whole!(Pid, Image, Role, Phase);

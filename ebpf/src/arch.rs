@@ -2,23 +2,33 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::pt_regs;
+use sonde_common::arch::{RETURN_ADDRESS_OFFSET, return_address_slot};
 
-/// The arguments that travel in registers. The others follow the return address on the stack.
-pub const REGISTER_ARGUMENTS: usize = 6;
+use crate::helpers::{field, read_user};
 
 /// A function may keep data this far below the stack pointer.
 pub const RED_ZONE: u64 = 128;
-
-/// In `pt_regs`.
-pub const STACK_POINTER_WORD: u32 = 19;
 
 pub fn is_kernel_address(address: u64) -> bool {
     address >> 63 != 0
 }
 
-/// Where a call has its return address, given the stack pointer of its caller. 0 stays 0.
-pub fn return_slot(frame: u64) -> u64 {
-    frame.saturating_sub(8)
+/// Reads the stack pointer from the `pt_regs` at this address in the kernel.
+#[inline(always)]
+pub fn saved_stack_pointer(registers: u64) -> u64 {
+    field(registers, core::mem::offset_of!(pt_regs, rsp) as u32)
+}
+
+/// Returns a call's frame, given the stack pointer at its function's first instruction.
+pub fn frame_at_entry(stack_pointer: u64) -> u64 {
+    stack_pointer.wrapping_add_signed(-RETURN_ADDRESS_OFFSET)
+}
+
+/// Reads the return address of the running thread's call with this `frame`. A return probe may have
+/// replaced it. Only a sleepable program may call this.
+#[inline(always)]
+pub fn stored_return_address(frame: u64) -> Option<u64> {
+    read_user(return_address_slot(frame))
 }
 
 /// The registers at a probe or a sample.
@@ -46,12 +56,12 @@ impl Registers {
         register!(self, rsp)
     }
 
-    /// At a function's entry: the stack pointer of its caller.
+    /// Returns the call's frame at a function's entry. That is the stack pointer of its caller.
     pub fn entered_frame(self) -> u64 {
-        self.sp().wrapping_add(8)
+        frame_at_entry(self.sp())
     }
 
-    /// At a return probe: what [`Self::entered_frame`] was.
+    /// Returns the call's frame at a return probe. It equals what [`Self::entered_frame`] was.
     pub fn returned_frame(self) -> u64 {
         self.sp()
     }
@@ -60,9 +70,9 @@ impl Registers {
         register!(self, rax)
     }
 
-    /// Whether a conditional jump would be taken.
+    /// Returns whether a jump with this condition code would be taken.
     #[inline(always)]
-    pub fn meet(self, condition: u8) -> bool {
+    pub fn meets_condition(self, condition: u8) -> bool {
         let flags = register!(self, eflags);
         let (carry, parity, zero, sign, overflow) =
             (flags, flags >> 2, flags >> 6, flags >> 7, flags >> 11);
@@ -78,11 +88,22 @@ impl Registers {
         (pairs >> (condition >> 1) ^ u64::from(condition)) & 1 != 0
     }
 
+    /// Returns a function's first argument, at its entry.
+    pub fn first_argument(self) -> u64 {
+        register!(self, rdi)
+    }
+
+    /// Returns the address of the arguments that are on the stack, at a function's entry.
+    pub fn stack_arguments(self) -> u64 {
+        self.entered_frame()
+    }
+
     pub fn system_call_arguments(self) -> [u64; 4] {
         [register!(self, rdi), register!(self, rsi), register!(self, rdx), register!(self, r10)]
     }
 
-    /// At a function's entry: rsp as its caller has it, rbx and rbp.
+    /// Stores the registers with which a walk up the stack starts, at a function's entry: the
+    /// frame, rbx and rbp.
     pub fn save_callers_frame(self, registers: &mut [u64]) {
         registers[0] = self.entered_frame();
         registers[1] = register!(self, rbx);

@@ -8,18 +8,20 @@ use sonde_common::config::State;
 use sonde_common::loss::Loss;
 
 use crate::arch::Registers;
-use crate::helpers::{Entries, fetch_add, now_ns, read_user, thread_id, zeroes};
-use crate::state::{self, OrLose, cookie, growing};
-use crate::{mpi, tasks};
+use crate::helpers::{now_ns, thread_id};
+use crate::maps::{Entries, fetch_add, growing, zeroes};
+use crate::state::{self, OrLose, cookie};
+use crate::{returns, tasks};
 
 #[map]
 static CALL_EDGES: HashMap<EdgeKey, EdgeCounts> = growing();
 
-/// Roughly how often each function's probes were hit.
+/// Counts roughly how often each function's probes were hit, for the overhead guard.
 #[map]
 static CALL_HEAT: HashMap<u32, u64> = growing();
 
-/// While a link is being replaced: where the new one last counted a hit, by thread.
+/// While a link is being replaced, this has the address at which the new one last counted a hit of
+/// each thread.
 #[map]
 static CALL_MARKS: HashMap<u32, u64> = growing();
 
@@ -35,18 +37,18 @@ fn enter(context: &ProbeContext) -> Option<()> {
     if is_counted_already(probe, registers) {
         return None;
     }
-    let slot = registers.sp().wrapping_add(probe.frame_bytes());
+    let frame = registers.entered_frame().wrapping_add(probe.frame_bytes());
     let key = EdgeKey {
-        return_address: mpi::original(slot, read_user(slot).or_lose(Loss::CallStack)?),
-        image: process.image,
-        epoch: process.epoch,
+        return_address: returns::real_return_address(frame).or_lose(Loss::CallStack)?,
+        image: process.image.get(),
+        epoch: process.epoch.get(),
         function: probe.function(),
-        pid: process.pid,
+        pid: process.pid.get(),
     };
     let repeats = match probe.repeat() {
         Repeat::Never => false,
         Repeat::Always => true,
-        Repeat::If(condition) => registers.meet(condition),
+        Repeat::If(condition) => registers.meets_condition(condition),
     };
     let counts = match CALL_EDGES.entry(&key) {
         Some(counts) => counts,
@@ -59,10 +61,9 @@ fn enter(context: &ProbeContext) -> Option<()> {
             counts
         }
     };
-    let is_warmer =
-        probe.enters() && fetch_add(&mut counts.entries, 1) % HEAT_STEP == HEAT_STEP - 1;
+    let is_warmer = probe.enters() && fetch_add(&counts.entries, 1) % HEAT_STEP == HEAT_STEP - 1;
     if repeats {
-        fetch_add(&mut counts.repeats, 1);
+        fetch_add(&counts.repeats, 1);
     }
     if is_warmer { heat(probe, HEAT_STEP) } else { None }
 }
@@ -73,8 +74,8 @@ fn heat(probe: Probe, hits: u64) -> Option<()> {
     None
 }
 
-/// A link cannot lose one probe, so another replaces it, and for a moment both are hit. The kernel
-/// runs the newer one first.
+/// Returns whether another link has counted this hit. A link cannot lose one probe, so a new link
+/// replaces it, and for a moment both are hit. The kernel runs the newer one first.
 #[inline(always)]
 fn is_counted_already(probe: Probe, registers: Registers) -> bool {
     let retiring = state::get(State::RetiringLink);
@@ -86,8 +87,10 @@ fn is_counted_already(probe: Probe, registers: Registers) -> bool {
         return true;
     };
     if probe.generation() == retiring {
-        return core::mem::take(mark) == registers.ip();
+        let marked = mark.get();
+        mark.set(0);
+        return marked == registers.ip();
     }
-    *mark = registers.ip();
+    mark.set(registers.ip());
     false
 }

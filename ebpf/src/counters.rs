@@ -8,11 +8,12 @@ use sonde_common::counters::{CounterTotals, Key, MAX_EVENTS, Reading};
 use sonde_common::loss::Loss;
 use sonde_common::task::Pid;
 
-use crate::helpers::{Entries, cpu, current_task, now_ns, read_counter, zeroes};
-use crate::state::{OrLose, config, growing};
+use crate::helpers::{cpu, current_task, now_ns, read_count, read_count_and_times};
+use crate::maps::{Entries, OwnEntries, growing};
+use crate::state::{OrLose, config};
 use crate::tasks;
 
-/// A map for each event, since aya gives such a map no more than a slot for each CPU.
+/// Defines a map for each event, since aya gives such a map no more than one slot for each CPU.
 macro_rules! events {
     ($($index:literal $name:ident)*) => {
         $(
@@ -38,14 +39,24 @@ events! {
     18 EVENT_18 19 EVENT_19 20 EVENT_20 21 EVENT_21 22 EVENT_22 23 EVENT_23
 }
 
+#[inline(always)]
+fn read_counter(events: &PerfEventArray<u32>, cpu: u32) -> Option<Reading> {
+    if config!(counts_only) == 0 {
+        return read_count_and_times(events, cpu);
+    }
+    let (value, time_ns) = (read_count(events, cpu)?, now_ns());
+    Some(Reading { value, enabled_ns: time_ns, running_ns: time_ns })
+}
+
 #[map]
 static COUNTER_SUMS: HashMap<Key, CounterTotals> = growing();
 
-/// Who is on the CPU, and the readings from which on the counts are that thread's.
+/// One thread's turn on a CPU. What the counters have counted `since` those readings is the
+/// `owner`'s.
 #[repr(C)]
 struct Turn {
     owner: Key,
-    /// How long the owner waited for it.
+    /// How long the owner waited for the CPU.
     queued_ns: u64,
     since: [Reading; MAX_EVENTS],
 }
@@ -53,22 +64,26 @@ struct Turn {
 #[map]
 static COUNTER_TURNS: PerCpuArray<Turn> = PerCpuArray::with_max_entries(1, 0);
 
-/// When each thread lost its CPU to another of the target's, while it could have gone on.
+/// The time at which each thread lost its CPU to another of the target's, while it could have gone
+/// on.
 #[map]
 static DISPLACED: HashMap<Pid, u64> = growing();
 
 #[raw_tracepoint]
 pub fn sched_switch(context: RawTracePointContext) {
-    let (start_ns, Some(turn)) = (now_ns(), turn()) else { return };
+    // SAFETY: this is the program's only reference to the turn.
+    let (start_ns, Some(turn)) = (now_ns(), unsafe { turn() }) else { return };
     let (leaving, queued_ns) = (turn.owner.thread, core::mem::take(&mut turn.queued_ns));
-    let sums = hand_over(turn, context.arg(2));
+    // SAFETY: a program hands over only once.
+    let sums = unsafe { hand_over(turn, context.arg(2)) };
     let coming = turn.owner.thread;
     if coming.0 != 0 {
         if let Some(since_ns) = DISPLACED.entry(&coming) {
-            turn.queued_ns = start_ns.saturating_sub(*since_ns);
+            turn.queued_ns = start_ns.saturating_sub(since_ns.get());
             let _ = DISPLACED.remove(coming);
         }
-        // Whether it was preempted, and its state, of which 0 is running.
+        // The arguments say whether the leaving thread was preempted, and give its state, of which
+        // 0 is running.
         let could_go_on = context.arg::<u8>(0) != 0 || context.arg::<u32>(3) == 0;
         if leaving.0 != 0 && could_go_on {
             let _ = DISPLACED.insert(leaving, start_ns, 0);
@@ -81,40 +96,52 @@ pub fn sched_switch(context: RawTracePointContext) {
     }
 }
 
+/// # Safety
+///
+/// The program must have no other reference to this CPU's turn.
 #[inline(always)]
-fn turn() -> Option<&'static mut Turn> {
+unsafe fn turn() -> Option<&'static mut Turn> {
     // SAFETY: the entry is this CPU's, and interrupts are off at a switch and at a clock sample.
     COUNTER_TURNS.get_ptr_mut(0).map(|turn| unsafe { &mut *turn })
 }
 
-/// At a clock sample: the counts of this thread on this CPU since its last.
+/// Gives a clock sample what the running thread has counted on this CPU since its last.
 #[inline(always)]
 pub fn since_last_sample(counts: &mut [u64; MAX_EVENTS]) {
     *counts = [0; MAX_EVENTS];
-    let Some(sums) = (config!(events) != 0).then(|| hand_over(turn()?, current_task())).flatten()
-    else {
+    if config!(events) == 0 {
         return;
-    };
+    }
+    // SAFETY: a clock sample's program takes no other reference to the turn.
+    let Some(turn) = (unsafe { turn() }) else { return };
+    // SAFETY: a program hands over only once.
+    let Some(sums) = (unsafe { hand_over(turn, current_task()) }) else { return };
     for (event, count) in counts.iter_mut().enumerate() {
         let value = sums.readings[event].value;
         *count = value.wrapping_sub(core::mem::replace(&mut sums.sampled[event], value));
     }
 }
 
-/// Gives the sums of the thread whose turn has ended.
+/// Ends the turn of the thread that was on this CPU, starts that of `task`, and returns the sums of
+/// the former.
+///
+/// # Safety
+///
+/// The program must have no other reference into `COUNTER_SUMS`.
 #[inline(always)]
-fn hand_over(turn: &mut Turn, task: u64) -> Option<&'static mut CounterTotals> {
+unsafe fn hand_over(turn: &mut Turn, task: u64) -> Option<&'static mut CounterTotals> {
     let cpu = cpu();
     let next = tasks::target(task).map(|(process, thread)| Key {
-        image: process.image,
-        pid: process.pid,
+        image: process.image.get(),
+        pid: process.pid.get(),
         thread,
         cpu,
     });
     let ended = core::mem::replace(&mut turn.owner, next.unwrap_or(Key::zeroed()));
     let mut sums = None;
     if ended.pid.0 != 0 {
-        sums = COUNTER_SUMS.entry_or(&ended, zeroes()).or_lose(Loss::Counters);
+        // SAFETY: the key names this CPU, and the caller has no other reference to the entry.
+        sums = unsafe { COUNTER_SUMS.own_entry_or_zeroes(&ended) }.or_lose(Loss::Counters);
     } else if turn.owner.pid.0 == 0 {
         return None;
     }

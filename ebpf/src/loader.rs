@@ -11,7 +11,8 @@ use sonde_common::loss::Loss;
 use sonde_common::task::{Pid, Role};
 
 use crate::arch::Registers;
-use crate::helpers::{current_task, fetch_add, field, now_ns};
+use crate::helpers::{current_task, field, now_ns};
+use crate::maps::{fetch_add, fetch_add_u32, swap};
 use crate::state::{self, config, lose, serial};
 use crate::{tasks, wait};
 
@@ -20,20 +21,22 @@ static HOLDS: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
 
 #[uprobe(sleepable)]
 pub fn loader_reports(context: ProbeContext) {
-    let Some(process) = tasks::current().filter(|process| process.role == Role::TARGET) else {
+    let Some(process) = tasks::current().filter(|process| process.role.get() == Role::TARGET)
+    else {
         return;
     };
     let memory = field(current_task(), config!(offsets.task_mm));
     let pages: u64 = field(memory, config!(offsets.mm_exec_vm));
-    let before = core::mem::replace(&mut process.code_pages, pages);
+    let before = swap(&process.code_pages, pages);
     if pages < before {
-        process.epoch = serial();
-        process.unloads += 1;
+        process.epoch.set(serial());
+        fetch_add_u32(&process.unloads, 1);
     } else if pages > before && state::get(State::NoHolds) == 0 {
-        // It is set before the time is taken, so the collector sees it before it ends this wait.
-        fetch_add(&mut process.is_held, 1);
-        hold(process.pid, Registers::of(&context).sp());
-        fetch_add(&mut process.is_held, u64::MAX);
+        // The flag is set before the time is taken, so the collector sees it before it ends this
+        // wait.
+        fetch_add(&process.is_held, 1);
+        hold(process.pid.get(), Registers::of(&context).sp());
+        fetch_add(&process.is_held, u64::MAX);
     }
 }
 

@@ -1,4 +1,5 @@
-//! sonde's eBPF programs, one module for each family.
+//! sonde's eBPF programs. `calls`, `counters`, `loader`, `memory`, `mpi`, `samples`, `tasks` and
+//! `thread_registers` have the programs, and the other modules have what those share.
 
 #![no_std]
 #![no_main]
@@ -9,21 +10,23 @@
 mod arch;
 mod calls;
 mod counters;
-mod glimpse;
 mod helpers;
 mod loader;
+mod maps;
 mod memory;
 mod mpi;
+mod returns;
 mod samples;
 mod state;
 mod tasks;
+mod thread_registers;
 mod wait;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
-/// Never linked in: the verifier would refuse a program that could get here.
+/// This is never linked in, since the verifier would refuse a program that could get here.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     loop {}

@@ -4,21 +4,24 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{map, perf_event, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
 use aya_ebpf::programs::{PerfEventContext, ProbeContext, RetProbeContext};
+use bytemuck::{Pod, Zeroable};
+use sonde_common::arch::REGISTER_ARGUMENTS;
 use sonde_common::loss::Loss;
 use sonde_common::sample::{
     Access, Allocation, Allocator, Fault, Free, Mmap, Mremap, Munmap, PIECE_BITS, Payload,
     RecordKind, ThreadState,
 };
 
-use crate::arch::{REGISTER_ARGUMENTS, Registers, is_kernel_address};
-use crate::helpers::{Entries, field, now_ns, peek_user, sampled_address, thread_id, zeroes};
+use crate::arch::Registers;
+use crate::helpers::{field, now_ns, peek_user, sampled_address, thread_id};
+use crate::maps::{OwnEntries, growing, slot};
 use crate::samples::{emit, state_of, wait_for_room};
-use crate::state::{OrLose, config, cookie, growing, slot};
+use crate::state::{OrLose, config, cookie};
 use crate::tasks;
 
 const SEEN_BITS: u32 = 14;
 
-/// Each CPU may sample a fault this often, and save up for this many.
+/// On average each CPU may sample a fault this often, in bursts of up to this many.
 const FAULT_EVERY_NS: u64 = 1_000_000;
 const FAULT_BURST: u64 = 1000;
 
@@ -28,14 +31,24 @@ static FAULTS_SEEN: Array<u64> = Array::with_max_entries(1 << SEEN_BITS, 0);
 
 /// The time up to which this CPU has used its allowance.
 #[map]
-static FAULTS_PAID: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+static FAULTS_ALLOWANCE: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-/// The allocator call that each thread is in: its frame, its function, the time at which it began,
-/// and its first arguments.
+/// A call to an allocator that has yet to return.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct AllocatorCall {
+    frame: u64,
+    /// The number of its [`Allocator`].
+    function: u64,
+    called_ns: u64,
+    arguments: [u64; REGISTER_ARGUMENTS],
+}
+
+/// The outermost allocator call that each thread is in.
 #[map]
-static ALLOCATING: HashMap<u32, [u64; 3 + REGISTER_ARGUMENTS]> = growing();
+static ALLOCATING: HashMap<u32, AllocatorCall> = growing();
 
-/// On PEBS or IBS.
+/// Runs at each sample of PEBS or IBS.
 #[perf_event]
 pub fn access_sample(context: PerfEventContext) -> u32 {
     // The context is really a `bpf_perf_event_data_kern`, whose second word points at the sample.
@@ -60,31 +73,32 @@ pub fn fault_sample(context: PerfEventContext) -> u32 {
 fn fault(context: &PerfEventContext) -> Option<()> {
     const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
     let (ip, address) = (Registers::of(context).ip(), sampled_address(context));
-    let who = u64::from(tasks::current()?.image.0) << 32 | u64::from(thread_id());
+    let who = u64::from(tasks::current()?.image.get().0) << 32 | u64::from(thread_id());
     let hash =
         ((who.wrapping_mul(MIX) ^ ip).wrapping_mul(MIX) ^ address >> PIECE_BITS).wrapping_mul(MIX);
     let seen = slot(&FAULTS_SEEN, (hash >> (64 - SEEN_BITS)) as u32)?;
-    if *seen == hash {
+    if seen.get() == hash {
         return None;
     }
     // SAFETY: the entry is this CPU's, and a perf event's program is not preempted.
-    let paid = unsafe { &mut *FAULTS_PAID.get_ptr_mut(0)? };
+    let used_until_ns = unsafe { &mut *FAULTS_ALLOWANCE.get_ptr_mut(0)? };
     let time_ns = now_ns();
-    if *paid > time_ns {
+    if *used_until_ns > time_ns {
         return None;
     }
-    *paid = (*paid).max(time_ns.saturating_sub(FAULT_BURST * FAULT_EVERY_NS)) + FAULT_EVERY_NS;
-    *seen = hash;
+    *used_until_ns =
+        (*used_until_ns).max(time_ns.saturating_sub(FAULT_BURST * FAULT_EVERY_NS)) + FAULT_EVERY_NS;
+    seen.set(hash);
     emit(state_of(context), Fault { address });
     Some(())
 }
 
-/// In the C library, just after the system call of `mmap`, `mremap` or `munmap`. The cookie is the
-/// [`RecordKind`], and the arguments are still in their registers.
+/// Runs in the C library, just after the system call of `mmap`, `mremap` or `munmap`. The cookie is
+/// the [`RecordKind`], and the arguments are still in their registers.
 #[uprobe]
 pub fn mapping_changed(context: ProbeContext) {
     let registers = Registers::of(&context);
-    if let Some(kind) = cookie(&context).filter(|_| !is_kernel_address(registers.result())) {
+    if let Some(kind) = cookie(&context).filter(|_| !is_error(registers.result())) {
         let [first, second, third, fourth] = registers.system_call_arguments();
         let (state, address) = (ThreadState::USER, registers.result());
         match RecordKind(kind as u32) {
@@ -104,7 +118,12 @@ pub fn mapping_changed(context: ProbeContext) {
     }
 }
 
-/// The cookie is the [`Allocator`].
+/// A system call that fails returns a negated `errno`, which no address of a process looks like.
+fn is_error(result: u64) -> bool {
+    (result as i64) < 0
+}
+
+/// Runs at the entry of an allocating function, or of `free`. The cookie is the [`Allocator`].
 #[uprobe(sleepable)]
 pub fn allocator_enter(context: ProbeContext) {
     enter(&context);
@@ -116,14 +135,16 @@ fn enter(context: &ProbeContext) -> Option<()> {
     let (registers, function) = (Registers::of(context), cookie(context)?);
     wait_for_room(registers.sp());
     if function == Allocator::FREE.0 {
-        let address = registers.system_call_arguments()[0];
+        let address = registers.first_argument();
         return (address != 0).then(|| emit(ThreadState::USER, Free { address }));
     }
-    let call = ALLOCATING.entry_or(&thread_id(), zeroes()).or_lose(Loss::Allocation)?;
+    // SAFETY: the entry is this thread's, and this is the program's only reference to it.
+    let call = unsafe { ALLOCATING.own_entry_or_zeroes(&thread_id()) }.or_lose(Loss::Allocation)?;
     // Allocators call each other, and the outermost call is the program's.
-    if call[0] == 0 || registers.entered_frame() > call[0] {
-        (call[0], call[1], call[2]) = (registers.entered_frame(), function, now_ns());
-        registers.save_arguments(&mut call[3..]);
+    if call.frame == 0 || registers.entered_frame() > call.frame {
+        (call.frame, call.function, call.called_ns) =
+            (registers.entered_frame(), function, now_ns());
+        registers.save_arguments(&mut call.arguments);
     }
     Some(())
 }
@@ -135,8 +156,9 @@ pub fn allocator_return(context: RetProbeContext) {
 
 #[inline(always)]
 fn leave(registers: Registers) -> Option<()> {
-    let &mut [frame, function, called_ns, first, second, third, ..] =
-        ALLOCATING.entry(&thread_id())?;
+    // SAFETY: the entry is this thread's, and this is the program's only reference to it.
+    let &mut AllocatorCall { frame, function, called_ns, arguments: [first, second, third, ..] } =
+        unsafe { ALLOCATING.own_entry(&thread_id()) }?;
     if frame != registers.returned_frame() {
         return None;
     }

@@ -10,15 +10,15 @@ use sonde_common::loss::Loss;
 use sonde_common::sample::{Header, Payload, STACK_PIECE, ThreadState, Tick, UserContext};
 use sonde_common::task::Role;
 
-use crate::arch::{RED_ZONE, Registers, STACK_POINTER_WORD, is_kernel_address};
+use crate::arch::{RED_ZONE, Registers, is_kernel_address, saved_stack_pointer};
 use crate::helpers::{
-    Record, cpu, current_task, field, now_ns, peek_user, read_kernel, read_thread_name,
+    RingRecord, cpu, current_task, field, now_ns, peek_user, read_kernel, read_thread_name,
     sample_period, user_registers,
 };
 use crate::state::{OrLose, config};
-use crate::{counters, mpi, tasks, wait};
+use crate::{counters, returns, tasks, wait};
 
-/// The loader sets its size.
+/// The ring of all records but those of `MPI_SAMPLES`. The loader sets its size.
 #[map]
 static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
@@ -43,7 +43,7 @@ pub fn mpi_sample(context: PerfEventContext) -> u32 {
     0
 }
 
-/// The state of the thread that a perf event has interrupted.
+/// Returns the state of the thread that a perf event has interrupted.
 #[inline(always)]
 pub fn state_of(context: &PerfEventContext) -> ThreadState {
     if is_kernel_address(Registers::of(context).ip()) {
@@ -53,8 +53,8 @@ pub fn state_of(context: &PerfEventContext) -> ThreadState {
     }
 }
 
-/// A program can allocate faster than the collector can unwind, and a lost allocation would send
-/// samples to the wrong object.
+/// Waits until the ring is at most half full. A program can allocate faster than the collector can
+/// unwind, and a lost allocation would send samples to the wrong object.
 #[inline(always)]
 pub fn wait_for_room(stack: u64) {
     let has_room =
@@ -84,7 +84,7 @@ fn submit<P: Payload>(
     let task = current_task();
     let memory: u64 = field(task, config!(offsets.task_mm));
     let registers = user_registers();
-    let sp: u64 = if memory == 0 { 0 } else { field(registers, STACK_POINTER_WORD * 8) };
+    let sp: u64 = if memory == 0 { 0 } else { saved_stack_pointer(registers) };
     let stack_start = sp.wrapping_sub(RED_ZONE) & !u64::from(STACK_PIECE - 1);
     let thread_pointer = field(task, config!(offsets.task_thread_pointer));
     let pieces = match P::HAS_STACK && sp != 0 {
@@ -94,7 +94,7 @@ fn submit<P: Payload>(
 
     // The collector also looks on a timer, so it is woken only before the ring overflows.
     let is_filling = ring.query(BPF_RB_AVAIL_DATA.into()) > ring.query(BPF_RB_RING_SIZE.into()) / 4;
-    let wakeup = if is_filling && process.role == Role::TARGET {
+    let wakeup = if is_filling && process.role.get() == Role::TARGET {
         BPF_RB_FORCE_WAKEUP
     } else {
         BPF_RB_NO_WAKEUP
@@ -102,11 +102,11 @@ fn submit<P: Payload>(
     let context_offset = (size_of::<Header>() + size_of::<P>()) as u32;
     let stack_offset =
         context_offset + if P::HAS_STACK { size_of::<UserContext>() as u32 } else { 0 };
-    let fill = |record: &Record| {
+    let fill = |record: &mut RingRecord| {
         let header: &mut Header = record.part(0)?;
         (header.time_ns, header.kind, header.state) = (now_ns(), P::KIND, state);
-        (header.pid, header.thread) = (process.pid, tasks::current_thread());
-        (header.image, header.forked_from) = (process.image, process.forked_from);
+        (header.pid, header.thread) = (process.pid.get(), tasks::current_thread());
+        (header.image, header.forked_from) = (process.image.get(), process.forked_from.get());
         (header.cpu, header.stack_start) = (cpu(), stack_start);
         read_thread_name(&mut header.thread_name);
         fill_payload(record.part(size_of::<Header>() as u32)?);
@@ -116,9 +116,9 @@ fn submit<P: Payload>(
         let user: &mut UserContext = record.part(context_offset)?;
         read_kernel(&mut user.registers, if memory == 0 { 0 } else { registers });
         user.thread_pointer = thread_pointer;
-        user.stepped =
-            field(field(task, config!(offsets.task_utask)), config!(offsets.utask_vaddr));
-        mpi::replaced(&mut user.replaced);
+        let utask = field(task, config!(offsets.task_utask));
+        user.stepped = field(utask, config!(offsets.utask_vaddr));
+        returns::list(utask, &mut user.pending_returns);
         // The first bound is for the verifier, and the second is the record's own end.
         for index in 0..config!(stack_pieces) + 1 {
             let offset = index * STACK_PIECE;
@@ -127,12 +127,12 @@ fn submit<P: Payload>(
         }
         Some(())
     };
-    Record::submit(ring, stack_offset + pieces * STACK_PIECE, wakeup.into(), fill)
+    RingRecord::submit(ring, stack_offset + pieces * STACK_PIECE, wakeup.into(), fill)
         .or_lose(Loss::Sample)
 }
 
-/// How much of the stack is in use. The first thread's ends where its arguments begin, and another
-/// thread's at its control block. A coroutine's end is not known.
+/// Returns how many pieces of the stack are in use. The first thread's stack ends where its
+/// arguments begin, and another thread's at its control block. A coroutine's end is not known.
 #[inline(always)]
 fn stack_pieces(memory: u64, thread_pointer: u64, start: u64) -> u32 {
     const LARGEST_STACK: u64 = 1 << 30;

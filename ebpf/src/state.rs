@@ -1,19 +1,21 @@
-//! What all families share: settings, losses and cookies.
+//! What all programs share: settings, flags, losses and cookies.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
-use sonde_common::config::{Config, CookieKey, SHARED_COOKIE, State};
+use sonde_common::config::{Config, CookieKey, ROOT_PID_NAMESPACE, SHARED_COOKIE, State};
 use sonde_common::loss::Loss;
 
-use crate::helpers::{Entries, current_task, fetch_add, field};
+use crate::helpers::{current_task, field};
+use crate::maps::{self, Entries, fetch_add, growing, slot};
 
+/// The loader overwrites this. It must not start as all zeroes: the linker merges equal constants, so
+/// the empty value of any table with the same size would be overwritten with it.
 #[unsafe(no_mangle)]
-pub static CONFIG: Config = bytemuck::zeroed();
+pub static CONFIG: Config = Config { pid_namespace: ROOT_PID_NAMESPACE, ..bytemuck::zeroed() };
 
-/// A field of `CONFIG`.
+/// Reads a field of `CONFIG`.
 macro_rules! config {
     ($($field:ident).+) => {
         // SAFETY: a static is valid. The read is volatile because the loader overwrites it.
@@ -21,11 +23,6 @@ macro_rules! config {
     };
 }
 pub(crate) use config;
-
-/// A hash map that takes memory as it fills. The loader sets its capacity.
-pub const fn growing<K, V>() -> HashMap<K, V> {
-    HashMap::with_max_entries(1, BPF_F_NO_PREALLOC)
-}
 
 #[map]
 static STATE: Array<u64> = Array::with_max_entries(State::SLOTS, 0);
@@ -37,31 +34,25 @@ static LOSSES: Array<u64> = Array::with_max_entries(Loss::ALL.len() as u32, 0);
 static COOKIES: HashMap<CookieKey, u64> = growing();
 
 #[inline(always)]
-pub fn slot(array: &Array<u64>, index: u32) -> Option<&'static mut u64> {
-    // SAFETY: an array's memory lasts as long as the program, and slots are single words.
-    array.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
-}
-
-#[inline(always)]
 pub fn get(state: State) -> u64 {
-    slot(&STATE, state as u32).map_or(0, |value| *value)
+    slot(&STATE, state as u32).map_or(0, |value| value.get())
 }
 
 #[inline(always)]
 pub fn set(state: State) {
     if let Some(value) = slot(&STATE, state as u32) {
-        *value = 1;
+        value.set(1);
     }
 }
 
 #[inline(always)]
 pub fn raise(state: State, least: u64) {
-    if let Some(value) = slot(&STATE, state as u32).filter(|value| **value < least) {
-        *value = least;
+    if let Some(value) = slot(&STATE, state as u32) {
+        maps::raise(value, least);
     }
 }
 
-/// Gives the sum.
+/// Adds to a slot, and returns the sum.
 #[inline(always)]
 pub fn add(state: State, amount: u64) -> u64 {
     slot(&STATE, state as u32).map_or(0, |last| fetch_add(last, amount) + amount)
@@ -72,7 +63,7 @@ pub fn count(state: State) -> u64 {
     add(state, 1)
 }
 
-/// A number that no image or epoch has had.
+/// Returns a number that no image or epoch has had.
 #[inline(always)]
 pub fn serial() -> u32 {
     count(State::Serial) as u32
@@ -83,7 +74,7 @@ pub fn lose(loss: Loss) {
     lose_some(loss, 1);
 }
 
-/// A negative number takes back what was no event after all.
+/// Counts lost events. A negative number takes back what was no event after all.
 #[inline(always)]
 pub fn lose_some(loss: Loss, events: i64) {
     if let Some(count) = slot(&LOSSES, loss as u32) {
@@ -91,7 +82,7 @@ pub fn lose_some(loss: Loss, events: i64) {
     }
 }
 
-/// Counts a loss where there is nothing.
+/// Counts a loss if a value is `None`.
 pub trait OrLose {
     fn or_lose(self, loss: Loss) -> Self;
 }
@@ -106,7 +97,7 @@ impl<T> OrLose for Option<T> {
     }
 }
 
-/// The cookie of the uprobe that was hit.
+/// Returns the cookie of the uprobe that was hit.
 #[inline(always)]
 pub fn cookie(context: &impl EbpfContext) -> Option<u64> {
     // SAFETY: the argument is the program's context.
@@ -118,5 +109,5 @@ pub fn cookie(context: &impl EbpfContext) -> Option<u64> {
     let utask = field(current_task(), config!(offsets.task_utask));
     let probe = field(field(utask, config!(offsets.utask_vaddr)), 0);
     let file_offset = field(probe, config!(offsets.trace_uprobe_offset));
-    COOKIES.entry(&CookieKey { link, file_offset }).map(|cookie| *cookie)
+    COOKIES.entry(&CookieKey { link, file_offset }).map(|cookie| cookie.get())
 }

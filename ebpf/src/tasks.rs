@@ -7,10 +7,12 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use sonde_common::config::{ROOT_PID_NAMESPACE, State};
 use sonde_common::loss::Loss;
+use sonde_common::shared::Shared;
 use sonde_common::task::{Image, Pid, Process, Role};
 
-use crate::helpers::{Entries, current_task, field, thread_id};
-use crate::state::{self, config, growing, lose, serial};
+use crate::helpers::{current_task, field, thread_id};
+use crate::maps::{Entries, growing};
+use crate::state::{self, config, lose, serial};
 
 #[map]
 static PROCESSES: HashMap<Pid, Process> = growing();
@@ -23,7 +25,7 @@ fn process_id(task: u64) -> u32 {
     task_id(field(task, config!(offsets.task_group_leader)))
 }
 
-/// A task's id in the collector's namespace; 0 if it has none there.
+/// Returns a task's id in the collector's PID namespace, or 0 if it has none there.
 #[inline(never)]
 fn task_id(task: u64) -> u32 {
     let pid = field(task, config!(offsets.task_thread_pid));
@@ -56,29 +58,31 @@ pub fn current_thread() -> Pid {
     })
 }
 
-/// The running process, if its events count.
+/// Returns the running process, if its events count.
 #[inline(always)]
-pub fn current() -> Option<&'static mut Process> {
+pub fn current() -> Option<&'static Shared<Process>> {
     let process = PROCESSES.entry(&current_process_id())?;
-    match process.role {
+    match process.role.get() {
         Role::TARGET if state::get(State::Stopped) == 0 => Some(process),
         Role::COLLECTOR if state::get(State::Calibrating) != 0 => Some(process),
         _ => None,
     }
 }
 
-/// A task's process and thread, if its events count.
+/// Returns a task's process and thread id, if its events count.
 #[inline(always)]
-pub fn target(task: u64) -> Option<(&'static Process, Pid)> {
+pub fn target(task: u64) -> Option<(&'static Shared<Process>, Pid)> {
     member(task).filter(|_| state::get(State::Stopped) == 0)
 }
 
-/// The same, even before and after the recording.
+/// Returns a task's process and thread id if it belongs to the target, even before and after the
+/// recording.
 #[inline(always)]
-pub fn member(task: u64) -> Option<(&'static Process, Pid)> {
+pub fn member(task: u64) -> Option<(&'static Shared<Process>, Pid)> {
     let is_root = config!(pid_namespace) == ROOT_PID_NAMESPACE;
     let pid = if is_root { field(task, config!(offsets.task_tgid)) } else { process_id(task) };
-    let process = PROCESSES.entry(&Pid(pid)).filter(|process| process.role == Role::TARGET)?;
+    let process =
+        PROCESSES.entry(&Pid(pid)).filter(|process| process.role.get() == Role::TARGET)?;
     Some((
         process,
         Pid(if is_root { field(task, config!(offsets.task_pid)) } else { task_id(task) }),
@@ -91,27 +95,27 @@ pub fn sched_process_fork(context: RawTracePointContext) {
     let task: u64 = context.arg(1);
     let is_thread = field::<u32>(task, config!(offsets.task_pid))
         != field::<u32>(task, config!(offsets.task_tgid));
-    if is_thread || parent.role == Role::COLLECTOR {
+    if is_thread || parent.role.get() == Role::COLLECTOR {
         return;
     }
     let pid = Pid(process_id(task));
-    let (code_pages, forked_from) = (parent.code_pages, parent.image);
+    let (code_pages, forked_from) = (parent.code_pages.get(), parent.image.get());
     let child =
         Process { code_pages, forked_from, ..Process::new(pid, Image(serial()), Role::TARGET) };
     if PROCESSES.insert(pid, child, 0).is_err() {
         lose(Loss::Process);
     }
     if config!(debug) != 0 {
-        debug!(&context, "process {} forks {}", parent.pid.0, pid.0);
+        debug!(&context, "process {} forks {}", parent.pid.get().0, pid.0);
     }
 }
 
 #[raw_tracepoint]
 pub fn sched_process_exec(context: RawTracePointContext) {
     let Some(process) = PROCESSES.entry(&current_process_id()) else { return };
-    *process = Process::new(process.pid, Image(serial()), process.role);
+    process.set(Process::new(process.pid.get(), Image(serial()), process.role.get()));
     if config!(debug) != 0 {
-        debug!(&context, "process {} becomes image {}", process.pid.0, process.image.0);
+        debug!(&context, "process {} becomes image {}", process.pid.get().0, process.image.get().0);
     }
 }
 
@@ -120,9 +124,9 @@ pub fn sched_process_exit(_: RawTracePointContext) {
     let Some(process) = PROCESSES.entry(&current_process_id()) else { return };
     let signal = field(current_task(), config!(offsets.task_signal));
     if field::<u32>(signal, config!(offsets.signal_live)) == 0 {
-        if process.role == Role::COLLECTOR {
+        if process.role.get() == Role::COLLECTOR {
             state::set(State::NoHolds);
         }
-        let _ = PROCESSES.remove(process.pid);
+        let _ = PROCESSES.remove(process.pid.get());
     }
 }

@@ -6,7 +6,7 @@ pub const COMM_SELF: u64 = 0x102;
 /// Handles below this are constants.
 pub const FIRST_USER_HANDLE: u64 = 0x1000;
 
-/// The sizes of the types from 0x200 on, on x86-64. Unused codes have 0.
+/// The sizes of the types from 0x200 on, on 64-bit Linux. Unused codes have 0.
 #[rustfmt::skip]
 const SIZES: [u8; 64] = [
     0, 8, 8, 8, 0, 0, 0, 1,         // addresses, counts, offsets, packed
@@ -19,13 +19,13 @@ const SIZES: [u8; 64] = [
     1, 1, 0, 0, 4, 0, 0, 0,         // bool, wchar_t
 ];
 
-/// One of Fortran's default kinds, whose sizes a program can set.
+/// Returns whether a type is one of Fortran's default kinds, whose sizes a program can set.
 #[inline(always)]
 pub fn is_settable(handle: u64) -> bool {
     matches!(handle & !7, 0x218 | 0x230)
 }
 
-/// `None` for a constant that is no type of a known size.
+/// Returns the size of a predefined type, or `None` for a constant that is no type of a known size.
 #[inline(always)]
 pub fn type_size(handle: u64) -> Option<u32> {
     match handle >> 6 {

@@ -1,14 +1,12 @@
-//! How the programs get from a call to its callers.
+//! The unwind rules by which the accounting gets from a call to its callers.
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::{FRAME_REGISTERS, REGISTER_WORDS};
+use crate::shared::{shareable, shareable_as_whole};
 use crate::task::{Image, Pid};
 
 pub const MAX_DEPTH: usize = 8;
-
-/// The registers that frames are found by: the stack pointer, then those that compilers keep a
-/// frame's address in.
-pub const FRAME_REGISTERS: usize = 3;
 
 /// The key of `MPI_UNWIND_RULES`.
 #[repr(C)]
@@ -19,7 +17,8 @@ pub struct UnwindKey {
     pub unloads: u32,
 }
 
-/// What crosses the ring `MPI_UNWIND_REQUESTS`: a thread waits until `MPI_UNWIND_RULES` has this key.
+/// A thread's request for the rule of one return address, for which it waits. eBPF sends it through
+/// the ring `MPI_UNWIND_REQUESTS`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct UnwindRequest {
@@ -29,7 +28,8 @@ pub struct UnwindRequest {
     pub reserved: u32,
 }
 
-/// One of the [`FRAME_REGISTERS`] and an offset, or the word that is at that address.
+/// How to compute a register of the caller: one of the [`FRAME_REGISTERS`] plus an offset, or the
+/// word at that address.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Operand {
@@ -38,16 +38,17 @@ pub struct Operand {
     pub is_address: u16,
 }
 
-/// The value of `MPI_UNWIND_RULES`: the way out of the function that an address returns to.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct UnwindRule {
-    /// The caller's registers. They are worked out in order, each in place of the function's own.
-    pub registers: [Operand; FRAME_REGISTERS],
-    /// Zero at the outermost frame, and where the way is not known.
-    pub has_caller: u32,
-    /// Non-zero in a language binding, whose frames are no part of a site.
-    pub is_binding: u32,
+shareable! {
+    /// How to unwind the function that a return address is in. It is the value of
+    /// `MPI_UNWIND_RULES`.
+    pub struct UnwindRule {
+        /// The caller's registers. They are worked out in order, each in place of the function's own.
+        pub registers: [Operand; FRAME_REGISTERS],
+        /// This is zero at the outermost frame, and where the rule is not known.
+        pub has_caller: u32,
+        /// This is non-zero in a language binding, whose frames are no part of a site.
+        pub is_binding: u32,
+    }
 }
 
 /// Return addresses, innermost first, then zeroes. The value of `MPI_STACKS`.
@@ -67,7 +68,7 @@ pub struct StackKey {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Walk {
     pub at: UnwindRequest,
-    /// One more than are used, so that a mask bounds an index.
+    /// There is one more than are used, so that a mask bounds an index.
     pub registers: [u64; FRAME_REGISTERS + 1],
     pub callers: Callers,
     pub depth: u64,
@@ -80,6 +81,8 @@ pub struct Walk {
 pub struct ThreadRegisters {
     pub pid: Pid,
     pub thread: Pid,
-    /// As they were when it last entered the kernel.
-    pub registers: [u64; crate::sample::REGISTER_WORDS],
+    /// The registers as they were when the thread last entered the kernel.
+    pub registers: [u64; REGISTER_WORDS],
 }
+
+shareable_as_whole!(UnwindRequest, Operand);

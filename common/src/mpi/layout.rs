@@ -1,6 +1,7 @@
 //! How to answer `MPI_Type_size` and the like from outside the library.
 //!
-//! The loader derives these from the library's own code, so no version needs a table of offsets.
+//! The collector derives the layout from the library's own code, so no version needs a table of
+//! offsets.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -34,30 +35,33 @@ pub struct Chain {
     pub loads: [Load; MAX_LOADS],
     /// The bits of the last load that count.
     pub mask: u64,
-    /// Unless 0, the answer is whether those bits have this value.
+    /// Unless this is 0, the answer is whether those bits have this value.
     pub equals: u32,
-    /// How many of `loads` there are; 0 if the way to the answer is not known.
+    /// How many of `loads` are used. It is 0 if the way to the answer is not known.
     pub length: u16,
-    /// Non-zero to start at the handle, zero to start at the library's load bias.
+    /// The chain starts at the handle if this is non-zero, and otherwise at the library's load
+    /// bias.
     pub from_handle: u16,
 }
 
 /// A chain for each kind of MPICH handle: builtin, direct, indirect. Open MPI has only the first.
 pub type Query = [Chain; 3];
 
+/// What kind of handles a library has.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Handles(u32);
 
 impl Handles {
+    /// Open MPI's handles are pointers to its objects.
     pub const POINTERS: Self = Self(0);
-    /// MPICH's, of 32 bits.
+    /// MPICH's handles are integers of 32 bits.
     pub const INTEGERS: Self = Self(1);
-    /// MPICH's under the standard ABI: a constant, or a pointer to the integer.
+    /// Under the standard ABI, an MPICH handle is a constant or a pointer to the integer.
     pub const BOXED: Self = Self(2);
 }
 
-/// The value of `MPI_LIBRARIES`.
+/// How to read the objects of one MPI library. It is the value of `MPI_LIBRARIES`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Layout {
@@ -69,7 +73,7 @@ pub struct Layout {
     /// `MPI_COMM_WORLD`: the handle itself for MPICH, a link-time address for Open MPI.
     pub world: u64,
     pub in_place: u64,
-    /// Non-zero if `world` is the address of a slot that holds the handle.
+    /// This is non-zero if `world` is the address of a slot that holds the handle.
     pub world_is_slot: u32,
     pub handles: Handles,
     pub proc_null: i32,
@@ -77,7 +81,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The handle of `MPI_COMM_WORLD`, where the library's run-time addresses are higher by `bias`.
+    /// Returns the handle of `MPI_COMM_WORLD`, where the library's run-time addresses are higher by
+    /// `bias`.
     #[inline(always)]
     pub fn world(&self, memory: impl Memory, bias: u64) -> u64 {
         match (self.handles, self.world_is_slot) {
@@ -87,9 +92,10 @@ impl Layout {
         }
     }
 
-    /// Follows the same pointers as the library's own function would. It may be [`UNKNOWN`].
+    /// Answers a query by following the same pointers as the library's own function would. The
+    /// answer may be [`UNKNOWN`].
     #[inline(always)]
-    pub fn ask(&self, memory: impl Memory, bias: u64, query: &Query, handle: u64) -> i64 {
+    pub fn query(&self, memory: impl Memory, bias: u64, query: &Query, handle: u64) -> i64 {
         let integer = match (self.handles, handle) {
             (Handles::BOXED, abi::COMM_WORLD) => mpich::COMM_WORLD,
             (Handles::BOXED, abi::COMM_SELF) => mpich::COMM_WORLD + 1,
@@ -134,7 +140,7 @@ pub mod mpich {
     pub const DIRECT: u32 = 2;
     pub const INDIRECT: u32 = 3;
 
-    /// `MPI_COMM_SELF` is next.
+    /// The handle of `MPI_COMM_SELF` is one higher.
     pub const COMM_WORLD: u32 = 0x4400_0000;
 
     pub fn kind(handle: u32) -> u32 {

@@ -19,14 +19,14 @@ pub enum Form {
 /// Operations that are probed alike.
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
-    /// Without `MPI_`. A library may have each with `_c` appended, too.
+    /// The names lack their `MPI_`. A library may have each with `_c` appended, too.
     pub names: &'static [&'static str],
     pub forms: &'static [Form],
     kind: OperationKind,
     class: Class,
     volume: Volume,
-    /// See [`Recipe::parse`]. It spans all arguments if the row has several forms, or if there are
-    /// more than six: the agent passes on only as many as it says.
+    /// [`Recipe::parse`] explains the letters. The signature must span all arguments if the row has
+    /// several forms, or if some travel on the stack: the agent passes on only as many as it says.
     signature: &'static str,
 }
 
@@ -183,7 +183,8 @@ pub const ROWS: &[Row] = &[
     moves(Rma, "..tp...", &["Fetch_and_op"]),
     moves(Rma, "...tp..", &["Compare_and_swap"]),
 
-    // Start and end. Probes go in in this order, so a rank whose Init is seen misses nothing.
+    // Start and end. Probes are attached in the order of this table, so a rank whose Init is seen
+    // misses nothing.
     timed(&["Abort", "Session_finalize"]),
     special(FortranInfo, "", &["Abi_set_fortran_info"]),
     special(Pcontrol, "x", &["Pcontrol"]),

@@ -7,40 +7,40 @@ use bytemuck::NoUninit;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 pub enum OperationKind {
     Plain,
-    /// Called in tight loops, so counted at its entry alone.
+    /// The function is called in tight loops, so it is counted at its entry alone.
     Poll,
     Init,
     Finalize,
     Pcontrol,
-    /// Sets the sizes of Fortran's types. It is only noted.
+    /// The function sets the sizes of Fortran's types. It is noted, but not counted.
     FortranInfo,
-    /// Makes a request whose bytes count each time that it is started.
+    /// The function makes a request whose bytes count each time that it is started.
     Persistent,
     Start,
     Startall,
     /// All ranks of a communicator make new ones.
     Create,
-    /// Likewise, by colour.
+    /// All ranks of a communicator make new ones, by colour.
     Split,
     SplitByType,
     /// Only the members of the new communicator take part.
     Subgroup,
-    /// Makes an intercommunicator.
+    /// The function makes an intercommunicator.
     Connect,
     CartCreate,
     CartSub,
     GraphCreate,
-    /// Its caller names its own neighbours.
+    /// Each caller names its own neighbours.
     AdjacentCreate,
-    /// The caller of `Dist_graph_create` learns its neighbours only by this question. It is local
-    /// and cheap, so it is not itself counted.
+    /// The caller of `Dist_graph_create` learns its neighbours only from this function. That is
+    /// local and cheap, so it is not itself counted.
     NeighbourCount,
     /// The new communicator has the topology of the old.
     Duplicate,
 }
 
 impl OperationKind {
-    /// Whether the call shows in the profile.
+    /// Returns whether the call shows in the profile.
     pub fn is_counted(self) -> bool {
         use OperationKind::{Finalize, FortranInfo, Init, NeighbourCount, Pcontrol};
         !matches!(self, Init | Finalize | Pcontrol | FortranInfo | NeighbourCount)
@@ -52,7 +52,7 @@ impl OperationKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 pub enum Class {
     Other,
-    /// It sends to one peer.
+    /// The call sends to one peer.
     Message,
     Collective,
 }
@@ -91,7 +91,7 @@ pub struct Amount {
     /// The type argument is an array, like the counts.
     pub many_types: bool,
     pub count_at: u8,
-    /// [`ABSENT`] if nothing is moved.
+    /// This is [`ABSENT`] if nothing is moved.
     pub type_at: u8,
 }
 
@@ -102,7 +102,7 @@ pub enum Peer {
     None,
     /// Nothing goes to `MPI_PROC_NULL`.
     Destination,
-    /// Likewise, and the `MPI_ROOT` of an intercommunicator only receives.
+    /// Nothing goes to `MPI_PROC_NULL`, and the `MPI_ROOT` of an intercommunicator only receives.
     ReceivingRoot,
     /// Only the root sends.
     SendingRoot,
@@ -119,7 +119,7 @@ pub struct Recipe {
     pub class: Class,
     pub volume: Volume,
     pub amount: Amount,
-    /// What counts instead where the send buffer is `MPI_IN_PLACE`.
+    /// This counts instead of `amount` where the send buffer is `MPI_IN_PLACE`.
     pub in_place: Amount,
     pub peer: Peer,
     /// Counts are 64-bit `MPI_Count`s.

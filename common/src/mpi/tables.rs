@@ -8,16 +8,17 @@ use super::traffic::{
     Comm, CommKey, CommMembership, Message, MessageTotals, PeerKey, RequestKey, SizeKey,
 };
 use super::{Rank, RankKey, SiteKey, SiteSums, Snapshot, SnapshotKey};
+use crate::shared::Shareable;
 use crate::task::Image;
 
 /// The key of one table.
 pub trait Key: Pod {
-    type Value: Pod;
+    type Value: Shareable;
     const TABLE: Table;
     /// What a new entry starts as. It is a constant because some are too big for eBPF's stack.
     const EMPTY: &'static Self::Value;
 
-    /// The process that the entry belongs to.
+    /// Lends the field that says which process the entry belongs to.
     fn image_mut(&mut self) -> &mut Image;
 }
 
@@ -31,7 +32,7 @@ macro_rules! tables {
         impl Table {
             pub const ALL: &[Self] = &[$(Self::$table,)*];
 
-            /// The name of its eBPF map.
+            /// Returns the name of the table's eBPF map.
             pub fn map(self) -> &'static str {
                 match self {
                     $(Self::$table => $map,)*

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::digest::digest;
+use crate::shared::{shareable, shareable_as_whole};
 use crate::task::Image;
 
 /// Names the members of a communicator, in their order. Each member derives it by itself from the
@@ -13,10 +15,11 @@ pub struct Group(pub u64);
 impl Group {
     pub const UNKNOWN: Self = Self(0);
     pub const WORLD: Self = Self(2);
-    /// The caller alone.
+    /// The group has the caller alone.
     pub const SELF: Self = Self(4);
 
-    /// The lowest bit: its members share a host, so each host may have one of this name.
+    /// This bit is set if the members share a host, so that each host may have a group of this
+    /// name.
     const LOCAL: u64 = 1;
 
     pub fn is_local(self) -> bool {
@@ -27,9 +30,9 @@ impl Group {
         Self(self.0 | Self::LOCAL)
     }
 
-    /// A name for something made from this.
+    /// Derives the name of a group that is made from this one.
     pub fn derive(self, from: u64) -> Self {
-        Self(super::digest(self.0, from) & !Self::LOCAL | self.0 & Self::LOCAL | 1 << 63)
+        Self(digest(self.0, from) & !Self::LOCAL | self.0 & Self::LOCAL | 1 << 63)
     }
 }
 
@@ -57,43 +60,45 @@ pub struct RequestKey {
     pub reserved: u32,
 }
 
-/// The value of `MPI_COMMS`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Comm {
-    pub group: Group,
-    /// What its children's names derive from. Unlike `group`, a duplicate has its own.
-    pub lineage: Group,
-    /// How many constructors it was passed to. They are collective, so all members agree.
-    pub children: u32,
-    /// 0 if unknown.
-    pub size: u32,
-    pub topology: Topology,
+shareable! {
+    /// The value of `MPI_COMMS`.
+    pub struct Comm {
+        pub group: Group,
+        /// The names of the communicators that are made from this one derive from its lineage. A
+        /// duplicate shares its parent's `group`, but has its own lineage.
+        pub lineage: Group,
+        /// How many constructors the communicator was passed to. They are collective, so all
+        /// members agree.
+        pub children: u32,
+        /// This is 0 if the communicator's size is unknown.
+        pub size: u32,
+        pub topology: Topology,
+    }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Topology {
-    /// How many the rank sends to. Negative if unknown.
-    pub neighbours: i64,
-    /// One bit for each Cartesian neighbour that is `MPI_PROC_NULL`.
-    pub absent: u64,
-    /// The rank's Cartesian coordinates, each cut to `coordinate_bits`; the first is lowest.
-    pub coordinates: u64,
-    pub coordinate_bits: u64,
+shareable! {
+    pub struct Topology {
+        /// How many neighbours the rank sends to, or a negative number if that is unknown.
+        pub neighbours: i64,
+        /// One bit for each Cartesian neighbour that is `MPI_PROC_NULL`.
+        pub absent: u64,
+        /// The rank's Cartesian coordinates, each cut to `coordinate_bits`; the first is lowest.
+        pub coordinates: u64,
+        pub coordinate_bits: u64,
+    }
 }
 
 /// The value of `MPI_REQUESTS`: what a call sends, or each start of a persistent request.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Message {
-    /// Negative if unknown.
+    /// This is negative if the size is unknown.
     pub bytes: i64,
     pub group: Group,
     pub peer: u32,
-    /// Of the communicator; 0 if unknown.
+    /// The size of the communicator, or 0 if that is unknown.
     pub ranks: u32,
-    /// A [`Class`](super::recipe::Class).
+    /// The number of a [`Class`](super::recipe::Class).
     pub class: u64,
 }
 
@@ -105,9 +110,9 @@ pub struct SizeKey {
     pub epoch: u32,
     pub operation: u32,
     pub collective: u16,
-    /// 0 if unknown.
+    /// This is 0 if the communicator's size is unknown.
     pub ranks_bits: u8,
-    /// 64 if unknown.
+    /// This is 64 if the message's size is unknown.
     pub bytes_bits: u8,
 }
 
@@ -121,14 +126,14 @@ pub struct PeerKey {
     pub peer: u64,
 }
 
-/// The value of `MPI_SIZES` and of `MPI_PEERS`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct MessageTotals {
-    pub calls: u64,
-    pub bytes: u64,
-    pub time_ns: u64,
-    pub unsized_calls: u64,
+shareable! {
+    /// The value of `MPI_SIZES` and of `MPI_PEERS`.
+    pub struct MessageTotals {
+        pub calls: u64,
+        pub bytes: u64,
+        pub time_ns: u64,
+        pub unsized_calls: u64,
+    }
 }
 
 /// The key of `MPI_MEMBERSHIPS`, whose value is the group's size.
@@ -139,3 +144,5 @@ pub struct CommMembership {
     pub image: Image,
     pub rank: u32,
 }
+
+shareable_as_whole!(Group, Message);

@@ -13,12 +13,13 @@ use sonde_common::mpi::layout::Memory;
 use sonde_common::mpi::tables::{Key, Table};
 use sonde_common::mpi::traffic::{CommKey, CommMembership, PeerKey, RequestKey, SizeKey};
 use sonde_common::mpi::{Options, RankKey, SiteKey, SnapshotKey};
+use sonde_common::shared::{Field, Shared};
 
-use crate::helpers::{self, Entries};
-use crate::state::{self, config, growing};
-use crate::wait;
+use crate::maps::{self, Entries, growing};
+use crate::state::{self, config};
+use crate::{helpers, wait};
 
-macro_rules! maps {
+macro_rules! tables {
     ($($table:ident: $map:ident, $key:ty;)*) => {
         $(
             #[map]
@@ -37,7 +38,7 @@ macro_rules! maps {
     };
 }
 
-maps! {
+tables! {
     Sites: MPI_SITES, SiteKey;
     Sizes: MPI_SIZES, SizeKey;
     Peers: MPI_PEERS, PeerKey;
@@ -85,29 +86,49 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn find<K: Key>(self, key: &K) -> Option<&'static mut K::Value> {
-        map().entry(key)
+    fn find<K: Key>(self, key: &K) -> Option<&'static Shared<K::Value>> {
+        map::<K>().entry(key)
     }
 
     #[inline(always)]
-    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static mut K::Value> {
-        map().entry_or(key, fresh)
+    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static Shared<K::Value>> {
+        map::<K>().entry_or(key, fresh)
     }
 
     #[inline(always)]
-    fn add(figure: &mut u64, amount: u64) {
-        helpers::fetch_add(figure, amount);
+    fn add_traffic(figure: &Field<u64>, amount: u64) {
+        maps::fetch_add(figure, amount);
     }
 
     #[inline(always)]
-    fn ask(self, question: &UnwindRequest, stack: u64) -> Option<&'static mut UnwindRule> {
+    fn fetch_add_u32(counter: &Field<u32>, amount: u32) -> u32 {
+        maps::fetch_add_u32(counter, amount)
+    }
+
+    #[inline(always)]
+    fn fetch_add_u64(counter: &Field<u64>, amount: u64) -> u64 {
+        maps::fetch_add(counter, amount)
+    }
+
+    #[inline(always)]
+    fn take(word: &Field<u64>) -> u64 {
+        maps::swap(word, 0)
+    }
+
+    #[inline(always)]
+    fn request_rule(
+        self,
+        request: &UnwindRequest,
+        stack: u64,
+    ) -> Option<&'static Shared<UnwindRule>> {
+        // The flag of a full table is read at each request, so they resume once it is cleared.
         let is_in_vain = || state::get(State::NoHolds) | state::get(State::NoAnswers) != 0;
         if is_in_vain() {
             return None;
         }
-        MPI_UNWIND_REQUESTS.output::<UnwindRequest>(question, 0).ok()?;
-        wait::until(stack, move || MPI_UNWIND_RULES.entry(&question.key).is_some() || is_in_vain());
-        MPI_UNWIND_RULES.entry(&question.key)
+        MPI_UNWIND_REQUESTS.output::<UnwindRequest>(request, 0).ok()?;
+        wait::until(stack, move || MPI_UNWIND_RULES.entry(&request.key).is_some() || is_in_vain());
+        MPI_UNWIND_RULES.entry(&request.key)
     }
 
     #[inline(always)]

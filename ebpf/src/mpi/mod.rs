@@ -5,21 +5,24 @@ mod host;
 use aya_ebpf::macros::{map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
+use sonde_common::arch::{MAX_STACK_ARGUMENTS, REGISTER_ARGUMENTS, may_be_return_trampoline};
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
-use sonde_common::mpi::accounting::{self, Host, View, callers};
+use sonde_common::mpi::accounting::{self, CallView, Host, callers};
 use sonde_common::mpi::layout::Layout;
 use sonde_common::mpi::recipe::{OperationKind, Recipe};
 use sonde_common::mpi::{
-    Activity, Arguments, Call, MAX_LIBRARIES, MAX_ON_STACK, MAX_OPERATIONS, Probe, RankKey,
-    SiteKey, Thread,
+    Activity, Arguments, Call, MAX_LIBRARIES, MAX_OPERATIONS, Meter, Probe, RankKey, SiteKey,
+    Thread,
 };
+use sonde_common::shared::Shared;
 use sonde_common::task::{Process, Role};
 
 use self::host::Kernel;
-use crate::arch::{REGISTER_ARGUMENTS, Registers, return_slot};
-use crate::helpers::{Entries, fetch_add, now_ns, read_user, read_user_into, thread_id, zeroes};
-use crate::state::{self, OrLose, config, cookie, growing, lose};
+use crate::arch::{Registers, stored_return_address};
+use crate::helpers::{now_ns, read_user_into, thread_id};
+use crate::maps::{self, OwnEntries, as_shared, fetch_add, growing};
+use crate::state::{self, OrLose, config, cookie, lose};
 use crate::tasks;
 
 #[map]
@@ -41,89 +44,67 @@ pub fn mpi_return(context: RetProbeContext) {
     leave(Registers::of(&context));
 }
 
-/// Attached in bursts, to time some of the polling calls.
+/// Times a polling call. The collector attaches it in bursts, so it sees only some of them.
 #[uretprobe(sleepable)]
 pub fn mpi_poll_return(context: RetProbeContext) {
     let end_ns = now_ns();
     let Some(process) = tasks::current() else { return };
-    fetch_add(&mut process.mpi_hits, 1);
-    let Some(Thread { activity, poll, .. }) = MPI_THREADS.entry(&thread_id()) else { return };
+    fetch_add(&process.mpi_hits, 1);
+    // SAFETY: the entry is this thread's, and this is the program's only reference to it.
+    let Some(Thread { activity, poll, .. }) = (unsafe { MPI_THREADS.own_entry(&thread_id()) })
+    else {
+        return;
+    };
     if activity.call.frame == 0 && poll.frame == Registers::of(&context).returned_frame() {
         poll.frame = 0;
         if let Some(sums) = Kernel.find(&poll.site) {
-            accounting::time_poll(sums, poll, &mut activity.meter, end_ns, 1);
+            accounting::time_poll(sums, poll, as_shared(&mut activity.meter), end_ns, 1);
         }
     }
 }
 
-/// On `sched_process_exit`. A thread that dies inside a call stays, for the collector to report.
+/// Runs on `sched_process_exit`. The entry of a thread that dies inside a call stays, for the
+/// collector to report.
 #[raw_tracepoint]
 pub fn mpi_thread_exit(_: RawTracePointContext) {
     let id = thread_id();
-    if let Some(thread) = MPI_THREADS.entry(&id).filter(|thread| thread.activity.call.frame == 0) {
-        hand_in_meter(&mut thread.activity);
+    // SAFETY: the entry is this thread's, and this is the program's only reference to it.
+    let thread = unsafe { MPI_THREADS.own_entry(&id) };
+    if let Some(thread) = thread.filter(|thread| thread.activity.call.frame == 0) {
+        move_meter_to_rank(&mut thread.activity);
         let _ = MPI_THREADS.remove(id);
     }
 }
 
 /// Moves a thread's totals to its rank's.
 #[inline(always)]
-fn hand_in_meter(activity: &mut Activity) {
+fn move_meter_to_rank(activity: &mut Activity) {
     let Some(rank) = Kernel.find(&RankKey { image: activity.image, reserved: 0 }) else { return };
-    for (sum, own) in rank.meter.words_mut().iter_mut().zip(activity.meter.words_mut()) {
+    let own: &mut [u64; Meter::WORDS] = bytemuck::cast_mut(&mut activity.meter);
+    for (sum, own) in maps::words::<Meter, { Meter::WORDS }>(&rank.meter).iter().zip(own) {
         fetch_add(sum, core::mem::take(own));
     }
 }
 
-/// The slots whose return addresses this thread's return probes may have replaced, and those
-/// addresses.
+/// Starts a thread's entry afresh if it is new, or is left over from another program.
 #[inline(always)]
-pub fn replaced(slots: &mut [[u64; 2]; 2]) {
-    let thread = MPI_THREADS.entry(&thread_id()).map_or(zeroes(), |thread| &*thread);
-    let slot = |call: &Call| [return_slot(call.frame), call.site.return_address];
-    (slots[0], slots[1]) = (slot(&thread.activity.call), slot(&thread.poll));
-}
-
-/// The return address in `slot`, given what is there now.
-#[inline(always)]
-pub fn original(slot: u64, found: u64) -> u64 {
-    if !may_be_trampoline(found) {
-        return found;
-    }
-    match MPI_THREADS.entry(&thread_id()) {
-        Some(Thread { activity: Activity { call, .. }, .. }) if return_slot(call.frame) == slot => {
-            call.site.return_address
-        }
-        Some(Thread { poll, .. }) if return_slot(poll.frame) == slot => poll.site.return_address,
-        _ => found,
-    }
-}
-
-/// While a call runs, its return address is replaced by the kernel's trampoline, which is the start
-/// of a page.
-#[inline(always)]
-fn may_be_trampoline(address: u64) -> bool {
-    address != 0 && address.is_multiple_of(4096)
-}
-
-#[inline(always)]
-fn current_thread(process: &Process) -> Option<&'static mut Thread> {
-    let id = thread_id();
-    let thread = MPI_THREADS.entry_or(&id, zeroes()).or_lose(Loss::MpiThread)?;
-    let activity = &mut thread.activity;
-    if activity.image != process.image {
-        hand_in_meter(activity);
-        (activity.image, activity.id, activity.tid) = (process.image, id, tasks::current_thread());
+fn adopt(activity: &mut Activity, id: u32, process: &Shared<Process>) {
+    if activity.image != process.image.get() {
+        move_meter_to_rank(activity);
+        (activity.image, activity.id, activity.tid) =
+            (process.image.get(), id, tasks::current_thread());
         activity.call.frame = 0;
         state::count(State::MpiNewcomers);
     }
-    Some(thread)
 }
 
 #[inline(always)]
 fn enter(context: &ProbeContext) -> Option<()> {
     let (process, registers) = (tasks::current()?, Registers::of(context));
-    let (thread, frame) = (current_thread(process)?, registers.entered_frame());
+    let (id, frame) = (thread_id(), registers.entered_frame());
+    // SAFETY: the entry is this thread's, and this is the program's only reference to it.
+    let thread = unsafe { MPI_THREADS.own_entry_or_zeroes(&id) }.or_lose(Loss::MpiThread)?;
+    adopt(&mut thread.activity, id, process);
     if thread.activity.call.frame != 0 {
         if encloses(&thread.activity.call, frame) {
             return None;
@@ -135,8 +116,8 @@ fn enter(context: &ProbeContext) -> Option<()> {
     let probe = Probe(cookie(context)?);
     let recipe = MPI_RECIPES.get(probe.operation())?;
     if config!(mpi.entry_only) != 0 {
-        fetch_add(&mut process.mpi_hits, 1);
-        fetch_add(&mut process.stepped_mpi_hits, probe.is_stepped().into());
+        fetch_add(&process.mpi_hits, 1);
+        fetch_add(&process.stepped_mpi_hits, probe.is_stepped().into());
     }
     if recipe.kind == OperationKind::FortranInfo {
         state::set(State::OwnFortranSizes);
@@ -144,10 +125,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
     }
     thread.probe = probe;
     save_arguments(registers, recipe, &mut thread.arguments).or_lose(Loss::MpiStack)?;
-    let return_address = read_user(return_slot(frame)).or_lose(Loss::MpiStack)?;
+    let return_address = stored_return_address(frame).or_lose(Loss::MpiStack)?;
     let callers = find_callers(process, thread, registers, return_address);
     let Thread { activity: Activity { call, meter, id, .. }, poll, arguments, .. } = thread;
-    let (image, epoch, operation) = (process.image, process.epoch, probe.operation());
+    let (image, epoch, operation) = (process.image.get(), process.epoch.get(), probe.operation());
     call.site = SiteKey { return_address, callers, image, epoch, thread: *id, operation };
     call.bias = registers.ip().wrapping_sub(probe.address());
     let is_counted = accounting::arrive(&view(call, arguments, probe)?, process);
@@ -155,11 +136,11 @@ fn enter(context: &ProbeContext) -> Option<()> {
 
     if recipe.kind == OperationKind::Poll {
         *poll = Call { frame: if is_counted { frame } else { 0 }, ..*call };
-        is_counted.then(|| accounting::count_poll(Kernel, poll, meter));
+        is_counted.then(|| accounting::count_poll(Kernel, poll, as_shared(meter)));
     } else if config!(mpi.entry_only) == 0 {
         call.frame = frame;
     } else if is_counted {
-        accounting::count_entry(&view(call, arguments, probe)?, meter);
+        accounting::count_entry(&view(call, arguments, probe)?, as_shared(meter));
     }
     Some(())
 }
@@ -167,22 +148,28 @@ fn enter(context: &ProbeContext) -> Option<()> {
 #[inline(always)]
 fn save_arguments(registers: Registers, recipe: &Recipe, arguments: &mut Arguments) -> Option<()> {
     registers.save_arguments(arguments);
-    // A mask, because older verifiers lose track of a bound that was only compared with.
-    let words = usize::from(recipe.arguments).saturating_sub(REGISTER_ARGUMENTS) & MAX_ON_STACK;
+    // The bound is a mask, because older verifiers lose track of one that was only compared with.
+    let words =
+        usize::from(recipe.arguments).saturating_sub(REGISTER_ARGUMENTS) & MAX_STACK_ARGUMENTS;
     let on_stack = &mut arguments[REGISTER_ARGUMENTS..][..words];
-    (words == 0 || read_user_into(on_stack, registers.entered_frame())).then_some(())
+    (words == 0 || read_user_into(on_stack, registers.stack_arguments())).then_some(())
 }
 
-/// 0 if the return address says all that is wanted.
+/// Returns the digest of the call's callers, or 0 if the return address says all that is wanted.
 #[inline(always)]
-fn find_callers(process: &Process, thread: &mut Thread, at: Registers, return_address: u64) -> u64 {
+fn find_callers(
+    process: &Shared<Process>,
+    thread: &mut Thread,
+    at: Registers,
+    return_address: u64,
+) -> u64 {
     let is_wanted = config!(mpi.depth) > 1 || state::get(State::HasBindings) != 0;
-    // The collector cannot answer its own questions.
-    if !is_wanted || process.role != Role::TARGET {
+    // The collector, which probes itself to calibrate, cannot answer its own unwind requests.
+    if !is_wanted || process.role.get() != Role::TARGET {
         return 0;
     }
     let walk = &mut thread.walk;
-    (walk.at.pid, walk.at.time_ns) = (process.pid, now_ns());
+    (walk.at.pid, walk.at.time_ns) = (process.pid.get(), now_ns());
     at.save_callers_frame(&mut walk.registers);
     let digest = callers::find(Kernel, process, walk, return_address);
     thread.activity.meter.walks += 1;
@@ -190,32 +177,37 @@ fn find_callers(process: &Process, thread: &mut Thread, at: Registers, return_ad
     digest
 }
 
-/// Whether `outer` is still running, now that another call begins at `frame`.
+/// Returns whether `outer` is still running, now that another call begins at `frame`.
 ///
 /// An error handler can jump out of a call, and then no return is ever seen.
 #[inline(always)]
 fn encloses(outer: &Call, frame: u64) -> bool {
-    frame <= outer.frame && read_user(return_slot(outer.frame)).is_some_and(may_be_trampoline)
+    frame <= outer.frame && stored_return_address(outer.frame).is_some_and(may_be_return_trampoline)
 }
 
 #[inline(always)]
 fn leave(registers: Registers) -> Option<()> {
     let end_ns = now_ns();
     let process = tasks::current()?;
-    let Thread { activity, arguments, probe, .. } = MPI_THREADS.entry(&thread_id())?;
-    if activity.call.frame != registers.returned_frame() || activity.image != process.image {
+    // SAFETY: the entry is this thread's, and this is the program's only reference to it.
+    let Thread { activity, arguments, probe, .. } = unsafe { MPI_THREADS.own_entry(&thread_id()) }?;
+    if activity.call.frame != registers.returned_frame() || activity.image != process.image.get() {
         return None;
     }
     activity.call.frame = 0;
     let (view, has_succeeded) =
         (view(&activity.call, arguments, *probe)?, registers.result() as i32 == 0);
-    accounting::end(&view, process, &mut activity.meter, end_ns, has_succeeded);
+    accounting::end(&view, process, as_shared(&mut activity.meter), end_ns, has_succeeded);
     Some(())
 }
 
 #[inline(always)]
-fn view<'a>(call: &'a Call, arguments: &'a Arguments, probe: Probe) -> Option<View<'a, Kernel>> {
+fn view<'a>(
+    call: &'a Call,
+    arguments: &'a Arguments,
+    probe: Probe,
+) -> Option<CallView<'a, Kernel>> {
     let (recipe, layout) =
         (MPI_RECIPES.get(probe.operation())?, MPI_LIBRARIES.get(probe.library())?);
-    Some(View { host: Kernel, call, arguments, recipe, layout })
+    Some(CallView { host: Kernel, call, arguments, recipe, layout })
 }

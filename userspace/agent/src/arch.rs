@@ -4,8 +4,8 @@ use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
 use sonde_common::agent::Function;
+use sonde_common::arch::{FRAME_REGISTERS, REGISTER_ARGUMENTS};
 use sonde_common::mpi::MAX_ARGUMENTS;
-use sonde_common::mpi::frames::FRAME_REGISTERS;
 use sonde_common::mpi::recipe::ABSENT;
 
 use crate::frame::Frame;
@@ -13,6 +13,11 @@ use crate::{enter, leave};
 
 pub const PAGE_BYTES: u64 = 4096;
 
+/// A structure with such a field starts a page, and fills whole pages.
+#[repr(align(4096))]
+pub struct PageAligned;
+
+/// The numbers of the system calls.
 pub mod number {
     pub const CLOSE: u64 = 3;
     pub const MMAP: u64 = 9;
@@ -26,8 +31,6 @@ pub mod number {
     pub const MEMFD_CREATE: u64 = 319;
 }
 
-const REGISTER_ARGUMENTS: usize = 6;
-
 /// What the wrapper keeps on the stack, from its stack pointer up.
 #[repr(C)]
 struct WrapperFrame {
@@ -40,8 +43,8 @@ struct WrapperFrame {
 
 const WRAPPER_BYTES: usize = size_of::<WrapperFrame>().next_multiple_of(16);
 
-/// From the stack pointer of the wrapper's caller down to its own: the return address, rbp, and
-/// the rest.
+/// The wrapper's stack pointer is this far below its caller's. The return address, rbp and the
+/// [`WrapperFrame`] lie between them.
 const DEPTH: u64 = 16 + WRAPPER_BYTES as u64;
 
 /// Stands in for an MPI function, whose trampoline has put the address of a [`Function`] in r11.
@@ -120,25 +123,31 @@ unsafe extern "C" fn sonde_agent_wrap() {
 /// Where a call came from.
 #[derive(Clone, Copy)]
 pub struct Caller {
-    /// Its stack pointer.
+    /// The caller's stack pointer, which identifies the call.
     pub frame: u64,
     pub return_address: u64,
 }
 
 impl Caller {
-    /// The registers that the walk to its own callers starts with.
+    /// Returns the registers with which the walk to the further callers starts.
     pub fn registers(self) -> [u64; FRAME_REGISTERS] {
         let rbx = self.frame - DEPTH + offset_of!(WrapperFrame, rbx) as u64;
         // SAFETY: a `Caller` lasts no longer than the wrapper's frame, which has both registers.
         unsafe { [self.frame, *(rbx as *const u64), *((self.frame - 16) as *const u64)] }
     }
 
-    /// Two addresses on its stack, with the words that are there while the wrapper runs its call.
-    pub fn marks(self) -> [(u64, u64); 2] {
+    /// Returns the stack pointer that the wrapper gives the function which this caller has called.
+    pub fn callee_stack(self) -> u64 {
+        self.frame.wrapping_sub(DEPTH + 8)
+    }
+
+    /// Returns two addresses on the caller's stack, each with the return address that is there for
+    /// as long as the wrapper runs its call.
+    pub fn return_addresses(self) -> [(u64, u64); 2] {
         unsafe extern "C" {
             static sonde_agent_returned: u8;
         }
-        let inner = (self.frame.wrapping_sub(DEPTH + 8), (&raw const sonde_agent_returned) as u64);
+        let inner = (self.callee_stack(), (&raw const sonde_agent_returned) as u64);
         [inner, (self.frame.wrapping_sub(8), self.return_address)]
     }
 }
@@ -152,7 +161,7 @@ impl WrapperFrame {
     }
 }
 
-/// Whether the wrapper must see the call return.
+/// Handles the start of a call, and returns whether the wrapper must see it return.
 extern "C" fn on_entry(own: &mut WrapperFrame) -> bool {
     let frame = own.caller().frame;
     let arity = usize::from(own.frame.function.recipe.arity);
@@ -164,28 +173,28 @@ extern "C" fn on_entry(own: &mut WrapperFrame) -> bool {
         (own.frame.arguments[index], own.outgoing[index - REGISTER_ARGUMENTS]) =
             (argument, argument);
     }
-    // It stands for every argument that the function does not have.
+    // The accounting reads this word for every argument that the function does not have.
     own.frame.arguments[usize::from(ABSENT) % MAX_ARGUMENTS] = 0;
     let caller = own.caller();
-    enter::usually(&mut own.frame, caller).unwrap_or_else(|| on_unusual_entry(own))
+    enter::fast_path(&mut own.frame, caller).unwrap_or_else(|| on_slow_entry(own))
 }
 
 #[inline(never)]
-extern "C" fn on_unusual_entry(own: &mut WrapperFrame) -> bool {
+extern "C" fn on_slow_entry(own: &mut WrapperFrame) -> bool {
     let caller = own.caller();
-    enter::in_general(&mut own.frame, caller)
+    enter::slow_path(&mut own.frame, caller)
 }
 
 extern "C" fn on_return(own: &WrapperFrame) {
     let ticks = ticks();
-    if own.result as i32 != 0 || leave::usually(&own.frame, ticks).is_none() {
-        on_unusual_return(own, ticks);
+    if own.result as i32 != 0 || leave::fast_path(&own.frame, ticks).is_none() {
+        on_slow_return(own, ticks);
     }
 }
 
 #[inline(never)]
-extern "C" fn on_unusual_return(own: &WrapperFrame, ticks: u64) {
-    leave::in_general(&own.frame, own.result as i32 == 0, ticks);
+extern "C" fn on_slow_return(own: &WrapperFrame, ticks: u64) {
+    leave::slow_path(&own.frame, own.result as i32 == 0, ticks);
 }
 
 /// The unwinder calls this as an exception or a cancellation passes through the wrapper.
@@ -204,7 +213,7 @@ pub fn ticks() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
-/// No two living threads have the same.
+/// Returns the address of the calling thread's control block, which no other living thread shares.
 #[inline(always)]
 pub fn thread_pointer() -> u64 {
     let pointer;
@@ -213,7 +222,7 @@ pub fn thread_pointer() -> u64 {
     pointer
 }
 
-/// Gives the negated `errno` on failure.
+/// Makes a system call. On failure the result is the negated `errno`.
 ///
 /// # Safety
 ///

@@ -1,7 +1,8 @@
 //! One slot of the shared file, mapped as far as it is used.
 //!
 //! Mapping all of it would count against a limit on the address space, and `mlockall` would fill
-//! it. So there are views, each as large as all before it. They stay for later recordings.
+//! it. So it is mapped in pieces called views, each as large as all before it. They stay for later
+//! recordings.
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
@@ -22,7 +23,7 @@ pub struct Views([AtomicU64; VIEWS]);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Arena(u64);
 
-/// The view that has this offset, and the offsets at which that view starts and ends.
+/// Returns the view that has this offset, and the offsets at which that view starts and ends.
 #[inline(always)]
 fn view_of(offset: u32) -> (usize, u32, u32) {
     match (offset >> FIRST_VIEW_BITS).checked_ilog2() {
@@ -51,7 +52,7 @@ impl Arena {
         self.0
     }
 
-    /// The number of its slot.
+    /// Returns the number of the arena's slot.
     pub fn slot(self) -> Option<usize> {
         setup::root()?.0.views.iter().position(|views| views.arena() == self)
     }
@@ -60,8 +61,9 @@ impl Arena {
         setup::root()?.0.views.get(self.slot()?)?.0.get(view)
     }
 
-    /// `None` unless all of a `T` at `offset` is mapped. An offset can be garbage if a thread was
-    /// stopped here while its recording gave way to another, and even that must do no harm.
+    /// Returns the address of a `T` at `offset`, if all of it is mapped. An offset can be garbage
+    /// if a thread was stopped here while its recording gave way to another, and even that must do
+    /// no harm.
     #[inline(always)]
     pub fn at<T>(self, offset: u32) -> Option<*mut T> {
         let later =
@@ -83,7 +85,8 @@ impl Arena {
         fits.then_some(address + u64::from(offset - start))
     }
 
-    /// The first offset from `offset` on at which `bytes` fit in one view, which is then mapped.
+    /// Returns the first offset from `offset` on at which `bytes` fit in one view, and maps that
+    /// view.
     pub fn make_room(self, offset: u32, bytes: u32) -> Option<u32> {
         let (_, _, end) = view_of(offset);
         let offset = if end - offset < bytes { end } else { offset };

@@ -2,8 +2,9 @@
 
 use core::sync::atomic::Ordering;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use sonde_common::agent::Clock;
+use sonde_common::shared::{Field, Shared};
 
 use crate::{arch, setup, system};
 
@@ -13,38 +14,45 @@ const MAX_TICKS: u64 = 1 << 22;
 
 /// A reading of both clocks. Each thread has its own.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Zeroable)]
 pub struct Anchor {
-    ticks: u64,
-    time_ns: u64,
+    ticks: Field<u64>,
+    time_ns: Field<u64>,
 }
 
 impl Anchor {
     #[inline(always)]
-    pub fn now_ns(&mut self, clock: &Clock) -> u64 {
+    pub fn now_ns(&self, clock: &Shared<Clock>) -> u64 {
         self.time_ns(clock, arch::ticks()).unwrap_or_else(|| self.renew(clock))
     }
 
-    /// The time of `ticks`, unless the kernel's clock must be read.
+    /// Converts `ticks` to a time, unless they are so far from the anchor that the kernel's clock
+    /// must be read.
     #[inline(always)]
-    pub fn time_ns(&self, clock: &Clock, ticks: u64) -> Option<u64> {
-        let elapsed = ticks.wrapping_sub(self.ticks);
-        (elapsed < MAX_TICKS).then(|| self.time_ns + (elapsed.wrapping_mul(clock.scale) >> 32))
+    pub fn time_ns(&self, clock: &Shared<Clock>, ticks: u64) -> Option<u64> {
+        let elapsed = ticks.wrapping_sub(self.ticks.get());
+        (elapsed < MAX_TICKS)
+            .then(|| self.time_ns.get() + (elapsed.wrapping_mul(clock.scale.get()) >> 32))
     }
 
     #[cold]
     #[inline(never)]
-    fn renew(&mut self, clock: &Clock) -> u64 {
+    fn renew(&self, clock: &Shared<Clock>) -> u64 {
         // A thread that is interrupted between the two clocks would be off by that much. With the
         // ticks read last it is behind the kernel, so it never names a time that is yet to come.
-        self.time_ns = monotonic_ns().wrapping_add_signed(clock.offset_ns);
+        self.time_ns.set(monotonic_ns().wrapping_add_signed(clock.offset_ns.get()));
         // Where ticks are no clock, every reading is too far from the anchor.
-        self.ticks = arch::ticks().wrapping_add(if clock.scale == 0 { 1 << 63 } else { 0 });
-        self.time_ns
+        self.ticks.set(arch::ticks().wrapping_add(if clock.scale.get() == 0 {
+            1 << 63
+        } else {
+            0
+        }));
+        self.time_ns.get()
     }
 }
 
-/// It goes straight to the vDSO, since a preloaded library may fake the C library's time.
+/// Reads the kernel's clock. It goes straight to the vDSO, since a preloaded library may fake the C
+/// library's time.
 fn monotonic_ns() -> u64 {
     const CLOCK_MONOTONIC: i32 = 1;
     let [seconds, nanoseconds] =

@@ -6,7 +6,7 @@
 use core::mem::MaybeUninit;
 
 use sonde_common::agent::{Function, Library, SLOTS};
-use sonde_common::mpi::accounting::View;
+use sonde_common::mpi::accounting::CallView;
 use sonde_common::mpi::{Arguments, Call};
 
 use crate::host::Agent;
@@ -18,16 +18,16 @@ pub struct Frame {
     /// One bit for each slot whose entry in `calls` is set.
     pub slots: u64,
     pub thread_pointer: u64,
-    calls: [MaybeUninit<Running>; SLOTS],
+    calls: [MaybeUninit<RunningCall>; SLOTS],
 }
 
 /// A call, as one recording sees it.
 #[derive(Clone, Copy)]
-pub struct Running {
+pub struct RunningCall {
     pub call: Call,
     pub agent: Agent,
     pub generation: u32,
-    /// When the agent began its work on the call, if it times that; otherwise 0.
+    /// The time at which the agent began its work on the call, or 0 if it does not time that work.
     pub entered_ns: u64,
 }
 
@@ -39,18 +39,19 @@ impl Frame {
     }
 
     #[inline(always)]
-    pub fn view<'a>(&'a self, host: Agent, call: &'a Call) -> View<'a, Agent> {
+    pub fn view<'a>(&'a self, host: Agent, call: &'a Call) -> CallView<'a, Agent> {
         let (recipe, layout) = (&self.function.recipe, &self.library().layout);
-        View { host, call, arguments: &self.arguments, recipe, layout }
+        CallView { host, call, arguments: &self.arguments, recipe, layout }
     }
 
-    /// A plain assignment goes by way of a copy, which is read in wider pieces than it was written in.
-    /// The processor then stalls for longer than the rest of the entry takes.
+    /// Stores the call for one slot, field by field. A plain assignment goes by way of a copy,
+    /// which is read in wider pieces than it was written in. The processor then stalls for longer
+    /// than the rest of the entry takes.
     #[inline(always)]
-    pub fn keep(&mut self, slot: usize, running: Running) {
+    pub fn keep(&mut self, slot: usize, running: RunningCall) {
         let (to, Call { frame, start_ns, site, bias, counted }) =
             (self.calls[slot % SLOTS].as_mut_ptr(), running.call);
-        // SAFETY: `to` has room for a `Running`, and each of its fields is written.
+        // SAFETY: `to` has room for a `RunningCall`, and each of its fields is written.
         unsafe {
             let words = (&raw mut (*to).call.site).cast::<u64>();
             for (index, word) in bytemuck::cast::<_, [u64; 4]>(site).into_iter().enumerate() {
@@ -65,7 +66,7 @@ impl Frame {
     }
 
     #[inline(always)]
-    pub fn running(&self, slot: usize) -> Option<&Running> {
+    pub fn running(&self, slot: usize) -> Option<&RunningCall> {
         // SAFETY: `keep` sets the bit after it has filled in the entry.
         (self.slots >> (slot % SLOTS) & 1 != 0)
             .then(|| unsafe { self.calls[slot % SLOTS].assume_init_ref() })

@@ -1,26 +1,25 @@
 //! Gives the MPI accounting a clock, the process's memory, and a slot of the shared file.
 
 use core::ops::ControlFlow;
-use core::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicI64, Ordering};
 
 use bytemuck::Pod;
-use sonde_common::agent::{Claim, FIRST_RECORD, Header, KINDS, SLOTS, Slot, THREAD_KIND};
+use sonde_common::agent::{FIRST_RECORD, KINDS, SLOTS, Slot, THREAD_KIND};
 use sonde_common::loss::Loss;
 use sonde_common::mpi::Options;
 use sonde_common::mpi::accounting::Host;
 use sonde_common::mpi::frames::{UnwindRequest, UnwindRule};
 use sonde_common::mpi::layout::Memory;
-use sonde_common::mpi::tables::Key;
+use sonde_common::mpi::tables::{Key, Table};
+use sonde_common::shared::{Field, Shareable, Shared};
 use sonde_common::task::Pid;
 
 use crate::arena::Arena;
 use crate::setup::Root;
-use crate::thread::{PRIVATE_TABLES, Thread};
-use crate::trie::{Roots, Trie, atomic};
-use crate::{arch, setup, system};
-
-/// A collector that lives but does not answer, as when it is stopped, is waited for this long.
-const PATIENCE_NS: u64 = 3_000_000_000;
+use crate::thread::Thread;
+use crate::trie::{Roots, Trie};
+use crate::{arch, atomic, system, unwind_rules};
 
 /// No page below this is ever mapped. A handle that is a small constant, or a null pointer in an
 /// object that the library has not set up, leads there.
@@ -29,177 +28,155 @@ const LOWEST_ADDRESS: u64 = 0x1_0000;
 /// What lies before the records of a slot.
 #[repr(C)]
 struct Head {
-    slot: Slot,
+    slot: Shared<Slot>,
     roots: [Roots; KINDS],
 }
 
 const _: () = assert!(size_of::<Head>() <= FIRST_RECORD as usize);
 
-/// A bit for each slot that may have a recording.
-#[inline(always)]
-pub fn open_slots(header: *mut Header) -> u32 {
-    // SAFETY: the header is never unmapped.
-    unsafe { atomic(&raw mut (*header).open) }.load(Ordering::Acquire) % (1 << SLOTS)
-}
-
-/// The generation of the recording that counts in a slot, or 0 if none does.
-#[inline(always)]
-pub fn generation(header: *mut Header, slot: usize) -> u32 {
-    // SAFETY: the header is never unmapped, and a claim is an aligned word.
-    let word = unsafe { AtomicU64::from_ptr((&raw mut (*header).claims[slot % SLOTS]).cast()) };
-    let claim: Claim = bytemuck::cast(word.load(Ordering::Acquire));
-    if claim.has_owner() { claim.generation } else { 0 }
-}
-
-/// One thread in one recording.
+/// One thread in one recording. All that it hands out may be changed through other references too,
+/// by the accounting, by other threads or by the collector.
 #[derive(Clone, Copy)]
 pub struct Agent {
     arena: Arena,
-    thread: *mut Thread,
+    thread: &'static Thread,
+}
+
+#[inline(always)]
+fn head(arena: Arena) -> &'static Head {
+    // SAFETY: the first view starts with a `Head` and is never unmapped, and any bytes make one.
+    unsafe { &*(arena.base() as *const Head) }
+}
+
+/// Returns the table of this kind that all threads of a recording share.
+#[inline(always)]
+fn shared_trie(arena: Arena, kind: usize) -> Trie {
+    let roots = &head(arena).roots[kind % KINDS];
+    Trie { arena, roots, kind, is_private: false, first_view_only: false }
+}
+
+/// Lends a value of a trie.
+#[inline(always)]
+fn lend<V: Shareable>(value: NonNull<V>) -> &'static Shared<V> {
+    const { assert!(size_of::<V>() == size_of::<Shared<V>>()) };
+    // SAFETY: records are never moved or unmapped, and both types have one layout.
+    unsafe { value.cast().as_ref() }
+}
+
+/// A negative number takes back what was no loss after all.
+#[cold]
+fn count_losses(arena: Arena, loss: Loss, events: i64) {
+    if let Some(count) = head(arena).slot.losses.get(loss as usize) {
+        // SAFETY: the field is aligned, and may change behind a reference.
+        unsafe { AtomicI64::from_ptr(count.as_ptr()) }.fetch_add(events, Ordering::Relaxed);
+    }
+}
+
+/// Adds one atomically, and returns the new value.
+fn increment(counter: &Field<u32>) -> u32 {
+    Agent::fetch_add_u32(counter, 1).wrapping_add(1)
 }
 
 impl Agent {
-    /// For the calling thread.
+    /// Finds the calling thread's record in a slot, or makes it.
     #[inline(always)]
     pub fn of(root: &'static Root, slot: usize) -> Option<Self> {
+        let (arena, key) = (root.views[slot % SLOTS].arena(), arch::thread_pointer());
+        let known = shared_trie(arena, THREAD_KIND).find(&key);
+        Some(Self::new(arena, known.or_else(|| Self::add_thread(arena, key))?))
+    }
+
+    /// Finds the calling thread's record for the fast path, which gives up outside the first view.
+    #[inline(always)]
+    pub fn in_first_view(root: &'static Root, slot: usize) -> Option<Self> {
         let arena = root.views[slot % SLOTS].arena();
-        let mut agent = Self { arena, thread: core::ptr::null_mut() };
-        let key = arch::thread_pointer();
-        agent.thread =
-            agent.trie(THREAD_KIND).find(&key).or_else(|| Self::add_thread(arena, key))?;
-        Some(agent)
+        let trie = Trie { first_view_only: true, ..shared_trie(arena, THREAD_KIND) };
+        Some(Self::new(arena, trie.find(&arch::thread_pointer())?))
     }
 
-    /// The same, unless that takes a call.
     #[inline(always)]
-    pub fn known(root: &'static Root, slot: usize) -> Option<Self> {
-        let agent = Self { arena: root.views[slot % SLOTS].arena(), thread: core::ptr::null_mut() };
-        let trie = Trie { is_near: true, ..agent.trie(THREAD_KIND) };
-        Some(Self { thread: trie.find(&arch::thread_pointer())?, ..agent })
-    }
-
-    /// Like [`Host::find`], unless that takes a call.
-    #[inline(always)]
-    pub fn find_near<K: Key>(self, key: &K) -> Option<&'static mut K::Value> {
-        Trie { is_near: true, ..self.trie(K::TABLE as usize) }.find(key)
-    }
-
-    /// The agent's own work on a call has taken this long. It times a thread's first calls, and then
-    /// few. A far longer time was an interruption or a page fault, and is not that of every call.
-    #[cold]
-    pub fn measured(self, time_ns: u64) {
-        const EVERY: u64 = 251;
-        let thread = self.thread();
-        let meter = &mut thread.shared.activity.meter;
-        let weight = if meter.calls + meter.polls < EVERY { 1 } else { EVERY };
-        thread.until_measured = weight - 1;
-        if time_ns < 2000 + 100 * self.slot().clock.reading_ns {
-            (meter.measured, meter.measured_ns) =
-                (meter.measured + weight, meter.measured_ns + time_ns * weight);
-        }
+    fn new(arena: Arena, thread: NonNull<Thread>) -> Self {
+        // SAFETY: records are never moved or unmapped, and every part of a `Thread` is a cell.
+        Self { arena, thread: unsafe { thread.as_ref() } }
     }
 
     #[cold]
     #[inline(never)]
-    fn add_thread(arena: Arena, key: u64) -> Option<&'static mut Thread> {
-        let agent = Self { arena, thread: core::ptr::null_mut() };
-        let Some(thread): Option<&mut Thread> = agent.trie(THREAD_KIND).insert(&key, None) else {
-            agent.lose(Loss::MpiThread);
+    fn add_thread(arena: Arena, key: u64) -> Option<NonNull<Thread>> {
+        let Some(thread) = shared_trie(arena, THREAD_KIND).insert(&key, None) else {
+            count_losses(arena, Loss::MpiThread, 1);
             return None;
         };
-        let activity = &mut thread.shared.activity;
-        (activity.tid, activity.image) = (Pid(system::thread_id()), agent.slot().process.image);
-        activity.id = increment(&mut agent.slot().newcomers);
+        let agent = Self::new(arena, thread);
+        let activity = &agent.thread.shared.activity;
+        activity.tid.set(Pid(system::thread_id()));
+        activity.image.set(agent.slot().process.image.get());
+        activity.id.set(increment(&agent.slot().newcomers));
         Some(thread)
     }
 
+    /// Finds an entry for the fast path, which gives up outside the first view.
     #[inline(always)]
-    pub fn slot(self) -> &'static mut Slot {
-        // SAFETY: the first view is never unmapped, and any bytes make a `Slot`. Threads change its
-        // words one at a time, as they do those of an eBPF map's value.
-        unsafe { &mut *(self.arena.base() as *mut Slot) }
+    pub fn find_in_first_view<K: Key>(self, key: &K) -> Option<&'static Shared<K::Value>> {
+        Trie { first_view_only: true, ..self.trie(K::TABLE) }.find(key).map(lend::<K::Value>)
     }
 
-    #[inline(always)]
-    pub fn thread(self) -> &'static mut Thread {
-        // SAFETY: records never move, and no other thread of the target uses this one.
-        unsafe { &mut *self.thread }
-    }
-
-    #[inline(always)]
-    fn trie(self, kind: usize) -> Trie {
-        let is_private = kind < PRIVATE_TABLES;
-        let roots = if is_private {
-            &raw mut self.thread().roots[kind % PRIVATE_TABLES]
-        } else {
-            // SAFETY: the first view starts with a `Head`.
-            unsafe { &raw mut (*(self.arena.base() as *mut Head)).roots[kind % KINDS] }
-        };
-        Trie { arena: self.arena, roots, kind, is_private, is_near: false }
-    }
-
-    /// No memo from before now is used.
-    pub fn note_change(self) {
-        increment(&mut self.slot().changes);
-    }
-
-    /// A negative number takes back what was no loss after all.
+    /// Notes that the agent's own work on a call has taken `time_ns`. It times a thread's first
+    /// calls, and then few. A far longer time was an interruption or a page fault, and is left out.
     #[cold]
+    pub fn add_own_time(self, time_ns: u64) {
+        const EVERY: u64 = 251;
+        let meter = &self.thread.shared.activity.meter;
+        let weight = if meter.calls.get() + meter.polls.get() < EVERY { 1 } else { EVERY };
+        self.thread.until_measured.set(weight - 1);
+        if time_ns < 2000 + 100 * self.slot().clock.reading_ns.get() {
+            meter.measured.add(weight);
+            meter.measured_ns.add(time_ns * weight);
+        }
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> &'static Shared<Slot> {
+        &head(self.arena).slot
+    }
+
+    #[inline(always)]
+    pub fn thread(self) -> &'static Thread {
+        self.thread
+    }
+
+    #[inline(always)]
+    fn trie(self, table: Table) -> Trie {
+        let shared = shared_trie(self.arena, table as usize);
+        match self.thread.roots.get(table as usize) {
+            Some(roots) => Trie { roots, is_private: true, ..shared },
+            None => shared,
+        }
+    }
+
+    /// Makes the memos of all threads stale.
+    pub fn invalidate_memos(self) {
+        increment(&self.slot().changes);
+    }
+
+    /// Counts lost events. A negative number takes back what was no loss after all.
+    #[inline(always)]
     pub fn lose_some(self, loss: Loss, events: i64) {
-        if let Some(count) = self.slot().losses.get_mut(loss as usize) {
-            // SAFETY: a reference is valid and aligned.
-            unsafe { AtomicI64::from_ptr(count) }.fetch_add(events, Ordering::Relaxed);
-        }
+        count_losses(self.arena, loss, events);
     }
-
-    /// Whether the answer came while the recording lasted.
-    fn wait_for_answer(self) -> Option<()> {
-        let (header, slot) = (setup::root()?.1, self.arena.slot()? % SLOTS);
-        let thread = &mut self.thread().shared;
-        // SAFETY: all four are in shared memory.
-        let [asked, answered, questions, answers] = unsafe {
-            let (questions, answers) =
-                (&raw mut (*header).questions[slot], &raw mut (*header).answers[slot]);
-            [&raw mut thread.asked, &raw mut thread.answered, questions, answers]
-                .map(|at| atomic(at))
-        };
-        let (recording, start_ns) = (generation(header, slot), thread.question.time_ns);
-        let number = asked.fetch_add(1, Ordering::AcqRel).wrapping_add(1);
-        questions.fetch_add(1, Ordering::AcqRel);
-        system::wake(questions);
-        while recording != 0 && generation(header, slot) == recording {
-            let (seen, waited_ns) =
-                (answers.load(Ordering::Acquire), self.now_ns().saturating_sub(start_ns));
-            let is_answered = answered.load(Ordering::Acquire) == number;
-            if is_answered || waited_ns > PATIENCE_NS {
-                self.slot().no_answers |= u32::from(!is_answered);
-                self.slot().waits += 1;
-                self.slot().waited_ns += waited_ns;
-                return is_answered.then_some(());
-            }
-            system::wait(answers, seen, 10_000_000);
-        }
-        None
-    }
-}
-
-/// Gives the new value.
-fn increment(counter: &mut u32) -> u32 {
-    // SAFETY: every counter is in shared memory.
-    unsafe { atomic(counter) }.fetch_add(1, Ordering::AcqRel).wrapping_add(1)
 }
 
 impl Memory for Agent {
     #[inline(always)]
     fn read<T: Pod>(self, address: u64) -> Option<T> {
         let is_readable = address >= LOWEST_ADDRESS
-            && (self.thread().trusts_library != 0
+            && (self.thread().trusts_library.get() != 0
                 || self.thread().pages.cover(address, size_of::<T>() as u64));
         // SAFETY: either the kernel or the library has read there, and any bytes make a `T`.
         let value = is_readable.then(|| unsafe { (address as *const T).read_unaligned() });
         match &value {
             Some(value) => self.thread().trace.add_read(address, bytemuck::bytes_of(value)),
-            None => self.thread().trace.spoil(),
+            None => self.thread().trace.invalidate(),
         }
         value
     }
@@ -213,7 +190,7 @@ impl Host for Agent {
 
     #[inline(always)]
     fn options(self) -> Options {
-        self.slot().options
+        self.slot().options.get()
     }
 
     #[inline(always)]
@@ -223,57 +200,66 @@ impl Host for Agent {
     }
 
     #[inline(always)]
-    fn find<K: Key>(self, key: &K) -> Option<&'static mut K::Value> {
-        self.trie(K::TABLE as usize).find(key)
+    fn find<K: Key>(self, key: &K) -> Option<&'static Shared<K::Value>> {
+        self.trie(K::TABLE).find(key).map(lend::<K::Value>)
     }
 
     #[inline(always)]
-    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static mut K::Value> {
+    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static Shared<K::Value>> {
         let value = self
             .find(key)
-            .or_else(|| self.trie(K::TABLE as usize).insert(&{ *key }, Some(fresh)))?;
-        if let Some(entry) = self.thread().trace.entries.get_mut(K::TABLE as usize) {
-            *entry = core::ptr::from_mut(value) as u64;
+            .or_else(|| self.trie(K::TABLE).insert(&{ *key }, Some(fresh)).map(lend::<K::Value>))?;
+        if let Some(entry) = self.thread().trace.entries.get(K::TABLE as usize) {
+            entry.set(core::ptr::from_ref(value) as u64);
         }
         Some(value)
     }
 
     #[inline(always)]
-    fn add(figure: &mut u64, amount: u64) {
-        *figure = figure.wrapping_add(amount);
+    fn add_traffic(figure: &Field<u64>, amount: u64) {
+        // Each thread has its own tables of sizes and peers.
+        figure.add(amount);
+    }
+
+    fn fetch_add_u32(counter: &Field<u32>, amount: u32) -> u32 {
+        atomic::of_u32(counter).fetch_add(amount, Ordering::AcqRel)
+    }
+
+    fn fetch_add_u64(counter: &Field<u64>, amount: u64) -> u64 {
+        atomic::of_u64(counter).fetch_add(amount, Ordering::AcqRel)
+    }
+
+    fn take(word: &Field<u64>) -> u64 {
+        atomic::of_u64(word).swap(0, Ordering::AcqRel)
     }
 
     #[cold]
     #[inline(never)]
-    fn ask(self, question: &UnwindRequest, _: u64) -> Option<&'static mut UnwindRule> {
-        if self.slot().no_answers != 0 {
+    fn request_rule(self, request: &UnwindRequest, _: u64) -> Option<&'static Shared<UnwindRule>> {
+        // With no room to keep the rule, every call from there would wait for it again.
+        if self.slot().room[Table::UnwindRules as usize].get() <= 0 {
             return None;
         }
-        self.thread().shared.question = UnwindRequest { time_ns: self.now_ns(), ..*question };
-        self.wait_for_answer()?;
-        let step = self.find_or(&question.key, &self.thread().shared.answer);
-        self.slot().no_answers |= u32::from(step.is_none());
-        step
+        let rule = unwind_rules::request((self.slot(), self.arena.slot()?), self.thread, request)?;
+        self.find_or(&request.key, &rule)
     }
 
     fn new_epoch(self) -> u32 {
-        self.note_change();
-        increment(&mut self.slot().last_epoch)
+        self.invalidate_memos();
+        increment(&self.slot().last_epoch)
     }
 
     fn announce_rank(self) {
-        increment(&mut self.slot().newcomers);
+        increment(&self.slot().newcomers);
     }
 
     fn lose(self, loss: Loss) {
         self.lose_some(loss, 1);
-        if !self.thread.is_null() {
-            self.thread().trace.spoil();
-        }
+        self.thread().trace.invalidate();
     }
 
     #[inline(always)]
     fn has_own_fortran_sizes(self) -> bool {
-        self.slot().own_fortran_sizes != 0
+        self.slot().own_fortran_sizes.get() != 0
     }
 }

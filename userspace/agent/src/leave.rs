@@ -4,42 +4,45 @@ use core::sync::atomic::{Ordering, compiler_fence};
 
 use sonde_common::agent::SLOTS;
 use sonde_common::loss::Loss;
+use sonde_common::mpi::Call;
 use sonde_common::mpi::accounting::{self, Host};
 use sonde_common::mpi::recipe::OperationKind;
-use sonde_common::mpi::{Call, SiteSums};
 
-use crate::frame::{Frame, Running};
-use crate::host::{Agent, generation};
+use crate::frame::{Frame, RunningCall};
+use crate::host::Agent;
 use crate::memo::Inputs;
-use crate::{arch, setup};
+use crate::setup::{self, generation};
+use crate::{arch, atomic};
 
 /// Timing a poll takes longer than many a poll does. Those that are this far apart are all timed.
 const RARE_POLL_NS: u64 = 2000;
 
-/// Deals with the usual call, which has succeeded and repeats an earlier one. It calls no function,
-/// so it need save few registers. `None` if the call needs [`in_general`], and then nothing has changed.
+/// Handles the end of a usual call, which has succeeded and repeats an earlier one. It calls no
+/// function, so it need save few registers. If it returns `None`, it has changed nothing, and the
+/// call needs [`slow_path`].
 #[inline(always)]
-pub fn usually(frame: &Frame, ticks: u64) -> Option<()> {
+pub fn fast_path(frame: &Frame, ticks: u64) -> Option<()> {
     let (header, slot) = (setup::root()?.1, frame.slots.trailing_zeros() as usize);
-    let Running { call, agent, generation: own, entered_ns } = frame.running(slot)?;
+    let RunningCall { call, agent, generation: own, entered_ns } = frame.running(slot)?;
     let is_usual = frame.slots.is_power_of_two()
         && frame.thread_pointer == arch::thread_pointer()
         && generation(header, slot) == *own
         && *entered_ns == 0
-        && agent.thread().shared.activity.call.frame == call.frame;
+        && agent.thread().shared.activity.call.frame.get() == call.frame;
     let (thread, clock) = is_usual.then(|| (agent.thread(), &agent.slot().clock))?;
-    let end_ns = thread.anchor.time_ns(clock, ticks)?.saturating_sub(clock.reading_ns);
-    let repeat = thread.memos.find(&Inputs::of(*agent, frame, call))?;
-    announce_counting(*agent, true);
-    let activity = &mut agent.thread().shared.activity;
-    activity.call.frame = 0;
-    accounting::repeat(*agent, call, &mut activity.meter, end_ns, repeat);
-    announce_counting(*agent, false);
+    let end_ns = thread.anchor.time_ns(clock, ticks)?.saturating_sub(clock.reading_ns.get());
+    let outcome = thread.memos.find(&Inputs::of(*agent, frame, call))?;
+    set_counting(*agent, true);
+    let activity = &agent.thread().shared.activity;
+    activity.call.frame.set(0);
+    accounting::repeat(*agent, call, &activity.meter, end_ns, outcome);
+    set_counting(*agent, false);
     Some(())
 }
 
+/// Handles the end of any call, which returned at the time `ticks`.
 #[inline(always)]
-pub fn in_general(frame: &Frame, has_succeeded: bool, ticks: u64) {
+pub fn slow_path(frame: &Frame, has_succeeded: bool, ticks: u64) {
     let Some((root, header)) = setup::root() else { return };
     for slot in (0..SLOTS).rev() {
         let Some(&(mut running)) = frame.running(slot) else { continue };
@@ -56,56 +59,56 @@ pub fn in_general(frame: &Frame, has_succeeded: bool, ticks: u64) {
 
 /// Keeps the collector from taking its last reading while the figures have only part of a call.
 #[inline(always)]
-fn announce_counting(agent: Agent, is_counting: bool) {
+fn set_counting(agent: Agent, is_counting: bool) {
     compiler_fence(Ordering::SeqCst);
-    // SAFETY: it is a field of the thread's record.
-    unsafe { (&raw mut agent.thread().shared.is_counting).write_volatile(is_counting.into()) };
+    atomic::of_u64(&agent.thread().shared.is_counting).store(is_counting.into(), Ordering::Relaxed);
     compiler_fence(Ordering::SeqCst);
 }
 
-/// A user-level thread has taken its call from one thread to another.
+/// Hands a call over to the calling thread, after a user-level thread has brought it from another.
 #[cold]
-fn move_to_thread(running: &mut Running, agent: Agent) {
-    let old = &mut running.agent.thread().shared.activity.call;
-    if old.frame != 0 && old.frame == running.call.frame {
-        old.frame = 0;
+fn move_to_thread(running: &mut RunningCall, agent: Agent) {
+    let old = &running.agent.thread().shared.activity.call;
+    if old.frame.get() != 0 && old.frame.get() == running.call.frame {
+        old.frame.set(0);
         agent.lose_some(Loss::MpiAbandoned, running.call.counted as i64);
     }
-    (running.agent, running.call.site.thread) = (agent, agent.thread().shared.activity.id);
+    (running.agent, running.call.site.thread) = (agent, agent.thread().shared.activity.id.get());
 }
 
 #[inline(always)]
-fn end(frame: &Frame, running: &Running, has_succeeded: bool, ticks: u64) {
+fn end(frame: &Frame, running: &RunningCall, has_succeeded: bool, ticks: u64) {
     let (agent, call, clock) = (running.agent, &running.call, &running.agent.slot().clock);
     let now_ns = agent.thread().anchor.time_ns(clock, ticks).unwrap_or_else(|| agent.now_ns());
-    let end_ns = now_ns.saturating_sub(clock.reading_ns);
+    let end_ns = now_ns.saturating_sub(clock.reading_ns.get());
     if frame.function.recipe.kind == OperationKind::Poll {
         return end_poll(agent, call, end_ns);
     }
-    announce_counting(agent, true);
-    let activity = &mut agent.thread().shared.activity;
-    if activity.call.frame == call.frame {
-        activity.call.frame = 0;
+    set_counting(agent, true);
+    let activity = &agent.thread().shared.activity;
+    if activity.call.frame.get() == call.frame {
+        activity.call.frame.set(0);
     } else {
         agent.lose_some(Loss::MpiAbandoned, -(call.counted as i64));
     }
     let inputs = Inputs::of(agent, frame, call);
     match agent.thread().memos.find(&inputs).filter(|_| has_succeeded) {
-        Some(repeat) => accounting::repeat(agent, call, &mut activity.meter, end_ns, repeat),
+        Some(outcome) => accounting::repeat(agent, call, &activity.meter, end_ns, outcome),
         None => account(agent, frame, call, has_succeeded.then_some(&inputs), end_ns),
     }
-    announce_counting(agent, false);
+    set_counting(agent, false);
     if running.entered_ns != 0 {
         let before_ns = call.start_ns.saturating_sub(running.entered_ns);
-        agent.measured(before_ns + agent.now_ns().saturating_sub(now_ns));
+        agent.add_own_time(before_ns + agent.now_ns().saturating_sub(now_ns));
     }
 }
 
-/// A call that has failed has no `inputs`.
+/// Runs the full accounting, and keeps a memo of the outcome where that can be reused. A call that
+/// has failed has no `inputs`.
 #[inline(never)]
 fn account(agent: Agent, frame: &Frame, call: &Call, inputs: Option<&Inputs>, end_ns: u64) {
     let (thread, process, kind) =
-        (agent.thread(), &mut agent.slot().process, frame.function.recipe.kind);
+        (agent.thread(), &agent.slot().process, frame.function.recipe.kind);
     let call = Call { bias: frame.library().bias, ..*call };
     let is_transfer = matches!(
         kind,
@@ -115,18 +118,16 @@ fn account(agent: Agent, frame: &Frame, call: &Call, inputs: Option<&Inputs>, en
             | OperationKind::Startall
     );
     thread.trace.start();
-    thread.trusts_library = is_transfer.into();
-    let (view, meter) = (frame.view(agent, &call), &mut thread.shared.activity.meter);
+    thread.trusts_library.set(is_transfer.into());
+    let (view, meter) = (frame.view(agent, &call), &thread.shared.activity.meter);
     let bytes = accounting::end(&view, process, meter, end_ns, inputs.is_some());
-    // The accounting has changed the thread through other references.
-    let thread = agent.thread();
-    thread.trusts_library = 0;
-    // In place, a call's bytes come from arguments that are not among its inputs.
+    thread.trusts_library.set(0);
+    // With `MPI_IN_PLACE`, a call's bytes come from arguments that are not among its inputs.
     let is_in_place = view.argument(view.recipe.buffer_at) == view.layout.in_place;
     if !is_transfer {
-        agent.note_change();
+        agent.invalidate_memos();
     } else if let Some(inputs) = inputs.filter(|_| {
-        kind == OperationKind::Plain && !is_in_place && call.site.epoch == process.epoch
+        kind == OperationKind::Plain && !is_in_place && call.site.epoch == process.epoch.get()
     }) {
         thread.memos.keep(inputs, bytes, &thread.trace);
     }
@@ -134,12 +135,13 @@ fn account(agent: Agent, frame: &Frame, call: &Call, inputs: Option<&Inputs>, en
 
 #[inline(never)]
 fn end_poll(agent: Agent, call: &Call, end_ns: u64) {
-    let Some(sums): Option<&mut SiteSums> = agent.find(&call.site) else { return };
-    let weight = sums.calls.saturating_sub(sums.weight);
-    let is_rare = sums.calls < 64 || end_ns.saturating_sub(sums.last_ns) > weight * RARE_POLL_NS;
+    let Some(sums) = agent.find(&call.site) else { return };
+    let calls = sums.calls.get();
+    let weight = calls.saturating_sub(sums.weight.get());
+    let is_rare = calls < 64 || end_ns.saturating_sub(sums.last_ns.get()) > weight * RARE_POLL_NS;
     // The gaps vary, so that they cannot keep step with a pattern in the program.
-    sums.next_timed = sums.calls + if is_rare { 1 } else { 48 + end_ns % 31 };
-    accounting::time_poll(sums, call, &mut agent.thread().shared.activity.meter, end_ns, weight);
+    sums.next_timed.set(calls + if is_rare { 1 } else { 48 + end_ns % 31 });
+    accounting::time_poll(sums, call, &agent.thread().shared.activity.meter, end_ns, weight);
 }
 
 /// Ends the calling thread's call, which an exception or a cancellation is leaving.
@@ -147,9 +149,11 @@ pub fn unwind() {
     let Some((root, header)) = setup::root() else { return };
     let open = (0..SLOTS).filter(|&slot| generation(header, slot) != 0);
     for agent in open.filter_map(|slot| Agent::of(root, slot)) {
-        let activity = &mut agent.thread().shared.activity;
-        if core::mem::take(&mut activity.call.frame) != 0 {
-            accounting::count_timed(agent, &activity.call, &mut activity.meter, agent.now_ns(), 0);
+        let activity = &agent.thread().shared.activity;
+        let call = activity.call.get();
+        if call.frame != 0 {
+            activity.call.frame.set(0);
+            accounting::count_timed(agent, &call, &activity.meter, agent.now_ns(), 0);
         }
     }
 }

@@ -9,6 +9,7 @@
 
 mod arch;
 mod arena;
+mod atomic;
 mod clock;
 mod enter;
 mod frame;
@@ -19,6 +20,7 @@ mod setup;
 mod system;
 mod thread;
 mod trie;
+mod unwind_rules;
 
 /// The symbol exists nowhere, so the agent does not link if anything in it could panic.
 #[panic_handler]

@@ -4,24 +4,26 @@
 //! the rest of the agent's work. A memo has all that the result came from, so it is used only where
 //! the accounting would come to the same.
 
-use bytemuck::{Pod, Zeroable};
-use sonde_common::mpi::accounting::Repeat;
+use bytemuck::Zeroable;
+use sonde_common::mpi::accounting::Outcome;
 use sonde_common::mpi::traffic::MessageTotals;
 use sonde_common::mpi::{Call, MAX_ARGUMENTS, SiteSums};
+use sonde_common::shared::{Field, Shared};
 
 use crate::frame::Frame;
 use crate::host::Agent;
 
 const MEMO_BITS: u32 = 6;
+const INPUTS: usize = 9;
 
-/// Enough to find the size of a type and of a communicator.
+/// A memo keeps this many reads of the library's memory, which is enough to find the size of a type
+/// and of a communicator.
 const MAX_READS: usize = 4;
 
-/// The callers, the function, the arguments that decide the bytes and the peer, and whether the call
-/// is counted. The rest is covered by [`Slot::changes`](sonde_common::agent::Slot::changes).
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Inputs([u64; 9]);
+/// All that a memo depends on: the callers, the function, the arguments that decide the bytes and
+/// the peer, and whether the call is counted. The rest is covered by
+/// [`Slot::changes`](sonde_common::agent::Slot::changes).
+pub struct Inputs([u64; INPUTS]);
 
 impl Inputs {
     #[inline(always)]
@@ -31,7 +33,7 @@ impl Inputs {
         let at = |position: u8| frame.arguments[usize::from(position) % MAX_ARGUMENTS];
         let (count, datatype) = (at(recipe.amount.count_at), at(recipe.amount.type_at));
         let (buffer, peer, comm) = (at(recipe.buffer_at), at(recipe.peer_at), at(recipe.comm_at));
-        let state = u64::from(agent.slot().changes) * 2 + call.counted;
+        let state = u64::from(agent.slot().changes.get()) * 2 + call.counted;
         Self([
             call.site.return_address,
             call.site.callers,
@@ -56,44 +58,55 @@ impl Inputs {
 
 /// What the accounting has looked at and written to for one call.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Zeroable)]
 pub struct Trace {
-    /// The addresses of the entries of its site, its bin and its peer, or 0.
-    pub entries: [u64; 3],
-    /// How many reads there were. It is more than [`MAX_READS`] if the call must not be repeated.
-    length: u64,
+    /// The addresses of the call's entries in the tables of sites, sizes and peers. Each may be 0.
+    pub entries: [Field<u64>; 3],
+    /// The number of reads. It is more than [`MAX_READS`] if no memo must be made of the call.
+    length: Field<u64>,
     /// Each is an address, and the word that was there.
-    reads: [[u64; 2]; MAX_READS],
+    reads: [Field<[u64; 2]>; MAX_READS],
 }
 
 impl Trace {
-    pub fn start(&mut self) {
-        (self.entries, self.length) = ([0; 3], 0);
+    pub fn start(&self) {
+        for entry in &self.entries {
+            entry.set(0);
+        }
+        self.length.set(0);
     }
 
     #[inline(always)]
-    pub fn add_read(&mut self, address: u64, bytes: &[u8]) {
+    pub fn add_read(&self, address: u64, bytes: &[u8]) {
         // Fewer bytes may be the last of their page, so they are read again as a word that ends there.
         let address = address.wrapping_add(bytes.len() as u64).wrapping_sub(8);
         let is_in_page =
             bytes.len() == 8 || address % crate::arch::PAGE_BYTES <= crate::arch::PAGE_BYTES - 8;
-        match self.reads.get_mut(self.length as usize).filter(|_| is_in_page && bytes.len() <= 8) {
-            // SAFETY: the word lies in a page that has just been read.
+        match self.reads.get(self.length.get() as usize).filter(|_| is_in_page && bytes.len() <= 8)
+        {
             Some(read) => {
-                (*read, self.length) = ([address, unsafe { word_at(address) }], self.length + 1)
+                // SAFETY: the word lies in a page that has just been read.
+                read.set([address, unsafe { word_at(address) }]);
+                self.length.add(1);
             }
-            None => self.spoil(),
+            None => self.invalidate(),
         }
     }
 
-    pub fn spoil(&mut self) {
-        self.length = MAX_READS as u64 + 1;
+    pub fn invalidate(&self) {
+        self.length.set(MAX_READS as u64 + 1);
+    }
+
+    fn copy_from(&self, other: &Self) {
+        self.entries.iter().zip(&other.entries).for_each(|(to, from)| to.set(from.get()));
+        self.reads.iter().zip(&other.reads).for_each(|(to, from)| to.set(from.get()));
+        self.length.set(other.length.get());
     }
 }
 
 /// # Safety
 ///
-/// It can be read.
+/// The word at `address` must be readable.
 #[inline(always)]
 unsafe fn word_at(address: u64) -> u64 {
     // SAFETY: the caller vouches for it.
@@ -101,48 +114,53 @@ unsafe fn word_at(address: u64) -> u64 {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Zeroable)]
 struct Memo {
-    inputs: Inputs,
-    bytes: i64,
+    inputs: [Field<u64>; INPUTS],
+    bytes: Field<i64>,
     trace: Trace,
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Zeroable)]
 pub struct Memos([Memo; 1 << MEMO_BITS]);
 
 impl Memos {
-    /// After the accounting has dealt with a call that succeeded and was counted.
-    pub fn keep(&mut self, inputs: &Inputs, bytes: i64, trace: &Trace) {
-        if trace.length <= MAX_READS as u64 && trace.entries[0] != 0 {
-            self.0[inputs.index()] = Memo { inputs: *inputs, bytes, trace: *trace };
+    /// Makes a memo of a call that has succeeded, after the accounting has counted it.
+    pub fn keep(&self, inputs: &Inputs, bytes: i64, trace: &Trace) {
+        if trace.length.get() <= MAX_READS as u64 && trace.entries[0].get() != 0 {
+            let memo = &self.0[inputs.index()];
+            memo.inputs.iter().zip(inputs.0).for_each(|(to, from)| to.set(from));
+            memo.bytes.set(bytes);
+            memo.trace.copy_from(trace);
         }
     }
 
-    /// What the accounting would make of a call that has succeeded, if that is known.
+    /// Returns what the accounting would make of a call that has succeeded, if a memo says so.
     #[inline(always)]
-    pub fn find(&self, inputs: &Inputs) -> Option<Repeat<'static>> {
+    pub fn find(&self, inputs: &Inputs) -> Option<Outcome<'static>> {
         let Memo { inputs: known, bytes, trace } = &self.0[inputs.index()];
-        if known.0.iter().zip(inputs.0).any(|(&known, own)| known != own) {
+        if known.iter().zip(inputs.0).any(|(known, own)| known.get() != own) {
             return None;
         }
         // SAFETY: each read is the one that the accounting would make next, after a call with the
         // same arguments and with the same results so far. The entries are records of this thread.
         unsafe {
-            for (index, &[address, word]) in (0..).zip(&trace.reads) {
-                if index == trace.length {
+            for (index, read) in (0..).zip(&trace.reads) {
+                if index == trace.length.get() {
                     break;
                 }
+                let [address, word] = read.get();
                 (word_at(address) == word).then_some(())?;
             }
-            let ([site, size, peer], tally) =
-                (trace.entries, |address| (address as *mut MessageTotals).as_mut());
-            Some(Repeat {
-                bytes: *bytes,
-                site: (site as *mut SiteSums).as_mut()?,
-                size: tally(size),
-                peer: tally(peer),
+            let [site, size, peer] = &trace.entries;
+            let totals =
+                |entry: &Field<u64>| (entry.get() as *const Shared<MessageTotals>).as_ref();
+            Some(Outcome {
+                bytes: bytes.get(),
+                site: (site.get() as *const Shared<SiteSums>).as_ref()?,
+                size: totals(size),
+                peer: totals(peer),
             })
         }
     }

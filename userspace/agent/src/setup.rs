@@ -3,36 +3,55 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use sonde_common::agent::{Area, Header, MAX_AREAS, SHARED_FILE_NAME, SLOTS, State, slot_offset};
+use sonde_common::agent::{Area, Claim, Header, SHARED_FILE_NAME, SLOTS, State, slot_offset};
+use sonde_common::shared::Shared;
 
-use crate::arch::PAGE_BYTES;
+use crate::arch::{PAGE_BYTES, PageAligned};
 use crate::arena::{FIRST_VIEW_BYTES, Views};
+use crate::atomic;
 use crate::system::{self, MemoryFile, READ_EXECUTE};
 
 #[unsafe(export_name = "sonde_agent_state")]
 static mut STATE: State = bytemuck::zeroed();
 
-/// It has a page to itself, which a forked child finds zeroed. So the child's calls never go to its
-/// parent's figures.
-#[repr(C, align(4096))]
+/// The addresses of the shared memory. They have a page to themselves, which a forked child finds
+/// zeroed, so the child's calls never go to its parent's figures.
+#[repr(C)]
 pub struct Root {
+    _alignment: PageAligned,
     /// The address at which the [`Header`] is mapped. It is set last.
     mapped_header: AtomicU64,
-    /// The collector copies that here once the shared file has its size.
+    /// The collector copies `mapped_header` here once the shared file has its size.
     header: AtomicU64,
     /// The address of the vDSO's `clock_gettime`, or 0.
     pub clock: AtomicU64,
     pub views: [Views; SLOTS],
 }
 
-// SAFETY: it has nothing but numbers.
+// SAFETY: a `Root` has nothing but numbers.
 static ROOT: Root = unsafe { core::mem::zeroed() };
 
-/// `None` where the process has no shared memory of its own.
+/// Returns the root and the header, or `None` where the process has no shared memory of its own.
 #[inline(always)]
-pub fn root() -> Option<(&'static Root, *mut Header)> {
-    let header = ROOT.header.load(Ordering::Acquire) as *mut Header;
-    (!header.is_null()).then_some((&ROOT, header))
+pub fn root() -> Option<(&'static Root, &'static Shared<Header>)> {
+    let header = ROOT.header.load(Ordering::Acquire) as *const Shared<Header>;
+    // SAFETY: once the address is there, the header is mapped for good. Any bytes make one.
+    Some((&ROOT, unsafe { header.as_ref() }?))
+}
+
+/// Returns a bit for each slot that may have a recording.
+#[inline(always)]
+pub fn open_slots(header: &Shared<Header>) -> u32 {
+    atomic::of_u32(&header.open).load(Ordering::Acquire) % (1 << SLOTS)
+}
+
+/// Returns the generation of the recording that counts in a slot, or 0 if none does.
+#[inline(always)]
+pub fn generation(header: &Shared<Header>, slot: usize) -> u32 {
+    // SAFETY: a claim is one aligned word, which may change behind a reference.
+    let word = unsafe { AtomicU64::from_ptr(header.claims[slot % SLOTS].as_ptr().cast()) };
+    let claim: Claim = bytemuck::cast(word.load(Ordering::Acquire));
+    if claim.has_owner() { claim.generation } else { 0 }
 }
 
 /// Maps the memory that is shared with the collectors, and says whether that worked.
@@ -59,7 +78,7 @@ fn share(clock: u64) -> Option<()> {
 }
 
 /// Maps `bytes` for trampolines somewhere from `lowest` to `highest`, and lists them under `key`.
-/// The library starts at `library`. Gives their address, or 0.
+/// The library starts at `library`. It returns their address, or 0.
 #[unsafe(no_mangle)]
 extern "C" fn sonde_agent_reserve(
     key: u64,
@@ -69,7 +88,7 @@ extern "C" fn sonde_agent_reserve(
     highest: u64,
 ) -> u64 {
     // SAFETY: one thread at a time is here, and no other code of the agent uses the list.
-    let areas: &mut [Area; MAX_AREAS] = unsafe { &mut *(&raw mut STATE.areas) };
+    let Some(areas) = (unsafe { (&raw mut STATE.areas).as_mut() }) else { return 0 };
     let Some(area) = areas.iter_mut().find(|area| area.address == 0) else { return 0 };
     // The kernel's own choice is near other libraries. Above a program is its heap, which must be
     // able to grow, so the other tries are all below.

@@ -15,7 +15,7 @@ fn success(result: i64) -> Option<u64> {
     u64::try_from(result).ok()
 }
 
-/// Fresh memory: at `hint` if that is free, and otherwise anywhere.
+/// Maps fresh memory at `hint` if that is free, and otherwise anywhere.
 pub fn map_private(hint: u64, bytes: u64, protection: u64) -> Option<u64> {
     let arguments = [hint, bytes, protection, MAP_PRIVATE_ANONYMOUS, u64::MAX, 0];
     // SAFETY: without `MAP_FIXED` it replaces nothing.
@@ -84,8 +84,9 @@ pub fn monotonic_time() -> [i64; 2] {
     time
 }
 
-/// Whether the eight bytes at `address` can be read. The kernel reads a signal mask before it finds
-/// that it does not know what to do with it, and every threaded program may make this call.
+/// Returns whether the eight bytes at `address` can be read. It passes them to `rt_sigprocmask`
+/// with an invalid operation: the kernel reads the mask before it looks at that, and every threaded
+/// program may make this call.
 pub fn is_readable(address: u64) -> bool {
     const EINVAL: i64 = 22;
     // SAFETY: an invalid first argument changes nothing.

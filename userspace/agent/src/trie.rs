@@ -3,20 +3,22 @@
 //! Such a table never has to be rebuilt as it grows, and a new record joins it by one atomic write.
 //! So threads need no lock, and the collector can read the records at any moment.
 
+use core::ptr::NonNull;
 use core::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use sonde_common::agent::{RECORD_ALIGNMENT, Record, Slot};
+use sonde_common::shared::Field;
 
 use crate::arena::Arena;
 
-/// Multiplying by it spreads a word's low bits over the high ones.
+/// Multiplying by this spreads a word's low bits over the high ones.
 pub const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 const ROOT_BITS: u32 = 6;
 
-/// The offsets of the first records, or 0.
-pub type Roots = [u32; 1 << ROOT_BITS];
+/// The offsets of the records at which the searches of a trie start. An empty one is 0.
+pub type Roots = [Field<u32>; 1 << ROOT_BITS];
 
 #[repr(C)]
 struct Entry<K, V> {
@@ -28,15 +30,16 @@ struct Entry<K, V> {
 #[derive(Clone, Copy)]
 pub struct Trie {
     pub arena: Arena,
-    pub roots: *mut Roots,
+    pub roots: &'static Roots,
     pub kind: usize,
-    /// Only one thread uses it, so that thread can reuse the records that the collector has taken.
+    /// Only one thread uses the table, so that thread can reuse the records that the collector has
+    /// taken.
     pub is_private: bool,
-    /// A search gives up where it leaves the first view.
-    pub is_near: bool,
+    /// A search gives up where it would leave the first view, since finding another takes a call.
+    pub first_view_only: bool,
 }
 
-/// Keys are a few whole words.
+/// Returns the words of a key. Every key is a few whole words.
 #[inline(always)]
 fn words<K: Pod>(key: &K) -> impl Iterator<Item = u64> {
     let bytes = bytemuck::bytes_of(key);
@@ -57,9 +60,15 @@ fn are_equal<K: Pod>(one: &K, other: &K) -> bool {
 ///
 /// `word` is in shared memory, which is never unmapped.
 #[inline(always)]
-pub unsafe fn atomic(word: *mut u32) -> &'static AtomicU32 {
+unsafe fn atomic(word: *mut u32) -> &'static AtomicU32 {
     // SAFETY: the caller vouches for it.
     unsafe { AtomicU32::from_ptr(word) }
+}
+
+#[inline(always)]
+fn value_of<K, V>(entry: *mut Entry<K, V>) -> NonNull<V> {
+    // SAFETY: every entry that this module handles is in mapped memory, so its field is not null.
+    unsafe { NonNull::new_unchecked(&raw mut (*entry).value) }
 }
 
 /// Where a search has ended.
@@ -78,11 +87,11 @@ impl Trie {
         // SAFETY: the roots, and whatever `Arena::at` gives, are in shared memory. Any bytes make
         // an entry, and a key is complete before a link or a state leads to it.
         unsafe {
-            let mut link = atomic(&raw mut (*self.roots)[path as usize % (1 << ROOT_BITS)]);
+            let mut link = atomic(self.roots[path as usize % (1 << ROOT_BITS)].as_ptr());
             for _ in 0..MAX_DEPTH {
                 let entry = match link.load(Ordering::Acquire) {
                     0 => return Some(Found::End(link, free)),
-                    offset if self.is_near => self.arena.in_first_view(offset)?,
+                    offset if self.first_view_only => self.arena.in_first_view(offset)?,
                     offset => self.arena.at::<Entry<K, V>>(offset)?,
                 };
                 let state = || atomic(&raw mut (*entry).record.state).load(Ordering::Acquire);
@@ -99,21 +108,20 @@ impl Trie {
     }
 
     #[inline(always)]
-    pub fn find<K: Pod, V>(self, key: &K) -> Option<&'static mut V> {
+    pub fn find<K: Pod, V>(self, key: &K) -> Option<NonNull<V>> {
         match self.search::<K, V>(key)? {
-            // SAFETY: records never move. A value is one thread's own, or is written in single words.
-            Found::Entry(entry) => Some(unsafe { &mut (*entry).value }),
+            Found::Entry(entry) => Some(value_of(entry)),
             Found::End(..) => None,
         }
     }
 
-    /// For a key that [`Self::find`] did not find. Without a `value` it has zeroes. `None` if there is
-    /// no room.
+    /// Adds a key that [`Self::find`] did not find, with `value` or else with zeroes. It returns
+    /// `None` if there is no room.
     #[cold]
     #[inline(never)]
-    pub fn insert<K: Pod, V: Pod>(self, key: &K, value: Option<&V>) -> Option<&'static mut V> {
+    pub fn insert<K: Pod, V: Zeroable>(self, key: &K, value: Option<&V>) -> Option<NonNull<V>> {
         let mut fresh = None;
-        // SAFETY: as in `search` and `find`. No other thread knows the entries that are written.
+        // SAFETY: every entry is in shared memory, and no other thread knows those that are filled.
         unsafe {
             let fill = |entry: *mut Entry<K, V>| {
                 (&raw mut (*entry).key).copy_from_nonoverlapping(key, 1);
@@ -124,12 +132,12 @@ impl Trie {
             };
             let publish = |entry: *mut Entry<K, V>| {
                 atomic(&raw mut (*entry).record.state).store(Record::LIVE, Ordering::Release);
-                Some(&mut (*entry).value)
+                Some(value_of(entry))
             };
-            // It goes round again only where another thread has taken the link.
+            // The loop goes round again only where another thread has taken the link.
             loop {
                 let link = match self.search::<K, V>(key)? {
-                    Found::Entry(entry) => return Some(&mut (*entry).value),
+                    Found::Entry(entry) => return Some(value_of(entry)),
                     Found::End(_, Some(free)) => {
                         fill(free);
                         return publish(free);
@@ -147,7 +155,7 @@ impl Trie {
         }
     }
 
-    /// The offset of a new record.
+    /// Makes a new record, and returns its offset.
     fn allocate(self, bytes: u32) -> Option<u32> {
         let (slot, bytes) =
             (self.arena.base() as *mut Slot, bytes.next_multiple_of(RECORD_ALIGNMENT));

@@ -1,6 +1,7 @@
 //! Walks a stack.
 
 use hashbrown::HashMap;
+use sonde_common::arch::{may_be_return_trampoline, return_address_slot};
 use sonde_common::sample::ThreadState;
 
 use crate::arch::Registers;
@@ -51,20 +52,20 @@ impl Unwinder {
                 registers.set(Registers::IP, Some(context.stepped))
             }
             Some(_) => {
-                let pending = context.replaced.iter().find(|[slot, _]| *slot != 0);
-                registers.set(Registers::SP, pending.map(|[slot, _]| slot + 8));
-                registers.set(Registers::IP, pending.map(|[_, address]| address - 1).or(Some(ip)));
+                let pending = context.pending_returns.iter().find(|call| call.frame != 0);
+                let in_call = pending.map(|call| call.return_address.wrapping_sub(1));
+                registers.set(Registers::SP, pending.map(|call| call.frame));
+                registers.set(Registers::IP, in_call.or(Some(ip)));
             }
         }
         let read = |address: u64| {
             let rest =
                 stack.get(usize::try_from(address.checked_sub(sample.stack_start)?).ok()?..)?;
             let word = u64::from_ne_bytes(*rest.first_chunk()?);
-            let replaced = context
-                .replaced
-                .iter()
-                .find(|[slot, _]| *slot == address && word.is_multiple_of(4096));
-            Some(replaced.map_or(word, |&[_, original]| original))
+            let replaced = context.pending_returns.iter().find(|call| {
+                return_address_slot(call.frame) == address && may_be_return_trampoline(word)
+            });
+            Some(replaced.map_or(word, |call| call.return_address))
         };
         let (has_returned, at) =
             (matches!(record.body, Body::Allocation(_)), (life, sample.time_ns));

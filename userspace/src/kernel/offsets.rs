@@ -38,6 +38,10 @@ pub fn read() -> Result<Offsets> {
         utask_vaddr: field("uprobe_task", "vaddr")?,
         trace_uprobe_offset: field("trace_uprobe", "offset")?,
         task_prio: field("task_struct", "prio")?,
+        utask_return_instances: field("uprobe_task", "return_instances")?,
+        return_instance_stack: field("return_instance", "stack")?,
+        return_instance_address: field("return_instance", "orig_ret_vaddr")?,
+        return_instance_next: field("return_instance", "next")?,
         reserved: 0,
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use sonde_common::generic::Generic;
+use sonde_common::generic_events::GenericEvent;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Costs {
@@ -66,5 +66,5 @@ impl Cost {
 
 /// Returns one spelling for each event, whatever the letter case or alias of `name`.
 pub fn canonical_name(name: &str) -> String {
-    Generic::find(name).map_or_else(|| name.to_lowercase(), |event| event.to_string())
+    GenericEvent::find(name).map_or_else(|| name.to_lowercase(), |event| event.to_string())
 }

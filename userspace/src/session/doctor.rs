@@ -100,7 +100,7 @@ fn kernel() -> Result<Vec<Check>> {
         ["clock_sample", "fault_sample", "access_sample"]
             .into_iter()
             .try_for_each(|name| all.perf_program(name).map(drop))?;
-        all.each_task::<ThreadRegisters>("glimpse")?;
+        all.each_task::<ThreadRegisters>("thread_registers")?;
         all.uprobes()
     };
     let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?).and_then(load) {

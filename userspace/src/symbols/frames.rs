@@ -7,7 +7,8 @@ use gimli::{
     Expression, LittleEndian, Operation, RegisterRule, UnwindContext, UnwindExpression,
     UnwindSection,
 };
-use sonde_common::mpi::frames::{FRAME_REGISTERS, Operand};
+use sonde_common::arch::{FRAME_REGISTERS, RETURN_ADDRESS_OFFSET};
+use sonde_common::mpi::frames::Operand;
 
 use super::elf::Elf;
 use crate::arch::{FRAME_POINTER_SAVES, FRAME_POINTER_TO_CALLER, Registers};
@@ -233,11 +234,10 @@ impl Rule {
                 is_address: is_address.into(),
             })
         };
-        matches!(source(Registers::IP), Some(ValueRule::Slot(-8))).then_some([
-            operand(0)?,
-            operand(1)?,
-            operand(2)?,
-        ])
+        let operands = (0..FRAME_REGISTERS).map(operand).collect::<Option<Vec<_>>>()?;
+        let returns_as_usual =
+            matches!(source(Registers::IP), Some(ValueRule::Slot(RETURN_ADDRESS_OFFSET)));
+        operands.try_into().ok().filter(|_| returns_as_usual)
     }
 }
 

@@ -2,14 +2,15 @@
 
 use core::ops::ControlFlow;
 
-use super::view::View;
-use super::{Host, comms};
+use super::comms;
+use super::host::Host;
+use super::view::CallView;
 use crate::mpi::layout::UNKNOWN;
 use crate::mpi::recipe::{ABSENT, Amount, Count, Peer};
 
-/// The bytes of a call that succeeded, or [`UNKNOWN`].
+/// Returns the bytes of a call that succeeded, or [`UNKNOWN`].
 #[inline(always)]
-pub fn of(view: &View<impl Host>) -> i64 {
+pub fn of(view: &CallView<impl Host>) -> i64 {
     let recipe = view.recipe;
     let is_in_place =
         recipe.buffer_at != ABSENT && view.argument(recipe.buffer_at) == view.layout.in_place;
@@ -36,14 +37,15 @@ pub fn of(view: &View<impl Host>) -> i64 {
 }
 
 #[inline(always)]
-fn own_entry(view: &View<impl Host>, amount: &Amount) -> Option<i64> {
-    let rank = u32::try_from(view.ask(&view.layout.comm_rank, view.comm())).ok()?;
+fn own_entry(view: &CallView<impl Host>, amount: &Amount) -> Option<i64> {
+    let rank = u32::try_from(view.query(&view.layout.comm_rank, view.comm())).ok()?;
     Some(view.element(view.argument(amount.count_at), rank, view.recipe.large_counts)? as i64)
 }
 
-/// Whether the standard has this rank look at its count and type. If not they may be garbage.
+/// Returns whether the standard has this rank look at its count and type. If not, they may be
+/// garbage.
 #[inline(always)]
-fn sends(view: &View<impl Host>) -> Option<bool> {
+fn sends(view: &CallView<impl Host>) -> Option<bool> {
     let (recipe, layout) = (view.recipe, view.layout);
     let peer = view.int(recipe.peer_at);
     Some(match recipe.peer {
@@ -54,8 +56,8 @@ fn sends(view: &View<impl Host>) -> Option<bool> {
         Peer::SendingRoot if peer == layout.root => true,
         // On an intercommunicator any other number names a rank of the other group.
         Peer::SendingRoot => {
-            let rank = view.ask(&layout.comm_rank, view.comm());
-            let is_inter = view.ask(&layout.comm_is_inter, view.comm());
+            let rank = view.query(&layout.comm_rank, view.comm());
+            let is_inter = view.query(&layout.comm_is_inter, view.comm());
             if rank < 0 || is_inter < 0 {
                 return None;
             }
@@ -65,7 +67,7 @@ fn sends(view: &View<impl Host>) -> Option<bool> {
 }
 
 #[inline(always)]
-fn sized(view: &View<impl Host>, count: i64, datatype: u64) -> i64 {
+fn sized(view: &CallView<impl Host>, count: i64, datatype: u64) -> i64 {
     if count <= 0 {
         return count.max(UNKNOWN);
     }
@@ -75,16 +77,17 @@ fn sized(view: &View<impl Host>, count: i64, datatype: u64) -> i64 {
     }
 }
 
-/// The sum of an array of counts; in bytes if each count has its own type.
+/// Sums up an array of counts. The result is in bytes if each count has its own type.
 #[inline(always)]
-fn summed<H: Host>(view: &View<H>, amount: &Amount) -> i64 {
+fn summed<H: Host>(view: &CallView<H>, amount: &Amount) -> i64 {
     let layout = view.layout;
     let (length, absent) = match amount.count {
-        Count::PerNeighbour => comms::find(view, view.comm())
-            .map_or((UNKNOWN, 0), |comm| (comm.topology.neighbours, comm.topology.absent)),
-        Count::PerMember => (view.ask(&layout.comm_size, view.comm()), 0),
+        Count::PerNeighbour => comms::find(view, view.comm()).map_or((UNKNOWN, 0), |comm| {
+            (comm.topology.neighbours.get(), comm.topology.absent.get())
+        }),
+        Count::PerMember => (view.query(&layout.comm_size, view.comm()), 0),
         // Both libraries make the remote group of an intracommunicator its own.
-        _ => (view.ask(&layout.comm_remote_size, view.comm()), 0),
+        _ => (view.query(&layout.comm_remote_size, view.comm()), 0),
     };
     sum::<H>(length, move |index| {
         if index < u64::BITS && absent >> index & 1 != 0 {
@@ -99,7 +102,7 @@ fn summed<H: Host>(view: &View<H>, amount: &Amount) -> i64 {
     })
 }
 
-/// Unknown if any term is.
+/// Adds up `length` terms. The sum is unknown if any term is.
 #[inline(always)]
 fn sum<H: Host>(length: i64, term: impl Fn(u32) -> Option<i64>) -> i64 {
     let Ok(length) = u32::try_from(length) else { return UNKNOWN };

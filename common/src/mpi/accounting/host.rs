@@ -7,31 +7,48 @@ use crate::mpi::Options;
 use crate::mpi::frames::{UnwindRequest, UnwindRule};
 use crate::mpi::layout::Memory;
 use crate::mpi::tables::Key;
+use crate::shared::{Field, Shared};
 
 /// A clock, the memory of the calling process, and storage for the tables.
 ///
 /// No function here returns more than a word, since an eBPF function has one register for that.
 pub trait Host: Memory {
-    /// By the clock `CLOCK_MONOTONIC` of the collector.
+    /// Returns the time by the collector's `CLOCK_MONOTONIC`.
     fn now_ns(self) -> u64;
 
     fn options(self) -> Options;
 
-    /// Runs a loop whose length is not known beforehand. False if `rounds` is too many.
+    /// Runs a loop whose length is not known beforehand. It returns false if `rounds` is too many.
     fn repeat(rounds: u32, body: impl FnMut(u32) -> ControlFlow<()>) -> bool;
 
-    fn find<K: Key>(self, key: &K) -> Option<&'static mut K::Value>;
+    fn find<K: Key>(self, key: &K) -> Option<&'static Shared<K::Value>>;
 
-    /// The entry, which is `fresh` if there was none. `None` if the table is full.
-    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static mut K::Value>;
+    /// Returns the entry, which starts as `fresh` if there was none, or `None` if the table is
+    /// full.
+    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static Shared<K::Value>>;
 
-    /// Adds to a figure of a size or a peer, which other threads may share.
-    fn add(figure: &mut u64, amount: u64);
+    /// Adds to a figure of a size or a peer. That is atomic if the host's threads share those tables.
+    fn add_traffic(figure: &Field<u64>, amount: u64);
 
-    /// Has the collector add an entry to the table of steps, and waits for it.
-    fn ask(self, question: &UnwindRequest, stack: u64) -> Option<&'static mut UnwindRule>;
+    /// Adds atomically, and returns the old value.
+    fn fetch_add_u32(counter: &Field<u32>, amount: u32) -> u32;
 
-    /// A number that no epoch of this process has had, and higher than all that were.
+    /// Adds atomically, and returns the old value.
+    fn fetch_add_u64(counter: &Field<u64>, amount: u64) -> u64;
+
+    /// Sets a word to 0 atomically, and returns the old value.
+    fn take(word: &Field<u64>) -> u64;
+
+    /// Has the collector look up an unwind rule, and waits until that is in its table. `stack` is an
+    /// address on the calling thread's stack.
+    fn request_rule(
+        self,
+        request: &UnwindRequest,
+        stack: u64,
+    ) -> Option<&'static Shared<UnwindRule>>;
+
+    /// Returns a number that no epoch of this process has had, and that is higher than all of
+    /// theirs.
     fn new_epoch(self) -> u32;
 
     /// Tells the collector that the table of ranks has a new entry.
@@ -39,12 +56,13 @@ pub trait Host: Memory {
 
     fn lose(self, loss: Loss);
 
-    /// Whether the program has set the sizes of Fortran's types under the standard ABI.
+    /// Returns whether the program has set the sizes of Fortran's types under the standard ABI.
     fn has_own_fortran_sizes(self) -> bool;
 
-    /// The entry, which starts empty. If the table is full, that is counted as `loss`.
+    /// Returns the entry, which starts empty if there was none. If the table is full, that is
+    /// counted as `loss`.
     #[inline(always)]
-    fn entry<K: Key>(self, key: &K, loss: Loss) -> Option<&'static mut K::Value> {
+    fn entry<K: Key>(self, key: &K, loss: Loss) -> Option<&'static Shared<K::Value>> {
         let entry = self.find_or(key, K::EMPTY);
         if entry.is_none() {
             self.lose(loss);

@@ -17,25 +17,26 @@ mod traffic;
 mod view;
 
 pub use self::host::Host;
-pub use self::view::View;
+pub use self::view::CallView;
 use super::layout::UNKNOWN;
 use super::recipe::{Class, OperationKind, Volume};
 use super::traffic::MessageTotals;
 use super::{Call, Meter, SiteSums};
+use crate::shared::Shared;
 use crate::task::{Phase, Process};
 
-/// Moves the rank's life on as a call begins, and says whether that call is counted.
+/// Updates the process's [`Phase`] as a call begins, and returns whether that call is counted.
 #[inline(always)]
-pub fn arrive<H: Host>(view: &View<H>, process: &mut Process) -> bool {
-    let kind = view.recipe.kind;
+pub fn arrive<H: Host>(view: &CallView<H>, process: &Shared<Process>) -> bool {
+    let (kind, phase) = (view.recipe.kind, process.phase.get());
     // Where returns are not seen, neither is the end of Init.
-    let has_started = process.phase == Phase::EXPECTED
-        || process.phase == Phase::STARTING && view.host.options().entry_only != 0;
-    if process.phase == Phase::UNSEEN || has_started {
+    let has_started =
+        phase == Phase::EXPECTED || phase == Phase::STARTING && view.host.options().entry_only != 0;
+    if phase == Phase::UNSEEN || has_started {
         match kind {
-            OperationKind::Init => process.phase = Phase::STARTING,
+            OperationKind::Init => process.phase.set(Phase::STARTING),
             // The standard allows it before Init, where it means nothing.
-            OperationKind::Pcontrol if process.phase == Phase::UNSEEN => return false,
+            OperationKind::Pcontrol if phase == Phase::UNSEEN => return false,
             _ => rank::begin(view, process, !has_started),
         }
     }
@@ -47,19 +48,19 @@ pub fn arrive<H: Host>(view: &View<H>, process: &mut Process) -> bool {
     is_counted(process, kind)
 }
 
-/// Where this holds, [`arrive`] has nothing to do.
+/// Returns whether a call of this kind is counted now. If it is, [`arrive`] has nothing to do.
 #[inline(always)]
-pub fn is_counted(process: &Process, kind: OperationKind) -> bool {
-    process.phase == Phase::COUNTING && kind.is_counted()
+pub fn is_counted(process: &Shared<Process>, kind: OperationKind) -> bool {
+    process.phase.get() == Phase::COUNTING && kind.is_counted()
 }
 
-/// Accounts for a call that has returned. Its arguments are looked at only now: one that failed has
-/// moved nothing, and they may be garbage. Gives its bytes.
+/// Accounts for a call that has returned, and returns its bytes. Its arguments are looked at only
+/// now: a call that failed has moved nothing, and they may be garbage.
 #[inline(always)]
 pub fn end<H: Host>(
-    view: &View<H>,
-    process: &mut Process,
-    meter: &mut Meter,
+    view: &CallView<H>,
+    process: &Shared<Process>,
+    meter: &Shared<Meter>,
     end_ns: u64,
     has_succeeded: bool,
 ) -> i64 {
@@ -88,10 +89,10 @@ pub fn end<H: Host>(
 
 /// Adds a call that has ended to its site. One that an exception has ended has moved no bytes.
 #[inline(always)]
-pub fn count_timed(host: impl Host, call: &Call, meter: &mut Meter, end_ns: u64, bytes: i64) {
+pub fn count_timed(host: impl Host, call: &Call, meter: &Shared<Meter>, end_ns: u64, bytes: i64) {
     if call.counted != 0 {
-        meter.calls += 1;
-        meter.busy_ns += end_ns.saturating_sub(call.start_ns);
+        meter.calls.add(1);
+        meter.busy_ns.add(end_ns.saturating_sub(call.start_ns));
         if let Some(sums) = sites::add_call(host, call) {
             sites::add_time(sums, call, end_ns);
             sites::add_bytes(host, sums, bytes);
@@ -100,35 +101,37 @@ pub fn count_timed(host: impl Host, call: &Call, meter: &mut Meter, end_ns: u64,
 }
 
 /// The bytes that [`end`] found for an earlier call, and the entries that it added them to.
-pub struct Repeat<'a> {
+pub struct Outcome<'a> {
     pub bytes: i64,
-    pub site: &'a mut SiteSums,
-    pub size: Option<&'a mut MessageTotals>,
-    pub peer: Option<&'a mut MessageTotals>,
+    pub site: &'a Shared<SiteSums>,
+    pub size: Option<&'a Shared<MessageTotals>>,
+    pub peer: Option<&'a Shared<MessageTotals>>,
 }
 
-/// What [`end`] does for a counted call of [`OperationKind::Plain`], where the host knows the outcome.
+/// Does what [`end`] would for a counted call of [`OperationKind::Plain`] whose outcome the host
+/// knows.
 #[inline(always)]
-pub fn repeat<H: Host>(host: H, call: &Call, meter: &mut Meter, end_ns: u64, known: Repeat) {
-    let (Repeat { bytes, site, size, peer }, start_ns) = (known, call.start_ns);
+pub fn repeat<H: Host>(host: H, call: &Call, meter: &Shared<Meter>, end_ns: u64, known: Outcome) {
+    let (Outcome { bytes, site, size, peer }, start_ns) = (known, call.start_ns);
     let time_ns = end_ns.saturating_sub(start_ns);
     traffic::add::<H>(size, bytes, time_ns);
     traffic::add::<H>(peer, bytes, time_ns);
-    (meter.calls, meter.busy_ns) = (meter.calls + 1, meter.busy_ns + time_ns);
-    site.calls += 1;
+    meter.calls.add(1);
+    meter.busy_ns.add(time_ns);
+    site.calls.add(1);
     sites::add_later_time(site, start_ns, end_ns);
     sites::add_known_bytes(host, site, bytes);
 }
 
 /// Counts a call whose return will not be seen.
 #[inline(always)]
-pub fn count_entry<H: Host>(view: &View<H>, meter: &mut Meter) {
+pub fn count_entry<H: Host>(view: &CallView<H>, meter: &Shared<Meter>) {
     let bytes = match view.recipe.kind {
         OperationKind::Plain => bytes::of(view),
         OperationKind::Start | OperationKind::Startall => UNKNOWN,
         _ => 0,
     };
-    meter.calls += 1;
+    meter.calls.add(1);
     if let Some(sums) = sites::add_call(view.host, view.call) {
         sites::add_bytes(view.host, sums, bytes);
     }
@@ -139,24 +142,32 @@ pub fn count_entry<H: Host>(view: &View<H>, meter: &mut Meter) {
 pub fn count_poll(
     host: impl Host,
     call: &Call,
-    meter: &mut Meter,
-) -> Option<&'static mut SiteSums> {
-    meter.polls += 1;
+    meter: &Shared<Meter>,
+) -> Option<&'static Shared<SiteSums>> {
+    meter.polls.add(1);
     sites::add_call(host, call)
 }
 
-/// The same for a poll that is not timed, at a site that has had one.
+/// Counts a polling call that is not timed, at a site that already has its sums.
 #[inline(always)]
-pub fn count_another_poll(sums: &mut SiteSums, meter: &mut Meter) {
-    (sums.calls, meter.polls) = (sums.calls + 1, meter.polls + 1);
+pub fn count_another_poll(sums: &Shared<SiteSums>, meter: &Shared<Meter>) {
+    sums.calls.add(1);
+    meter.polls.add(1);
 }
 
 /// Adds the time of a polling call, which stands for `weight` calls of its site.
 #[inline(always)]
-pub fn time_poll(sums: &mut SiteSums, call: &Call, meter: &mut Meter, end_ns: u64, weight: u64) {
+pub fn time_poll(
+    sums: &Shared<SiteSums>,
+    call: &Call,
+    meter: &Shared<Meter>,
+    end_ns: u64,
+    weight: u64,
+) {
     let weighted_ns = end_ns.saturating_sub(call.start_ns).wrapping_mul(weight);
     sites::add_time(sums, call, end_ns);
-    (sums.weight, sums.weighted_ns) = (sums.weight + weight, sums.weighted_ns + weighted_ns);
-    meter.timed_polls += weight;
-    meter.timed_polls_ns += weighted_ns;
+    sums.weight.add(weight);
+    sums.weighted_ns.add(weighted_ns);
+    meter.timed_polls.add(weight);
+    meter.timed_polls_ns.add(weighted_ns);
 }

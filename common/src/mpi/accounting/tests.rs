@@ -2,6 +2,7 @@
 
 extern crate std;
 
+use core::any::Any;
 use core::cell::{Cell, RefCell};
 use core::ops::ControlFlow;
 use std::boxed::Box;
@@ -16,8 +17,9 @@ use crate::mpi::frames::{Operand, StackKey, UnwindRequest, UnwindRule, Walk};
 use crate::mpi::layout::{Chain, Layout, Load, Memory};
 use crate::mpi::operations::{Form, ROWS};
 use crate::mpi::tables::{Key, Table};
-use crate::mpi::traffic::{CommMembership, Group, PeerKey, SizeKey};
+use crate::mpi::traffic::{CommMembership, Group, MAX_GROUPS, PeerKey, SizeKey};
 use crate::mpi::{Arguments, Options, Rank, RankKey, SiteKey, SnapshotKey};
+use crate::shared::{Field, Shareable};
 
 const WORLD: u64 = 0x1000;
 const DOUBLE: u64 = 0x2000;
@@ -29,7 +31,10 @@ const PROC_NULL: u64 = -2i64 as u64;
 /// The caller is rank 1 of 3, and each call takes this long.
 const CALL_NS: u64 = 100;
 
-type Entries = HashMap<(Table, Vec<u8>), *mut u8>;
+type Entries = HashMap<(Table, Vec<u8>), &'static dyn Any>;
+
+/// What a second thread of the process does in the middle of the first one's call.
+type Interruption = Box<dyn FnOnce(&Machine)>;
 
 #[derive(Default)]
 struct Machine {
@@ -41,6 +46,8 @@ struct Machine {
     time_ns: Cell<u64>,
     epoch: Cell<u32>,
     losses: RefCell<Vec<Loss>>,
+    /// It runs once, just before the next reading of the clock (`None`) or insertion into the table.
+    interruption: RefCell<Option<(Option<Table>, Interruption)>>,
 }
 
 impl Memory for &Machine {
@@ -53,6 +60,7 @@ impl Memory for &Machine {
 
 impl Host for &Machine {
     fn now_ns(self) -> u64 {
+        self.interrupt_at(None);
         self.time_ns.get()
     }
 
@@ -65,48 +73,58 @@ impl Host for &Machine {
         true
     }
 
-    #[expect(
-        unsafe_code,
-        reason = "hosts hand out their entries as the kernel does those of a map"
-    )]
-    fn find<K: Key>(self, key: &K) -> Option<&'static mut K::Value> {
+    fn find<K: Key>(self, key: &K) -> Option<&'static Shared<K::Value>> {
         let entry = *self.entries.borrow().get(&(K::TABLE, bytemuck::bytes_of(key).to_vec()))?;
-        // SAFETY: `find_or` leaked a value of this table's type there.
-        Some(unsafe { &mut *entry.cast() })
+        entry.downcast_ref()
     }
 
-    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static mut K::Value> {
+    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static Shared<K::Value>> {
+        self.interrupt_at(Some(K::TABLE));
         let is_full = K::TABLE == Table::Sites
             && self.max_sites != 0
             && self.all::<K>().len() == self.max_sites;
         if !is_full {
             let key = (K::TABLE, bytemuck::bytes_of(key).to_vec());
-            self.entries
-                .borrow_mut()
-                .entry(key)
-                .or_insert_with(|| Box::into_raw(Box::new(*fresh)).cast());
+            self.entries.borrow_mut().entry(key).or_insert_with(|| {
+                let cells = Box::leak(Box::new(Shared::<K::Value>::zeroed()));
+                fresh.store(cells);
+                cells
+            });
         }
         self.find(key)
     }
 
-    fn add(figure: &mut u64, amount: u64) {
-        *figure += amount;
+    fn add_traffic(figure: &Field<u64>, amount: u64) {
+        figure.add(amount);
+    }
+
+    fn fetch_add_u32(counter: &Field<u32>, amount: u32) -> u32 {
+        let old = counter.get();
+        counter.set(old.wrapping_add(amount));
+        old
+    }
+
+    fn fetch_add_u64(counter: &Field<u64>, amount: u64) -> u64 {
+        let old = counter.get();
+        counter.add(amount);
+        old
+    }
+
+    fn take(word: &Field<u64>) -> u64 {
+        Self::fetch_add_u64(word, word.get().wrapping_neg())
     }
 
     /// Each function has a frame of 16 bytes. Those below 0x100 are bindings, and 0x900 is the last.
-    fn ask(self, question: &UnwindRequest, _: u64) -> Option<&'static mut UnwindRule> {
-        let (address, same) = (question.key.return_address, |register| Operand {
-            offset: 0,
-            register,
-            is_address: 0,
-        });
+    fn request_rule(self, request: &UnwindRequest, _: u64) -> Option<&'static Shared<UnwindRule>> {
+        let (address, same) =
+            (request.key.return_address, |register| Operand { offset: 0, register, is_address: 0 });
         let registers = [Operand { offset: 16, ..same(0) }, same(1), same(2)];
-        let step = UnwindRule {
+        let rule = UnwindRule {
             registers,
             has_caller: (address != 0x900).into(),
             is_binding: (address < 0x100).into(),
         };
-        self.find_or(&question.key, &step)
+        self.find_or(&request.key, &rule)
     }
 
     fn new_epoch(self) -> u32 {
@@ -125,6 +143,13 @@ impl Host for &Machine {
 }
 
 impl Machine {
+    fn interrupt_at(&self, point: Option<Table>) {
+        let due = self.interruption.borrow_mut().take_if(|(own, _)| *own == point);
+        if let Some((_, interruption)) = due {
+            interruption(self);
+        }
+    }
+
     fn store<T: Pod>(&self, address: u64, values: &[T]) {
         self.memory
             .borrow_mut()
@@ -135,15 +160,58 @@ impl Machine {
         let entries = self.entries.borrow();
         let keys = entries.keys().filter(|(table, _)| *table == K::TABLE);
         let keys = keys.map(|(_, key)| bytemuck::pod_read_unaligned(key));
-        keys.map(|key| (key, *self.find(&key).unwrap())).collect()
+        keys.map(|key| (key, Shareable::load(self.find(&key).unwrap()))).collect()
     }
 }
 
-/// A process with one thread.
+/// Takes one call through the accounting, and returns the bytes that its site has gained.
+fn make_call(
+    host: &Machine,
+    process: &Shared<Process>,
+    meter: &Shared<Meter>,
+    (name, form, given): (&str, Form, &[u64]),
+    succeeds: bool,
+) -> u64 {
+    let field = |offset| {
+        let loads = [Load { offset, ..Load::default() }; _];
+        [Chain { loads, mask: u64::MAX, equals: 0, length: 1, from_handle: 1 }; _]
+    };
+    let layout = Layout {
+        type_size: field(0),
+        comm_rank: field(0),
+        comm_size: field(8),
+        comm_remote_size: field(8),
+        comm_is_inter: field(16),
+        world: WORLD,
+        in_place: IN_PLACE,
+        proc_null: PROC_NULL as i32,
+        root: -4,
+        ..Layout::zeroed()
+    };
+    let recipe = ROWS.iter().find(|row| row.names.contains(&name)).unwrap().recipe(form, false);
+    let mut arguments = Arguments::default();
+    arguments[..given.len()].copy_from_slice(given);
+    let start_ns = host.time_ns.replace(host.time_ns.get() + CALL_NS) + CALL_NS;
+    let operation = name.bytes().map(u32::from).sum();
+    let site = SiteKey { operation, epoch: process.epoch.get(), ..SiteKey::zeroed() };
+    let mut call = Call { start_ns, site, ..Call::zeroed() };
+    let view =
+        CallView { host, call: &call, arguments: &arguments, recipe: &recipe, layout: &layout };
+    call.counted = arrive(&view, process).into();
+    let bytes = || host.find(&site).map_or(0, |sums| sums.bytes.get());
+    let (before, view) = (
+        bytes(),
+        CallView { host, call: &call, arguments: &arguments, recipe: &recipe, layout: &layout },
+    );
+    end(&view, process, meter, start_ns + CALL_NS, succeeds);
+    bytes() - before
+}
+
+/// A process, and its first thread.
 struct Job {
     machine: Machine,
-    process: Process,
-    meter: Meter,
+    process: &'static Shared<Process>,
+    meter: Shared<Meter>,
 }
 
 impl Job {
@@ -152,57 +220,38 @@ impl Job {
         machine.store(WORLD, &[1u64, 3, 0]);
         machine.store(HALF, &[0u64, 2, 0]);
         machine.store(DOUBLE, &[8u64]);
-        Self { machine, process: Process::zeroed(), meter: Meter::zeroed() }
+        Self {
+            machine,
+            process: Box::leak(Box::new(Zeroable::zeroed())),
+            meter: Zeroable::zeroed(),
+        }
     }
 
     fn new() -> Self {
-        let mut job = Self::before_init(Machine::default());
+        let job = Self::before_init(Machine::default());
         job.call("Init", Form::Own, &[]);
         job
     }
 
     /// Makes a call that succeeds, and gives the bytes that its site has gained.
-    fn call(&mut self, name: &str, form: Form, given: &[u64]) -> u64 {
+    fn call(&self, name: &str, form: Form, given: &[u64]) -> u64 {
         self.make(name, form, given, true)
     }
 
-    fn make(&mut self, name: &str, form: Form, given: &[u64], succeeds: bool) -> u64 {
-        let field = |offset| {
-            let loads = [Load { offset, ..Load::default() }; _];
-            [Chain { loads, mask: u64::MAX, equals: 0, length: 1, from_handle: 1 }; _]
-        };
-        let layout = Layout {
-            type_size: field(0),
-            comm_rank: field(0),
-            comm_size: field(8),
-            comm_remote_size: field(8),
-            comm_is_inter: field(16),
-            world: WORLD,
-            in_place: IN_PLACE,
-            proc_null: PROC_NULL as i32,
-            root: -4,
-            ..Layout::zeroed()
-        };
-        let recipe = ROWS.iter().find(|row| row.names.contains(&name)).unwrap().recipe(form, false);
-        let (host, mut arguments) = (&self.machine, Arguments::default());
-        arguments[..given.len()].copy_from_slice(given);
-        let start_ns = host.time_ns.replace(host.time_ns.get() + CALL_NS) + CALL_NS;
-        let operation = name.bytes().map(u32::from).sum();
-        let site = SiteKey { operation, epoch: self.process.epoch, ..SiteKey::zeroed() };
-        let mut call = Call { start_ns, site, ..Call::zeroed() };
-        let view =
-            View { host, call: &call, arguments: &arguments, recipe: &recipe, layout: &layout };
-        call.counted = arrive(&view, &mut self.process).into();
-        let bytes = || host.find(&site).map_or(0, |sums| sums.bytes);
-        let (before, view) = (
-            bytes(),
-            View { host, call: &call, arguments: &arguments, recipe: &recipe, layout: &layout },
-        );
-        end(&view, &mut self.process, &mut self.meter, start_ns + CALL_NS, succeeds);
-        bytes() - before
+    fn make(&self, name: &str, form: Form, given: &[u64], succeeds: bool) -> u64 {
+        make_call(&self.machine, self.process, &self.meter, (name, form, given), succeeds)
     }
 
-    fn send(&mut self, count: u64, peer: u64, comm: u64) -> u64 {
+    /// Has a second thread make a call at `point` of the next one.
+    fn interrupt(&self, point: Option<Table>, name: &'static str, given: &'static [u64]) {
+        let process = self.process;
+        let call = move |machine: &Machine| {
+            make_call(machine, process, &Zeroable::zeroed(), (name, Form::Own, given), true);
+        };
+        self.machine.interruption.replace(Some((point, Box::new(call))));
+    }
+
+    fn send(&self, count: u64, peer: u64, comm: u64) -> u64 {
         self.call("Send", Form::Own, &[ARRAY, count, DOUBLE, peer, 0, comm])
     }
 
@@ -213,7 +262,7 @@ impl Job {
 
 #[test]
 fn a_message_goes_to_its_site_its_bin_and_its_peer() {
-    let mut job = Job::new();
+    let job = Job::new();
     assert_eq!(
         [job.send(5, 2, WORLD), job.send(9, 2, WORLD), job.send(9, PROC_NULL, WORLD)],
         [40, 72, 0]
@@ -223,28 +272,27 @@ fn a_message_goes_to_its_site_its_bin_and_its_peer() {
         (sums.calls, sums.time_ns, sums.min_bytes, sums.max_bytes, sums.large),
         (3, 300, 0, 72, 1)
     );
-    let [(key, tally)] = job.machine.all::<PeerKey>()[..] else { panic!("not one peer") };
-    assert_eq!((key.group, key.peer, tally.calls, tally.bytes), (Group::WORLD, 2, 2, 112));
+    let [(key, totals)] = job.machine.all::<PeerKey>()[..] else { panic!("not one peer") };
+    assert_eq!((key.group, key.peer, totals.calls, totals.bytes), (Group::WORLD, 2, 2, 112));
     let mut bins: Vec<_> =
         job.machine.all::<SizeKey>().iter().map(|(key, _)| key.bytes_bits).collect();
     bins.sort_unstable();
-    assert_eq!((bins, job.meter.busy_ns), ([6, 7].into(), 300));
+    assert_eq!((bins, job.meter.busy_ns.get()), ([6, 7].into(), 300));
     assert_eq!((job.rank().world_rank, job.rank().world_size, job.rank().late), (1, 3, 0));
 }
 
 #[test]
 fn a_call_that_fails_is_counted_and_has_moved_nothing() {
-    let mut job = Job::new();
+    let job = Job::new();
     assert_eq!(job.make("Send", Form::Own, &[ARRAY, 5, 0xbad, 2, 0, 0xbad], false), 0);
-    assert_eq!((job.meter.calls, job.machine.all::<PeerKey>().len()), (1, 0));
+    assert_eq!((job.meter.calls.get(), job.machine.all::<PeerKey>().len()), (1, 0));
 }
 
 #[test]
 fn a_collective_in_place_counts_what_it_would_otherwise() {
-    let mut job = Job::new();
+    let job = Job::new();
     job.machine.store(ARRAY, &[2i32, 3, 4]);
-    let mut in_place =
-        |name, rest: &[u64]| job.call(name, Form::Own, &[&[IN_PLACE], rest].concat());
+    let in_place = |name, rest: &[u64]| job.call(name, Form::Own, &[&[IN_PLACE], rest].concat());
     assert_eq!(in_place("Allgather", &[0, 0, ARRAY, 5, DOUBLE, WORLD]), 40);
     assert_eq!(in_place("Allgatherv", &[0, 0, ARRAY, ARRAY, 0, DOUBLE, WORLD]), 24);
     assert_eq!(in_place("Alltoallv", &[0, 0, 0, ARRAY, ARRAY, 0, DOUBLE, WORLD]), 72);
@@ -254,7 +302,7 @@ fn a_collective_in_place_counts_what_it_would_otherwise() {
 
 #[test]
 fn a_persistent_request_counts_at_each_start() {
-    let mut job = Job::new();
+    let job = Job::new();
     job.machine.store(ARRAY, &[0x77u64, 0x77]);
     assert_eq!(job.call("Send", Form::PersistentMessage, &[0, 5, DOUBLE, 2, 0, WORLD, ARRAY]), 0);
     assert_eq!(
@@ -267,7 +315,7 @@ fn a_persistent_request_counts_at_each_start() {
 #[test]
 fn members_of_a_split_agree_on_its_name_and_other_colours_do_not() {
     let name = |colour| {
-        let mut job = Job::new();
+        let job = Job::new();
         job.machine.store(ARRAY, &[HALF]);
         job.call("Comm_split", Form::Own, &[WORLD, colour, 0, ARRAY]);
         job.send(1, 1, HALF);
@@ -283,7 +331,7 @@ fn members_of_a_split_agree_on_its_name_and_other_colours_do_not() {
 
 #[test]
 fn pcontrol_pauses_reports_and_resets() {
-    let mut job = Job::new();
+    let job = Job::new();
     for level in [0, 1, 3, 2] {
         job.call("Pcontrol", Form::Own, &[level]);
         job.send(1, 0, WORLD);
@@ -305,15 +353,15 @@ fn pcontrol_pauses_reports_and_resets() {
 #[test]
 fn a_rank_whose_init_was_not_seen_is_late_unless_it_was_expected() {
     for (phase, late) in [(Phase::UNSEEN, 1), (Phase::EXPECTED, 0)] {
-        let mut job = Job::before_init(Machine::default());
-        job.process.phase = phase;
+        let job = Job::before_init(Machine::default());
+        job.process.phase.set(phase);
         assert_eq!((job.send(1, 0, WORLD), job.rank().late), (8, late));
     }
 }
 
 #[test]
 fn a_call_that_finds_no_room_is_lost() {
-    let mut job = Job::before_init(Machine { max_sites: 1, ..Machine::default() });
+    let job = Job::before_init(Machine { max_sites: 1, ..Machine::default() });
     for name in ["Wait", "Probe", "Wait", "Probe"] {
         job.call(name, Form::Own, &[]);
     }
@@ -323,12 +371,12 @@ fn a_call_that_finds_no_room_is_lost() {
 
 #[test]
 fn a_timed_poll_stands_for_those_before_it() {
-    let (mut job, call) = (Job::new(), Call { start_ns: 1000, ..Call::zeroed() });
-    let sums =
-        (0..10).filter_map(|_| count_poll(&job.machine, &call, &mut job.meter)).last().unwrap();
-    time_poll(sums, &call, &mut job.meter, 1030, 10);
+    let (job, call) = (Job::new(), Call { start_ns: 1000, ..Call::zeroed() });
+    let sums = (0..10).filter_map(|_| count_poll(&job.machine, &call, &job.meter)).last().unwrap();
+    time_poll(sums, &call, &job.meter, 1030, 10);
+    let sums = sums.get();
     assert_eq!((sums.calls, sums.timed, sums.time_ns, sums.weighted_ns), (10, 1, 30, 300));
-    assert_eq!((job.meter.polls, job.meter.timed_polls_ns), (10, 300));
+    assert_eq!((job.meter.polls.get(), job.meter.timed_polls_ns.get()), (10, 300));
 }
 
 #[test]
@@ -339,11 +387,47 @@ fn callers_leave_out_bindings_and_end_at_the_depth_or_the_stack() {
         let machine = Machine { depth, ..Machine::default() };
         machine.store(0x5000, &[0u64, 0x200, 0, 0x300, 0, 0x900]);
         let mut walk = Walk { registers: [0x5000; _], ..Walk::zeroed() };
-        let digest = callers::find(&machine, &Process::zeroed(), &mut walk, 0x10);
+        let digest = callers::find(&machine, &Zeroable::zeroed(), &mut walk, 0x10);
         let [(key, found)] = machine.all::<StackKey>()[..] else { panic!("not one stack") };
         assert_eq!(
             (key.digest, &found[..expected.len()], found[expected.len()]),
             (digest, expected, 0)
         );
     }
+}
+
+#[test]
+fn two_threads_that_split_at_once_cannot_pass_the_limit_on_names() {
+    const OTHER_RESULT: u64 = ARRAY + 8;
+    let job = Job::new();
+    job.process.groups.set(MAX_GROUPS - 1);
+    job.machine.store(ARRAY, &[HALF, HALF + 0x100]);
+    job.machine.store(HALF + 0x100, &[0u64, 2, 0]);
+    job.interrupt(Some(Table::Memberships), "Comm_split", &[WORLD, 8, 0, OTHER_RESULT]);
+    job.call("Comm_split", Form::Own, &[WORLD, 7, 0, ARRAY]);
+    assert!(job.machine.interruption.borrow().is_none());
+    let names = job.machine.all::<CommMembership>().len();
+    assert_eq!((names, job.process.groups.get()), (1, MAX_GROUPS));
+}
+
+#[test]
+fn two_threads_that_ask_for_a_report_at_once_leave_no_gap_in_the_numbers() {
+    let job = Job::new();
+    job.interrupt(Some(Table::Snapshots), "Pcontrol", &[3]);
+    job.call("Pcontrol", Form::Own, &[3]);
+    job.call("Pcontrol", Form::Own, &[3]);
+    let mut numbers: Vec<_> =
+        job.machine.all::<SnapshotKey>().iter().map(|(key, _)| key.number).collect();
+    numbers.sort_unstable();
+    assert_eq!(numbers, [0, 1, 2]);
+}
+
+#[test]
+fn two_threads_that_pause_at_once_add_the_app_time_once() {
+    let job = Job::new();
+    job.interrupt(None, "Pcontrol", &[0]);
+    job.call("Pcontrol", Form::Own, &[0]);
+    let rank = job.rank();
+    assert_eq!((rank.app_ns, rank.since_ns), (job.machine.time_ns.get() - rank.start_ns, 0));
+    assert_eq!(rank.app_ns, 2 * CALL_NS);
 }

@@ -2,21 +2,24 @@
 
 use core::ops::ControlFlow;
 
-use super::view::View;
-use super::{Host, comms};
+use super::comms;
+use super::host::Host;
+use super::view::CallView;
 use crate::loss::Loss;
 use crate::mpi::layout::UNKNOWN;
 use crate::mpi::recipe::{Class, OperationKind};
 use crate::mpi::traffic::{Group, Message, MessageTotals, PeerKey, RequestKey, SizeKey};
+use crate::shared::Shared;
 
 #[inline(always)]
-fn request(view: &View<impl Host>, handle: u64) -> RequestKey {
+fn request(view: &CallView<impl Host>, handle: u64) -> RequestKey {
     RequestKey { handle, image: view.call.site.image, reserved: 0 }
 }
 
-/// After a call that sent `bytes`, or that made a request to.
+/// Counts the message of a call that has sent `bytes`. For a persistent request, it keeps the
+/// message until that is started.
 #[inline(never)]
-pub fn sent(view: &View<impl Host>, bytes: i64, time_ns: u64) {
+pub fn sent(view: &CallView<impl Host>, bytes: i64, time_ns: u64) {
     let (recipe, layout, comm) = (view.recipe, view.layout, view.comm());
     let peer = view.int(recipe.peer_at);
     let class = if recipe.class == Class::Message && peer == layout.proc_null {
@@ -28,12 +31,12 @@ pub fn sent(view: &View<impl Host>, bytes: i64, time_ns: u64) {
         Message { bytes, group: Group::UNKNOWN, peer: peer as u32, ranks: 0, class: class as u64 };
     if class != Class::Other {
         if let Some(comm) = comms::find(view, comm) {
-            (message.group, message.ranks) = (comm.group, comm.size);
+            (message.group, message.ranks) = (comm.group.get(), comm.size.get());
         }
         if message.ranks == 0 {
-            message.ranks = view.ask(&layout.comm_size, comm).max(0) as u32;
+            message.ranks = view.query(&layout.comm_size, comm).max(0) as u32;
         }
-        if message.ranks == 1 && view.ask(&layout.comm_is_inter, comm) == 0 {
+        if message.ranks == 1 && view.query(&layout.comm_is_inter, comm) == 0 {
             message.group = Group::SELF;
         }
     }
@@ -43,13 +46,14 @@ pub fn sent(view: &View<impl Host>, bytes: i64, time_ns: u64) {
     if let Some(handle) = view.handle_in(recipe.result_at, 0)
         && let Some(kept) = view.host.find_or(&request(view, handle), &message)
     {
-        *kept = message;
+        kept.set(message);
     }
 }
 
-/// After `Start` or `Startall`, whose time the requests share. Gives their bytes, or [`UNKNOWN`].
+/// Counts the messages of `Start` or `Startall`, which share its time. It returns their bytes, or
+/// [`UNKNOWN`].
 #[inline(always)]
-pub fn started<H: Host>(view: &View<H>, time_ns: u64) -> i64 {
+pub fn started<H: Host>(view: &CallView<H>, time_ns: u64) -> i64 {
     let (length, at) =
         if view.recipe.kind == OperationKind::Start { (1, 0) } else { (view.int(0) as u32, 1) };
     let (each_ns, mut total) = (time_ns.checked_div(length.into()).unwrap_or(0), 0i64);
@@ -57,10 +61,12 @@ pub fn started<H: Host>(view: &View<H>, time_ns: u64) -> i64 {
         let message =
             view.handle_in(at, index).and_then(|handle| view.host.find(&request(view, handle)));
         let bytes = message.map_or(UNKNOWN, |message| {
-            count(view, message, each_ns);
+            let message = message.get();
+            count(view, &message, each_ns);
             message.bytes
         });
-        // Negative if either is, and with no branch for the verifier to follow.
+        // The total becomes negative if either number is, with no branch for the verifier to
+        // follow.
         total = total.wrapping_add(bytes) | (total | bytes) >> 63;
         ControlFlow::Continue(())
     });
@@ -68,7 +74,7 @@ pub fn started<H: Host>(view: &View<H>, time_ns: u64) -> i64 {
 }
 
 #[inline(always)]
-fn count<H: Host>(view: &View<H>, message: &Message, time_ns: u64) {
+fn count<H: Host>(view: &CallView<H>, message: &Message, time_ns: u64) {
     let site = &view.call.site;
     if message.class == Class::Other as u64 || view.call.counted == 0 {
         return;
@@ -91,12 +97,12 @@ fn count<H: Host>(view: &View<H>, message: &Message, time_ns: u64) {
 }
 
 #[inline(always)]
-pub fn add<H: Host>(tally: Option<&mut MessageTotals>, bytes: i64, time_ns: u64) {
-    let Some(tally) = tally else { return };
-    H::add(&mut tally.calls, 1);
-    H::add(&mut tally.time_ns, time_ns);
+pub fn add<H: Host>(totals: Option<&Shared<MessageTotals>>, bytes: i64, time_ns: u64) {
+    let Some(totals) = totals else { return };
+    H::add_traffic(&totals.calls, 1);
+    H::add_traffic(&totals.time_ns, time_ns);
     match u64::try_from(bytes) {
-        Ok(bytes) => H::add(&mut tally.bytes, bytes),
-        Err(_) => H::add(&mut tally.unsized_calls, 1),
+        Ok(bytes) => H::add_traffic(&totals.bytes, bytes),
+        Err(_) => H::add_traffic(&totals.unsized_calls, 1),
     }
 }

@@ -1,12 +1,12 @@
 //! A call's arguments, and what its library would say about them.
 
-use super::Host;
+use super::host::Host;
 use crate::mpi::layout::{Handles, Layout, Query, UNKNOWN, mpich};
 use crate::mpi::recipe::Recipe;
 use crate::mpi::{Arguments, Call, MAX_ARGUMENTS, abi};
 
 /// The call that a thread is in.
-pub struct View<'a, H> {
+pub struct CallView<'a, H> {
     pub host: H,
     pub call: &'a Call,
     pub arguments: &'a Arguments,
@@ -14,13 +14,13 @@ pub struct View<'a, H> {
     pub layout: &'a Layout,
 }
 
-impl<H: Host> View<'_, H> {
+impl<H: Host> CallView<'_, H> {
     #[inline(always)]
     pub fn argument(&self, at: u8) -> u64 {
         self.arguments[usize::from(at) % MAX_ARGUMENTS]
     }
 
-    /// An `int` argument. The upper half of its register is undefined.
+    /// Returns an `int` argument. The upper half of its register is undefined.
     #[inline(always)]
     pub fn int(&self, at: u8) -> i32 {
         self.argument(at) as i32
@@ -37,13 +37,13 @@ impl<H: Host> View<'_, H> {
         self.handle(self.recipe.comm_at)
     }
 
-    /// An element of an argument that is an array of handles.
+    /// Reads an element of an argument that is an array of handles.
     #[inline(always)]
     pub fn handle_in(&self, at: u8, index: u32) -> Option<u64> {
         self.element(self.argument(at), index, self.layout.handles != Handles::INTEGERS)
     }
 
-    /// An element of an argument that is an array of `int`s.
+    /// Reads an element of an argument that is an array of `int`s.
     #[inline(always)]
     pub fn int_in(&self, at: u8, index: u32) -> Option<i32> {
         self.element(self.argument(at), index, false).map(|value| value as i32)
@@ -61,17 +61,17 @@ impl<H: Host> View<'_, H> {
             Handles::BOXED if handle < abi::FIRST_USER_HANDLE => {
                 abi::type_size(handle).map_or(UNKNOWN, i64::from)
             }
-            _ => self.ask(&self.layout.type_size, handle),
+            _ => self.query(&self.layout.type_size, handle),
         }
     }
 
-    /// See [`Layout::ask`].
+    /// Returns what the library would answer about a handle, or [`UNKNOWN`]. See [`Layout::query`].
     #[inline(never)]
-    pub fn ask(&self, query: &Query, handle: u64) -> i64 {
-        self.layout.ask(self.host, self.call.bias, query, handle)
+    pub fn query(&self, query: &Query, handle: u64) -> i64 {
+        self.layout.query(self.host, self.call.bias, query, handle)
     }
 
-    /// An element of an array of 64-bit or 32-bit numbers.
+    /// Reads an element of an array of 64-bit or 32-bit numbers.
     #[inline(always)]
     pub fn element(&self, array: u64, index: u32, wide: bool) -> Option<u64> {
         if wide {

@@ -14,6 +14,7 @@ pub mod trampoline;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
 use object::elf;
+use sonde_common::arch::RETURN_ADDRESS_OFFSET;
 
 pub use self::registers::Registers;
 use super::Binary;
@@ -48,7 +49,7 @@ pub const FRAME_POINTER_TO_CALLER: i64 = 16;
 
 /// Such a function saves these registers, at these offsets from its caller's stack pointer.
 pub const FRAME_POINTER_SAVES: [(u16, i64); 2] =
-    [(Registers::IP, -8), (Registers::FRAME_POINTER, -16)];
+    [(Registers::IP, RETURN_ADDRESS_OFFSET), (Registers::FRAME_POINTER, -16)];
 
 pub const MAX_INSTRUCTION_BYTES: u64 = 15;
 

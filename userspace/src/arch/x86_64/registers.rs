@@ -1,7 +1,6 @@
 //! A thread's registers, as DWARF numbers them.
 
-use sonde_common::mpi::frames::FRAME_REGISTERS;
-use sonde_common::sample::REGISTER_WORDS;
+use sonde_common::arch::{FRAME_REGISTERS, REGISTER_WORDS};
 
 /// The index in `pt_regs` of each register, in DWARF's order: rax, rdx, rcx, rbx, rsi, rdi, rbp,
 /// rsp, r8 to r15, rip.

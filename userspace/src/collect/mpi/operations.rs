@@ -45,7 +45,8 @@ pub fn named(name: &[u8]) -> Option<&'static Operation> {
 #[cfg(test)]
 mod tests {
     use hashbrown::HashSet;
-    use sonde_common::mpi::{MAX_ON_STACK, MAX_OPERATIONS};
+    use sonde_common::arch::{MAX_STACK_ARGUMENTS, REGISTER_ARGUMENTS};
+    use sonde_common::mpi::MAX_OPERATIONS;
 
     use super::*;
 
@@ -54,7 +55,8 @@ mod tests {
         let names: HashSet<_> = OPERATIONS.iter().map(|operation| &*operation.name).collect();
         assert_eq!(names.len(), OPERATIONS.len());
         assert!(OPERATIONS.len() <= MAX_OPERATIONS as usize);
-        assert!(OPERATIONS.iter().all(|each| usize::from(each.recipe.arity) <= 6 + MAX_ON_STACK));
+        let most = REGISTER_ARGUMENTS + MAX_STACK_ARGUMENTS;
+        assert!(OPERATIONS.iter().all(|each| usize::from(each.recipe.arity) <= most));
         assert!(
             ["Ineighbor_alltoallw_c", "Bsend_init", "Ibarrier"]
                 .iter()

@@ -223,7 +223,7 @@ impl Stuck {
             recording.refresh();
             let glimpses = recording
                 .programs
-                .each_task::<ThreadRegisters>("glimpse")
+                .each_task::<ThreadRegisters>("thread_registers")
                 .unwrap_or_else(|error| {
                     recording.note(format!(
                         "MPI calls that began before the recording are not shown: {error:#}"

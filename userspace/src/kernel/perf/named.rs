@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use perf_event_open_sys::bindings::*;
-use sonde_common::generic::Generic;
+use sonde_common::generic_events::GenericEvent;
 
 use super::{Attributes, attributes};
 use crate::arch::CORE_PMUS;
@@ -19,11 +19,11 @@ pub struct Named {
 
 /// Returns the usual name, the type and the config of an event that every architecture may have.
 fn generic(name: &str) -> Option<(String, u32, u64)> {
-    let event = Generic::find(name)?;
+    let event = GenericEvent::find(name)?;
     let (kind, config) = match event {
-        Generic::Hardware(index) => (PERF_TYPE_HARDWARE, index),
-        Generic::Software(index) => (PERF_TYPE_SOFTWARE, index),
-        Generic::Cache { cache, operation, result } => {
+        GenericEvent::Hardware(index) => (PERF_TYPE_HARDWARE, index),
+        GenericEvent::Software(index) => (PERF_TYPE_SOFTWARE, index),
+        GenericEvent::Cache { cache, operation, result } => {
             (PERF_TYPE_HW_CACHE, cache | operation << 8 | result << 16)
         }
     };

@@ -149,7 +149,7 @@ impl Slot {
     }
 
     fn requests(&self) -> &AtomicU32 {
-        self.shared.word(offset_of!(Header, questions), self.index)
+        self.shared.word(offset_of!(Header, requests), self.index)
     }
 
     /// Waits up to `patience` for the number of unwind requests to differ from `seen`, and returns

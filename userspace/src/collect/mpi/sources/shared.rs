@@ -113,11 +113,11 @@ impl SharedTables {
         self.find_newcomers();
         for &offset in &self.threads {
             let Some(thread): Option<agent::Thread> = self.slot.read(offset) else { continue };
-            if thread.asked != thread.answered {
+            if thread.requested != thread.answered {
                 let step =
-                    answer(&UnwindRequest { pid: self.pid, time_ns: now_ns(), ..thread.question });
-                self.slot.write(offset + offset_of!(agent::Thread, answer), step);
-                self.slot.write(offset + offset_of!(agent::Thread, answered), thread.asked);
+                    answer(&UnwindRequest { pid: self.pid, time_ns: now_ns(), ..thread.request });
+                self.slot.write(offset + offset_of!(agent::Thread, rule), step);
+                self.slot.write(offset + offset_of!(agent::Thread, answered), thread.requested);
             }
         }
         self.slot.announce_answers();

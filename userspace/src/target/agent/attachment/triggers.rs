@@ -97,7 +97,7 @@ pub fn has_world(patches: &Patches) -> bool {
     let &Patches { memory, plan, bias, .. } = patches;
     let layout = &plan.layout;
     layout.comm_size[0].length == 0
-        || layout.ask(memory, bias, &layout.comm_size, layout.world(memory, bias)) > 0
+        || layout.query(memory, bias, &layout.comm_size, layout.world(memory, bias)) > 0
 }
 
 /// Returns whether a process calls `function` before all the functions that are counted.

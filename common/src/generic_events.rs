@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-/// In the kernel's order, each with its other names.
+/// The events are in the kernel's order, each with its other names after its usual one.
 const HARDWARE: [&str; 10] = [
     "cycles cpu-cycles",
     "instructions",
@@ -30,16 +30,16 @@ const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "bra
 const CACHE_EVENTS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
-/// The numbers are indexes in the lists above.
+/// One of those events. The numbers are indexes in the lists above.
 #[derive(Clone, Copy)]
-pub enum Generic {
+pub enum GenericEvent {
     Hardware(usize),
     Software(usize),
     Cache { cache: usize, operation: usize, result: usize },
 }
 
-impl Generic {
-    /// By any of its names, in any letter case.
+impl GenericEvent {
+    /// Finds an event by any of its names, in any letter case.
     pub fn find(name: &str) -> Option<Self> {
         let is_it = |names: &&str| names.split(' ').any(|own| own.eq_ignore_ascii_case(name));
         let listed = HARDWARE.iter().position(is_it).map(Self::Hardware);
@@ -55,8 +55,8 @@ impl Generic {
     }
 }
 
-/// Its usual name.
-impl fmt::Display for Generic {
+/// Shows the event's usual name.
+impl fmt::Display for GenericEvent {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let names = match *self {
             Self::Hardware(index) => HARDWARE[index],
