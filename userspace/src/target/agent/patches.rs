@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use sonde_common::task::Pid;
 
-use super::plan::{Plan, Planned};
+use super::plan::{Plan, PlannedFunction};
 use super::quiescence;
 use crate::arch::patch::{JUMP_BYTES, Site};
 use crate::arch::trampoline::{self, Assembly};
@@ -43,7 +43,7 @@ impl Patches<'_> {
         written.context("the kernel does not let sonde change its code")
     }
 
-    pub fn changes(&self, function: &Planned) -> Result<CodeChanges> {
+    pub fn changes(&self, function: &PlannedFunction) -> Result<CodeChanges> {
         let entry = function.wanted.code.start;
         let found = self.read(entry, function.head.len())?;
         if found == function.head {
@@ -75,7 +75,7 @@ impl Patches<'_> {
 
     /// Returns whether the site's long jump is there, and leads to its trampoline or to a trigger's
     /// thunk.
-    fn has_own_jump(&self, function: &Planned, index: usize) -> bool {
+    fn has_own_jump(&self, function: &PlannedFunction, index: usize) -> bool {
         let site = &function.sites[index];
         let is_thunk = |target: u64| {
             let code = self.read(target, MAX_INSTRUCTION_BYTES as usize).ok()?;
@@ -91,7 +91,7 @@ impl Patches<'_> {
     }
 
     /// Returns the link-time address of the trampoline for one of a function's sites.
-    pub fn trampoline(&self, function: &Planned, index: usize) -> Option<u64> {
+    pub fn trampoline(&self, function: &PlannedFunction, index: usize) -> Option<u64> {
         Some(self.area?.wrapping_add(function.trampolines[index]).wrapping_sub(self.bias))
     }
 
@@ -99,7 +99,7 @@ impl Patches<'_> {
     /// site. It returns false if the function has no site that is safe now, or no target.
     pub fn divert(
         &self,
-        function: &Planned,
+        function: &PlannedFunction,
         is_idle: bool,
         target: impl FnOnce(usize) -> Result<Option<u64>>,
     ) -> Result<bool> {

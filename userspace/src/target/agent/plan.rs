@@ -27,7 +27,7 @@ pub struct Wanted {
 }
 
 /// A function, and the ways in which it can be patched.
-pub struct Planned {
+pub struct PlannedFunction {
     pub wanted: Wanted,
     /// The function's first bytes in the file.
     pub head: Vec<u8>,
@@ -42,7 +42,7 @@ pub struct Plan {
     pub layout: Layout,
     /// The link-time addresses of the library.
     pub extent: Range<u64>,
-    pub functions: Vec<Planned>,
+    pub functions: Vec<PlannedFunction>,
     /// The padding that jumps may go in, each with its bytes in the file.
     pub padding: Vec<(u64, Vec<u8>)>,
     /// The size of the area, which has the trampolines.
@@ -101,7 +101,7 @@ impl Plan {
                 .fold((end - start).min(HEAD_BYTES) as usize, usize::max);
             let head = code[..length.min(code.len())].to_vec();
             incomplete.extend(needs_more.then_some((self.functions.len(), code)));
-            self.functions.push(Planned { wanted, head, sites, trampolines: Vec::new() });
+            self.functions.push(PlannedFunction { wanted, head, sites, trampolines: Vec::new() });
         }
         for (index, code) in incomplete {
             let Range { start, end } = self.functions[index].wanted.code;
@@ -154,7 +154,9 @@ impl Plan {
     fn assemble(&self, start: u64, bias: u64, wrapper: u64) -> Option<(Assembly, Vec<Vec<u64>>)> {
         let (mut area, mut offsets) = (Assembly::at(start), Vec::new());
         area.bytes.extend(bytemuck::bytes_of(&Library { wrapper, bias, layout: self.layout }));
-        for Planned { wanted: Wanted { operation, recipe, .. }, sites, .. } in &self.functions {
+        for PlannedFunction { wanted: Wanted { operation, recipe, .. }, sites, .. } in
+            &self.functions
+        {
             let trampoline = |site| {
                 area.align(8);
                 let original = area.end().wrapping_add(bias);

@@ -7,7 +7,7 @@ use super::locks;
 use crate::kernel::memory::{self, Memory};
 use crate::target::agent::loading::Agent;
 use crate::target::agent::patches::Patches;
-use crate::target::agent::plan::{Plan, Planned};
+use crate::target::agent::plan::{Plan, PlannedFunction};
 use crate::target::agent::slot::SharedFile;
 
 /// Puts the original code back, unless another recording counts in the process. The caller must
@@ -28,11 +28,11 @@ pub fn restore_if_unused(pid: Pid, memory: &Memory, plan: &Plan, bias: u64) -> R
 
 /// Takes out the patches that no living collector uses, and returns the functions that still differ
 /// from the file by more than a breakpoint. Those must not be probed.
-pub fn patched_functions(pid: Pid, plan: &Plan, bias: u64) -> Vec<&Planned> {
+pub fn patched_functions(pid: Pid, plan: &Plan, bias: u64) -> Vec<&PlannedFunction> {
     let Ok(memory) = Memory::open_to_write(pid) else { return Vec::new() };
     let patched = || {
         let patches = Patches { memory: &memory, plan, bias, area: None };
-        let is_patched = |function: &&Planned| {
+        let is_patched = |function: &&PlannedFunction| {
             patches
                 .changes(function)
                 .is_ok_and(|found| found.is_foreign || found.patched_site.is_some())

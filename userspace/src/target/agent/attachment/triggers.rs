@@ -11,7 +11,7 @@ use super::control::Control;
 use super::request::Request;
 use crate::target::agent::entrance::OpenStub;
 use crate::target::agent::patches::Patches;
-use crate::target::agent::plan::Planned;
+use crate::target::agent::plan::PlannedFunction;
 
 /// Where there is no room for a trigger on every function, these come first.
 const MOST_CALLED: [&str; 14] = [
@@ -101,6 +101,6 @@ pub fn has_world(patches: &Patches) -> bool {
 }
 
 /// Returns whether a process calls `function` before all the functions that are counted.
-pub fn is_start_up(function: &Planned) -> bool {
+pub fn is_start_up(function: &PlannedFunction) -> bool {
     matches!(function.wanted.recipe.kind, OperationKind::Init | OperationKind::FortranInfo)
 }

@@ -1,25 +1,23 @@
-//! The accounting, on a host that has a made-up library and keeps its tables on the heap.
+//! Takes calls to a made-up MPI library through the accounting.
 
 extern crate std;
 
-use core::any::Any;
-use core::cell::{Cell, RefCell};
-use core::ops::ControlFlow;
+mod machine;
+
 use std::boxed::Box;
-use std::collections::HashMap;
 use std::vec::Vec;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
+use self::machine::Machine;
 use super::*;
 use crate::loss::Loss;
-use crate::mpi::frames::{Operand, StackKey, UnwindRequest, UnwindRule, Walk};
-use crate::mpi::layout::{Chain, Layout, Load, Memory};
+use crate::mpi::frames::{StackKey, Walk};
+use crate::mpi::layout::{Chain, Layout, Load};
 use crate::mpi::operations::{Form, ROWS};
-use crate::mpi::tables::{Key, Table};
+use crate::mpi::tables::Table;
 use crate::mpi::traffic::{CommMembership, Group, MAX_GROUPS, PeerKey, SizeKey};
-use crate::mpi::{Arguments, Options, Rank, RankKey, SiteKey, SnapshotKey};
-use crate::shared::{Field, Shareable};
+use crate::mpi::{Arguments, Rank, RankKey, SiteKey, SnapshotKey};
 
 const WORLD: u64 = 0x1000;
 const DOUBLE: u64 = 0x2000;
@@ -30,139 +28,6 @@ const PROC_NULL: u64 = -2i64 as u64;
 
 /// The caller is rank 1 of 3, and each call takes this long.
 const CALL_NS: u64 = 100;
-
-type Entries = HashMap<(Table, Vec<u8>), &'static dyn Any>;
-
-/// What a second thread of the process does in the middle of the first one's call.
-type Interruption = Box<dyn FnOnce(&Machine)>;
-
-#[derive(Default)]
-struct Machine {
-    memory: RefCell<HashMap<u64, u8>>,
-    entries: RefCell<Entries>,
-    /// How many sites there may be, unless that is 0.
-    max_sites: usize,
-    depth: u32,
-    time_ns: Cell<u64>,
-    epoch: Cell<u32>,
-    losses: RefCell<Vec<Loss>>,
-    /// It runs once, just before the next reading of the clock (`None`) or insertion into the table.
-    interruption: RefCell<Option<(Option<Table>, Interruption)>>,
-}
-
-impl Memory for &Machine {
-    fn read<T: Pod>(self, address: u64) -> Option<T> {
-        let bytes =
-            (address..).take(size_of::<T>()).map(|at| self.memory.borrow().get(&at).copied());
-        Some(bytemuck::pod_read_unaligned(&bytes.collect::<Option<Vec<_>>>()?))
-    }
-}
-
-impl Host for &Machine {
-    fn now_ns(self) -> u64 {
-        self.interrupt_at(None);
-        self.time_ns.get()
-    }
-
-    fn options(self) -> Options {
-        Options { message_threshold: 64, depth: self.depth, ..Options::zeroed() }
-    }
-
-    fn repeat(rounds: u32, body: impl FnMut(u32) -> ControlFlow<()>) -> bool {
-        let _ = (0..rounds).try_for_each(body);
-        true
-    }
-
-    fn find<K: Key>(self, key: &K) -> Option<&'static Shared<K::Value>> {
-        let entry = *self.entries.borrow().get(&(K::TABLE, bytemuck::bytes_of(key).to_vec()))?;
-        entry.downcast_ref()
-    }
-
-    fn find_or<K: Key>(self, key: &K, fresh: &K::Value) -> Option<&'static Shared<K::Value>> {
-        self.interrupt_at(Some(K::TABLE));
-        let is_full = K::TABLE == Table::Sites
-            && self.max_sites != 0
-            && self.all::<K>().len() == self.max_sites;
-        if !is_full {
-            let key = (K::TABLE, bytemuck::bytes_of(key).to_vec());
-            self.entries.borrow_mut().entry(key).or_insert_with(|| {
-                let cells = Box::leak(Box::new(Shared::<K::Value>::zeroed()));
-                fresh.store(cells);
-                cells
-            });
-        }
-        self.find(key)
-    }
-
-    fn add_traffic(figure: &Field<u64>, amount: u64) {
-        figure.add(amount);
-    }
-
-    fn fetch_add_u32(counter: &Field<u32>, amount: u32) -> u32 {
-        let old = counter.get();
-        counter.set(old.wrapping_add(amount));
-        old
-    }
-
-    fn fetch_add_u64(counter: &Field<u64>, amount: u64) -> u64 {
-        let old = counter.get();
-        counter.add(amount);
-        old
-    }
-
-    fn take(word: &Field<u64>) -> u64 {
-        Self::fetch_add_u64(word, word.get().wrapping_neg())
-    }
-
-    /// Each function has a frame of 16 bytes. Those below 0x100 are bindings, and 0x900 is the last.
-    fn request_rule(self, request: &UnwindRequest, _: u64) -> Option<&'static Shared<UnwindRule>> {
-        let (address, same) =
-            (request.key.return_address, |register| Operand { offset: 0, register, is_address: 0 });
-        let registers = [Operand { offset: 16, ..same(0) }, same(1), same(2)];
-        let rule = UnwindRule {
-            registers,
-            has_caller: (address != 0x900).into(),
-            is_binding: (address < 0x100).into(),
-        };
-        self.find_or(&request.key, &rule)
-    }
-
-    fn new_epoch(self) -> u32 {
-        self.epoch.replace(self.epoch.get() + 1) + 1
-    }
-
-    fn announce_rank(self) {}
-
-    fn lose(self, loss: Loss) {
-        self.losses.borrow_mut().push(loss);
-    }
-
-    fn has_own_fortran_sizes(self) -> bool {
-        false
-    }
-}
-
-impl Machine {
-    fn interrupt_at(&self, point: Option<Table>) {
-        let due = self.interruption.borrow_mut().take_if(|(own, _)| *own == point);
-        if let Some((_, interruption)) = due {
-            interruption(self);
-        }
-    }
-
-    fn store<T: Pod>(&self, address: u64, values: &[T]) {
-        self.memory
-            .borrow_mut()
-            .extend((address..).zip(bytemuck::cast_slice(values).iter().copied()));
-    }
-
-    fn all<K: Key>(&self) -> Vec<(K, K::Value)> {
-        let entries = self.entries.borrow();
-        let keys = entries.keys().filter(|(table, _)| *table == K::TABLE);
-        let keys = keys.map(|(_, key)| bytemuck::pod_read_unaligned(key));
-        keys.map(|key| (key, Shareable::load(self.find(&key).unwrap()))).collect()
-    }
-}
 
 /// Takes one call through the accounting, and returns the bytes that its site has gained.
 fn make_call(
