@@ -130,7 +130,7 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     for (callee, calls) in profile.calls.callees.iter().zip(calls) {
         let routine = Routine::at(code, callee.entry);
         if calls > 0
-            || callee.shortfall == Some(Shortfall::Refused)
+            || matches!(callee.shortfall, Some(Shortfall::Refused | Shortfall::Unprobed))
             || functions.contains_key(&routine)
         {
             let function = functions.entry(routine).or_default();
@@ -171,6 +171,7 @@ pub fn notes(profile: &Profile) -> Vec<String> {
     let causes = [
         (Shortfall::TooHot, "were too hot to go on counting (--no-guard counts them all)"),
         (Shortfall::Refused, "start with an instruction that the kernel cannot probe"),
+        (Shortfall::Unprobed, "had no probe for some or all of the run"),
         (Shortfall::Late, "may have run before they were probed"),
     ];
     let note = |(shortfall, cause)| {

@@ -13,6 +13,7 @@ mod pricing;
 mod record;
 mod report;
 mod selection;
+mod settings;
 pub mod show;
 
 use std::io;

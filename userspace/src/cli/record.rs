@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::pricing::Prices;
-use crate::collect::settings::Settings;
+use super::settings::Flags;
 use crate::session::record::{self, Invocation};
 
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Arguments {
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
-    settings: Settings,
+    settings: Flags,
     #[command(flatten)]
     prices: Prices,
 }
@@ -51,6 +51,12 @@ pub async fn run(arguments: Arguments) -> Result<u8> {
         Subject { pid, command, .. } if command.is_empty() => record::Subject::Processes(pid),
         Subject { command, .. } => record::Subject::Command(command),
     };
-    record::run(Invocation { output, duration, subject, settings, prices: prices.overrides() })
-        .await
+    record::run(Invocation {
+        output,
+        duration,
+        subject,
+        options: settings.into(),
+        prices: prices.overrides(),
+    })
+    .await
 }

@@ -1,293 +1,176 @@
-//! What all collectors share.
+//! One recording, from its request to its last profile.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use anyhow::Result;
-use bytemuck::Zeroable;
-use hashbrown::HashMap;
-use sonde_common::config::{Config, State};
-use sonde_common::loss::Loss;
-use sonde_common::mpi::tables::Table;
-use sonde_common::sample::STACK_PIECE;
-use sonde_common::task::{Image, Pid, Process, Role};
+use anyhow::{Result, ensure};
+use sonde_common::task::Pid;
 
-use super::places::Places;
-use super::settings::{Family, Settings};
-use crate::kernel::map::Map;
-use crate::kernel::perf::sideband::{Change, Sideband};
-use crate::kernel::proc;
-use crate::kernel::programs::Programs;
-use crate::kernel::system::{now_ns, present_cpus};
-use crate::kernel::uprobes::{Link, Point, Scope, Uprobes};
-use crate::profile;
-use crate::symbols::elf::Elf;
-use crate::target::spaces::Spaces;
+use super::aggregate::{Aggregator, AggregatorThread, Collector, Draft, Resolver, SampleReader};
+use super::control::{Controller, Instrumenter, LiveTarget, Samplers};
+use super::diagnostics::Diagnostics;
+use super::request::{Client, Launcher, Progress, Request};
+use super::settings::Settings;
+use super::sources::ebpf::Ebpf;
+use super::{calls, counters, cpu, memory, mpi};
+use crate::kernel::system::{has_descriptors, host_name, kernel_release, now_ns};
+use crate::profile::counters::Pricing;
+use crate::profile::{Id, Run};
+use crate::target::modules::Modules;
+use crate::target::running::Target;
+use crate::target::tracker::Tracker;
 
-const SIDEBAND_BYTES: usize = 512 << 10;
+/// The maps, the programs and the events of a small machine take this many. Each binary takes another.
+const FEWEST_DESCRIPTORS: usize = 110;
 
+/// It must stay on the thread that has started it, which is the control thread.
 pub struct Recording {
-    pub settings: Settings,
-    pub programs: Programs,
-    pub uprobes: Arc<Uprobes>,
-    pub sideband: Sideband,
-    pub spaces: Spaces,
-    pub places: Places,
-    pub state: Map<u32, u64>,
-    pub notes: Vec<String>,
-    pub cpus: usize,
-    pub samples: u64,
-    /// `spaces` knows all that happened up to this time.
-    pub caught_up_ns: u64,
-    pub is_system_wide: bool,
-    /// See [`load_programs`].
-    pub reads_counts_only: bool,
-    /// Whether the process whose mapping is being dealt with can have been held.
-    pub is_held: bool,
-    /// Processes and threads that started before their parents had every probe.
-    pub stragglers: Vec<(Pid, Pid)>,
-    /// When probes last went to all threads, and to single ones since.
-    attached_ns: u64,
-    extended_ns: HashMap<Pid, u64>,
-    processes: Map<Pid, Process>,
-    losses: Map<u32, i64>,
-    own_losses: BTreeMap<&'static str, u64>,
-    agent_losses: [u64; Loss::ALL.len()],
-    adopted: u32,
+    controller: Controller,
+    aggregator: AggregatorThread,
+    diagnostics: Arc<Diagnostics>,
+    heading: Heading,
 }
 
-/// The maps, and the programs that follow processes and read counters. With them, whether the
-/// kernel lets those read only counts, and not how long each event had a counter.
-pub fn load_programs(settings: &Settings) -> Result<(Programs, bool)> {
-    match load(settings, false) {
-        Err(error) if settings.collect.contains(&Family::Counters) => {
-            load(settings, true).map(|programs| (programs, true)).map_err(|_| error)
-        }
-        loaded => loaded.map(|programs| (programs, false)),
-    }
-}
-
-fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
-    let counts = settings.collect.contains(&Family::Counters);
-
-    let stack_pieces = (settings.stack_size << 10) / STACK_PIECE;
-    let config = Config {
-        mpi: settings.mpi_options(!settings.entry_only && !settings.uses_agent()),
-        debug: settings.debug.into(),
-        stack_pieces,
-        clock_stack_pieces: if settings.collect.contains(&Family::Cpu) { stack_pieces } else { 0 },
-        events: if counts { super::counters::events(settings)?.len() as u32 } else { 0 },
-        counts_only: counts_only.into(),
-        ..Config::zeroed()
-    };
-    // A map costs time and memory by its capacity, used or not.
-    let if_wanted =
-        |family, capacity| if settings.collect.contains(&family) { capacity } else { 1 };
-    let if_calls = |capacity| if settings.calls.is_empty() { 1 } else { capacity };
-    let tasks = settings.max_tasks;
-    let buffer_mib =
-        settings.buffer_size.unwrap_or((2 * present_cpus()?.len() as u32).clamp(8, 256));
-    let mut capacities = vec![
-        // sonde's own two are in it as well.
-        ("PROCESSES", tasks + 2),
-        ("MPI_THREADS", if_wanted(Family::Mpi, tasks)),
-        (
-            "MPI_SAMPLES",
-            if settings.uses_agent() { buffer_mib.next_power_of_two() << 19 } else { 4096 },
-        ),
-        // A thread has an entry for each CPU that it has run on.
-        ("COUNTER_SUMS", if_wanted(Family::Counters, tasks.saturating_mul(4))),
-        ("DISPLACED", if_wanted(Family::Counters, tasks)),
-        ("CALL_EDGES", if_calls(settings.max_edges)),
-        ("CALL_HEAT", if_calls(settings.max_functions)),
-        ("CALL_MARKS", if_calls(tasks)),
-        ("COOKIES", (1 << 16) + if_calls(2 * settings.max_functions)),
-        (
-            "SAMPLES",
-            if settings.takes_samples() { buffer_mib.next_power_of_two() << 20 } else { 1 << 20 },
-        ),
-        ("ALLOCATING", if settings.track_allocations { tasks } else { 1 }),
-    ];
-    let tables = Table::ALL
-        .iter()
-        .map(|&table| (table.map(), if_wanted(Family::Mpi, settings.capacity(table))));
-    capacities.extend(tables);
-    let mut programs = Programs::load(config, &capacities)?;
-    for name in ["sched_process_exit", "sched_process_exec", "sched_process_fork"] {
-        programs.attach_tracepoint(name, name)?;
-    }
-    if counts {
-        programs.attach_tracepoint("sched_switch", "sched_switch")?;
-    }
-    Ok(programs)
+/// What every profile of a recording says about the run.
+#[derive(Clone)]
+struct Heading {
+    run: Run,
+    pricing: Pricing,
+    start_ns: u64,
 }
 
 impl Recording {
-    pub fn new(settings: Settings, is_system_wide: bool, spaces: Spaces) -> Result<Self> {
-        let (programs, reads_counts_only) = load_programs(&settings)?;
-        Ok(Self {
-            settings,
-            uprobes: Arc::new(programs.uprobes()?),
-            sideband: Sideband::new(SIDEBAND_BYTES)?,
-            state: programs.map("STATE")?,
-            processes: programs.map("PROCESSES")?,
-            losses: programs.map("LOSSES")?,
-            programs,
-            spaces,
-            places: Places::default(),
-            notes: Vec::new(),
-            cpus: present_cpus()?.len(),
-            samples: 0,
-            caught_up_ns: 0,
-            is_system_wide,
-            reads_counts_only,
-            is_held: false,
-            stragglers: Vec::new(),
-            attached_ns: u64::MAX,
-            extended_ns: HashMap::new(),
-            own_losses: BTreeMap::new(),
-            agent_losses: [0; _],
-            adopted: 0,
-        })
-    }
+    /// Returns once everything is in place for the target to start, and is counting.
+    pub fn start(request: Request, client: &Client) -> Result<Self> {
+        let Request { settings: options, target, command, predicted, pricing, job } = request;
+        let settings = Settings::new(&options)?;
+        ensure!(
+            has_descriptors(FEWEST_DESCRIPTORS),
+            "sonde needs {FEWEST_DESCRIPTORS} free file descriptors, and may not raise its limit; raise ulimit -Hn"
+        );
 
-    /// Brings `spaces` up to the present, and returns that time.
-    pub fn refresh(&mut self) -> u64 {
-        self.caught_up_ns = now_ns();
-        for record in self.sideband.drain() {
-            if let Change::Fork { thread, parent_thread, .. } = record.change
-                && record.time_ns
-                    <= self
-                        .extended_ns
-                        .get(&parent_thread)
-                        .map_or(0, |&at| at)
-                        .max(self.attached_ns)
-            {
-                self.stragglers.push((record.pid, thread));
-            }
-            self.spaces.apply(record);
+        // The programs are loaded, and the table of processes is still empty.
+        let ebpf = Ebpf::load(&settings)?;
+        let diagnostics = Arc::new(Diagnostics::new(ebpf.programs.map("LOSSES")?));
+        let modules = Modules::new(client.file_access(&target, &options.debug_dir));
+        let tracker = Tracker::new(modules, client.pid);
+        let live = LiveTarget::new(tracker, &ebpf, &diagnostics, target == Target::System)?;
+
+        // Each measurement adds a collector, and an instrumenter if it puts anything in the target.
+        let mut instrumenters: Vec<Box<dyn Instrumenter>> = Vec::new();
+        let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
+        if let Some(wanted) = settings.mpi {
+            let permission = client.agent_permission(&target);
+            let (instrumenter, collector) =
+                mpi::start(wanted, settings.sampling, permission, &live)?;
+            instrumenters.push(instrumenter);
+            collectors.push(collector);
         }
-        self.stragglers.retain(|&(pid, _)| !self.spaces.is_own(pid));
-        self.extended_ns.clear();
-        self.caught_up_ns
-    }
-
-    /// Whether a process that loads code waits for the collector.
-    pub fn can_hold(&self) -> bool {
-        !self.is_system_wide && self.get(State::NoHolds) == 0
-    }
-
-    /// Whether a thread of the process waits in the dynamic loader until the collector has caught up.
-    pub fn holds(&self, pid: Pid) -> bool {
-        self.processes.get(pid).is_some_and(|process| process.is_held != 0)
-    }
-
-    pub fn is_enrolled(&self, pid: Pid) -> bool {
-        self.processes.get(pid).is_some()
-    }
-
-    /// Makes a running process known to the programs, unless it is.
-    pub fn enrol(&mut self, pid: Pid, role: Role) -> Result<()> {
-        if self.is_enrolled(pid) || !proc::is_alive(pid) {
-            return Ok(());
+        if let Some(wanted) = &settings.calls {
+            let (instrumenter, collector) = calls::start(wanted, &live)?;
+            instrumenters.push(instrumenter);
+            collectors.push(collector);
         }
-        let image = self.new_image();
-        if self.processes.insert(pid, Process::new(pid, image, role)).is_err() {
-            self.lose(Loss::Process.text());
+        if let Some(events) = &settings.counters {
+            collectors.push(counters::start(events, &ebpf, &diagnostics)?);
         }
-        // If it has just exited, nothing else would remove it, and its id will be somebody else's.
-        if !proc::is_alive(pid) {
-            self.dismiss(pid);
+        if settings.samples_cpu {
+            collectors.push(cpu::start(settings.sampling));
         }
+        let mut samplers = Samplers::new(settings.sampling, &ebpf);
+        if let Some(wanted) = settings.memory {
+            let (instrumenter, collector) = memory::start(wanted, &mut samplers, &live)?;
+            instrumenters.push(instrumenter);
+            collectors.push(collector);
+        }
+        if settings.samples_cpu || settings.counters.is_some() {
+            samplers.add_clock()?;
+        }
+        instrumenters.push(Box::new(samplers));
+
+        // The control thread attaches to the target, and tells the aggregator of its processes.
+        let is_open_ended = matches!(target, Target::Cgroup(_) | Target::System);
+        let (mut controller, feed) =
+            Controller::attach(live, instrumenters, target, client, &settings)?;
+        let ring = ebpf.programs.ring("SAMPLES")?;
+        let samples = SampleReader::new(Box::new(ring), settings.sampling, &diagnostics);
+        let max_ended = settings.max_ended.unwrap_or(if is_open_ended { 1000 } else { 1 << 16 });
+        let aggregator =
+            Aggregator::new(Resolver::new(feed), samples, collectors, max_ended, &diagnostics)
+                .spawn()?;
+        controller.start(&predicted, aggregator.id)?;
+
+        let run = Run {
+            host: host_name(),
+            kernel: kernel_release(),
+            command,
+            started_s: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            nonce: fastrand::u64(..),
+            job,
+            ..Run::default()
+        };
+        let heading = Heading { run, pricing, start_ns: now_ns() };
+        controller.begin_counting()?;
+        Ok(Self { controller, aggregator, diagnostics, heading })
+    }
+
+    /// Sees to the target until it has ended, which only a list of processes can. The future may be
+    /// dropped at any time, but nothing is seen to until the next one is polled.
+    pub async fn run(&mut self) -> Result<()> {
+        self.controller.run().await
+    }
+
+    /// Takes on the command that another rank of the host is about to start.
+    pub fn follow(&mut self, launcher: &Launcher) -> Result<()> {
+        self.controller.follow(Pid(launcher.pid), &launcher.predicted)?;
+        self.heading.run.ranks.push(launcher.rank);
         Ok(())
     }
 
-    /// One that the eBPF programs never give.
-    pub fn new_image(&mut self) -> Image {
-        self.adopted += 1;
-        Image(Image::FIRST_ADOPTED.0 + self.adopted)
+    pub fn progress(&self) -> Progress {
+        let losses = self.diagnostics.losses();
+        Progress {
+            seconds: (now_ns() - self.heading.start_ns) / 1_000_000_000,
+            processes: self.controller.processes_seen(),
+            samples: self.diagnostics.samples(),
+            lost: losses.iter().fold(0, |sum, loss| sum.saturating_add(loss.count)),
+        }
     }
 
-    pub fn dismiss(&self, pid: Pid) {
-        self.processes.remove(pid);
+    /// Has the aggregator make a profile of the recording so far, and call `deliver` with it. That
+    /// needs [`Self::run`] to go on.
+    pub fn snapshot(&mut self, deliver: impl FnOnce(Draft) + Send + 'static) -> Result<()> {
+        self.controller.drop_leavers();
+        let heading = self.heading.clone();
+        self.aggregator.snapshot(Box::new(move |mut draft| {
+            heading.add_to(&mut draft);
+            deliver(draft);
+        }))
     }
 
-    /// Probes that no process outside the target pays for.
-    pub fn attach_to_target(
-        &mut self,
-        program: &'static str,
-        elf: &Elf,
-        points: &[Point],
-    ) -> Result<Link> {
-        let threads: Vec<_> =
-            self.spaces.threads().chain(self.spaces.launchers.iter().copied()).collect();
-        let scope = if self.is_system_wide { Scope::File } else { Scope::Family(&threads) };
-        let link = self.uprobes.attach(program, &elf.file, points, scope);
-        self.attached_ns = self.attached_ns.max(now_ns());
-        link
-    }
-
-    /// Gives `threads` all probes of [`Self::attach_to_target`].
-    pub fn extend_probes(&mut self, threads: &[Pid]) -> Result<()> {
-        self.uprobes.extend_families(threads)?;
-        let time_ns = now_ns();
-        self.extended_ns.extend(threads.iter().map(|&thread| (thread, time_ns)));
+    /// Ends the recording. `deliver` gets the last profile, and `release` is called as soon as no
+    /// living process has a probe or a patch, so that the user need not wait for the rest.
+    pub fn finish(self, deliver: impl FnOnce(Draft), release: impl FnOnce()) -> Result<()> {
+        let Self { mut controller, aggregator, diagnostics, heading } = self;
+        controller.stop()?;
+        let (mut draft, aggregator) = aggregator.finish()?;
+        heading.add_to(&mut draft);
+        draft.profile.runs[Id::new(0)].overhead = controller.measure(aggregator.costs())?;
+        draft.profile.notes = diagnostics.notes();
+        deliver(draft);
+        controller.detach(release);
         Ok(())
     }
+}
 
-    /// Until the first call, every new thread is a straggler.
-    pub fn end_attach(&mut self) {
-        self.attached_ns = self.attached_ns.min(now_ns());
-    }
-
-    /// Whether probes that have just gone into `elf` were in before any of its code ran.
-    pub fn was_in_time_for(&self, elf: &Elf) -> bool {
-        let has_loader = !elf.is_executable || elf.interpreter.is_some();
-        self.get(State::Stopped) != 0 || self.is_held && has_loader && self.can_hold()
-    }
-
-    pub fn get(&self, state: State) -> u64 {
-        self.state.get(state as u32).unwrap_or(0)
-    }
-
-    pub fn set(&self, state: State, value: u64) -> Result<()> {
-        self.state.insert(state as u32, value)
-    }
-
-    /// Says in the profile what could not be measured. False if it has been said.
-    pub fn note(&mut self, text: String) -> bool {
-        const MAX_NOTES: usize = 100;
-        let is_new = self.notes.len() < MAX_NOTES && !self.notes.contains(&text);
-        self.notes.extend(is_new.then_some(text));
-        is_new
-    }
-
-    pub fn lose(&mut self, cause: &'static str) {
-        *self.own_losses.entry(cause).or_default() += 1;
-    }
-
-    /// What the agents have lost so far, in the order of [`Loss::ALL`].
-    pub fn set_agent_losses(&mut self, losses: [u64; Loss::ALL.len()]) {
-        self.agent_losses = losses;
-    }
-
-    fn lost(&self, loss: Loss) -> u64 {
-        let in_kernel = self.losses.get(loss as u32).unwrap_or(0).max(0) as u64;
-        in_kernel.saturating_add(self.agent_losses[loss as usize])
-    }
-
-    pub fn has_lost(&self, losses: &[Loss]) -> bool {
-        losses.iter().any(|&loss| self.lost(loss) > 0 || self.own_losses.contains_key(loss.text()))
-    }
-
-    pub fn losses(&self) -> Vec<profile::Loss> {
-        let mut all = self.own_losses.clone();
-        for &loss in Loss::ALL {
-            let count = all.entry(loss.text()).or_default();
-            *count = count.saturating_add(self.lost(loss));
-        }
-        all.insert("forks, mappings and exits that came too fast", self.spaces.lost_records);
-        let lost = all.into_iter().filter(|&(_, count)| count > 0);
-        lost.map(|(cause, count)| profile::Loss { cause: cause.to_owned().into(), count }).collect()
+impl Heading {
+    fn add_to(self, draft: &mut Draft) {
+        draft.profile.counters.pricing = self.pricing;
+        draft.profile.runs.add(Run {
+            duration_ns: draft.time_ns.saturating_sub(self.start_ns),
+            partial: !draft.is_last,
+            summed_processes: draft.summed_processes,
+            ..self.run
+        });
     }
 }

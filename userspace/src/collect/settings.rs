@@ -1,133 +1,164 @@
-//! The options of a recording.
+//! The configuration of a recording: its [`Options`], checked, parsed, and sorted by who needs them.
 
-use std::ffi::OsString;
+use anyhow::{Context, Result, ensure};
+use sonde_common::mpi::{self, tables::Table};
+use sonde_common::sample::STACK_PIECE;
 
-use clap::builder::RangedI64ValueParser;
-use serde::{Deserialize, Serialize};
-use sonde_common::calls::Probe;
-use sonde_common::mpi::Options;
-use sonde_common::mpi::frames::MAX_DEPTH;
-use sonde_common::mpi::tables::Table;
+use super::calls::pattern::Pattern;
+use super::counters::events;
+use super::options::{self, Measurement, MemorySource, Options, Probes};
+use crate::kernel::perf::named::Named;
+use crate::kernel::system::present_cpus;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Family {
-    /// MPI calls by rank and callsite
-    Mpi,
-    /// CPU time by function, line, thread and process
-    Cpu,
-    /// Memory accesses by data object, NUMA node and CPU
-    Memory,
-    /// Hardware and software events, and what they cost
-    Counters,
-    /// None of these
-    None,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum MemorySource {
-    /// The hardware if it works here, or else the timer
-    Auto,
-    /// Decode the instruction at each clock sample; works everywhere
-    Timer,
-    /// Intel's PEBS or AMD's IBS
-    Hardware,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Probes {
-    /// The agent where it can be, and otherwise entry probes
-    Auto,
-    /// Load nothing into the target; slower, and its return probes can crash some programs
-    Kernel,
-}
-
-/// What to measure, and the limits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Args)]
+/// A measurement that is switched off is `None`.
 pub struct Settings {
-    /// What to measure, separated by commas
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        ignore_case = true,
-        default_value = "mpi,cpu,memory,counters"
-    )]
-    pub collect: Vec<Family>,
-    /// Count the calls of these functions: GLOB in executables, LIB:GLOB in a library; repeatable
-    #[arg(long, value_name = "GLOB")]
-    pub calls: Vec<String>,
-    /// Go on counting the calls of functions so hot that it slows the target badly
-    #[arg(long)]
-    pub no_guard: bool,
-    /// Samples for each second of CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 199, value_parser = up_to(20_000))]
-    pub frequency: u32,
-    /// The events to count, by perf's names, in place of the default set; repeatable
-    #[arg(short, long, value_name = "LIST")]
-    pub event: Vec<String>,
-    /// Where memory samples come from
-    #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
-    pub memory_source: MemorySource,
-    /// Tell all heap blocks apart, not only the large ones; costs microseconds for each
-    #[arg(long)]
-    pub track_allocations: bool,
-    /// What counts MPI calls
-    #[arg(long, value_name = "KIND", ignore_case = true, default_value = "auto")]
-    pub probes: Probes,
-    /// Like --probes kernel, but with no return probes; MPI calls then have no times
-    #[arg(long, conflicts_with = "track_allocations")]
-    pub entry_only: bool,
-    /// How many callers make an MPI site, from 0 to 8
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(..=MAX_DEPTH as i64))]
-    pub depth: u32,
-    /// Count no MPI calls until the program calls MPI_Pcontrol(1)
-    #[arg(long)]
-    pub start_disabled: bool,
-    /// Count the MPI messages of at least this size as large
-    #[arg(long, value_name = "BYTES", default_value_t = 65536)]
-    pub message_threshold: u64,
-    /// Look for separate debug files here too; repeatable
-    #[arg(long, value_name = "DIR")]
-    pub debug_dir: Vec<OsString>,
-    /// The most processes, and the most threads, alive at once
-    #[arg(long, value_name = "N", default_value_t = 65536, value_parser = limit(), help_heading = "Limits")]
+    pub mpi: Option<MpiSettings>,
+    pub calls: Option<CallSettings>,
+    pub counters: Option<Vec<Named>>,
+    pub memory: Option<MemorySettings>,
+    pub samples_cpu: bool,
+    pub sampling: Sampling,
     pub max_tasks: u32,
-    /// How many ended processes, and threads, keep a row of their own; the idlest are summed by name
-    /// [default: 65536, and 1000 for -a and --cgroup]
-    #[arg(long, value_name = "N", value_parser = limit(), help_heading = "Limits")]
+    /// The default depends on the kind of target.
     pub max_ended: Option<u32>,
-    /// The most MPI sites, counted once for each thread that calls them; likewise for peers
-    #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = limit(), help_heading = "Limits")]
-    pub max_sites: u32,
-    /// The most functions that --calls may match
-    #[arg(long, value_name = "N", default_value_t = 1 << 17, value_parser = up_to(Probe::MAX_FUNCTIONS), help_heading = "Limits")]
+    pub logs_programs: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct MpiSettings {
+    pub method: MpiMethod,
+    pub depth: u32,
+    pub message_threshold: u64,
+    start_disabled: bool,
+    max_sites: u32,
+    pub max_tasks: u32,
+}
+
+/// What counts MPI calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MpiMethod {
+    /// The agent counts wherever it can, and entry probes do elsewhere.
+    Agent,
+    EntryAndReturnProbes,
+    EntryProbes,
+}
+
+#[derive(Clone)]
+pub struct CallSettings {
+    pub patterns: Vec<Pattern>,
+    pub is_guarded: bool,
     pub max_functions: u32,
-    /// The most call edges, counted once for each living process
-    #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = limit(), help_heading = "Limits")]
     pub max_edges: u32,
-    /// The most distinct stacks, with their outer parts
-    #[arg(long, value_name = "N", default_value_t = 1 << 21, value_parser = limit(), help_heading = "Limits")]
+}
+
+#[derive(Clone, Copy)]
+pub struct MemorySettings {
+    pub source: MemorySource,
+    pub tracks_allocations: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    pub frequency: u32,
+    pub period_ns: u64,
+    /// A sample copies up to this many pieces of a thread's stack.
+    pub stack_pieces: u32,
     pub max_stacks: u32,
-    /// How much of a thread's stack a sample takes
-    #[arg(long, value_name = "KIB", default_value_t = 64, value_parser = up_to(1024), help_heading = "Limits")]
-    pub stack_size: u32,
-    /// Room for samples on their way to the collector [default: 2 for each CPU, from 8 to 256]
-    #[arg(long, value_name = "MIB", value_parser = up_to(2048), help_heading = "Limits")]
-    pub buffer_size: Option<u32>,
-    /// Log what the collector and its eBPF programs do
-    #[arg(long)]
-    pub debug: bool,
+    /// This is a power of two, as the kernel requires of a ring buffer.
+    pub buffer_bytes: u32,
 }
 
 impl Settings {
-    /// Whether the agent counts MPI calls wherever it can.
-    pub fn uses_agent(&self) -> bool {
-        self.collect.contains(&Family::Mpi) && self.probes == Probes::Auto && !self.entry_only
+    /// The collector calls this too, since any process of the user can send it options.
+    pub fn new(options: &Options) -> Result<Self> {
+        check_ranges(options)?;
+        let wants = |measurement| options.collect.contains(&measurement);
+        let pattern = |text: &String| {
+            Pattern::parse(text).with_context(|| format!("cannot use --calls '{text}'"))
+        };
+        let events = events::parse(&options.event)?;
+        let patterns = options.calls.iter().map(pattern).collect::<Result<Vec<_>>>()?;
+        let buffer_mib = match options.buffer_size {
+            Some(chosen) => chosen,
+            None => (2 * present_cpus()?.len() as u32).clamp(8, 256),
+        };
+        Ok(Self {
+            mpi: wants(Measurement::Mpi).then_some(MpiSettings {
+                method: match options.probes {
+                    _ if options.entry_only => MpiMethod::EntryProbes,
+                    Probes::Auto => MpiMethod::Agent,
+                    Probes::Kernel => MpiMethod::EntryAndReturnProbes,
+                },
+                depth: options.depth,
+                message_threshold: options.message_threshold,
+                start_disabled: options.start_disabled,
+                max_sites: options.max_sites,
+                max_tasks: options.max_tasks,
+            }),
+            calls: (!patterns.is_empty()).then_some(CallSettings {
+                patterns,
+                is_guarded: !options.no_guard,
+                max_functions: options.max_functions,
+                max_edges: options.max_edges,
+            }),
+            counters: wants(Measurement::Counters).then_some(events),
+            memory: wants(Measurement::Memory).then_some(MemorySettings {
+                source: options.memory_source,
+                tracks_allocations: options.track_allocations,
+            }),
+            samples_cpu: wants(Measurement::Cpu),
+            sampling: Sampling {
+                frequency: options.frequency,
+                period_ns: 1_000_000_000 / u64::from(options.frequency),
+                stack_pieces: (options.stack_size << 10) / STACK_PIECE,
+                max_stacks: options.max_stacks,
+                buffer_bytes: buffer_mib.next_power_of_two() << 20,
+            },
+            max_tasks: options.max_tasks,
+            max_ended: options.max_ended,
+            logs_programs: options.debug,
+        })
     }
 
-    /// What the MPI accounting needs to know, where it sees returns or where it does not.
-    pub fn mpi_options(&self, sees_returns: bool) -> Options {
-        Options {
+    pub fn takes_samples(&self) -> bool {
+        self.samples_cpu || self.memory.is_some() || self.counters.is_some()
+    }
+
+    /// Tells whether binaries must be examined before their code runs.
+    pub fn has_probes(&self) -> bool {
+        self.calls.is_some() || self.mpi.is_some() || self.memory.is_some()
+    }
+}
+
+fn check_ranges(given: &Options) -> Result<()> {
+    ensure!(
+        !(given.entry_only && given.track_allocations),
+        "--entry-only cannot be used with --track-allocations"
+    );
+    for (flag, value, range) in [
+        ("--frequency", Some(given.frequency), options::FREQUENCIES),
+        ("--depth", Some(given.depth), options::DEPTHS),
+        ("--max-tasks", Some(given.max_tasks), options::LIMITS),
+        ("--max-ended", given.max_ended, options::LIMITS),
+        ("--max-sites", Some(given.max_sites), options::LIMITS),
+        ("--max-functions", Some(given.max_functions), options::FUNCTION_LIMITS),
+        ("--max-edges", Some(given.max_edges), options::LIMITS),
+        ("--max-stacks", Some(given.max_stacks), options::LIMITS),
+        ("--stack-size", Some(given.stack_size), options::STACK_KIB),
+        ("--buffer-size", given.buffer_size, options::BUFFER_MIB),
+    ] {
+        if let Some(value) = value {
+            let (least, most) = (range.start(), range.end());
+            ensure!(range.contains(&value), "{flag} takes from {least} to {most}, and not {value}");
+        }
+    }
+    Ok(())
+}
+
+impl MpiSettings {
+    /// Gives what the accounting needs to know, in a host that sees calls return or one that does not.
+    pub fn accounting(&self, sees_returns: bool) -> mpi::Options {
+        mpi::Options {
             message_threshold: self.message_threshold,
             depth: self.depth,
             start_disabled: self.start_disabled.into(),
@@ -135,8 +166,8 @@ impl Settings {
         }
     }
 
-    /// How many entries one of the MPI tables may have: on the host for eBPF, and in each process for
-    /// the agent.
+    /// Gives the most entries that a table may have: on the whole host for eBPF, and in each process
+    /// for the agent.
     pub fn capacity(&self, table: Table) -> u32 {
         let part_of_sites = |fewer: u32| self.max_sites.div_ceil(fewer).max(1024);
         match table {
@@ -147,24 +178,37 @@ impl Settings {
             Table::UnwindRules | Table::Stacks => part_of_sites(if self.depth > 1 { 1 } else { 4 }),
         }
     }
-
-    pub fn takes_samples(&self) -> bool {
-        self.collect
-            .iter()
-            .any(|family| matches!(family, Family::Cpu | Family::Memory | Family::Counters))
-    }
-
-    /// Whether binaries must be probed before their code runs.
-    pub fn has_probes(&self) -> bool {
-        !self.calls.is_empty()
-            || self.collect.iter().any(|family| matches!(family, Family::Mpi | Family::Memory))
-    }
 }
 
-fn limit() -> RangedI64ValueParser<u32> {
-    up_to(1 << 26)
-}
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
 
-fn up_to(most: u32) -> RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=i64::from(most))
+    use super::*;
+
+    fn with(field: &str, value: u64) -> Result<Settings> {
+        let mut fields = serde_json::to_value(Options::default())?;
+        fields[field] = json!(value);
+        Settings::new(&serde_json::from_value(fields)?)
+    }
+
+    #[test]
+    fn a_frequency_of_zero_is_refused_by_name() {
+        let refusal = with("frequency", 0).err().unwrap().to_string();
+        assert_eq!(refusal, "--frequency takes from 1 to 20000, and not 0");
+        assert_eq!(with("frequency", 250).unwrap().sampling.period_ns, 4_000_000);
+    }
+
+    #[test]
+    fn every_count_and_size_has_an_upper_bound() {
+        let Value::Object(fields) = serde_json::to_value(Options::default()).unwrap() else {
+            panic!("the options are a JSON object");
+        };
+        let numbers = fields.iter().filter(|(_, value)| value.is_number() || value.is_null());
+        let accepted: Vec<_> = numbers
+            .map(|(field, _)| field)
+            .filter(|field| with(field, u32::MAX.into()).is_ok())
+            .collect();
+        assert_eq!(accepted, ["message_threshold"]);
+    }
 }

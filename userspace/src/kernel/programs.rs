@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
@@ -29,7 +29,7 @@ pub type Ring = AsyncFd<RingBuf<MapData>>;
 pub type Logger = EbpfLogger<&'static dyn log::Log>;
 
 pub struct Programs {
-    ebpf: Ebpf,
+    ebpf: Mutex<Ebpf>,
     maps: HashMap<String, Arc<MapData>>,
 }
 
@@ -37,7 +37,7 @@ impl Programs {
     /// Creates the maps, with the given `capacities`. Each program is verified at its first use.
     /// The fields of `config` that describe the kernel are filled in here.
     pub fn load(mut config: Config, capacities: &[(&str, u32)]) -> Result<Self> {
-        // Each parses the kernel's BTF, which is most of sonde's start-up.
+        // This and aya each parse the kernel's BTF, which is most of sonde's start-up.
         let offsets = std::thread::Builder::new().spawn(offsets::read)?;
         let mut loader = EbpfLoader::new();
         config.offsets = offsets.join().ok().context("cannot read the kernel's BTF")??;
@@ -50,13 +50,13 @@ impl Programs {
         let mut ebpf = loader.load(object()).context(
             "the kernel refuses eBPF; in a container, sonde needs CAP_SYS_ADMIN and the bpf call",
         )?;
-        // Taken rather than copied, since descriptors may be scarce. aya has put them in the programs.
+        // aya has put the maps in the programs by now. They are taken, since a copy costs a descriptor.
         let (names, mut maps): (Vec<_>, _) =
             (ebpf.maps().map(|(name, _)| name.to_owned()).collect(), HashMap::new());
         for name in names {
             use aya::maps::Map::*;
             let data = match ebpf.map(&name) {
-                // Their readers take these.
+                // A ring stays with aya until its reader takes it.
                 Some(RingBuf(data)) => MapData::from_fd(data.fd().as_fd().try_clone_to_owned()?)?,
                 _ => match ebpf.take_map(&name) {
                     Some(
@@ -67,41 +67,49 @@ impl Programs {
             };
             maps.insert(name, Arc::new(data));
         }
-        Ok(Self { ebpf, maps })
+        Ok(Self { ebpf: Mutex::new(ebpf), maps })
+    }
+
+    fn ebpf(&self) -> MutexGuard<'_, Ebpf> {
+        self.ebpf.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn map<K: Pod, V: NoUninit>(&self, name: &str) -> Result<Map<K, V>> {
         Map::new(name, self.maps.get(name).with_context(|| missing(name))?.clone())
     }
 
-    pub fn ring(&mut self, name: &str) -> Result<Ring> {
-        let ring = RingBuf::try_from(self.ebpf.take_map(name).with_context(|| missing(name))?)?;
+    pub fn ring(&self, name: &str) -> Result<Ring> {
+        let ring = RingBuf::try_from(self.ebpf().take_map(name).with_context(|| missing(name))?)?;
         // SAFETY: it owns its descriptor.
         let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
         Ok(ring.map_err(std::io::Error::from)?)
     }
 
     /// Passes what the programs log on to the `log` crate, whenever it is flushed.
-    pub fn logger(&mut self) -> Result<Logger> {
-        Ok(EbpfLogger::init(&mut self.ebpf)?)
+    pub fn logger(&self) -> Result<Logger> {
+        Ok(EbpfLogger::init(&mut self.ebpf())?)
     }
 
     pub fn uprobes(&self) -> Result<Uprobes> {
         Uprobes::new(object(), self.maps.clone(), self.map("COOKIES")?)
     }
 
-    /// A program for perf events to run.
-    pub fn perf_program(&mut self, name: &str) -> Result<OwnedFd> {
+    /// Gives a program for perf events to run.
+    pub fn perf_program(&self, name: &str) -> Result<OwnedFd> {
+        let mut ebpf = self.ebpf();
         let program: &mut PerfEvent =
-            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
-        program.load().with_context(|| format!("the kernel refuses the program {name}"))?;
+            ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        if program.fd().is_err() {
+            program.load().with_context(|| format!("the kernel refuses the program {name}"))?;
+        }
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     /// Runs a task iterator once, and gives the records that it wrote.
-    pub fn each_task<T: Pod>(&mut self, name: &str) -> Result<Vec<T>> {
+    pub fn each_task<T: Pod>(&self, name: &str) -> Result<Vec<T>> {
+        let mut ebpf = self.ebpf();
         let program: &mut Iter =
-            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+            ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
         if program.fd().is_err() {
             program
                 .load("task", &Btf::from_sys_fs()?)
@@ -113,9 +121,10 @@ impl Programs {
     }
 
     /// The program stays on the tracepoint for as long as `self` lives.
-    pub fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+    pub fn attach_tracepoint(&self, name: &str, tracepoint: &str) -> Result<()> {
+        let mut ebpf = self.ebpf();
         let program: &mut RawTracePoint =
-            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+            ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
         program.load().with_context(|| format!("the kernel refuses the program {name}"))?;
         program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
         Ok(())

@@ -45,6 +45,10 @@ pub fn has_descriptors(wanted: usize) -> bool {
     spare.is_ok()
 }
 
+pub fn own_thread() -> Pid {
+    Pid(rustix::thread::gettid().as_raw_pid() as u32)
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

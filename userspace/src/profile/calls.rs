@@ -36,6 +36,8 @@ pub enum Shortfall {
     TooHot,
     /// The kernel would not probe the function.
     Refused,
+    /// Its probe could not be put in, or could not be replaced. A note of the profile says why.
+    Unprobed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

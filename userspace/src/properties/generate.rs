@@ -183,7 +183,7 @@ impl Generator {
         };
         json!({
             "callees": self.all(|_| json!({"entry": self.id(), "alias": self.maybe(self.name()),
-                "shortfall": self.one(&[None, None, Some("late"), Some("too_hot"), Some("refused")]),
+                "shortfall": self.one(&[None, None, Some("late"), Some("too_hot"), Some("refused"), Some("unprobed")]),
                 "bytes": self.maybe(self.number())})),
             "edges": self.some(|| json!({"caller": caller(), "callee": self.id(), "calls": self.number()})),
         })

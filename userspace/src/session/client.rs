@@ -10,12 +10,11 @@ use nix::sys::signal::Signal;
 
 use super::status::StatusLine;
 use crate::analyze::Analysis;
+use crate::collect::request::Request;
 use crate::console::say;
 use crate::kernel::signals::{ENDING, Signals};
 use crate::render::text::{self, Extent, Palette};
-use crate::session::protocol::{
-    self, Arrival, FromCollector, Inbox, Request, ToCollector, ToCoordinator,
-};
+use crate::session::protocol::{self, Arrival, FromCollector, Inbox, ToCollector, ToCoordinator};
 use crate::store::file;
 use crate::store::output::Output;
 use crate::target::running::Target;

@@ -18,7 +18,7 @@ use sonde_common::task::Pid;
 
 use super::privileges;
 use super::server;
-use crate::session::protocol::Client;
+use crate::collect::request::Client;
 use crate::symbols::demangle;
 use crate::target::user::User;
 

@@ -2,22 +2,22 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, FromArgMatches};
 use nix::unistd::Uid;
 use sonde_common::mpi::frames::ThreadRegisters;
 use sonde_common::task::Pid;
 
-use crate::collect::load_programs;
 use crate::collect::memory::hardware;
 use crate::collect::mpi::library::Library;
+use crate::collect::options::Options;
 use crate::collect::settings::Settings;
+use crate::collect::sources::ebpf::Ebpf;
 use crate::kernel::numa::{self, Topology};
 use crate::kernel::perf::sideband::Sideband;
 use crate::kernel::perf::{PerfEventFd, Subject, named};
 use crate::kernel::pmu;
-use crate::kernel::programs::Programs;
 use crate::kernel::system::kernel_release;
 use crate::render::words::inert;
 use crate::symbols::elf::Elf;
@@ -26,7 +26,7 @@ use crate::target::user;
 
 enum Verdict {
     Works,
-    /// Recording works without it.
+    /// Recording works without what was checked.
     Limited,
     Broken,
 }
@@ -94,19 +94,19 @@ fn privileges() -> Result<String> {
 }
 
 fn kernel() -> Result<Vec<Check>> {
-    let defaults = Settings::augment_args(clap::Command::new("")).get_matches_from([""]);
     let perf = needed("perf events", Sideband::new(0).map(|_| "available".into()));
-    let load = |(mut all, _): (Programs, bool)| {
+    let load = |ebpf: Arc<Ebpf>| {
         ["clock_sample", "fault_sample", "access_sample"]
             .into_iter()
-            .try_for_each(|name| all.perf_program(name).map(drop))?;
-        all.each_task::<ThreadRegisters>("thread_registers")?;
-        all.uprobes()
+            .try_for_each(|name| ebpf.programs.perf_program(name).map(drop))?;
+        ebpf.programs.each_task::<ThreadRegisters>("thread_registers")?;
+        Ok(ebpf)
     };
-    let uprobes = match load_programs(&Settings::from_arg_matches(&defaults)?).and_then(load) {
-        Ok(uprobes) => uprobes,
+    let ebpf = match Ebpf::load(&Settings::new(&Options::default())?).and_then(load) {
+        Ok(ebpf) => ebpf,
         Err(error) => return Ok(vec![perf, needed("eBPF", Err(error))]),
     };
+    let uprobes = &ebpf.uprobes;
     let programs = [
         "loader_reports",
         "mpi_enter",
@@ -138,7 +138,7 @@ fn counters() -> Result<String> {
         .context("software events only; a VM needs its host to pass the PMU through")
 }
 
-/// The libraries behind the MPI tools on the path.
+/// Describes the libraries behind the MPI tools on the path.
 fn mpi() -> Result<String> {
     let tools = ["ompi_info", "mpichversion", "mpivars"].map(Into::into);
     let describe = |path: &Path| {

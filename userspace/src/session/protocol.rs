@@ -9,63 +9,19 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sonde_common::task::Pid;
 use tokio::sync::mpsc;
 
-use crate::collect::settings::Settings;
-use crate::profile::counters::Pricing;
-use crate::profile::job::Job;
-use crate::target::running::Target;
-use crate::target::user::User;
+use crate::collect::request::{Launcher, Progress, Request};
 
-/// Room for the longest command line, written as JSON.
+/// This leaves room for the longest command line, written as JSON.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
-/// The `sonde record` that a collector works for.
-pub struct Client {
-    pub pid: Pid,
-    /// `None` for root.
-    pub user: Option<User>,
-    /// Not only the user's own processes.
-    pub may_see_all: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Progress {
-    pub seconds: u64,
-    pub processes: u64,
-    pub samples: u64,
-    pub lost: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Request {
-    pub settings: Settings,
-    pub target: Target,
-    /// Or words for the target.
-    pub command: Vec<String>,
-    pub pricing: Pricing,
-    /// Binaries to probe before the command starts.
-    pub predicted: Vec<OsString>,
-    /// Under a launcher.
-    pub job: Option<Job>,
-}
-
-/// A rank's `sonde record`, which is about to start its command.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Launcher {
-    /// For the answer.
-    pub ticket: u64,
-    pub pid: u32,
-    pub rank: u32,
-    pub predicted: Vec<OsString>,
-}
-
+/// What a rank tells its host's coordinator when it starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Arrival {
     pub request: Request,
     pub rank: u32,
-    /// The host's, in the job's directory.
+    /// This is the host's file in the job's directory.
     pub file: OsString,
     pub directory: OsString,
 }
@@ -92,7 +48,7 @@ pub enum FromCollector {
     Progress(Progress),
     Notice(String),
     Failed(String),
-    /// Its file follows.
+    /// The profile's file follows.
     Profile {
         last: bool,
     },
@@ -101,7 +57,7 @@ pub enum FromCollector {
         refusal: Option<String>,
     },
     SnapshotSent,
-    /// From a coordinator: the rank may exit.
+    /// A coordinator says this when the rank may exit.
     Done {
         summary: String,
     },
@@ -123,7 +79,7 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize, bytes: &[u8]) -> 
     Ok(socket.write_all(bytes)?)
 }
 
-/// Messages with their bytes. It closes when the other end does.
+/// Delivers messages with their bytes, and closes when the other end does.
 pub type Inbox<T> = mpsc::Receiver<(T, Vec<u8>)>;
 
 pub fn inbox<T: DeserializeOwned + Send + 'static>(socket: &UnixStream) -> Result<Inbox<T>> {

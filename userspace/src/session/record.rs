@@ -12,15 +12,16 @@ use nix::unistd::Uid;
 use super::client::{Connection, Start};
 use super::coordinator::{host_file, rendezvous};
 use super::privileges;
+use super::protocol::Arrival;
 use crate::collect::calls::pattern::Pattern;
-use crate::collect::counters;
 use crate::collect::mpi::library::Library;
-use crate::collect::settings::{Family, Settings};
+use crate::collect::options::Options;
+use crate::collect::request::Request;
+use crate::collect::settings::Settings;
 use crate::console::{FAILED, say};
 use crate::costs::pricing::Overrides;
 use crate::kernel::signals::{ENDING, FOR_A_JOB, Signals};
 use crate::kernel::witness::Witness;
-use crate::session::protocol::{Arrival, Request};
 use crate::store::output::{Output, PRIVATE};
 use crate::symbols::elf::Elf;
 use crate::target::job::Job;
@@ -37,12 +38,12 @@ pub struct Invocation {
     pub output: PathBuf,
     pub duration: Option<Duration>,
     pub subject: Subject,
-    pub settings: Settings,
+    pub options: Options,
     pub prices: Overrides,
 }
 
 pub enum Subject {
-    /// A program and its arguments.
+    /// These are a program and its arguments.
     Command(Vec<OsString>),
     Processes(Vec<u32>),
     Cgroup(PathBuf),
@@ -106,7 +107,7 @@ pub async fn run(invocation: Invocation) -> Result<u8> {
 
 type Started = ((Signals, Option<Witness>), Connection, Start);
 
-/// Before the collector follows sonde's children, so that it never meets the witness.
+/// This must come before the collector follows sonde's children, so that it never meets the witness.
 fn take_signals(invocation: &Invocation) -> Result<(Signals, Option<Witness>)> {
     let has_job = !invocation.subject.command().is_empty();
     let signals = Signals::take(
@@ -160,24 +161,22 @@ async fn join_host(
 }
 
 fn request(invocation: &Invocation, user: Option<&User>) -> Result<Request> {
-    let (subject, mut settings) = (&invocation.subject, invocation.settings.clone());
+    let (subject, mut options) = (&invocation.subject, invocation.options.clone());
     let pricing = invocation.prices.here(user)?;
-    counters::events(&settings)?;
-    for directory in &mut settings.debug_dir {
+    for directory in &mut options.debug_dir {
         let found = std::fs::canonicalize(&directory);
         *directory = found
             .with_context(|| format!("cannot use --debug-dir {}", directory.display()))?
             .into();
     }
-    for text in &mut settings.calls {
+    for text in &mut options.calls {
         *text = Pattern::with_real_path(text);
-        Pattern::parse(text).with_context(|| format!("cannot use --calls '{text}'"))?;
     }
-    let wants_mpi = settings.collect.contains(&Family::Mpi);
+    let settings = Settings::new(&options)?;
 
     let predicted =
         if settings.has_probes() { predict_libraries(subject.command()) } else { Vec::new() };
-    for path in predicted.iter().filter(|_| wants_mpi) {
+    for path in predicted.iter().filter(|_| settings.mpi.is_some()) {
         if let Ok(Ok(elf)) = user::open(path, None).map(Elf::open) {
             Library::recognise(&elf, path)?;
         }
@@ -196,7 +195,7 @@ fn request(invocation: &Invocation, user: Option<&User>) -> Result<Request> {
         }
     };
     Ok(Request {
-        settings,
+        settings: options,
         target,
         command,
         pricing,

@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::protocol::{self, Client, FromCollector, Inbox, ToCollector};
+use super::protocol::{self, FromCollector, Inbox, ToCollector};
 use super::writer::Writer;
-use crate::collect::POLL_EVERY;
-use crate::collect::recorder::Recorder;
+use crate::collect::Recording;
+use crate::collect::request::Client;
 use crate::kernel::signals::ENDING;
 use crate::kernel::system::run_first;
 
-/// With the time to write one, a killed run loses at most 5 s.
+/// Together with the time to write a profile, this means that a killed run loses at most 5 s.
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(4);
 
-/// For a job that is killed early, and sonde with it.
+/// The first profile comes sooner, in case the job is killed early and sonde with it.
 const EARLY_SNAPSHOT: Duration = Duration::from_secs(1);
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
@@ -47,42 +48,51 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
     for ending in ENDING.into_iter().filter(|_| is_launched) {
         drop(signal(SignalKind::from_raw(ending as i32))?);
     }
-    let mut recorder = Recorder::start(*request, client)?;
+    let mut recording = Recording::start(*request, &client)?;
     // From here on, threads spin until this one has seen to them.
     run_first();
     writer.send(FromCollector::Ready);
 
-    let [mut polls, mut progress, mut snapshots] = [POLL_EVERY, PROGRESS_EVERY, SNAPSHOT_EVERY]
-        .map(|period| {
-            let mut timer = interval_at(Instant::now() + period, period);
-            timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            timer
-        });
+    let [mut progress, mut snapshots] = [PROGRESS_EVERY, SNAPSHOT_EVERY].map(|period| {
+        let mut timer = interval_at(Instant::now() + period, period);
+        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        timer
+    });
     if is_launched {
-        // At once, or an older job's file could pass for this one's.
-        recorder.snapshot(writer)?;
+        // No rank may start before there is a profile, or an older job's file could pass for it.
+        let ((done, is_done), deliver) = (oneshot::channel::<()>(), writer.expect_draft());
+        recording.snapshot(move |draft| {
+            deliver(draft);
+            drop(done);
+        })?;
+        tokio::select! {
+            _ = is_done => {}
+            ended = recording.run() => ended?,
+        }
     }
     snapshots.reset_after(EARLY_SNAPSHOT);
-    while !recorder.target_has_ended() {
+    loop {
         tokio::select! {
-            cause = recorder.woken() => recorder.attend_to(cause)?,
-            _ = polls.tick() => recorder.poll()?,
-            _ = progress.tick() => writer.send(FromCollector::Progress(recorder.progress())),
+            ended = recording.run() => break ended?,
+            _ = progress.tick() => writer.send(FromCollector::Progress(recording.progress())),
             _ = snapshots.tick() => if !writer.is_busy() {
-                recorder.snapshot(writer)?;
+                recording.snapshot(writer.expect_draft())?;
             },
             received = inbox.recv() => match received {
                 Some((ToCollector::Follow(launcher), _)) => {
-                    let refusal = recorder.follow(&launcher).err().map(|error| format!("{error:#}"));
+                    let refusal = recording.follow(&launcher).err().map(|error| format!("{error:#}"));
                     writer.send(FromCollector::Following { ticket: launcher.ticket, refusal });
                 }
                 Some((ToCollector::Snapshot, _)) => {
-                    recorder.snapshot(writer)?;
-                    writer.send(FromCollector::SnapshotSent);
+                    let (deliver, writer) = (writer.expect_draft(), writer.clone());
+                    recording.snapshot(move |draft| {
+                        deliver(draft);
+                        writer.send(FromCollector::SnapshotSent);
+                    })?;
                 }
                 _ => break,
             },
         }
     }
-    recorder.finish(writer)
+    recording.finish(writer.expect_draft(), || writer.close())
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use nix::unistd::{getpgrp, tcgetpgrp};
 
+use crate::collect::request::Progress;
 use crate::render::words::count;
-use crate::session::protocol::Progress;
 
 pub struct StatusLine {
     is_wanted: bool,

@@ -1,6 +1,6 @@
 //! The thread that finishes profiles and sends everything to `sonde record`.
 //!
-//! That process may be stopped at any time, and the recorder must never wait for it.
+//! That process may be stopped at any time, and the recording must never wait for it.
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -11,13 +11,13 @@ use std::thread::JoinHandle;
 use anyhow::Result;
 
 use super::protocol::{FromCollector, send};
-use crate::collect::places::{Symbolizer, Unnamed};
-use crate::profile::Profile;
+use crate::collect::Draft;
+use crate::collect::symbolizer::Symbolizer;
 use crate::store::file;
 
 enum Task {
     Send(FromCollector),
-    Finish { draft: Box<Profile>, places: Vec<Unnamed>, last: bool },
+    Finish(Box<Draft>),
     Close,
 }
 
@@ -33,7 +33,7 @@ impl Writer {
         let busy = Arc::new(AtomicBool::new(false));
         let writer = Self { tasks, busy: busy.clone() };
         let thread = std::thread::Builder::new().spawn(move || {
-            // It must not take a CPU from the job, as the recorder may.
+            // It must not take a CPU from the job, as the control thread may.
             crate::kernel::system::run_normally();
             if let Err(error) = work(&socket, queue, &busy) {
                 let _ = send(&socket, &FromCollector::Failed(format!("{error:#}")), &[]);
@@ -47,14 +47,16 @@ impl Writer {
         let _ = self.tasks.send(Task::Send(message));
     }
 
-    /// Whether the previous profile is still on its way.
+    /// Tells whether the previous profile is still on its way.
     pub fn is_busy(&self) -> bool {
         self.busy.load(Ordering::Relaxed)
     }
 
-    pub fn finish(&self, draft: Profile, places: Vec<Unnamed>, last: bool) {
+    /// Gives a function that takes a draft, and sends it as a profile. The writer is busy until then.
+    pub fn expect_draft(&self) -> impl FnOnce(Draft) + use<> {
         self.busy.store(true, Ordering::Relaxed);
-        let _ = self.tasks.send(Task::Finish { draft: Box::new(draft), places, last });
+        let tasks = self.tasks.clone();
+        move |draft| drop(tasks.send(Task::Finish(Box::new(draft))))
     }
 
     /// The thread ends once it has sent what came before.
@@ -68,14 +70,15 @@ fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> 
     for task in queue {
         match task {
             Task::Send(message) => send(socket, &message, &[])?,
-            Task::Finish { mut draft, places, last } => {
+            Task::Finish(draft) => {
+                let Draft { mut profile, new_frames, is_last: last, .. } = *draft;
                 if last {
                     symbolizer.stop_postponing();
                 }
-                symbolizer.add(&places);
-                draft.code = symbolizer.code();
-                draft.notes.extend_from_slice(&symbolizer.notes);
-                send(socket, &FromCollector::Profile { last }, &file::encode(&draft)?)?;
+                symbolizer.add(&new_frames);
+                profile.code = symbolizer.code();
+                profile.notes.extend_from_slice(&symbolizer.notes);
+                send(socket, &FromCollector::Profile { last }, &file::encode(&profile)?)?;
                 busy.store(false, Ordering::Relaxed);
             }
             Task::Close => break,

@@ -15,9 +15,9 @@ pub struct Region<T> {
 /// The kernel does not report unmapping, so a region lasts until another takes its place.
 #[derive(Debug)]
 pub struct Layout<T> {
-    /// By start. Shared with the parent until either changes it.
+    /// The key is a region's start. A child shares the map with its parent until either changes it.
     current: Arc<BTreeMap<u64, Region<T>>>,
-    /// With the time at which each was replaced, in that order.
+    /// Each region comes with the time at which it was replaced, and they are in that order.
     replaced: Vec<(Region<T>, u64)>,
 }
 
@@ -54,7 +54,7 @@ impl<T: Clone> Layout<T> {
         current.insert(start, new);
     }
 
-    /// The regions that overlap `range` now, from the highest down.
+    /// Lists the regions that overlap `range` now, from the highest down.
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = &Region<T>> {
         let below = self.current.range(..range.end).rev().map(|(_, region)| region);
         below.take_while(move |region| region.range.end > range.start)
@@ -67,7 +67,7 @@ impl<T: Clone> Layout<T> {
         regions.find(|region| region.range.contains(&address) && region.since_ns <= time_ns)
     }
 
-    /// The regions now on either side of `address`.
+    /// Lists the regions that are now on either side of `address`.
     pub fn around(&self, address: u64) -> impl Iterator<Item = &Region<T>> {
         let (below, above) =
             (self.current.range(..=address).next_back(), self.current.range(address..).next());

@@ -6,6 +6,7 @@ pub mod launch;
 mod layout;
 pub mod modules;
 pub mod predict;
+pub mod processes;
 pub mod running;
-pub mod spaces;
+pub mod tracker;
 pub mod user;

@@ -2,6 +2,7 @@
 //! after it was deleted, replaced or unloaded.
 
 use std::fs::{File, Metadata};
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -34,8 +35,29 @@ pub struct Module {
     symbols: OnceLock<Symbols>,
     frames: OnceLock<Frames>,
     imports: OnceLock<HashMap<u64, Vec<u8>>>,
-    /// For trampolines: the library that they are for, and [`Plan::equivalents`](super::agent::plan::Plan).
-    patched: Option<(Arc<Module>, Vec<(u64, u64)>)>,
+    /// This is set if the module consists of trampolines.
+    patched: Option<Patched>,
+}
+
+impl PartialEq for Module {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Module {}
+
+impl Hash for Module {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
+/// The patched library that some trampolines are for.
+struct Patched {
+    library: Arc<Module>,
+    /// See [`Plan::equivalents`](super::agent::plan::Plan).
+    equivalents: Vec<(u64, u64)>,
 }
 
 /// Where debug files are looked for, and with whose rights any file is read.
@@ -47,7 +69,7 @@ pub struct Access {
     pub reads_all_mapped: bool,
 }
 
-/// Changes when a file is written over in place.
+/// A size and a time, which change when a file is written over in place.
 type Stamp = (u64, i64, i64);
 
 fn stamp(metadata: &Metadata) -> Stamp {
@@ -55,7 +77,7 @@ fn stamp(metadata: &Metadata) -> Stamp {
 }
 
 impl Module {
-    /// `None` if it is no binary that sonde can read.
+    /// This is `None` if the file is no binary that sonde can read.
     pub fn elf(&self) -> Option<&Elf> {
         self.elf.as_ref().map(|(elf, _)| elf)
     }
@@ -64,14 +86,14 @@ impl Module {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Whether the file still holds what the target mapped.
+    /// Tells whether the file still holds what the target mapped.
     pub fn is_intact(&self) -> bool {
         let unchanged =
             |(elf, old): &(Elf, Stamp)| elf.file.metadata().is_ok_and(|new| stamp(&new) == *old);
         self.elf.as_ref().is_some_and(unchanged)
     }
 
-    /// Its own and its debug file's.
+    /// Gives the symbols of the binary together with those of its debug file.
     pub fn symbols(&self) -> &Symbols {
         let files = || self.elf().into_iter().chain(self.debug().map(|(elf, _)| elf));
         self.symbols.get_or_init(|| Symbols::read(files()))
@@ -84,9 +106,9 @@ impl Module {
         self.frames.get_or_init(|| self.elf().map(read).unwrap_or_default())
     }
 
-    /// How to get from the code at `address` to its caller.
+    /// Tells how to get from the code at `address` to its caller.
     pub fn rule(&self, address: u64) -> Option<Rule> {
-        let Some((library, equivalents)) = &self.patched else {
+        let Some(Patched { library, equivalents }) = &self.patched else {
             return self.frames().rule(address);
         };
         let &(_, original) =
@@ -94,32 +116,32 @@ impl Module {
         library.rule(original)
     }
 
-    /// Whether it is the agent, or trampolines that lead there.
+    /// Tells whether the module is the agent, or trampolines that lead there.
     pub fn is_sonde(&self) -> bool {
         self.path.as_os_str() == SONDE_MODULE
     }
 
-    /// The extent of the function at `address`.
+    /// Gives the extent of the function at `address`.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
         let symbol = self.symbols().at(address).filter(|symbol| symbol.kind != SymbolKind::Object);
         symbol.map(Symbol::range).or_else(|| self.frames().function(address))
     }
 
-    /// The symbol whose address the dynamic loader puts in `slot`.
+    /// Names the symbol whose address the dynamic loader puts in `slot`.
     pub fn import(&self, slot: u64) -> Option<&[u8]> {
         let imports =
             self.imports.get_or_init(|| self.elf().into_iter().flat_map(import_slots).collect());
         imports.get(&slot).map(Vec::as_slice)
     }
 
-    /// `None` if it has no DWARF.
+    /// Starts a reader of the module's DWARF, if it has any.
     pub fn source(&self) -> Option<io::Result<DwarfReader>> {
         let (elf, path) = self.debug().or(self.elf().map(|elf| (elf, &*self.path)))?;
         elf.section_range(".debug_info")?;
         Some(DwarfReader::start(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
     }
 
-    /// Whether it is a library whose DWARF a distribution's package holds.
+    /// Tells whether the module is a library whose DWARF a distribution's package holds.
     pub fn is_system_library_with_dwarf(&self) -> bool {
         self.elf().is_some_and(|elf| !elf.is_executable)
             && self.debug().is_some_and(|(_, path)| path.starts_with(SYSTEM_DIRECTORY))
@@ -140,7 +162,8 @@ impl Module {
 pub struct Modules {
     access: Arc<Access>,
     count: usize,
-    /// As the kernel's records name a file. On overlayfs and btrfs, `stat` says otherwise.
+    /// The key is the device and the inode in the kernel's records. On overlayfs and btrfs, `stat`
+    /// gives others.
     by_mapping: HashMap<((u32, u32), u64), Arc<Module>>,
     by_inode: HashMap<(u64, u64), Arc<Module>>,
     unreadable: HashMap<PathBuf, Arc<Module>>,
@@ -152,7 +175,7 @@ impl Modules {
         Self { access: Arc::new(access), count: 0, by_mapping, by_inode, unreadable }
     }
 
-    /// A file that the user named.
+    /// Opens a file that the user has named.
     pub fn named(&mut self, path: &Path) -> io::Result<Arc<Module>> {
         Ok(self.opened(user::open(path, self.access.user.as_ref())?, path))
     }
@@ -194,14 +217,15 @@ impl Modules {
         module
     }
 
-    /// The trampolines of a patched `library`, whose addresses are offsets from their start.
+    /// Makes a module of the trampolines of a patched `library`. Its addresses are offsets from the
+    /// first trampoline.
     pub fn trampolines(
         &mut self,
         library: Arc<Module>,
         equivalents: Vec<(u64, u64)>,
     ) -> Arc<Module> {
         Arc::new(Module {
-            patched: Some((library, equivalents)),
+            patched: Some(Patched { library, equivalents }),
             ..self.add(Path::new(SONDE_MODULE), None)
         })
     }

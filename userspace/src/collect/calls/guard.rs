@@ -8,13 +8,13 @@ use hashbrown::HashMap;
 /// A run with fewer hits is left alone.
 const FREE_HITS: u64 = 1_000_000;
 
-/// For each busy CPU. At about 1 µs a hit, that is a tenth of its time.
+/// Each busy CPU may have this many. At about 1 µs a hit, that is a tenth of its time.
 const HITS_PER_SECOND: f64 = 100_000.0;
 
-/// A function keeps its probe until it has had this many, however dense they were.
+/// A function keeps its probe until it has had this many hits, however dense they were.
 const FREE_HITS_EACH: u64 = 16_384;
 
-/// A single-stepped hit costs about as much as this many.
+/// A single-stepped hit costs about as much as this many emulated ones.
 const STEPPED_WEIGHT: u64 = 5;
 
 #[derive(Default)]

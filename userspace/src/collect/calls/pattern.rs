@@ -9,9 +9,10 @@ use crate::target::modules::Module;
 
 const MAX_SUGGESTIONS: usize = 3;
 
-/// Jaro-Winkler similarity, from 0 to 1.
+/// A name is suggested from this Jaro-Winkler similarity up, which is at most 1.
 const NEAR: f64 = 0.8;
 
+#[derive(Clone)]
 pub struct Pattern {
     pub text: String,
     library: Option<GlobMatcher>,
@@ -19,7 +20,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// `GLOB`, or `LIB:GLOB`.
+    /// The text is `GLOB` or `LIB:GLOB`.
     pub fn parse(text: &str) -> Result<Self> {
         let (library, function) = split(text);
         ensure!(

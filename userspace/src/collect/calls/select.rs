@@ -16,11 +16,12 @@ use crate::target::modules::Module;
 
 pub struct Selected {
     pub code: Range<u64>,
-    /// The symbol that matched, unless the function's usual name did.
+    /// This is the symbol that matched, unless the function's usual name did.
     pub alias: Option<Vec<u8>>,
 }
 
-/// By address. `patterns` come with a flag, which is set if the pattern matches.
+/// Gives the functions in the order of their addresses. Each pattern comes with a flag, which is set
+/// if the pattern matches.
 pub fn select(module: &Module, patterns: &mut [&mut (Pattern, bool)]) -> Vec<Selected> {
     let symbols = module.symbols();
     let mut found = BTreeMap::<u64, Selected>::new();
@@ -47,7 +48,7 @@ pub fn select(module: &Module, patterns: &mut [&mut (Pattern, bool)]) -> Vec<Sel
     found.into_values().collect()
 }
 
-/// The functions that an ifunc's resolver may pick. Which one it does is not known beforehand.
+/// Lists the functions that an ifunc's resolver may pick. Which one it does is not known beforehand.
 fn choices(module: &Module, resolver: &Symbol) -> Vec<Range<u64>> {
     let targets = module.elf().map(|elf| mentioned(elf, &resolver.range())).unwrap_or_default();
     let address = |target| match target {
@@ -59,7 +60,7 @@ fn choices(module: &Module, resolver: &Symbol) -> Vec<Range<u64>> {
     targets.into_iter().filter_map(address).filter_map(function).collect()
 }
 
-/// The probes of the function numbered `function`, and whether the kernel emulates them.
+/// Gives the probes of the function numbered `function`, and tells whether the kernel emulates them.
 pub fn points(elf: &Elf, code: &Range<u64>, function: u32) -> Option<(Vec<Point>, bool)> {
     let needs = Needs { arguments: 0, frame_bytes: Probe::MAX_FRAME_BYTES, counts_repeats: true };
     let Placement { address, frame_bytes, is_emulated, repeats } =

@@ -11,16 +11,16 @@ use hashbrown::HashSet;
 use crate::arch::flow::{Target, called_before, exits};
 use crate::symbols::table::SymbolKind;
 use crate::target::modules::Module;
-use crate::target::spaces::Place;
+use crate::target::processes::ModuleAddress;
 
-/// The most functions that are searched for one edge.
+/// No more functions than this are searched for one edge.
 const MAX_VISITS: usize = 64;
 
 pub struct TailCall<'a> {
-    pub jump: Place<'a>,
-    /// False if its function has several jumps that it may have been.
+    pub jump: ModuleAddress<'a>,
+    /// This is false if the function has several jumps that may have led to the callee.
     pub line_is_known: bool,
-    /// False if it may have been another function's jump.
+    /// This is false if another function's jump may have led there.
     pub is_certain: bool,
 }
 
@@ -29,8 +29,9 @@ struct Function<'a> {
     code: Range<u64>,
 }
 
-/// `None` if `call`, the last byte of a call, reached `callee` itself, or the code does not show how.
-pub fn find<'a>(call: &Place<'a>, callee: &Place<'a>) -> Option<TailCall<'a>> {
+/// `call` is the last byte of a call. The result is `None` if that reached `callee` directly, or if the
+/// code does not show how it did.
+pub fn find<'a>(call: &ModuleAddress<'a>, callee: &ModuleAddress<'a>) -> Option<TailCall<'a>> {
     let is_callee = |function: &Function| {
         function.module.id == callee.module.id && function.code.start == callee.address
     };
@@ -41,11 +42,11 @@ pub fn find<'a>(call: &Place<'a>, callee: &Place<'a>) -> Option<TailCall<'a>> {
     }
     let mut seen: HashSet<_> = [(first.module.id, first.code.start)].into();
     let mut open = vec![first];
-    // Each with its function's start.
+    // Each jump is kept with the start of its function.
     let (mut direct, mut indirect) = (Vec::new(), Vec::new());
     while let Some(function) = open.pop().filter(|_| seen.len() <= MAX_VISITS) {
         for (address, target) in exits(function.module.elf()?, &function.code) {
-            let jump = (Place { module: function.module, address }, function.code.start);
+            let jump = (ModuleAddress { module: function.module, address }, function.code.start);
             match resolve(function.module, target, callee.module) {
                 Some(next) if is_callee(&next) => direct.push(jump),
                 Some(next) => {

@@ -65,12 +65,6 @@ impl Blocks {
         layers.flat_map(|(layer, all)| all.iter().map(move |(&start, &own)| (layer, start, own)))
     }
 
-    pub fn objects_mut(&mut self) -> impl Iterator<Item = &mut Id<Object>> {
-        let blocks = self.layers.iter_mut().flat_map(BTreeMap::values_mut);
-        let awaited = self.awaited.iter_mut().map(|awaited| &mut awaited.old.object);
-        blocks.map(|block| &mut block.object).chain(awaited)
-    }
-
     /// The block must overlap no other of its layer.
     pub fn insert(&mut self, layer: Layer, start: u64, block: Block) {
         self.layers[layer as usize].insert(start, block);

@@ -12,7 +12,7 @@ use crate::profile::memory::Level;
 /// Loads that take fewer cycles are not sampled. It leaves out nearly all that L1 and L2 serve.
 const MIN_LATENCY: u32 = 30;
 
-/// Groups of events. The last of each is sampled; an event before it only has to be there.
+/// Lists the groups of events that this machine has. The last of each is sampled; an event before it only has to be there.
 pub fn groups(devices: &Path, frequency: u32) -> Result<Vec<Vec<Attributes>>> {
     let sampled = |mut event: Attributes| {
         event.sample_type =
@@ -65,8 +65,8 @@ pub fn groups(devices: &Path, frequency: u32) -> Result<Vec<Vec<Attributes>>> {
     Ok(groups)
 }
 
-/// Whether it writes, and what served it. `None` for an instruction that is no load or store, of
-/// which IBS samples many. An event that does not say is taken for a load.
+/// Tells whether an access writes, and what served it. The result is `None` for an instruction that is
+/// no load or store, of which IBS samples many. An event that does not say is taken for a load.
 pub fn decode(data_src: u64) -> Option<(bool, Option<Level>)> {
     let bits = |shift: u32, count: u32| (data_src >> shift) as u32 & ((1 << count) - 1);
     let (operation, old) = (bits(PERF_MEM_OP_SHIFT, 5), bits(PERF_MEM_LVL_SHIFT, 14));

@@ -10,118 +10,114 @@ use sonde_common::sample::Header;
 use sonde_common::task::{Image, Pid};
 
 use super::blocks::{Block, Blocks, Layer, Released};
-use crate::collect::folding::Folding;
-use crate::kernel::perf::sideband::Mapped;
-use crate::kernel::proc;
+use super::mappings::{self, Mappings};
+use crate::collect::aggregate::registry::Registry;
+use crate::collect::aggregate::{Compaction, Sample};
 use crate::profile::memory::{Object, ObjectKind};
 use crate::profile::stack::Stack;
-use crate::profile::{Id, List, Process};
+use crate::profile::{Id, Process};
 use crate::symbols::names::readable;
-use crate::target::spaces::Life;
 
-/// How long a reading of a process's mappings is trusted, and how soon a miss leads to another.
-const MAPPINGS_LAST_NS: u64 = 2_000_000_000;
-const MAPPINGS_RETRY_NS: u64 = 50_000_000;
-
+/// What tells an object from the others of its process: its kind, its name and its allocating stack.
 pub type Identity = (ObjectKind, Option<String>, Option<Id<Stack>>);
 
+const UNKNOWN: Identity = (ObjectKind::Unknown, None, None);
+
 /// The memory of one program in one process.
-struct Space {
+struct AddressSpace {
     pid: Pid,
     process: Id<Process>,
     blocks: Blocks,
-    mappings: Vec<Mapped>,
-    read_ns: u64,
-    is_stale: bool,
+    mappings: Mappings,
 }
 
 pub struct Found {
     pub object: Id<Object>,
-    /// For memory that processes share: the inode behind it, and the offset in that.
+    /// See [`mappings::shared_address`].
     pub shared: Option<(u64, u64)>,
-    /// It was there before the recording began, or before anything said so.
+    /// The memory was there before the recording began, so its first touches are not known.
     pub is_inherited: bool,
 }
 
 #[derive(Default)]
 pub struct Objects {
-    pub list: List<Object>,
+    pub rows: Registry<Object>,
     ids: HashMap<(Id<Process>, Identity), Id<Object>>,
     live_bytes: HashMap<Id<Object>, u64>,
-    spaces: HashMap<Image, Space>,
+    spaces: HashMap<Image, AddressSpace>,
 }
 
 impl Objects {
-    /// Call it first for every sample.
-    pub fn enter(&mut self, sample: &Header, life: &Life) {
-        if self.spaces.contains_key(&sample.image) {
+    /// Every sample comes here first. A forked process starts with its parent's blocks.
+    pub fn enter(&mut self, sample: &Sample) {
+        let header = &sample.record.header;
+        if self.spaces.contains_key(&header.image) {
             return;
         }
-        let (pid, process, blocks) = (sample.pid, life.process, Default::default());
-        self.spaces.insert(
-            sample.image,
-            Space { pid, process, blocks, mappings: Vec::new(), read_ns: 0, is_stale: true },
-        );
-        let parent = self.spaces.get(&sample.forked_from);
+        let (pid, process, (blocks, mappings)) =
+            (header.pid, sample.process_id, Default::default());
+        self.spaces.insert(header.image, AddressSpace { pid, process, blocks, mappings });
+        let parent = self.spaces.get(&header.forked_from);
         let inherited: Vec<_> = parent.iter().flat_map(|parent| parent.blocks.all()).collect();
         for (layer, start, block) in inherited {
-            let birth = Header { time_ns: block.since_ns, ..*sample };
+            let birth = Header { time_ns: block.since_ns, ..*header };
             self.add(&birth, layer, start..block.end, self.identity(block.object));
         }
     }
 
-    pub fn retain(&mut self, is_alive: impl Fn(Pid, Id<Process>) -> bool) {
-        self.spaces.retain(|_, space| is_alive(space.pid, space.process));
+    /// Forgets the addresses of the other processes. Their objects stay.
+    pub fn keep_blocks_of(&mut self, is_known: impl Fn(Pid, Id<Process>) -> bool) {
+        self.spaces.retain(|_, space| is_known(space.pid, space.process));
     }
 
-    /// Gives the new id of each. An object of summed processes has the size of the largest. What
-    /// an ended process had for itself, and is not among the `sampled`, joins its unknown object.
-    pub fn fold(&mut self, folding: &Folding, sampled: &HashSet<Id<Object>>) -> Vec<Id<Object>> {
-        let (old, mut summed) = (std::mem::take(&mut self.list), 0);
-        self.ids.clear();
-        let renumber = |(id, Object { process, kind, name, allocated_at, bytes })| {
-            let matters = folding.stays_whole(process)
-                || sampled.contains(&Id::new(id))
-                || matches!(kind, ObjectKind::Shared | ObjectKind::File);
-            let (process, mut identity) = (folding.process(process), (kind, name, allocated_at));
-            if !matters {
-                return self.id(process, (ObjectKind::Unknown, None, None), None);
-            }
-            if !folding.is_summed(process) {
-                return self.id(process, identity, bytes);
-            }
-            // An address is no name outside its process, and temporary files have no end.
-            identity.1.take_if(|name| kind == ObjectKind::Mapping && name.starts_with("0x"));
-            if !self.ids.contains_key(&(process, identity.clone())) {
-                summed += 1;
-                if summed > 16 * folding.limit {
-                    identity = (kind, None, None);
+    /// Merges the objects of ended processes, and says which has gone into which. An object of summed
+    /// processes has the size of the largest. What an ended process had for itself, and is not among
+    /// the `sampled`, joins its unknown object.
+    pub fn compact(
+        &mut self,
+        compaction: &Compaction,
+        sampled: &HashSet<Id<Object>>,
+    ) -> HashMap<Id<Object>, Id<Object>> {
+        self.keep_blocks_of(|_, process| compaction.stays_whole(process));
+        let ended = self.rows.iter().filter(|(_, row)| !compaction.stays_whole(row.process));
+        let ended: Vec<_> = ended.map(|(id, row)| (id, row.clone())).collect();
+        let is_sum = |row: &Object| {
+            compaction.process(row.process) == row.process && compaction.is_summed(row.process)
+        };
+        let (mut sums, mut merged) =
+            (ended.iter().filter(|(_, row)| is_sum(row)).count(), HashMap::new());
+        for (id, Object { process, kind, name, allocated_at, mut bytes }) in ended {
+            let old = (process, (kind, name, allocated_at));
+            let mut new = (compaction.process(process), old.1.clone());
+            if !sampled.contains(&id) && !matches!(kind, ObjectKind::Shared | ObjectKind::File) {
+                (new.1, bytes) = (UNKNOWN, None);
+            } else if new.0 != process {
+                // An address is no name outside its process, and temporary files have no end.
+                new.1.1.take_if(|name| kind == ObjectKind::Mapping && name.starts_with("0x"));
+                sums += usize::from(!self.ids.contains_key(&new));
+                if sums > 16 * compaction.limit && !self.ids.contains_key(&new) {
+                    new.1 = (kind, None, None);
                 }
             }
-            self.id(process, identity, bytes)
-        };
-        let ids: Vec<_> = old.into_iter().enumerate().map(renumber).collect();
-        let live = self.live_bytes.drain().map(|(old, bytes)| (ids[old.index()], bytes));
-        let is_own = |Object { process, kind, .. }: &Object| {
-            !folding.is_summed(*process) && *kind != ObjectKind::Unknown
-        };
-        self.live_bytes = live.filter(|&(new, _)| is_own(&self.list[new])).collect();
-        for space in self.spaces.values_mut() {
-            space.process = folding.process(space.process);
-            space.blocks.objects_mut().for_each(|object| *object = ids[object.index()]);
+            self.live_bytes.remove(&id);
+            if new != old {
+                self.ids.remove(&old);
+                self.rows.remove(id);
+                merged.insert(id, self.id(new.0, new.1, bytes));
+            }
         }
-        ids
+        merged
     }
 
     fn identity(&self, object: Id<Object>) -> Identity {
-        let Object { kind, name, allocated_at, .. } = &self.list[object];
+        let Object { kind, name, allocated_at, .. } = &self.rows[object];
         (*kind, name.clone(), *allocated_at)
     }
 
     fn id(&mut self, process: Id<Process>, identity: Identity, bytes: Option<u64>) -> Id<Object> {
         let id = *self.ids.entry((process, identity)).or_insert_with_key(
             |(_, (kind, name, allocated_at))| {
-                self.list.add(Object {
+                self.rows.add(Object {
                     process,
                     kind: *kind,
                     name: name.clone(),
@@ -130,7 +126,7 @@ impl Objects {
                 })
             },
         );
-        self.list[id].bytes = self.list[id].bytes.max(bytes);
+        self.rows[id].bytes = self.rows[id].bytes.max(bytes);
         id
     }
 
@@ -143,7 +139,7 @@ impl Objects {
         let object = self.id(space.process, identity, None);
         let live = self.live_bytes.entry(object).or_default();
         *live = live.saturating_add(range.end - range.start);
-        self.list[object].bytes = self.list[object].bytes.max(Some(*live));
+        self.rows[object].bytes = self.rows[object].bytes.max(Some(*live));
         if let Some(space) = self.spaces.get_mut(&event.image) {
             let block = Block { end: range.end, object, since_ns: event.time_ns };
             space.blocks.insert(layer, range.start, block);
@@ -152,7 +148,7 @@ impl Objects {
 
     fn remove(&mut self, image: Image, layer: Layer, range: &Range<u64>) -> Vec<Released> {
         let Some(space) = self.spaces.get_mut(&image) else { return Vec::new() };
-        space.is_stale |= layer == Layer::Mapped;
+        space.mappings.is_stale |= layer == Layer::Mapped;
         let released = space.blocks.remove(layer, range);
         for Released { range, object } in &released {
             let live = self.live_bytes.entry(*object);
@@ -194,99 +190,41 @@ impl Objects {
         }
     }
 
-    /// `None` if nothing is known to be mapped there.
-    pub fn find(
-        &mut self,
-        sample: &Header,
-        life: &Life,
-        address: u64,
-        now_ns: u64,
-    ) -> Option<Found> {
-        let space = self.spaces.get_mut(&sample.image)?;
+    /// Finds the object that holds `address`, if anything is known to be mapped there.
+    pub fn find(&mut self, sample: &Sample, address: u64) -> Option<Found> {
+        let (header, process) = (&sample.record.header, sample.process_id);
+        let space = self.spaces.get_mut(&header.image)?;
         let holding = |layer| space.blocks.at(layer, address);
         if let Some(Block { object, .. }) =
             holding(Layer::Allocated).or_else(|| holding(Layer::Mapped))
         {
             return Some(Found { object, shared: None, is_inherited: false });
         }
-        let is_inherited = sample.image.0 >= Image::FIRST_ADOPTED.0;
-        let data = life.data(address, sample.time_ns);
-        if let Some(data) = data {
+        let (alive, mut shared) = (sample.process.died_ns.is_none().then_some(space.pid), None);
+        let (kind, name, bytes) = if let Some(data) =
+            sample.process.data_at(address, header.time_ns)
+        {
             let symbols = data.module.symbols();
-            let (name, bytes) = match symbols.at(data.address) {
-                Some(symbol) => (readable(symbols.name(symbol)), Some(symbol.size)),
-                None => (format!("[{}]", data.module.file_name().trim_matches(['[', ']'])), None),
-            };
-            let object = self.id(life.process, (ObjectKind::Global, Some(name), None), bytes);
-            return Some(Found { object, shared: None, is_inherited });
-        }
-        let mapped = space.mapping(address, now_ns, life.died_ns.is_none());
-        let Some(mapped) = mapped else {
-            // The first thread's stack is the one place that is known without them.
-            let is_near_top =
-                address.wrapping_sub(sample.stack_start) < 8 << 20 && sample.pid == sample.thread;
-            let object = is_near_top.then(|| {
-                self.id(life.process, (ObjectKind::Stack, Some("[stack]".into()), None), None)
-            })?;
-            return Some(Found { object, shared: None, is_inherited });
+            let unnamed = || format!("[{}]", data.module.file_name().trim_matches(['[', ']']));
+            let symbol = symbols.at(data.address);
+            let name = symbol.map_or_else(unnamed, |symbol| readable(symbols.name(symbol)));
+            (ObjectKind::Global, name, symbol.map(|symbol| symbol.size))
+        } else if let Some(mapped) = space.mappings.find(alive, address, sample.read_ns) {
+            let (kind, name) = mappings::describe(&mapped, header.stack_start);
+            shared = mappings::shared_address(&mapped, address);
+            (kind, name, Some(mapped.range.end - mapped.range.start))
+        } else if address.wrapping_sub(header.stack_start) < 8 << 20 && header.pid == header.thread
+        {
+            // The first thread's stack is the one place that is known without the mappings.
+            (ObjectKind::Stack, "[stack]".into(), None)
+        } else {
+            return None;
         };
-        let (path, Range { start, end }) = (mapped.path.to_string_lossy(), mapped.range);
-        let (kind, name) = match &*path {
-            "[heap]" => (ObjectKind::Heap, path.into_owned()),
-            "[stack]" => (ObjectKind::Stack, path.into_owned()),
-            "" if (start..end).contains(&sample.stack_start) => {
-                (ObjectKind::Stack, THREAD_STACKS.into())
-            }
-            "" => (ObjectKind::Mapping, format!("{start:#x}")),
-            _ if mapped.shared && SHARED_MEMORY.iter().any(|start| path.starts_with(start)) => {
-                (ObjectKind::Shared, path.into_owned())
-            }
-            _ if mapped.inode != 0 => (ObjectKind::File, path.into_owned()),
-            _ => (ObjectKind::Mapping, path.into_owned()),
-        };
-        let name = name.trim_end_matches(" (deleted)").to_owned();
-        let inode =
-            mapped.inode ^ u64::from(mapped.device.0) << 52 ^ u64::from(mapped.device.1) << 40;
-        let shared =
-            mapped.shared.then_some((inode, (address - start).wrapping_add(mapped.file_offset)));
-        Some(Found {
-            object: self.id(life.process, (kind, Some(name), None), Some(end - start)),
-            shared,
-            is_inherited,
-        })
+        let object = self.id(process, (kind, Some(name), None), bytes);
+        Some(Found { object, shared, is_inherited: header.image.0 >= Image::FIRST_ADOPTED.0 })
     }
 
-    pub fn unknown(&mut self, life: &Life) -> Found {
-        Found {
-            object: self.id(life.process, (ObjectKind::Unknown, None, None), None),
-            shared: None,
-            is_inherited: true,
-        }
-    }
-}
-
-pub const THREAD_STACKS: &str = "[thread stacks]";
-
-/// How the names of POSIX, System V, anonymous and memfd shared memory start.
-const SHARED_MEMORY: [&str; 5] = ["/dev/shm/", "/SYSV", "/dev/zero", "/memfd:", "/anon_hugepage"];
-
-impl Space {
-    fn mapping(&mut self, address: u64, now_ns: u64, is_alive: bool) -> Option<Mapped> {
-        let find = |mappings: &[Mapped]| {
-            let after =
-                mappings.get(mappings.partition_point(|mapped| mapped.range.end <= address));
-            after.filter(|mapped| mapped.range.contains(&address)).cloned()
-        };
-        let (found, age_ns) = (find(&self.mappings), now_ns.saturating_sub(self.read_ns));
-        let is_doubtful = found.is_none() || self.is_stale;
-        if !is_alive || age_ns < if is_doubtful { MAPPINGS_RETRY_NS } else { MAPPINGS_LAST_NS } {
-            return found;
-        }
-        (self.read_ns, self.is_stale) = (now_ns, false);
-        let fresh = proc::mappings(self.pid);
-        if !fresh.is_empty() {
-            self.mappings = fresh;
-        }
-        find(&self.mappings)
+    pub fn unknown(&mut self, process: Id<Process>) -> Found {
+        Found { object: self.id(process, UNKNOWN, None), shared: None, is_inherited: true }
     }
 }

@@ -20,7 +20,7 @@ pub type Key = (u64, u64);
 
 #[derive(Default)]
 pub struct Pages {
-    /// The hashes that end in at least `halvings` zeroes.
+    /// These are the hashes of pages that end in at least `halvings` zeroes.
     hashes: HashSet<u64>,
     halvings: u32,
     hot: HashMap<Key, Page>,
@@ -43,12 +43,12 @@ impl Pages {
         }
     }
 
-    /// Drops the pages whose object has no new id.
-    pub fn renumber(&mut self, object: impl Fn(Id<Object>) -> Option<Id<Object>>) {
+    /// Gives each page the object that `object` names, and drops the pages for which it names none.
+    pub fn compact(&mut self, object: impl Fn(Id<Object>) -> Option<Id<Object>>) {
         self.hot.retain(|_, page| object(page.object).map(|new| page.object = new).is_some());
     }
 
-    /// And whether that is an estimate.
+    /// Gives the number of pages, and whether that is an estimate.
     pub fn distinct(&self) -> (u64, bool) {
         ((self.hashes.len() as u64) << self.halvings, self.halvings > 0)
     }
@@ -61,7 +61,7 @@ impl Pages {
     }
 }
 
-/// Drops at least half.
+/// Drops at least half of the entries.
 pub fn keep_hottest<V>(map: &mut HashMap<Key, V>, heat: impl Fn(&V) -> u64) {
     let mut heats: Vec<_> = map.values().map(&heat).collect();
     let median = *heats.select_nth_unstable(map.len() / 2).1;

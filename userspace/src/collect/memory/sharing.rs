@@ -29,8 +29,8 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    /// Drops the lines whose object has no new id.
-    pub fn renumber(
+    /// Moves each line to the object and threads that are named, and drops it if no object is.
+    pub fn compact(
         &mut self,
         object: impl Fn(Id<Object>) -> Option<Id<Object>>,
         thread: impl Fn(Id<Thread>) -> Id<Thread>,

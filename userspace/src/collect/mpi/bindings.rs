@@ -6,17 +6,17 @@ use hashbrown::HashMap;
 use super::operations::{self, OPERATIONS};
 use crate::symbols::table::{Symbol, Symbols};
 use crate::target::modules::{Module, ModuleId};
-use crate::target::spaces::Place;
+use crate::target::processes::ModuleAddress;
 
 /// Every binding has one of these. A program may have its own `mpi_init_`, but never the `p` form.
 const MARKS: [&str; 4] = ["pmpi_init_", "pmpi_init_f08_", "pmpir_init_f08_", "mpi_init_f08_"];
 
-/// For each module that has bindings: whether it has other code too.
-#[derive(Default)]
+/// Each module that has bindings is listed, with whether it has other code too.
+#[derive(Clone, Default)]
 pub struct Bindings(HashMap<ModuleId, bool>);
 
 impl Bindings {
-    /// Whether it has any.
+    /// Remembers the module if it has bindings, and tells whether it has.
     pub fn examine(&mut self, module: &Module, is_library: bool) -> bool {
         let hints = ["_init_\0", "_init_f08_\0", "PMPI_"];
         let Some(elf) = module.elf().filter(|elf| hints.iter().any(|hint| elf.mentions(hint)))
@@ -47,16 +47,15 @@ impl Bindings {
         self.0.contains_key(&module.id)
     }
 
-    pub fn contain(&self, place: &Place) -> bool {
-        self.0.get(&place.module.id).is_some_and(|&is_mixed| {
-            let symbols = || place.module.symbols();
-            !is_mixed
-                || symbols().at(place.address).is_some_and(|at| is_binding(symbols().name(at)))
+    pub fn contain(&self, code: &ModuleAddress) -> bool {
+        self.0.get(&code.module.id).is_some_and(|&is_mixed| {
+            let symbols = || code.module.symbols();
+            !is_mixed || symbols().at(code.address).is_some_and(|at| is_binding(symbols().name(at)))
         })
     }
 }
 
-/// In a static link, only names tell.
+/// In a static link, only its name tells a binding from the program's own routines.
 fn is_binding(name: &[u8]) -> bool {
     let name = String::from_utf8_lossy(name).to_lowercase();
     let prefixes = ["mpi_", "pmpi_", "ompi_", "mpir_", "pmpir_"];

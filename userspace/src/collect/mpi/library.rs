@@ -16,29 +16,29 @@ use crate::target::agent::plan::Wanted;
 
 const OPEN_MPI_WORLD: &str = "ompi_mpi_comm_world";
 
-/// Bits 29-26 of an MPICH handle.
+/// Bits 29 to 26 of an MPICH handle say what kind of object it is.
 const MPICH_COMM: u32 = 1;
 const MPICH_DATATYPE: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Family {
     OpenMpi,
-    /// And its descendants: MVAPICH, Intel MPI, Cray MPICH.
+    /// This includes its descendants: MVAPICH, Intel MPI and Cray MPICH.
     Mpich,
-    /// The same under the standard ABI of MPI 5.
+    /// This is MPICH under the standard ABI of MPI 5.
     MpichAbi,
 }
 
 pub struct Library<'a> {
     elf: &'a Elf,
     family: Family,
-    /// Without `MPI_`.
+    /// The names have no `MPI_` before them.
     functions: HashMap<String, Symbol>,
     world: Option<Symbol>,
 }
 
 impl<'a> Library<'a> {
-    /// `None` if it is no MPI library, and an error if it is one that sonde does not know.
+    /// Gives `None` if the binary is no MPI library, and an error if it is one that sonde does not know.
     pub fn recognise(elf: &'a Elf, path: &Path) -> Result<Option<Self>> {
         // A static link has only the functions that the program calls.
         const STARTS: [&str; 3] = ["MPI_Init", "MPI_Init_thread", "MPI_Session_init"];
@@ -86,7 +86,7 @@ impl<'a> Library<'a> {
         self.functions.get(name)
     }
 
-    /// Those of its functions that are counted, in the order of the table.
+    /// Lists the library's functions that are counted, in the order of the table.
     pub fn counted(&self) -> Vec<Wanted> {
         let mut addresses = HashSet::new();
         let wanted = |(operation, each): (u32, &'static Operation)| {

@@ -7,7 +7,7 @@ use sonde_common::mpi::operations::{Form, ROWS};
 use sonde_common::mpi::recipe::{Class, Recipe};
 
 pub struct Operation {
-    /// Without `MPI_`.
+    /// The name has no `MPI_` before it.
     pub name: String,
     pub recipe: Recipe,
     pub is_blocking_collective: bool,
@@ -35,7 +35,7 @@ pub static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
     all
 });
 
-/// `name` is without `MPI_`.
+/// `name` has no `MPI_` before it.
 pub fn named(name: &[u8]) -> Option<&'static Operation> {
     static BY_NAME: LazyLock<HashMap<&[u8], &Operation>> =
         LazyLock::new(|| OPERATIONS.iter().map(|each| (each.name.as_bytes(), each)).collect());

@@ -13,26 +13,27 @@ use crate::profile::Id;
 use crate::profile::mpi::{Probes, Rank, Site};
 
 pub struct Running {
-    /// In `Ranks::ranks`.
+    /// This is the rank's index in `Ranks::ranks`.
     pub index: usize,
     pub raw: raw::Rank,
     pub died_ns: Option<u64>,
-    /// The totals of all its threads.
+    /// These are the totals of all the rank's threads.
     pub meter: Meter,
-    /// By epoch, return address, callers and operation. `None` for the library's own calls.
+    /// The key is an epoch, a return address, the digest of the callers and an operation. The
+    /// library's own calls have no site.
     pub resolved: HashMap<(u32, u64, u64, u32), Option<Id<Site>>>,
-    /// When each site was last called.
+    /// Each site was last called at this time.
     pub last_calls: HashMap<Id<Site>, u64>,
-    /// The sums of threads that have exited.
+    /// These sums are of threads that have exited, and are no longer in the source.
     pub settled: Totals,
-    /// During a harvest: those and all others.
+    /// During a harvest, these are the settled sums and the source's together.
     pub totals: Totals,
     /// No report can want older epochs than this any more.
     pub oldest_epoch: u32,
     pub timeline: Timeline,
     pub waiting: Waiting,
     probes: Probes,
-    /// The time since 1970, less that of the monotonic clock.
+    /// Adding this to a time of the monotonic clock gives the time since 1970.
     wall_ns: u64,
     read_ns: u64,
 }
@@ -59,7 +60,7 @@ impl Running {
         }
     }
 
-    /// With what `MPI_Pcontrol` has reset.
+    /// Gives the rank's app time, including what `MPI_Pcontrol` has reset.
     fn app_ns(&self, now_ns: u64) -> u64 {
         let open_ns = self.died_ns.unwrap_or(now_ns).saturating_sub(self.raw.since_ns);
         self.raw.app_ns + if self.raw.since_ns == 0 { 0 } else { open_ns }
@@ -108,7 +109,7 @@ impl Running {
         self.waiting.shares(buckets.iter().fold(0, |sum, bucket| sum.saturating_add(bucket.1)))
     }
 
-    /// At the end of a harvest.
+    /// Writes the totals of a harvest into the profile's rank.
     pub fn publish(&mut self, rank: &mut Rank, now_ns: u64) {
         let app_ns = self.app_ns(now_ns).saturating_sub(self.raw.earlier_app_ns);
         let all = std::mem::take(&mut self.totals).over(self.raw.first_epoch..=u32::MAX, app_ns);
@@ -122,7 +123,7 @@ impl Running {
     }
 }
 
-/// The id of a thread that calls itself `inner`, which it does in its own PID namespace.
+/// Finds the collector's id for a thread whose id in its own PID namespace is `inner`.
 fn outer_id(pid: Pid, inner: Pid) -> Option<Pid> {
     if proc::status(pid).is_none_or(|status| status.inner_ids.len() <= 1) {
         return Some(inner);

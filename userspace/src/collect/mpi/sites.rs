@@ -4,14 +4,14 @@ use hashbrown::HashSet;
 use sonde_common::mpi::recipe::{OperationKind, Volume};
 
 use super::operations::Operation;
-use crate::collect::places::Places;
+use crate::collect::aggregate::locations::Locations;
 use crate::profile::mpi::{self, Site};
 use crate::profile::{Id, Interner};
 use crate::target::modules::ModuleId;
-use crate::target::spaces::Place;
+use crate::target::processes::ModuleAddress;
 
 pub struct Sites {
-    /// Modules whose calls are the library's own.
+    /// The calls that come from these modules are the library's own.
     pub internal: HashSet<ModuleId>,
     pub known: Interner<Site>,
     depth: usize,
@@ -22,15 +22,15 @@ impl Sites {
         Self { internal: HashSet::new(), known: Interner::default(), depth: depth as usize }
     }
 
-    /// `None` for the library's own calls. Those of progress threads, and those inside calls that are
+    /// The library's own calls get no site. Those of progress threads, and those inside calls that are
     /// not probed, have no outer call to hide them.
     pub fn id(
         &mut self,
         operation: &Operation,
-        callers: &[Option<Place>],
-        places: &mut Places,
+        callers: &[Option<ModuleAddress>],
+        locations: &mut Locations,
     ) -> Option<Id<Site>> {
-        if let Some(Some(Place { module, .. })) = callers.first()
+        if let Some(Some(ModuleAddress { module, .. })) = callers.first()
             && (self.internal.contains(&module.id) || module.file_name().starts_with("mca_"))
         {
             return None;
@@ -44,7 +44,7 @@ impl Sites {
                 Volume::Rma => Some(mpi::Volume::Rma),
             },
             stack:
-                callers.iter().take(self.depth).map(|caller| places.id(caller.as_ref())).collect(),
+                callers.iter().take(self.depth).map(|&caller| locations.native(caller)).collect(),
             polls: operation.recipe.kind == OperationKind::Poll,
             collective: operation.is_blocking_collective,
         }))

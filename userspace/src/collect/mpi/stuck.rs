@@ -1,20 +1,23 @@
 //! Finds the calls that began before they could be counted, on the stacks of their threads.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
 use sonde_common::mpi::frames::ThreadRegisters;
 use sonde_common::mpi::recipe::OperationKind;
 use sonde_common::task::Pid;
 
 use super::bindings::Bindings;
-use super::harvest::Ranks;
+use super::ranks::Ranks;
 use super::sighting;
 use super::sites::Sites;
 use super::worlds::Membership;
 use crate::arch::Registers;
-use crate::collect::Recording;
-use crate::collect::unwind::Unwinder;
+use crate::collect::aggregate::Resolver;
+use crate::collect::aggregate::unwind::Unwinder;
+use crate::collect::diagnostics::Diagnostics;
 use crate::kernel::memory::Memory;
 use crate::kernel::proc;
 use crate::profile::mpi::{InFlight, Rank, Site};
@@ -30,11 +33,15 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(1);
 /// After this many polls, a thread whose stack cannot be walked is left to the harvests.
 const MAX_POLLS: u32 = 50;
 
-#[derive(Default)]
+/// Gives the registers that the kernel has last saved for each thread of the target.
+pub type RegisterSource = Box<dyn FnMut() -> Result<Vec<ThreadRegisters>> + Send>;
+
 pub struct Stuck {
-    /// The threads whose stacks have yet to be walked to their end.
+    registers: RegisterSource,
+    diagnostics: Arc<Diagnostics>,
+    /// The stacks of these threads have yet to be walked to their end.
     unexamined: HashMap<Pid, Unexamined>,
-    /// By thread.
+    /// The key is a thread.
     calls: HashMap<Pid, Call>,
     unwinder: Unwinder,
 }
@@ -56,8 +63,13 @@ struct Call {
 }
 
 impl Stuck {
-    /// A process had an MPI library before its calls were counted.
-    pub fn add(&mut self, pid: Pid, since_ns: u64) {
+    pub fn new(registers: RegisterSource, diagnostics: &Arc<Diagnostics>) -> Self {
+        let (unexamined, calls, unwinder) = Default::default();
+        Self { registers, diagnostics: diagnostics.clone(), unexamined, calls, unwinder }
+    }
+
+    /// The process had an MPI library before its calls were counted.
+    pub fn suspect(&mut self, pid: Pid, since_ns: u64) {
         self.unexamined.extend(
             proc::threads(pid)
                 .into_iter()
@@ -65,36 +77,39 @@ impl Stuck {
         );
     }
 
-    pub fn poll(&mut self, recording: &mut Recording, ranks: &mut Ranks, bindings: &Bindings) {
+    pub fn poll(&mut self, resolver: &mut Resolver, ranks: &mut Ranks, bindings: &Bindings) {
         let due = self.unexamined.iter_mut().filter(|(_, thread)| thread.polls < MAX_POLLS);
         let count = |(&id, thread): (&Pid, &mut Unexamined)| {
             thread.polls += 1;
             id
         };
         let due = due.map(count).collect();
-        self.examine(due, TRIES_A_POLL, recording, ranks, bindings);
+        self.examine(due, TRIES_A_POLL, resolver, ranks, bindings);
     }
 
     fn examine(
         &mut self,
         threads: HashSet<Pid>,
         tries: usize,
-        recording: &mut Recording,
+        resolver: &mut Resolver,
         ranks: &mut Ranks,
         bindings: &Bindings,
     ) {
-        for (thread, site) in self.look(threads, tries, recording, &mut ranks.sites, bindings) {
+        for (thread, site) in self.look(threads, tries, resolver, &mut ranks.sites, bindings) {
             let Some(Unexamined { pid, since_ns, .. }) = self.unexamined.remove(&thread) else {
                 continue;
             };
-            let (Some(site), Some(life)) = (site, recording.spaces.current(pid)) else { continue };
-            let (process, membership) = (life.process, ranks.worlds.membership(pid, None, None));
-            let last_seen_ns = recording.caught_up_ns;
+            let (Some(site), Some(process)) = (site, resolver.processes.alive(pid)) else {
+                continue;
+            };
+            let (process_id, membership) =
+                (resolver.tasks.process(process), ranks.worlds.membership(pid, None, None));
+            let last_seen_ns = resolver.known_ns();
             self.calls.insert(
                 thread,
                 Call {
                     pid,
-                    process,
+                    process: process_id,
                     membership,
                     site,
                     first_seen_ns: since_ns,
@@ -103,15 +118,16 @@ impl Stuck {
                 },
             );
         }
-        let is_alive =
-            |thread, pid| recording.spaces.current(pid).is_some_and(|life| life.has_thread(thread));
+        let is_alive = |thread, pid| {
+            resolver.processes.alive(pid).is_some_and(|process| process.has_thread(thread))
+        };
         self.unexamined.retain(|&thread, own| is_alive(thread, own.pid));
     }
 
     /// Drops the calls that have ended, and gives all ranks with those that have not.
     pub fn harvest(
         &mut self,
-        recording: &mut Recording,
+        resolver: &mut Resolver,
         ranks: &mut Ranks,
         bindings: &Bindings,
     ) -> Vec<Rank> {
@@ -121,18 +137,20 @@ impl Stuck {
         self.examine(
             self.unexamined.keys().copied().collect(),
             TRIES_A_HARVEST,
-            recording,
+            resolver,
             ranks,
             bindings,
         );
         let living =
             self.calls.iter().filter(|(_, call)| !call.has_died).map(|(&thread, _)| thread);
         let seen =
-            self.look(living.collect(), TRIES_A_HARVEST, recording, &mut ranks.sites, bindings);
+            self.look(living.collect(), TRIES_A_HARVEST, resolver, &mut ranks.sites, bindings);
         let counted: HashMap<_, _> = ranks.ranks.iter().map(|rank| (rank.process, rank)).collect();
         self.calls.retain(|thread, call| {
-            let died_ns =
-                recording.spaces.life(call.pid, call.first_seen_ns).and_then(|life| life.died_ns);
+            let died_ns = resolver
+                .processes
+                .at(call.pid, call.first_seen_ns)
+                .and_then(|process| process.died_ns);
             call.has_died |= died_ns.is_some();
             let rank = counted.get(&call.process);
             // A site that has been counted is in a loop, and the call on the stack is a later one.
@@ -142,7 +160,7 @@ impl Stuck {
                     .map(|&(site, _)| site)
                     .chain(rank.in_flight.iter().map(|call| call.site))
             });
-            let (known, nowhere) = (&ranks.sites.known.list, recording.places.id(None));
+            let (known, nowhere) = (&ranks.sites.known.list, resolver.locations.native(None));
             let has_no_caller = known[call.site].stack.first() == Some(&nowhere);
             let is_it = |site: Id<Site>| {
                 site == call.site || has_no_caller && known[site].op == known[call.site].op
@@ -150,7 +168,7 @@ impl Stuck {
             match seen.get(thread) {
                 _ if sites.any(is_it) => false,
                 Some(&site) if !call.has_died => {
-                    call.last_seen_ns = recording.caught_up_ns;
+                    call.last_seen_ns = resolver.known_ns();
                     site == Some(call.site)
                 }
                 // A rank that went on has been counted since, if only at Finalize.
@@ -190,7 +208,7 @@ impl Stuck {
         all
     }
 
-    /// The processes that may be in a call that is reported nowhere.
+    /// Lists the processes that may be in a call that is reported nowhere.
     pub fn unreadable(&self, ranks: &Ranks) -> HashSet<Pid> {
         let known = ranks.running.values().map(|running| running.raw.pid);
         let known: HashSet<_> = known.chain(self.calls.values().map(|call| call.pid)).collect();
@@ -201,17 +219,13 @@ impl Stuck {
             .collect()
     }
 
-    pub fn processes_mut(&mut self) -> impl Iterator<Item = &mut Id<Process>> {
-        self.calls.values_mut().map(|call| &mut call.process)
-    }
-
     /// Gives the site of the call that each thread is in, if it is in one that does not poll. Leaves
     /// out the threads whose stacks could not be walked.
     fn look(
         &mut self,
         mut threads: HashSet<Pid>,
         tries: usize,
-        recording: &mut Recording,
+        resolver: &mut Resolver,
         sites: &mut Sites,
         bindings: &Bindings,
     ) -> HashMap<Pid, Option<Id<Site>>> {
@@ -220,28 +234,24 @@ impl Stuck {
             if threads.is_empty() {
                 break;
             }
-            recording.refresh();
-            let glimpses = recording
-                .programs
-                .each_task::<ThreadRegisters>("thread_registers")
-                .unwrap_or_else(|error| {
-                    recording.note(format!(
-                        "MPI calls that began before the recording are not shown: {error:#}"
-                    ));
-                    Vec::new()
-                });
+            resolver.catch_up();
+            let all = (self.registers)().unwrap_or_else(|error| {
+                self.diagnostics.note(format!(
+                    "MPI calls that began before the recording are not shown: {error:#}"
+                ));
+                Vec::new()
+            });
             let wanted: Vec<_> =
-                glimpses.iter().filter(|glimpse| threads.contains(&glimpse.thread)).collect();
+                all.iter().filter(|saved| threads.contains(&saved.thread)).collect();
             threads.clear();
-            for glimpse in wanted {
+            for saved in wanted {
                 let (site, is_whole) =
-                    self.walk(glimpse, recording, sites, bindings).unwrap_or_default();
+                    self.walk(saved, resolver, sites, bindings).unwrap_or_default();
                 // A stack that cannot be walked to its end counts if it shows the same call twice.
-                if is_whole || site.is_some() && partial.insert(glimpse.thread, site) == Some(site)
-                {
-                    seen.insert(glimpse.thread, site);
+                if is_whole || site.is_some() && partial.insert(saved.thread, site) == Some(site) {
+                    seen.insert(saved.thread, site);
                 } else {
-                    threads.insert(glimpse.thread);
+                    threads.insert(saved.thread);
                 }
             }
             std::thread::sleep(BETWEEN_TRIES);
@@ -249,24 +259,29 @@ impl Stuck {
         seen
     }
 
-    /// With whether the walk reached the start of the thread.
+    /// Gives the site that the thread is in, and whether the walk reached the start of the thread.
     fn walk(
         &mut self,
-        glimpse: &ThreadRegisters,
-        recording: &mut Recording,
+        saved: &ThreadRegisters,
+        resolver: &mut Resolver,
         sites: &mut Sites,
         bindings: &Bindings,
     ) -> Option<(Option<Id<Site>>, bool)> {
-        let (time_ns, memory) = (recording.caught_up_ns, Memory::open(glimpse.thread).ok()?);
-        let life = recording.spaces.life(glimpse.pid, time_ns)?;
+        let (time_ns, memory) = (resolver.known_ns(), Memory::open(saved.thread).ok()?);
+        let process = resolver.processes.at(saved.pid, time_ns)?;
         let (registers, read) =
-            (Registers::of_sample(&glimpse.registers), |address| memory.get(address).ok());
-        let walk =
-            self.unwinder.walk(registers, false, &read, (life, time_ns), &mut recording.places);
-        let sighting = sighting::find(walk.places, bindings, sites, &mut recording.places);
+            (Registers::of_sample(&saved.registers), |address| memory.get(address).ok());
+        let walk = self.unwinder.walk(
+            registers,
+            false,
+            &read,
+            (process, time_ns),
+            &mut resolver.locations,
+        );
+        let sighting = sighting::find(walk.frames, bindings, sites, &mut resolver.locations);
         let site = sighting
             .filter(|seen| seen.operation.recipe.kind != OperationKind::Poll)
             .map(|seen| seen.site);
-        Some((site, !walk.truncated))
+        Some((site, !walk.is_truncated))
     }
 }

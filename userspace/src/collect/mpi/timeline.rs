@@ -5,12 +5,12 @@ use crate::profile::mpi;
 const FIRST_WIDTH_NS: u64 = 100_000_000;
 const MAX_BUCKETS: u64 = 128;
 
-/// App time, time in calls other than polls, and the number of polls.
+/// These are the app time, the time in calls other than polls, and the number of polls.
 pub type Totals = [u64; 3];
 
-/// Times are since 1970.
+/// All its times are counted from 1970.
 pub struct Timeline {
-    /// Which multiple of the width the first bucket starts at.
+    /// The first bucket starts at this multiple of the width.
     first: u64,
     pub width_ns: u64,
     buckets: Vec<Totals>,

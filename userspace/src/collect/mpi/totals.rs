@@ -30,7 +30,7 @@ impl Totals {
             ranks_from: least(key.ranks_bits).filter(|&ranks| ranks > 0),
             bytes_from: least(key.bytes_bits),
         };
-        self.sizes.entry((key.epoch, bin)).or_default().add(&tally(raw));
+        self.sizes.entry((key.epoch, bin)).or_default().add(&published(raw));
     }
 
     /// `own` is the sender's rank in the world.
@@ -41,7 +41,7 @@ impl Totals {
             Group::SELF => own.map_or(Peer::Unknown, Peer::World),
             Group(name) => Peer::InGroup(name, key.peer as u32),
         };
-        self.peers.entry((key.epoch, peer)).or_default().add(&tally(raw));
+        self.peers.entry((key.epoch, peer)).or_default().add(&published(raw));
     }
 
     pub fn forget_before(&mut self, epoch: u32) {
@@ -61,7 +61,7 @@ impl Totals {
     }
 }
 
-fn tally(
+fn published(
     &traffic::MessageTotals { calls, bytes, time_ns, unsized_calls }: &traffic::MessageTotals,
 ) -> MessageTotals {
     MessageTotals { calls, bytes, time_ns, unsized_calls }

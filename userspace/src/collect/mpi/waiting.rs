@@ -8,33 +8,33 @@ use hashbrown::HashMap;
 use sonde_common::mpi::Meter;
 use sonde_common::task::Pid;
 
-use super::timeline::Timeline;
+use super::timeline::{Timeline, Totals};
 
 /// What is known of a thread at one reading.
 pub struct Reading {
     pub id: u32,
     pub meter: Meter,
-    /// How long it has been in a call that is counted.
+    /// The thread has been in a call that is counted for this long.
     pub open_ns: u64,
 }
 
 #[derive(Default)]
 pub struct Waiting {
     threads: HashMap<u32, Thread>,
-    /// The time inside and outside MPI of the threads that have been forgotten.
+    /// The threads that have been forgotten spent these times inside and outside MPI.
     forgotten: (u64, u64),
-    /// At the last reading: app time, and all threads' time in calls other than polls, and polls.
-    read: [u64; 3],
-    /// The same, but only while the rank waited. These are what the timeline gets.
-    waited: [u64; 3],
+    /// These are the totals of all threads at the last reading.
+    read: Totals,
+    /// These totals cover only the time in which the rank waited. The timeline gets them.
+    waited: Totals,
     /// Several threads that call MPI have been alive at once.
     pub is_threaded: bool,
 }
 
 pub struct Thread {
-    /// `None` if it had ended before it was seen.
+    /// This is `None` if the thread had ended before it was seen.
     pub tid: Option<Pid>,
-    /// Since 1970.
+    /// This time is counted from 1970.
     pub born_ns: u64,
     is_member: bool,
     inside_ns: u64,
@@ -47,7 +47,7 @@ impl Thread {
     }
 }
 
-/// The mean time of the polls that a meter has counted.
+/// Gives the mean time of the polls that a meter has counted.
 pub fn poll_ns(meter: &Meter) -> f64 {
     meter.timed_polls_ns as f64 / meter.timed_polls.max(1) as f64
 }
@@ -70,7 +70,7 @@ impl Waiting {
         }
     }
 
-    /// `total` is of all its threads, those that have exited too.
+    /// Adds a reading to the timeline. `total` covers all the rank's threads, even those that have exited.
     pub fn read(
         &mut self,
         timeline: &mut Timeline,
@@ -115,7 +115,7 @@ impl Waiting {
         timeline.add(time_ns, self.waited);
     }
 
-    /// For each thread, what share of its time in calls is the rank's, if that has waited this long.
+    /// Works out what share of each thread's time in calls is the rank's, given how long the rank waited.
     pub fn shares(&self, waited_ns: u64) -> Shares {
         if !self.is_threaded {
             return Shares { of_threads: HashMap::new(), of_others: 1.0 };
@@ -132,7 +132,7 @@ impl Waiting {
                 .map(|times| credit(times, rate))
                 .sum::<f64>()
         };
-        // The rate at which the credits add up, by bisection of its logarithm.
+        // Bisecting its logarithm finds the rate at which the credits add up to the waiting.
         let (mut low, mut high) = (1e-18, 1e18f64);
         for _ in 0..60 {
             let middle = (low * high).sqrt();
@@ -161,7 +161,7 @@ pub struct Shares {
 }
 
 impl Shares {
-    /// The part of a thread's time in calls that is not the rank's.
+    /// Gives the part of a thread's time in calls that is not the rank's.
     pub fn overlapped_ns(&self, thread: u32, time_ns: f64) -> u64 {
         (time_ns * (1.0 - self.of_threads.get(&thread).unwrap_or(&self.of_others))).round() as u64
     }

@@ -7,7 +7,7 @@ use sonde_common::task::Pid;
 use crate::kernel::proc::Environment;
 use crate::target::launch::Launch;
 
-/// For a library that does not tell sonde.
+/// These variables give a rank's number where sonde cannot get it from the library.
 const RANK_VARIABLES: [&str; 5] =
     ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID"];
 const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
@@ -15,12 +15,13 @@ const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NT
 #[derive(Default)]
 pub struct Worlds {
     announced: HashMap<Pid, Announced>,
-    /// How many ranks there have been of each launcher's mark, world size and number.
+    /// This counts the ranks that there have been of each launcher's mark, world size and number.
     seen: HashMap<(u64, Option<u32>, Option<u32>), u64>,
 }
 
+/// What a launcher has told a process through its environment.
 #[derive(Default)]
-struct Announced {
+pub struct Announced {
     mark: Option<u64>,
     rank: Option<u32>,
     size: Option<u32>,
@@ -36,15 +37,21 @@ pub struct Membership {
     pub size: Option<u32>,
 }
 
-impl Worlds {
-    /// A process has an MPI library. Its environment can be read only while it lives.
-    pub fn loaded_by(&mut self, pid: Pid) {
+impl Announced {
+    /// An environment can be read only while its process lives.
+    pub fn to(pid: Pid) -> Self {
         let environment = Environment::of(pid);
         let mark = Launch::world_mark(pid, &environment)
             .map(|mark| mark.bytes().map(u64::from).fold(0, digest));
         let (rank, size) =
             (environment.number(&RANK_VARIABLES), environment.number(&SIZE_VARIABLES));
-        self.announced.insert(pid, Announced { mark, rank, size, world: None });
+        Self { mark, rank, size, world: None }
+    }
+}
+
+impl Worlds {
+    pub fn announce(&mut self, pid: Pid, announced: Announced) {
+        self.announced.insert(pid, announced);
     }
 
     pub fn inherit(&mut self, child: Pid, parent: Pid) {

@@ -22,12 +22,11 @@ use self::host_file::HostFile;
 use self::ranks::{Rank, RankEvent, Ranks, Ticket};
 use super::client::{DIED, GOES_ON, summary};
 use super::privileges;
+use crate::collect::request::{Launcher, Request};
 use crate::kernel::signals::{ENDING, Signals};
 use crate::kernel::system::host_name;
 use crate::render::words::inert;
-use crate::session::protocol::{
-    self, Arrival, FromCollector, Inbox, Launcher, Request, ToCollector, ToCoordinator,
-};
+use crate::session::protocol::{self, Arrival, FromCollector, Inbox, ToCollector, ToCoordinator};
 
 /// A coordinator that failed to start goes on refusing ranks until none has come for this long.
 /// Otherwise each late rank would start another coordinator, and call sudo again.

@@ -2,15 +2,13 @@
 
 use anyhow::Result;
 use bytemuck::Pod;
-use sonde_common::config::State;
 
-use crate::collect::Recording;
 use crate::kernel::map::Map;
 
 pub struct CachedKeys<K, V> {
     pub map: Map<K, V>,
     keys: Vec<K>,
-    /// [`State::MpiNewcomers`] before `keys` were read.
+    /// The count of newcomers had this value before `keys` were read.
     newcomers: u64,
 }
 
@@ -19,8 +17,8 @@ impl<K: Pod, V: Pod> CachedKeys<K, V> {
         Self { map, keys: Vec::new(), newcomers: 0 }
     }
 
-    pub fn entries(&mut self, recording: &Recording) -> Result<Vec<(K, V)>> {
-        let newcomers = recording.get(State::MpiNewcomers);
+    /// `newcomers` is a count that the programs raise after each new entry.
+    pub fn entries(&mut self, newcomers: u64) -> Result<Vec<(K, V)>> {
         let entries = if newcomers == self.newcomers {
             self.keys.iter().filter_map(|&key| Some((key, self.map.get(key)?))).collect()
         } else {

@@ -5,7 +5,6 @@
 
 use std::mem::offset_of;
 
-use bytemuck::Pod;
 use hashbrown::HashMap;
 use sonde_common::agent::{self, Record, THREAD_KIND};
 use sonde_common::mpi::frames::{Callers, StackKey, UnwindRequest, UnwindRule};
@@ -14,28 +13,25 @@ use sonde_common::mpi::{Activity, Rank, RankKey};
 use sonde_common::task::{Image, Pid};
 
 use super::Entry;
+use crate::collect::sources::records::split;
 use crate::kernel::system::now_ns;
 use crate::target::agent::slot::Slot;
 
-/// The keys of ranks and of threads are both one word.
+/// A value is at this offset in its record, since the keys of ranks and of threads are both one word.
 const VALUE: usize = size_of::<Record>() + size_of::<RankKey>();
 
+#[derive(Clone)]
 pub struct SharedTables {
     pub slot: Slot,
-    pub pid: Pid,
-    image: Image,
+    pid: Pid,
+    pub image: Image,
     /// The agent counted nothing before this time.
     since_ns: u64,
-    /// The offsets of the records, as of this value of [`agent::Slot::newcomers`].
+    /// The offsets in `rank` and `threads` were found at this value of [`agent::Slot::newcomers`].
     newcomers: u32,
     rank: Option<usize>,
     threads: Vec<usize>,
     stacks: HashMap<u64, Callers>,
-}
-
-fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
-    let (first, rest) = bytes.split_at_checked(size_of::<T>())?;
-    Some((bytemuck::pod_read_unaligned(first), rest))
 }
 
 impl SharedTables {
@@ -92,7 +88,7 @@ impl SharedTables {
         self.threads.iter().filter_map(read).collect()
     }
 
-    /// Whether a thread has added only part of a call to its figures.
+    /// Tells whether a thread has added only part of a call to its figures.
     pub fn is_amid_call(&mut self) -> bool {
         self.find_newcomers();
         let is_counting =
@@ -105,18 +101,18 @@ impl SharedTables {
             let entries = self.entries::<StackKey>().into_iter();
             self.stacks = entries.map(|entry| (entry.key.digest, entry.value)).collect();
         }
-        // Even one that is missing must not make for another search.
+        // A stack that is missing gets an entry too, so that it is not searched for again.
         Some(*self.stacks.entry(digest).or_default()).filter(|callers| callers[0] != 0)
     }
 
-    pub fn answer_questions(&mut self, mut answer: impl FnMut(&UnwindRequest) -> UnwindRule) {
+    pub fn answer_requests(&mut self, mut answer: impl FnMut(&UnwindRequest) -> UnwindRule) {
         self.find_newcomers();
         for &offset in &self.threads {
             let Some(thread): Option<agent::Thread> = self.slot.read(offset) else { continue };
             if thread.requested != thread.answered {
-                let step =
+                let rule =
                     answer(&UnwindRequest { pid: self.pid, time_ns: now_ns(), ..thread.request });
-                self.slot.write(offset + offset_of!(agent::Thread, rule), step);
+                self.slot.write(offset + offset_of!(agent::Thread, rule), rule);
                 self.slot.write(offset + offset_of!(agent::Thread, answered), thread.requested);
             }
         }

@@ -1,0 +1,89 @@
+//! The part of a measurement that runs on the aggregation thread.
+
+use std::task::Context;
+
+use anyhow::Result;
+
+use super::compaction::{Compaction, Work};
+use super::locations::Locations;
+use super::resolver::Resolver;
+use super::tasks::TaskRows;
+use crate::collect::sources::records::Record;
+use crate::profile::stack::Stack;
+use crate::profile::{Id, OverheadSource, Process, Profile, Thread};
+use crate::target::processes::{ModuleAddress, TrackedProcess};
+
+/// Sums what its sources have measured, and writes one part of the profile.
+///
+/// It keeps processes and threads under the ids that the [`Resolver`] gives, which never change. An
+/// error becomes a note in the profile.
+pub trait Collector: Send {
+    /// Every collector is shown every record of the ring of samples.
+    fn sample(&mut self, _: &Sample, _: &mut Locations) {}
+
+    /// Tells whether a source must be read ahead of time. If not, it wakes the context when one must.
+    fn is_filling(&self, _: &mut Context) -> bool {
+        false
+    }
+
+    /// This is called every [`POLL_EVERY`](crate::collect::POLL_EVERY), after the samples were read.
+    fn poll(&mut self, _: &mut Resolver) -> Result<()> {
+        Ok(())
+    }
+
+    /// The recording has ended, and the last harvest comes next.
+    fn stop(&mut self) {}
+
+    /// Reads all that the sources have. The processes that had ended well before this call are
+    /// forgotten after it, so their entries must be taken out of the sources now.
+    fn harvest(&mut self, _: &mut Resolver) -> Result<()> {
+        Ok(())
+    }
+
+    /// Writes what the last harvest found. `rows` turns the ids of tasks into the profile's own.
+    fn publish(&self, rows: &TaskRows, profile: &mut Profile);
+
+    /// Says which processes and threads deserve to keep their rows in a compaction.
+    fn report_work(&self, _: &mut Work) {}
+
+    /// Moves the sums of the processes and threads that have just lost their rows.
+    fn compact(&mut self, _: &Compaction) {}
+
+    /// Says what measuring has cost the target.
+    fn costs(&self) -> Vec<Cost> {
+        Vec::new()
+    }
+}
+
+/// A record, with its thread looked up and its stack unwound.
+pub struct Sample<'a> {
+    pub record: &'a Record<'a>,
+    pub process: &'a TrackedProcess,
+    pub process_id: Id<Process>,
+    pub thread: Id<Thread>,
+    /// The innermost frame comes first.
+    pub frames: &'a [ModuleAddress<'a>],
+    pub stack: Option<Id<Stack>>,
+    /// The outer callers are missing from `stack`.
+    pub is_truncated: bool,
+    /// The record is being read at about this time.
+    pub read_ns: u64,
+}
+
+/// A row of the overhead table in the making.
+pub struct Cost {
+    pub source: OverheadSource,
+    pub hits: u64,
+    /// This is `None` if an instrumenter has to measure it.
+    pub each_ns: Option<u64>,
+}
+
+impl Cost {
+    pub fn to_measure(source: OverheadSource, hits: u64) -> Self {
+        Self { source, hits, each_ns: None }
+    }
+
+    pub fn of_total(source: OverheadSource, hits: u64, total_ns: u64) -> Self {
+        Self { source, hits, each_ns: Some(total_ns.checked_div(hits).unwrap_or(0)) }
+    }
+}

@@ -1,0 +1,55 @@
+//! Numbers the frames that a recording meets. The [symbolizer](crate::collect::symbolizer) names them
+//! later, on another thread.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use crate::profile::Id;
+use crate::profile::code::Location;
+use crate::target::modules::Module;
+use crate::target::processes::ModuleAddress;
+
+/// One level of a stack, in terms that are the same in every process.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Frame {
+    /// The address was in no mapping. All such addresses are one frame.
+    Unknown,
+    /// This is machine code of the target. See [`ModuleAddress`].
+    Native { module: Arc<Module>, address: u64 },
+    /// This is code of the kernel, at an offset in one of its functions. The kernel's addresses are
+    /// a secret, so no profile has them.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no source samples the kernel's stack"))]
+    Kernel { function: Arc<str>, offset: u32 },
+    /// This is a line that an interpreter is running.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no source reads an interpreter's stack"))]
+    Interpreted { function: Arc<str>, file: Arc<str>, line: u32 },
+}
+
+#[derive(Default)]
+pub struct Locations {
+    ids: HashMap<Frame, Id<Location>>,
+    new: Vec<Frame>,
+}
+
+impl Locations {
+    pub fn id(&mut self, frame: Frame) -> Id<Location> {
+        let next = Id::new(self.ids.len());
+        *self.ids.entry(frame).or_insert_with_key(|frame| {
+            self.new.push(frame.clone());
+            next
+        })
+    }
+
+    /// `code` is `None` for an address that was in no mapping.
+    pub fn native(&mut self, code: Option<ModuleAddress>) -> Id<Location> {
+        let native =
+            |ModuleAddress { module, address }| Frame::Native { module: module.clone(), address };
+        self.id(code.map_or(Frame::Unknown, native))
+    }
+
+    /// Gives the frames that have been numbered since the last call, in the order of their ids.
+    pub(super) fn take_new(&mut self) -> Vec<Frame> {
+        std::mem::take(&mut self.new)
+    }
+}

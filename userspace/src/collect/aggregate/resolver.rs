@@ -1,0 +1,51 @@
+//! Turns the process ids and addresses that sources give into the ids that collectors keep.
+
+use super::feed::Feed;
+use super::locations::Locations;
+use super::tasks::Tasks;
+use crate::kernel::system::now_ns;
+use crate::target::processes::ProcessTable;
+
+pub struct Resolver {
+    /// This is the aggregation thread's own copy of the table.
+    pub processes: ProcessTable,
+    pub tasks: Tasks,
+    pub locations: Locations,
+    feed: Feed,
+}
+
+impl Resolver {
+    pub fn new(feed: Feed) -> Self {
+        let (processes, tasks, locations) = Default::default();
+        Self { processes, tasks, locations, feed }
+    }
+
+    /// The table of processes has all that happened up to this time.
+    pub fn known_ns(&self) -> u64 {
+        self.feed.known_ns()
+    }
+
+    /// Brings the table up to the present, and gives that time.
+    pub fn catch_up(&mut self) -> u64 {
+        self.catch_up_to(now_ns());
+        self.known_ns()
+    }
+
+    /// Brings the table up to `time_ns`, which costs nothing if it is there already.
+    pub fn catch_up_to(&mut self, time_ns: u64) {
+        if time_ns <= self.known_ns() {
+            return;
+        }
+        self.feed.receive(time_ns, |event| {
+            self.processes.apply(event);
+            if let Some(process) = self.processes.latest(event.pid) {
+                self.tasks.update_process(event.pid, process);
+            }
+        });
+    }
+
+    pub(super) fn forget_before(&mut self, time_ns: u64) {
+        self.processes.forget_before(time_ns);
+        self.tasks.forget_all_but(&self.processes);
+    }
+}

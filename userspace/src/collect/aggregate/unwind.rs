@@ -1,0 +1,133 @@
+//! Walks a thread's stack, from its registers out to the start of the thread.
+
+use hashbrown::HashMap;
+use sonde_common::arch::{may_be_return_trampoline, return_address_slot};
+use sonde_common::sample::ThreadState;
+
+use super::locations::Locations;
+use crate::arch::Registers;
+use crate::collect::sources::records::{Body, Record, StackCopy};
+use crate::profile::Id;
+use crate::profile::code::Location;
+use crate::symbols::frames::Rule;
+use crate::target::processes::{ModuleAddress, TrackedProcess};
+
+const MAX_DEPTH: usize = 4096;
+
+/// The kernel's page for probes has a trampoline for returns, and then the instructions that it steps.
+const PROBE_PAGE: &str = "[uprobes]";
+const TRAMPOLINE_BYTES: u64 = 128;
+
+pub struct Unwinder {
+    rules: HashMap<Id<Location>, Option<Rule>>,
+    frame_pointer: Rule,
+}
+
+/// The frames of a stack, with the innermost first.
+#[derive(Default)]
+pub struct Walk<'a> {
+    pub locations: Vec<Id<Location>>,
+    pub frames: Vec<ModuleAddress<'a>>,
+    /// The walk did not reach the start of the thread.
+    pub is_truncated: bool,
+}
+
+impl Default for Unwinder {
+    fn default() -> Self {
+        Self { rules: HashMap::new(), frame_pointer: Rule::of_frame_pointer() }
+    }
+}
+
+impl Unwinder {
+    pub fn unwind<'a>(
+        &mut self,
+        record: &Record,
+        process: &'a TrackedProcess,
+        locations: &mut Locations,
+    ) -> Walk<'a> {
+        let Some(StackCopy { context, bytes: stack }) = &record.stack else {
+            return Walk::default();
+        };
+        let header = &record.header;
+        let mut registers = Registers::of_sample(&context.registers);
+        let ip = registers.get(Registers::IP).unwrap_or(0);
+        let code = process.code_at(ip, header.time_ns);
+        match code.filter(|code| code.module.path.as_os_str() == PROBE_PAGE) {
+            None => {}
+            Some(_) if ip % 4096 >= TRAMPOLINE_BYTES => {
+                registers.set(Registers::IP, Some(context.stepped))
+            }
+            Some(_) => {
+                let pending = context.pending_returns.iter().find(|call| call.frame != 0);
+                let in_call = pending.map(|call| call.return_address.wrapping_sub(1));
+                registers.set(Registers::SP, pending.map(|call| call.frame));
+                registers.set(Registers::IP, in_call.or(Some(ip)));
+            }
+        }
+        let read = |address: u64| {
+            let rest =
+                stack.get(usize::try_from(address.checked_sub(header.stack_start)?).ok()?..)?;
+            let word = u64::from_ne_bytes(*rest.first_chunk()?);
+            let replaced = context.pending_returns.iter().find(|call| {
+                return_address_slot(call.frame) == address && may_be_return_trampoline(word)
+            });
+            Some(replaced.map_or(word, |call| call.return_address))
+        };
+        let (has_returned, at) =
+            (matches!(record.body, Body::Allocation(_)), (process, header.time_ns));
+        let walk = self.walk(registers, has_returned, &read, at, locations);
+        // A thread that is in the kernel for a probe points one byte past its breakpoint.
+        if walk.is_truncated && header.state == ThreadState::KERNEL {
+            registers.set(Registers::IP, Some(ip.wrapping_sub(1)));
+            let retried = self.walk(registers, has_returned, &read, at, locations);
+            if !retried.is_truncated {
+                return retried;
+            }
+        }
+        walk
+    }
+
+    /// `read` gives a word of the stack.
+    pub fn walk<'a>(
+        &mut self,
+        mut registers: Registers,
+        at_return_address: bool,
+        read: &impl Fn(u64) -> Option<u64>,
+        (process, time_ns): (&'a TrackedProcess, u64),
+        locations: &mut Locations,
+    ) -> Walk<'a> {
+        let mut frames = Vec::new();
+        let mut walk = || {
+            // A return address may belong to the next line, or the next function.
+            let (mut back, mut by_pointer) = (u64::from(at_return_address), false);
+            for _ in 0..MAX_DEPTH {
+                let code =
+                    process.code_at(registers.get(Registers::IP)?.wrapping_sub(back), time_ns)?;
+                let location = locations.native(Some(code));
+                let rule =
+                    self.rules.entry(location).or_insert_with(|| code.module.rule(code.address));
+                let is_start = code.module.elf().is_some_and(|elf| elf.is_near_entry(code.address));
+                // The agent's frames say nothing, unless the thread is in sonde's own code.
+                if frames.is_empty() || !code.module.is_sonde() {
+                    frames.push((location, code));
+                }
+                let ends_chain = by_pointer && registers.get(Registers::FRAME_POINTER) == Some(0);
+                if rule.as_ref().map_or(ends_chain || is_start, |rule| rule.is_outermost) {
+                    return Some(());
+                }
+                by_pointer = rule.is_none();
+                let rule = rule.as_ref().unwrap_or(&self.frame_pointer);
+                let caller = rule.apply(&registers, read)?;
+                // A signal handler may have a stack of its own.
+                if caller.get(Registers::SP) <= registers.get(Registers::SP) && !rule.is_signal {
+                    return None;
+                }
+                (registers, back) = (caller, (!rule.is_signal).into());
+            }
+            None
+        };
+        let is_truncated = walk().is_none();
+        let (ids, frames) = frames.into_iter().unzip();
+        Walk { locations: ids, frames, is_truncated }
+    }
+}

@@ -1,0 +1,214 @@
+//! The target as it is now, and the probes that all of it gets.
+//!
+//! A new thread inherits its parent's probes and its entry in the map `PROCESSES`. A thread that
+//! started before its parent had them is a straggler, and is given them here.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use hashbrown::HashMap;
+use sonde_common::config::State;
+use sonde_common::loss::Loss;
+use sonde_common::task::{Image, Pid, Process, Role};
+
+use super::instrumenter::ModuleOrigin;
+use crate::collect::diagnostics::Diagnostics;
+use crate::collect::sources::ebpf::Ebpf;
+use crate::kernel::map::Map;
+use crate::kernel::perf::Subject;
+use crate::kernel::perf::sideband::{Change, Sideband};
+use crate::kernel::proc;
+use crate::kernel::system::now_ns;
+use crate::kernel::uprobes::{Link, Point, Scope};
+use crate::symbols::elf::Elf;
+use crate::target::processes::ProcessTable;
+use crate::target::tracker::Tracker;
+
+const SIDEBAND_BYTES: usize = 512 << 10;
+
+pub struct LiveTarget {
+    pub tracker: Tracker,
+    pub ebpf: Arc<Ebpf>,
+    pub diagnostics: Arc<Diagnostics>,
+    sideband: Sideband,
+    /// The tracker knows all that happened up to this time.
+    refreshed_ns: u64,
+    is_system_wide: bool,
+    /// The eBPF programs act only for the processes that are in this map.
+    enrolled: Map<Pid, Process>,
+    adopted_images: u32,
+    /// Each straggler is a process and one of its threads.
+    stragglers: Vec<(Pid, Pid)>,
+    /// Probes last went to all threads at this time. Until the attach has ended it is `u64::MAX`,
+    /// which makes every new thread a straggler.
+    attached_ns: u64,
+    /// These single threads have got all probes since the last refresh, at these times.
+    extended_ns: HashMap<Pid, u64>,
+}
+
+impl LiveTarget {
+    pub fn new(
+        tracker: Tracker,
+        ebpf: &Arc<Ebpf>,
+        diagnostics: &Arc<Diagnostics>,
+        is_system_wide: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            tracker,
+            ebpf: ebpf.clone(),
+            diagnostics: diagnostics.clone(),
+            sideband: Sideband::new(SIDEBAND_BYTES)?,
+            refreshed_ns: 0,
+            is_system_wide,
+            enrolled: ebpf.programs.map("PROCESSES")?,
+            adopted_images: 0,
+            stragglers: Vec::new(),
+            attached_ns: u64::MAX,
+            extended_ns: HashMap::new(),
+        })
+    }
+
+    pub fn processes(&self) -> &ProcessTable {
+        self.tracker.table()
+    }
+
+    pub fn is_system_wide(&self) -> bool {
+        self.is_system_wide
+    }
+
+    pub(super) fn watch(&mut self, subject: Subject) -> Result<()> {
+        self.sideband.watch(subject)
+    }
+
+    /// Waits until a process may have started, mapped code or ended.
+    pub(super) async fn changed(&self) {
+        self.sideband.readable().await;
+    }
+
+    /// Brings the tracker up to the present, and gives that time.
+    pub fn refresh(&mut self) -> u64 {
+        self.refreshed_ns = now_ns();
+        let mut lost = 0;
+        for record in self.sideband.drain() {
+            match record.change {
+                Change::Fork { thread, parent_thread, .. } => {
+                    let extended_ns = self.extended_ns.get(&parent_thread).copied().unwrap_or(0);
+                    let is_straggler = record.time_ns <= extended_ns.max(self.attached_ns);
+                    self.stragglers.extend(is_straggler.then_some((record.pid, thread)));
+                }
+                Change::Lost { records } => lost += records,
+                _ => {}
+            }
+            self.tracker.read(record);
+        }
+        if lost > 0 {
+            self.diagnostics.lose(Loss::Sideband, lost);
+            self.adopt_enrolled();
+        }
+        self.stragglers.retain(|&(pid, _)| !self.tracker.is_own(pid));
+        self.extended_ns.clear();
+        self.refreshed_ns
+    }
+
+    /// Refreshes the tracker, unless it knows the target up to `time_ns` already.
+    pub fn refresh_to(&mut self, time_ns: u64) {
+        if time_ns > self.refreshed_ns {
+            self.refresh();
+        }
+    }
+
+    /// The programs have seen the forks whose side-band records were lost.
+    fn adopt_enrolled(&mut self) {
+        for (pid, process) in self.enrolled.entries().unwrap_or_default() {
+            if process.role == Role::TARGET {
+                self.tracker.adopt(pid);
+            }
+        }
+    }
+
+    pub(super) fn forget_older_than(&mut self, age_ns: u64) {
+        self.tracker.forget_before(self.refreshed_ns.saturating_sub(age_ns));
+    }
+
+    /// Tells whether a process that loads code still waits for the control thread.
+    pub fn can_hold(&self) -> bool {
+        !self.is_system_wide && self.ebpf.get(State::NoHolds) == 0
+    }
+
+    /// Tells whether a thread of the process is waiting in the dynamic loader now.
+    pub fn is_held(&self, pid: Pid) -> bool {
+        self.enrolled.get(pid).is_some_and(|process| process.is_held != 0)
+    }
+
+    /// Tells whether probes that have just gone into `elf` were in before any of its code ran.
+    pub fn was_in_time_for(&self, elf: &Elf, origin: ModuleOrigin) -> bool {
+        let has_loader = !elf.is_executable || elf.interpreter.is_some();
+        let can_have_waited = has_loader && !matches!(origin, ModuleOrigin::FoundIn(_));
+        self.ebpf.get(State::Stopped) != 0 || can_have_waited && self.can_hold()
+    }
+
+    pub(super) fn is_enrolled(&self, pid: Pid) -> bool {
+        self.enrolled.get(pid).is_some()
+    }
+
+    /// Makes a running process known to the programs, unless it is.
+    pub(super) fn enrol(&mut self, pid: Pid, role: Role) {
+        if self.is_enrolled(pid) || !proc::is_alive(pid) {
+            return;
+        }
+        let image = self.new_image();
+        if self.enrolled.insert(pid, Process::new(pid, image, role)).is_err() {
+            self.diagnostics.lose(Loss::Process, 1);
+        }
+        // If it has just exited, nothing else would remove it, and its id will be somebody else's.
+        if !proc::is_alive(pid) {
+            self.dismiss(pid);
+        }
+    }
+
+    pub(super) fn dismiss(&self, pid: Pid) {
+        self.enrolled.remove(pid);
+    }
+
+    /// Gives an image number that the eBPF programs never give.
+    pub fn new_image(&mut self) -> Image {
+        self.adopted_images += 1;
+        Image(Image::FIRST_ADOPTED.0 + self.adopted_images)
+    }
+
+    /// Probes `elf` in every process of the target, present and future, and in no other.
+    pub fn attach(&mut self, program: &'static str, elf: &Elf, points: &[Point]) -> Result<Link> {
+        let threads = self.processes().living_threads().chain(self.tracker.launchers());
+        let threads: Vec<_> = threads.collect();
+        let scope = if self.is_system_wide { Scope::File } else { Scope::Family(&threads) };
+        let link = self.ebpf.uprobes.attach(program, &elf.file, points, scope);
+        self.attached_ns = self.attached_ns.max(now_ns());
+        link
+    }
+
+    pub(super) fn straggling_threads(&self) -> impl Iterator<Item = Pid> {
+        self.stragglers.iter().map(|&(_, thread)| thread)
+    }
+
+    pub(super) fn include_stragglers(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for (pid, thread) in std::mem::take(&mut self.stragglers) {
+            outcome = outcome.and(self.include(pid, &[thread]));
+        }
+        self.attached_ns = self.attached_ns.min(now_ns());
+        outcome
+    }
+
+    /// An adopted process has inherited nothing.
+    pub(super) fn include_adopted(&mut self, pid: Pid) -> Result<()> {
+        self.include(pid, &proc::threads(pid))
+    }
+
+    fn include(&mut self, pid: Pid, threads: &[Pid]) -> Result<()> {
+        self.enrol(pid, Role::TARGET);
+        self.ebpf.uprobes.extend_families(threads)?;
+        let time_ns = now_ns();
+        self.extended_ns.extend(threads.iter().map(|&thread| (thread, time_ns)));
+        Ok(())
+    }
+}

@@ -1,0 +1,309 @@
+//! The control thread. It follows the target's processes, and has the instrumenters see to each
+//! binary while the process that has mapped it waits.
+//!
+//! A waiting thread spins, so this thread runs at a real-time priority and does nothing that grows
+//! with the number of samples or counts.
+
+pub mod calibration;
+mod holds;
+mod instrumenter;
+mod live_target;
+mod members;
+mod samplers;
+mod watchdog;
+
+use std::ffi::OsString;
+use std::future::poll_fn;
+use std::path::Path;
+use std::sync::Arc;
+use std::task::Poll;
+
+use anyhow::Result;
+use sonde_common::config::State;
+use sonde_common::loss::Loss;
+use sonde_common::task::Pid;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+
+use self::holds::Holds;
+pub use self::instrumenter::{Instrumenter, ModuleOrigin};
+pub use self::live_target::LiveTarget;
+use self::members::Members;
+pub use self::samplers::Samplers;
+use self::watchdog::Watchdog;
+use super::POLL_EVERY;
+use super::aggregate::{Cost, Feed, Feeder, feed};
+use super::request::Client;
+use super::settings::Settings;
+use crate::arch::SYSTEM_LOADER;
+use crate::kernel::programs::Logger;
+use crate::kernel::system::online_cpus;
+use crate::kernel::uprobes::{self, Detaching};
+use crate::profile::{Overhead, OverheadSource};
+use crate::target::modules::Module;
+use crate::target::processes::{ProcessChange, ProcessEvent};
+use crate::target::running::Target;
+
+/// This thread asks only about the present, and about what a waiting thread has just done.
+const HISTORY_NS: u64 = 2_000_000_000;
+
+pub struct Controller {
+    // The fields are dropped in this order, and probes must go before the programs that they run.
+    instrumenters: Vec<Box<dyn Instrumenter>>,
+    holds: Holds,
+    /// The probes of `holds` are being taken out, once the recording has stopped.
+    holds_leaving: Option<Detaching>,
+    watchdog: Option<Watchdog>,
+    members: Members,
+    logger: Option<Logger>,
+    live: LiveTarget,
+    feeder: Feeder,
+    polls: Interval,
+    /// These CPUs were online at the last poll. It is `None` if no event is tied to a CPU.
+    online: Option<Vec<u32>>,
+}
+
+impl Controller {
+    /// Opens all perf events on the target. The aggregator learns of its processes from the feed.
+    pub fn attach(
+        mut live: LiveTarget,
+        mut instrumenters: Vec<Box<dyn Instrumenter>>,
+        target: Target,
+        client: &Client,
+        settings: &Settings,
+    ) -> Result<(Self, Feed)> {
+        let holds = Holds::new(&live, settings.has_probes())?;
+        let members = Members::attach(target, client, &mut live, &mut instrumenters)?;
+        let logger = settings.logs_programs.then(|| live.ebpf.programs.logger()).transpose()?;
+        let has_cpu_events = members.are_open_ended() || settings.counters.is_some();
+        let online = has_cpu_events.then(online_cpus).transpose()?;
+        let mut polls = interval_at(Instant::now() + POLL_EVERY, POLL_EVERY);
+        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let ((feeder, feed), holds_leaving, watchdog) = (feed(), None, None);
+        let controller = Self {
+            instrumenters,
+            holds,
+            holds_leaving,
+            watchdog,
+            members,
+            logger,
+            live,
+            feeder,
+            polls,
+            online,
+        };
+        Ok((controller, feed))
+    }
+
+    /// Instruments the binaries that the target has mapped, and those that it is expected to.
+    pub fn start(&mut self, predicted: &[OsString], aggregator: Pid) -> Result<()> {
+        self.watchdog = Some(Watchdog::start(self.live.ebpf.clone(), aggregator)?);
+        self.prepare_for(predicted)?;
+        self.prepare_for(&[SYSTEM_LOADER.into()])?;
+        self.catch_up()
+    }
+
+    pub fn begin_counting(&self) -> Result<()> {
+        self.live.ebpf.set(State::Stopped, 0)
+    }
+
+    /// Takes on the children of `launcher`, which waits for this before it starts its command.
+    pub fn follow(&mut self, launcher: Pid, predicted: &[OsString]) -> Result<()> {
+        self.members.follow(launcher, &mut self.live, &mut self.instrumenters)?;
+        self.catch_up()?;
+        self.prepare_for(predicted)
+    }
+
+    fn prepare_for(&mut self, binaries: &[OsString]) -> Result<()> {
+        for path in binaries {
+            if let Ok(module) = self.live.tracker.modules.named(Path::new(path)) {
+                self.mapped(&module, ModuleOrigin::Predicted)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn run(&mut self) -> Result<()> {
+        while !self.members.have_all_ended(&self.live) {
+            let has_work = poll_fn(|context| {
+                let any = self.instrumenters.iter().any(|each| each.has_work(context));
+                if any { Poll::Ready(()) } else { Poll::Pending }
+            });
+            tokio::select! {
+                () = self.holds.waiting() => {}
+                () = self.live.changed() => {}
+                () = self.feeder.asked() => {}
+                () = has_work => {}
+                _ = self.polls.tick() => self.poll(),
+            }
+            self.catch_up()?;
+        }
+        Ok(())
+    }
+
+    /// Deals with all that the target has done, and releases the threads that wait for that.
+    fn catch_up(&mut self) -> Result<()> {
+        let (time_ns, mut events) = (self.live.refresh(), Vec::new());
+        self.members.end_hidden(&mut self.live);
+        self.pass_on_events(&mut events);
+        let included = self.live.include_stragglers();
+        self.live.diagnostics.tolerate(included);
+        for instrumenter in &mut self.instrumenters {
+            let outcome = instrumenter.attend(&mut self.live);
+            self.live.diagnostics.tolerate(outcome);
+        }
+        self.live.ebpf.set(State::CaughtUp, time_ns)?;
+        self.pass_on_events(&mut events);
+        self.feeder.send(events, time_ns);
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+        Ok(())
+    }
+
+    /// Dealing with events can make more, so this goes on until there are none. It adds them to `all`.
+    fn pass_on_events(&mut self, all: &mut Vec<ProcessEvent>) {
+        let mut events = self.live.tracker.take_events();
+        while !events.is_empty() {
+            let mut adopted = Vec::new();
+            for event in &events {
+                let outcome = self.pass_on(event, &mut adopted);
+                self.live.diagnostics.tolerate(outcome);
+            }
+            all.append(&mut events);
+            events = self.live.tracker.take_events();
+        }
+    }
+
+    /// `adopted` has the processes whose mappings in this batch of events were read from `/proc`.
+    fn pass_on(&mut self, event: &ProcessEvent, adopted: &mut Vec<Pid>) -> Result<()> {
+        for instrumenter in &mut self.instrumenters {
+            instrumenter.changed(event);
+        }
+        let pid = event.pid;
+        match &event.change {
+            ProcessChange::Forked { .. } => self.holds.born(pid),
+            ProcessChange::Adopted { .. } => {
+                self.holds.born(pid);
+                adopted.push(pid);
+                self.live.include_adopted(pid)?;
+            }
+            ProcessChange::Mapped { module, .. } if adopted.contains(&pid) => {
+                self.mapped(module, ModuleOrigin::FoundIn(pid))?;
+            }
+            ProcessChange::Mapped { module, .. } => {
+                self.mapped(module, ModuleOrigin::MappedBy(pid))?;
+            }
+            ProcessChange::Ended => {
+                self.holds.died(pid);
+                self.members.notice_if_hidden(&mut self.live, pid);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn mapped(&mut self, module: &Arc<Module>, origin: ModuleOrigin) -> Result<()> {
+        let mut outcome = self.holds.mapped(&mut self.live, module);
+        for instrumenter in &mut self.instrumenters {
+            outcome = outcome.and(instrumenter.mapped(&mut self.live, module, origin));
+        }
+        outcome
+    }
+
+    fn poll(&mut self) {
+        self.notice_new_cpus();
+        self.members.find_newcomers(&mut self.live);
+        for instrumenter in &mut self.instrumenters {
+            let outcome = instrumenter.poll(&mut self.live);
+            self.live.diagnostics.tolerate(outcome);
+        }
+        self.live.forget_older_than(HISTORY_NS);
+    }
+
+    /// The kernel ends a CPU's own events when it goes offline, and never starts them again.
+    fn notice_new_cpus(&mut self) {
+        if let Some(before) = &mut self.online
+            && let Ok(online) = online_cpus()
+        {
+            let new = online.iter().filter(|cpu| before.binary_search(cpu).is_err());
+            self.live.diagnostics.lose(Loss::NewCpu, new.count() as u64);
+            *before = online;
+        }
+    }
+
+    pub fn processes_seen(&self) -> u64 {
+        self.live.processes().births()
+    }
+
+    pub fn drop_leavers(&mut self) {
+        self.members.drop_leavers(&mut self.live);
+    }
+
+    /// Ends all counting at once. From now on, neither the target nor the aggregator waits for this
+    /// thread.
+    pub fn stop(&mut self) -> Result<()> {
+        self.live.ebpf.set(State::Stopped, 1)?;
+        self.catch_up()?;
+        for instrumenter in &mut self.instrumenters {
+            instrumenter.stop(&self.live);
+        }
+        self.feeder.close();
+        self.live.ebpf.set(State::CaughtUp, u64::MAX)?;
+        self.live.ebpf.set(State::NoHolds, 1)
+    }
+
+    /// Makes the profile's overhead table. Where a collector has left the cost of a hit open, the
+    /// instrumenter that knows the probe measures it on sonde's own code.
+    pub fn measure(&mut self, mut costs: Vec<Cost>) -> Result<Vec<Overhead>> {
+        let ebpf = &self.live.ebpf;
+        let (waits, waited_ns) = (ebpf.get(State::Waits), ebpf.get(State::WaitedNs));
+        costs.push(Cost::of_total(OverheadSource::Waiting, waits, waited_ns));
+        ebpf.set(State::Calibrating, 1)?;
+        self.holds_leaving = Some(Detaching::start(self.holds.take_links()));
+        let mut rows = Vec::new();
+        for Cost { source, hits, each_ns } in costs.into_iter().filter(|cost| cost.hits > 0) {
+            let measured =
+                || self.instrumenters.iter_mut().find_map(|each| each.measure(&self.live, &source));
+            match each_ns.map(Ok).or_else(measured) {
+                Some(Ok(each_ns)) => add_overhead(&mut rows, Overhead { source, hits, each_ns }),
+                Some(Err(error)) => {
+                    self.live.diagnostics.note(format!("the overhead is not known: {error:#}"));
+                }
+                None => {}
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Takes out all probes and patches. It calls `release` once no living process has any.
+    pub fn detach(mut self, release: impl FnOnce()) {
+        let is_gone = self.live.processes().living().next().is_none();
+        let links = self.instrumenters.iter_mut().flat_map(|each| each.take_links());
+        let (idle, active) = links.partition(|link| link.is_own || is_gone && link.is_for_family());
+        uprobes::detach(active);
+        // Dropping the MPI instrumenter waits until the patched code has been put back.
+        self.instrumenters.clear();
+        let detach_the_rest = || {
+            uprobes::detach(idle);
+            drop(self.holds_leaving.take());
+        };
+        if is_gone {
+            release();
+            detach_the_rest();
+        } else {
+            detach_the_rest();
+            release();
+        }
+    }
+}
+
+/// Adds `new` to `rows`, so that each source has one row.
+fn add_overhead(rows: &mut Vec<Overhead>, new: Overhead) {
+    let Some(row) = rows.iter_mut().find(|row| row.source == new.source) else {
+        return rows.push(new);
+    };
+    let time_ns = |row: &Overhead| row.hits.saturating_mul(row.each_ns);
+    let both_ns = time_ns(row).saturating_add(time_ns(&new));
+    row.hits = row.hits.saturating_add(new.hits);
+    row.each_ns = both_ns / row.hits.max(1);
+}

@@ -1,0 +1,206 @@
+//! The counter collector. Events are counted on each CPU, and each thread is credited with what they
+//! gained during its turns there.
+
+pub mod events;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use hashbrown::{HashMap, HashSet};
+use sonde_common::counters::{CounterTotals, Key, MAX_EVENTS};
+use sonde_common::loss::Loss;
+use sonde_common::task::Pid;
+
+use self::events::OpenEvents;
+use super::aggregate::locations::Locations;
+use super::aggregate::{
+    Collector, Compaction, Cost, LAST_TURN_NS, Resolver, Sample, TaskRows, Work, idlest, rekey,
+};
+use super::diagnostics::Diagnostics;
+use super::sources::TableSource;
+use super::sources::ebpf::Ebpf;
+use super::sources::records::Body;
+use crate::arch::Registers;
+use crate::kernel::perf::named::Named;
+use crate::profile::code::Location;
+use crate::profile::counters::{CountedEvent, Owner, Reading};
+use crate::profile::{Id, OverheadSource, Profile};
+
+struct CounterCollector {
+    events: Vec<CountedEvent>,
+    source: Box<dyn TableSource<Key, CounterTotals>>,
+    /// The events count for as long as they are open.
+    open: OpenEvents,
+    /// The source does not know how long a thread had a register for each event.
+    lacks_times: bool,
+    diagnostics: Arc<Diagnostics>,
+    /// These threads had ended at the last harvest. By the next, their last turn is over.
+    ended_threads: HashSet<(Pid, Pid)>,
+    /// These sums are of processes and threads that have ended, and are no longer in the source.
+    settled: Totals,
+    /// These are the settled sums and the source's together, as of the last harvest.
+    totals: Totals,
+    by_location: HashMap<Id<Location>, [u64; MAX_EVENTS]>,
+}
+
+#[derive(Clone, Default)]
+struct Totals {
+    rows: HashMap<Owner, Vec<Reading>>,
+    turns: u64,
+    /// Reading the counters at the ends of the turns took this long.
+    reading_ns: u64,
+    /// The threads waited this long for their turns.
+    queued_ns: u64,
+}
+
+impl Totals {
+    fn add(&mut self, owner: Owner, sums: &CounterTotals, events: usize) {
+        let row = self.rows.entry(owner).or_insert_with(|| vec![Reading::default(); events]);
+        for (sum, read) in row.iter_mut().zip(sums.readings) {
+            sum.add(&Reading(read.value, read.enabled_ns, read.running_ns));
+        }
+        self.turns += sums.turns;
+        self.reading_ns += sums.reading_ns;
+        self.queued_ns += sums.queued_ns;
+    }
+}
+
+pub(super) fn start(
+    wanted: &[Named],
+    ebpf: &Ebpf,
+    diagnostics: &Arc<Diagnostics>,
+) -> Result<Box<dyn Collector>> {
+    let (events, open) = events::open(wanted, &ebpf.programs)?;
+    let (ended_threads, settled, totals, by_location) = Default::default();
+    Ok(Box::new(CounterCollector {
+        events,
+        source: Box::new(ebpf.programs.map("COUNTER_SUMS")?),
+        open,
+        lacks_times: ebpf.reads_counts_only,
+        diagnostics: diagnostics.clone(),
+        ended_threads,
+        settled,
+        totals,
+        by_location,
+    }))
+}
+
+/// Takes a thread to have had a register for the same share of its time as its CPU had.
+fn with_share_of(Reading(count, enabled_ns, _): Reading, cpu_times_ns: (u64, u64)) -> Reading {
+    let (whole, part) = cpu_times_ns;
+    let running_ns =
+        (u128::from(enabled_ns) * u128::from(part.min(whole))).checked_div(whole.into());
+    Reading(count, enabled_ns, running_ns.unwrap_or(0) as u64)
+}
+
+fn ran_ns(readings: &[Reading]) -> u64 {
+    readings.iter().map(|&Reading(_, enabled_ns, _)| enabled_ns).max().unwrap_or(0)
+}
+
+impl Collector for CounterCollector {
+    fn sample(&mut self, sample: &Sample, locations: &mut Locations) {
+        if let (Body::Tick(tick), Some(stack)) = (sample.record.body, &sample.record.stack) {
+            let ip = Registers::of_sample(&stack.context.registers).get(Registers::IP).unwrap_or(0);
+            let code = sample.process.code_at(ip, sample.record.header.time_ns);
+            let sums = self.by_location.entry(locations.native(code)).or_default();
+            for (sum, count) in sums.iter_mut().zip(tick.counts) {
+                *sum = sum.saturating_add(count);
+            }
+        }
+    }
+
+    fn harvest(&mut self, resolver: &mut Resolver) -> Result<()> {
+        // The last harvest's sums may have ids that a compaction has taken away since.
+        self.totals = self.settled.clone();
+        let entries = self.source.read()?;
+        let (now_ns, ended_before) = (resolver.catch_up(), std::mem::take(&mut self.ended_threads));
+        for (key, sums) in entries {
+            let Some(process) = resolver.processes.at(key.pid, sums.first_ns) else {
+                self.diagnostics.lose(Loss::UnknownTurn, sums.turns);
+                self.source.release(key);
+                continue;
+            };
+            let owner =
+                Owner { process: resolver.tasks.process(process), tid: key.thread.0, cpu: key.cpu };
+            self.totals.add(owner, &sums, self.events.len());
+            let has_ended = !process.has_thread(key.thread);
+            self.ended_threads.extend(has_ended.then_some((key.pid, key.thread)));
+            if process.died_ns.is_some_and(|died_ns| died_ns + LAST_TURN_NS <= now_ns)
+                || has_ended && ended_before.contains(&(key.pid, key.thread))
+            {
+                self.settled.add(owner, &sums, self.events.len());
+                self.source.release(key);
+            }
+        }
+        if self.lacks_times {
+            let times =
+                self.open.iter().filter_map(|(&at, event)| Some((at, event.times_ns().ok()?)));
+            let times: HashMap<_, _> = times.collect();
+            for (owner, readings) in &mut self.totals.rows {
+                for (index, reading) in readings.iter_mut().enumerate() {
+                    let of_cpu = times.get(&(index, owner.cpu)).copied().unwrap_or_default();
+                    *reading = with_share_of(*reading, of_cpu);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn publish(&self, rows: &TaskRows, profile: &mut Profile) {
+        let counters = &mut profile.counters;
+        (counters.events, counters.queued_ns) = (self.events.clone(), Some(self.totals.queued_ns));
+        let row = |(&owner, readings): (&Owner, &Vec<_>)| {
+            (Owner { process: rows.processes.of(owner.process), ..owner }, readings.clone())
+        };
+        counters.rows = self.totals.rows.iter().map(row).collect();
+        counters.rows.sort_unstable_by_key(|&(owner, _)| owner);
+        let counts =
+            self.by_location.iter().map(|(&at, all)| (at, all[..self.events.len()].to_vec()));
+        counters.by_location = counts.collect();
+        counters.by_location.sort_unstable();
+    }
+
+    fn report_work(&self, work: &mut Work) {
+        for (owner, readings) in &self.totals.rows {
+            *work.counted_ns.entry(owner.process).or_default() += ran_ns(readings);
+            work.counter_rows += usize::from(owner.tid != Compaction::MANY);
+        }
+    }
+
+    fn compact(&mut self, compaction: &Compaction) {
+        let rows = &mut self.settled.rows;
+        let has_own_row =
+            |owner: &&Owner| owner.tid != Compaction::MANY && !compaction.is_summed(owner.process);
+        let own = rows.keys().filter(has_own_row).copied().collect();
+        let idlest = idlest(own, 4 * compaction.limit, |owner| ran_ns(&rows[&owner]));
+        let moved = |old: Owner| {
+            let is_summed = compaction.is_summed(old.process) || idlest.contains(&old);
+            let tid = if is_summed { Compaction::MANY } else { old.tid };
+            Owner { process: compaction.process(old.process), tid, ..old }
+        };
+        rekey(rows, moved, |sums, readings| {
+            sums.resize(readings.len(), Reading::default());
+            sums.iter_mut().zip(&readings).for_each(|(sum, reading)| sum.add(reading));
+        });
+    }
+
+    fn costs(&self) -> Vec<Cost> {
+        // The counters are read at the start of a turn too.
+        let Totals { turns, reading_ns, .. } = self.totals;
+        vec![Cost::of_total(OverheadSource::ReadingCounters, 2 * turns, 2 * reading_ns)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_has_its_cpus_share_of_the_counter() {
+        let scaled = |times| with_share_of(Reading(700, 1000, 1000), times).scaled();
+        assert_eq!(scaled((80_000, 20_000)), Some((2800, 0.25)));
+        assert_eq!(scaled((80_000, 80_000)), Some((700, 1.0)));
+        assert_eq!(scaled((80_000, 0)), None);
+        assert_eq!(scaled((0, 0)), None);
+    }
+}

@@ -1,0 +1,95 @@
+//! sonde's eBPF programs and maps, loaded and sized for one recording.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytemuck::Zeroable;
+use sonde_common::config::{Config, State};
+use sonde_common::mpi::tables::Table;
+
+use crate::collect::settings::{MpiMethod, Settings};
+use crate::kernel::map::Map;
+use crate::kernel::programs::Programs;
+use crate::kernel::uprobes::Uprobes;
+
+pub struct Ebpf {
+    pub programs: Programs,
+    pub uprobes: Uprobes,
+    state: Map<u32, u64>,
+    /// The kernel lets the programs read a counter's count, but not how long it has had a register.
+    pub reads_counts_only: bool,
+}
+
+impl Ebpf {
+    /// Creates the maps, and attaches the programs that follow processes and read counters. They
+    /// count nothing until [`State::Stopped`] is cleared.
+    pub fn load(settings: &Settings) -> Result<Arc<Self>> {
+        let (programs, reads_counts_only) = match load(settings, false) {
+            Err(error) if settings.counters.is_some() => {
+                (load(settings, true).map_err(|_| error)?, true)
+            }
+            loaded => (loaded?, false),
+        };
+        let (uprobes, state) = (programs.uprobes()?, programs.map("STATE")?);
+        let ebpf = Self { programs, uprobes, state, reads_counts_only };
+        ebpf.set(State::Stopped, 1)?;
+        Ok(Arc::new(ebpf))
+    }
+
+    pub fn get(&self, state: State) -> u64 {
+        self.state.get(state as u32).unwrap_or(0)
+    }
+
+    pub fn set(&self, state: State, value: u64) -> Result<()> {
+        self.state.insert(state as u32, value)
+    }
+}
+
+fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
+    let stack_pieces = settings.sampling.stack_pieces;
+    let config = Config {
+        mpi: settings.mpi.map_or(Zeroable::zeroed(), |mpi| {
+            mpi.accounting(mpi.method == MpiMethod::EntryAndReturnProbes)
+        }),
+        debug: settings.logs_programs.into(),
+        stack_pieces,
+        clock_stack_pieces: if settings.samples_cpu { stack_pieces } else { 0 },
+        events: settings.counters.as_ref().map_or(0, |events| events.len() as u32),
+        counts_only: counts_only.into(),
+        ..Config::zeroed()
+    };
+    let programs = Programs::load(config, &capacities(settings))?;
+    for name in ["sched_process_exit", "sched_process_exec", "sched_process_fork"] {
+        programs.attach_tracepoint(name, name)?;
+    }
+    if settings.counters.is_some() {
+        programs.attach_tracepoint("sched_switch", "sched_switch")?;
+    }
+    Ok(programs)
+}
+
+/// A map costs time and memory by its capacity, so one that is not used gets the least.
+fn capacities(settings: &Settings) -> Vec<(&'static str, u32)> {
+    let Settings { mpi, calls, counters, memory, sampling, max_tasks: tasks, .. } = settings;
+    let either = |is_used: bool, used: u32, unused: u32| if is_used { used } else { unused };
+    let uses_agent = mpi.is_some_and(|mpi| mpi.method == MpiMethod::Agent);
+    let functions = calls.as_ref().map_or(1, |calls| calls.max_functions);
+    let mut capacities = vec![
+        // The collector and its client are in this map too.
+        ("PROCESSES", tasks + 2),
+        ("MPI_THREADS", either(mpi.is_some(), *tasks, 1)),
+        ("MPI_SAMPLES", either(uses_agent, sampling.buffer_bytes / 2, 4096)),
+        // A thread has an entry for each CPU that it has run on.
+        ("COUNTER_SUMS", either(counters.is_some(), 4 * tasks, 1)),
+        ("DISPLACED", either(counters.is_some(), *tasks, 1)),
+        ("CALL_EDGES", calls.as_ref().map_or(1, |calls| calls.max_edges)),
+        ("CALL_HEAT", functions),
+        ("CALL_MARKS", either(calls.is_some(), *tasks, 1)),
+        ("COOKIES", (1 << 16) + 2 * functions),
+        ("SAMPLES", either(settings.takes_samples(), sampling.buffer_bytes, 1 << 20)),
+        ("ALLOCATING", either(memory.is_some_and(|memory| memory.tracks_allocations), *tasks, 1)),
+    ];
+    let table = |&table: &Table| (table.map(), mpi.map_or(1, |mpi| mpi.capacity(table)));
+    capacities.extend(Table::ALL.iter().map(table));
+    capacities
+}

@@ -1,0 +1,250 @@
+//! Finds the function, the file and the line of each frame that a recording has met.
+//!
+//! Reading DWARF can take seconds, so it happens on the writer's thread, where no job waits for it.
+//! It still takes a CPU that the job could use, so the DWARF of the system's libraries is left to
+//! the end.
+
+use std::mem::take;
+
+use hashbrown::HashMap;
+
+use super::aggregate::locations::Frame;
+use crate::profile::code::{self, Code, Function, Location};
+use crate::profile::{Id, Interner, List};
+use crate::symbols::names::readable;
+use crate::symbols::source::{DwarfReader, Line};
+use crate::target::modules::{Module, ModuleId};
+
+/// The frames of the kernel are in a module of this name.
+const KERNEL_MODULE: &str = "[kernel]";
+
+#[derive(Default)]
+pub struct Symbolizer {
+    paths: Interner<String>,
+    functions: Interner<Function>,
+    locations: List<Location>,
+    /// Each binary that has been met has an entry, which is `None` if its code has no names.
+    binaries: HashMap<ModuleId, Option<Binary>>,
+    /// These locations have their symbols, and still lack their lines.
+    postponed: Vec<(Id<Location>, Frame)>,
+    is_final: bool,
+    pub notes: Vec<String>,
+}
+
+struct Binary {
+    source: Option<DwarfReader>,
+}
+
+/// What DWARF says of some addresses of one binary.
+type Described = HashMap<u64, Vec<Line>>;
+
+impl Symbolizer {
+    /// The frames get the next location ids, in their order.
+    pub fn add(&mut self, frames: &[Frame]) {
+        for (frame, location) in frames.iter().zip(self.locate_all(frames)) {
+            let id = self.locations.add(location);
+            if matches!(frame, Frame::Native { module, .. } if self.postpones(module)) {
+                self.postponed.push((id, frame.clone()));
+            }
+        }
+    }
+
+    /// Finds the lines that have been left to the end. The last profile needs this.
+    pub fn stop_postponing(&mut self) {
+        self.is_final = true;
+        let (ids, frames): (Vec<_>, Vec<_>) = take(&mut self.postponed).into_iter().unzip();
+        for (id, location) in ids.into_iter().zip(self.locate_all(&frames)) {
+            self.locations[id] = location;
+        }
+        // The functions that were known by their symbols alone are now out of use.
+        let old = take(&mut self.functions).list;
+        for frame in self.locations.iter_mut().flat_map(|location| &mut location.frames) {
+            frame.function = frame.function.map(|id| self.functions.id(old[id].clone()));
+        }
+    }
+
+    fn postpones(&self, module: &Module) -> bool {
+        !self.is_final && module.is_system_library_with_dwarf() && module.is_intact()
+    }
+
+    fn locate_all(&mut self, frames: &[Frame]) -> Vec<Location> {
+        // Each request wakes another process, so there is one for many frames.
+        const FRAMES_A_REQUEST: usize = 4096;
+        let mut locations = Vec::new();
+        for frames in frames.chunks(FRAMES_A_REQUEST) {
+            let mut wanted = HashMap::<_, (&Module, Vec<_>)>::new();
+            for frame in frames {
+                if let Frame::Native { module, address } = frame {
+                    wanted.entry(module.id).or_insert((module, Vec::new())).1.push(*address);
+                }
+            }
+            let described: HashMap<_, _> = wanted
+                .into_iter()
+                .filter_map(|(id, (module, addresses))| {
+                    Some((id, self.describe(module, addresses)?))
+                })
+                .collect();
+            locations.extend(frames.iter().map(|frame| match frame {
+                Frame::Unknown => Location::default(),
+                Frame::Native { module, address } => {
+                    self.locate(module, *address, described.get(&module.id))
+                }
+                Frame::Kernel { function, offset } => Location {
+                    offset: (*offset).into(),
+                    ..self.named(KERNEL_MODULE, function, None)
+                },
+                Frame::Interpreted { function, file, line } => {
+                    self.named(file, function, Some(*line))
+                }
+            }));
+        }
+        locations
+    }
+
+    /// Looks up the addresses, and the starts of their functions too. The result is `None` if the
+    /// module's code has no names.
+    fn describe(&mut self, module: &Module, mut addresses: Vec<u64>) -> Option<Described> {
+        if self.postpones(module) {
+            return Some(Described::new());
+        }
+        let (path, notes) = (module.path.display(), &mut self.notes);
+        let binary = self.binaries.entry(module.id).or_insert_with(|| {
+            if module.is_intact() {
+                let source = module.source().transpose().inspect_err(|error| {
+                    notes.push(format!("{path} has no source lines: {error}"));
+                });
+                return Some(Binary { source: source.ok().flatten() });
+            }
+            if module.path.is_absolute() && !module.path.starts_with("//anon") {
+                let cause = if module.elf().is_some() {
+                    "was overwritten"
+                } else {
+                    "is no readable 64-bit binary"
+                };
+                notes.push(format!("{path} {cause}, so its code has no names"));
+            }
+            None
+        });
+        let binary = binary.as_mut()?;
+        let Some(source) = &mut binary.source else { return Some(Described::new()) };
+        let start = |&address: &u64| Some(module.symbols().at(address)?.address);
+        addresses.extend(addresses.iter().filter_map(start).collect::<Vec<_>>());
+        addresses.sort_unstable();
+        addresses.dedup();
+        let lines = source.lines(&addresses).unwrap_or_else(|_| {
+            notes.push(format!(
+                "the debug information of {path} is damaged or too costly to read, so its source \
+                 lines are missing"
+            ));
+            binary.source = None;
+            Vec::new()
+        });
+        Some(addresses.into_iter().zip(lines).collect())
+    }
+
+    fn locate(&mut self, module: &Module, offset: u64, described: Option<&Described>) -> Location {
+        let path = self.paths.id(module.path.to_string_lossy().into_owned());
+        let frames = described.and_then(|described| self.frames(module, path, offset, described));
+        let frames = frames.unwrap_or_default();
+        let is_named = frames.last().is_some_and(|frame| frame.function.is_some());
+        let function =
+            (!is_named && module.is_intact()).then(|| module.frames().function(offset)).flatten();
+        let function_offset = function.map(|code| code.start);
+        Location { module: Some(path), offset, function_offset, frames }
+    }
+
+    /// Makes the location of a frame that has come with its name. If it has a line too, its module is
+    /// a source file.
+    fn named(&mut self, module: &str, function: &str, line: Option<u32>) -> Location {
+        let module = self.paths.id(module.into());
+        let file = line.map(|_| module);
+        let function =
+            self.functions.id(Function { name: function.into(), module, file, address: None });
+        let frames = vec![code::Frame { function: Some(function), file, line }];
+        Location { module: Some(module), frames, ..Location::default() }
+    }
+
+    fn frames(
+        &mut self,
+        module: &Module,
+        path: Id<String>,
+        address: u64,
+        described: &Described,
+    ) -> Option<Vec<code::Frame>> {
+        let symbols = module.symbols();
+        let symbol = symbols.at(address);
+        let mut lines = described.get(&address).cloned().unwrap_or_default();
+        // The outermost is named after its symbol, so it reads the same with and without DWARF.
+        if let Some(symbol) = symbol {
+            let outer = lines.pop().unwrap_or_default();
+            lines.push(Line { function: Some(readable(symbols.name(symbol))), ..outer });
+        }
+        let outermost = lines.len().checked_sub(1)?;
+        let frames = lines.into_iter().enumerate().map(|(depth, line)| {
+            let file = line.file.map(|file| self.paths.id(file));
+            let (home, address) = match symbol.filter(|_| depth == outermost) {
+                None => (file, None),
+                Some(symbol) => {
+                    match described
+                        .get(&symbol.address)
+                        .and_then(|lines| lines.last()?.file.clone())
+                    {
+                        Some(home) => (Some(self.paths.id(home)), None),
+                        None => {
+                            let name = symbols.source_file(symbol).map(String::from_utf8_lossy);
+                            (
+                                name.map(|name| self.paths.id(name.into())),
+                                Some(symbols.hot_part(symbol).address),
+                            )
+                        }
+                    }
+                }
+            };
+            let function =
+                line.function.map(|name| Function { name, module: path, file: home, address });
+            code::Frame {
+                function: function.map(|function| self.functions.id(function)),
+                file,
+                line: line.line,
+            }
+        });
+        Some(frames.collect())
+    }
+
+    pub fn code(&self) -> Code {
+        Code {
+            paths: self.paths.list.clone(),
+            functions: self.functions.list.clone(),
+            locations: self.locations.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::collect::aggregate::replay;
+
+    #[test]
+    fn native_kernel_and_interpreted_frames_get_their_names() {
+        let (module, address) = replay::own_code(replay::callee);
+        let mut symbolizer = Symbolizer::default();
+        symbolizer.add(&[
+            Frame::Native { module, address },
+            Frame::Kernel { function: "futex_wait".into(), offset: 16 },
+            Frame::Interpreted { function: "solve".into(), file: "heat.py".into(), line: 12 },
+            Frame::Unknown,
+        ]);
+        let code = symbolizer.code();
+        let describe = |location: &Location| {
+            let frame = location.frames.last()?;
+            let module = code.paths[location.module?].rsplit('/').next()?;
+            Some((code.functions[frame.function?].name.rsplit("::").next()?, module, frame.line))
+        };
+        let found: Vec<_> = code.locations.iter().map(describe).collect();
+        assert_eq!(found[0].map(|(function, ..)| function), Some("callee"));
+        let others =
+            [Some(("futex_wait", "[kernel]", None)), Some(("solve", "heat.py", Some(12))), None];
+        assert_eq!(found[1..], others);
+    }
+}
