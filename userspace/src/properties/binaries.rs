@@ -67,7 +67,11 @@ proptest! {
         let after_call = after_only_call(&code, start);
         prop_assert!(after_call.is_none_or(|end| body.iter().any(|at| at.next_ip() == end)));
         prop_assert!(placed.frame_bytes <= frame_bytes);
-        for before in body.iter().take_while(|at| at.ip() != placed.address) {
+        // A function may start with calls to a profiler's hook, which keeps every register.
+        let is_call = |at: &&Instruction| at.mnemonic() == iced_x86::Mnemonic::Call;
+        let probed = body.iter().find(|at| at.ip() == placed.address);
+        prop_assert!(probed.filter(is_call).is_none() || body.iter().all(|at| is_call(&at)));
+        for before in body.iter().take_while(|at| at.ip() != placed.address).skip_while(is_call) {
             prop_assert_eq!(before.flow_control(), FlowControl::Next);
             let clears_second = before.code() == iced_x86::Code::Xor_rm32_r32
                 && before.op0_register() == Register::ESI;

@@ -242,7 +242,7 @@ impl Modules {
         module
     }
 
-    fn without_file(&mut self, path: &Path) -> Arc<Module> {
+    pub(super) fn without_file(&mut self, path: &Path) -> Arc<Module> {
         let module =
             self.unreadable.get(path).cloned().unwrap_or_else(|| Arc::new(self.add(path, None)));
         self.unreadable.insert(path.to_owned(), module.clone());

@@ -35,11 +35,6 @@ fn the_cost_of_probes_is_only_a_warning() {
     let warning = json!([["overhead", null]]);
     for op in ["Test", "Allreduce", "Recv"] {
         assert_eq!(findings(op, Probes::Kernel, &kernel), warning, "{op}");
-        assert_eq!(
-            findings(op, Probes::Agent, &[(OverheadSource::MpiAgent, 280)]),
-            warning,
-            "{op}"
-        );
     }
 }
 
@@ -48,8 +43,11 @@ fn what_the_program_itself_spends_is_still_found() {
     for (op, kind) in
         [("Test", "polling"), ("Allreduce", "tiny_messages"), ("Recv", "communication")]
     {
-        let found = findings(op, Probes::Agent, &[(OverheadSource::MpiAgent, 20)]);
+        let found = findings(op, Probes::Kernel, &[(OverheadSource::MpiEntry, 20)]);
         assert_eq!(found, json!([[kind, 2.8]]));
+        // The agent's work is no part of the times that it reports.
+        let found = findings(op, Probes::Agent, &[(OverheadSource::MpiAgent, 280)]);
+        assert_eq!(found, json!([[kind, 3.0], ["overhead", null]]));
     }
 }
 

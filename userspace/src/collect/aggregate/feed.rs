@@ -52,18 +52,19 @@ impl Feed {
         self.known_ns
     }
 
-    /// Passes on the events up to `time_ns` at least, and asks for them if they have not been sent.
-    pub fn receive(&mut self, time_ns: u64, mut apply: impl FnMut(&ProcessEvent)) {
+    /// Gives the events up to `time_ns` at least, and asks for them if they have not been sent.
+    pub fn receive(&mut self, time_ns: u64) -> Vec<ProcessEvent> {
         // A time that comes from the target may lie in the future.
-        let time_ns = time_ns.min(now_ns());
+        let (time_ns, mut all) = (time_ns.min(now_ns()), Vec::new());
         while self.known_ns < time_ns {
             let update = self.updates.try_recv().or_else(|_| {
                 self.asked.notify_one();
                 self.updates.recv()
             });
             let (events, known_ns) = update.unwrap_or_else(|_| (Vec::new(), now_ns()));
-            events.iter().for_each(&mut apply);
+            all.extend(events);
             self.known_ns = known_ns;
         }
+        all
     }
 }

@@ -1,6 +1,7 @@
 //! Rows whose ids stay the same while other rows come and go.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::{Index, IndexMut};
 
 use hashbrown::HashMap;
@@ -27,8 +28,8 @@ impl<T> Registry<T> {
         loop {
             let id = Id::new(self.next as usize);
             self.next = self.next.wrapping_add(1);
-            if !self.rows.contains_key(&id) {
-                self.rows.insert(id, row);
+            if let Entry::Vacant(place) = self.rows.entry(id) {
+                place.insert(row);
                 return id;
             }
         }

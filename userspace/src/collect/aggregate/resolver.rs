@@ -4,7 +4,7 @@ use super::feed::Feed;
 use super::locations::Locations;
 use super::tasks::Tasks;
 use crate::kernel::system::now_ns;
-use crate::target::processes::ProcessTable;
+use crate::target::processes::{ProcessEvent, ProcessTable};
 
 pub struct Resolver {
     /// This is the aggregation thread's own copy of the table.
@@ -36,12 +36,16 @@ impl Resolver {
         if time_ns <= self.known_ns() {
             return;
         }
-        self.feed.receive(time_ns, |event| {
-            self.processes.apply(event);
-            if let Some(process) = self.processes.latest(event.pid) {
-                self.tasks.update_process(event.pid, process);
-            }
-        });
+        for event in self.feed.receive(time_ns) {
+            self.apply(&event);
+        }
+    }
+
+    pub(super) fn apply(&mut self, event: &ProcessEvent) {
+        self.processes.apply(event);
+        if let Some(process) = self.processes.latest(event.pid) {
+            self.tasks.update_process(event.pid, process);
+        }
     }
 
     pub(super) fn forget_before(&mut self, time_ns: u64) {

@@ -170,3 +170,64 @@ fn caller_of(
         },
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+    use crate::collect::aggregate::replay::{self, Replay, Table, pid};
+    use crate::profile::LossCause;
+    use crate::target::processes::ProcessChange;
+
+    /// Each process calls one function this often. Only the first is known.
+    fn replay(calls: &[u64]) -> (Replay, Table<EdgeKey, EdgeCounts>) {
+        let edge = |(process, &entries)| {
+            let (image, pid) = (Image(process), pid(process));
+            let key = EdgeKey { return_address: 0x1000, image, epoch: 0, function: 0, pid };
+            (key, EdgeCounts { first_ns: 5, entries, repeats: 0 })
+        };
+        let table = Table(Arc::new(Mutex::new((1..).zip(calls).map(edge).collect())));
+        let ((sender, updates), (module, address)) =
+            (mpsc::channel(), replay::own_code(replay::callee));
+        let (alias, shortfall) = (None, None);
+        let function = ProbedFunction {
+            number: 0,
+            module,
+            address,
+            bytes: 1,
+            alias,
+            is_emulated: true,
+            shortfall,
+        };
+        sender.send(function).unwrap();
+        let mut replay = Replay::new(10, |diagnostics| {
+            vec![Box::new(EdgeCollector::new(Box::new(table.clone()), updates, diagnostics))]
+        });
+        replay.start(1, 1, "known");
+        (replay, table)
+    }
+
+    fn calls(profile: &Profile) -> (Vec<u64>, bool) {
+        (profile.calls.edges.iter().map(|edge| edge.calls).collect(), profile.calls.incomplete)
+    }
+
+    #[test]
+    fn the_calls_of_an_ended_process_leave_the_source_and_are_counted_once() {
+        let (mut replay, table) = replay(&[7]);
+        assert_eq!(calls(&replay.snapshot()), (vec![7], false));
+        replay.event(9, 1, ProcessChange::Ended);
+        assert_eq!(calls(&replay.snapshot()), (vec![7], false));
+        assert!(table.0.lock().unwrap().is_empty());
+        assert_eq!(calls(&replay.snapshot()), (vec![7], false));
+    }
+
+    #[test]
+    fn the_calls_of_an_unknown_process_are_lost_and_the_rest_are_no_longer_exact() {
+        let profile = replay(&[7, 11]).0.snapshot();
+        assert_eq!(calls(&profile), (vec![7], true));
+        let losses: Vec<_> =
+            profile.losses.into_iter().map(|loss| (loss.cause, loss.count)).collect();
+        assert_eq!(losses, [(LossCause::Known(Loss::UnknownCaller), 11)]);
+    }
+}
