@@ -1,14 +1,15 @@
-//! End-to-end tests: the `sonde` binary, run as root on programs whose profiles are known.
+//! End-to-end tests: the `sonde` binary, run on programs whose profiles are known.
 
 mod cases;
 mod harness;
 
 use std::process::ExitCode;
 
-use harness::Suite;
+use anyhow::Result;
+use harness::{Suite, runner};
 
-fn main() -> ExitCode {
+fn main() -> Result<ExitCode> {
     let mut suite = Suite::default();
     cases::register(&mut suite);
-    suite.run()
+    runner::run(&suite)
 }

@@ -17,7 +17,7 @@
 
 static char *self;
 static pthread_barrier_t all_started;
-static volatile sig_atomic_t signals;
+static volatile sig_atomic_t signals, markers;
 
 /* It starts with a push, whose probe is cheap. */
 KEPT void tick(void) { __asm__ volatile("" ::: "rbx"); }
@@ -46,7 +46,13 @@ static void *meet(void *unused) {
     return unused;
 }
 
-static void count_signal(int signal) { signals += signal == SIGUSR1; }
+/* Makes the file `usr1.N` or `usr2.N` for the Nth signal of its kind. */
+static void count_signal(int signal) {
+    char name[] = "usr?.?";
+    name[3] = signal == SIGUSR1 ? '1' : '2';
+    name[5] = '0' + (signal == SIGUSR1 ? ++signals : ++markers);
+    touch(name);
+}
 
 /* From here on, any call but these kills it. */
 static void confine(void) {
@@ -102,7 +108,8 @@ int main(int argc, char **argv) {
     MODE("waits") touch("ready"), await("go"), ticks(11);
     MODE("signals") {
         if (count) setpgid(0, 0);
-        signal(SIGUSR1, count_signal), touch("ready"), await("go");
+        signal(SIGUSR1, count_signal), signal(SIGUSR2, count_signal);
+        touch("ready"), await("go");
         return signals;
     }
     MODE("stops") raise(SIGTSTP), ticks(11);

@@ -11,7 +11,7 @@ use crate::workspace::Workspace;
 
 pub const PACKAGE: &str = "sonde-agent";
 const LIBRARY: &str = "userspace/src/target/agent/sonde-agent.elf";
-const TARGET: &str = "x86_64-unknown-linux-gnu";
+pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 const RUSTFLAGS: &[&str] = &[
     // The toolchain's own linker adds no start-up files, and gives the same bytes on any machine.
@@ -54,9 +54,9 @@ pub fn cargo(workspace: &Workspace, subcommand: &str) -> Result<Command> {
     let mut cargo = workspace.cargo();
     cargo
         .args([subcommand, "--package", PACKAGE, "--profile=agent", "--target", TARGET])
-        // Lets a stable toolchain take the -Z options.
+        // This lets a stable toolchain take the -Z options.
         .env("RUSTC_BOOTSTRAP", "1")
-        // It brings its own `memcpy`, since it imports nothing.
+        // The agent brings its own `memcpy`, since it imports nothing.
         .args(["-Zbuild-std=core", "-Zbuild-std-features=compiler-builtins-mem"])
         .args(["-Ztrim-paths", "--config", "profile.agent.trim-paths='all'"])
         // This variable outranks every other source of flags, so the user's cannot leak in.

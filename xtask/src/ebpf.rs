@@ -12,6 +12,7 @@ use crate::setup::{self, BpfTools};
 use crate::workspace::{Workspace, build_binaries};
 
 pub const PACKAGE: &str = "sonde-ebpf";
+pub const TARGET: &str = "bpfel-unknown-none";
 const OBJECT: &str = "userspace/src/kernel/sonde.bpf.o";
 
 const RUSTFLAGS: &[&str] = &[
@@ -52,7 +53,7 @@ pub fn check(workspace: &Workspace) -> Result<()> {
     Ok(())
 }
 
-/// Byte for byte, but for the list of types, of which only the size is compared: LLVM orders its
+/// Compares two objects byte for byte. Of the list of types only the size counts: LLVM orders its
 /// forward declarations differently from one checkout to the next.
 fn are_alike(tools: &BpfTools, one: &Path, other: &Path) -> Result<bool> {
     let essence = |object: &Path| -> Result<_> {
@@ -68,8 +69,8 @@ fn are_alike(tools: &BpfTools, one: &Path, other: &Path) -> Result<bool> {
 pub fn cargo(workspace: &Workspace, tools: &BpfTools, subcommand: &str) -> Command {
     let mut cargo = workspace.cargo();
     cargo
-        .args([subcommand, "--package", PACKAGE, "--profile=ebpf", "--target=bpfel-unknown-none"])
-        // Lets a stable toolchain take the -Z options.
+        .args([subcommand, "--package", PACKAGE, "--profile=ebpf", "--target", TARGET])
+        // This lets a stable toolchain take the -Z options.
         .env("RUSTC_BOOTSTRAP", "1")
         .arg("-Zbuild-std=core")
         // BTF names source files. This maps away the checkout, the registry and the sysroot.

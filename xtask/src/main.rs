@@ -7,6 +7,7 @@ mod demo;
 mod dist;
 mod ebpf;
 mod guest;
+mod linked;
 mod process;
 mod setup;
 mod test;

@@ -1,11 +1,15 @@
 //! Running other programs, with errors that name the command.
 
 use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::{fs, io, iter};
 
 use anyhow::{Context, Result, ensure};
+
+use crate::setup::Unavailable;
 
 pub trait Run {
     /// Runs to the end, and fails unless the program succeeds.
@@ -16,6 +20,9 @@ pub trait Run {
 
     /// Like `run`, and returns the standard output without surrounding white space.
     fn read(&mut self) -> Result<String>;
+
+    /// Like `run`, and adds the standard output to `copy` as it passes.
+    fn run_copying(&mut self, copy: &mut String) -> Result<()>;
 
     /// Whether the program starts and succeeds. Its output is dropped.
     fn succeeds(&mut self) -> bool;
@@ -44,6 +51,19 @@ impl Run for Command {
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
+    fn run_copying(&mut self, copy: &mut String) -> Result<()> {
+        let mut child = self.stdout(Stdio::piped()).spawn().with_context(|| cannot_start(self))?;
+        let output = child.stdout.take().context("the output is no pipe")?;
+        for line in BufReader::new(output).split(b'\n') {
+            let line = format!("{}\n", String::from_utf8_lossy(&line?));
+            io::stdout().write_all(line.as_bytes())?;
+            copy.push_str(&line);
+        }
+        let status = child.wait()?;
+        ensure!(status.success(), "`{}` failed ({status})", describe(self));
+        Ok(())
+    }
+
     fn succeeds(&mut self) -> bool {
         let status = self.stdout(Stdio::null()).stderr(Stdio::null()).status();
         status.is_ok_and(|status| status.success())
@@ -65,13 +85,16 @@ pub fn is_root() -> bool {
 }
 
 /// A command that runs as root. sudo drops the environment, so pass variables through `env`.
+///
+/// It is [`Unavailable`] to a user who has no sudo, or whom sudo refuses.
 pub fn as_root(program: &str) -> Result<Command> {
+    static MAY_SUDO: LazyLock<bool> =
+        LazyLock::new(|| Command::new("sudo").args(["env", "true"]).succeeds());
     if is_root() {
         return Ok(Command::new(program));
     }
-    let sudo = which::which("sudo")
-        .context("this step needs root and sudo is missing; run it as root, or install sudo")?;
-    let mut command = Command::new(sudo);
+    ensure!(*MAY_SUDO, Unavailable("this needs root, and sudo is missing or refuses".into()));
+    let mut command = Command::new("sudo");
     command.arg(program);
     Ok(command)
 }

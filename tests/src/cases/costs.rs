@@ -5,8 +5,7 @@ use std::fs::{self, File};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{GUEST, HOST};
-use crate::harness::user::User;
+use super::{GUEST, HOST, USER};
 use crate::harness::{Report, Run, Scratch, Suite, Workload, machine};
 
 const COUNTS: &str = "2000000000,,cycles,1,100.00,,\n3000000000,,instructions,1,100.00,,\n\
@@ -15,16 +14,16 @@ const COUNTS: &str = "2000000000,,cycles,1,100.00,,\n3000000000,,instructions,1,
 const SMALL_CACHES: [&str; 5] = ["cache", "--cache-sizes", "32K,256K", "--repetitions", "1"];
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, counts_become_seconds);
+    suite.add(USER, counts_become_seconds);
     suite.add(HOST, each_output_of_perf_gives_its_count);
-    suite.add(HOST, a_bad_line_or_cost_is_named);
-    suite.add(HOST, a_printed_table_loads_back_unchanged);
-    suite.add(HOST, the_cache_benchmark_needs_no_root_and_writes_each_format);
+    suite.add(USER, a_bad_line_or_cost_is_named);
+    suite.add(USER, a_printed_table_loads_back_unchanged);
+    suite.add(USER, the_cache_benchmark_needs_no_root_and_writes_each_format);
     suite.add(HOST, threads_and_events_have_their_own_points);
-    suite.add(HOST, a_size_beyond_free_memory_is_refused);
-    suite.add(HOST, a_cpu_that_others_use_is_named);
+    suite.add(USER, a_size_beyond_free_memory_is_refused);
+    suite.add(USER, a_cpu_that_others_use_is_named);
     suite.add(GUEST, each_pair_of_nodes_has_a_latency);
-    suite.add(HOST, later_runs_find_the_calibrated_table_under_the_users_own);
+    suite.add(USER, later_runs_find_the_calibrated_table_under_the_users_own);
 }
 
 fn tables(scratch: &Scratch, words: &[&str]) -> Result<Report> {
@@ -78,7 +77,8 @@ fn each_output_of_perf_gives_its_count(scratch: &Scratch) -> Result<()> {
         report
             .one("counters", json!({"event": "page-faults"}))?
             .within("count", 24_006.0..24_500.0)?;
-        report.one("counters", json!({"event": "task-clock"}))?.within("count", 1e9..1e11)?;
+        // Six threads spin for 200 ms each, and their page faults take some more.
+        report.one("counters", json!({"event": "task-clock"}))?.within("count", 1.15e9..2e9)?;
         report.one("counters", json!({"event": "absent", "count": null}))?;
     }
     Ok(())
@@ -118,14 +118,11 @@ fn a_printed_table_loads_back_unchanged(scratch: &Scratch) -> Result<()> {
 }
 
 fn the_cache_benchmark_needs_no_root_and_writes_each_format(scratch: &Scratch) -> Result<()> {
-    let user = User::new(scratch)?;
     let run = |words: &[&str]| {
-        Ok::<_, anyhow::Error>(
-            user.without_sudo()?.arg(&user.sonde).args(SMALL_CACHES).args(words).succeed()?.stdout,
-        )
+        Ok::<_, anyhow::Error>(scratch.sonde()?.args(SMALL_CACHES).args(words).succeed()?.stdout)
     };
     let report = Report::parse(&run(&["--format", "json", "--papi", "."])?)?;
-    // Six walks, two kernels, and three points in each of three regions.
+    // There are six walks, two kernels, and three points in each of three regions.
     report.expect_rows("cache_points", 6 * 2 * 9)?;
     report.one("cache_points", json!({"pattern": 3, "stride": 128, "pages_per_block": 16, "bytes": 6888, "kernel": "read"}))?;
     report.one("cache_levels", json!({"level": "L2", "bytes": 262_144}))?;

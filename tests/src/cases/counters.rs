@@ -5,10 +5,10 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{EVERYWHERE, HOST};
+use super::{EVERYWHERE, HOST, USER};
 use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Skip, Suite, Workload, machine};
 
-/// PAGES in faults.c.
+/// How many pages each thread of faults.c touches.
 const PAGES: f64 = 4001.0;
 
 pub fn register(suite: &mut Suite) {
@@ -17,13 +17,13 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, instructions_agree_with_perf);
     suite.add(HOST, threads_processes_and_cpus_add_up);
     suite.add(HOST, each_rank_has_its_counts);
-    suite.add(HOST, a_running_process_is_counted);
+    suite.add(HOST.alone(), a_running_process_is_counted);
     suite.add(HOST, an_event_that_was_not_counted_is_never_zero);
-    suite.add(HOST, an_unknown_event_is_refused);
+    suite.add(USER, an_unknown_event_is_refused);
     suite.add(HOST, a_stored_profile_is_costed_again);
 }
 
-/// sonde's count of each event over perf's. `None` if perf has none.
+/// Returns sonde's count of each event divided by perf's, or `None` where perf has no count.
 fn over_perf<const N: usize>(scratch: &Scratch, events: [&str; N]) -> Result<[Option<f64>; N]> {
     // perf stops counting before a process frees its memory, which takes long under emulation.
     let (list, program) =
@@ -73,7 +73,8 @@ fn instructions_agree_with_perf(scratch: &Scratch) -> Result<()> {
 }
 
 fn record_faults(scratch: &Scratch) -> Result<Report> {
-    scratch.record("counters", &[])?.arg(Workload::new("gcc", "faults.c").build()?).succeed()?;
+    let program = Workload::new("gcc", "faults.c").build()?;
+    scratch.run_once(scratch.record("counters", &[])?.arg(program))?;
     scratch.report()
 }
 
@@ -110,32 +111,19 @@ fn each_rank_has_its_counts(scratch: &Scratch) -> Result<()> {
     Ok(())
 }
 
+/// The process spins for the whole recording, on a CPU that it has to itself.
 fn a_running_process_is_counted(scratch: &Scratch) -> Result<()> {
-    let mut target = scratch
-        .command("sh")
-        .args(["-c", "echo $$ > new; mv new pid; while :; do :; done"])
-        .start()?;
-    target.wait_for_file(&scratch.path("pid"))?;
-    let pid = fs::read_to_string(scratch.path("pid"))?;
-    scratch
-        .sonde()?
-        .args([
-            "record",
-            "-o",
-            PROFILE,
-            "--collect",
-            "counters",
-            "--duration",
-            "500ms",
-            "-p",
-            pid.trim(),
-        ])
-        .succeed()?;
+    let mut spin = scratch.command("sh");
+    let mut target = spin.args(["-c", ": > ready; while :; do :; done"]).start()?;
+    target.wait_for_file(&scratch.path("ready"))?;
+    let pid = target.pid().to_string();
+    scratch.attach("counters", &["--duration", "500ms", "-p", &pid])?.succeed()?;
     let report = scratch.report()?;
-    let duration = report.one("runs", json!({}))?.real("duration_ns")?;
+    let run = report.one("runs", json!({}))?.within("duration_ns", 0.5e9..0.7e9)?;
+    let duration = run.real("duration_ns")?;
     report
         .one("counter_processes", json!({"name": "sh", "event": "task-clock"}))?
-        .within("count", 1.0..duration * 1.01)
+        .within("count", duration * 0.8..duration * 1.01)
         .map(drop)
 }
 

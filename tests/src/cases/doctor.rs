@@ -1,26 +1,63 @@
 //! `sonde doctor`.
 
-use anyhow::{Result, ensure};
+use std::fs;
 
-use super::HOST;
-use crate::harness::user::User;
-use crate::harness::{Run, Scratch, Suite};
+use anyhow::{Context, Result, ensure};
+
+use super::{HOST, USER};
+use crate::harness::{Mpi, Run, Scratch, Suite, machine};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, says_that_root_can_measure_mpi);
-    suite.add(HOST, tells_a_user_how_to_get_privileges);
+    suite.add(HOST, says_that_root_can_record_and_names_the_mpi_libraries);
+    suite.add(USER, tells_a_user_without_sudo_that_nothing_works);
+    suite.add(USER, tells_a_user_with_sudo_how_it_is_used);
 }
 
-fn says_that_root_can_measure_mpi(scratch: &Scratch) -> Result<()> {
+/// Checks the verdict on `subject`, and returns the text beside it, with its further lines.
+fn finding(output: &str, verdict: &str, subject: &str) -> Result<String> {
+    let output = output.replace("\n ", " ");
+    let text = output.lines().find_map(|line| {
+        line.strip_prefix(verdict)?.trim_start().strip_prefix(subject)?.strip_prefix(' ')
+    });
+    Ok(text.with_context(|| format!("{subject} is not {verdict} in:\n{output}"))?.trim().into())
+}
+
+fn says_that_root_can_record_and_names_the_mpi_libraries(scratch: &Scratch) -> Result<()> {
     let outcome = scratch.sonde()?.arg("doctor").succeed()?;
-    ensure!(outcome.stdout.to_lowercase().contains("mpi"), "MPI is not mentioned: {outcome}");
     ensure!(outcome.stderr.is_empty(), "expected no complaint: {outcome}");
+    for subject in ["privileges", "perf events", "eBPF", "uprobes"] {
+        finding(&outcome.stdout, "ok", subject)?;
+    }
+    let found = finding(&outcome.stdout, "ok", "MPI")?;
+    for mpi in Mpi::DEBIAN {
+        let library = Mpi::library_of(&mpi.workload("ring.c").build()?)?.canonicalize()?;
+        let is_named = found
+            .split(": calls, times and bytes")
+            .any(|path| fs::canonicalize(path.trim()).is_ok_and(|path| path == library));
+        ensure!(is_named, "{} is not named as fully supported: {found}", library.display());
+    }
     Ok(())
 }
 
-fn tells_a_user_how_to_get_privileges(scratch: &Scratch) -> Result<()> {
-    let user = User::new(scratch)?;
-    let outcome = user.without_sudo()?.arg(&user.sonde).arg("doctor").finish()?.exited()?;
-    ensure!(outcome.stdout.contains("sudo"), "sudo is not mentioned: {outcome}");
+/// Runs the doctor with only the case's folder on `PATH`, and returns what it printed.
+fn without_programs(scratch: &Scratch, status: i32) -> Result<String> {
+    let mut command = scratch.command("env");
+    command.arg(format!("PATH={}", scratch.folder().display())).arg(machine::sonde()?);
+    Ok(command.arg("doctor").finish()?.exited_with(status)?.stdout)
+}
+
+fn tells_a_user_without_sudo_that_nothing_works(scratch: &Scratch) -> Result<()> {
+    let output = without_programs(scratch, 1)?;
+    ensure!(finding(&output, "BROKEN", "privileges")?.contains("there is no sudo"), "{output}");
+    ensure!(finding(&output, "limited", "MPI")?.contains("no Open MPI or MPICH"), "{output}");
+    Ok(())
+}
+
+fn tells_a_user_with_sudo_how_it_is_used(scratch: &Scratch) -> Result<()> {
+    scratch.script("sudo", ": > asked")?;
+    let output = without_programs(scratch, 0)?;
+    ensure!(finding(&output, "ok", "privileges")?.contains("will ask sudo"), "{output}");
+    ensure!(finding(&output, "limited", "eBPF")?.contains("sudo sonde doctor"), "{output}");
+    ensure!(!scratch.has("asked"), "the doctor ran sudo");
     Ok(())
 }

@@ -28,7 +28,7 @@ fn the_tarball_profiles_a_job(scratch: &Scratch) -> Result<()> {
 
 fn the_debian_package_profiles_a_job_and_purges_cleanly(scratch: &Scratch) -> Result<()> {
     let deb = machine::given("SONDE_TEST_DEB")?;
-    // A root of its own, whose database says that it has this machine's libc6.
+    // dpkg gets a root of its own, whose database says that it has this machine's libc6.
     let (root, dpkg) = (scratch.path("root"), machine::program("dpkg")?);
     fs::create_dir_all(root.join("var/lib/dpkg"))?;
     let fields = "Package: libc6\nStatus: ${Status}\nVersion: ${Version}\nArchitecture: amd64\n";
@@ -89,7 +89,7 @@ fn the_packaged_binary_runs_on_an_older_glibc(scratch: &Scratch) -> Result<()> {
     Ok(())
 }
 
-/// As the manual does it.
+/// Unpacks the tarball as the manual says, and returns the prefix.
 fn unpack_tarball(scratch: &Scratch) -> Result<PathBuf> {
     let (tarball, prefix) = (machine::given("SONDE_TEST_TARBALL")?, scratch.path("prefix"));
     fs::create_dir(&prefix)?;

@@ -19,16 +19,19 @@ mod privileges;
 mod record;
 mod report;
 mod safety;
+mod session;
 mod symbols;
 mod targets;
 mod terminal;
 mod untrusted;
 
-use crate::harness::{Place, Suite};
+use crate::harness::{Needs, Place, Suite};
 
-const HOST: &[Place] = &[Place::Host];
-const GUEST: &[Place] = &[Place::Guest];
-const EVERYWHERE: &[Place] = &[Place::Host, Place::Guest];
+const HOST: Needs = Needs::root_on(&[Place::Host]);
+const GUEST: Needs = Needs::root_on(&[Place::Guest]);
+const EVERYWHERE: Needs = Needs::root_on(&[Place::Host, Place::Guest]);
+/// A case on the host that needs no root.
+const USER: Needs = Needs { root: false, ..HOST };
 
 pub fn register(suite: &mut Suite) {
     findings::register(suite);
@@ -42,6 +45,7 @@ pub fn register(suite: &mut Suite) {
     diff::register(suite);
     html::register(suite);
     privileges::register(suite);
+    session::register(suite);
     untrusted::register(suite);
     mpi::register(suite);
     agent::register(suite);

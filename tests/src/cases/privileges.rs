@@ -8,9 +8,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::HOST;
+use super::{HOST, USER};
 use crate::harness::user::{self, User};
-use crate::harness::{Mpi, PROFILE, Run, Scratch, Suite, ledger, record_words};
+use crate::harness::{Mpi, PROFILE, Run, Scratch, Suite, ledger, machine, record_words};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, under_sudo_the_job_and_the_profile_are_the_users);
@@ -19,7 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, without_root_the_job_keeps_its_own_paths);
     suite.add(HOST, without_root_input_and_status_pass_through);
     suite.add(HOST, without_root_ctrl_c_still_gives_a_profile);
-    suite.add(HOST, without_sudo_the_job_does_not_start);
+    suite.add(USER, without_sudo_the_job_does_not_start);
     suite.add(HOST, when_sudo_refuses_the_job_does_not_start);
 }
 
@@ -55,7 +55,7 @@ fn under_sudo_the_output_is_written_with_the_users_rights(scratch: &Scratch) -> 
     expect_no_start(scratch)
 }
 
-/// As after `module load`: only the user's `PATH` and `LD_LIBRARY_PATH` lead to this MPI.
+/// As after `module load`, only the user's `PATH` and `LD_LIBRARY_PATH` lead to this MPI.
 fn without_root_the_job_keeps_its_own_paths(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     let user = User::new(scratch)?;
     let program = own_copy(scratch, mpi, "sites.c")?;
@@ -104,9 +104,8 @@ fn without_root_ctrl_c_still_gives_a_profile(scratch: &Scratch) -> Result<()> {
 }
 
 fn without_sudo_the_job_does_not_start(scratch: &Scratch) -> Result<()> {
-    let user = User::new(scratch)?;
-    let mut command = user.without_sudo()?;
-    command.arg(&user.sonde).args(record_words("mpi", &[]));
+    let mut command = scratch.command("env");
+    command.arg("PATH=/none").arg(machine::sonde()?).args(record_words("mpi", &[]));
     command.args(["/bin/sh", "-c", ": > started"]).finish()?.refused("sudo")?;
     expect_no_start(scratch)
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::HOST;
+use super::{HOST, USER};
 use crate::harness::{PROFILE, Run, Scratch, Suite};
 
 pub fn register(suite: &mut Suite) {
@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, leaves_ctrl_c_to_the_command);
     suite.add(HOST, describes_the_run);
     suite.add(HOST, refuses_an_output_that_cannot_be_written);
-    suite.add(HOST, refuses_a_bad_option);
+    suite.add(USER, refuses_a_bad_option);
 }
 
 fn exits_with_the_commands_status(scratch: &Scratch) -> Result<()> {
@@ -87,7 +87,7 @@ fn leaves_ctrl_c_to_the_command(scratch: &Scratch) -> Result<()> {
     scratch.report()?.expect_rows("runs", 1)
 }
 
-/// Without `--collect`, which must work too.
+/// The case gives no `--collect`, since the default must work too.
 fn describes_the_run(scratch: &Scratch) -> Result<()> {
     scratch.sonde()?.args(["record", "-o", PROFILE, "--", "sleep", "0.2"]).succeed()?;
     let report = scratch.report()?;
@@ -112,7 +112,7 @@ fn refuses_an_output_that_cannot_be_written(scratch: &Scratch) -> Result<()> {
     Ok(())
 }
 
-/// The status 2, which is usual for this, could be the command's own.
+/// The status 2, which is usual for a bad option, could be the command's own.
 fn refuses_a_bad_option(scratch: &Scratch) -> Result<()> {
     let mut command = scratch.record("mpi", &["--duration", "soon"])?;
     command.args(["touch", "started"]).finish()?.refused("soon")?;

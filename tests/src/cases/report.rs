@@ -6,7 +6,7 @@ use std::os::unix::fs::chown;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::HOST;
+use super::{HOST, USER};
 use crate::harness::ledger::Ledger;
 use crate::harness::user::{self, User};
 use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite};
@@ -14,11 +14,11 @@ use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite};
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, text_names_the_sites_and_the_overhead);
     suite.add(HOST, prints_only_the_table_asked_for);
-    suite.add(HOST, refuses_an_unknown_table);
-    suite.add(HOST, takes_the_format_from_the_outputs_extension);
+    suite.add(USER, refuses_an_unknown_table);
+    suite.add(USER, takes_the_format_from_the_outputs_extension);
     suite.add(HOST, needs_neither_root_nor_the_binaries);
     suite.add(HOST, refuses_a_damaged_profile);
-    suite.add(HOST, refuses_what_is_no_profile);
+    suite.add(USER, refuses_what_is_no_profile);
 }
 
 fn text_names_the_sites_and_the_overhead(scratch: &Scratch) -> Result<()> {
@@ -30,14 +30,15 @@ fn text_names_the_sites_and_the_overhead(scratch: &Scratch) -> Result<()> {
         let names = ["Barrier", "main", &format!("ring.c:{line}")];
         let is_site = |row: &str| names.iter().all(|name| row.contains(name));
         ensure!(shown.lines().any(is_site), "no line has {names:?}:\n{shown}");
-        ensure!(shown.to_lowercase().contains("overhead"), "no overhead is stated:\n{shown}");
+        let is_overhead = |row: &str| row.to_lowercase().contains("overhead") && row.contains('%');
+        ensure!(shown.lines().any(is_overhead), "no overhead is stated:\n{shown}");
     }
     ensure!(summary.lines().count() <= 40, "the summary is more than a screen:\n{summary}");
     Ok(())
 }
 
 fn prints_only_the_table_asked_for(scratch: &Scratch) -> Result<()> {
-    scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
+    scratch.run_once(scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "sites.c")?))?;
     let table = |name, format| {
         scratch.sonde()?.args(["report", PROFILE, "--table", name, "--format", format]).succeed()
     };
@@ -51,13 +52,13 @@ fn prints_only_the_table_asked_for(scratch: &Scratch) -> Result<()> {
 }
 
 fn refuses_an_unknown_table(scratch: &Scratch) -> Result<()> {
-    scratch.record("mpi", &[])?.arg("true").succeed()?;
+    scratch.use_stored_profile()?;
     scratch.sonde()?.args(["report", PROFILE, "--table", "gossip"]).finish()?.refused("gossip")?;
     Ok(())
 }
 
 fn takes_the_format_from_the_outputs_extension(scratch: &Scratch) -> Result<()> {
-    scratch.record("mpi", &[])?.arg("true").succeed()?;
+    scratch.use_stored_profile()?;
     let outcome = scratch.sonde()?.args(["report", PROFILE, "-o", "tables.json"]).succeed()?;
     ensure!(outcome.stdout.is_empty(), "expected nothing on stdout: {outcome}");
     Report::parse(&fs::read_to_string(scratch.path("tables.json"))?)?.expect_rows("runs", 1)
@@ -77,7 +78,7 @@ fn needs_neither_root_nor_the_binaries(scratch: &Scratch) -> Result<()> {
 }
 
 fn refuses_a_damaged_profile(scratch: &Scratch) -> Result<()> {
-    scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
+    scratch.run_once(scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "sites.c")?))?;
     let whole = fs::read(scratch.path(PROFILE))?;
     for at in [1, whole.len() / 3, whole.len() / 2, whole.len() - 1] {
         expect_refusal(scratch, &format!("cut-at-{at}"), &whole[..at])?;

@@ -1,10 +1,12 @@
 //! The text report: its size, its colours, and the flags that pick a part of the job.
 
+use std::fs;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::HOST;
-use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite, Workload, machine};
+use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite, Workload, machine, source};
 
 const ALL: &str = "mpi,cpu,memory,counters";
 
@@ -16,9 +18,11 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn long_names_fit_100_columns_and_the_summary_one_screen(scratch: &Scratch) -> Result<()> {
+    let input = fs::read_to_string(source("melt.lammps"))?;
+    fs::write(scratch.path("brief.lammps"), input.replace("run 1000", "run 200"))?;
     let mut record = scratch.record(ALL, &["--depth", "4"])?;
     record.args(Mpi::Open.launch(2, machine::program("lmp")?)?).args(["-log", "none", "-in"]);
-    let summary = record.arg(crate::harness::source("melt.lammps")).succeed()?.stderr;
+    let summary = record.arg("brief.lammps").succeed()?.stderr;
     ensure!(summary.lines().count() <= 40, "the summary is more than a screen:\n{summary}");
     let text = summary + &scratch.sonde()?.args(["report", PROFILE]).succeed()?.stdout;
     let wide: Vec<_> = text.lines().filter(|line| line.chars().count() > 100).collect();
@@ -65,10 +69,8 @@ fn a_rank_can_be_picked(scratch: &Scratch) -> Result<()> {
         ("mpi_site_ranks", json!({"rank": 2}), "calls"),
         ("mpi_peers", json!({"from": 2, "to": 3}), "bytes"),
     ] {
-        ensure!(
-            one.sum(table, own.clone(), column)? == whole.sum(table, own, column)?,
-            one.show(table)?
-        );
+        let sum = one.sum(table, own.clone(), column)?;
+        ensure!(sum > 0 && sum == whole.sum(table, own, column)?, one.show(table)?);
     }
     let faults = whole.sum("counter_ranks", json!({"rank": 2, "event": "page-faults"}), "count")?;
     one.one("counters", json!({"event": "page-faults", "count": faults}))?;

@@ -13,7 +13,7 @@ use super::{Mpi, Report, Run, Running, Scratch};
 pub struct Batches<'a> {
     scratch: &'a Scratch,
     running: Running,
-    /// The process's id, as it sees it in its own namespace.
+    /// The id that the process has in its own namespace.
     pub pid: Pid,
     done: u32,
 }
@@ -34,7 +34,7 @@ impl<'a> Batches<'a> {
         Self::start_by(scratch, &mut scratch.command(Self::program()?))
     }
 
-    /// Starts a recording of it into `file`, and returns once that is under way.
+    /// Starts a recording of the process into `file`, and returns once that is under way.
     pub fn attach(&self, file: &str, options: &[&str]) -> Result<Running> {
         let mut sonde = self.scratch.sonde()?;
         sonde.args(["record", "-o", file, "-p", &self.running.pid().to_string()]).args(options);
@@ -49,7 +49,7 @@ impl<'a> Batches<'a> {
         self.running.wait_for_file(&self.scratch.path(&format!("done-{}.0", self.done)))
     }
 
-    /// Ends it, and checks that all its results were right.
+    /// Ends the process, and checks that all its results were right.
     pub fn finish(self) -> Result<()> {
         fs::write(self.scratch.path("stop"), "")?;
         self.running.finish()?.exited_with(0).map(drop)

@@ -5,7 +5,6 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::geteuid;
 use serde_json::{Value, json};
 
 use super::{Run, Running, Scratch, machine};
@@ -26,7 +25,7 @@ pub struct Browser {
     channel: BufReader<UnixStream>,
     session: Option<Value>,
     last_id: u64,
-    /// Whatever the console would show, and any request for another file.
+    /// The events that the console would show, and any request for another file.
     complaints: Vec<Value>,
     address: String,
     is_loaded: bool,
@@ -45,7 +44,8 @@ impl Browser {
             .arg(machine::program("chromium")?)
             .args(FLAGS)
             .arg(format!("--user-data-dir={}", scratch.path("chromium").display()))
-            .args(geteuid().is_root().then_some("--no-sandbox"))
+            // Chromium does not start as root with its sandbox.
+            .args(scratch.runs_as_root().then_some("--no-sandbox"))
             .arg("about:blank")
             .stdin(OwnedFd::from(theirs))
             .start()?;
@@ -123,7 +123,7 @@ impl Browser {
         Ok(serde_json::from_value(bounds)?)
     }
 
-    /// With the mouse, so the element must be visible and uncovered.
+    /// Clicks with the mouse, so the element must be visible and uncovered.
     pub fn click(&mut self, selector: &str, text: &str) -> Result<()> {
         let [left, top, width, height] = self.bounds(selector, text)?;
         let (x, y) = (left + width / 2.0, top + height / 2.0);

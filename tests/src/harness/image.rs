@@ -19,7 +19,8 @@ pub struct Change {
     pub path: String,
     pub address: u64,
     pub byte: u8,
-    /// It lies in the unused end of the last page, where the stub that loads the agent stays.
+    /// Whether the byte lies in the unused end of the last page, where the stub that loads the
+    /// agent stays.
     pub is_past_the_segment: bool,
 }
 
@@ -85,7 +86,7 @@ pub fn changes(pid: Pid, names: &[&str]) -> Result<Vec<Change>> {
     Ok(changes)
 }
 
-/// Like [`changes`], but only those in code that the binaries themselves have.
+/// Returns those [`changes`] that are in code which the binaries themselves have.
 pub fn changed_code(pid: Pid, names: &[&str]) -> Result<Vec<Change>> {
     let mut changes = changes(pid, names)?;
     changes.retain(|change| !change.is_past_the_segment);

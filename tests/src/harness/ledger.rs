@@ -18,7 +18,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// Selects its row of `mpi_sites`.
+    /// The pattern that selects the site's row of `mpi_sites`.
     pub fn pattern(&self) -> Value {
         json!({"op": self.op, "file": self.file, "line": self.line, "function": self.function})
     }
@@ -27,7 +27,7 @@ impl Site {
 pub struct Call {
     rank: u64,
     pid: u64,
-    /// The column that its bytes go to.
+    /// The column that the call's bytes go to.
     column: String,
     bytes: u64,
 }

@@ -9,6 +9,12 @@ use nix::unistd::geteuid;
 
 use super::{Place, Skip};
 
+/// The variable that names the binary under test.
+pub const SONDE: &str = "SONDE";
+
+/// The variable in which the runner tells a case the folder of [`shared`].
+pub const SHARED: &str = "SONDE_TEST_SHARED";
+
 pub fn place() -> Place {
     match env::var_os("SONDE_TEST_GUEST") {
         Some(value) if value == "1" => Place::Guest,
@@ -24,9 +30,14 @@ pub fn patience() -> Duration {
     })
 }
 
-/// The binary under test.
+/// The binary under test. A case gets a copy that every user can run.
 pub fn sonde() -> Result<PathBuf> {
-    path_in("SONDE")
+    path_in(SONDE)
+}
+
+/// A folder that all cases of this run share, and that goes when the run ends.
+pub fn shared() -> Result<PathBuf> {
+    path_in(SHARED)
 }
 
 /// The folder for compiled workloads.
@@ -34,12 +45,13 @@ pub fn cache() -> Result<PathBuf> {
     path_in("SONDE_TEST_CACHE")
 }
 
-/// The folder that Slurm's packages are unpacked in, or skips the case.
+/// The folder that Slurm's packages are unpacked in. Without one, the case is skipped.
 pub fn slurm() -> Result<PathBuf> {
     path_in("SONDE_TEST_SLURM").map_err(|error| Skip(error.to_string()).into())
 }
 
-/// A package, or another path that only some runs are given, or skips the case.
+/// The path in a variable that only some runs are given, such as a package's. Without it, the case
+/// is skipped.
 pub fn given(variable: &str) -> Result<PathBuf> {
     let reason = format!("{variable} is not set: use `cargo xtask dist --check`");
     path_in(variable).map_err(|_| Skip(reason).into())

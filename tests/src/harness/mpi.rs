@@ -19,7 +19,7 @@ pub const SETTINGS: [(&str, &str); 13] = [
     ("OMPI_MCA_hwloc_base_binding_policy", "none"),
     ("OMPI_MCA_mpi_yield_when_idle", "1"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
-    // Shared memory and loopback only. The search for other hardware is slow in a guest, too.
+    // Jobs use shared memory and loopback only. A search for other hardware is slow in a guest, too.
     ("HWLOC_PLUGINS_PATH", "/none"),
     ("HYDRA_IFACE", "lo"),
     ("OMPI_MCA_btl", "self,vader"),
@@ -39,7 +39,7 @@ pub enum Mpi {
     Mpich,
     Open5,
     Mpich5,
-    /// MPICH 5 under the standard ABI.
+    /// MPICH 5 with the standard MPI ABI.
     Abi,
 }
 
@@ -103,7 +103,9 @@ impl Mpi {
 
 /// A script that runs `launcher`: Open MPI 5 keeps to loopback only where there is nothing else.
 fn in_own_network(launcher: &Path) -> Result<PathBuf> {
-    let (script, launcher) = (machine::cache()?.join("mpirun-apart"), launcher.display());
+    // Each case has its own script, so that none is rewritten while another case runs it.
+    let script = machine::shared()?.join(format!("mpirun-{}", std::process::id()));
+    let launcher = launcher.display();
     let inner = r#"ip link set lo up && exec "$0" "$@""#;
     fs::write(
         &script,

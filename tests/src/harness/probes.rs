@@ -17,7 +17,7 @@ pub enum Probes {
 impl Probes {
     pub const BOTH: &[Self] = &[Self::Agent, Self::Kernel];
 
-    /// As the column `probes` has it.
+    /// The name that the column `probes` shows.
     pub fn name(self) -> &'static str {
         match self {
             Self::Agent => "agent",
@@ -25,7 +25,7 @@ impl Probes {
         }
     }
 
-    /// The agent is the default, so it needs none.
+    /// The agent is the default, so it needs no option.
     pub fn options(self) -> &'static [&'static str] {
         match self {
             Self::Agent => &[],

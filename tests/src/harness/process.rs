@@ -1,5 +1,6 @@
 //! Runs commands with a time limit, and leaves none of their processes behind.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -31,7 +32,8 @@ impl Run for Command {
     fn start(&mut self) -> Result<Running> {
         let words: Vec<_> = self.get_args().map(|word| word.to_string_lossy()).collect();
         let command = format!("{} {}", self.get_program().display(), words.join(" "));
-        // Files, because nobody has to drain them, and a stray descendant cannot hold them open.
+        // The streams go to files, because nobody has to drain them, and a stray descendant cannot
+        // hold them open.
         let (stdout, stderr) = (NamedTempFile::new()?, NamedTempFile::new()?);
         self.stdout(stdout.reopen()?).stderr(stderr.reopen()?);
         let child = self.spawn().with_context(|| format!("starting `{command}`"))?;
@@ -58,7 +60,7 @@ impl Running {
         }
     }
 
-    /// For a command that has had to run for as long as its case.
+    /// Restarts the time limit, for a command that has had to run for as long as its case.
     pub fn with_new_deadline(mut self) -> Self {
         self.deadline = Instant::now() + machine::patience();
         self
@@ -129,6 +131,25 @@ impl Drop for Running {
         self.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The letter that `ps` would show for a process, or `None` once it has ended.
+pub fn state(pid: Pid) -> Option<char> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next().filter(|state| !"ZX".contains(*state))
+}
+
+/// The living collectors that this case has started. Its process adopts them.
+pub fn collectors() -> Vec<Pid> {
+    let has = |pid: &Pid, file: &str, word: &str| {
+        let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        bytes.split(|&byte| byte == 0).any(|own| own == word.as_bytes())
+    };
+    // One listing can miss a process that changes parents meanwhile.
+    let all = BTreeSet::from_iter([family(Pid::this()), family(Pid::this())].concat());
+    let is_collector =
+        |pid: &Pid| has(pid, "cmdline", "collector") && !has(pid, "comm", "probe-keeper\n");
+    all.into_iter().filter(is_collector).collect()
 }
 
 /// A process and its descendants.

@@ -1,5 +1,6 @@
 //! The command line of `sonde record`.
 
+use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
@@ -31,7 +32,12 @@ impl Scratch {
         Ok(command)
     }
 
-    /// The options that choose the case's path, if it has one.
+    /// Makes `tests/fixtures/v1.sonde` the case's profile, for a case that any profile will do for.
+    pub fn use_stored_profile(&self) -> Result<()> {
+        Ok(fs::rename(self.fixture("v1.sonde")?, self.path(PROFILE))?)
+    }
+
+    /// The options that choose the case's kind of probes, if it has one.
     pub fn probe_options(&self) -> &'static [&'static str] {
         self.probes.map_or(&[], Probes::options)
     }

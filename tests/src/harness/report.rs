@@ -11,7 +11,7 @@ use super::{PROFILE, Run, Scratch};
 pub struct Report(Value);
 
 impl Scratch {
-    /// The report of the profile that was recorded here. It must have come by the case's path.
+    /// The report of the profile that was recorded here. It must show the case's kind of probes.
     pub fn report(&self) -> Result<Report> {
         let report = self.report_of(PROFILE)?;
         if let Some(probes) = self.probes {
@@ -25,7 +25,7 @@ impl Scratch {
         Report::parse(&self.sonde()?.args(["report", file, "--format", "json"]).succeed()?.stdout)
     }
 
-    /// The JSON in that profile's file.
+    /// The JSON in the file of the profile that was recorded here.
     pub fn stored(&self) -> Result<Value> {
         Ok(serde_json::from_slice(&zstd::decode_all(&std::fs::read(self.path(PROFILE))?[..])?)?)
     }
@@ -97,7 +97,8 @@ impl Report {
 pub struct Row<'a>(&'a Value);
 
 impl<'a> Row<'a> {
-    /// Checks for all the values of the object `pattern`. A missing column is not a null.
+    /// Checks that the row has all the values of the object `pattern`. A missing column is not a
+    /// null.
     pub fn expect(self, pattern: Value) -> Result<Self> {
         match self.mismatch(&pattern) {
             Some((column, value)) => bail!("expected {column} to be {value} in {self}"),

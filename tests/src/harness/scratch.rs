@@ -3,25 +3,44 @@
 use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
+use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use super::{Probes, machine, mpi};
+use super::{Probes, machine, mpi, user};
 
 pub struct Scratch {
     folder: TempDir,
-    /// For a case of one path: its recordings ask for these, and its reports must show them.
+    /// The user and group that commands run as, if that is not the suite's own.
+    user: Option<u32>,
+    /// If this is set, the case's recordings ask for these probes, and its reports must show them.
     pub probes: Option<Probes>,
 }
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        // Not in TMPDIR: other users must reach it, and the sockets in it need short paths.
-        Ok(Self { folder: TempDir::with_prefix_in("sonde-test-", "/tmp")?, probes: None })
+        // TMPDIR will not do: other users must reach the folder, and its sockets need short paths.
+        Ok(Self {
+            folder: TempDir::with_prefix_in("sonde-test-", "/tmp")?,
+            user: None,
+            probes: None,
+        })
+    }
+
+    /// A folder whose commands run as an ordinary user, even if the suite runs as root.
+    pub fn unprivileged() -> Result<Self> {
+        let scratch = Self { user: geteuid().is_root().then_some(user::ID), ..Self::new()? };
+        chown(scratch.folder(), scratch.user, scratch.user)?;
+        Ok(scratch)
+    }
+
+    pub fn runs_as_root(&self) -> bool {
+        self.user.is_none() && geteuid().is_root()
     }
 
     pub fn folder(&self) -> &Path {
@@ -50,6 +69,14 @@ impl Scratch {
         Ok(self.path(name))
     }
 
+    /// Copies a file of `tests/fixtures` here, since the checkout may be closed to other users.
+    pub fn fixture(&self, name: &str) -> Result<PathBuf> {
+        let copy =
+            self.copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name), name)?;
+        fs::set_permissions(&copy, Permissions::from_mode(0o644))?;
+        Ok(copy)
+    }
+
     pub fn script(&self, name: &str, body: &str) -> Result<PathBuf> {
         fs::write(self.path(name), format!("#!/bin/sh\n{body}\n"))?;
         fs::set_permissions(self.path(name), Permissions::from_mode(0o755))?;
@@ -70,6 +97,9 @@ impl Scratch {
             .env("HOME", self.folder())
             .env("TMPDIR", self.folder())
             .envs(mpi::SETTINGS);
+        if let Some(id) = self.user {
+            command.uid(id).gid(id);
+        }
         command
     }
 

@@ -1,11 +1,9 @@
-//! The list of cases, and how each one's result is reported.
+//! The list of cases, and what each one needs of the machine.
 
 use std::any::type_name_of_val;
 use std::fmt;
-use std::process::ExitCode;
 
 use anyhow::Result;
-use libtest_mimic::{Arguments, Completion, Trial};
 
 use super::{Mpi, Probes, Scratch, machine};
 
@@ -15,6 +13,46 @@ pub enum Place {
     Host,
     /// An emulated machine: slow, but free to disturb, and with another kernel.
     Guest,
+}
+
+/// When a case starts, and which cases run beside it. The variants are in the order of their turns.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Turn {
+    /// The case mostly sleeps, for many seconds. It starts at once and takes no worker.
+    Sleeping,
+    /// The case takes a worker for many seconds, so it starts before the short ones.
+    Long,
+    Short,
+    /// The case measures time, or needs the kernel's tracing locks to itself. No other runs
+    /// meanwhile.
+    Alone,
+}
+
+/// What a case needs of the machine.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub places: &'static [Place],
+    /// If this is false, the case's commands run as an ordinary user, whoever runs the suite.
+    pub root: bool,
+    pub turn: Turn,
+}
+
+impl Needs {
+    pub const fn root_on(places: &'static [Place]) -> Self {
+        Self { places, root: true, turn: Turn::Short }
+    }
+
+    pub const fn sleeping(self) -> Self {
+        Self { turn: Turn::Sleeping, ..self }
+    }
+
+    pub const fn long(self) -> Self {
+        Self { turn: Turn::Long, ..self }
+    }
+
+    pub const fn alone(self) -> Self {
+        Self { turn: Turn::Alone, ..self }
+    }
 }
 
 /// The error of a case that this machine cannot run.
@@ -29,52 +67,73 @@ impl fmt::Display for Skip {
 
 impl std::error::Error for Skip {}
 
-/// A case is named after its function's path.
+type Body = Box<dyn Fn(&Scratch) -> Result<()> + Sync>;
+
+pub struct Case {
+    /// The path of the case's function, followed by its parameters.
+    pub name: String,
+    pub needs: Needs,
+    probes: Option<Probes>,
+    body: Body,
+}
+
+impl Case {
+    /// Runs the case in this process, in a new folder.
+    pub fn run(&self) -> Result<()> {
+        let mut scratch = if self.needs.root {
+            machine::require_root()?;
+            Scratch::new()?
+        } else {
+            Scratch::unprivileged()?
+        };
+        scratch.probes = self.probes;
+        (self.body)(&scratch)
+    }
+}
+
+/// The cases for the place that this process runs in.
 #[derive(Default)]
 pub struct Suite {
-    trials: Vec<Trial>,
-    /// The path of the cases that are being added.
+    pub cases: Vec<Case>,
+    /// What counts the MPI calls in the cases that are being added.
     probes: Option<Probes>,
-    /// Those cases are added for the other path too.
+    /// Whether those cases are added for the other kind of probes too.
     has_twin: bool,
 }
 
 impl Suite {
-    /// Adds the cases of `register` once for each of `paths`, which also ends their names.
-    pub fn on_paths(&mut self, paths: &[Probes], register: impl Fn(&mut Self)) {
-        for &probes in paths {
-            (self.probes, self.has_twin) = (Some(probes), paths.len() > 1);
+    /// Adds the cases of `register` once for each of `kinds`, whose name also ends theirs.
+    pub fn with_probes(&mut self, kinds: &[Probes], register: impl Fn(&mut Self)) {
+        for &probes in kinds {
+            (self.probes, self.has_twin) = (Some(probes), kinds.len() > 1);
             register(self);
         }
         (self.probes, self.has_twin) = (None, false);
     }
 
-    pub fn add(
-        &mut self,
-        places: &[Place],
-        case: impl Fn(&Scratch) -> Result<()> + Send + 'static,
-    ) {
-        self.push(places, name_of(&case).to_owned(), case);
+    pub fn add(&mut self, needs: Needs, case: impl Fn(&Scratch) -> Result<()> + Sync + 'static) {
+        self.push(needs, name_of(&case).to_owned(), Box::new(case));
     }
 
-    /// One case for each value, which also ends its name.
+    /// Adds one case for each value, which also ends its name.
     pub fn add_for_each(
         &mut self,
-        places: &[Place],
+        needs: Needs,
         values: impl IntoIterator<Item: Into<String>>,
-        case: impl Fn(&Scratch, &str) -> Result<()> + Copy + Send + 'static,
+        case: impl Fn(&Scratch, &str) -> Result<()> + Copy + Sync + 'static,
     ) {
         for value in values.into_iter().map(Into::<String>::into) {
             let name = format!("{}::{}", name_of(&case), value.replace(' ', ","));
-            self.push(places, name, move |scratch| case(scratch, &value));
+            self.push(needs, name, Box::new(move |scratch| case(scratch, &value)));
         }
     }
 
-    /// With Debian's libraries. A guest is slow, so there the two paths take one library each.
+    /// Adds one case for each of Debian's MPI libraries. A guest is slow, so there the two kinds of
+    /// probes take one library each.
     pub fn add_for_each_mpi(
         &mut self,
-        places: &[Place],
-        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
+        needs: Needs,
+        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Sync + 'static,
     ) {
         let is_shared_out = self.has_twin && machine::place() == Place::Guest;
         let libraries = match self.probes.filter(|_| is_shared_out) {
@@ -82,69 +141,38 @@ impl Suite {
             Some(Probes::Kernel) => &[Mpi::Mpich],
             None => Mpi::DEBIAN,
         };
-        self.push_for(places, libraries, case);
+        self.add_for_these(needs, libraries, case);
     }
 
-    /// With the newer libraries too, on the host. The kernel path keeps to Debian's, to save time.
+    /// Adds one case for each MPI library, the newer ones included. Kernel probes keep to Debian's
+    /// libraries, to save time.
     pub fn add_for_all_mpi(
         &mut self,
-        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
+        needs: Needs,
+        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Sync + 'static,
     ) {
         let libraries = if self.probes == Some(Probes::Kernel) { Mpi::DEBIAN } else { Mpi::ALL };
-        self.add_for_these(libraries, case);
+        self.add_for_these(needs, libraries, case);
     }
 
     pub fn add_for_these(
         &mut self,
+        needs: Needs,
         libraries: &[Mpi],
-        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
-    ) {
-        self.push_for(&[Place::Host], libraries, case);
-    }
-
-    fn push_for(
-        &mut self,
-        places: &[Place],
-        libraries: &[Mpi],
-        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Send + 'static,
+        case: impl Fn(&Scratch, Mpi) -> Result<()> + Copy + Sync + 'static,
     ) {
         for &mpi in libraries {
             let name = format!("{}::{}", name_of(&case), mpi.name());
-            self.push(places, name, move |scratch| case(scratch, mpi));
+            self.push(needs, name, Box::new(move |scratch| case(scratch, mpi)));
         }
     }
 
-    pub fn run(self) -> ExitCode {
-        let mut arguments = Arguments::from_args();
-        // Ranks spin while they wait, so jobs that share CPUs finish later than jobs that queue.
-        arguments.test_threads.get_or_insert(1);
-        libtest_mimic::run(&arguments, self.trials).exit_code()
-    }
-
-    fn push(
-        &mut self,
-        places: &[Place],
-        name: String,
-        case: impl Fn(&Scratch) -> Result<()> + Send + 'static,
-    ) {
-        if !places.contains(&machine::place()) {
-            return;
+    fn push(&mut self, needs: Needs, name: String, body: Body) {
+        if needs.places.contains(&machine::place()) {
+            let probes = self.probes;
+            let name = probes.map_or(name.clone(), |probes| format!("{name}::{}", probes.name()));
+            self.cases.push(Case { name, needs, probes, body });
         }
-        let probes = self.probes;
-        let name = probes.map_or(name.clone(), |probes| format!("{name}::{}", probes.name()));
-        let run = move || {
-            machine::require_root()?;
-            let mut scratch = Scratch::new()?;
-            scratch.probes = probes;
-            case(&scratch)
-        };
-        self.trials.push(Trial::ignorable_test(name, move || match run() {
-            Ok(()) => Ok(Completion::Completed),
-            Err(error) => match error.downcast_ref::<Skip>() {
-                Some(reason) => Ok(Completion::ignored_with(reason)),
-                None => Err(format!("{error:#}").into()),
-            },
-        }));
     }
 }
 

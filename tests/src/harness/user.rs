@@ -12,7 +12,8 @@ use super::{Run, Scratch, Skip, machine};
 /// The user and the group `nobody`.
 pub const ID: u32 = 65534;
 
-/// Like Debian's, but it keeps the MPI settings, and neither asks, logs nor mails.
+/// These defaults are like Debian's, but sudo keeps the MPI settings, and neither asks, logs nor
+/// mails.
 const SUDO_DEFAULTS: &str = "\
 Defaults env_reset, use_pty, secure_path=\"/usr/sbin:/usr/bin:/sbin:/bin\"
 Defaults env_keep += \"HWLOC_* HYDRA_* OMPI_MCA_* TMPDIR UCX_*\"
@@ -21,9 +22,8 @@ Defaults !authenticate, !fqdn, !mail_no_user, !pam_acct_mgmt, !pam_session, !sys
 
 pub struct User<'a> {
     scratch: &'a Scratch,
-    /// Only root can change what is in here.
+    /// The folder of the sudoers file, which only root can change.
     system: Scratch,
-    /// A copy, because the checkout may be closed to other users.
     pub sonde: PathBuf,
 }
 
@@ -32,10 +32,8 @@ impl<'a> User<'a> {
     pub fn new(scratch: &'a Scratch) -> Result<Self> {
         let system = Scratch::new()?;
         fs::set_permissions(system.folder(), Permissions::from_mode(0o755))?;
-        let sonde = system.copy(&machine::sonde()?, "sonde")?;
-        fs::set_permissions(&sonde, Permissions::from_mode(0o755))?;
         chown(scratch.folder(), Some(ID), Some(ID))?;
-        Ok(Self { scratch, system, sonde })
+        Ok(Self { scratch, system, sonde: machine::sonde()? })
     }
 
     /// A command line to add to, with no `sudo` on `PATH`, nor anything else.

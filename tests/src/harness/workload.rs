@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -33,7 +33,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Optimised and with debug information, unless a later flag says otherwise.
+    /// The workload is optimised and has debug information, unless a later flag says otherwise.
     pub fn new(compiler: &str, name: &str) -> Self {
         let flags: &[&str] = match compiler {
             "go" => &[],
@@ -56,9 +56,15 @@ impl Workload {
         let stem = self.source.file_stem().context("the source has no name")?;
         let folder = machine::cache()?.join(format!("{:016x}", self.key()?));
         let binary = folder.join(stem);
+        if binary.exists() {
+            return Ok(binary);
+        }
+        let compiler = machine::program(&self.compiler)?;
+        fs::create_dir_all(&folder)?;
+        // A second case must not replace the binary while the first is running it.
+        let lock = File::create(folder.join(".lock"))?;
+        lock.lock()?;
         if !binary.exists() {
-            let compiler = machine::program(&self.compiler)?;
-            fs::create_dir_all(&folder)?;
             // An interrupted compiler must not leave half a binary in the cache.
             let staging = TempDir::new_in(&folder)?;
             let staged = staging.path().join(stem);
@@ -76,7 +82,7 @@ impl Workload {
         Ok(binary)
     }
 
-    /// Covers every header, since any of them may be included.
+    /// The key covers every header, since the source may include any of them.
     fn key(&self) -> Result<u64> {
         let mut texts = BTreeMap::new();
         for entry in fs::read_dir(FOLDER)? {

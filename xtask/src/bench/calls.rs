@@ -12,7 +12,7 @@ use super::profile::Profile;
 use super::table::Row;
 use crate::process::{Run, as_root};
 
-/// ROUNDS x CALLS in call_cost.c.
+/// How many calls call_cost.c makes: its ROUNDS times its CALLS.
 const CALLS: u64 = 100_000;
 
 /// How many functions the program of `startup` has, besides `main`.
@@ -66,7 +66,8 @@ fn call_under_sonde(lab: &Lab, function: &str) -> Result<f64> {
     outcome.number_after(function)
 }
 
-/// The same under bpftrace, which counts by the return address on top of the stack.
+/// The nanoseconds of one call under bpftrace, which counts by the return address on top of the
+/// stack.
 fn call_under_bpftrace(lab: &Lab, function: &str) -> Result<f64> {
     let script =
         format!(r#"uprobe:./call_cost:{function} {{ @calls[*(uint64 *)reg("sp")] = count(); }}"#);

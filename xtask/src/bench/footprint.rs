@@ -6,7 +6,7 @@ use std::{fs, panic, thread};
 use anyhow::{Context, Result};
 use nix::sys::prctl::set_child_subreaper;
 
-/// Also gives the peak resident bytes of the collector that `record` starts.
+/// Runs `record`, and also returns the peak resident bytes of the collector that it starts.
 pub fn of_collector<T: Send>(record: impl FnOnce() -> Result<T> + Send) -> Result<(T, u64)> {
     // The collector outlives its parent. Adopting it tells it from those of other recordings.
     set_child_subreaper(true)?;
@@ -29,7 +29,7 @@ fn children() -> Vec<String> {
     lists.collect::<String>().split_whitespace().map(str::to_owned).collect()
 }
 
-/// `None` for any other process, and for one that has ended.
+/// Returns `None` for a process that is no collector, and for one that has ended.
 fn collectors_peak(pid: &str) -> Option<u64> {
     let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).ok();
     read("cmdline")?.split('\0').find(|&word| word == "--listening")?;

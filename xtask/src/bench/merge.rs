@@ -18,7 +18,7 @@ const RANKS_A_HOST: u64 = 100;
 const LARGE: u64 = 100_000;
 const SMALL: u64 = 10_000;
 
-/// See docs/formats.md.
+/// docs/formats.md describes the header of a profile's file.
 const HEADER_BYTES: usize = 20;
 
 pub fn run(lab: &Lab) -> Result<Vec<Row>> {

@@ -29,7 +29,7 @@ use crate::workspace::Workspace;
 
 struct Benchmark {
     name: &'static str,
-    /// What it needs besides `PACKAGES`.
+    /// The packages that the benchmark needs besides `PACKAGES`.
     packages: &'static [&'static str],
     run: fn(&Lab) -> Result<Vec<Row>>,
 }

@@ -83,7 +83,7 @@ pub fn ping_pong(lab: &Lab) -> Result<Vec<Row>> {
     Ok([(MPIP_NO_SITES, Some(1.0)), (EZTRACE, None), ("plain", None)].map(row).into())
 }
 
-/// What a job pays for the recording of another that uses the same library.
+/// Measures what a job pays for the recording of another that uses the same library.
 pub fn bystander(lab: &Lab) -> Result<Vec<Row>> {
     compile(lab)?;
     let (job, other) = (Job::new(lab, ONE_RANK), Job::new(lab, WAITING_RANKS));
@@ -103,7 +103,7 @@ pub fn bystander(lab: &Lab) -> Result<Vec<Row>> {
     Ok(CASES.into_iter().zip(arms.run(lab.rounds)?).map(row).collect())
 }
 
-/// The whole time of a send to nobody, when eBPF does all the counting.
+/// Measures the whole time of a send to nobody, when eBPF does all the counting.
 pub fn kernel_probes(lab: &Lab) -> Result<Vec<Row>> {
     compile(lab)?;
     let job = Job::new(lab, ONE_RANK);
@@ -111,7 +111,7 @@ pub fn kernel_probes(lab: &Lab) -> Result<Vec<Row>> {
         (MPIP, 0.75)
     } else {
         apt::install(&["bpftrace"])?;
-        // The same target, for mpiP costs 1.75 to 2 times as much as the bare probes.
+        // This is the same target, since mpiP costs 1.75 to 2 times as much as the bare probes.
         ("bare probes", 1.3)
     };
     let mut sonde = || Ok(recorded_ns(job.recorded(&["--probes", "kernel"])?, 1)?[0]);

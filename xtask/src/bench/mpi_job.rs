@@ -14,7 +14,8 @@ use crate::process::{Run, as_root};
 
 const MPIRUN: &str = "/usr/bin/mpirun.openmpi";
 
-/// Shared memory and loopback only: a search for fabrics adds time that varies from run to run.
+/// Jobs use shared memory and loopback only: a search for fabrics adds time that varies from run to
+/// run.
 const OPTIONS: &str = "--allow-run-as-root --oversubscribe \
                        --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo";
 
@@ -26,7 +27,7 @@ const TRACES: &str = "traces";
 
 pub struct Job<'a> {
     lab: &'a Lab,
-    /// For mpirun, split at spaces as bpftrace's `-c` does it.
+    /// The arguments of mpirun. They are split at spaces, as bpftrace's `-c` does it.
     arguments: &'a str,
 }
 
@@ -45,7 +46,7 @@ impl<'a> Job<'a> {
         Outcome::of(&mut self.command())
     }
 
-    /// Runs it under `sonde record` with these options.
+    /// Runs the job under `sonde record` with these options.
     pub fn recorded(&self, options: &[&str]) -> Result<(Outcome, Profile)> {
         Profile::record(self.lab, options, &self.command_line())
     }
@@ -54,7 +55,7 @@ impl<'a> Job<'a> {
         self.recorded(&["--collect", collector])
     }
 
-    /// Also gives the size of perf's file in bytes.
+    /// Runs the job under `perf record`, and also returns the size of perf's file in bytes.
     pub fn under_perf(&self, options: &[&str]) -> Result<(Outcome, u64)> {
         perf::record(self.lab, options, &self.command_line())
     }
@@ -86,8 +87,8 @@ impl<'a> Job<'a> {
         Ok(outcome)
     }
 
-    /// With an entry and a return probe on `function` that only count. They must count as many calls
-    /// as the job prints after `label`.
+    /// Runs the job under an entry and a return probe on `function` that only count. They must count
+    /// as many calls as the job prints after `label`.
     pub fn under_bare_probes(&self, function: &str, label: &str) -> Result<Outcome> {
         // bpftrace 0.17 traps every process that maps a probed file, so the job gets its own copy.
         let copy = "./libmpi-probed.so";

@@ -9,7 +9,7 @@ use crate::process::Run;
 
 pub struct Outcome {
     pub output: String,
-    /// For the whole command, with the profiler's start and the writing of its results.
+    /// The time of the whole command, with the profiler's start and the writing of its results.
     pub seconds: f64,
 }
 

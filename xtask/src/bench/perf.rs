@@ -10,7 +10,7 @@ use crate::process::as_root;
 
 const FILE: &str = "bench.perf";
 
-/// Also gives the size of perf's file in bytes.
+/// Returns the command's outcome, and the size of perf's file in bytes.
 pub fn record(lab: &Lab, options: &[&str], command: &[&str]) -> Result<(Outcome, u64)> {
     let mut perf = as_root("perf")?;
     // The cache would keep a copy of every sampled binary in root's home.

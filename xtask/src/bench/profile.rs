@@ -72,7 +72,7 @@ impl Profile {
         self.total("cpu_summary", "samples")
     }
 
-    /// With an address or without.
+    /// The number of memory samples, with an address or without.
     pub fn memory_samples(&self) -> u64 {
         self.total("memory_summary", "samples") + self.total("memory_summary", "no_address_samples")
     }

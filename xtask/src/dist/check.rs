@@ -26,12 +26,15 @@ pub fn run(workspace: &Workspace, sonde: PathBuf, packages: &Packages) -> Result
     let [tests] = workspace.build_release(["sonde-tests"])?;
     let scratch = tempfile::tempdir()?;
     let installed = cargo_install(workspace, scratch.path())?;
-    Suite::new(workspace, Some("install::"), [sonde, tests])?.run_on_host(&[
-        ("SONDE_TEST_TARBALL", Some(&packages.tarball)),
-        ("SONDE_TEST_DEB", Some(&packages.deb)),
-        ("SONDE_TEST_CARGO_ROOT", Some(&installed)),
-        ("SONDE_TEST_GLIBC", glibc.as_ref()),
-    ])
+    Suite::new(workspace, Some("install::"), [sonde, tests])?.run_on_host(
+        &[
+            ("SONDE_TEST_TARBALL", Some(&packages.tarball)),
+            ("SONDE_TEST_DEB", Some(&packages.deb)),
+            ("SONDE_TEST_CARGO_ROOT", Some(&installed)),
+            ("SONDE_TEST_GLIBC", glibc.as_ref()),
+        ],
+        &mut String::new(),
+    )
 }
 
 /// Runs the README's command on the last commit, and returns the folder that holds its `bin`.

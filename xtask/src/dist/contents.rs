@@ -20,7 +20,7 @@ const GENERATED: [(&str, &[&str]); 4] = [
     ("share/zsh/vendor-completions/_sonde", &["completions", "zsh"]),
 ];
 
-/// They keep their places beside each other, so that their links hold.
+/// The documents keep their places beside each other, so that their links hold.
 const DOCUMENTS: [&str; 4] = ["README.md", "docs", "LICENSE-APACHE", "LICENSE-MIT"];
 
 pub fn fill(workspace: &Workspace, sonde: &Path, prefix: &Path) -> Result<()> {
@@ -39,6 +39,6 @@ pub fn fill(workspace: &Workspace, sonde: &Path, prefix: &Path) -> Result<()> {
         .arg(&documents)
         .current_dir(&workspace.root)
         .run()?;
-    // Debian's name, and the one file that its slim images keep.
+    // Debian requires this name, and it is the one document that slim images keep.
     Ok(fs::write(documents.join("copyright"), notices::gather(workspace)?)?)
 }

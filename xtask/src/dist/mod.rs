@@ -16,9 +16,10 @@ use crate::process::Run;
 use crate::setup::{self, Unavailable};
 use crate::workspace::{Workspace, build_binaries, make_folder};
 
-/// Every crate of the workspace has the same one.
+/// Every crate of the workspace has the same version.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// RHEL 8's. A static binary would not find the users of a cluster, whom NSS modules look up.
+/// This is RHEL 8's glibc. A static binary would not find a cluster's users, whom NSS modules look
+/// up.
 const GLIBC: glibc::Version = glibc::Version(2, 28);
 
 pub struct Packages {

@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::linked::{self, PLATFORM};
 use crate::process::Run;
 use crate::workspace::Workspace;
 
@@ -17,14 +18,13 @@ const HEADING: &str = concat!(
     ": see LICENSE-MIT and LICENSE-APACHE.\n",
     "It is built from Rust's standard library (MIT OR Apache-2.0) and these crates.\n\n"
 );
-const PLATFORM: &str = "x86_64-unknown-linux-gnu";
 const LICENCE_FILES: [&str; 5] = ["COPYING", "COPYRIGHT", "LICENCE", "LICENSE", "NOTICE"];
 
-/// A list of the crates, then each distinct text once.
+/// Returns a list of the crates, followed by each distinct licence text once.
 pub fn gather(workspace: &Workspace) -> Result<String> {
     let mut notices = HEADING.to_owned();
     let mut texts = BTreeMap::<String, Vec<String>>::new();
-    for package in linked(workspace)? {
+    for package in details(workspace)? {
         let field = |name: &str| package[name].as_str().unwrap_or_default();
         let [name, version] = ["name", "version"].map(field);
         writeln!(notices, "{name} {version}: {} {}", field("license"), field("repository"))?;
@@ -39,18 +39,11 @@ pub fn gather(workspace: &Workspace) -> Result<String> {
     Ok(notices)
 }
 
-/// `cargo metadata` has the details, but only `cargo tree` resolves features for one package.
-fn linked(workspace: &Workspace) -> Result<Vec<Value>> {
-    let tree = workspace
-        .cargo()
-        .args(["tree", "--locked", "--package=sonde", "--edges=normal,no-proc-macro"])
-        .args(["--prefix=none", "--target", PLATFORM])
-        .read()?;
-    let wanted: HashSet<_> = tree
-        .lines()
-        .filter_map(|line| line.split_once(" v"))
-        .map(|(name, rest)| (Some(name), rest.split(' ').next()))
-        .collect();
+/// What `cargo metadata` says of each linked crate that is not one of sonde's own.
+fn details(workspace: &Workspace) -> Result<Vec<Value>> {
+    let linked = linked::crates(workspace)?;
+    let wanted: HashSet<_> =
+        linked.iter().map(|each| (Some(&*each.name), Some(&*each.version))).collect();
     let metadata = workspace
         .cargo()
         .args(["metadata", "--locked", "--format-version=1", "--filter-platform", PLATFORM])
@@ -64,7 +57,7 @@ fn linked(workspace: &Workspace) -> Result<Vec<Value>> {
     Ok(packages)
 }
 
-/// It looks in every folder, because a crate may bundle a C library with a licence of its own.
+/// The search covers every folder, because a crate may bundle a C library with a licence of its own.
 fn licences_in(folder: &Path) -> Result<Vec<String>> {
     let mut texts = Vec::new();
     for entry in fs::read_dir(folder)? {

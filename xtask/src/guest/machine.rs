@@ -11,7 +11,7 @@ use crate::setup::{self, Kernel};
 
 const KERNEL_ARGUMENTS: &[&str] = &[
     "console=ttyS0",
-    // Warnings and worse: the emulated serial port is slow.
+    // Only warnings and worse are printed, since the emulated serial port is slow.
     "loglevel=5",
     // An oops becomes a panic and a panic a reboot, at which QEMU exits.
     "oops=panic",

@@ -19,7 +19,7 @@ use crate::setup::{self, Series, Unavailable};
 use crate::workspace::Workspace;
 
 const MEMORY_GIB: u32 = 2;
-/// The guest's tests take a third of it on a slow host.
+/// The guest's tests take a third of this time on a slow host.
 const TIMEOUT: Duration = Duration::from_secs(1200);
 
 #[derive(Args)]

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 /// A boot takes about ten seconds on an idle host.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(20);
-/// Enough for an oops with its registers and call trace.
+/// This much of the console is enough for an oops with its registers and call trace.
 const CONSOLE_LINES: usize = 100;
 
 /// Runs `qemu` to its end, passes the job's output on, and returns the job's exit status.
@@ -43,7 +43,7 @@ fn follow(qemu: &mut Child, output: &mut Output, exchange: &Path, timeout: Durat
     let power_on = Instant::now();
     let mut started = None;
     loop {
-        // Asked before the copy, so that the last copy misses nothing.
+        // This is asked before the copy, so that the last copy misses nothing.
         let ended = qemu.try_wait()?;
         output.pass_on().context("cannot pass the guest's output on")?;
         if let Some(status) = ended {
@@ -83,7 +83,7 @@ fn tail(console: &str) -> String {
 struct Output<'a> {
     stdout: File,
     stderr: File,
-    /// Takes both, in place of this process's streams.
+    /// This file takes both streams, in place of this process's streams.
     log: Option<&'a File>,
 }
 

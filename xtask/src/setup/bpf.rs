@@ -33,8 +33,8 @@ pub fn bpf_tools() -> Result<BpfTools> {
     })
 }
 
-/// Its prefix and major version. The linker reads rustc's bitcode, which only the same major version
-/// is sure to do.
+/// Returns LLVM's prefix and major version. The linker has to read rustc's bitcode, which only the
+/// same major version is sure to do.
 pub fn llvm() -> Result<(PathBuf, String)> {
     let version = rust::version("LLVM version")?;
     let major = version.split('.').next().unwrap_or_default();
@@ -62,7 +62,7 @@ fn llvm_prefix(major: &str) -> Result<PathBuf> {
     prefix()
 }
 
-/// The user's own linker if it is the right one. Otherwise a private one, which leaves theirs be.
+/// Returns the user's own linker if it is the right one, or else a private one beside theirs.
 fn linker(llvm: &Path, major: &str) -> Result<PathBuf> {
     let wanted = format!("bpf-linker {LINKER_VERSION}");
     if let Ok(linker) = which::which("bpf-linker")

@@ -41,7 +41,8 @@ pub fn kernel(series: Series) -> Result<Kernel> {
 
 fn package(series: Series) -> Result<String> {
     let version = series.to_string().replace('.', r"\.");
-    // Matches 6.1.0-50-amd64 and 6.12.90+deb12-amd64, but not the cloud and real-time flavours.
+    // The pattern matches 6.1.0-50-amd64 and 6.12.90+deb12-amd64, but not the cloud and real-time
+    // flavours.
     let pattern = format!(r"^linux-image-{version}\.[0-9]+[-+][0-9a-z+.]+-amd64(-unsigned)?$");
     let package = newest(apt::search(&pattern)?).ok_or_else(|| {
         Unavailable(format!(

@@ -17,7 +17,7 @@ use Purpose::{Demo, Dist, DistCheck, Test};
 const PACKAGES: &[(&str, &[Purpose])] = &[
     ("binutils", &[Test]),
     ("bpftool", &[Test]),
-    // For `script`.
+    // This has `script`.
     ("bsdutils", &[Test]),
     ("chromium", &[Test]),
     ("g++", &[Test]),
@@ -47,7 +47,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("python3-venv", &[Test]),
     ("shellcheck", &[Test]),
     ("sudo", &[Test]),
-    // For `setarch` and `setpriv`. All else that a guest needs is unpacked into the cache.
+    // This has `setarch` and `setpriv`. All else that a guest needs is unpacked into the cache.
     ("util-linux", &[Test]),
     ("valgrind", &[Test]),
     ("zlib1g-dev", &[Test]),

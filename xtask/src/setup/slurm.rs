@@ -10,7 +10,7 @@ use crate::cache;
 const PACKAGES: [&str; 5] =
     ["munge", "slurm-client", "slurm-wlm-basic-plugins", "slurmctld", "slurmd"];
 
-/// The folder that it is unpacked in. Installing it would add users and start services.
+/// Returns the folder that Slurm is unpacked in. Installing it would add users and start services.
 pub fn slurm() -> Result<PathBuf> {
     cache::entry("slurm", |root| {
         let plans = PACKAGES.map(apt::with_missing_dependencies);

@@ -46,7 +46,8 @@ fn from_conda_forge(name: &str, wanted: &[&str]) -> Result<()> {
     })
 }
 
-/// Both kinds know their own path, so they cannot be made elsewhere and then renamed.
+/// A conda prefix and a virtual environment know their own path, so they cannot be made elsewhere
+/// and then renamed.
 fn install(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let folder = tools_folder()?.join(name);
     let mark = folder.join(".whole");

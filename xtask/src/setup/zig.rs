@@ -11,7 +11,7 @@ use crate::process::Run;
 const ZIG: &str = "0.15.2";
 const ZIGBUILD: &str = "0.24.0";
 
-/// Takes cargo's subcommands, and a `--target` that ends in a version of glibc.
+/// The command takes cargo's subcommands, and a `--target` that ends in a version of glibc.
 pub fn cargo_zigbuild() -> Result<Command> {
     let root = cache::entry(&format!("zig-{ZIG}-zigbuild-{ZIGBUILD}"), |root| {
         packages(Purpose::Dist)?;
@@ -25,7 +25,7 @@ pub fn cargo_zigbuild() -> Result<Command> {
             .map(drop)
     })?;
     let mut command = Command::new(root.join("bin/cargo-zigbuild"));
-    // It would prefer a Zig that the user's Python has.
+    // cargo-zigbuild would prefer a Zig that the user's Python has.
     command.env("CARGO_ZIGBUILD_PYTHON_PATH", "/none");
     command.env("CARGO_ZIGBUILD_ZIG_PATH", root.join("ziglang/zig"));
     Ok(command)

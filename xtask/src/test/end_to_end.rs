@@ -1,9 +1,10 @@
-//! Runs the `sonde-tests` binary as root, here and in the guests.
+//! Runs the `sonde-tests` binary, here and in the guests.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -18,7 +19,8 @@ pub struct Suite<'a> {
     filter: Option<&'a str>,
     sonde: PathBuf,
     tests: PathBuf,
-    /// Compiled workloads. The host fills it, so that nothing is compiled under emulation.
+    /// The folder of compiled workloads. The host fills it, so that nothing is compiled under
+    /// emulation.
     cache: PathBuf,
 }
 
@@ -41,17 +43,27 @@ impl<'a> Suite<'a> {
         dist::package(self.workspace, &self.sonde, "test-packages")
     }
 
-    /// `given` names the variables that some cases need, and those paths that there are.
-    pub fn run_on_host(&self, given: &[(&str, Option<&PathBuf>)]) -> Result<()> {
-        let outcome = as_root("env")?
+    /// `given` names the variables that some cases need, and those paths that there are. What the
+    /// tests print is added to `output`.
+    ///
+    /// Without root the suite still runs, and ignores the cases that need it.
+    pub fn run_on_host(
+        &self,
+        given: &[(&str, Option<&PathBuf>)],
+        output: &mut String,
+    ) -> Result<()> {
+        let privileged = as_root("env").ok();
+        let is_through_sudo = privileged.is_some() && !is_root();
+        let outcome = privileged
+            .unwrap_or_else(|| Command::new("env"))
             .arg(assignment("PATH", env::var_os("PATH").unwrap_or_default()))
             .arg(assignment("SONDE_TEST_TOOLS", tools_folder()?))
             .args(given.iter().filter_map(|&(name, path)| Some(assignment(name, path?))))
             .args(self.env_arguments())
             .current_dir(&self.workspace.root)
-            .run();
+            .run_copying(output);
         // QEMU and `cargo clean` run as the user, and cannot change what root has made.
-        if !is_root() {
+        if is_through_sudo {
             let target = &self.workspace.target;
             as_root("chown")?.args(["-R", "--reference"]).arg(target).arg(&self.cache).run()?;
         }
@@ -71,16 +83,21 @@ impl<'a> Suite<'a> {
 
     /// Neither sudo nor the guest passes variables on, so `env` sets them.
     fn env_arguments(&self) -> Vec<OsString> {
-        let mut words = vec![
+        let is_passed_on = |name: &OsStr| {
+            name == "MPIP_LIB" || name.as_encoded_bytes().starts_with(b"SONDE_TEST_")
+        };
+        let inherited = env::vars_os().filter(|(name, _)| is_passed_on(name));
+        let mut words: Vec<_> = inherited.map(|(name, value)| assignment(name, value)).collect();
+        words.extend([
             assignment("SONDE", &self.sonde),
             assignment("SONDE_TEST_CACHE", &self.cache),
             self.tests.clone().into(),
-        ];
+        ]);
         words.extend(self.filter.map(OsString::from));
         words
     }
 }
 
-fn assignment(name: &str, value: impl AsRef<OsStr>) -> OsString {
+fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> OsString {
     [name.as_ref(), value.as_ref()].join(OsStr::new("="))
 }

@@ -15,7 +15,7 @@ use crate::{agent, ebpf};
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 /// The release profile shares build scripts and macros with the other steps.
-pub const CLIPPY: [&str; 11] = [
+const CLIPPY: [&str; 11] = [
     "clippy",
     "--release",
     "--all-targets",
@@ -94,7 +94,7 @@ fn workloads(workspace: &Workspace, extension: &str) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Nothing for a file that is deleted, empty or not text.
+/// Returns nothing for a file that is deleted, empty or not text.
 fn first_line(path: &Path) -> Option<String> {
     BufReader::new(File::open(path).ok()?).lines().next()?.ok()
 }

@@ -1,4 +1,5 @@
-//! Formatting, types and lints of the HTML page's script, by the tools that `script/package-lock.json` pins.
+//! Formatting, types and lints of the HTML page's script, by the tools that
+//! `script/package-lock.json` pins.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -1,18 +1,22 @@
 //! What became of each step.
 
-use std::fs::File;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
-use std::{fmt, io, panic, thread};
+use std::{fmt, panic, thread};
 
 use anyhow::Result;
 
+use super::skips;
+use super::tally::Tally;
 use crate::setup::Unavailable;
 use crate::workspace::make_folder;
 
-#[derive(Default)]
 pub struct Summary {
+    /// Whether a skip that [`skips`] does not expect fails the run.
+    is_strict: bool,
     steps: Vec<Step>,
 }
 
@@ -20,6 +24,8 @@ struct Step {
     name: String,
     outcome: Outcome,
     time: Duration,
+    /// Only a step that runs tests has one.
+    tally: Option<Tally>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -30,6 +36,10 @@ enum Outcome {
 }
 
 impl Summary {
+    pub fn new(is_strict: bool) -> Self {
+        Self { is_strict, steps: Vec::new() }
+    }
+
     /// Runs `work`, notes how it went, and returns its value if it passed.
     pub fn step<T>(&mut self, name: &str, work: impl FnOnce() -> Result<T>) -> Option<T> {
         eprintln!("\n==> {name}");
@@ -38,7 +48,21 @@ impl Summary {
         self.note(name, result, start.elapsed())
     }
 
-    /// Runs the steps at once. Each writes to its own file in `logs`, which is shown at its end.
+    /// Like [`step`](Self::step), for `work` that runs tests and keeps their output in its argument.
+    pub fn tests(&mut self, name: &str, work: impl FnOnce(&mut String) -> Result<()>) {
+        let mut output = String::new();
+        self.step(name, || work(&mut output));
+        self.count_tests(&output);
+    }
+
+    fn count_tests(&mut self, output: &str) {
+        if let Some(step) = self.steps.last_mut() {
+            step.tally = Some(Tally::of(output));
+        }
+    }
+
+    /// Runs steps of tests at once. Each writes to its own file in `logs`, which is shown at its
+    /// end.
     pub fn side_by_side<F>(&mut self, logs: &Path, steps: impl IntoIterator<Item = (String, F)>)
     where
         F: FnOnce(&File) -> Result<()> + Send,
@@ -61,9 +85,12 @@ impl Summary {
             for (name, log, thread) in steps.into_iter().map(start).collect::<Vec<_>>() {
                 let (result, time) = thread.join().unwrap_or_else(|why| panic::resume_unwind(why));
                 eprintln!("\n==> {name}");
-                let shown =
-                    File::open(log).and_then(|mut log| io::copy(&mut log, &mut io::stdout()));
-                self.note(&name, result.and_then(|()| Ok(shown?)), time);
+                let output =
+                    fs::read(log).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                let text = output.as_deref().unwrap_or_default().to_owned();
+                print!("{text}");
+                self.note(&name, result.and_then(|()| Ok(output?)), time);
+                self.count_tests(&text);
             }
         });
     }
@@ -80,11 +107,11 @@ impl Summary {
                 Outcome::Failed
             }
         };
-        self.steps.push(Step { name: name.to_owned(), outcome, time });
+        self.steps.push(Step { name: name.to_owned(), outcome, time, tally: None });
         result.ok()
     }
 
-    /// Gives the exit status of the whole run.
+    /// Prints the summary, and returns the exit status of the whole run.
     pub fn print(&self) -> ExitCode {
         eprint!("\n{self}");
         if self.failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
@@ -92,6 +119,26 @@ impl Summary {
 
     fn failed(&self) -> bool {
         self.steps.iter().any(|step| step.outcome == Outcome::Failed)
+            || !self.forbidden_skips().is_empty()
+    }
+
+    /// The name and the reason of each step or test that should not have been left out.
+    fn forbidden_skips(&self) -> Vec<(&str, &str)> {
+        let mut all = Vec::<(&str, &str)>::new();
+        for step in self.steps.iter().filter(|_| self.is_strict) {
+            if let Outcome::Skipped(reason) = &step.outcome {
+                all.push((&step.name, reason));
+            }
+            all.extend(step.ignored().map(|(name, reason)| (name.as_str(), reason.as_str())));
+        }
+        all.retain(|(name, reason)| !skips::is_expected(name, reason));
+        all
+    }
+}
+
+impl Step {
+    fn ignored(&self) -> impl Iterator<Item = &(String, String)> {
+        self.tally.iter().flat_map(|tally| &tally.ignored)
     }
 }
 
@@ -99,21 +146,38 @@ impl fmt::Display for Summary {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = self.steps.iter().map(|step| step.name.len()).max().unwrap_or_default();
         writeln!(formatter, "{:width$}  result   seconds", "step")?;
-        for Step { name, outcome, time } in &self.steps {
-            let (result, reason) = match outcome {
-                Outcome::Passed => ("passed", String::new()),
-                Outcome::Failed => ("FAILED", String::new()),
+        for Step { name, outcome, time, tally } in &self.steps {
+            let counts =
+                tally.as_ref().map_or(String::new(), |Tally { passed, failed, ignored }| {
+                    format!("  {passed} passed, {failed} failed, {} ignored", ignored.len())
+                });
+            let (result, remark) = match outcome {
+                Outcome::Passed => ("passed", counts),
+                Outcome::Failed => ("FAILED", counts),
                 Outcome::Skipped(reason) => ("skipped", format!("  {reason}")),
             };
-            writeln!(formatter, "{name:width$}  {result:7}  {:7.1}{reason}", time.as_secs_f64())?;
+            writeln!(formatter, "{name:width$}  {result:7}  {:7.1}{remark}", time.as_secs_f64())?;
         }
-        Ok(())
+        let mut reasons = BTreeMap::<_, usize>::new();
+        for (_, reason) in self.steps.iter().flat_map(Step::ignored) {
+            *reasons.entry(reason).or_default() += 1;
+        }
+        if !reasons.is_empty() {
+            writeln!(formatter, "\nignored  reason")?;
+        }
+        for (reason, count) in reasons {
+            writeln!(formatter, "{count:7}  {reason}")?;
+        }
+        let forbidden = self.forbidden_skips();
+        if !forbidden.is_empty() {
+            writeln!(formatter, "\nFAILED: CI allows only the skips in xtask/src/test/skips.rs")?;
+        }
+        forbidden.iter().try_for_each(|(name, reason)| writeln!(formatter, "  {name}: {reason}"))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
     use std::io::Write;
     use std::sync::atomic::AtomicUsize;
     use std::sync::atomic::Ordering::SeqCst;
@@ -124,10 +188,34 @@ mod tests {
 
     #[test]
     fn a_step_that_cannot_run_neither_passes_nor_fails() {
-        let mut summary = Summary::default();
+        let mut summary = Summary::new(false);
         summary.step("guest", || Err::<(), _>(Unavailable("no kernel".into())).context("no boot"));
         assert_eq!(summary.steps[0].outcome, Outcome::Skipped("no boot: no kernel".into()));
         assert!(!summary.failed());
+    }
+
+    #[test]
+    fn in_ci_a_skipped_step_fails() {
+        let mut summary = Summary::new(true);
+        summary.step("guest", || Err::<(), _>(Unavailable("no kernel".into()).into()));
+        assert!(summary.failed() && summary.to_string().contains("  guest: no kernel"));
+    }
+
+    #[test]
+    fn in_ci_a_test_may_be_ignored_only_for_its_declared_reason() {
+        let run = |is_strict, reason| {
+            let mut summary = Summary::new(is_strict);
+            summary.tests("tests", |output| {
+                *output =
+                    format!("test counters::instructions_agree_with_perf ... ignored, {reason}");
+                Ok(())
+            });
+            assert!(summary.to_string().contains("0 passed, 0 failed, 1 ignored"));
+            summary.failed()
+        };
+        assert!(!run(true, "this machine has no hardware counters"));
+        assert!(run(true, "perf is not installed"));
+        assert!(!run(false, "perf is not installed"));
     }
 
     #[test]
@@ -146,7 +234,7 @@ mod tests {
                 Ok(())
             })
         });
-        let mut summary = Summary::default();
+        let mut summary = Summary::new(false);
         summary.side_by_side(logs.path(), steps);
         let outcomes: Vec<_> = summary.steps.iter().map(|step| &step.outcome).collect();
         assert_eq!(outcomes, [&Outcome::Passed, &Outcome::Failed]);
@@ -157,7 +245,7 @@ mod tests {
 
     #[test]
     fn a_later_pass_does_not_hide_a_failure() {
-        let mut summary = Summary::default();
+        let mut summary = Summary::new(false);
         assert_eq!(summary.step("first", || Err::<u8, _>(anyhow!("broken"))), None);
         assert_eq!(summary.step("second", || Ok(7)), Some(7));
         assert!(summary.failed());

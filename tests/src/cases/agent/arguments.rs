@@ -6,14 +6,14 @@ use std::fs;
 use anyhow::{Result, ensure};
 use sonde_common::mpi::operations::{Form, ROWS};
 
-use crate::cases::HOST;
+use crate::cases::USER;
 use crate::harness::{Scratch, Suite, machine};
 
-/// So many are in registers, which are always passed on.
+/// This many arguments are in registers, and those are always passed on.
 const IN_REGISTERS: usize = 6;
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, the_table_agrees_with_mpichs_prototypes);
+    suite.add(USER, the_table_agrees_with_mpichs_prototypes);
 }
 
 fn the_table_agrees_with_mpichs_prototypes(_: &Scratch) -> Result<()> {

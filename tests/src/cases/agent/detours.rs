@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::cases::HOST;
+use crate::cases::{HOST, USER};
 use crate::harness::{Mpi, PROFILE, Probes, Run, Running, Scratch, Suite, image};
 
 /// What each rank of detours.cpp writes.
@@ -37,12 +37,12 @@ const CALLS: [(&str, u64); 9] = [
 ];
 
 pub fn register(suite: &mut Suite) {
-    suite.add_for_each_mpi(HOST, alone);
-    suite.on_paths(&[Probes::Agent], |suite| {
+    suite.add_for_each_mpi(USER, alone);
+    suite.with_probes(&[Probes::Agent], |suite| {
         suite.add_for_each_mpi(HOST, launched);
         suite.add_for_each_mpi(HOST, attached_to);
     });
-    suite.on_paths(Probes::BOTH, |suite| suite.add_for_each_mpi(HOST, as_a_bystander));
+    suite.with_probes(Probes::BOTH, |suite| suite.add_for_each_mpi(HOST, as_a_bystander));
 }
 
 /// A running detours.cpp.
@@ -55,8 +55,10 @@ struct Job<'a> {
 impl<'a> Job<'a> {
     /// Adds the job's words to `command`, and returns once its ranks are past Init.
     fn start(scratch: &'a Scratch, mut command: Command, mpi: Mpi) -> Result<Self> {
+        // The cache may be closed to an ordinary user.
+        let program = scratch.copy(&mpi.workload("detours.cpp").build()?, "detours")?;
         let mut running =
-            image::without_hooks(&mut command).args(mpi.job(2, "detours.cpp")?).start()?;
+            image::without_hooks(&mut command).args(mpi.launch(2, program)?).start()?;
         let mut pid = |name| running.wait_for_pid(&scratch.path(name));
         let ranks = [pid("ready.0")?, pid("ready.1")?];
         Ok(Self { scratch, running, ranks })

@@ -17,8 +17,8 @@ const NEW_PIDS: [&str; 4] = ["--pid", "--fork", "--kill-child", "--mount-proc"];
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_process_that_never_calls_mpi_gets_none);
-    suite.on_paths(Probes::BOTH, |suite| suite.add(HOST, the_environment_stays_as_it_is));
-    suite.on_paths(&[Probes::Agent], |suite| {
+    suite.with_probes(Probes::BOTH, |suite| suite.add(HOST, the_environment_stays_as_it_is));
+    suite.with_probes(&[Probes::Agent], |suite| {
         suite.add(HOST, nobody_can_change_its_file);
         suite.add_for_each_mpi(HOST, an_ordinary_users_job_gets_it_through_sudo);
         suite.add(HOST, a_job_with_its_own_pids_and_mounts_gets_it);
@@ -36,7 +36,7 @@ fn a_process_that_never_calls_mpi_gets_none(scratch: &Scratch) -> Result<()> {
     report.expect_rows("mpi_ranks", 0)
 }
 
-/// It also shows that only the default path loads anything.
+/// The case also shows that kernel probes load nothing into the target.
 fn the_environment_stays_as_it_is(scratch: &Scratch) -> Result<()> {
     let program = Mpi::Mpich.workload("self_portrait.c").build()?;
     let alone = scratch.command(&program).arg("calls").succeed()?.stdout;

@@ -57,7 +57,7 @@ fn expect_rare_calls(report: &Report, truth: &Truth) -> Result<()> {
         .expect(json!({"op": "Sendrecv", "line": line_of("closed.c", "MPI_Sendrecv(")?}))?
         .expect(json!({"calls": truth.calls, "sent_bytes": truth.calls * truth.bytes}))?
         .expect(json!({"exact": true, "calls_estimated": false, "estimated": true}))?
-        .within("time_ns", truth.cpu_ns / 2.0..truth.cpu_ns * 2.0)?;
+        .within("time_ns", truth.cpu_ns * 0.75..truth.cpu_ns * 1.25)?;
     report.expect_rows("losses", 0)
 }
 
@@ -69,13 +69,14 @@ fn rare_calls_are_exact_and_their_time_estimated(scratch: &Scratch, how: &str) -
 fn a_set_uid_program_under_sudo(scratch: &Scratch) -> Result<()> {
     let user = User::new(scratch)?;
     let program = scratch.copy(&Mpi::Mpich.workload("closed.c").build()?, "closed")?;
-    // Its owner is another user without rights, so that the test makes no way to become root.
+    // The program's owner is another user without rights, so that the test makes no way to become
+    // root.
     chown(&program, Some(user::ID - 1), None)?;
     fs::set_permissions(&program, Permissions::from_mode(0o4755))?;
     let mut record = user.with_sudo()?;
     record.arg(&user.sonde).args(record_words("mpi", &[])).arg(program);
     let (report, truth) = run(scratch, &mut record, "set-uid", "rare")?;
-    // Its places stay hidden from the user, and nothing holds it until its probes are in.
+    // Its code stays hidden from the user, and nothing holds the process until its probes are in.
     let site =
         report.one("mpi_sites", json!({"op": "Sendrecv", "module": null, "exact": false}))?;
     let calls = site.within("calls", 1.0..=truth.calls as f64)?.whole("calls")?;
@@ -86,7 +87,7 @@ fn a_rank_that_hangs_is_reported_in_its_call(scratch: &Scratch) -> Result<()> {
     let mut record = scratch.record("mpi", &["--calls", "libmpich*:PMPI_Bcast"])?;
     let mut job = record.args(Mpi::Mpich.job(3, "hang.c")?).start()?;
     (0..3).try_for_each(|rank| job.wait_for_file(&scratch.path(&format!("ready.{rank}"))))?;
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    scratch.wait_for_profile(|report| report.expect_rows("mpi_in_flight", 3))?;
     job.press_ctrl_c()?;
     job.finish()?.exited()?;
     let report = scratch.report()?;

@@ -11,13 +11,13 @@ use crate::harness::{
 };
 
 pub fn register(suite: &mut Suite) {
-    suite.on_paths(&[Probes::Agent], |suite| {
+    suite.with_probes(&[Probes::Agent], |suite| {
         let moves = ["own before", "own after", "library before", "library after"];
         suite.add_for_each(HOST, moves, moving_code_to_anonymous_memory);
         suite.add(HOST, under_sched_fifo_on_the_collectors_cpu);
         suite.add(HOST, many_cheap_calls_get_no_finding);
     });
-    // Each is a seed, and how many words there are to one that is overwritten.
+    // Each pair is a seed and a number N: the workload overwrites one word in N.
     let noises = ["1 1", "2 7", "3 61", "4 251"];
     suite.add_for_each(HOST, noises, overwriting_the_shared_memory);
 }

@@ -37,7 +37,7 @@ fn finish_restored(mut job: Batches) -> Result<()> {
     job.finish()
 }
 
-/// The first to come is the first to go, so the other must keep the patches.
+/// The recording that patched the job ends first, so the others must keep the patches.
 fn two_recordings_at_once_agree(scratch: &Scratch) -> Result<()> {
     let mut job = Batches::start(scratch)?;
     let (first, second) = (job.attach("first", MPI)?, job.attach("second", MPI)?);

@@ -17,7 +17,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn by_function_beside_the_counts(scratch: &Scratch) -> Result<()> {
-    record(scratch, &["--calls", "inner"])?;
+    record(scratch)?;
     let report = scratch.report()?;
     for (name, own, total) in [
         ("main", 0, 80),
@@ -34,14 +34,14 @@ fn by_function_beside_the_counts(scratch: &Scratch) -> Result<()> {
         .expect(json!({"calls": 1, "exact": true, "file": source("shares.c")}))?;
     report.function("outer")?.expect(json!({"calls": null}))?;
     let asleep = report.sum("functions", json!({"function": "asleep"}), "total_samples")?;
-    ensure!(asleep < 10, "sleep has {asleep} samples");
+    ensure!(asleep < 3, "sleep has {asleep} samples");
     let samples = report.sum("functions", json!({}), "self_samples")?;
     report.one("cpu_summary", json!({"samples": samples})).map(drop)
 }
 
 /// Shares are left to the host: an emulated CPU stands still for many periods while its clock runs.
 fn each_sample_is_under_its_callers(scratch: &Scratch) -> Result<()> {
-    record(scratch, &["--calls", "inner"])?;
+    record(scratch)?;
     let report = scratch.report()?;
     let samples = |name, column| report.function(name)?.whole(column);
     for name in ["outer", "inner", "in_thread", "in_child"] {
@@ -56,7 +56,7 @@ fn each_sample_is_under_its_callers(scratch: &Scratch) -> Result<()> {
 }
 
 fn by_line_with_inlined_functions(scratch: &Scratch) -> Result<()> {
-    record(scratch, &[])?;
+    record(scratch)?;
     let report = scratch.report()?;
     for (function, text, own, total) in [
         ("inner", "the long line", 30, 30),
@@ -73,7 +73,7 @@ fn by_line_with_inlined_functions(scratch: &Scratch) -> Result<()> {
 }
 
 fn by_thread_and_process(scratch: &Scratch) -> Result<()> {
-    let output = record(scratch, &[])?;
+    let output = record(scratch)?;
     let ids: Vec<u64> = output.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
     let [parent, child, helper] = ids[..] else { bail!("the workload printed {output:?}") };
     let report = scratch.report()?;
@@ -98,19 +98,19 @@ fn the_rate_changes_the_samples_and_not_the_time(scratch: &Scratch) -> Result<()
         let report = scratch.report()?;
         let summary = report.one("cpu_summary", json!({}))?;
         summary.within("period_ns", 0.99e9 / hertz..1.01e9 / hertz)?;
-        summary.within("samples", 0.6 * hertz..1.5 * hertz)?.within("cpu_ns", 0.6e9..1.5e9)?;
+        summary.within("samples", 0.9 * hertz..1.1 * hertz)?.within("cpu_ns", 0.9e9..1.1e9)?;
     }
     Ok(())
 }
 
 /// Returns what the workload printed.
-fn record(scratch: &Scratch, options: &[&str]) -> Result<String> {
+fn record(scratch: &Scratch) -> Result<String> {
     let program = Workload::new("gcc", "shares.c").build()?;
-    Ok(scratch.record("cpu", options)?.arg(program).succeed()?.stdout)
+    scratch.run_once(scratch.record("cpu", &["--calls", "inner"])?.arg(program))
 }
 
-/// Wide enough for a machine that is busy or emulated.
+/// The workload counts its CPU time, so a busy machine moves a share by only a few of 500 samples.
 fn near(percent: u8) -> Range<f64> {
     let percent = f64::from(percent);
-    percent * 0.75 - 3.0..percent * 1.25 + 3.0
+    percent - 2.5..percent + 2.5
 }

@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
     threshold::register(suite);
 }
 
-/// Stores the profile as `name`.
+/// Records `job`, and stores the profile as `name`.
 fn record(
     scratch: &Scratch,
     name: &str,

@@ -22,7 +22,7 @@ struct Version {
 }
 
 impl Version {
-    /// Without the lines of the `other`.
+    /// Builds the version `name`, which lacks the lines that are marked `other`.
     fn build(scratch: &Scratch, name: &str, other: &str) -> Result<Self> {
         let (both, mark) = (fs::read_to_string(source("edited.c"))?, format!("/* {other}"));
         let text: String =

@@ -1,18 +1,18 @@
 //! `--fail-above`, on a program whose CPU time is known.
 
-use std::io;
+use std::{fs, io};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{diff, record};
-use crate::cases::HOST;
+use crate::cases::{HOST, USER};
 use crate::harness::{Run, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_slower_function_fails);
     suite.add(HOST, noise_tiny_rows_and_new_names_pass);
-    suite.add(HOST, an_error_has_another_status);
+    suite.add(USER, an_error_has_another_status);
 }
 
 fn spend(scratch: &Scratch, name: &str, flags: &[&str], ms: [&str; 2]) -> Result<()> {
@@ -25,7 +25,7 @@ fn a_slower_function_fails(scratch: &Scratch) -> Result<()> {
     spend(scratch, "after", &[], ["700", "100"])?;
     let report = diff(scratch, "before after --fail-above 10", 1)?;
     let bulk = report.one("functions", json!({"regression": true, "function": "bulk"}))?;
-    bulk.within("impact_percent", 60.0..140.0)?;
+    bulk.within("impact_percent", 85.0..115.0)?;
     report.function("trifle")?.expect(json!({"regression": false}))?;
     report.one("totals", json!({"regression": true, "total": "cpu"}))?;
     diff(scratch, "before after --fail-above 200%", 0)?;
@@ -62,7 +62,7 @@ fn noise_tiny_rows_and_new_names_pass(scratch: &Scratch) -> Result<()> {
 }
 
 fn an_error_has_another_status(scratch: &Scratch) -> Result<()> {
-    record(scratch, "before", "cpu", &[], ["true"])?;
+    fs::rename(scratch.fixture("v1.sonde")?, scratch.path("before"))?;
     for (words, subject) in [
         ("before absent --fail-above 5", "absent"),
         ("before before --fail-above nan", "--fail-above"),

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::readers::{annotate, number};
 use super::{EDGES, SOURCE, export, record};
 use crate::cases::HOST;
-use crate::harness::{Mpi, Run, Scratch, Suite, line_of, source};
+use crate::harness::{Mpi, Scratch, Suite, line_of, source};
 
 const FILE: &str = "callgrind.out.1";
 
@@ -35,7 +35,7 @@ fn has_the_reports_times_lines_calls_and_events(scratch: &Scratch) -> Result<()>
     let lines = annotate(scratch, FILE, "samples", &["--auto=yes"])?;
     for text in ["the own line", "void inlined"] {
         let place = json!({"file": source(SOURCE), "line": line_of(SOURCE, text)?});
-        // The table adds the time in the kernel, which here is a call.
+        // The table includes a line's time in the kernel, which the export shows as a call.
         let most = report.sum("lines", place, "self_samples")?;
         let is_line = |(samples, line): &(u64, String)| {
             line.contains(text) && (most / 2 + 1..=most).contains(samples)
@@ -61,7 +61,7 @@ fn has_the_calls_without_samples(scratch: &Scratch) -> Result<()> {
 }
 
 fn has_the_mpi_sites(scratch: &Scratch) -> Result<()> {
-    scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "ring.c")?).succeed()?;
+    scratch.run_once(scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "ring.c")?))?;
     export(scratch, &["-o", FILE])?;
     let times = annotate(scratch, FILE, "mpi_time", &[])?;
     scratch
@@ -71,7 +71,7 @@ fn has_the_mpi_sites(scratch: &Scratch) -> Result<()> {
     expect_edges(scratch, &edges, "mpi_calls")
 }
 
-/// Of the lines that end so, but for their binary.
+/// Adds up the figures of the lines that end with `end`, not counting the name of their binary.
 fn sum(lines: &[(u64, String)], end: &str) -> u64 {
     let fits = |line: &str| line.split(" [").next().is_some_and(|line| line.ends_with(end));
     lines.iter().filter(|(_, line)| fits(line)).map(|(figure, _)| figure).sum()

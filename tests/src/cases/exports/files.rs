@@ -5,21 +5,21 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use super::{export, record};
-use crate::cases::HOST;
+use crate::cases::{HOST, USER};
 use crate::harness::{PROFILE, Run, Scratch, Suite, machine};
 
 const FORMATS: [&str; 4] = ["callgrind", "pprof", "dot", "folded"];
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, the_name_decides_the_format);
-    suite.add(HOST, a_failed_write_leaves_the_old_file);
+    suite.add(USER, the_name_decides_the_format);
+    suite.add(USER, a_failed_write_leaves_the_old_file);
     suite.add(HOST, refuses_a_profile_with_nothing_to_export);
     suite.add(HOST, refuses_options_that_do_not_fit);
-    suite.add(HOST, keeps_binary_off_a_terminal);
+    suite.add(USER, keeps_binary_off_a_terminal);
 }
 
 fn the_name_decides_the_format(scratch: &Scratch) -> Result<()> {
-    record(scratch, "none")?;
+    scratch.use_stored_profile()?;
     for (name, format) in [
         ("x.pb.gz", "pprof"),
         ("x.pprof", "pprof"),
@@ -42,7 +42,7 @@ fn the_name_decides_the_format(scratch: &Scratch) -> Result<()> {
 }
 
 fn a_failed_write_leaves_the_old_file(scratch: &Scratch) -> Result<()> {
-    record(scratch, "none")?;
+    scratch.use_stored_profile()?;
     fs::create_dir(scratch.path("out"))?;
     fs::write(scratch.path("out/old"), "old")?;
     // The limit would hold for a file on standard error too, so that goes through a pipe.
@@ -90,7 +90,7 @@ fn refuses_options_that_do_not_fit(scratch: &Scratch) -> Result<()> {
 }
 
 fn keeps_binary_off_a_terminal(scratch: &Scratch) -> Result<()> {
-    record(scratch, "none")?;
+    scratch.use_stored_profile()?;
     let on_terminal = |end: &str| {
         let line = format!(r#""$SONDE" report {PROFILE} --format pprof {end}"#);
         let mut script = scratch.command(machine::program("script")?);

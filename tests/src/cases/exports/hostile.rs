@@ -12,9 +12,9 @@ use super::readers::{annotate, draw, flames, pprof, run, top};
 use crate::cases::HOST;
 use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite};
 
-/// The first 15 bytes, which name the process, have most of it.
+/// A process's name is the first 15 bytes of this, so most of the hostile ones are among those.
 const NAME: &[u8; 40] = b"=A\n\x1b[2J\xff\";<b>\xc2\x9b,'&lt;\\N\r\t\xe2\x80\xaefn=x -> y 12";
-/// How it reads wherever the format has no escapes of its own.
+/// How the name reads wherever the format has no escapes of its own.
 const SHOWN: &str = "=A\\n\\u{1b}[2J\u{fffd}\";<b>\\u{9b},'&lt;\\N\\r\\t\\u{202e}fn=x -> y 12";
 
 pub fn register(suite: &mut Suite) {
@@ -78,7 +78,7 @@ fn record(scratch: &Scratch) -> Result<Report> {
     scratch.report()
 }
 
-/// Each table of a command, as text and as CSV.
+/// Checks each table of a command that has the name, as text and as CSV.
 fn tables(scratch: &Scratch, command: &[&str]) -> Result<()> {
     let show = |words: &[&str]| {
         let text = scratch.sonde()?.args(command).args(words).succeed()?.stdout;

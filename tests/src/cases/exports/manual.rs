@@ -5,12 +5,12 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use super::readers::run;
-use crate::cases::HOST;
+use crate::cases::USER;
 use crate::harness::{Run, Scratch, Suite};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, bash_completes_commands_options_and_values);
-    suite.add(HOST, the_man_page_has_every_command_and_option);
+    suite.add(USER, bash_completes_commands_options_and_values);
+    suite.add(USER, the_man_page_has_every_command_and_option);
 }
 
 fn sonde(scratch: &Scratch, words: &[&str]) -> Result<String> {

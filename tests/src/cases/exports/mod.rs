@@ -38,14 +38,14 @@ pub fn register(suite: &mut Suite) {
     manual::register(suite);
 }
 
-/// With every call counted.
+/// Records the workload with every call counted.
 fn record(scratch: &Scratch, collect: &str) -> Result<Report> {
     let program = Workload::new("gcc", SOURCE).build()?;
-    scratch.record(collect, &["--calls", "*"])?.arg(program).succeed()?;
+    scratch.run_once(scratch.record(collect, &["--calls", "*"])?.arg(program))?;
     scratch.report()
 }
 
-/// Gives what `sonde report` printed.
+/// Runs `sonde report`, and returns what it printed.
 fn export(scratch: &Scratch, words: &[&str]) -> Result<String> {
     Ok(scratch.sonde()?.args(["report", PROFILE]).args(words).succeed()?.stdout)
 }

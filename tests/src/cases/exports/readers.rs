@@ -19,7 +19,7 @@ pub fn number(word: &str) -> Option<u64> {
     word.replace(',', "").parse().ok()
 }
 
-/// The lines of `callgrind_annotate` that have a figure for `event`: that, and the rest.
+/// Returns the figure and the text of each line of `callgrind_annotate` that has one for `event`.
 pub fn annotate(
     scratch: &Scratch,
     file: &str,
@@ -48,7 +48,7 @@ pub fn top(scratch: &Scratch, file: &str, options: &[&str]) -> Result<BTreeMap<S
     Ok(pprof(scratch, file, &[&["-top"], options].concat())?.lines().filter_map(row).collect())
 }
 
-/// The lines of text that Graphviz draws. A node is named by its first.
+/// The lines of text that Graphviz draws. A node is named by its first line.
 pub struct Drawing {
     pub title: Vec<String>,
     pub nodes: BTreeMap<String, Vec<String>>,

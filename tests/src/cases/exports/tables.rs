@@ -70,7 +70,8 @@ fn is_same((cell, field): (&Value, &str)) -> bool {
     }
 }
 
-/// From rows like ``| `table` | ... | a, b, *group* |``, and items like `- *Group*: c, d. Prose.`
+/// Reads the columns from rows like ``| `table` | ... | a, b, *group* |``, and items like `-
+/// *Group*: c, d. Prose.`
 fn documented(page: &str) -> Result<Columns> {
     let text = fs::read_to_string(format!("{DOCS}/{page}"))?.replace("\n  ", " ");
     let groups: BTreeMap<_, _> = text

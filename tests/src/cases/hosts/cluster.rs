@@ -15,10 +15,10 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, two_hosts_count_as_one_does);
 }
 
-/// Its network reaches nothing of the machine's.
+/// A host whose network reaches nothing of the machine's.
 pub struct Host<'a> {
     scratch: &'a Scratch,
-    /// Keeps the namespaces.
+    /// This process keeps the namespaces alive.
     holder: Running,
 }
 
@@ -51,7 +51,7 @@ fn two_hosts_count_as_one_does(scratch: &Scratch, mpi: Mpi) -> Result<()> {
         host.ip(&format!("address add 10.0.0.{number}/24 dev wire"))?;
         host.ip("link set wire up")?;
     }
-    // In place of rsh.
+    // The launcher runs this script in place of rsh.
     let enter = |host: &Host| format!("nsenter --net --uts --target {}", host.holder.pid());
     let (on_a, on_b) = (enter(&a), enter(&b));
     let body = format!(

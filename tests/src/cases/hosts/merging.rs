@@ -6,9 +6,11 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{eventually, files, variables};
+use super::{files, variables};
 use crate::cases::HOST;
-use crate::harness::{PROFILE, Report, Run, Scratch, Suite, Workload, machine, record_words};
+use crate::harness::{
+    PROFILE, Report, Run, Scratch, Suite, Workload, machine, record_words, retry,
+};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, every_table_adds_up);
@@ -17,7 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, refuses_what_cannot_be_added_up);
 }
 
-/// A rank of two, on a host of that name.
+/// The command for one rank of two, on a host that is named `host`.
 fn rank_on(scratch: &Scratch, host: &str, job: &str, rank: u32, words: &[&str]) -> Result<Command> {
     let mut command = scratch.command(machine::program("unshare")?);
     command.args(["--uts", "sh", "-c", r#"echo "$0" > /proc/sys/kernel/hostname && exec "$@""#]);
@@ -33,7 +35,7 @@ fn every_table_adds_up(scratch: &Scratch) -> Result<()> {
     let program = Workload::new("gcc", "steps.c").build()?;
     let words = record_words("cpu,memory,counters", &["--calls", "step"]);
     rank_on(scratch, "a", "job", 0, &words)?.arg(&program).succeed()?;
-    // Through a shell, so that this host numbers its code in another way.
+    // This rank goes through a shell, so that this host numbers its code in another way.
     rank_on(scratch, "../b", "job", 1, &words)?
         .args(["sh", "-c", "ls; $0"])
         .arg(&program)
@@ -76,7 +78,7 @@ fn a_file_given_twice_counts_once(scratch: &Scratch) -> Result<()> {
     scratch.command("mkfifo").arg("go").succeed()?;
     let running = running.start()?;
     let file = format!("{PROFILE}/a.sonde");
-    eventually(|| scratch.copy(&scratch.path(&file), "snapshot"))?;
+    retry(|| scratch.copy(&scratch.path(&file), "snapshot"))?;
     fs::write(scratch.path("go"), "\n")?;
     running.finish()?.exited_with(0)?;
     scratch.copy(&scratch.path(&file), "copy")?;

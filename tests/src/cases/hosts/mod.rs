@@ -8,13 +8,11 @@ mod slurm;
 
 use std::ffi::OsString;
 use std::fs;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite, machine, record_words};
+use crate::harness::{Mpi, PROFILE, Report, Scratch, Suite, machine, record_words, retry};
 
 pub fn register(suite: &mut Suite) {
     ranks::register(suite);
@@ -24,7 +22,8 @@ pub fn register(suite: &mut Suite) {
     slurm::register(suite);
 }
 
-/// What a launcher is to start, up to the program.
+/// The words of `sonde record` that a launcher starts as each rank. The program is still to be
+/// added.
 fn recorder(collect: &str) -> Result<Vec<OsString>> {
     let words = record_words(collect, &[]);
     Ok([machine::sonde()?.into()].into_iter().chain(words.into_iter().map(Into::into)).collect())
@@ -39,7 +38,7 @@ fn variables(job: &str, rank: u32, size: u32) -> [(&'static str, String); 3] {
     ]
 }
 
-/// All in the job's directory, hidden ones too.
+/// The names of all files in the job's directory, hidden ones too.
 fn files(scratch: &Scratch) -> Result<Vec<String>> {
     let name = |entry: std::io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
     let mut names = fs::read_dir(scratch.path(PROFILE))?.map(name).collect::<Result<Vec<_>>>()?;
@@ -47,27 +46,16 @@ fn files(scratch: &Scratch) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Gives the last failure if it never succeeds.
-fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + machine::patience();
-    loop {
-        match attempt() {
-            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(50)),
-            outcome => return outcome,
-        }
-    }
-}
-
 /// A launcher that has killed its ranks does not wait for their profile.
 fn final_report(scratch: &Scratch) -> Result<Report> {
-    eventually(|| {
+    retry(|| {
         let report = scratch.report()?;
         report.one("runs", json!({"partial": false}))?;
         Ok(report)
     })
 }
 
-/// All of an MPI profile that does not depend on timing.
+/// The parts of an MPI profile that do not depend on timing.
 fn counts(report: &Report) -> Result<Vec<String>> {
     let mut lines = Vec::new();
     for row in report.rows("mpi_site_ranks")? {
@@ -84,7 +72,7 @@ fn counts(report: &Report) -> Result<Vec<String>> {
 /// Checks a report of `ring.c` against a recording of the same job, with `mpirun` under sonde.
 fn expect_plain_counts(report: &Report, mpi: Mpi, ranks: u32) -> Result<()> {
     let plain = Scratch::new()?;
-    plain.record("mpi", &[])?.args(mpi.job(ranks, "ring.c")?).succeed()?;
+    plain.run_once(plain.record("mpi", &[])?.args(mpi.job(ranks, "ring.c")?))?;
     let (found, expected) = (counts(report)?, counts(&plain.report()?)?);
     ensure!(found == expected, "expected {expected:#?}, found {found:#?}");
     report.expect_rows("mpi_sites", 6)?;

@@ -1,4 +1,4 @@
-//! Under a real `mpirun`, on one host.
+//! `sonde record` as each rank under a real `mpirun`, on one host.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -65,7 +65,7 @@ fn of_a_second_job_are_another_job(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     Ok(())
 }
 
-/// Some join while others are held in the loader.
+/// Some ranks join while others are held in the loader.
 fn that_start_together_lose_nothing(scratch: &Scratch) -> Result<()> {
     launch(scratch, Mpi::Mpich, 64, "env")?.args(["sleep", "0.5"]).succeed()?;
     let report = scratch.report()?;

@@ -1,4 +1,5 @@
-//! How the ranks of a host share a collector, whenever they start and end, and whoever else is there.
+//! How the ranks of a host share a collector, whenever they start and end, and whoever else is
+//! there.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -11,10 +12,12 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, killpg};
 use serde_json::json;
 
-use super::{eventually, files, final_report, variables};
+use super::{files, final_report, variables};
 use crate::cases::HOST;
 use crate::harness::user::{self, User};
-use crate::harness::{PROFILE, Run, Running, Scratch, Suite, Workload, machine, record_words};
+use crate::harness::{
+    PROFILE, Run, Running, Scratch, Suite, Workload, machine, record_words, retry,
+};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_late_rank_joins_and_the_first_may_go);
@@ -27,7 +30,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_file_that_is_no_profile_is_kept);
 }
 
-/// Makes the file `$0`, and waits for `$0.stop`.
+/// This script makes the file `$0`, and waits for `$0.stop`.
 const WAIT: &str = r#": > $0; until [ -e $0.stop ]; do sleep 0.05; done"#;
 
 fn rank(scratch: &Scratch, rank: u32, collect: &str, options: &[&str]) -> Result<Command> {
@@ -131,14 +134,14 @@ fn another_user_neither_joins_nor_takes_the_ranks(scratch: &Scratch) -> Result<(
     ensure!(answer.is_empty() && socket.write_all(b"\n").is_err(), "the coordinator answered");
     release(scratch, first, "first")?;
 
-    let squatter = eventually(|| Ok(UnixListener::bind_addr(&address)?))?;
+    let squatter = retry(|| Ok(UnixListener::bind_addr(&address)?))?;
     users_rank(&user, 1)?.arg("echo").succeed()?;
     squatter.accept()?.0.read_to_end(&mut answer)?;
     ensure!(answer.is_empty(), "the rank talked to another user's socket");
     scratch.report()?.one("processes", json!({"name": "echo"})).map(drop)
 }
 
-/// That of the coordinator which `rank` has started: the socket on its standard input.
+/// The address of the coordinator that `rank` has started, whose socket is its standard input.
 fn coordinators_address(rank: &Running) -> Result<SocketAddr> {
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", rank.pid()))?;
     let is_coordinator = |pid: &&str| {

@@ -1,4 +1,4 @@
-//! Under `srun`, with a Slurm of the test's own on a host of its own.
+//! `sonde record` as each task under `srun`, with a Slurm of the test's own on a host of its own.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::cluster::Host;
-use super::{eventually, expect_plain_counts, files, final_report, recorder};
+use super::{expect_plain_counts, files, final_report, recorder};
 use crate::cases::HOST;
-use crate::harness::{Mpi, Run, Running, Scratch, Suite, machine};
+use crate::harness::{Mpi, Run, Running, Scratch, Suite, machine, retry};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, a_step_counts_as_a_plain_run_does);
@@ -24,7 +24,7 @@ pub fn register(suite: &mut Suite) {
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
 struct Slurm<'a> {
-    /// Dropping them ends them, and what they have started.
+    /// Dropping a daemon ends it, and all that it has started.
     daemons: Vec<Running>,
     host: Host<'a>,
     root: PathBuf,
@@ -64,7 +64,7 @@ impl<'a> Slurm<'a> {
             slurm.command("sbin/munged").args(["--foreground", "--force"]).args(files).start()?;
         munged.wait_for_file(&scratch.path("munge.pid"))?;
         let controller = slurm.command("sbin/slurmctld").arg("-D").start()?;
-        eventually(|| {
+        retry(|| {
             let sockets = fs::read_to_string(format!("/proc/{}/net/tcp", controller.pid()))?;
             ensure!(sockets.lines().count() > 1, "slurmctld does not listen");
             Ok(())
@@ -72,7 +72,7 @@ impl<'a> Slurm<'a> {
         let stepd = slurm.program("sbin/slurmstepd");
         let node = slurm.command("sbin/slurmd").args(["-D", "-d"]).arg(stepd).start()?;
         slurm.daemons = vec![node, controller, munged];
-        eventually(|| {
+        retry(|| {
             let outcome = slurm.command("bin/sinfo").args(["-h", "-o", "%t"]).succeed()?;
             ensure!(outcome.stdout == "idle\n", "the node is not up: {outcome}");
             Ok(())
@@ -130,7 +130,7 @@ fn an_aborted_step_leaves_its_last_snapshot(scratch: &Scratch) -> Result<()> {
     let has_the_calls = || {
         scratch.report()?.one("mpi_sites", json!({"op": "Allreduce", "calls": 2 * 11})).map(drop)
     };
-    eventually(has_the_calls)?;
+    retry(has_the_calls)?;
     fs::write(scratch.path("go"), "")?;
     let outcome = running.finish()?.exited()?;
     ensure!(outcome.stderr.contains("MPI_Abort"), "the job did not abort: {outcome}");
@@ -145,7 +145,7 @@ fn a_task_may_be_mpirun(scratch: &Scratch) -> Result<()> {
     report.expect_rows("notes", 0)
 }
 
-/// One task of a step on three hosts, by the variables that Slurm gives it.
+/// The case poses as one task of a step on three hosts, with the variables that Slurm would set.
 fn a_missing_host_is_named(scratch: &Scratch) -> Result<()> {
     let step = [("JOB_ID", "9"), ("STEP_ID", "0"), ("STEP_NUM_TASKS", "3"), ("PROCID", "1")];
     let mut task = scratch.record("none", &[])?;

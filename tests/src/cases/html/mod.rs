@@ -46,7 +46,7 @@ fn expect_column(page: &mut Browser, table: &str, heading: &str, first: &[&str])
 
 fn expect_sections(page: &mut Browser, titles: &[&str]) -> Result<()> {
     let mut found = page.texts("nav a")?;
-    // A busy machine decides whether there are any.
+    // Whether there are findings depends on how busy the machine is.
     found.retain(|title| title != "Findings");
     ensure!(found == titles, "expected the sections {titles:?}, not {found:?}");
     Ok(())

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{PAGE, open, store};
-use crate::cases::HOST;
+use crate::cases::{HOST, USER};
 use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, machine};
 
 const HOSTILE: &str = "=1</script><!--<img src=x onerror=alert(1)>\"'&amp;\n\x1b[2J\u{202e}";
@@ -17,7 +17,7 @@ const SHOWN: &str = r#"=1</script><!--<img src=x onerror=alert(1)>"'&amp;\n\u{1b
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_programs_hostile_symbol_and_argument_stay_text);
     suite.add(HOST, every_name_in_a_profile_stays_text);
-    suite.add(HOST, the_policy_refuses_markup_and_other_scripts);
+    suite.add(USER, the_policy_refuses_markup_and_other_scripts);
 }
 
 fn a_programs_hostile_symbol_and_argument_stay_text(scratch: &Scratch) -> Result<()> {

@@ -8,21 +8,21 @@ use nix::unistd::Pid;
 use serde_json::json;
 
 use super::{PAGE, expect_column, expect_sections, open, store};
-use crate::cases::HOST;
+use crate::cases::{HOST, USER};
 use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, line_of};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, an_mpi_job_shows_its_findings_ranks_and_sortable_sites);
     suite.add(HOST, the_flame_graph_zooms_and_leads_to_callers_and_callees);
     suite.add(HOST, remote_memory_shows_in_the_node_matrix_and_its_object);
-    suite.add(HOST, costs_have_their_ranges_in_light_and_dark);
-    suite.add(HOST, the_cache_benchmark_has_its_curve);
-    suite.add(HOST, refuses_to_choose_tables);
+    suite.add(USER, costs_have_their_ranges_in_light_and_dark);
+    suite.add(USER, the_cache_benchmark_has_its_curve);
+    suite.add(USER, refuses_to_choose_tables);
 }
 
 fn an_mpi_job_shows_its_findings_ranks_and_sortable_sites(scratch: &Scratch) -> Result<()> {
     const SITES: &str = "#site-times";
-    scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "ring.c")?).succeed()?;
+    scratch.run_once(scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "ring.c")?))?;
     let (report, mut page) = (scratch.report()?, open(scratch)?);
     expect_sections(&mut page, &["MPI ranks", "MPI calls", "Recording"])?;
 
@@ -41,7 +41,7 @@ fn an_mpi_job_shows_its_findings_ranks_and_sortable_sites(scratch: &Scratch) -> 
     page.expect("#timeline .readout", "From 100 ms to 200 ms, rank 1: ")?;
     page.expect("#timeline .readout", "% in MPI")?;
     page.press("#matrix .cells", &["ArrowDown"])?;
-    // 101 times 8000 bytes, and 7 times 104.
+    // The rank sends 8000 bytes 101 times, and 104 bytes 7 times.
     page.expect("#matrix .readout", "From rank 1 to rank 0: 108 messages, 790 KiB")?;
 
     page.click("#site-times th button", "Call")?;
@@ -61,7 +61,7 @@ fn an_mpi_job_shows_its_findings_ranks_and_sortable_sites(scratch: &Scratch) -> 
 fn the_flame_graph_zooms_and_leads_to_callers_and_callees(scratch: &Scratch) -> Result<()> {
     const FRAME: &str = ".flame div";
     let program = Workload::new("gcc", "shares.c").build()?;
-    scratch.record("cpu", &["--calls", "inner"])?.arg(program).succeed()?;
+    scratch.run_once(scratch.record("cpu", &["--calls", "inner"])?.arg(program))?;
     let (report, mut page) = (scratch.report()?, open(scratch)?);
     expect_sections(&mut page, &["Functions", "Recording"])?;
     let total = |name| report.function(name)?.real("total_percent");

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use super::{PAGE, expect_column, open, store};
-use crate::cases::HOST;
+use crate::cases::USER;
 use crate::harness::{Scratch, Suite};
 
 const RANKS: u64 = 10_000;
@@ -13,18 +13,18 @@ const FUNCTIONS: u64 = 100_000;
 const SITES: u64 = 8;
 const BUCKETS: u64 = 100;
 const MS: u64 = 1_000_000;
-/// It spends 1% of its time in MPI, and the others 40%. It also ends in another call than they.
+/// This rank spends 1% of its time in MPI, and the others 40%. It also ends in a different call.
 const STRAGGLER: u64 = 7777;
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler);
+    suite.add(USER.long(), a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler);
 }
 
 fn list(count: u64, item: impl Fn(u64) -> String) -> String {
     format!("[{}]", (0..count).map(item).collect::<Vec<_>>().join(","))
 }
 
-/// It sends 1,000 messages of 1 KiB to each of four others.
+/// Each rank sends 1,000 messages of 1 KiB to each of four others.
 fn rank(rank: u64) -> String {
     let mpi_ns = if rank == STRAGGLER { MS } else { 40 * MS };
     let sites = list(SITES, |site| {
@@ -100,7 +100,7 @@ fn a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler(scratch: &Scra
     page.press("#timeline .cells", &["ArrowDown"; STRAGGLER as usize / 128])?;
     page.expect("#timeline .readout", "ranks 7680–7807: >=39.7% in MPI (1.0% to 40.0%)")?;
     page.press("#matrix .cells", &[])?;
-    // 127 pairs of neighbours, in both directions.
+    // The cell holds 127 pairs of neighbours, in both directions.
     page.expect("#matrix .readout", "ranks 0–127 to ranks 0–127: 254,000 messages, 248 MiB")?;
     expect_column(&mut page, "#site-times", "Least", &["12.5 ms#7777"])?;
     expect_column(&mut page, "#site-times", "Calls", &[">=10,000"])?;

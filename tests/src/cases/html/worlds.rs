@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{PAGE, expect_column, open, store};
-use crate::cases::HOST;
+use crate::cases::USER;
 use crate::harness::{Browser, PROFILE, Run, Scratch, Suite};
 
 const SECOND: u64 = 1_000_000_000;
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, each_world_has_its_own_figures_and_pictures);
-    suite.add(HOST, a_world_and_its_ranks_can_be_chosen);
+    suite.add(USER, each_world_has_its_own_figures_and_pictures);
+    suite.add(USER, a_world_and_its_ranks_can_be_chosen);
 }
 
 /// World 0 runs for 1 s and world 1 for 4 s, with probes in bursts. Both are balanced.

@@ -34,7 +34,7 @@ fn three_blocks_get_a_third_each(scratch: &Scratch) -> Result<()> {
     }
     let stray = report.sum("memory_functions", json!({"function": "compute"}), "samples")?;
     ensure!(stray == 0, "compute has samples in {}", report.show("memory_object_functions")?);
-    // Its second still shows, among the samples without an address.
+    // The second that `compute` runs for still shows, among the samples without an address.
     report.one("memory_summary", json!({}))?.within("no_address_samples", 400.0..).map(drop)
 }
 
@@ -97,7 +97,7 @@ fn a_block_from_before_an_attach_is_its_mapping(scratch: &Scratch) -> Result<()>
         .map(drop)
 }
 
-/// A block of 8 MiB, with the allocator's header.
+/// Checks for a block of 8 MiB, which may have the allocator's header on top.
 fn expect_block(report: &Report, workload: &str, text: &str) -> Result<()> {
     let block = report.one("memory_objects", allocated_at(workload, text)?)?;
     block.within("samples", MANY..)?.within("bytes", 8.0 * MIB..8.1 * MIB).map(drop)

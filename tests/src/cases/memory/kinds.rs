@@ -49,7 +49,7 @@ fn shared_memory_counts_once(scratch: &Scratch) -> Result<()> {
     }
     let pages = report.select("memory_pages", board)?.len();
     ensure!(pages == 16, "expected 16 shared pages in {}", report.show("memory_pages")?);
-    // So few are all among the hottest.
+    // The workload touches so few pages that all of them are listed among the hottest.
     let all = report.rows("memory_pages")?.len();
     report.one("memory_summary", json!({"touched_pages": all})).map(drop)
 }

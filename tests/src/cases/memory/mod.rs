@@ -18,10 +18,10 @@ use crate::harness::{Report, Row, Run, Scratch, Suite, Workload, line_of, source
 const DATA: &str = "data.c";
 const MIB: f64 = (1 << 20) as f64;
 
-/// The same source on every machine, and enough samples from a short run.
+/// These options give the same source on every machine, and enough samples from a short run.
 const TIMER: [&str; 4] = ["--memory-source", "timer", "-F", "2000"];
 
-/// Far fewer samples than any loop of the workloads gets, and far more than chance gives.
+/// Any loop of the workloads gets far more samples than this, and chance gives far fewer.
 const MANY: f64 = 30.0;
 
 pub fn register(suite: &mut Suite) {
@@ -70,7 +70,7 @@ fn checked_report(scratch: &Scratch) -> Result<Report> {
     Ok(report)
 }
 
-/// Selects the heap object from the line of a workload that contains `text`.
+/// The pattern that selects the heap object from the line of a workload that contains `text`.
 fn allocated_at(workload: &str, text: &str) -> Result<Value> {
     Ok(json!({"kind": "heap", "file": source(workload), "line": line_of(workload, text)?}))
 }

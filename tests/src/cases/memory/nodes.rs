@@ -13,7 +13,7 @@ use crate::harness::{line_of, machine, record_words, source};
 
 const WORKLOAD: &str = "placement.c";
 
-/// Slow enough for an emulator.
+/// This rate is slow enough for an emulator.
 const OPTIONS: [&str; 4] = ["--memory-source", "timer", "-F", "299"];
 
 pub fn register(suite: &mut Suite) {
@@ -79,7 +79,7 @@ fn an_offline_cpu_shifts_no_other(scratch: &Scratch) -> Result<()> {
     run.expect_traffic(1, 0)
 }
 
-/// The lowest and the highest.
+/// The lowest and the highest CPU that this process may run on.
 fn allowed_cpus() -> Result<[u32; 2]> {
     let status = fs::read_to_string("/proc/self/status")?;
     let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
@@ -95,7 +95,7 @@ struct Placement {
 }
 
 impl Placement {
-    /// Fills on the first of `cpus`, and reads on the others.
+    /// Records a workload that fills its block on the first of `cpus`, and reads it on the others.
     fn record(scratch: &Scratch, mut sonde: Command, pages: &str, cpus: &[u32]) -> Result<Self> {
         sonde.args(record_words("memory", &OPTIONS)).arg(build(WORKLOAD)?).arg(pages);
         let printed = sonde.args(cpus.iter().map(u32::to_string)).succeed()?.stdout;
@@ -109,7 +109,7 @@ impl Placement {
         Ok(Self { report: checked_report(scratch)?, nodes })
     }
 
-    /// Also checks what holds wherever the block is.
+    /// Returns the block's row, after checking what must hold on any node.
     fn block(&self) -> Result<Row<'_>> {
         let (file, line) = (source(WORKLOAD), line_of(WORKLOAD, "= mmap(")?);
         let pattern = json!({"kind": "mapping", "file": file, "line": line});

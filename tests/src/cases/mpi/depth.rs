@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::cases::{EVERYWHERE, HOST};
+use crate::cases::{EVERYWHERE, HOST, USER};
 use crate::harness::{Mpi, Report, Run, Scratch, Suite, line_of};
 
 pub fn register(suite: &mut Suite) {
@@ -11,7 +11,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each(HOST, ["-fno-omit-frame-pointer", "-O0"], eight_callers);
     suite.add(HOST, paths_that_differ_beyond_the_depth_are_one_site);
     suite.add(HOST, at_depth_0_an_operation_is_one_site);
-    suite.add(HOST, a_depth_past_8_is_refused);
+    suite.add(USER, a_depth_past_8_is_refused);
 }
 
 fn record(scratch: &Scratch, depth: &str, flag: &str) -> Result<Report> {

@@ -49,7 +49,7 @@ fn a_wait_too_long_to_square_in_64_bits_has_its_spread(scratch: &Scratch) -> Res
 }
 
 fn check_waits(scratch: &Scratch, mpi: Mpi, wait_ms: u64) -> Result<()> {
-    // Half of what rank 0 spends in Init, and in Finalize.
+    // This is half of the time that rank 0 spends in Init, and half of that in Finalize.
     const SLACK_NS: u64 = 250_000_000;
     let job = mpi.job(2, "waits.c")?;
     let outcome = scratch.record("mpi", &[])?.args(job).arg(wait_ms.to_string()).succeed()?;
@@ -98,7 +98,7 @@ fn the_overhead_grows_with_the_calls(scratch: &Scratch) -> Result<()> {
             run.whole("overhead_ns")? == report.sum("overhead", json!({}), "time_ns")?,
             "{run}"
         );
-        // Those at the start do not depend on the calls.
+        // The waits at the start do not depend on the number of calls.
         let waits =
             report.sum("overhead", json!({"source": "waiting for the collector"}), "time_ns")?;
         Ok(run.whole("overhead_ns")? - waits)

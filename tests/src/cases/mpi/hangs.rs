@@ -1,10 +1,11 @@
 //! Jobs that hang, abort or are killed.
 
+use std::fs;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
@@ -17,13 +18,13 @@ const CALLS: [&str; 3] = ["Recv", "Barrier", "Ssend"];
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, a_hung_job_that_is_killed);
     suite.add_for_each_mpi(HOST, a_job_that_aborts);
-    suite.add_for_all_mpi(attaching_to_a_hung_job);
+    suite.add_for_all_mpi(HOST, attaching_to_a_hung_job);
     suite.add(EVERYWHERE, attaching_to_a_rank_that_does_not_run);
     suite.add(HOST, attaching_to_calls_whose_return_addresses_a_probe_has_replaced);
     suite.add(HOST, attaching_to_a_healthy_job_finds_no_old_call);
 }
 
-/// With the processes of its ranks, once all are in their calls.
+/// Starts a job that hangs. Returns it and its ranks, once they have waited long enough to measure.
 fn hang(scratch: &Scratch, command: &mut Command, mpi: Mpi) -> Result<(Running, Vec<Pid>)> {
     let mut job = command.args(mpi.job(3, "hang.c")?).start()?;
     let pid = |rank| job.wait_for_pid(&scratch.path(&format!("ready.{rank}")));
@@ -70,7 +71,8 @@ fn a_job_that_aborts(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     expect_in_flight(&report, &["Recv", "Barrier", "Abort"], true)
 }
 
-/// A rank that makes no new call never loads the agent, so the report is not held to a path.
+/// A rank that makes no new call never loads the agent, so the report may show either kind of
+/// probes.
 fn attach(scratch: &Scratch, job: &Running) -> Result<Report> {
     let pid = job.pid().to_string();
     scratch.attach("mpi", &["--depth", "2", "--duration", "1s", "-p", &pid])?.succeed()?;
@@ -107,19 +109,21 @@ fn attaching_to_calls_whose_return_addresses_a_probe_has_replaced(scratch: &Scra
     Ok(())
 }
 
+/// A call is under way when the recording starts, and returns before it ends.
 fn attaching_to_a_healthy_job_finds_no_old_call(scratch: &Scratch) -> Result<()> {
-    let script = scratch.script(
-        "each",
-        &format!("touch begun; exec {}", Mpi::Open.workload("latecomers.c").build()?.display()),
-    )?;
-    let mut job = scratch.command("env").args(Mpi::Open.launch(3, script)?).start()?;
-    job.wait_for_file(&scratch.path("begun"))?;
-    // Two ranks are in the first call by then, and leave it during the recording.
-    sleep(Duration::from_millis(500));
-    let report = attach(scratch, &job)?;
-    ensure!(
-        report.select("mpi_in_flight", json!({"exact": false}))?.is_empty(),
-        report.show("mpi_in_flight")?
-    );
-    Ok(())
+    let mut job = scratch.command("env").args(Mpi::Open.job(2, "slow_message.c")?).start()?;
+    let pid = job.pid().to_string();
+    let mut wait_for = |cue: &str| {
+        (0..2).try_for_each(|rank| job.wait_for_file(&scratch.path(&format!("{cue}.{rank}"))))
+    };
+    wait_for("ready")?;
+    let sonde = scratch.attach("mpi", &["--depth", "2", "-p", &pid])?.start()?;
+    let old_call = json!({"rank": 0, "op": "Recv", "exact": false});
+    scratch.wait_for_profile(|report| report.one("mpi_in_flight", old_call.clone()).map(drop))?;
+    fs::write(scratch.path("go"), "")?;
+    wait_for("done")?;
+    sonde.interrupt()?;
+    fs::write(scratch.path("stop"), "")?;
+    job.finish()?.exited_with(0)?;
+    scratch.report()?.expect_rows("mpi_in_flight", 0)
 }

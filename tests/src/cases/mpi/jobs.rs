@@ -1,12 +1,14 @@
 //! Whole jobs, whose profiles are in their headers.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use crate::cases::{EVERYWHERE, HOST};
-use crate::harness::{Mpi, Run, Scratch, Skip, Suite, machine, source};
+use crate::harness::{Mpi, Run, Scratch, Suite, machine, source};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(EVERYWHERE, ring);
@@ -22,7 +24,7 @@ fn ring(scratch: &Scratch, mpi: Mpi) -> Result<()> {
         ("main", "Allreduce", 101, 8),
         ("main", "Barrier", 1, 0),
     ];
-    scratch.record("mpi", &[])?.args(mpi.job(2, "ring.c")?).succeed()?;
+    scratch.run_once(scratch.record("mpi", &[])?.args(mpi.job(2, "ring.c")?))?;
     let report = scratch.report()?;
     let (file, text) = (source("ring.c"), fs::read_to_string(source("ring.c"))?);
     let on_rank = |op, rank| {
@@ -55,41 +57,59 @@ fn ring(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     Ok(())
 }
 
+/// Adds the words of the job to `command`. Its ranks get the `variables`.
+fn add_lammps(command: &mut Command, variables: &[String]) -> Result<()> {
+    command.args(Mpi::Open.launch(2, "env")?).args(variables).arg(machine::program("lmp")?);
+    command.args(["-log", "none", "-in"]).arg(source("melt.lammps"));
+    Ok(())
+}
+
+/// The calls and the bytes of each operation, as tally_tool.c counts them in a run without sonde.
+fn tally_lammps() -> Result<BTreeMap<String, [u64; 2]>> {
+    /// The banner of Debian's package 20220106, and the calls that mpiP 3.5 counts in it.
+    const KNOWN: (&str, [(&str, u64); 9]) = (
+        "29 Sep 2021 - Update 2",
+        [
+            ("Send", 8210),
+            ("Irecv", 8210),
+            ("Wait", 8210),
+            ("Sendrecv", 606),
+            ("Allreduce", 230),
+            ("Bcast", 80),
+            ("Barrier", 10),
+            ("Reduce", 6),
+            ("Scan", 2),
+        ],
+    );
+    let (scratch, tool) = (Scratch::new()?, Mpi::Open.workload("tally_tool.c").shared().build()?);
+    let mut plain = scratch.command("env");
+    add_lammps(&mut plain, &[format!("LD_PRELOAD={}", tool.display())])?;
+    let printed = scratch.run_once(&mut plain)?;
+    let mut tally = BTreeMap::<_, [u64; 2]>::new();
+    for line in scratch.read_all("tally")?.lines() {
+        let [op, calls, bytes] = line.split(' ').collect::<Vec<_>>()[..] else { bail!("{line}") };
+        let sums = tally.entry(op.to_owned()).or_default();
+        *sums = [sums[0] + calls.parse::<u64>()?, sums[1] + bytes.parse::<u64>()?];
+    }
+    for (op, known) in KNOWN.1 {
+        let [calls, _] = *tally.get(op).with_context(|| format!("the tool did not count {op}"))?;
+        let is_right = if printed.contains(KNOWN.0) { calls == known } else { calls > 0 };
+        ensure!(is_right, "the tool counted {calls} calls of {op}, and mpiP {known}");
+    }
+    Ok(tally)
+}
+
+/// The counts differ between versions of LAMMPS, so another tool counts those of the one that is
+/// here.
 fn lammps(scratch: &Scratch) -> Result<()> {
-    // What Debian's package 20220106 calls itself.
-    const VERSION: &str = "29 Sep 2021 - Update 2";
-    const CALLS: [(&str, u64); 9] = [
-        ("Send", 8210),
-        ("Irecv", 8210),
-        ("Wait", 8210),
-        ("Sendrecv", 606),
-        ("Allreduce", 230),
-        ("Bcast", 80),
-        ("Barrier", 10),
-        ("Reduce", 6),
-        ("Scan", 2),
-    ];
-    const BYTES: [(&str, u64); 4] =
-        [("Sendrecv", 2424), ("Allreduce", 2512), ("Reduce", 48), ("Scan", 16)];
-
-    let outcome = scratch
-        .record("mpi", &[])?
-        .args(Mpi::Open.launch(2, machine::program("lmp")?)?)
-        .args(["-log", "none", "-in"])
-        .arg(source("melt.lammps"))
-        .succeed()?;
-    let banner = outcome.stdout.lines().next().context("LAMMPS printed nothing")?;
-    ensure!(banner.contains(VERSION), Skip(format!("the counts are for {VERSION}, not {banner}")));
-
+    let mut record = scratch.record("mpi", &[])?;
+    add_lammps(&mut record, &[])?;
+    record.succeed()?;
     let report = scratch.report()?;
-    for (op, calls) in CALLS {
-        report.one("mpi_ops", json!({"op": op}))?.expect(json!({"calls": calls, "exact": true}))?;
+    for (op, [calls, bytes]) in tally_lammps()? {
+        let figures = json!({"calls": calls, "sent_bytes": bytes, "exact": true});
+        report.one("mpi_ops", json!({"op": op}))?.expect(figures)?;
     }
-    for (op, bytes) in BYTES {
-        report.one("mpi_ops", json!({"op": op}))?.expect(json!({"sent_bytes": bytes}))?;
-    }
-    let send = report.one("mpi_ops", json!({"op": "Send"}))?;
-    ensure!((send.real("sent_bytes")? / 1e6).round() == 326.0, "expected 3.26e8 bytes: {send}");
 
     // Debian strips the library, but its exported functions keep their names.
     let sends = report.select("mpi_sites", json!({"op": "Send"}))?;

@@ -14,7 +14,11 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, fortran_with_use_mpi);
     suite.add_for_each_mpi(HOST, fortran_with_use_mpi_f08);
     // A module file is tied to the compiler that wrote it, and the newer libraries' is not here.
-    suite.add_for_these(&[Mpi::Open, Mpi::Mpich, Mpi::Open5, Mpi::Mpich5], fortran_with_mpif_h);
+    suite.add_for_these(
+        HOST,
+        &[Mpi::Open, Mpi::Mpich, Mpi::Open5, Mpi::Mpich5],
+        fortran_with_mpif_h,
+    );
     suite.add(HOST, python_with_debians_mpi4py);
     suite.add(HOST, python_in_a_virtual_environment);
 }
@@ -35,7 +39,8 @@ fn check_fortran(scratch: &Scratch, mpi: Mpi, binding: &str) -> Result<()> {
     let program = mpi.workload(FORTRAN).flags([binding]).build()?;
     scratch.record("mpi", &[])?.args(mpi.launch(2, program)?).succeed()?;
     let report = scratch.report()?;
-    // An Allgather in place sends its own part of the receive buffer, whatever its count of 999 says.
+    // An Allgather in place sends its own part of the receive buffer, whatever its count of 999
+    // says.
     let sites = [
         ("Send", 7, 7 * 88),
         ("Irecv", 7, 0),

@@ -24,7 +24,8 @@ fn one_loaded_by_dlopen_misses_no_call(scratch: &Scratch, mpi: Mpi) -> Result<()
     ledger::check(scratch).map(drop)
 }
 
-/// Like one in a virtual environment: a copy is another inode, so no earlier probe is on it.
+/// The library is a copy, as in a virtual environment. It is another inode, so no probe is on it
+/// yet.
 fn one_that_only_the_job_can_find_misses_no_call(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     let (loader, module) = loader_and_module(mpi)?;
     let library = Mpi::library_of(&module)?;
@@ -76,7 +77,7 @@ fn an_unknown_one_behind_a_launcher_is_refused_before_the_start(scratch: &Scratc
     Ok(())
 }
 
-/// Nothing on the command line gives it away, so the job may run. Silence would be wrong.
+/// Nothing on the command line gives the library away, so the job may run. Silence would be wrong.
 fn an_unknown_one_that_shows_up_later_is_named(scratch: &Scratch) -> Result<()> {
     let (program, library) = unknown()?;
     let script = scratch.script("job", r#""$SOLVER"; "$SOLVER""#)?;
@@ -86,7 +87,7 @@ fn an_unknown_one_that_shows_up_later_is_named(scratch: &Scratch) -> Result<()> 
     Ok(())
 }
 
-/// A program, and the path of its library.
+/// Builds a program with an unknown MPI library, and returns the paths of both.
 fn unknown() -> Result<(PathBuf, String)> {
     let library = Workload::new("gcc", "unknown_mpi.c").shared().flags(["-DLIBRARY"]).build()?;
     let library = library.canonicalize()?;

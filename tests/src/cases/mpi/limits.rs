@@ -11,7 +11,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, with_too_many_sites_counted_and_lost_make_the_total);
     suite.add(HOST, with_too_many_tasks_the_loss_is_reported);
     suite.add(HOST, with_too_many_threads_counted_and_lost_make_the_total);
-    suite.add(HOST, sites_from_before_a_reset_take_no_room_from_later_ones);
+    suite.add(HOST.sleeping(), sites_from_before_a_reset_take_no_room_from_later_ones);
 }
 
 fn with_too_many_sites_counted_and_lost_make_the_total(scratch: &Scratch, mpi: Mpi) -> Result<()> {

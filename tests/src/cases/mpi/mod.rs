@@ -16,10 +16,10 @@ mod worlds;
 
 use anyhow::Result;
 
-use crate::harness::{Mpi, Probes, Report, Run, Scratch, Suite, ledger};
+use crate::harness::{Mpi, Probes, Report, Scratch, Suite, ledger};
 
 pub fn register(suite: &mut Suite) {
-    suite.on_paths(Probes::BOTH, |suite| {
+    suite.with_probes(Probes::BOTH, |suite| {
         jobs::register(suite);
         operations::register(suite);
         figures::register(suite);
@@ -38,6 +38,6 @@ pub fn register(suite: &mut Suite) {
 
 /// Records a workload, and checks the profile against its ledger.
 fn check_workload(scratch: &Scratch, mpi: Mpi, ranks: u32, name: &str) -> Result<Report> {
-    scratch.record("mpi", &[])?.args(mpi.job(ranks, name)?).succeed()?;
+    scratch.run_once(scratch.record("mpi", &[])?.args(mpi.job(ranks, name)?))?;
     ledger::check(scratch)
 }

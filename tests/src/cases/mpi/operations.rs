@@ -8,20 +8,24 @@ use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Mpi, Run, Scratch, Suite, ledger};
 
 pub fn register(suite: &mut Suite) {
-    suite.add_for_these(Mpi::ALL, point_to_point);
-    suite.add_for_all_mpi(persistent_requests);
-    suite.add_for_these(Mpi::ALL, collectives);
-    suite.add_for_all_mpi(communicators);
-    suite.add_for_all_mpi(topologies);
-    suite.add_for_all_mpi(file_io);
-    suite.add_for_all_mpi(one_sided);
-    suite.add_for_these(Mpi::ALL, datatypes);
-    suite.add_for_all_mpi(many_live_handles);
-    suite.add_for_all_mpi(threads);
-    suite.add_for_all_mpi(only_the_outermost_call_counts);
+    suite.add_for_these(HOST, Mpi::ALL, point_to_point);
+    suite.add_for_all_mpi(HOST, persistent_requests);
+    suite.add_for_these(HOST, Mpi::ALL, collectives);
+    suite.add_for_all_mpi(HOST, communicators);
+    suite.add_for_all_mpi(HOST, topologies);
+    suite.add_for_all_mpi(HOST, file_io);
+    suite.add_for_all_mpi(HOST, one_sided);
+    suite.add_for_these(HOST, Mpi::ALL, datatypes);
+    suite.add_for_all_mpi(HOST, many_live_handles);
+    suite.add_for_all_mpi(HOST, threads);
+    suite.add_for_all_mpi(HOST, only_the_outermost_call_counts);
     suite.add_for_each_mpi(EVERYWHERE, polls_are_counted_and_their_time_estimated);
     suite.add(HOST, file_io_through_open_mpis_romio);
-    suite.add_for_these(&[Mpi::Mpich, Mpi::Mpich5, Mpi::Abi], large_counts_and_the_rest_of_mpi_4);
+    suite.add_for_these(
+        HOST,
+        &[Mpi::Mpich, Mpi::Mpich5, Mpi::Abi],
+        large_counts_and_the_rest_of_mpi_4,
+    );
 }
 
 fn point_to_point(scratch: &Scratch, mpi: Mpi) -> Result<()> {

@@ -104,12 +104,12 @@ fn ctrl_c_ends_the_job_and_gives_a_profile(scratch: &Scratch, mpi: Mpi) -> Resul
 
 fn calls_after_the_duration_are_left_out(scratch: &Scratch) -> Result<()> {
     let mut command = scratch.record("mpi", &["--duration", "200ms"])?;
-    command.arg(scratch.script("late", r#"sleep 1.5; exec "$@""#)?);
+    let wait = format!(r#"until [ -e {PROFILE} ]; do sleep 0.02; done; exec "$@""#);
+    command.arg(scratch.script("late", &wait)?);
     command.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
     // The job is left to finish.
     ledger::Ledger::read(scratch)?;
     let report = scratch.report_of(PROFILE)?;
-    let run = report.one("runs", json!({}))?;
-    ensure!(run.whole("duration_ns")? >= 200_000_000, "it stopped early: {run}");
+    report.one("runs", json!({"partial": false}))?.within("duration_ns", 0.2e9..1e9)?;
     report.expect_rows("mpi_sites", 0)
 }

@@ -9,7 +9,7 @@ use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Mpi, Run, Scratch, Suite};
 
 pub fn register(suite: &mut Suite) {
-    suite.add_for_all_mpi(peers_are_world_ranks);
+    suite.add_for_all_mpi(HOST, peers_are_world_ranks);
     suite.add(EVERYWHERE, calls_are_binned_by_communicator_and_message_size);
     suite.add(HOST, peers_that_do_not_fit_are_counted_as_lost);
 }
@@ -52,7 +52,7 @@ fn peers_that_do_not_fit_are_counted_as_lost(scratch: &Scratch) -> Result<()> {
 }
 
 fn calls_are_binned_by_communicator_and_message_size(scratch: &Scratch) -> Result<()> {
-    scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
+    scratch.run_once(scratch.record("mpi", &[])?.args(Mpi::Mpich.job(2, "sites.c")?))?;
     let report = scratch.report()?;
     // Each rank's Bcasts are three of 20 bytes and two of 28.
     let bin = json!({"ranks_from": 2, "ranks_to": 3, "bytes_from": 16, "bytes_to": 31, "collective": true});

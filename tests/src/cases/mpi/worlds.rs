@@ -9,7 +9,7 @@ use crate::harness::{Mpi, Report, Run, Scratch, Suite};
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, two_jobs_of_one_script);
     // Debian's MPICH cannot spawn.
-    suite.add_for_these(&[Mpi::Open], a_job_and_the_one_that_it_spawns);
+    suite.add_for_these(HOST, &[Mpi::Open], a_job_and_the_one_that_it_spawns);
     suite.add(HOST, a_thread_that_listens_is_not_a_rank_that_waits);
 }
 

@@ -28,7 +28,9 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn record(scratch: &Scratch, ranks: u32, workload: &str, options: &[&str]) -> Result<()> {
-    scratch.record("mpi", options)?.args(Mpi::Open.job(ranks, workload)?).succeed().map(drop)
+    scratch
+        .run_once(scratch.record("mpi", options)?.args(Mpi::Open.job(ranks, workload)?))
+        .map(drop)
 }
 
 fn report(scratch: &Scratch, options: &str) -> Result<Sections> {
@@ -43,7 +45,7 @@ fn expect_line(sections: &Sections, title: &str, line: &str) -> Result<()> {
 }
 
 fn ring_has_mpips_sections_and_columns(scratch: &Scratch, mpi: Mpi) -> Result<()> {
-    scratch.record("mpi", &[])?.args(mpi.job(2, "ring.c")?).succeed()?;
+    scratch.run_once(scratch.record("mpi", &[])?.args(mpi.job(2, "ring.c")?))?;
     scratch.sonde()?.args(["report", PROFILE, "-o", "ring.mpiP"]).succeed()?;
     let verbose = Sections::parse(&fs::read_to_string(scratch.path("ring.mpiP"))?)?;
     expect_same(&verbose.masked()?, include_str!("ring.txt"))?;
@@ -58,7 +60,7 @@ fn ring_has_mpips_sections_and_columns(scratch: &Scratch, mpi: Mpi) -> Result<()
     Ok(())
 }
 
-/// The words from `first` on are these, to three digits or two decimals.
+/// Checks that the words from `first` on are these figures, to three digits or two decimals.
 fn expect_figures(row: &str, first: usize, figures: &[f64]) -> Result<()> {
     for (index, figure) in (first..).zip(figures) {
         let shown = word(row, index);

@@ -15,7 +15,8 @@ const OPTIONS: &[(&str, &str, &str)] = &[
     ("-c", "", "--format mpip-concise"),
     ("-d", "", "--format mpip --no-detail"),
     ("-c -d", "", "--format mpip-concise --no-detail"),
-    // Not -n: with it, an mpiP that has BFD lists its own wrappers as the callsites.
+    // The option -n is left out: with it, an mpiP that has BFD lists its own wrappers as the
+    // callsites.
     ("-e", "", "--format mpip --fixed-point"),
     ("-c -e", "", "--format mpip-concise --fixed-point"),
     ("-m 104", "--message-threshold 104", "--format mpip --large-messages"),
@@ -57,7 +58,7 @@ fn real_mpip_writes_the_same(scratch: &Scratch, options: &str) -> Result<()> {
     expect_same(&ours.masked()?, &theirs.masked()?)
 }
 
-/// Also takes them off the count in the title.
+/// Removes the rows of the [`LOCAL`] calls, and takes them off the count in the title.
 fn drop_local_calls(section: &mut Section) -> Result<()> {
     let is_local = |group: &&[String]| group[0].split(' ').any(|word| LOCAL.contains(&word));
     let is_counted = |row: &&String| match section.title.starts_with("Callsites") {

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// Words are counted from 0.
+/// Which words of a section's rows mean what. They are counted from 0.
 struct Shape {
     title: &'static str,
     site: Option<usize>,
-    /// Times, and whatever follows from them.
+    /// The words that hold times, or figures that follow from times.
     varying: &'static [usize],
     /// Neighbours that are equal in this word, once it is masked, may come in any order.
     order: usize,
@@ -21,7 +21,7 @@ const fn shape(
     Shape { title, site, varying, order }
 }
 
-/// The first one whose title a section's contains is that section's.
+/// A section has the first shape whose title is a part of its own.
 const SHAPES: &[Shape] = &[
     shape("MPI Time", None, &[1, 2, 3], 0),
     shape("Task Time", None, &[1, 2, 3, 4], 0),
@@ -82,7 +82,7 @@ impl Sections {
         Ok(format!("{}\n{}", Vec::from_iter(names).join("\n"), self.masked_sections(&[""])?))
     }
 
-    /// Those whose title contains one of `subjects`.
+    /// The masked text of the sections whose title contains one of `subjects`.
     pub fn masked_sections(&self, subjects: &[&str]) -> Result<String> {
         let is_chosen = |section: &&Section| subjects.iter().any(|own| section.title.contains(own));
         self.all.iter().filter(is_chosen).map(Section::masked).collect()

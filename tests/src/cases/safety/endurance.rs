@@ -8,18 +8,20 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
+use super::rounds;
 use super::survivor::{self, Survivor, with_library};
-use super::{collectors, eventually, rounds};
 use crate::cases::HOST;
-use crate::harness::{PROFILE, Probes, Run, Running, Scratch, Suite, image};
+use crate::harness::{
+    PROFILE, Probes, Run, Running, Scratch, Suite, collectors, eventually, image,
+};
 
 const WORKLOAD: &str = "four_threads.c";
 
 pub fn register(suite: &mut Suite) {
-    suite.on_paths(&[Probes::Agent], |suite| {
-        suite.add(HOST, attaches_and_detaches);
-        suite.add(HOST, kills_at_any_moment);
-        suite.add(HOST, kills_while_the_agent_is_first_loaded);
+    suite.with_probes(&[Probes::Agent], |suite| {
+        suite.add(HOST.long(), attaches_and_detaches);
+        suite.add(HOST.long(), kills_at_any_moment);
+        suite.add(HOST.long(), kills_while_the_agent_is_first_loaded);
         suite.add(HOST, a_recording_with_kernel_probes_removes_what_a_kill_left);
     });
 }
@@ -28,7 +30,7 @@ pub fn register(suite: &mut Suite) {
 #[derive(Debug, PartialEq)]
 struct Footprint {
     mappings: usize,
-    /// Those of the files that sonde brought, which are as many in any process.
+    /// The mappings of the files that sonde brought, of which every process has the same number.
     own_mappings: usize,
     descriptors: Vec<u32>,
 }
@@ -76,7 +78,7 @@ impl<'a> Job<'a> {
     /// Kills the collector if `victims` has bit 0, and the front end if it has bit 1.
     fn kill(&self, sonde: Running, victims: u8) -> Result<()> {
         if victims & 1 != 0 {
-            for collector in collectors(self.scratch)? {
+            for collector in collectors() {
                 let _ = kill(collector, Signal::SIGKILL);
             }
         }
@@ -87,7 +89,7 @@ impl<'a> Job<'a> {
             let _ = kill(sonde.pid(), Signal::SIGINT);
         }
         sonde.finish()?;
-        eventually("no collector is left", || Ok(collectors(self.scratch)?.is_empty()))?;
+        eventually("no collector is left", || Ok(collectors().is_empty()))?;
         self.target.expect_to_go_on()
     }
 
@@ -156,7 +158,7 @@ fn kills_while_the_agent_is_first_loaded(scratch: &Scratch) -> Result<()> {
             let sonde = job.attach(&[])?;
             let mut found = Vec::new();
             eventually("the collector starts", || {
-                found = collectors(scratch)?;
+                found = collectors();
                 Ok(!found.is_empty())
             })?;
             job.target.spin_until_patched()?;

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
-use super::{ALL, eventually, expect_ticks, oddities, record_oddities};
+use super::{ALL, expect_ticks, oddities, record_oddities};
 use crate::cases::HOST;
-use crate::harness::{PROFILE, Run, Scratch, Suite, machine};
+use crate::harness::{PROFILE, Run, Scratch, Suite, eventually, machine};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_killed_run_leaves_a_partial_profile);

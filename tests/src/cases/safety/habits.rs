@@ -5,10 +5,11 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{ALL, OUTPUT, STATUS, eventually, expect_ticks, oddities, record_oddities};
+use super::{ALL, OUTPUT, STATUS, expect_ticks, oddities, record_oddities};
 use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{
-    Mpi, PROFILE, Probes, Run, Scratch, Skip, Suite, Workload, ledger, machine, record_words,
+    Mpi, PROFILE, Probes, Run, Scratch, Skip, Suite, Workload, eventually, ledger, machine,
+    record_words,
 };
 
 pub fn register(suite: &mut Suite) {
@@ -18,7 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, under_a_debugger);
     suite.add(EVERYWHERE, a_32_bit_program_runs_and_has_a_note);
     suite.add(HOST, two_recordings_of_one_target);
-    suite.on_paths(Probes::BOTH, |suite| suite.add(HOST, one_recording_inside_another));
+    suite.with_probes(Probes::BOTH, |suite| suite.add(HOST, one_recording_inside_another));
     suite.add_for_each_mpi(HOST, with_entry_probes_only_calls_and_bytes_are_counted);
     suite.add(HOST, with_entry_probes_only_an_exception_passes_through_mpi);
 }
@@ -100,7 +101,7 @@ fn one_recording_inside_another(scratch: &Scratch) -> Result<()> {
     outer.arg(machine::sonde()?).args(record_words(ALL, scratch.probe_options()));
     outer.args(Mpi::Mpich.job(2, "sites.c")?).succeed()?;
     let outer = scratch.report_of("other.sonde")?;
-    outer.expect_probes(scratch.probes.context("the case has no path")?)?;
+    outer.expect_probes(scratch.probes.context("the case has no kind of probes")?)?;
     ledger::Ledger::read(scratch)?.compare(&outer).and(ledger::check(scratch).map(drop))
 }
 

@@ -5,24 +5,27 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 
+use super::rounds;
 use super::survivor::{self, Survivor, with_library};
-use super::{collectors, eventually, rounds};
 use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::image::Change;
-use crate::harness::{PROFILE, Place, Probes, Run, Scratch, Suite, family, machine};
+use crate::harness::{
+    PROFILE, Place, Probes, Run, Scratch, Suite, collectors, eventually, family, machine, state,
+};
 
 pub fn register(suite: &mut Suite) {
-    suite
-        .on_paths(&[Probes::Agent], |suite| suite.add(HOST, the_target_goes_on_and_no_probe_stays));
-    suite.on_paths(&[Probes::Kernel], |suite| {
-        suite.add(EVERYWHERE, the_target_goes_on_and_no_probe_stays);
-        suite.add(EVERYWHERE, a_kill_amid_attaching_or_detaching_leaves_no_breakpoint);
+    suite.with_probes(&[Probes::Agent], |suite| {
+        suite.add(HOST.long(), the_target_goes_on_and_no_probe_stays)
+    });
+    suite.with_probes(&[Probes::Kernel], |suite| {
+        suite.add(EVERYWHERE.long(), the_target_goes_on_and_no_probe_stays);
+        suite.add(EVERYWHERE.long(), a_kill_amid_attaching_or_detaching_leaves_no_breakpoint);
     });
 }
 
@@ -62,7 +65,7 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
     };
     let start = Instant::now();
     record(false)?.succeed()?;
-    eventually("the first collector ends", || Ok(collectors(scratch)?.is_empty()))?;
+    eventually("the first collector ends", || Ok(collectors().is_empty()))?;
     let (whole, mut random, mut programs) =
         (start.elapsed(), fastrand::Rng::with_seed(8), BTreeSet::new());
 
@@ -78,15 +81,16 @@ fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {
             let _ = fs::remove_file(scratch.path("new.pid"));
             let sonde = record(launches)?.start()?;
             sleep(delay);
-            for collector in collectors(scratch)? {
+            for collector in collectors() {
                 programs.extend(programs_of(collector));
                 let _ = (victims & 1 != 0).then(|| kill(collector, Signal::SIGKILL));
             }
             let _ = (victims & 2 != 0).then(|| kill(sonde.pid(), Signal::SIGKILL));
-            eventually("no collector is left", || Ok(collectors(scratch)?.is_empty()))?;
+            eventually("no collector is left", || Ok(collectors().is_empty()))?;
             expect_unharmed(&target)?;
-            // The command writes this at once, if it was started at all.
-            sleep(Duration::from_millis(if launches { 200 } else { 0 }));
+            eventually("the command starts, or never will", || {
+                Ok(!launches || scratch.has("new.pid") || has_ended(sonde.pid()))
+            })?;
             if launches && scratch.has("new.pid") {
                 let new = Survivor::find(scratch, "new")?;
                 expect_unharmed(&new)?;
@@ -121,14 +125,14 @@ fn a_kill_amid_attaching_or_detaching_leaves_no_breakpoint(scratch: &Scratch) ->
     let kinds = [("/survivor", &["none", "--calls", "spare_*"][..]), ("/libmpich", &["mpi"])];
     for (binary, options) in kinds {
         let start = || -> Result<_> {
-            eventually("no collector is left", || Ok(collectors(scratch)?.is_empty()))?;
+            eventually("no collector is left", || Ok(collectors().is_empty()))?;
             let _ = fs::remove_file(scratch.path(PROFILE));
             let mut record = scratch.sonde()?;
             record.args(["record", "-o", PROFILE, "-p", &pid, "--collect"]).args(options);
             record.args(scratch.probe_options());
             let (sonde, mut collector) = (record.start()?, None);
             eventually("the collector loads a program", || {
-                collector = collectors(scratch)?.pop().filter(|&pid| !programs_of(pid).is_empty());
+                collector = collectors().pop().filter(|&pid| !programs_of(pid).is_empty());
                 Ok(collector.is_some())
             })?;
             Ok((sonde, collector.context("no collector")?))
@@ -148,7 +152,7 @@ fn a_kill_amid_attaching_or_detaching_leaves_no_breakpoint(scratch: &Scratch) ->
         kill(collector, Signal::SIGKILL)?;
         target.expect_unharmed().with_context(|| format!("attaching to {binary}"))?;
 
-        // With the process that is attaching for it, which the next recording makes up for.
+        // The process that attaches for the collector dies too, and the next recording cleans up.
         let (_sonde, collector) = start()?;
         spin_until_one_is(true, &probes, &memory)?;
         family(collector).into_iter().for_each(|pid| _ = kill(pid, Signal::SIGKILL));
@@ -162,7 +166,7 @@ fn a_kill_amid_attaching_or_detaching_leaves_no_breakpoint(scratch: &Scratch) ->
     survivor::expect_right_results(scratch, old)
 }
 
-/// Until a breakpoint is in, or out. All of them take only milliseconds.
+/// Spins until one of the breakpoints is in, or out. Setting all of them takes only milliseconds.
 fn spin_until_one_is(is_in: bool, probes: &[Change], memory: &File) -> Result<()> {
     let (deadline, mut byte) = (Instant::now() + machine::patience(), [0]);
     for probe in probes.iter().step_by(probes.len() / 16).cycle() {
@@ -173,6 +177,12 @@ fn spin_until_one_is(is_in: bool, probes: &[Change], memory: &File) -> Result<()
         }
     }
     Ok(())
+}
+
+/// Whether nothing lives in a process group of this case.
+fn has_ended(group: Pid) -> bool {
+    let is_member = |pid| state(pid).is_some() && getpgid(Some(pid)) == Ok(group);
+    !family(Pid::this()).into_iter().any(is_member)
 }
 
 fn programs_of(pid: Pid) -> Vec<String> {

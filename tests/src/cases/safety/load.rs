@@ -1,6 +1,7 @@
 //! Many processes and threads, small limits, and a machine that changes.
 
 use std::fs;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -8,22 +9,22 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
-use super::{ALL, STATUS, collectors, expect_ticks, oddities, record_oddities};
+use super::{ALL, STATUS, expect_ticks, oddities, record_oddities};
 use crate::cases::{GUEST, HOST};
-use crate::harness::{PROFILE, Run, Scratch, Suite, Workload, machine, record_words};
+use crate::harness::{PROFILE, Run, Scratch, Suite, Workload, collectors, machine, record_words};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, ten_thousand_short_processes);
+    suite.add(HOST.long(), ten_thousand_short_processes);
     suite.add(HOST, a_thousand_threads);
     suite.add(HOST, one_pid_used_again_and_again);
     suite.add(HOST, few_descriptors);
-    suite.add(HOST, ended_processes_are_summed_and_nothing_is_lost);
-    suite.add(HOST, ended_processes_give_up_objects_without_samples);
+    suite.add(HOST.sleeping(), ended_processes_are_summed_and_nothing_is_lost);
+    suite.add(HOST.sleeping(), ended_processes_give_up_objects_without_samples);
     suite.add(HOST, samples_that_find_the_buffer_full_are_counted);
     suite.add(GUEST, a_cpu_goes_offline_and_comes_back);
 }
 
-/// Of the first process, and of its children.
+/// How often the first process and its children call `tick`, together.
 fn ticks(children: u64) -> u64 {
     101 + children / 2 * (3 + 5)
 }
@@ -57,14 +58,15 @@ fn one_pid_used_again_and_again(scratch: &Scratch) -> Result<()> {
         report.select("processes", json!({"pid": 500}))?.len() == 40,
         report.show("processes")?
     );
-    // Every other one spins for 20 ms.
+    // Every other process spins for 20 ms.
     let times = report.select("counter_processes", json!({"pid": 500, "event": "task-clock"}))?;
     let busy = times.iter().filter(|row| row.real("count").is_ok_and(|ns| ns > 15e6)).count();
     ensure!((times.len(), busy) == (40, 20), report.show("counter_processes")?);
     expect_ticks(&report, ticks(40))
 }
 
-/// A soft limit is the job's alone. A hard one binds the collector too, where it lacks the capability.
+/// A soft limit is the job's alone. A hard one binds the collector too, where it lacks the
+/// capability.
 fn few_descriptors(scratch: &Scratch) -> Result<()> {
     let limited = |limit| {
         let mut limited = scratch.command("setpriv");
@@ -85,12 +87,27 @@ fn few_descriptors(scratch: &Scratch) -> Result<()> {
     Ok(())
 }
 
-/// `perf stat` sees the same run, and the shell waits for a harvest after the last child has gone.
+/// Runs a recording whose job waits on the pipe `go` once its many processes have ended. The job is
+/// let go when a profile has summed all but a few of them.
+fn finish_once_summed(scratch: &Scratch, record: &mut Command) -> Result<()> {
+    scratch.command("mkfifo").arg("go").succeed()?;
+    let sonde = record.start()?;
+    scratch.wait_for_profile(|report| {
+        report.note("--max-ended")?;
+        ensure!(report.rows("processes")?.len() <= 11, report.show("processes")?);
+        Ok(())
+    })?;
+    fs::write(scratch.path("go"), "\n")?;
+    sonde.finish()?.exited_with(0).map(drop)
+}
+
+/// `perf stat` counts the same run.
 fn ended_processes_are_summed_and_nothing_is_lost(scratch: &Scratch) -> Result<()> {
     let mut record = scratch.record(ALL, &["--calls", "tick", "--max-ended", "4"])?;
-    let script =
-        "\"$0\" stat -x, -o faults -e page-faults \"$1\" busy-processes 60; sleep 5; \"$1\" plain";
-    record.args(["sh", "-c", script]).arg(machine::program("perf")?).arg(oddities()?).succeed()?;
+    let script = r#""$0" stat -x, -o faults -e page-faults "$1" busy-processes 60
+                    read line < go; "$1" plain"#;
+    record.args(["sh", "-c", script]).arg(machine::program("perf")?).arg(oddities()?);
+    finish_once_summed(scratch, &mut record)?;
     let report = scratch.report()?;
     report.one("processes", json!({"pid": 0, "name": "oddities"}))?;
     report.note("--max-ended")?;
@@ -119,7 +136,8 @@ fn ended_processes_are_summed_and_nothing_is_lost(scratch: &Scratch) -> Result<(
 /// A program's start touches dozens of globals. They would be most of a long recording.
 fn ended_processes_give_up_objects_without_samples(scratch: &Scratch) -> Result<()> {
     let mut record = scratch.record("memory", &["--max-ended", "4"])?;
-    record.args(["sh", "-c", "\"$0\" busy-processes 60; sleep 10"]).arg(oddities()?).succeed()?;
+    record.args(["sh", "-c", r#""$0" busy-processes 60; read line < go"#]).arg(oddities()?);
+    finish_once_summed(scratch, &mut record)?;
     let profile = scratch.stored()?;
     let list = |name: &str| profile["memory"][name].as_array().context("no such list");
     let has = |name, object: usize| Ok(list(name)?.iter().any(|row| row[0]["object"] == object));
@@ -142,11 +160,11 @@ fn ended_processes_give_up_objects_without_samples(scratch: &Scratch) -> Result<
 fn samples_that_find_the_buffer_full_are_counted(scratch: &Scratch) -> Result<()> {
     let mut record = scratch.record("cpu", &["-F", "2000", "--buffer-size", "1"])?;
     let script =
-        "touch ready; until test -e go; do sleep 0.2; done; \"$0\" direct 1500; touch done";
+        "touch ready; until test -e go; do sleep 0.02; done; \"$0\" direct 1500; touch done";
     let mut sonde =
         record.args(["sh", "-c", script]).arg(Workload::new("gcc", "stacks.c").build()?).start()?;
     sonde.wait_for_file(&scratch.path("ready"))?;
-    let [collector] = collectors(scratch)?[..] else { anyhow::bail!("not one collector") };
+    let [collector] = collectors()[..] else { anyhow::bail!("not one collector") };
     kill(collector, Signal::SIGSTOP)?;
     fs::write(scratch.path("go"), "")?;
     let waited = sonde.wait_for_file(&scratch.path("done"));
@@ -155,7 +173,7 @@ fn samples_that_find_the_buffer_full_are_counted(scratch: &Scratch) -> Result<()
     let report = scratch.report()?;
     let (counted, lost) =
         (report.sum("cpu_summary", json!({}), "samples")?, report.lost_to("--buffer-size")?);
-    // 1.5 s of CPU time. A virtual CPU's clock runs on while its host has it.
+    // The job takes 1.5 s of CPU time, but a virtual CPU's clock runs on while its host preempts it.
     ensure!(
         lost > 1000 && (2850..3450).contains(&(counted + lost)),
         "{counted} counted and {lost} lost"
@@ -171,6 +189,7 @@ fn a_cpu_goes_offline_and_comes_back(scratch: &Scratch) -> Result<()> {
     sonde.wait_for_file(&scratch.path(PROFILE))?;
     for state in ["0", "1"] {
         fs::write(SWITCH, state)?;
+        // The collector looks at the CPUs as it polls, and gives no sign of having seen one go.
         sleep(Duration::from_secs(2));
     }
     fs::write(scratch.path("go"), "")?;

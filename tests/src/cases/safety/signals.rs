@@ -1,8 +1,6 @@
 //! Signals, job control and the terminal reach the command as if sonde were not there.
 
 use std::fs::{self, File};
-use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill, killpg};
@@ -17,18 +15,21 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, the_command_reads_the_terminal);
 }
 
-/// With 1, the command moves to a process group of its own.
+/// If `moves` is 1, the command moves to a process group of its own.
 fn each_signal_arrives_once(scratch: &Scratch, moves: &str) -> Result<()> {
     let mut sonde = record_oddities(scratch, &[])?.args(["signals", moves]).start()?;
     sonde.wait_for_file(&scratch.path("ready"))?;
-    for to_group in [true, false, true, true, false] {
+    for (round, to_group) in (1..).zip([true, false, true, true, false]) {
         if to_group {
             killpg(sonde.pid(), Signal::SIGUSR1)?
         } else {
             kill(sonde.pid(), Signal::SIGUSR1)?
         }
-        // Two that are pending at once would be one.
-        sleep(Duration::from_millis(300));
+        // Two signals that are pending at once would be one. sonde passes signals on in order, so
+        // any copy of the first has arrived by the time that the second does.
+        sonde.wait_for_file(&scratch.path(&format!("usr1.{round}")))?;
+        kill(sonde.pid(), Signal::SIGUSR2)?;
+        sonde.wait_for_file(&scratch.path(&format!("usr2.{round}")))?;
     }
     fs::write(scratch.path("go"), "")?;
     sonde.finish()?.exited_with(5).map(drop)

@@ -8,9 +8,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 
-use super::{eventually, state};
 use crate::harness::image::{self, Change};
-use crate::harness::{Mpi, Running, Scratch, machine};
+use crate::harness::{Mpi, Running, Scratch, eventually, machine, state};
 
 const LIBRARY: &str = "/libmpich";
 
@@ -19,7 +18,7 @@ pub struct Survivor {
     beats: PathBuf,
 }
 
-/// With an MPI library of its own, since the probes in one are every recording's.
+/// Copies the workload and its MPI library here, so that no other recording probes the same files.
 pub fn install(scratch: &Scratch, workload: &str) -> Result<PathBuf> {
     let program = scratch.copy(&Mpi::Mpich.workload(workload).build()?, "survivor")?;
     let library = Mpi::library_of(&program)?;
@@ -91,7 +90,7 @@ impl Survivor {
         Ok(())
     }
 
-    /// In the program, the MPI library, libc and the loader.
+    /// The changes to the code of the program, the MPI library, libc and the loader.
     pub fn changes(&self) -> Result<Vec<Change>> {
         image::changed_code(self.pid, &["/survivor", LIBRARY, "/libc.so", "/ld-"])
     }

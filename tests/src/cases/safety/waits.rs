@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
-use super::{collectors, eventually};
 use crate::cases::HOST;
-use crate::harness::{Run, Scratch, Suite, Workload};
+use crate::harness::{Run, Scratch, Suite, Workload, collectors};
 
 const CALLS: [&str; 4] = ["--calls", "hot", "--calls", "libparts:part_outer"];
 
@@ -16,7 +15,7 @@ pub fn register(suite: &mut Suite) {
     // A guest is too slow for two threads to reach the guard's rate.
     suite.add(HOST, libraries_load_while_the_guard_removes_a_probe);
     suite.add(HOST, a_go_program_starts_while_its_allocators_lose_their_probes);
-    suite.add(HOST, a_blocked_collector_lets_the_job_go_and_marks_its_counts);
+    suite.add(HOST.alone(), a_blocked_collector_lets_the_job_go_and_marks_its_counts);
 }
 
 fn install(scratch: &Scratch) -> Result<PathBuf> {
@@ -32,7 +31,7 @@ fn libraries_load_while_the_guard_removes_a_probe(scratch: &Scratch) -> Result<(
     report.expect_edges(&[("use", "part_outer", uses.parse()?)])
 }
 
-/// With the C library, so that the dynamic loader holds it.
+/// The program is linked with the C library, so that it is held in the dynamic loader.
 fn a_go_program_starts_while_its_allocators_lose_their_probes(scratch: &Scratch) -> Result<()> {
     let program = Workload::new("go", "goroutines.go").flags(["-ldflags=-linkmode=external"]);
     scratch.copy(&program.build()?, "program")?;
@@ -47,12 +46,11 @@ fn a_blocked_collector_lets_the_job_go_and_marks_its_counts(scratch: &Scratch) -
     let program = install(scratch)?;
     let mut sonde = scratch.record("none", &CALLS)?.arg(&program).arg("on-cue").start()?;
     sonde.wait_for_file(&scratch.path("ready"))?;
-    let [collector] = collectors(scratch)?[..] else { bail!("not one collector") };
+    let [collector] = collectors()[..] else { bail!("not one collector") };
     scratch.command(&program).args(["seize", &collector.to_string()]).succeed()?;
-    eventually("a profile has the loss", || {
-        Ok(scratch
-            .report()
-            .is_ok_and(|report| report.lost_to("blocked").is_ok_and(|lost| lost > 0)))
+    scratch.wait_for_profile(|report| {
+        ensure!(report.lost_to("blocked")? > 0, report.show("losses")?);
+        Ok(())
     })?;
     fs::write(scratch.path("go"), "")?;
     let outcome = sonde.finish()?.exited_with(0)?;
@@ -60,7 +58,8 @@ fn a_blocked_collector_lets_the_job_go_and_marks_its_counts(scratch: &Scratch) -
     let report = scratch.report()?;
     report.one("call_edges", json!({"callee": "part_outer", "calls": 1, "exact": false}))?;
     let waits = report.one("overhead", json!({"source": "waiting for the collector"}))?;
-    waits.within("time_ns", 2.5e9..15e9)?;
+    // The watchdog ends a wait after 3 s, and the thread itself would only after 15 s.
+    waits.within("time_ns", 2.5e9..6e9)?;
     report.one("findings", json!({"kind": "overhead"}))?;
     report.expect_rows("losses", 1)
 }

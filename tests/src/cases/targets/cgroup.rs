@@ -18,8 +18,8 @@ use crate::harness::{
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, its_members_and_no_bystander_until_ctrl_c);
     suite.add(HOST, a_process_that_joins_and_exits_during_the_run);
-    suite.add(HOST, the_duration_ends_it);
-    suite.on_paths(&[Probes::Agent], |suite| {
+    suite.add(HOST.alone(), the_duration_ends_it);
+    suite.with_probes(&[Probes::Agent], |suite| {
         suite.add(EVERYWHERE, its_mpi_processes_and_no_bystander)
     });
 }
@@ -54,7 +54,9 @@ fn the_duration_ends_it(scratch: &Scratch) -> Result<()> {
     let (group, program) = (Group::new(scratch)?, Workload::new("gcc", "stacks.c").build()?);
     let _member = group.command(scratch, &program).args(["direct", "100000"]).start()?;
     scratch.attach("cpu", &["--duration", "1s", "--cgroup"])?.arg(&group.0).succeed()?;
-    scratch.report()?.function("burn")?.within("self_ns", 0.05e9..3e9).map(drop)
+    let report = scratch.report()?;
+    let run = report.one("runs", json!({}))?.within("duration_ns", 1e9..1.3e9)?;
+    report.function("burn")?.within("self_ns", 0.8e9..1.02 * run.real("duration_ns")?).map(drop)
 }
 
 fn its_mpi_processes_and_no_bystander(scratch: &Scratch) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::service;
-use crate::cases::{EVERYWHERE, HOST};
+use crate::cases::{EVERYWHERE, HOST, USER};
 use crate::harness::{Mpi, PROFILE, Probes, Run, Running, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
@@ -15,10 +15,10 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_deleted_binary);
     suite.add(HOST, a_replaced_binary);
     suite.add(HOST, ctrl_c_ends_the_recording_and_not_the_target);
-    suite.on_paths(Probes::BOTH, |suite| {
+    suite.with_probes(Probes::BOTH, |suite| {
         suite.add_for_each_mpi(HOST, a_running_job_is_profiled_from_then_on_and_left_running);
     });
-    suite.add(HOST, a_pid_that_does_not_exist_is_refused);
+    suite.add(USER, a_pid_that_does_not_exist_is_refused);
 }
 
 fn threads_and_children_present_and_future(scratch: &Scratch) -> Result<()> {
@@ -86,14 +86,15 @@ fn a_running_job_is_profiled_from_then_on_and_left_running(
     let report = scratch.report()?;
     let site = report.one("mpi_sites", json!({}))?;
     site.expect(json!({"op": "Allreduce", "function": "main"}))?;
-    for rank in 0..2 {
-        report.one("mpi_site_ranks", json!({"rank": rank}))?.within("calls", 5.0..)?;
-    }
+    // The ranks keep in step, and a round takes at least 2 ms.
+    let calls = |rank| report.one("mpi_site_ranks", json!({"rank": rank}));
+    let first = calls(0)?.within("calls", 20.0..=650.0)?.real("calls")?;
+    calls(1)?.within("calls", first * 0.8..=first * 1.25)?;
     report.expect_rows("mpi_ranks", 2)
 }
 
 fn a_pid_that_does_not_exist_is_refused(scratch: &Scratch) -> Result<()> {
-    // One more than the kernel's highest.
+    // This is one more than the highest id that the kernel gives out.
     scratch.attach("cpu", &["-p", "4194305"])?.finish()?.refused("4194305").map(drop)
 }
 

@@ -3,12 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
-use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::harness::{Place, Report, Run, Running, Scratch, Workload, machine};
+use crate::harness::{PROFILE, Place, Report, Run, Running, Scratch, Workload, machine};
 
 /// The functions that call `tick`, and how often.
 pub const CALLERS: [(&str, u64); 6] = [
@@ -20,7 +18,7 @@ pub const CALLERS: [(&str, u64); 6] = [
     ("new_program", 127),
 ];
 
-/// A copy, so that no other recording's probes are in it.
+/// Copies the program, so that no other recording's probes are in it.
 pub fn install(scratch: &Scratch) -> Result<PathBuf> {
     scratch.copy(&Workload::new("gcc", "service.c").build()?, "service")
 }
@@ -32,13 +30,13 @@ pub fn start(scratch: &Scratch, command: &mut Command, name: &str) -> Result<Run
     Ok(service)
 }
 
-/// Lets every service work, once those named have been probed.
+/// Lets every service work, once those in `names` have been probed.
 pub fn release(scratch: &Scratch, sonde: &mut Running, names: &[&str]) -> Result<()> {
     for name in names {
         sonde.wait_for_file(&scratch.path(&format!("{name}.probed")))?;
     }
-    // The first breakpoint is not the end of attaching.
-    sleep(Duration::from_millis(if machine::place() == Place::Host { 700 } else { 5000 }));
+    // The first breakpoint is not the end of attaching, but the first profile comes after it.
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
     Ok(fs::write(scratch.path("go"), "")?)
 }
 
@@ -54,8 +52,10 @@ pub fn check_alone(scratch: &Scratch, service: Running, mut sonde: Running) -> R
 pub fn check(scratch: &Scratch, services: u64) -> Result<Report> {
     let report = scratch.report()?;
     report.expect_edges(&CALLERS.map(|(caller, calls)| (caller, "tick", calls * services)))?;
+    // Each spins for 200 ms, which is 40 samples at the default rate. A guest's CPUs miss most.
+    let least = if machine::place() == Place::Host { 30.0 * services as f64 } else { 5.0 };
     for (caller, _) in CALLERS {
-        report.function(caller)?.within("self_samples", 5.0..)?;
+        report.function(caller)?.within("self_samples", least..)?;
     }
     report.expect_rows("cpu_processes", 4 * usize::try_from(services)?)?;
     Ok(report)

@@ -13,14 +13,13 @@ use crate::harness::{Batches, PROFILE, Probes, Run, Scratch, Suite, Workload};
 pub fn register(suite: &mut Suite) {
     suite.add(GUEST, processes_that_start_and_exit_during_the_run);
     suite.add(GUEST, the_duration_ends_it);
-    suite.on_paths(&[Probes::Agent], |suite| suite.add(GUEST, mpi_processes_old_and_new));
+    suite.with_probes(&[Probes::Agent], |suite| suite.add(GUEST, mpi_processes_old_and_new));
 }
 
 fn processes_that_start_and_exit_during_the_run(scratch: &Scratch) -> Result<()> {
     let newcomer = Workload::new("gcc", "stacks.c").build()?;
     let old = service::start(scratch, &mut randomized(scratch, service::install(scratch)?), "old")?;
     let mut sonde = scratch.attach("cpu", &["-a", "-F", "199", "--calls", "tick"])?.start()?;
-    sonde.wait_for_file(&scratch.path(PROFILE))?;
     service::release(scratch, &mut sonde, &["old"])?;
     old.finish()?.exited_with(0)?;
     randomized(scratch, newcomer).args(["qsort", "1000"]).succeed()?;
@@ -58,7 +57,7 @@ fn mpi_processes_old_and_new(scratch: &Scratch) -> Result<()> {
     Batches::expect(&report, 2)
 }
 
-/// At random addresses, which a guest's other commands do without for speed.
+/// Runs `program` at random addresses, which a guest's other commands do without for speed.
 fn randomized(scratch: &Scratch, program: PathBuf) -> Command {
     let mut command = scratch.command("setarch");
     command.arg("x86_64").arg(program);

@@ -3,22 +3,17 @@
 //! `v1.sonde` is a recording of `tour.c`. Never record it again: add a file for a new version.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
-use crate::cases::HOST;
+use crate::cases::USER;
 use crate::harness::{Report, Run, Scratch, Suite};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, version_1_has_what_its_program_did);
-    suite.add(HOST, version_1_has_what_was_measured);
-    suite.add(HOST, version_1_of_the_cost_table_sets_prices);
-}
-
-pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+    suite.add(USER, version_1_has_what_its_program_did);
+    suite.add(USER, version_1_has_what_was_measured);
+    suite.add(USER, version_1_of_the_cost_table_sets_prices);
 }
 
 fn version_1_has_what_its_program_did(scratch: &Scratch) -> Result<()> {
@@ -46,7 +41,8 @@ fn version_1_has_what_its_program_did(scratch: &Scratch) -> Result<()> {
 /// `v1.rows.json` has a row of each table, as the release that made the recording showed it.
 fn version_1_has_what_was_measured(scratch: &Scratch) -> Result<()> {
     let report = open(scratch, &[])?;
-    let mut rows: Map<String, Value> = serde_json::from_slice(&fs::read(fixture("v1.rows.json"))?)?;
+    let mut rows: Map<String, Value> =
+        serde_json::from_slice(&fs::read(scratch.fixture("v1.rows.json")?)?)?;
     // That release left the call that rank 0 never finished out of its MPI time.
     let time_ns = |table: &str, column: &str| rows[table][column].as_u64().context("no time");
     let mpi_ns = time_ns("mpi_ranks", "mpi_ns")? + time_ns("mpi_in_flight", "waited_ns")?;
@@ -58,7 +54,9 @@ fn version_1_of_the_cost_table_sets_prices(scratch: &Scratch) -> Result<()> {
     let counts = "1000000,,faults,1,100.00\n1000000,,cs,1,100.00\n1000000,,l2_rqsts.miss,1,100.00";
     fs::write(scratch.path("counts"), counts)?;
     let mut command = scratch.sonde()?;
-    command.args(["cost", "counts", "--format", "json", "--costs"]).arg(fixture("v1.costs.toml"));
+    command
+        .args(["cost", "counts", "--format", "json", "--costs"])
+        .arg(scratch.fixture("v1.costs.toml")?);
     let report = Report::parse(&command.succeed()?.stdout)?;
     for (event, each_ns) in [
         ("page-faults", [500.0, 2000.0, 9000.0]),
@@ -75,6 +73,10 @@ fn version_1_of_the_cost_table_sets_prices(scratch: &Scratch) -> Result<()> {
 
 fn open(scratch: &Scratch, options: &[&str]) -> Result<Report> {
     let mut command = scratch.sonde()?;
-    command.arg("report").arg(fixture("v1.sonde")).args(["--format", "json"]).args(options);
+    command
+        .arg("report")
+        .arg(scratch.fixture("v1.sonde")?)
+        .args(["--format", "json"])
+        .args(options);
     Report::parse(&command.succeed()?.stdout)
 }

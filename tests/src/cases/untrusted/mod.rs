@@ -1,4 +1,4 @@
-//! sonde trusts nothing that it reads. The property tests are in `userspace/src/cli/properties/`.
+//! sonde trusts nothing that it reads. The property tests are in `userspace/src/properties/`.
 
 mod binaries;
 mod fixtures;
@@ -20,7 +20,8 @@ pub fn register(suite: &mut Suite) {
     secrets::register(suite);
 }
 
-/// sonde, with this much memory and a generous amount of CPU time for each of its processes.
+/// The command for sonde, with this much memory and a generous amount of CPU time for each of its
+/// processes.
 fn capped(scratch: &Scratch, mib: u64) -> Result<Command> {
     let mut command = scratch.command(machine::program("prlimit")?);
     command.args([&format!("--data={}", mib << 20), "--cpu=30"]).arg(machine::sonde()?);

@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, ensure};
 
-use super::fixtures::fixture;
 use super::shell;
 use crate::cases::HOST;
 use crate::harness::{Run, Scratch, Suite};
@@ -32,7 +31,7 @@ fn what_is_planted_is_refused(scratch: &Scratch) -> Result<()> {
         let mut report = scratch.sonde()?;
         report
             .arg("report")
-            .arg(fixture("v1.sonde"))
+            .arg(scratch.fixture("v1.sonde")?)
             .args(["-o", path])
             .finish()?
             .refused(cause)?;

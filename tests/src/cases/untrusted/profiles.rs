@@ -6,18 +6,17 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::capped;
-use super::fixtures::fixture;
-use crate::cases::HOST;
+use crate::cases::USER;
 use crate::harness::{Run, Scratch, Suite};
 
 const HEADER_BYTES: usize = 20;
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, one_that_unpacks_without_end);
-    suite.add(HOST, one_that_grows_when_parsed);
-    suite.add(HOST, one_that_grows_when_spelled_out);
-    suite.add(HOST, a_newer_one);
-    suite.add(HOST, text_without_end);
+    suite.add(USER, one_that_unpacks_without_end);
+    suite.add(USER, one_that_grows_when_parsed);
+    suite.add(USER, one_that_grows_when_spelled_out);
+    suite.add(USER, a_newer_one);
+    suite.add(USER, text_without_end);
 }
 
 fn one_that_unpacks_without_end(scratch: &Scratch) -> Result<()> {
@@ -70,7 +69,7 @@ fn one_that_grows_when_spelled_out(scratch: &Scratch) -> Result<()> {
 }
 
 fn a_newer_one(scratch: &Scratch) -> Result<()> {
-    let mut bytes = fs::read(fixture("v1.sonde"))?;
+    let mut bytes = fs::read(scratch.fixture("v1.sonde")?)?;
     bytes[HEADER_BYTES - 1] = 1;
     fs::write(scratch.path("bomb"), bytes)?;
     expect_refusal(scratch, "use a newer sonde")
@@ -95,10 +94,10 @@ fn text_without_end(scratch: &Scratch) -> Result<()> {
     Ok(())
 }
 
-/// A profile with about `mib` of `repeated` in its middle.
+/// Writes the file `bomb`: a profile with about `mib` of `repeated` in its middle.
 fn write(scratch: &Scratch, start: &str, repeated: &str, mib: usize, end: &str) -> Result<()> {
     let pack = |text: &str| zstd::encode_all(text.as_bytes(), 1);
-    let header = fs::read(fixture("v1.sonde"))?[..HEADER_BYTES].to_vec();
+    let header = fs::read(scratch.fixture("v1.sonde")?)?[..HEADER_BYTES].to_vec();
     let middle = pack(&repeated.repeat((1 << 20) / repeated.len()))?.repeat(mib);
     Ok(fs::write(scratch.path("bomb"), [header, pack(start)?, middle, pack(end)?].concat())?)
 }

@@ -102,7 +102,7 @@ fn record(user: &User, how: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// In the file itself, whether a table shows it or not.
+/// Looks for the secret in the file itself, whether a table shows it or not.
 fn expect_secret(scratch: &Scratch, is_shown: bool) -> Result<()> {
     let json = String::from_utf8(zstd::decode_all(fs::File::open(scratch.path(PROFILE))?)?)?;
     for secret in [SECRET, "confidential.c"] {
