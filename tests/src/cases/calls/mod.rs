@@ -7,6 +7,7 @@ mod escapes;
 mod guard;
 mod libraries;
 mod limits;
+mod return_probes;
 
 use std::path::Path;
 
@@ -21,6 +22,7 @@ pub fn register(suite: &mut Suite) {
     escapes::register(suite);
     guard::register(suite);
     limits::register(suite);
+    return_probes::register(suite);
     callgrind::register(suite);
 }
 

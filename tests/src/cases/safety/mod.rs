@@ -1,5 +1,6 @@
 //! The promises of docs/safety.md.
 
+mod collector;
 mod endurance;
 mod files;
 mod habits;
@@ -25,6 +26,7 @@ const OUTPUT: &str = "the end\n";
 
 pub fn register(suite: &mut Suite) {
     kills::register(suite);
+    collector::register(suite);
     endurance::register(suite);
     habits::register(suite);
     signals::register(suite);
