@@ -20,7 +20,7 @@ use super::map::Map;
 use super::offsets;
 use super::uprobes::Uprobes;
 
-/// Built from the crate `sonde-ebpf` by `cargo xtask ebpf`.
+/// `cargo xtask ebpf` builds the object from the crate `sonde-ebpf`.
 fn object() -> &'static [u8] {
     aya::include_bytes_aligned!("sonde.bpf.o")
 }
@@ -37,7 +37,8 @@ impl Programs {
     /// Creates the maps, with the given `capacities`. Each program is verified at its first use.
     /// The fields of `config` that describe the kernel are filled in here.
     pub fn load(mut config: Config, capacities: &[(&str, u32)]) -> Result<Self> {
-        // This and aya each parse the kernel's BTF, which is most of sonde's start-up.
+        // `offsets` and aya's loader each parse the kernel's BTF. That is most of sonde's start-up,
+        // so they run side by side.
         let offsets = std::thread::Builder::new().spawn(offsets::read)?;
         let mut loader = EbpfLoader::new();
         config.offsets = offsets.join().ok().context("cannot read the kernel's BTF")??;
@@ -80,7 +81,7 @@ impl Programs {
 
     pub fn ring(&self, name: &str) -> Result<Ring> {
         let ring = RingBuf::try_from(self.ebpf().take_map(name).with_context(|| missing(name))?)?;
-        // SAFETY: it owns its descriptor.
+        // SAFETY: the ring owns its descriptor, which so stays open while it is registered.
         let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
         Ok(ring.map_err(std::io::Error::from)?)
     }

@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use nix::time::ClockId;
 use sonde_common::task::Pid;
 
-/// The clock of the eBPF programs and of the perf records.
+/// Reads the clock of the eBPF programs and of the perf records.
 pub fn now_ns() -> u64 {
     ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
-/// The CPUs that exist, whether they are online or not.
+/// Lists the CPUs that exist, whether they are online or not.
 pub fn present_cpus() -> Result<Vec<u32>> {
     read_list(Path::new("/sys/devices/system/cpu/present"))
 }
@@ -38,7 +38,7 @@ pub(super) fn parse_list(text: &str) -> Option<Vec<u32>> {
     Some(numbers)
 }
 
-/// Whether this process could open that many more files.
+/// Tells whether this process could open that many more files.
 pub fn has_descriptors(wanted: usize) -> bool {
     let spare: Result<Vec<_>, _> =
         (0..wanted).map(|_| std::io::stdin().as_fd().try_clone_to_owned()).collect();
@@ -73,7 +73,8 @@ pub fn run_normally() {
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 0);
 }
 
-/// Sets a priority from 1 to 99. The id 0 is the calling thread's. False if the kernel refuses.
+/// Sets a priority from 1 to 99, and returns false if the kernel refuses. The id 0 stands for the
+/// calling thread.
 pub fn set_real_time_priority(Pid(thread): Pid, priority: libc::c_int) -> bool {
     // SAFETY: the kernel's `sched_param` is one `int`, which it only reads.
     unsafe {
@@ -82,7 +83,7 @@ pub fn set_real_time_priority(Pid(thread): Pid, priority: libc::c_int) -> bool {
     }
 }
 
-/// A path that leads to an open file, even one that is deleted or in another mount namespace.
+/// Returns a path that leads to an open file, even one that is deleted or in another mount namespace.
 pub fn path_of(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }

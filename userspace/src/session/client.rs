@@ -143,10 +143,9 @@ impl Connection {
                 let Some(output) = output else { return };
                 let stored = output.write(|file| file.write_all(&bytes));
                 let message = stored.as_ref().err().map(|error| format!("{error:#}"));
-                message
-                    .filter(|text| last || !self.said.contains(text))
-                    .into_iter()
-                    .for_each(|text| self.say(text));
+                if let Some(text) = message.filter(|text| last || !self.said.contains(text)) {
+                    self.say(text);
+                }
                 if last {
                     self.outcome = Outcome::Profile { bytes, is_stored: stored.is_ok() };
                 }

@@ -42,7 +42,9 @@ pub async fn run(name: &str, may_see_all: bool, is_listening: bool) -> Result<u8
     }
     demangle::use_sandbox();
     let user = User::behind_sudo();
-    user.iter().try_for_each(User::join_groups)?;
+    if let Some(user) = &user {
+        user.join_groups()?;
+    }
     let (socket, pid) = tokio::time::timeout(PATIENCE, accept(user.as_ref())).await??;
     // The job waits while its libraries are probed, and may keep every CPU busy meanwhile, so the
     // collector needs a high priority.

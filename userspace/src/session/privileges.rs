@@ -62,8 +62,9 @@ pub fn drop_all() -> Result<()> {
     match User::behind_sudo() {
         Some(user) => user.assume()?,
         // Even without capabilities, root could write to its own files, so the child becomes
-        // `nobody`. A failure is ignored, because a user namespace may have no id but root's.
-        None => drop(User::NOBODY.assume()),
+        // `nobody`. The collector's eBPF needs the first user namespace, which has that id.
+        None if Uid::effective().is_root() => User::NOBODY.assume()?,
+        None => {}
     }
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;

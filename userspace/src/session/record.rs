@@ -88,9 +88,11 @@ pub async fn run(invocation: Invocation) -> Result<u8> {
             () = connection.handle_next(), if connection.is_open => {}
             received = signals.next() => {
                 let received = received?;
-                let is_news = received.signal == SIGCHLD;
+                let is_about_a_child = received.signal == SIGCHLD;
                 match &mut job {
-                    Some(job) if !is_news => witness.iter().for_each(|witness| job.forward(&received, witness)),
+                    Some(job) if !is_about_a_child => if let Some(witness) = &witness {
+                        job.forward(&received, witness);
+                    },
                     Some(running) => if let Some(code) = running.status()? {
                         (status, job) = (code, None);
                         connection.stop(code != 0);

@@ -46,7 +46,7 @@ impl User {
             Some(entry) => unistd::initgroups(&CString::new(&*entry.name)?, self.gid),
             None => unistd::setgroups(&[]),
         }
-        .context("cannot join the groups of the user who ran sudo")
+        .with_context(|| format!("cannot join the groups of user {}", self.uid))
     }
 
     pub fn home(&self) -> Option<PathBuf> {
@@ -58,7 +58,7 @@ impl User {
         self.join_groups()?;
         unistd::setresgid(self.gid, self.gid, self.gid)
             .and_then(|()| unistd::setresuid(self.uid, self.uid, self.uid))
-            .context("cannot become the user who ran sudo")
+            .with_context(|| format!("cannot become user {}", self.uid))
     }
 
     /// Puts back the variables that sudo set to root's.

@@ -56,6 +56,13 @@ pub const MAX_INSTRUCTION_BYTES: u64 = 15;
 const ARGUMENTS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 
+/// Tells whether an address in the kernel's page for probes is that of an instruction which is being
+/// single-stepped. The page's first slot has the trampoline of return probes instead.
+pub fn is_stepping_slot(address: u64) -> bool {
+    const SLOT_BYTES: u64 = 128;
+    address % PAGE_BYTES >= SLOT_BYTES
+}
+
 fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
 }

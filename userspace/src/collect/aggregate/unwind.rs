@@ -5,7 +5,7 @@ use sonde_common::arch::{may_be_return_trampoline, return_address_slot};
 use sonde_common::sample::ThreadState;
 
 use super::locations::Locations;
-use crate::arch::Registers;
+use crate::arch::{Registers, is_stepping_slot};
 use crate::collect::sources::records::{Body, Record, StackCopy};
 use crate::profile::Id;
 use crate::profile::code::Location;
@@ -14,9 +14,8 @@ use crate::target::processes::{ModuleAddress, TrackedProcess};
 
 const MAX_DEPTH: usize = 4096;
 
-/// The kernel's page for probes has a trampoline for returns, and then the instructions that it steps.
+/// The kernel maps this page into a process whose probes need a trampoline, or single-stepping.
 const PROBE_PAGE: &str = "[uprobes]";
-const TRAMPOLINE_BYTES: u64 = 128;
 
 pub struct Unwinder {
     rules: HashMap<Id<Location>, Option<Rule>>,
@@ -54,9 +53,7 @@ impl Unwinder {
         let code = process.code_at(ip, header.time_ns);
         match code.filter(|code| code.module.path.as_os_str() == PROBE_PAGE) {
             None => {}
-            Some(_) if ip % 4096 >= TRAMPOLINE_BYTES => {
-                registers.set(Registers::IP, Some(context.stepped))
-            }
+            Some(_) if is_stepping_slot(ip) => registers.set(Registers::IP, Some(context.stepped)),
             Some(_) => {
                 let pending = context.pending_returns.iter().find(|call| call.frame != 0);
                 let in_call = pending.map(|call| call.return_address.wrapping_sub(1));

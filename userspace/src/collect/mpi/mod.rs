@@ -43,7 +43,8 @@ pub(super) fn start(
     live: &LiveTarget,
 ) -> Result<(Box<dyn Instrumenter>, Box<dyn Collector>)> {
     let ((notifier, notices), ebpf) = (notice::channel(), live.ebpf.clone());
-    let registers = Box::new(move || ebpf.programs.each_task::<ThreadRegisters>("thread_registers"));
+    let registers =
+        Box::new(move || ebpf.programs.each_task::<ThreadRegisters>("thread_registers"));
     let instrumenter = MpiInstrumenter::new(settings, sampling, permission, notifier, live)?;
     let collector = MpiCollector::new(settings, notices, registers, &live.diagnostics);
     Ok((Box::new(instrumenter), Box::new(collector)))

@@ -27,7 +27,7 @@ pub struct Record {
 
 #[derive(Debug, PartialEq)]
 pub enum Change {
-    /// A new thread; the first of a new process if `parent` is another one.
+    /// A thread has started. It is the first of a new process if `parent` is not its own process.
     Fork {
         parent: Pid,
         thread: Pid,
@@ -54,7 +54,7 @@ pub struct Mapped {
     pub range: Range<u64>,
     pub file_offset: u64,
     pub device: (u32, u32),
-    /// 0 if no file is behind it.
+    /// This is 0 if no file is behind the mapping.
     pub inode: u64,
     pub executable: bool,
     pub shared: bool,
@@ -64,8 +64,8 @@ pub struct Mapped {
 pub struct Sideband {
     rings: Vec<(u32, AsyncFd<Ring>)>,
     events: Vec<PerfEventFd>,
-    /// Records that may yet be overtaken by older ones from another CPU.
-    young: Vec<Record>,
+    /// These records are held back, since older ones from another CPU may still come.
+    held_back: Vec<Record>,
 }
 
 impl Sideband {
@@ -78,15 +78,15 @@ impl Sideband {
             let event = PerfEventFd::open(owner, Subject::Thread(Pid(0)), Some(cpu))
                 .context("the kernel refuses perf events; in a container, allow perf_event_open")?;
             let ring = Ring::new(event, bytes)?;
-            // SAFETY: it owns its descriptor.
+            // SAFETY: the ring owns its descriptor, which so stays open while it is registered.
             let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
             Ok((cpu, ring.map_err(std::io::Error::from)?))
         };
         let rings = present_cpus()?.into_iter().map(ring).collect::<Result<_>>()?;
-        Ok(Self { rings, events: Vec::new(), young: Vec::new() })
+        Ok(Self { rings, events: Vec::new(), held_back: Vec::new() })
     }
 
-    /// Reports on `subject` from now on; for a thread, on all that descend from it too.
+    /// Reports on `subject` from now on. A thread's descendants are reported on too.
     pub fn watch(&mut self, subject: Subject) -> Result<()> {
         let mut attributes = stamped();
         attributes.set_inherit(matches!(subject, Subject::Thread(_)).into());
@@ -109,7 +109,7 @@ impl Sideband {
     /// Waits until there may be records.
     pub async fn readable(&self) {
         poll_fn(|context| {
-            let mut any = !self.young.is_empty();
+            let mut any = !self.held_back.is_empty();
             for (_, ring) in &self.rings {
                 if let Poll::Ready(Ok(mut ready)) = ring.poll_read_ready(context) {
                     ready.clear_ready();
@@ -121,17 +121,17 @@ impl Sideband {
         .await;
     }
 
-    /// Everything that was complete when this call began, oldest first.
+    /// Returns the records that were complete when this call began, with the oldest first.
     pub fn drain(&mut self) -> Vec<Record> {
         // Whatever led to a record from before now, such as the fork before an exec, is in its
         // ring by now. Later records have no such guarantee, so they wait for the next call.
         let cutoff = now_ns();
         for (_, ring) in &mut self.rings {
-            self.young.extend(parse(&ring.get_mut().drain()));
+            self.held_back.extend(parse(&ring.get_mut().drain()));
         }
-        self.young.sort_by_key(|record| record.time_ns);
-        let ripe = self.young.partition_point(|record| record.time_ns <= cutoff);
-        self.young.drain(..ripe).collect()
+        self.held_back.sort_by_key(|record| record.time_ns);
+        let settled = self.held_back.partition_point(|record| record.time_ns <= cutoff);
+        self.held_back.drain(..settled).collect()
     }
 }
 

@@ -55,9 +55,7 @@ export function costsSection() {
   const basis = tables.cost_basis.rows.map(({ cost_sources = "-", cpu = "-", mhz, mhz_source }) =>
     aside(
       `Costs: ${cost_sources}. ${cpu}${mhz ? `, at ${mhz.toFixed(0)} MHz by ${mhz_source}` : ""}.`,
-      ...prose(
-        totals.built_in_costs ? " `sonde calibrate` measures a machine's own." : "",
-      ),
+      ...prose(totals.built_in_costs ? " `sonde calibrate` measures a machine's own." : ""),
     ),
   );
   const statistics = table(tables.statistics, [
