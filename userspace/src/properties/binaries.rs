@@ -77,9 +77,11 @@ proptest! {
                 && before.op0_register() == Register::ESI;
             prop_assert!(arguments < 2 || !clears_second);
         }
-        // A jump to a later instruction up to the probe would count twice, or not at all.
-        let mut targets = body.iter().filter(|at| at.is_jcc_short()).map(Instruction::near_branch_target);
-        prop_assert!(targets.all(|target| target <= start || target > placed.address));
+        // A jump to an instruction up to the probe would count twice, unless it is a known repeat.
+        for jump in body.iter().filter(|at| at.is_jcc_short()) {
+            let is_repeat = placed.repeats.iter().any(|&(address, _)| address == jump.ip());
+            prop_assert!(is_repeat || !(start..=placed.address).contains(&jump.near_branch_target()));
+        }
     }
 
     #[test]

@@ -77,9 +77,11 @@ fn a_set_uid_program_under_sudo(scratch: &Scratch) -> Result<()> {
     record.arg(&user.sonde).args(record_words("mpi", &[])).arg(program);
     let (report, truth) = run(scratch, &mut record, "set-uid", "rare")?;
     // Its code stays hidden from the user, and nothing holds the process until its probes are in.
-    let site =
-        report.one("mpi_sites", json!({"op": "Sendrecv", "module": null, "exact": false}))?;
+    let site = report.one("mpi_sites", json!({"op": "Sendrecv", "module": null}))?;
     let calls = site.within("calls", 1.0..=truth.calls as f64)?.whole("calls")?;
+    if calls < truth.calls {
+        site.expect(json!({"exact": false}))?;
+    }
     site.expect(json!({"sent_bytes": calls * truth.bytes})).map(drop)
 }
 

@@ -36,16 +36,17 @@ pub struct Needs {
 pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
     let body: Vec<_> = decode(code, start).collect();
     let jumps = body.iter().filter(|instruction| instruction.flow_control() != FlowControl::Call);
-    let first_counted = start.saturating_add(needs.counts_repeats.into());
-    let targets = jumps.clone().filter_map(direct_target);
-    let first_target = targets.filter(|&target| target >= first_counted).min().unwrap_or(u64::MAX);
-    let back = jumps.filter(|jump| direct_target(jump) == Some(start));
-    // A jump table can lead anywhere, but never back to where registers are saved.
-    let has_table = body.iter().any(|at| at.flow_control() == FlowControl::IndirectBranch);
     // A function that starts with a call calls a profiler's hook, which keeps every register.
     let earliest = body.iter().find(|at| !is_call(at));
+    let entry = earliest.map_or(start, Instruction::ip);
+    let first_counted = if needs.counts_repeats { entry.saturating_add(1) } else { start };
+    let targets = jumps.clone().filter_map(direct_target);
+    let first_target = targets.filter(|&target| target >= first_counted).min().unwrap_or(u64::MAX);
+    let back = jumps.filter(|jump| direct_target(jump).is_some_and(|to| (start..=entry).contains(&to)));
+    // A jump table can lead anywhere, but never back to where registers are saved.
+    let has_table = body.iter().any(|at| at.flow_control() == FlowControl::IndirectBranch);
     let first = Placement {
-        address: earliest.map_or(start, Instruction::ip),
+        address: entry,
         frame_bytes: 0,
         is_emulated: earliest.is_some_and(is_emulated),
         repeats: back.filter_map(|jump| Some((jump.ip(), repeat(jump)?))).collect(),

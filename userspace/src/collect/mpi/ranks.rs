@@ -114,7 +114,9 @@ impl Ranks {
         self.unknown = 0;
         for (image, raw, probes) in source.ranks()? {
             // An agent's tables come after the notices about their process, but a map's entry may not.
-            if probes == Probes::Kernel && raw.start_ns > self.announced_ns {
+            let is_early = probes == Probes::Kernel && raw.start_ns > self.announced_ns;
+            // The collector makes calls of its own, to measure what a probe costs.
+            if is_early || raw.pid == Pid(std::process::id()) {
                 continue;
             }
             resolver.catch_up_to(raw.start_ns);
