@@ -92,6 +92,13 @@ impl Layout {
         }
     }
 
+    /// Returns whether the library has set up `MPI_COMM_WORLD`, which it does in the middle of Init.
+    /// Where that cannot be read, the answer is yes.
+    pub fn has_world(&self, memory: impl Memory + Copy, bias: u64) -> bool {
+        self.comm_size[0].length == 0
+            || self.query(memory, bias, &self.comm_size, self.world(memory, bias)) > 0
+    }
+
     /// Answers a query by following the same pointers as the library's own function would. The
     /// answer may be [`UNKNOWN`].
     #[inline(always)]

@@ -111,6 +111,12 @@ impl Suite {
         (self.probes, self.has_twin) = (None, false);
     }
 
+    /// Adapts `needs` for a case in which a library is first seen when the job loads it. Kernel probes
+    /// then go in while the job waits, and another case's probes could keep them out.
+    pub fn with_late_library(&self, needs: Needs) -> Needs {
+        if self.probes == Some(Probes::Kernel) { needs.alone() } else { needs }
+    }
+
     pub fn add(&mut self, needs: Needs, case: impl Fn(&Scratch) -> Result<()> + Sync + 'static) {
         self.push(needs, name_of(&case).to_owned(), Box::new(case));
     }

@@ -87,7 +87,11 @@ fn a_set_uid_program_under_sudo(scratch: &Scratch) -> Result<()> {
 
 fn a_rank_that_hangs_is_reported_in_its_call(scratch: &Scratch) -> Result<()> {
     let mut record = scratch.record("mpi", &["--calls", "libmpich*:PMPI_Bcast"])?;
-    let mut job = record.args(Mpi::Mpich.job(3, "hang.c")?).start()?;
+    // The ranks are loaded one by one, since two that wait on one CPU may get their probes late.
+    let in_turn = r#"until [ $PMI_RANK = 0 ] || [ -e loaded.$((PMI_RANK - 1)) ]; do sleep 0.01; done
+        exec "$1""#;
+    record.args(Mpi::Mpich.launch(3, scratch.script("in-turn", in_turn)?)?);
+    let mut job = record.arg(Mpi::Mpich.workload("hang.c").build()?).start()?;
     (0..3).try_for_each(|rank| job.wait_for_file(&scratch.path(&format!("ready.{rank}"))))?;
     scratch.wait_for_profile(|report| report.expect_rows("mpi_in_flight", 3))?;
     job.press_ctrl_c()?;

@@ -19,8 +19,8 @@ pub fn register(suite: &mut Suite) {
         &[Mpi::Open, Mpi::Mpich, Mpi::Open5, Mpi::Mpich5],
         fortran_with_mpif_h,
     );
-    suite.add(HOST, python_with_debians_mpi4py);
-    suite.add(HOST, python_in_a_virtual_environment);
+    suite.add(suite.with_late_library(HOST), python_with_debians_mpi4py);
+    suite.add(suite.with_late_library(HOST), python_in_a_virtual_environment);
 }
 
 fn fortran_with_mpif_h(scratch: &Scratch, mpi: Mpi) -> Result<()> {

@@ -9,8 +9,12 @@ use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Mpi, Run, Scratch, Suite, Workload, ledger, machine};
 
 pub fn register(suite: &mut Suite) {
-    suite.add_for_each_mpi(EVERYWHERE, one_loaded_by_dlopen_misses_no_call);
-    suite.add_for_each_mpi(HOST, one_that_only_the_job_can_find_misses_no_call);
+    suite
+        .add_for_each_mpi(suite.with_late_library(EVERYWHERE), one_loaded_by_dlopen_misses_no_call);
+    suite.add_for_each_mpi(
+        suite.with_late_library(HOST),
+        one_that_only_the_job_can_find_misses_no_call,
+    );
     suite.add(HOST, a_static_one_with_only_init_thread_is_seen);
     suite.add_for_each_mpi(HOST, behind_a_preloaded_tool_the_sites_are_the_programs);
     suite.add(HOST, an_unknown_one_is_refused_before_the_start);

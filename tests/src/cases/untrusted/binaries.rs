@@ -14,7 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, cyclic_dwarf_ends);
     suite.add(HOST, a_compressed_bomb_is_not_unpacked);
     suite.add(HOST, links_to_pipes_devices_and_holes_are_passed_over);
-    suite.add(HOST, a_name_that_would_take_years_stays_mangled);
+    suite.add(HOST.alone(), a_name_that_would_take_years_stays_mangled);
     suite.add(HOST, false_symbols_get_no_breakpoint);
     suite.add(HOST, a_program_that_is_only_named_runs_no_code);
 }

@@ -42,7 +42,8 @@ pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
     let first_counted = if needs.counts_repeats { entry.saturating_add(1) } else { start };
     let targets = jumps.clone().filter_map(direct_target);
     let first_target = targets.filter(|&target| target >= first_counted).min().unwrap_or(u64::MAX);
-    let back = jumps.filter(|jump| direct_target(jump).is_some_and(|to| (start..=entry).contains(&to)));
+    let back =
+        jumps.filter(|jump| direct_target(jump).is_some_and(|to| (start..=entry).contains(&to)));
     // A jump table can lead anywhere, but never back to where registers are saved.
     let has_table = body.iter().any(|at| at.flow_control() == FlowControl::IndirectBranch);
     let first = Placement {

@@ -35,8 +35,7 @@ pub struct Estimates {
 struct Probed {
     /// The process has one of these for each of its libraries.
     missed: Vec<SharedMissed>,
-    /// These two are as in [`EntryProbes`].
-    is_early: bool,
+    /// This is as in [`EntryProbes`].
     note: String,
     sampled_ns: HashMap<Id<Site>, u64>,
     /// The key is a thread.
@@ -71,9 +70,9 @@ impl Estimates {
         self.source = Some(source);
     }
 
-    pub fn add(&mut self, EntryProbes { pid, note, is_early, missed }: EntryProbes) {
+    pub fn add(&mut self, EntryProbes { pid, note, missed }: EntryProbes) {
         let probed = self.processes.entry(pid).or_default();
-        (probed.note, probed.is_early) = (note, is_early);
+        probed.note = note;
         probed.missed.push(missed);
     }
 
@@ -134,7 +133,8 @@ impl Estimates {
         else {
             return;
         };
-        (rank.sampled, rank.late) = (true, rank.late && !probed.is_early);
+        let is_early = probed.missed.iter().all(|missed| missed.get().is_early);
+        (rank.sampled, rank.late) = (true, rank.late && !is_early);
         (rank.timeline, rank.threaded) = Default::default();
         let end_ns = if running.raw.since_ns == 0 {
             running.raw.stopped_ns

@@ -1,9 +1,11 @@
-//! The hits that a process's probes have missed while they were out between two bursts.
+//! The hits that a process's probes have missed, before they went in or between two bursts.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 #[derive(Clone, Copy, Default)]
 pub struct Missed {
+    /// The process had made no call that counts when its probes first went in.
+    pub is_early: bool,
     /// The stretch that led to the first pause began at this time. It is 0 if there has been no pause.
     pub since_ns: u64,
     /// This is the estimate for the pauses that are over.

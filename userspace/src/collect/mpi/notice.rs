@@ -49,8 +49,6 @@ pub struct EntryProbes {
     pub pid: Pid,
     /// The profile gets this note if the process turns out to be a rank.
     pub note: String,
-    /// The process had made no call that counts when its probes went in.
-    pub is_early: bool,
     pub missed: SharedMissed,
 }
 

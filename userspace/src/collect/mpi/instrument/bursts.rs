@@ -34,6 +34,8 @@ pub struct Request {
     pub stepping_ns: u64,
     /// Hits may take this share of the time.
     pub budget: f64,
+    /// This is asked once the probes are in, for [`Missed::is_early`].
+    pub is_early: Box<dyn Fn() -> bool + Send>,
 }
 
 /// The thread that switches one process's probes. Dropping it waits until the probes are out.
@@ -64,6 +66,11 @@ impl Bursts {
             Err(RecvTimeoutError::Timeout) => None,
             outcome => Some(outcome.unwrap_or(Ok(()))),
         }
+    }
+
+    /// Returns the error with which the thread has ended, unless [`Self::outcome`] has given it.
+    pub fn failure(&self) -> Option<anyhow::Error> {
+        self.attached.try_iter().find_map(Result::err)
     }
 
     /// Begins to take the probes out.
@@ -112,6 +119,7 @@ fn run(
     // The probes of Init go in last, so a rank whose Init is seen misses nothing.
     let mut probes = request.frequent.reach(request.pid)?;
     let _steady = request.steady.reach(request.pid)?;
+    missed.set(Missed { is_early: (request.is_early)(), ..Missed::default() });
     attached();
     let (mut window, mut before_attaching) = (WATCH, read());
     loop {
@@ -134,8 +142,7 @@ fn run(
         let rate =
             end.hits.saturating_sub(start.hits) as f64 / (time_ns - cost_ns).max(time_ns / 50.0);
         let since_ns = Some(missed.get().since_ns).filter(|&ns| ns != 0).unwrap_or(start.time_ns);
-        let hits = missed.get().hits;
-        missed.set(Missed { since_ns, hits, pause: Some((detached.time_ns, rate)) });
+        missed.set(Missed { since_ns, pause: Some((detached.time_ns, rate)), ..missed.get() });
         let switching_ns =
             start.time_ns - before_attaching.time_ns + detached.time_ns - end.time_ns;
         let all_cost_ns = detached.cost_ns.saturating_sub(before_attaching.cost_ns) as f64;
@@ -146,6 +153,6 @@ fn run(
         (window, before_attaching) = (BURST, read());
         probes = request.frequent.reach(request.pid)?;
         let hits = missed.get().hits_until(before_attaching.time_ns);
-        missed.set(Missed { since_ns, hits, pause: None });
+        missed.set(Missed { hits, pause: None, ..missed.get() });
     }
 }

@@ -2,15 +2,15 @@
 //! kernel's probes where the user has asked for those.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
+use sonde_common::mpi::layout::Layout;
 use sonde_common::task::Pid;
 
 use super::agents::{Agents, Arrival, Refusal};
 use super::bursts::{self, Bursts};
-use super::fallback::{self, Fallback};
+use super::fallback::Fallback;
 use super::patched::patched_functions;
 use super::probes::Probes;
 use super::unwind_rules::UnwindRules;
@@ -52,6 +52,7 @@ pub struct Counting {
 
 struct Known {
     module: Arc<Module>,
+    layout: Layout,
     way: Way,
     /// These entry probes are defined when the agent first fails to enter a process.
     entries: Option<[Arc<Link>; 2]>,
@@ -146,7 +147,8 @@ impl Counting {
                 self.method == MpiMethod::EntryAndReturnProbes,
             )?)
         };
-        self.libraries.insert(module.id, Known { module: module.clone(), way, entries: None });
+        self.libraries
+            .insert(module.id, Known { module: module.clone(), layout, way, entries: None });
         Ok(())
     }
 
@@ -191,6 +193,7 @@ impl Counting {
     /// Starts counting in the processes that are ready for that, and answers the agents that wait.
     pub fn attend(&mut self, live: &mut LiveTarget, rules: &mut UnwindRules) {
         self.poll_timers.retain(|(_, bursts)| !bursts.has_ended());
+        self.fallback.attend(live);
         let (mut entered, mut refusals) = (Vec::new(), Vec::new());
         for pending in std::mem::take(&mut self.pending) {
             match self.start(live, &pending, &rules.bindings) {
@@ -260,6 +263,7 @@ impl Counting {
                         hit_ns: RETURN_NS,
                         stepping_ns: 0,
                         budget: POLL_BUDGET,
+                        is_early: Box::new(|| false),
                     };
                     self.poll_timers
                         .extend(Bursts::start(request).ok().map(|bursts| (pid, bursts)));
@@ -298,27 +302,9 @@ impl Counting {
             )?;
             known.entries = Some(points.entries_for_chosen(live, elf)?);
         }
-        let [steady, frequent] = known.entries.clone().unwrap_or_default();
-        let (costs, processes) =
-            (self.probes.costs(&live.ebpf)?, live.ebpf.programs.map("PROCESSES")?);
-        let (hit_ns, stepping_ns, budget) = (costs.entry_ns, costs.stepping_ns, fallback::BUDGET);
-        let bursts = Bursts::start(bursts::Request {
-            pid,
-            steady,
-            frequent,
-            processes,
-            hit_ns,
-            stepping_ns,
-            budget,
-        })?;
-        // Attaching waits for every thread that is in one of those probes, and they may wait for this one.
-        loop {
-            match bursts.outcome(Duration::from_millis(1)) {
-                Some(outcome) => break outcome?,
-                None => rules.answer_programs(live)?,
-            }
-        }
-        self.fallback.add(live, refusal, bursts)
+        let links = known.entries.clone().unwrap_or_default();
+        let probes = (links, known.layout, self.probes.costs(&live.ebpf)?);
+        self.fallback.add(live, rules, refusal, probes)
     }
 
     /// Begins to take out all patches and the probes of single processes, and gives the other probes.

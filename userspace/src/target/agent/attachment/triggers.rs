@@ -91,13 +91,8 @@ pub fn wait_for_thread<'a>(
     }
 }
 
-/// Returns whether the library has set up `MPI_COMM_WORLD`, which it does in the middle of Init.
-/// Where that cannot be read, the answer is yes.
 pub fn has_world(patches: &Patches) -> bool {
-    let &Patches { memory, plan, bias, .. } = patches;
-    let layout = &plan.layout;
-    layout.comm_size[0].length == 0
-        || layout.query(memory, bias, &layout.comm_size, layout.world(memory, bias)) > 0
+    patches.plan.layout.has_world(patches.memory, patches.bias)
 }
 
 /// Returns whether a process calls `function` before all the functions that are counted.
