@@ -166,8 +166,15 @@ impl MpiSettings {
         }
     }
 
-    /// Gives the most entries that a table may have: on the whole host for eBPF, and in each process
-    /// for the agent.
+    /// Gives the most entries that a BPF map of the whole host may have. Beside the agent, the maps
+    /// serve only the few ranks that it cannot enter, and large ones would double the time to start.
+    pub fn map_capacity(&self, table: Table) -> u32 {
+        let fewer = self.max_sites.min((self.max_sites / 16).max(1 << 16));
+        let max_sites = if self.method == MpiMethod::Agent { fewer } else { self.max_sites };
+        Self { max_sites, ..*self }.capacity(table)
+    }
+
+    /// Gives the most entries that a table may have in each process that has the agent.
     pub fn capacity(&self, table: Table) -> u32 {
         let part_of_sites = |fewer: u32| self.max_sites.div_ceil(fewer).max(1024);
         match table {

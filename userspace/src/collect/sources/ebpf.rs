@@ -89,7 +89,7 @@ fn capacities(settings: &Settings) -> Vec<(&'static str, u32)> {
         ("SAMPLES", either(settings.takes_samples(), sampling.buffer_bytes, 1 << 20)),
         ("ALLOCATING", either(memory.is_some_and(|memory| memory.tracks_allocations), *tasks, 1)),
     ];
-    let table = |&table: &Table| (table.map(), mpi.map_or(1, |mpi| mpi.capacity(table)));
+    let table = |&table: &Table| (table.map(), mpi.map_or(1, |mpi| mpi.map_capacity(table)));
     capacities.extend(Table::ALL.iter().map(table));
     capacities
 }
