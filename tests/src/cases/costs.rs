@@ -63,8 +63,11 @@ fn counts_become_seconds(scratch: &Scratch) -> Result<()> {
 }
 
 fn each_output_of_perf_gives_its_count(scratch: &Scratch) -> Result<()> {
-    let (perf, program) = (machine::program("perf")?, Workload::new("gcc", "faults.c").build()?);
-    for style in ["-x,", "-x; -r 2", "-j", "-x| -I 200", "-j -I 200", "-x, -I 200 --summary"] {
+    let (perf, program) = (
+        machine::program("perf")?,
+        Workload::new("gcc", "faults.c").flags(["-DSPIN_MS=50"]).build()?,
+    );
+    for style in ["-x,", "-x; -r 2", "-j", "-x| -I 50", "-j -I 50", "-x, -I 50 --summary"] {
         let mut stat = scratch.command(&perf);
         stat.arg("stat").args(style.split(' ')).args([
             "-o",
@@ -77,8 +80,8 @@ fn each_output_of_perf_gives_its_count(scratch: &Scratch) -> Result<()> {
         report
             .one("counters", json!({"event": "page-faults"}))?
             .within("count", 24_006.0..24_500.0)?;
-        // Six threads spin for 200 ms each, and their page faults take some more.
-        report.one("counters", json!({"event": "task-clock"}))?.within("count", 1.15e9..2e9)?;
+        // Six threads spin for 50 ms each, and their page faults take some more.
+        report.one("counters", json!({"event": "task-clock"}))?.within("count", 0.29e9..1.1e9)?;
         report.one("counters", json!({"event": "absent", "count": null}))?;
     }
     Ok(())

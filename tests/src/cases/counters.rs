@@ -32,6 +32,7 @@ fn over_perf<const N: usize>(scratch: &Scratch, events: [&str; N]) -> Result<[Op
     record.arg(machine::program("perf")?).args(["stat", "-x;", "-o", "perf.csv", "-e", &list]);
     record.arg(program).succeed()?;
     let (report, perf) = (scratch.report()?, fs::read_to_string(scratch.path("perf.csv"))?);
+    report.expect_rows("losses", 0)?;
     Ok(events.map(|event| {
         let own = report
             .sum("counter_processes", json!({"name": "faults", "event": event}), "count")

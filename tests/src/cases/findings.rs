@@ -118,11 +118,11 @@ fn heavy_overhead_and_losses_are_warned_of(scratch: &Scratch) -> Result<()> {
     let record = |options: &[&str], calls| {
         scratch.record("none", options)?.arg(&program).arg(calls).succeed()
     };
-    record(&["--calls", "hot", "--calls", "calm", "--max-edges", "1"], "500000")?;
+    record(&["--calls", "hot", "--calls", "calm", "--max-edges", "1"], "150000")?;
     let report = scratch.report()?;
     report.one("findings", json!({"kind": "overhead", "seconds": null}))?;
     let losses = report.one("findings", json!({"kind": "losses"}))?;
     ensure!(losses.text("text")?.contains("--max-edges"), "{losses}");
-    record(&["--calls", "calm"], "500000")?;
+    record(&["--calls", "calm"], "150000")?;
     scratch.report()?.expect_rows("findings", 0)
 }

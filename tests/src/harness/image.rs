@@ -14,6 +14,8 @@ use object::read::elf::{FileHeader, ProgramHeader};
 /// How the path of the agent's file starts.
 pub const AGENT: &str = "/memfd:sonde-agent-";
 
+const PAGE: usize = 4096;
+
 /// A byte of code that differs from its file's.
 pub struct Change {
     pub path: String,
@@ -70,11 +72,13 @@ pub fn changes(pid: Pid, names: &[&str]) -> Result<Vec<Change>> {
         let mut stored = mapped.clone();
         memory.read_exact_at(&mut mapped, start)?;
         file.read_exact_at(&mut stored, offset)?;
-        if mapped != stored {
-            let segment_end = start + end_of_code(file)? - offset;
-            let pairs = (start..).zip(mapped.into_iter().zip(stored));
+        let segment_end = start + end_of_code(file)? - offset;
+        // Whole pages compare much faster than bytes.
+        let pages = (start..).step_by(PAGE).zip(mapped.chunks(PAGE).zip(stored.chunks(PAGE)));
+        for (page, (mapped, stored)) in pages.filter(|(_, (mapped, stored))| mapped != stored) {
+            let pairs = (page..).zip(mapped.iter().zip(stored));
             let changed = pairs.filter(|(_, (mapped, stored))| mapped != stored);
-            changes.extend(changed.map(|(address, (byte, _))| Change {
+            changes.extend(changed.map(|(address, (&byte, _))| Change {
                 path: path.into(),
                 address,
                 byte,

@@ -131,6 +131,12 @@ pub fn threads(Pid(pid): Pid) -> Vec<Pid> {
     numbered(&format!("/proc/{pid}/task"))
 }
 
+/// Lists the processes that a thread of this process has started.
+pub fn own_children(Pid(thread): Pid) -> Vec<Pid> {
+    let list = fs::read_to_string(format!("/proc/self/task/{thread}/children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|child| child.parse().ok().map(Pid)).collect()
+}
+
 fn numbered(directory: &str) -> Vec<Pid> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid)).collect()

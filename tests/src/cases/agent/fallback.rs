@@ -20,7 +20,7 @@ pub fn register(suite: &mut Suite) {
     );
     suite.add(HOST, a_set_uid_program_under_sudo);
     suite.add(HOST, a_rank_that_hangs_is_reported_in_its_call);
-    suite.add(HOST, frequent_calls_are_estimated_from_bursts);
+    suite.add(HOST.alone(), frequent_calls_are_estimated_from_bursts);
 }
 
 /// What closed.c says of its own calls.

@@ -20,9 +20,9 @@ fn record_peers(
     mpi: Mpi,
     options: &[&str],
 ) -> Result<BTreeMap<(i64, i64), (u64, u64)>> {
-    let script = scratch
-        .script("each", &format!("exec {} >sent.$$", mpi.workload("peers.c").build()?.display()))?;
-    scratch.record("mpi", options)?.args(mpi.launch(4, script)?).succeed()?;
+    let script = scratch.script("each", r#"exec "$1" >sent.$$"#)?;
+    let program = mpi.workload("peers.c").build()?;
+    scratch.record("mpi", options)?.args(mpi.launch(4, script)?).arg(program).succeed()?;
     let mut pairs = BTreeMap::<_, (u64, u64)>::new();
     for line in scratch.read_all("sent")?.lines() {
         let [from, to, bytes] = line.split(' ').collect::<Vec<_>>()[..] else { bail!("{line}") };

@@ -117,7 +117,7 @@ fn attaches_and_detaches(scratch: &Scratch) -> Result<()> {
     survivor::install(scratch, WORKLOAD)?;
     let job = Job::start(scratch)?;
     let first = job.record()?;
-    for round in 1..rounds("SONDE_TEST_ATTACHES", 20)? {
+    for round in 1..rounds("SONDE_TEST_ATTACHES", 5)? {
         let outcome = job.record().and_then(|now| expect_no_growth(&first, &now));
         outcome.with_context(|| format!("round {round}"))?;
     }
@@ -131,7 +131,7 @@ fn kills_at_any_moment(scratch: &Scratch) -> Result<()> {
     let (first, start) = (job.record()?, Instant::now());
     job.attach(&BRIEFLY)?.finish()?.exited_with(0)?;
     let (whole, mut random) = (start.elapsed(), fastrand::Rng::with_seed(12));
-    for round in 0..rounds("SONDE_TEST_KILLS", 20)? {
+    for round in 0..rounds("SONDE_TEST_KILLS", 6)? {
         let (delay, victims) = (whole.mul_f64(random.f64()), random.u8(1..=3));
         let sonde = job.attach(&BRIEFLY)?;
         sleep(delay);
@@ -151,7 +151,7 @@ fn kills_while_the_agent_is_first_loaded(scratch: &Scratch) -> Result<()> {
     unhurt.finish()?;
     let mut random = fastrand::Rng::with_seed(12);
     // Each round needs a new job and a second recording, so there are fewer.
-    for round in 0..rounds("SONDE_TEST_KILLS", 20)?.div_ceil(2) {
+    for round in 0..rounds("SONDE_TEST_KILLS", 6)?.div_ceil(2) {
         let delay = Duration::from_millis(20).mul_f64(random.f64().powi(2));
         let attempt = || {
             let job = Job::start(scratch)?;

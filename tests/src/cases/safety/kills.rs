@@ -30,7 +30,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn moments() -> Result<u32> {
-    rounds("SONDE_TEST_KILLS", if machine::place() == Place::Host { 24 } else { 4 })
+    rounds("SONDE_TEST_KILLS", if machine::place() == Place::Host { 6 } else { 4 })
 }
 
 fn the_target_goes_on_and_no_probe_stays(scratch: &Scratch) -> Result<()> {

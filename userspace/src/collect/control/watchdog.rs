@@ -18,6 +18,7 @@ use sonde_common::task::Pid;
 use crate::collect::sources::ebpf::Ebpf;
 use crate::kernel::proc;
 use crate::kernel::system::{own_thread, set_real_time_priority};
+use crate::kernel::uprobes::keepers;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
@@ -45,7 +46,7 @@ impl Watchdog {
                     set_real_time_priority(control, (waiter + 2).min(HIGHEST_PRIORITY) as _);
                     set_real_time_priority(aggregator, (waiter + 1).min(HIGHEST_PRIORITY) as _);
                 }
-                let sleep = proc::status(control).and_then(|status| status.sleep);
+                let sleep = sleep_of(control);
                 looks = if sleep.is_some() && sleep == last { looks.saturating_add(1) } else { 0 };
                 last = sleep;
                 let _ = ebpf.set(State::Stalled, (looks >= LOOKS).into());
@@ -53,4 +54,11 @@ impl Watchdog {
         })?;
         Ok(Self { _stop: stop })
     }
+}
+
+/// Returns a number that stays the same while the control thread sleeps, and so do the keepers that it
+/// may be waiting for. It is `None` if one of them can run.
+fn sleep_of(control: Pid) -> Option<u64> {
+    let sleep = |thread| proc::status(thread)?.sleep;
+    Some(sleep(control)? + keepers().into_iter().map(sleep).sum::<Option<u64>>()?)
 }

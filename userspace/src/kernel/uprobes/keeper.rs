@@ -9,6 +9,11 @@ use nix::sched::{CloneFlags, clone};
 use nix::sys::signal::SigSet;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, setpgid};
+use sonde_common::task;
+
+use crate::kernel::proc;
+
+const NAME: &str = "probe-keeper";
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -17,7 +22,7 @@ const STACK_BYTES: usize = 64 << 10;
 pub fn run<T: Send>(mut calls: impl FnMut() -> io::Result<T> + Send) -> io::Result<T> {
     let mut result = None;
     let is_started = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name("probe-keeper".into());
+        let thread = std::thread::Builder::new().name(NAME.into());
         let thread = thread.spawn_scoped(scope, || lend_thread(|| result = Some(calls())));
         thread.is_ok_and(|thread| thread.join().is_ok_and(|lent| lent.is_ok()))
     });
@@ -26,6 +31,13 @@ pub fn run<T: Send>(mut calls: impl FnMut() -> io::Result<T> + Send) -> io::Resu
         None if is_started => Err(io::Error::other("sonde's probe-keeper was killed")),
         None => calls(),
     }
+}
+
+/// Lists the keepers that are at work.
+pub fn keepers() -> Vec<task::Pid> {
+    let threads = proc::threads(task::Pid(std::process::id())).into_iter();
+    let lenders = threads.filter(|&thread| proc::name(thread).is_some_and(|name| name == NAME));
+    lenders.flat_map(proc::own_children).collect()
 }
 
 /// Runs `work` in a new process, which takes this thread's name, signal mask and thread-local

@@ -22,7 +22,7 @@ use sonde_common::task::Pid;
 
 use self::family::Family;
 pub use self::family::pin;
-pub use self::keeper::Kept;
+pub use self::keeper::{Kept, keepers};
 use self::loader::Loader;
 use self::tracefs::{TraceEvent, Tracefs};
 use super::map::Map;

@@ -26,8 +26,8 @@ use sonde_common::mpi::layout::Layout;
 /// A process's entry probes may take this share of its time.
 const BUDGET: f64 = 0.05;
 
-/// A process waits this long for its probes. Some kernels cannot put them in at all while two held
-/// threads share a CPU, and then they go in as the process starts MPI.
+/// A process waits this long for its probes. Where held threads share a CPU, each probe waits for
+/// their turns on it, so the rest go in as the process starts MPI.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Fallback {
