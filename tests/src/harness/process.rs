@@ -66,6 +66,12 @@ impl Running {
         self
     }
 
+    /// Gives the command `factor` times the usual time.
+    pub fn with_longer_deadline(mut self, factor: u32) -> Self {
+        self.deadline = Instant::now() + factor * machine::patience();
+        self
+    }
+
     pub fn wait_for_file(&mut self, file: &Path) -> Result<()> {
         while !file.exists() {
             if let Some(status) = self.poll()? {

@@ -27,7 +27,7 @@ const MAX_WORKERS: usize = 8;
 struct Arguments {
     /// Run only the cases whose names contain one of these
     filters: Vec<String>,
-    /// How many cases run at once [default: two for each CPU, and one in a guest]
+    /// How many cases run at once [default: two for each CPU and one more; one in a guest]
     #[arg(long, short, env = "SONDE_TEST_JOBS", value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Print the names of the cases, and run none
@@ -64,7 +64,7 @@ pub fn run(suite: &Suite) -> Result<ExitCode> {
 fn usual_workers() -> usize {
     let cpus = thread::available_parallelism().map_or(1, NonZeroUsize::get);
     match machine::place() {
-        Place::Host => (WORKERS_PER_CPU * cpus).min(MAX_WORKERS),
+        Place::Host => (WORKERS_PER_CPU * cpus + 1).min(MAX_WORKERS),
         // One thread of the host emulates all of a guest's CPUs, and its cases disturb all of it.
         Place::Guest => 1,
     }

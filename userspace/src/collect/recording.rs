@@ -121,8 +121,8 @@ impl Recording {
     }
 
     /// Takes on the command that another rank of the host is about to start.
-    pub fn follow(&mut self, launcher: &Launcher) -> Result<()> {
-        self.controller.follow(Pid(launcher.pid), &launcher.predicted)?;
+    pub async fn follow(&mut self, launcher: &Launcher) -> Result<()> {
+        self.controller.follow(Pid(launcher.pid), &launcher.predicted).await?;
         self.heading.run.ranks.push(launcher.rank);
         Ok(())
     }

@@ -80,7 +80,7 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
             },
             received = inbox.recv() => match received {
                 Some((ToCollector::Follow(launcher), _)) => {
-                    let refusal = recording.follow(&launcher).err().map(|error| format!("{error:#}"));
+                    let refusal = recording.follow(&launcher).await.err().map(|error| format!("{error:#}"));
                     writer.send(FromCollector::Following { ticket: launcher.ticket, refusal });
                 }
                 Some((ToCollector::Snapshot, _)) => {

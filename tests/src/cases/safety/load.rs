@@ -14,7 +14,7 @@ use crate::cases::{GUEST, HOST};
 use crate::harness::{PROFILE, Run, Scratch, Suite, Workload, collectors, machine, record_words};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST.alone(), ten_thousand_short_processes);
+    suite.add(HOST.long(), ten_thousand_short_processes);
     suite.add(HOST, a_thousand_threads);
     suite.add(HOST, one_pid_used_again_and_again);
     suite.add(HOST, few_descriptors);
@@ -30,7 +30,9 @@ fn ticks(children: u64) -> u64 {
 }
 
 fn ten_thousand_short_processes(scratch: &Scratch) -> Result<()> {
-    record_oddities(scratch, &[])?.args(["processes", "10000"]).finish()?.exited_with(STATUS)?;
+    // Beside other cases, each child waits for its turn on a CPU.
+    let sonde = record_oddities(scratch, &[])?.args(["processes", "10000"]).start()?;
+    sonde.with_longer_deadline(3).finish()?.exited_with(STATUS)?;
     let report = scratch.report()?;
     report.expect_rows("losses", 0)?;
     ensure!(report.rows("processes")?.len() == 10_001, "some processes are missing");

@@ -77,15 +77,16 @@ impl Members {
         Ok(Self { target, owner: owner.map(|user| user.uid.as_raw()), hidden: HashSet::new() })
     }
 
-    /// Takes on the children that `launcher` has from now on, where the target is a command.
+    /// Takes on the children that `launcher` has from now on, where the target is a command. It
+    /// returns whether they still need the probes.
     pub fn follow(
         &self,
         launcher: Pid,
         live: &mut LiveTarget,
         instrumenters: &mut [Box<dyn Instrumenter>],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if self.target != Target::Command {
-            return Ok(());
+            return Ok(false);
         }
         ensure!(launcher != Pid(0), "the ranks of a host must share a PID namespace");
         ensure!(
@@ -96,10 +97,9 @@ impl Members {
         live.refresh();
         // What a rank starts has inherited everything, and would be sampled twice.
         if live.tracker.is_own(launcher) || live.processes().living().any(|pid| pid == launcher) {
-            return Ok(());
+            return Ok(false);
         }
-        watch_launcher(live, instrumenters, launcher)?;
-        live.ebpf.uprobes.extend_families_from_exec(launcher)
+        watch_launcher(live, instrumenters, launcher).map(|()| true)
     }
 
     /// A process can be moved into a cgroup, and the kernel does not report that.

@@ -107,8 +107,16 @@ impl Controller {
     }
 
     /// Takes on the children of `launcher`, which waits for this before it starts its command.
-    pub fn follow(&mut self, launcher: Pid, predicted: &[OsString]) -> Result<()> {
-        self.members.follow(launcher, &mut self.live, &mut self.instrumenters)?;
+    pub async fn follow(&mut self, launcher: Pid, predicted: &[OsString]) -> Result<()> {
+        if self.members.follow(launcher, &mut self.live, &mut self.instrumenters)? {
+            // This needs a lock whose owner may be waiting for the ranks that are held meanwhile.
+            let ebpf = self.live.ebpf.clone();
+            let extend = move || ebpf.uprobes.extend_families_from_exec(launcher);
+            tokio::select! {
+                extended = tokio::task::spawn_blocking(extend) => extended??,
+                ended = self.run() => ended?,
+            }
+        }
         self.catch_up()?;
         self.prepare_for(predicted)
     }
