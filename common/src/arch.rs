@@ -3,6 +3,9 @@
 //! Everywhere else, a call is identified by its *frame*: the stack pointer that its caller had
 //! before the call, and has again after it. DWARF calls that the canonical frame address.
 
+use crate::files::FileUse;
+use crate::waits::Status;
+
 /// The kernel's `pt_regs` has this many words.
 pub const REGISTER_WORDS: usize = 21;
 
@@ -30,4 +33,110 @@ pub fn return_address_slot(frame: u64) -> u64 {
 #[inline(always)]
 pub fn may_be_return_trampoline(address: u64) -> bool {
     address != 0 && address.is_multiple_of(4096)
+}
+
+/// The indexes in `pt_regs` of the words that say why a thread is in the kernel.
+const SECOND_ARGUMENT: usize = 13;
+const FIRST_ARGUMENT: usize = 14;
+const SYSTEM_CALL: usize = 15;
+const CODE_SEGMENT: usize = 17;
+const STACK_POINTER: usize = 19;
+
+/// The system calls that work on files, pipes and sockets, as ranges of their numbers.
+#[rustfmt::skip]
+const IO_CALLS: [(usize, usize); 18] = [
+    (0, 6), (8, 8), (16, 21), (26, 26), (40, 50), (72, 94), (161, 162), (187, 187), (206, 210),
+    (217, 217), (257, 269), (275, 278), (281, 281), (285, 285), (288, 288), (295, 296), (306, 307),
+    (326, 328),
+];
+
+/// These are `epoll_wait`, `recvmmsg`, `renameat2`, `statx`, `io_pgetevents`, `io_uring_enter`,
+/// `openat2` and `epoll_pwait2`.
+const MORE_IO_CALLS: [usize; 8] = [232, 299, 316, 332, 333, 426, 437, 441];
+
+/// Each system call has a bit, which is set if it does I/O.
+static IS_IO: [u64; 8] = {
+    let (mut bits, mut index) = ([0; 8], 0);
+    while index < IO_CALLS.len() + MORE_IO_CALLS.len() {
+        let (mut number, last) = match index.checked_sub(IO_CALLS.len()) {
+            None => IO_CALLS[index],
+            Some(more) => (MORE_IO_CALLS[more], MORE_IO_CALLS[more]),
+        };
+        while number <= last {
+            bits[number / 64] |= 1 << (number % 64);
+            number += 1;
+        }
+        index += 1;
+    }
+    bits
+};
+
+/// Returns the number of the system call that a thread in the kernel is making. It is `None` for a
+/// fault or an interrupt, and `u64::MAX` for a call of a 32-bit program, which has other numbers.
+#[inline(always)]
+pub fn system_call(registers: &[u64; REGISTER_WORDS]) -> Option<u64> {
+    const CODE_OF_64_BITS: u16 = 0x33;
+    let is_native = registers[CODE_SEGMENT] as u16 == CODE_OF_64_BITS;
+    let number = registers[SYSTEM_CALL];
+    (number as i64 >= 0).then_some(if is_native { number } else { u64::MAX })
+}
+
+/// Returns what a thread with these user registers waits for, if it blocks in its system call.
+#[inline(always)]
+pub fn status_in_call(number: u64, registers: &[u64; REGISTER_WORDS]) -> Status {
+    let by_descriptors = |count: u64| if count as u32 == 0 { Status::SLEEP } else { Status::IO };
+    match number {
+        // These are `futex`, `futex_waitv` and `futex_wait`.
+        202 | 449 | 455 => Status::LOCK,
+        // Without descriptors, `poll` and `select` are ways to sleep.
+        7 | 271 => by_descriptors(registers[SECOND_ARGUMENT]),
+        23 | 270 => by_descriptors(registers[FIRST_ARGUMENT]),
+        ..512 if IS_IO[number as usize / 64 % 8] >> (number % 64) & 1 != 0 => Status::IO,
+        _ => Status::SLEEP,
+    }
+}
+
+/// Returns what a system call does with the descriptor that is its first argument.
+#[inline(always)]
+pub fn file_use(number: u64) -> Option<FileUse> {
+    match number {
+        // These are the forms of `read`, with `recvfrom` and `recvmsg`.
+        0 | 17 | 19 | 295 | 327 | 45 | 47 => Some(FileUse::READ),
+        // These are the forms of `write`, with `sendto` and `sendmsg`.
+        1 | 18 | 20 | 296 | 328 | 44 | 46 => Some(FileUse::WRITE),
+        // These are `fsync`, `fdatasync` and `sync_file_range`.
+        74 | 75 | 277 => Some(FileUse::SYNC),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn first_argument(registers: &[u64; REGISTER_WORDS]) -> u64 {
+    registers[FIRST_ARGUMENT]
+}
+
+/// Returns a number that is the same for waits at one depth of the stack and in one system call.
+#[inline(always)]
+pub fn wait_signature(registers: &[u64; REGISTER_WORDS]) -> u64 {
+    registers[STACK_POINTER] ^ system_call(registers).unwrap_or(1023) << 48
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_known_by_its_system_call() {
+        let status = |number, descriptors| {
+            let mut registers = [0; REGISTER_WORDS];
+            (registers[FIRST_ARGUMENT], registers[SECOND_ARGUMENT]) = (descriptors, descriptors);
+            status_in_call(number, &registers)
+        };
+        let [read, poll, select, nanosleep, wait4, fsync, futex, statx] =
+            [0, 7, 23, 35, 61, 74, 202, 332];
+        assert_eq!([read, poll, select, fsync, statx].map(|call| status(call, 1)), [Status::IO; 5]);
+        let sleeps = [poll, select, nanosleep, wait4, u64::MAX];
+        assert_eq!(sleeps.map(|call| status(call, 0)), [Status::SLEEP; 5]);
+        assert_eq!(status(futex, 0), Status::LOCK);
+    }
 }

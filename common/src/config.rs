@@ -55,6 +55,22 @@ pub struct Offsets {
     pub return_instance_stack: u32,
     pub return_instance_address: u32,
     pub return_instance_next: u32,
+    pub task_state: u32,
+    pub task_comm: u32,
+    pub task_cpus_mask: u32,
+    pub task_files: u32,
+    pub files_table: u32,
+    pub table_size: u32,
+    pub table_entries: u32,
+    pub file_inode: u32,
+    pub file_path: u32,
+    pub inode_mode: u32,
+    pub dentry_name: u32,
+    pub dentry_parent: u32,
+    pub vfsmount_root: u32,
+    pub mount_vfsmount: u32,
+    pub mount_parent: u32,
+    pub mount_point: u32,
     pub reserved: u32,
 }
 
@@ -85,6 +101,8 @@ pub enum State {
     NoAnswers,
     /// This goes up after each new entry in `MPI_RANKS` or `MPI_THREADS`.
     MpiNewcomers,
+    /// The last key given to an entry of `ENDED_THREADS`.
+    EndedThreads,
     /// The generation of the call probes that are being replaced, or 0.
     RetiringLink,
     /// This is non-zero while the collector measures its probes on itself.

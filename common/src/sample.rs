@@ -7,7 +7,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::arch::REGISTER_WORDS;
 use crate::counters::MAX_EVENTS;
+use crate::files::PATH_BYTES;
 use crate::task::{Image, Pid};
+use crate::waits::{Place, Status};
 
 /// The stack is copied in aligned pieces of this size, so that none spans two pages.
 pub const STACK_PIECE: u32 = 512;
@@ -48,6 +50,10 @@ impl ThreadState {
     pub const USER: Self = Self(0);
     /// It was running in the kernel.
     pub const KERNEL: Self = Self(1);
+    /// It was leaving its CPU.
+    pub const OFF_CPU: Self = Self(2);
+    /// It was waiting for the collector in the dynamic loader.
+    pub const HELD: Self = Self(3);
 }
 
 /// What it takes, beside the stack itself, to unwind a thread's stack.
@@ -158,6 +164,48 @@ payloads! {
     7 Free, stack: false {
         pub address: u64,
     }
+
+    /// A thread leaves its CPU. Its [`Place`] with this `sampled_ns` will have the time of the wait.
+    8 Wait, stack: true {
+        pub sampled_ns: u64,
+        pub status: Status,
+        /// The thread had this id when it was first timed. An exec may have changed it since.
+        pub thread: Pid,
+        /// The new place has taken this one's room.
+        pub replaced: Place,
+    }
+
+    /// An event has happened here. It stands for `count` of its kind.
+    9 Events, stack: true {
+        pub kind: EventKind,
+        pub count: u32,
+    }
+
+    /// A process uses a file for the first time.
+    10 FileName, stack: false {
+        /// This is as in [`FileKey`](crate::files::FileKey).
+        pub file: u64,
+        /// This many bytes of `names` are in use.
+        pub length: u32,
+        /// This is non-zero if the names reach up to the root.
+        pub is_whole: u32,
+        /// The file's name comes first, and then those of its directories. A NUL ends each.
+        pub names: [u8; PATH_BYTES],
+    }
+}
+
+/// A software event that is sampled where it happens.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct EventKind(pub u32);
+
+impl EventKind {
+    pub const FAULT: Self = Self(0);
+    pub const MINOR_FAULT: Self = Self(1);
+    pub const MAJOR_FAULT: Self = Self(2);
+    pub const SWITCH: Self = Self(3);
+
+    pub const COUNT: u32 = 4;
 }
 
 /// The cookie of an allocator's probe. It names a function that takes the same arguments.

@@ -71,9 +71,9 @@ shareable! {
         pub unloads: u32,
         /// How many communicators the accounting has named for this process.
         pub groups: u32,
-        /// This is non-zero while one of the process's threads waits in the dynamic loader for the
-        /// collector.
-        pub is_held: u64,
+        /// The thread with this id in the kernel waits in the dynamic loader for the collector, or none
+        /// does and it is 0. The loader's lock keeps a second thread out.
+        pub held_thread: u64,
         /// How often the process has hit MPI probes that may go in and out in bursts, and how many
         /// of those hits the kernel single-stepped.
         pub mpi_hits: u64,

@@ -19,6 +19,12 @@ pub fn saved_stack_pointer(registers: u64) -> u64 {
     field(registers, core::mem::offset_of!(pt_regs, rsp) as u32)
 }
 
+/// Reads the number of the system call from the `pt_regs` at this address in the kernel.
+#[inline(always)]
+pub fn saved_system_call(registers: u64) -> u64 {
+    field(registers, core::mem::offset_of!(pt_regs, orig_rax) as u32)
+}
+
 /// Returns a call's frame, given the stack pointer at its function's first instruction.
 pub fn frame_at_entry(stack_pointer: u64) -> u64 {
     stack_pointer.wrapping_add_signed(-RETURN_ADDRESS_OFFSET)

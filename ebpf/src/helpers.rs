@@ -67,6 +67,19 @@ pub fn read_count_and_times(events: &PerfEventArray<u32>, slot: u32) -> Option<R
     (result == 0).then_some(reading)
 }
 
+pub fn random() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { bpf::bpf_get_prandom_u32() }
+}
+
+/// Copies a string of the kernel's, and returns its length with the NUL, or 0 if that fails.
+#[inline(always)]
+pub fn read_kernel_string<const N: usize>(to: &mut [u8; N], address: u64) -> u32 {
+    let (to, from) = (to.as_mut_ptr().cast(), address as *const c_void);
+    // SAFETY: the helper checks the source, and writes at most the given size.
+    unsafe { bpf::bpf_probe_read_kernel_str(to, N as u32, from) }.max(0) as u32
+}
+
 pub fn cpu() -> u32 {
     // SAFETY: it takes no arguments.
     unsafe { bpf::bpf_get_smp_processor_id() }

@@ -11,8 +11,8 @@ use sonde_common::loss::Loss;
 use sonde_common::task::{Pid, Role};
 
 use crate::arch::Registers;
-use crate::helpers::{current_task, field, now_ns};
-use crate::maps::{fetch_add, fetch_add_u32, swap};
+use crate::helpers::{current_task, field, now_ns, thread_id};
+use crate::maps::{fetch_add_u32, swap};
 use crate::state::{self, config, lose, serial};
 use crate::{tasks, wait};
 
@@ -32,11 +32,11 @@ pub fn loader_reports(context: ProbeContext) {
         process.epoch.set(serial());
         fetch_add_u32(&process.unloads, 1);
     } else if pages > before && state::get(State::NoHolds) == 0 {
-        // The flag is set before the time is taken, so the collector sees it before it ends this
+        // The thread is noted before the time is taken, so the collector sees it before it ends this
         // wait.
-        fetch_add(&process.is_held, 1);
+        swap(&process.held_thread, thread_id().into());
         hold(process.pid.get(), Registers::of(&context).sp());
-        fetch_add(&process.is_held, u64::MAX);
+        swap(&process.held_thread, 0);
     }
 }
 

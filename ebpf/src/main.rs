@@ -1,5 +1,5 @@
-//! sonde's eBPF programs. `calls`, `counters`, `loader`, `memory`, `mpi`, `samples`, `tasks` and
-//! `thread_registers` have the programs, and the other modules have what those share.
+//! sonde's eBPF programs. `calls`, `counters`, `events`, `files`, `loader`, `memory`, `mpi`, `samples`,
+//! `scheduler`, `tasks` and `thread_registers` have the programs, and the others have what those share.
 
 #![no_std]
 #![no_main]
@@ -10,6 +10,8 @@
 mod arch;
 mod calls;
 mod counters;
+mod events;
+mod files;
 mod helpers;
 mod loader;
 mod maps;
@@ -17,6 +19,7 @@ mod memory;
 mod mpi;
 mod returns;
 mod samples;
+mod scheduler;
 mod state;
 mod tasks;
 mod thread_registers;

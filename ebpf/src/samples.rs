@@ -13,7 +13,7 @@ use sonde_common::task::Role;
 use crate::arch::{RED_ZONE, Registers, is_kernel_address, saved_stack_pointer};
 use crate::helpers::{
     RingRecord, cpu, current_task, field, now_ns, peek_user, read_kernel, read_thread_name,
-    sample_period, user_registers,
+    sample_period, thread_id, user_registers,
 };
 use crate::state::{OrLose, config};
 use crate::{counters, returns, tasks, wait};
@@ -53,14 +53,30 @@ pub fn state_of(context: &PerfEventContext) -> ThreadState {
     }
 }
 
+#[inline(always)]
+fn has_room() -> bool {
+    SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < SAMPLES.query(BPF_RB_RING_SIZE.into()) / 2
+}
+
+/// Writes a record that a later one can stand in for, and that so must not crowd others out.
+#[inline(always)]
+pub fn emit_if_room<P: Payload>(state: ThreadState, most_pieces: u32, payload: P) -> Option<()> {
+    has_room().then_some(())?;
+    submit(&SAMPLES, state, most_pieces, |own| *own = payload)
+}
+
+/// Writes a record without a stack, whose payload is too large for a program's own stack.
+#[inline(always)]
+pub fn emit_in_place<P: Payload>(fill_payload: impl FnOnce(&mut P)) {
+    submit(&SAMPLES, ThreadState::KERNEL, 0, fill_payload);
+}
+
 /// Waits until the ring is at most half full. A program can allocate faster than the collector can
 /// unwind, and a lost allocation would send samples to the wrong object.
 #[inline(always)]
 pub fn wait_for_room(stack: u64) {
-    let has_room =
-        || SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < SAMPLES.query(BPF_RB_RING_SIZE.into()) / 2;
     if !has_room() {
-        wait::until(stack, move || has_room() || tasks::current().is_none());
+        wait::until(stack, || has_room() || tasks::current().is_none());
     }
 }
 
@@ -81,6 +97,8 @@ fn submit<P: Payload>(
     fill_payload: impl FnOnce(&mut P),
 ) -> Option<()> {
     let process = tasks::current()?;
+    let is_held = process.held_thread.get() == u64::from(thread_id());
+    let state = if is_held { ThreadState::HELD } else { state };
     let task = current_task();
     let memory: u64 = field(task, config!(offsets.task_mm));
     let registers = user_registers();

@@ -79,14 +79,22 @@ pub fn target(task: u64) -> Option<(&'static Shared<Process>, Pid)> {
 /// recording.
 #[inline(always)]
 pub fn member(task: u64) -> Option<(&'static Shared<Process>, Pid)> {
+    let process = enrolled(task).filter(|process| process.role.get() == Role::TARGET)?;
+    Some((process, thread_of(task)))
+}
+
+/// Returns a task's process if sonde follows it, in whatever role.
+#[inline(always)]
+pub fn enrolled(task: u64) -> Option<&'static Shared<Process>> {
     let is_root = config!(pid_namespace) == ROOT_PID_NAMESPACE;
     let pid = if is_root { field(task, config!(offsets.task_tgid)) } else { process_id(task) };
-    let process =
-        PROCESSES.entry(&Pid(pid)).filter(|process| process.role.get() == Role::TARGET)?;
-    Some((
-        process,
-        Pid(if is_root { field(task, config!(offsets.task_pid)) } else { task_id(task) }),
-    ))
+    PROCESSES.entry(&Pid(pid))
+}
+
+#[inline(always)]
+pub fn thread_of(task: u64) -> Pid {
+    let is_root = config!(pid_namespace) == ROOT_PID_NAMESPACE;
+    Pid(if is_root { field(task, config!(offsets.task_pid)) } else { task_id(task) })
 }
 
 #[raw_tracepoint]

@@ -15,18 +15,30 @@ pub struct TaskIterator {
     task: u64,
 }
 
+impl TaskIterator {
+    /// Returns the addresses of the task and of its user registers. After the last task there is none.
+    #[inline(always)]
+    pub fn task(&self) -> Option<(u64, u64)> {
+        let task = self.task;
+        // The pointers are read back as plain numbers, to which the verifier lets any offset be added.
+        let plain = |pointer: u64| field((&raw const pointer) as u64, 0);
+        // SAFETY: the argument is a task that is not null.
+        (task != 0)
+            .then(|| (plain(task), plain(unsafe { bpf_task_pt_regs(task as *mut _) } as u64)))
+    }
+}
+
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 pub extern "C" fn thread_registers(context: &TaskIterator) -> i32 {
-    let task = context.task;
-    // The pointer is read back as a plain number, to which the verifier lets any offset be added.
-    let address = || field((&raw const task) as u64, 0);
-    if let Some((process, thread)) = (task != 0).then(|| tasks::member(address())).flatten() {
+    if let Some((task, registers)) = context.task()
+        && let Some((process, thread)) = tasks::member(task)
+    {
         let mut record =
             ThreadRegisters { pid: process.pid.get(), thread, ..ThreadRegisters::zeroed() };
-        // SAFETY: the context holds a task that is not null, and the iterator's file.
+        read_kernel(&mut record.registers, registers);
+        // SAFETY: the context holds the iterator's file.
         unsafe {
-            read_kernel(&mut record.registers, bpf_task_pt_regs(task as *mut _) as u64);
             bpf_seq_write(
                 *context.meta as *mut _,
                 (&raw const record).cast(),

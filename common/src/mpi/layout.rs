@@ -94,7 +94,7 @@ impl Layout {
 
     /// Returns whether the library has set up `MPI_COMM_WORLD`, which it does in the middle of Init.
     /// Where that cannot be read, the answer is yes.
-    pub fn has_world(&self, memory: impl Memory + Copy, bias: u64) -> bool {
+    pub fn has_world(&self, memory: impl Memory, bias: u64) -> bool {
         self.comm_size[0].length == 0
             || self.query(memory, bias, &self.comm_size, self.world(memory, bias)) > 0
     }

@@ -2,7 +2,7 @@
 
 pub mod abi;
 pub mod accounting;
-mod digest;
+pub mod digest;
 pub mod frames;
 pub mod layout;
 pub mod operations;

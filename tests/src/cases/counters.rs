@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(EVERYWHERE, an_event_of_another_pmu_agrees_with_perf);
     suite.add(HOST, instructions_agree_with_perf);
     suite.add(HOST, threads_processes_and_cpus_add_up);
+    suite.add(EVERYWHERE, faults_and_switches_go_to_the_functions_that_have_them);
     suite.add(HOST, each_rank_has_its_counts);
     suite.add(HOST.alone(), a_running_process_is_counted);
     suite.add(HOST, an_event_that_was_not_counted_is_never_zero);
@@ -96,6 +97,22 @@ fn threads_processes_and_cpus_add_up(scratch: &Scratch) -> Result<()> {
     let touch =
         report.one("counter_functions", json!({"event": "page-faults", "function": "touch"}))?;
     touch.within("count", 3.0 * PAGES..=all as f64).map(drop)
+}
+
+/// On a busy machine `compute` is preempted, but far less often than `sleeper` sleeps.
+fn faults_and_switches_go_to_the_functions_that_have_them(scratch: &Scratch) -> Result<()> {
+    let program = Workload::new("gcc", "event_places.c").build()?;
+    scratch.record("counters", &[])?.arg(program).succeed()?;
+    let report = scratch.report()?;
+    let count = |event, function| {
+        let pattern = json!({"event": event, "function": function});
+        report.sum("counter_functions", pattern, "count")
+    };
+    let is_right = (19_000..20_400).contains(&count("page-faults", "toucher")?)
+        && count("page-faults", "compute")? < 200
+        && (1500..2500).contains(&count("context-switches", "sleeper")?);
+    ensure!(is_right, report.show("counter_functions")?);
+    Ok(())
 }
 
 fn each_rank_has_its_counts(scratch: &Scratch) -> Result<()> {

@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
     );
     suite.add_for_each(GUEST, ["remote_memory", "node_moves"], on_two_nodes);
     suite.add(HOST.alone(), healthy_programs_get_none);
+    suite.add(HOST, a_short_or_failed_run_is_not_called_healthy);
     suite.add(HOST, they_open_the_summary_and_the_report);
     suite.add(HOST, heavy_overhead_and_losses_are_warned_of);
 }
@@ -96,6 +97,15 @@ fn healthy_programs_get_none(scratch: &Scratch) -> Result<()> {
     let outcome = scratch.record(ALL, &[])?.args(job).args(["imbalance", "good"]).succeed()?;
     ensure!(outcome.stderr.contains("No findings."), "{outcome}");
     scratch.report()?.expect_rows("findings", 0)
+}
+
+fn a_short_or_failed_run_is_not_called_healthy(scratch: &Scratch) -> Result<()> {
+    for (command, status, words) in [("true", 0, "too short"), ("false", 1, "command failed")] {
+        let outcome = scratch.record("cpu", &[])?.arg(command).finish()?.exited_with(status)?;
+        ensure!(outcome.stderr.contains(words), "{outcome}");
+        scratch.report()?.one("runs", json!({"failed": status != 0}))?;
+    }
+    Ok(())
 }
 
 fn they_open_the_summary_and_the_report(scratch: &Scratch) -> Result<()> {

@@ -24,6 +24,7 @@ mod symbols;
 mod targets;
 mod terminal;
 mod untrusted;
+mod waits;
 
 use crate::harness::{Needs, Place, Suite};
 
@@ -52,6 +53,7 @@ pub fn register(suite: &mut Suite) {
     mpip::register(suite);
     calls::register(suite);
     cpu::register(suite);
+    waits::register(suite);
     memory::register(suite);
     counters::register(suite);
     costs::register(suite);

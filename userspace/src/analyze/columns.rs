@@ -86,6 +86,7 @@ macro_rules! columns {
 columns! {
     Address => "address", Address;
     Advice => "advice", Plain;
+    AllowedCpus => "allowed_cpus", Plain;
     App => "app", Plain;
     AppNs => "app_ns", Nanoseconds;
     AppPercent => "app_percent", Percent;
@@ -106,6 +107,7 @@ columns! {
     Collective => "collective", Plain;
     Command => "command", Plain;
     CommunicationPercent => "communication_percent", Percent;
+    ComputeNs => "compute_ns", Nanoseconds;
     CostSource => "cost_source", Plain;
     CostSources => "cost_sources", Plain;
     Count => "count", Count;
@@ -124,6 +126,7 @@ columns! {
     EventsPerAccess => "events_per_access", Ratio;
     Evidence => "evidence", Plain;
     Exact => "exact", Plain;
+    Failed => "failed", Plain;
     File => "file", Plain;
     FirstTouchCpu => "first_touch_cpu", Plain;
     FirstTouchFile => "first_touch_file", Plain;
@@ -141,6 +144,7 @@ columns! {
     Host => "host", Plain;
     ImpactPercent => "impact_percent", Percent;
     IoBytes => "io_bytes", Bytes;
+    IoNs => "io_ns", Nanoseconds;
     Job => "job", Plain;
     Kernel => "kernel", Plain;
     KernelSamples => "kernel_samples", Count;
@@ -151,9 +155,11 @@ columns! {
     Line => "line", Plain;
     LoadBalancePercent => "load_balance_percent", Percent;
     LocalSamples => "local_samples", Count;
+    LockNs => "lock_ns", Nanoseconds;
     MarginPercent => "margin_percent", Percent;
     MaxBytes => "max_bytes", Bytes;
     MaxNs => "max_ns", Nanoseconds;
+    MaxPercent => "max_percent", Percent;
     MaxS => "max_s", Seconds;
     MaxUsefulNs => "max_useful_ns", Nanoseconds;
     MeanCycles => "mean_cycles", Count;
@@ -166,6 +172,7 @@ columns! {
     MhzSource => "mhz_source", Plain;
     MinBytes => "min_bytes", Bytes;
     MinNs => "min_ns", Nanoseconds;
+    MinPercent => "min_percent", Percent;
     MinS => "min_s", Seconds;
     Module => "module", Plain;
     MpiNs => "mpi_ns", Nanoseconds;
@@ -180,13 +187,16 @@ columns! {
     Offset => "offset", Address;
     Offsets => "offsets", Plain;
     Op => "op", Plain;
+    OpenmpNs => "openmp_ns", Nanoseconds;
     OverheadNs => "overhead_ns", Nanoseconds;
     OverheadPercent => "overhead_percent", Percent;
     OverlappedNs => "overlapped_ns", Nanoseconds;
     PagesPerBlock => "pages_per_block", Plain;
     ParallelPercent => "parallel_percent", Percent;
     Parent => "parent", Plain;
+    Part => "part", Plain;
     Partial => "partial", Plain;
+    Path => "path", Plain;
     Pattern => "pattern", Plain;
     Percent => "percent", Percent;
     PeriodNs => "period_ns", Nanoseconds;
@@ -196,11 +206,13 @@ columns! {
     Ranks => "ranks", Count;
     RanksFrom => "ranks_from", Count;
     RanksTo => "ranks_to", Count;
+    ReadBytes => "read_bytes", Bytes;
     Reads => "reads", Count;
     Regression => "regression", Plain;
     RemotePercent => "remote_percent", Percent;
     RemoteSamples => "remote_samples", Count;
     RmaBytes => "rma_bytes", Bytes;
+    RunnableNs => "runnable_ns", Nanoseconds;
     RuntimeNs => "runtime_ns", Nanoseconds;
     Samples => "samples", Count;
     Seconds => "seconds", Seconds;
@@ -211,12 +223,15 @@ columns! {
     SentBytes => "sent_bytes", Bytes;
     Sharing => "sharing", Plain;
     Site => "site", Plain;
+    SleepNs => "sleep_ns", Nanoseconds;
+    SondeNs => "sonde_ns", Nanoseconds;
     Source => "source", Plain;
     StartNs => "start_ns", Nanoseconds;
     StartedS => "started_s", Plain;
     Status => "status", Plain;
     StddevNs => "stddev_ns", Nanoseconds;
     Stride => "stride", Plain;
+    Syncs => "syncs", Count;
     TailCall => "tail_call", Plain;
     Text => "text", Plain;
     Thread => "thread", Plain;
@@ -235,11 +250,15 @@ columns! {
     TypicalS => "typical_s", Seconds;
     UnsizedCalls => "unsized_calls", Count;
     Value => "value", Ratio;
+    WaitNs => "wait_ns", Nanoseconds;
     WaitedNs => "waited_ns", Nanoseconds;
+    WallNs => "wall_ns", Nanoseconds;
     WidthNs => "width_ns", Nanoseconds;
+    Working => "working", Plain;
     World => "world", Plain;
     WriterFile => "writer_file", Plain;
     WriterFunction => "writer_function", Plain;
     WriterLine => "writer_line", Plain;
     Writes => "writes", Count;
+    WrittenBytes => "written_bytes", Bytes;
 }

@@ -22,6 +22,7 @@ pub mod fixtures;
 mod memory;
 mod mpi;
 pub mod paths;
+mod program_line;
 mod routine;
 mod run;
 mod source_line;
@@ -29,6 +30,7 @@ pub mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod wall;
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
@@ -44,6 +46,7 @@ pub struct Analysis<'p> {
     /// If this is set, the MPI tables have only the world with this number.
     pub only_world: Option<usize>,
     mpi: OnceCell<mpi::MpiSummary<'p>>,
+    wall: OnceCell<wall::WallTime<'p>>,
 }
 
 macro_rules! tables {
@@ -83,6 +86,11 @@ tables! {
     Losses => "losses", run::losses;
     Notes => "notes", run::notes;
     Overhead => "overhead", run::overhead;
+    WallSummary => "wall_summary", wall::tables::summary;
+    WallTime => "wall_time", wall::tables::threads;
+    Waits => "waits", wall::tables::waits;
+    IoFiles => "io_files", wall::tables::files;
+    OpenmpRegions => "openmp_regions", wall::openmp::table;
     MpiRanks => "mpi_ranks", mpi::tables::ranks;
     MpiOps => "mpi_ops", mpi::tables::ops;
     MpiSites => "mpi_sites", mpi::tables::sites;
@@ -132,7 +140,7 @@ tables! {
 
 impl<'p> Analysis<'p> {
     pub fn new(profile: &'p Profile) -> Self {
-        Self { profile, only_world: None, mpi: OnceCell::new() }
+        Self { profile, only_world: None, mpi: OnceCell::new(), wall: OnceCell::new() }
     }
 
     pub fn of_world(profile: &'p Profile, number: usize) -> Self {
@@ -168,9 +176,18 @@ impl<'p> Analysis<'p> {
             .collect()
     }
 
+    /// Returns the sentence that stands in for an empty table of findings.
+    pub fn why_no_findings(&'p self) -> &'static str {
+        findings::why_none(self)
+    }
+
     /// Tells whether any counted event is priced by sonde's defaults, and not by a user's table.
     pub fn uses_built_in_costs(&self) -> bool {
         counters::uses_built_in_costs(self.profile)
+    }
+
+    fn wall(&self) -> &wall::WallTime<'p> {
+        self.wall.get_or_init(|| wall::WallTime::of(self.profile))
     }
 
     fn mpi(&self) -> &mpi::MpiSummary<'p> {

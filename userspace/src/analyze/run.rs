@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 
 use super::columns::Col;
 use super::table::{Table, percent, total};
+use super::wall::tables::{allowed_cpus, cpu_list};
 use super::{Analysis, calls, mpi};
 use crate::profile::mpi::Probes;
 use crate::profile::{Overhead, Profile, Run};
@@ -45,6 +46,7 @@ pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .column(Col::OverheadPercent, move |(id, run)| {
             percent(overhead_ns(run)?, busy_ns.as_ref()?[id.index()])
         })
+        .column(Col::Failed, |(_, run)| run.failed)
         .column(Col::Job, |(_, run)| run.job_id())
         .build()
 }
@@ -64,6 +66,7 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let shown = analysis.profile.processes.with_ids().filter(|&(id, _)| analysis.profile.shows(id));
     let ranks = analysis.profile.mpi.ranks.iter();
     let probes: HashMap<_, _> = ranks.map(|rank| (rank.process, rank.probes)).collect();
+    let allowed = allowed_cpus(analysis.profile);
     Table::of(shown)
         .column(Col::Host, |(_, process)| &analysis.profile.runs[process.run].host)
         .column(Col::Pid, |(_, process)| process.pid)
@@ -74,6 +77,7 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
                 Probes::Kernel => "kernel",
             })
         })
+        .column(Col::AllowedCpus, move |(id, _)| allowed.get(&id).map(cpu_list))
         .build()
 }
 

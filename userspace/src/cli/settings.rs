@@ -76,6 +76,9 @@ pub struct Flags {
     /// The most distinct stacks, with their outer parts
     #[arg(long, value_name = "N", default_value_t = Options::default().max_stacks, value_parser = within(LIMITS), help_heading = "Limits")]
     max_stacks: u32,
+    /// The most files whose I/O is counted, each once for every process that uses it
+    #[arg(long, value_name = "N", default_value_t = Options::default().max_files, value_parser = within(LIMITS), help_heading = "Limits")]
+    max_files: u32,
     /// How much of a thread's stack a sample takes
     #[arg(long, value_name = "KIB", default_value_t = Options::default().stack_size, value_parser = within(STACK_KIB), help_heading = "Limits")]
     stack_size: u32,
@@ -108,6 +111,7 @@ impl From<Flags> for Options {
             max_sites: flags.max_sites,
             max_functions: flags.max_functions,
             max_edges: flags.max_edges,
+            max_files: flags.max_files,
             max_stacks: flags.max_stacks,
             stack_size: flags.stack_size,
             buffer_size: flags.buffer_size,

@@ -3,6 +3,7 @@
 use hashbrown::HashMap;
 use sonde_common::sample::ThreadState;
 
+use super::activity::Classifier;
 use super::aggregate::locations::Locations;
 use super::aggregate::{Collector, Compaction, Sample, TaskRows, Work, rekey};
 use super::settings::Sampling;
@@ -11,11 +12,14 @@ use crate::profile::{Profile, cpu};
 
 struct CpuCollector {
     period_ns: u64,
+    /// Only the split of wall time needs to know what a sample was in.
+    classifier: Option<Classifier>,
     time_ns: HashMap<cpu::Sample, u64>,
 }
 
-pub fn start(sampling: Sampling) -> Box<dyn Collector> {
-    Box::new(CpuCollector { period_ns: sampling.period_ns, time_ns: HashMap::new() })
+pub fn start(sampling: Sampling, classifies: bool) -> Box<dyn Collector> {
+    let classifier = classifies.then(Classifier::default);
+    Box::new(CpuCollector { period_ns: sampling.period_ns, classifier, time_ns: HashMap::new() })
 }
 
 impl CpuCollector {
@@ -26,13 +30,17 @@ impl CpuCollector {
 }
 
 impl Collector for CpuCollector {
-    fn sample(&mut self, sample: &Sample, _: &mut Locations) {
+    fn sample(&mut self, sample: &Sample, locations: &mut Locations) {
         if let Body::Tick(tick) = sample.record.body {
+            let classified = self.classifier.as_mut().map(|own| own.classify(sample));
+            let (activity, region) = classified.unwrap_or_default();
             let key = cpu::Sample {
                 thread: sample.thread,
                 stack: sample.stack,
                 in_kernel: sample.record.header.state == ThreadState::KERNEL,
                 truncated: sample.is_truncated,
+                activity,
+                region: region.map(|code| locations.native(Some(code))),
             };
             *self.time_ns.entry(key).or_default() += tick.weight_ns;
         }

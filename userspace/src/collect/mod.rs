@@ -7,8 +7,9 @@
 //! [`Collector`](aggregate::Collector)s, which read their [`sources`] and fill the profile.
 //!
 //! Each measurement has a module of its own, with its collector and any instrumenter: [`calls`],
-//! [`counters`], [`cpu`], [`memory`] and [`mpi`].
+//! [`counters`], [`cpu`], [`memory`], [`mpi`] and [`waits`].
 
+mod activity;
 mod aggregate;
 pub mod calls;
 mod control;
@@ -23,6 +24,7 @@ pub mod request;
 pub mod settings;
 pub mod sources;
 pub mod symbolizer;
+mod waits;
 
 use std::time::Duration;
 

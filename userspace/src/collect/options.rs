@@ -27,6 +27,8 @@ pub enum Measurement {
     Memory,
     /// Hardware and software events, and what they cost
     Counters,
+    /// Wall time by thread, and where threads wait; it includes cpu
+    Waits,
     /// None of these
     None,
 }
@@ -71,6 +73,7 @@ pub struct Options {
     pub max_functions: u32,
     pub max_edges: u32,
     pub max_stacks: u32,
+    pub max_files: u32,
     pub stack_size: u32,
     pub buffer_size: Option<u32>,
     pub debug: bool,
@@ -99,6 +102,7 @@ impl Default for Options {
             max_functions: 1 << 17,
             max_edges: 1 << 20,
             max_stacks: 1 << 21,
+            max_files: 1 << 16,
             stack_size: 64,
             buffer_size: None,
             debug: false,

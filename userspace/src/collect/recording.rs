@@ -12,8 +12,8 @@ use super::diagnostics::Diagnostics;
 use super::request::{Client, Launcher, Progress, Request};
 use super::settings::Settings;
 use super::sources::ebpf::Ebpf;
-use super::{calls, counters, cpu, memory, mpi};
-use crate::kernel::system::{has_descriptors, host_name, kernel_release, now_ns};
+use super::{calls, counters, cpu, memory, mpi, waits};
+use crate::kernel::system::{has_descriptors, host_name, kernel_release, now_ns, online_cpus};
 use crate::profile::counters::Pricing;
 use crate::profile::{Id, Run};
 use crate::target::modules::Modules;
@@ -71,13 +71,17 @@ impl Recording {
             instrumenters.push(instrumenter);
             collectors.push(collector);
         }
+        let mut samplers = Samplers::new(settings.sampling, &ebpf);
         if let Some(events) = &settings.counters {
-            collectors.push(counters::start(events, &ebpf, &diagnostics)?);
+            collectors.push(counters::start(events, &ebpf, &mut samplers, &diagnostics)?);
         }
         if settings.samples_cpu {
-            collectors.push(cpu::start(settings.sampling));
+            collectors.push(cpu::start(settings.sampling, settings.times_waits));
         }
-        let mut samplers = Samplers::new(settings.sampling, &ebpf);
+        let was_running = target != Target::Command;
+        if settings.times_waits {
+            collectors.extend(waits::start(&ebpf, was_running, settings.max_files, &diagnostics)?);
+        }
         if let Some(wanted) = settings.memory {
             let (instrumenter, collector) = memory::start(wanted, &mut samplers, &live)?;
             instrumenters.push(instrumenter);
@@ -103,6 +107,7 @@ impl Recording {
         let run = Run {
             host: host_name(),
             kernel: kernel_release(),
+            cpus: online_cpus()?.len() as u32,
             command,
             started_s: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             nonce: fastrand::u64(..),
@@ -111,6 +116,9 @@ impl Recording {
         };
         let heading = Heading { run, pricing, start_ns: now_ns() };
         controller.begin_counting()?;
+        if settings.times_waits && was_running {
+            waits::adopt_threads(&ebpf)?;
+        }
         Ok(Self { controller, aggregator, diagnostics, heading })
     }
 
@@ -125,6 +133,10 @@ impl Recording {
         self.controller.follow(Pid(launcher.pid), &launcher.predicted).await?;
         self.heading.run.ranks.push(launcher.rank);
         Ok(())
+    }
+
+    pub fn note_failure(&mut self) {
+        self.heading.run.failed = true;
     }
 
     pub fn progress(&self) -> Progress {

@@ -17,6 +17,8 @@ pub struct Settings {
     pub counters: Option<Vec<Named>>,
     pub memory: Option<MemorySettings>,
     pub samples_cpu: bool,
+    pub times_waits: bool,
+    pub max_files: u32,
     pub sampling: Sampling,
     pub max_tasks: u32,
     /// The default depends on the kind of target.
@@ -106,7 +108,8 @@ impl Settings {
                 source: options.memory_source,
                 tracks_allocations: options.track_allocations,
             }),
-            samples_cpu: wants(Measurement::Cpu),
+            samples_cpu: wants(Measurement::Cpu) || wants(Measurement::Waits),
+            times_waits: wants(Measurement::Waits),
             sampling: Sampling {
                 frequency: options.frequency,
                 period_ns: 1_000_000_000 / u64::from(options.frequency),
@@ -115,6 +118,7 @@ impl Settings {
                 buffer_bytes: buffer_mib.next_power_of_two() << 20,
             },
             max_tasks: options.max_tasks,
+            max_files: options.max_files,
             max_ended: options.max_ended,
             logs_programs: options.debug,
         })
@@ -144,6 +148,7 @@ fn check_ranges(given: &Options) -> Result<()> {
         ("--max-functions", Some(given.max_functions), options::FUNCTION_LIMITS),
         ("--max-edges", Some(given.max_edges), options::LIMITS),
         ("--max-stacks", Some(given.max_stacks), options::LIMITS),
+        ("--max-files", Some(given.max_files), options::LIMITS),
         ("--stack-size", Some(given.stack_size), options::STACK_KIB),
         ("--buffer-size", given.buffer_size, options::BUFFER_MIB),
     ] {

@@ -9,10 +9,10 @@ use std::mem::take;
 use hashbrown::HashMap;
 
 use super::aggregate::locations::Frame;
-use crate::profile::code::{self, Code, Function, Location};
+use crate::profile::code::{self, Code, Function, Location, SONDE_MODULE};
 use crate::profile::{Id, Interner, List};
 use crate::symbols::names::readable;
-use crate::symbols::source::{DwarfReader, Line};
+use crate::symbols::source::{DwarfReader, Line, SharedChild};
 use crate::target::modules::{Module, ModuleId};
 
 /// The frames of the kernel are in a module of this name.
@@ -27,6 +27,7 @@ pub struct Symbolizer {
     binaries: HashMap<ModuleId, Option<Binary>>,
     /// These locations have their symbols, and still lack their lines.
     postponed: Vec<(Id<Location>, Frame)>,
+    shared_child: SharedChild,
     is_final: bool,
     pub notes: Vec<String>,
 }
@@ -86,6 +87,7 @@ impl Symbolizer {
                 .collect();
             locations.extend(frames.iter().map(|frame| match frame {
                 Frame::Unknown => Location::default(),
+                Frame::Sonde => self.named(SONDE_MODULE, SONDE_MODULE, None),
                 Frame::Native { module, address } => {
                     self.locate(module, *address, described.get(&module.id))
                 }
@@ -131,7 +133,7 @@ impl Symbolizer {
         addresses.extend(addresses.iter().filter_map(start).collect::<Vec<_>>());
         addresses.sort_unstable();
         addresses.dedup();
-        let lines = source.lines(&addresses).unwrap_or_else(|_| {
+        let lines = source.lines(&addresses, &mut self.shared_child).unwrap_or_else(|_| {
             notes.push(format!(
                 "the debug information of {path} is damaged or too costly to read, so its source \
                  lines are missing"

@@ -127,6 +127,13 @@ pub fn copy_vdso() -> Option<File> {
     copy.write_all_at(&code, 0).ok().map(|()| copy)
 }
 
+/// Returns the mask of the CPUs on which a thread may run.
+pub fn allowed_cpus<const WORDS: usize>(Pid(thread): Pid) -> Option<[u64; WORDS]> {
+    let set = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(thread as i32)).ok()?;
+    let bit = |word: usize, bit: usize| u64::from(set.is_set(64 * word + bit) == Ok(true)) << bit;
+    Some(std::array::from_fn(|word| (0..64).map(|index| bit(word, index)).sum()))
+}
+
 pub fn threads(Pid(pid): Pid) -> Vec<Pid> {
     numbered(&format!("/proc/{pid}/task"))
 }

@@ -106,8 +106,8 @@ impl Programs {
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
-    /// Runs a task iterator once, and gives the records that it wrote.
-    pub fn each_task<T: Pod>(&self, name: &str) -> Result<Vec<T>> {
+    /// Has the kernel verify a task iterator, unless it has. That takes far longer than a run.
+    pub fn load_iterator(&self, name: &str) -> Result<()> {
         let mut ebpf = self.ebpf();
         let program: &mut Iter =
             ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
@@ -116,6 +116,15 @@ impl Programs {
                 .load("task", &Btf::from_sys_fs()?)
                 .with_context(|| format!("the kernel refuses the program {name}"))?;
         }
+        Ok(())
+    }
+
+    /// Runs a task iterator once, and gives the records that it wrote.
+    pub fn each_task<T: Pod>(&self, name: &str) -> Result<Vec<T>> {
+        self.load_iterator(name)?;
+        let mut ebpf = self.ebpf();
+        let program: &mut Iter =
+            ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
         let (link, mut bytes) = (program.attach()?, Vec::new());
         program.take_link(link)?.into_file()?.read_to_end(&mut bytes)?;
         Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())

@@ -26,8 +26,7 @@ pub struct Counters {
     /// Counts from `perf stat` have no rows, and are here instead. Each is scaled already, and
     /// comes with the share of the time for which it was counted.
     pub totals: Vec<Option<(u64, f64)>>,
-    /// Each clock sample adds what was counted since the sample before to the location at which it
-    /// found the thread.
+    /// Samples have put this much of each event at each location. Only the proportions matter.
     pub by_location: Vec<(Id<Location>, Vec<u64>)>,
     /// Threads waited this long for a CPU after losing theirs to another thread of the target.
     pub queued_ns: Option<u64>,

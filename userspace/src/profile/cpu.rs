@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::code::Location;
 use super::stack::Stack;
+use super::waits::Activity;
 use super::{Id, Profile, Thread};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,12 +23,20 @@ pub struct Sample {
     pub in_kernel: bool,
     /// The stack lacks its outer callers.
     pub truncated: bool,
+    /// This and `region` are known only where waits were collected too.
+    #[serde(default, skip_serializing_if = "Activity::is_program")]
+    pub activity: Activity,
+    /// The thread was at this place in the function of an OpenMP region.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<Id<Location>>,
 }
 
 impl Cpu {
     pub(super) fn ids_are_valid(&self, profile: &Profile) -> bool {
         self.samples.iter().all(|(sample, _)| {
-            profile.threads.has(sample.thread) && profile.stacks.has_or_none(sample.stack)
+            profile.threads.has(sample.thread)
+                && profile.stacks.has_or_none(sample.stack)
+                && sample.region.is_none_or(|region| profile.code.locations.has(region))
         })
     }
 }

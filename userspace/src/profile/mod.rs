@@ -21,6 +21,7 @@ pub mod mpi;
 mod narrow;
 mod overhead;
 pub mod stack;
+pub mod waits;
 pub mod worlds;
 
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,7 @@ pub struct Profile {
     #[serde(deserialize_with = "limits::runs")]
     pub runs: List<Run>,
     pub processes: List<Process>,
-    /// This lists only the threads that were sampled.
+    /// This lists only the threads that were sampled or timed.
     pub threads: List<Thread>,
     pub losses: Vec<Loss>,
     /// Each note says what could not be measured, and why.
@@ -49,6 +50,7 @@ pub struct Profile {
     pub cpu: cpu::Cpu,
     pub memory: memory::Memory,
     pub counters: counters::Counters,
+    pub waits: waits::Waits,
     /// Only `sonde cache` fills this, and it stores no profile.
     #[serde(skip)]
     pub cache: cache::Cache,
@@ -65,6 +67,8 @@ pub struct Profile {
 pub struct Run {
     pub host: String,
     pub kernel: String,
+    /// This many CPUs were online, or it is not known and this is 0.
+    pub cpus: u32,
     /// This is the command that was run, or a description of what sonde attached to.
     pub command: Vec<String>,
     /// The recording started this many seconds after the Unix epoch.
@@ -72,6 +76,8 @@ pub struct Run {
     pub duration_ns: u64,
     /// The profile was written while the recording was still going on.
     pub partial: bool,
+    /// The command ended with a status other than 0.
+    pub failed: bool,
     pub overhead: Vec<Overhead>,
     /// This many processes were summed together, and have no row of their own.
     pub summed_processes: u64,
@@ -127,5 +133,6 @@ impl Profile {
             && self.cpu.ids_are_valid(self)
             && self.memory.ids_are_valid(self)
             && self.counters.ids_are_valid(self)
+            && self.waits.ids_are_valid(self)
     }
 }

@@ -23,6 +23,7 @@ impl Profile {
         let gone = [
             ("call counts", !self.calls.callees.is_empty()),
             ("events by function", !self.counters.by_location.is_empty()),
+            ("I/O by file", tids.is_some() && !self.waits.files.is_empty()),
             ("MPI calls", tids.is_some() && !self.mpi.ranks.is_empty()),
         ];
         let gone: Vec<_> =
@@ -48,6 +49,9 @@ impl Profile {
         self.mpi.ranks = ranks.collect();
         self.calls = Default::default();
         self.cpu.samples.retain(|(sample, _)| threads[sample.thread.index()]);
+        self.waits.threads.retain(|(thread, _)| threads[thread.index()]);
+        self.waits.places.retain(|(wait, _)| threads[wait.thread.index()]);
+        self.waits.files.retain(|(file, _)| tids.is_none() && processes.contains(&file.process));
         self.counters.rows.retain(|(owner, _)| keeps(owner.process, owner.tid));
         (self.counters.by_location, self.counters.queued_ns) = (Vec::new(), None);
 

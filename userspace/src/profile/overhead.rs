@@ -44,6 +44,7 @@ sources! {
     CallProbes => "call probes",
     SteppedCallProbes => "call probes that are single-stepped",
     ReadingCounters => "reading counters at context switches",
+    TimingThreads => "timing threads at context switches",
     Samples => "samples",
     MemoryEvents => "first touches, mappings and allocations",
     ReadingSamples => "reading samples, if no CPU was idle",

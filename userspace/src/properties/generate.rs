@@ -27,6 +27,8 @@ const EVENTS: [&str; 8] = [
     "cycles:u",
 ];
 
+const ACTIVITIES: [&str; 5] = ["program", "sonde", "mpi", "openmp", "io"];
+
 pub fn profile(seed: u64) -> Profile {
     let json = Generator(RefCell::new(fastrand::Rng::with_seed(seed))).profile();
     super::read(json.to_string().as_bytes()).unwrap()
@@ -86,7 +88,8 @@ impl Generator {
         let callers = |id: usize| self.maybe(self.below(id.max(1))).filter(|_| id > 0);
         let sample = || {
             json!({"thread": self.id(), "stack": self.maybe(self.id()),
-            "in_kernel": self.flag(), "truncated": self.flag()})
+            "in_kernel": self.flag(), "truncated": self.flag(),
+            "activity": self.one(&ACTIVITIES), "region": self.maybe(self.id())})
         };
         json!({
             "runs": self.all(|_| self.run()),
@@ -101,6 +104,24 @@ impl Generator {
             "cpu": {"period_ns": self.number(), "samples": self.some(|| json!([sample(), self.number()]))},
             "memory": self.memory(),
             "counters": self.counters(),
+            "waits": self.waits(),
+        })
+    }
+
+    fn waits(&self) -> Value {
+        let totals = || {
+            let times = "running_ns behind_others_ns behind_target_ns behind_sonde_ns";
+            self.numbers(times, json!({"allowed_cpus": self.some(|| self.small().into())}))
+        };
+        let wait = || {
+            json!({"thread": self.id(), "stack": self.maybe(self.id()), "truncated": self.flag(),
+            "kind": self.one(&["io", "lock", "sleep", "runnable"]), "within": self.one(&ACTIVITIES)})
+        };
+        json!({
+            "threads": self.some(|| json!([self.id(), totals()])),
+            "files": self.some(|| json!([{"process": self.id(), "path": self.name()},
+                self.numbers("reads writes syncs read_bytes written_bytes time_ns", json!({}))])),
+            "places": self.some(|| json!([wait(), self.number()])),
         })
     }
 

@@ -108,7 +108,7 @@ impl Connection {
     pub fn stop(&mut self, has_failed: bool) {
         if !std::mem::replace(&mut self.is_stopping, true) {
             let _ = match self.output {
-                Some(_) => protocol::send(&self.socket, &ToCollector::Stop, &[]),
+                Some(_) => protocol::send(&self.socket, &ToCollector::Stop { has_failed }, &[]),
                 None => protocol::send(&self.socket, &ToCoordinator::Leave { has_failed }, &[]),
             };
         }

@@ -39,7 +39,10 @@ pub enum ToCollector {
     Follow(Launcher),
     /// Send a profile now.
     Snapshot,
-    Stop,
+    /// End the recording. The flag says that the command, or a rank of it, has failed.
+    Stop {
+        has_failed: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

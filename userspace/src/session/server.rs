@@ -90,6 +90,7 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
                         writer.send(FromCollector::SnapshotSent);
                     })?;
                 }
+                Some((ToCollector::Stop { has_failed: true }, _)) => break recording.note_failure(),
                 _ => break,
             },
         }

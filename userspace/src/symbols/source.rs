@@ -1,47 +1,89 @@
-//! Turns addresses into functions, files and lines, in a process for each binary.
+//! Turns addresses into functions, files and lines, in child processes.
 //!
 //! DWARF has many ways to ask for more stack, memory or time than there is: entries nest, and any
 //! number of them can share one long list. The kernel's limits on a process cover all of those, and
 //! if it dies only that binary's lines are lost.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::dwarf::DwarfContext;
 pub use super::dwarf::Line;
 use super::elf::Elf;
 use super::sandbox::{self, Sandbox};
 
-/// The collector's handle on the child that reads one binary's DWARF.
-pub struct DwarfReader(Sandbox);
+/// Starting a child takes longer than reading a file of up to this size anew for each request.
+const SMALL_BYTES: u64 = 64 << 10;
+
+/// A shared child is replaced after this many requests, long before it could use up its CPU time.
+const REQUESTS_A_CHILD: u32 = 500;
+
+/// The collector's handle on one binary's DWARF.
+pub enum DwarfReader {
+    Large(Sandbox),
+    Small(File),
+}
+
+/// The child that reads all small binaries, and how many requests it has had.
+#[derive(Default)]
+pub struct SharedChild(Option<(Sandbox, u32)>);
 
 impl DwarfReader {
     pub fn start(debug: &Elf, supplement: Option<&Elf>) -> io::Result<Self> {
+        let file = debug.file.try_clone()?;
+        if supplement.is_none() && file.metadata()?.len() <= SMALL_BYTES {
+            return Ok(Self::Small(file));
+        }
         let supplement = supplement.map(|elf| elf.file.try_clone()).transpose()?;
-        let files =
-            [debug.file.try_clone()?.into(), supplement.map_or_else(Stdio::null, Stdio::from)];
-        Sandbox::start("dwarf", files).map(Self)
+        let files = [file.into(), supplement.map_or_else(Stdio::null, Stdio::from)];
+        Sandbox::start("dwarf", files).map(Self::Large)
     }
 
     /// Returns the inlined functions at each address, innermost first, and last the function that
     /// holds them.
-    pub fn lines(&mut self, addresses: &[u64]) -> io::Result<Vec<Vec<Line>>> {
-        self.0.request(addresses)
+    pub fn lines(
+        &mut self,
+        addresses: &[u64],
+        shared: &mut SharedChild,
+    ) -> io::Result<Vec<Vec<Line>>> {
+        let file = match self {
+            Self::Large(child) => return child.request(addresses),
+            Self::Small(file) => file,
+        };
+        let mut bytes = vec![0; file.metadata()?.len().min(SMALL_BYTES) as usize];
+        file.read_exact_at(&mut bytes, 0)?;
+        let (mut child, requests) = match shared.0.take() {
+            Some((child, requests @ ..REQUESTS_A_CHILD)) => (child, requests),
+            _ => (Sandbox::start("dwarf", [Stdio::null(), Stdio::null()])?, 0),
+        };
+        let lines: Option<_> = child.request((bytes, addresses))?;
+        shared.0 = Some((child, requests + 1));
+        lines.ok_or(io::ErrorKind::InvalidData.into())
     }
 }
 
-/// Runs `sonde dwarf`, the child's side.
+/// Runs `sonde dwarf`, the child's side. Without a binary for its output, it is the shared child.
 pub fn serve() -> Result<()> {
-    let debug = Elf::open(File::from(io::stdout().as_fd().try_clone_to_owned()?))?;
-    let supplement = Elf::open(File::from(io::stderr().as_fd().try_clone_to_owned()?)).ok();
-    let mib: u64 = [&debug].into_iter().chain(&supplement).map(|elf| elf.stored_bytes >> 20).sum();
+    let open = |stream: &dyn AsFd| Elf::open(stream.as_fd().try_clone_to_owned().ok()?.into()).ok();
+    let (debug, supplement) = (open(&io::stdout()), open(&io::stderr()));
+    let mib: u64 = debug.iter().chain(&supplement).map(|elf| elf.stored_bytes >> 20).sum();
     sandbox::confine(512 + 64 * mib, 20 + 4 * mib)?;
-    let context = DwarfContext::read(&debug, supplement.as_ref()).context("it is no DWARF")?;
-    sandbox::serve(|addresses: Vec<u64>| {
+    let look_up = |context: &DwarfContext, addresses: Vec<u64>| {
         Vec::from_iter(addresses.into_iter().map(|at| context.lines(at)))
-    })
+    };
+    let Some(debug) = debug else {
+        return sandbox::serve(|(bytes, addresses): (Vec<u8>, _)| {
+            let mut file = File::from(memfd_create("binary", MemfdFlags::CLOEXEC).ok()?);
+            file.write_all(&bytes).ok()?;
+            Some(look_up(&DwarfContext::read(&Elf::open(file).ok()?, None)?, addresses))
+        });
+    };
+    let context = DwarfContext::read(&debug, supplement.as_ref()).context("it is no DWARF")?;
+    sandbox::serve(|addresses| look_up(&context, addresses))
 }

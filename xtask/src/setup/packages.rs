@@ -33,6 +33,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("libc6-dbg", &[Test]),
     ("libc6-dev", &[Demo, Test]),
     ("libmpich-dev", &[Test]),
+    ("libomp5", &[Test]),
     ("libopenmpi-dev", &[Demo, DistCheck, Test]),
     ("linux-perf", &[Test]),
     ("lld", &[Test]),

@@ -2,9 +2,9 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::{Finding, RunScale, with_noun};
+use super::{Finding, RunScale, waits, with_noun};
 use crate::analyze::amount::{count, time};
-use crate::analyze::memory::objects::program_line;
+use crate::analyze::program_line::program_line;
 use crate::analyze::routine::Routine;
 use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::total;
@@ -63,7 +63,7 @@ fn busiest_line<'a>(
 pub fn oversubscription<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<'a>> {
     let profile = analysis.profile;
     let (queued_ns, ran_ns) = (profile.counters.queued_ns? as f64, counters::ran_ns(profile));
-    if queued_ns < MIN_QUEUE_SHARE * ran_ns {
+    if queued_ns < MIN_QUEUE_SHARE * ran_ns || waits::binding(analysis, scale).is_some() {
         return None;
     }
     let owners =
@@ -100,6 +100,8 @@ pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Fin
     let (profile, all) =
         (analysis.profile, counters::EventCounts::of_all(&analysis.profile.counters));
     let cost = |&(name, advice): &(&'static str, &'static str)| {
+        // Where the threads' waits are known, their cause is the finding and the switches its symptom.
+        (name != "context-switches" || profile.waits.threads.is_empty()).then_some(())?;
         let part = share_outside_sonde(profile, all.position(name)?);
         Some((name, advice, part * all.seconds(name)[1]? * 1e9, part))
     };

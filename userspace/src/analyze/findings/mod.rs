@@ -11,6 +11,7 @@
 mod cpu;
 mod memory;
 mod mpi;
+mod waits;
 mod warnings;
 
 use std::rc::Rc;
@@ -34,6 +35,13 @@ const RULES: &[Rule] = &[
     cpu::oversubscription,
     cpu::event_cost,
     cpu::tiny_function,
+    waits::io,
+    waits::lock,
+    waits::sleep,
+    waits::starved,
+    waits::binding,
+    waits::openmp_imbalance,
+    waits::serial,
 ];
 
 /// These rules judge one MPI world at a time. Where they explain little of a long time in MPI,
@@ -49,6 +57,9 @@ const MAX_FINDINGS: usize = 5;
 /// or may be noise.
 const MIN_SHARE: f64 = 0.1;
 const MIN_SAVING_NS: f64 = 5e7;
+
+/// A shorter run could waste half of its time, and still have no finding.
+const MIN_JUDGED_NS: f64 = 2.0 * MIN_SAVING_NS;
 
 struct Finding<'a> {
     /// Scripts know the finding by this name, so it never changes once it is released.
@@ -132,6 +143,16 @@ pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .column(Col::Advice, |finding| finding.advice)
         .source_line(|finding| finding.source_line)
         .build()
+}
+
+pub fn why_none<'a>(analysis: &'a Analysis<'a>) -> &'static str {
+    if analysis.profile.runs.iter().any(|run| run.failed) {
+        "The command failed, so this run may not show what a whole one would."
+    } else if RunScale::of(analysis).wall_ns < MIN_JUDGED_NS {
+        "The run is too short to judge."
+    } else {
+        "No findings."
+    }
 }
 
 /// Writes a number with its noun, such as `1 rank` or `1,024 ranks`.

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use hashbrown::HashMap;
+
 use super::{Finding, MpiRule, RunScale, with_noun};
 use crate::analyze::amount::{bytes, count, time};
 use crate::analyze::mpi::balance::{Balance, latecomers};
@@ -12,6 +14,8 @@ use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::total;
 use crate::analyze::{Analysis, counters};
 use crate::profile::mpi::{InFlight, Volume};
+use crate::profile::waits::Activity;
+use crate::profile::{Id, Thread};
 
 /// A call of this length is stuck however long the run was.
 const LONG_WAIT_NS: u64 = 60_000_000_000;
@@ -39,8 +43,8 @@ pub fn judge_worlds<'a>(
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for world in mpi.worlds() {
         let found: Vec<_> = rules.iter().map(|rule| rule(analysis, &world, scale)).collect();
-        let explained_ns: f64 =
-            found.iter().flatten().filter_map(|finding| finding.saving_ns).sum();
+        let savings = found.iter().flatten().filter_map(|finding| finding.saving_ns);
+        let explained_ns = savings.sum::<f64>() + uneven_idleness_ns(analysis, &world);
         let general = communication(&world, on_cpu, scale)
             .filter(|general| general.saving_ns > Some(2.0 * explained_ns));
         for (kind, finding) in found.into_iter().chain([general]).enumerate() {
@@ -133,8 +137,8 @@ pub fn imbalance<'a>(
     let uneven_ns = (balance.most_ns.saturating_sub(balance.mean_ns) as f64)
         .min(program_ns(&world.sites) / ranks);
     let worst = waits.first().filter(|wait| wait.waited_ns as f64 / ranks >= uneven_ns / 4.0);
-    let saving_ns = scale
-        .if_significant(uneven_ns.max(worst.map_or(0.0, |wait| wait.waited_ns as f64 / ranks)))?;
+    let late_ns = uneven_ns.max(worst.map_or(0.0, |wait| wait.waited_ns as f64 / ranks));
+    let saving_ns = scale.if_significant(late_ns - uneven_idleness_ns(analysis, world))?;
     let mut evidence = format!(
         "Outside MPI, {} works for {} and the mean rank for {}.",
         name(balance.busiest),
@@ -162,6 +166,37 @@ pub fn imbalance<'a>(
             .or_else(|| Some(costliest(&world.sites)?.group))?
             .source_line,
     })
+}
+
+/// Returns how much longer than the mean rank the idlest one was blocked or starved outside MPI. That
+/// makes a rank late without giving it more work, and has findings of its own.
+fn uneven_idleness_ns(analysis: &Analysis, world: &World) -> f64 {
+    let (profile, wall) = (analysis.profile, analysis.wall());
+    let mut idle_ns: HashMap<_, _> =
+        world.ranks.iter().map(|figures| (figures.rank.process, 0.0)).collect();
+    let mut add = |thread: Id<Thread>, time_ns: f64| {
+        let Thread { process, tid, .. } = profile.threads[thread];
+        if let Some(sum) =
+            idle_ns.get_mut(&process).filter(|_| tid == profile.processes[process].pid)
+        {
+            *sum += time_ns;
+        }
+    };
+    for (wait, time_ns) in &profile.waits.places {
+        if !matches!(wait.within, Activity::Mpi | Activity::Openmp) {
+            add(wait.thread, *time_ns as f64);
+        }
+    }
+    for (sample, count) in
+        profile.cpu.samples.iter().filter(|(own, _)| own.activity == Activity::Io)
+    {
+        add(
+            sample.thread,
+            wall.thread(sample.thread).map_or(0.0, |own| own.sample_ns * *count as f64),
+        );
+    }
+    let most_ns = idle_ns.values().copied().fold(0.0, f64::max);
+    most_ns - idle_ns.values().sum::<f64>() / idle_ns.len().max(1) as f64
 }
 
 fn program_ns<'s, 'a: 's>(sites: impl IntoIterator<Item = &'s WorldSite<'a>>) -> f64 {

@@ -10,82 +10,12 @@ use hashbrown::{HashMap, HashSet};
 use super::{figures, groups, list};
 use crate::analyze::Analysis;
 use crate::analyze::columns::Col;
+use crate::analyze::program_line::program_line;
 use crate::analyze::routine::Routine;
 use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::{Table, TableBuilder, percent, total};
-use crate::profile::code::SONDE_MODULE;
 use crate::profile::memory::{Object, ObjectKind, SharedLine, Touch};
-use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, Thread};
-
-/// Binaries and functions whose names start with these allocate or fill memory on behalf of their
-/// callers.
-const LIBRARIES: [&str; 12] = [
-    "libucm",
-    "libc.so",
-    "libc-",
-    "ld-",
-    "libstdc++",
-    "libc++",
-    "libgfortran",
-    "libifcore",
-    "libjemalloc",
-    "libtcmalloc",
-    "libmimalloc",
-    "libtbbmalloc",
-];
-const FUNCTIONS: [&str; 12] = [
-    "std::",
-    "__gnu_cxx::",
-    "operator new",
-    "alloc::",
-    "<alloc::",
-    "core::",
-    "<core::",
-    "<std::",
-    "__rust",
-    "__rdl_",
-    "__libc_",
-    "_int_",
-];
-/// A static program has the C library inside it, so these functions must be known by name.
-const C_FUNCTIONS: [&str; 9] = [
-    "mmap",
-    "mmap64",
-    "mremap",
-    "malloc",
-    "sysmalloc",
-    "sysmalloc_mmap",
-    "calloc",
-    "realloc",
-    "posix_memalign",
-];
-
-/// Returns the innermost line of a stack that is the program's own, and not an allocator's or a
-/// standard library's.
-pub fn program_line<'a>(profile: &'a Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'a>> {
-    let is_foreign = |source_line: &SourceLine| {
-        let binary =
-            source_line.module.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-        let name = source_line.function.unwrap_or_default();
-        binary == SONDE_MODULE
-            || LIBRARIES.iter().any(|start| binary.starts_with(start))
-            || FUNCTIONS.iter().any(|start| name.starts_with(start))
-            || C_FUNCTIONS.contains(&name)
-            || source_line.file.is_some_and(|file| {
-                ["/include/c++/", "/include/x86_64-linux-gnu/", "/rustc/"]
-                    .iter()
-                    .any(|part| file.contains(part))
-            })
-    };
-    let source_lines = || {
-        profile
-            .stacks
-            .locations(stack)
-            .flat_map(|location| SourceLine::all(&profile.code, location))
-    };
-    source_lines().find(|source_line| !is_foreign(source_line)).or_else(|| source_lines().next())
-}
 
 pub struct MergedObject<'a> {
     kind: ObjectKind,

@@ -9,6 +9,7 @@ use super::columns::{Col, Unit};
 use super::table::total;
 use super::{Analysis, TableId};
 use crate::profile::counters::is_clock;
+use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, Thread};
 
 /// A quantity that call paths are weighted by.
@@ -16,6 +17,7 @@ use crate::profile::{Id, Profile, Thread};
 pub enum Metric<'a> {
     Samples,
     CpuTime,
+    WallTime,
     Calls,
     MpiTime,
     MpiCalls,
@@ -30,6 +32,7 @@ impl<'a> Metric<'a> {
         match self {
             Self::Samples => "samples",
             Self::CpuTime => "cpu",
+            Self::WallTime => "wall",
             Self::Calls => "calls",
             Self::MpiTime => "mpi_time",
             Self::MpiCalls => "mpi_calls",
@@ -40,7 +43,7 @@ impl<'a> Metric<'a> {
 
     pub fn unit(self) -> Unit {
         match self {
-            Self::CpuTime | Self::MpiTime => Unit::Nanoseconds,
+            Self::CpuTime | Self::WallTime | Self::MpiTime => Unit::Nanoseconds,
             Self::Event(name) if is_clock(name) => Unit::Nanoseconds,
             _ => Unit::Count,
         }
@@ -102,20 +105,63 @@ impl<'a> MetricSource<'a> {
 /// Returns the sources that found something, the most informative first.
 pub fn sources<'a>(analysis: &'a Analysis<'a>) -> Vec<MetricSource<'a>> {
     let profile = analysis.profile;
-    let all = [cpu(profile), calls(profile), mpi(analysis), memory(profile), events(analysis)];
+    let all = [
+        cpu(profile),
+        wall(analysis),
+        calls(profile),
+        mpi(analysis),
+        memory(profile),
+        events(analysis),
+    ];
     let has_values = |source: &MetricSource| {
         source.paths().any(|path| path.values.iter().any(|&value| value > 0))
     };
     all.into_iter().filter(has_values).collect()
 }
 
+fn steps<'a>(
+    profile: &Profile,
+    leaf: Option<PathStep<'a>>,
+    stack: Option<Id<Stack>>,
+    is_truncated: bool,
+) -> Vec<PathStep<'a>> {
+    let mut steps = Vec::from_iter(leaf);
+    steps.extend(profile.stacks.locations(stack).map(PathStep::At));
+    steps.extend(steps.is_empty().then_some(PathStep::Unknown));
+    steps.extend(is_truncated.then_some(PathStep::Truncated));
+    steps
+}
+
+/// Gives the time of the working threads, on their CPUs and off them.
+fn wall<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
+    let (profile, wall) = (analysis.profile, analysis.wall());
+    let working = |thread| wall.thread(thread).filter(|own| own.is_working);
+    let path = |thread, steps, time_ns| CallPath {
+        steps,
+        values: vec![time_ns],
+        thread: Some(thread),
+        count: None,
+    };
+    let paths = move || {
+        let running = profile.cpu.samples.iter().filter_map(move |&(sample, count)| {
+            let time_ns = (count as f64 * working(sample.thread)?.sample_ns) as u64;
+            let leaf = sample.in_kernel.then_some(PathStep::Kernel);
+            Some(path(sample.thread, steps(profile, leaf, sample.stack, sample.truncated), time_ns))
+        });
+        let waiting = profile.waits.places.iter().filter_map(move |&(wait, time_ns)| {
+            let leaf = working(wait.thread).map(|_| Some(PathStep::Wait(wait.kind)))?;
+            Some(path(wait.thread, steps(profile, leaf, wait.stack, wait.truncated), time_ns))
+        });
+        running.chain(waiting)
+    };
+    MetricSource { has_whole_stacks: true, ..MetricSource::new([Metric::WallTime], None, paths) }
+}
+
 fn cpu(profile: &Profile) -> MetricSource<'_> {
     let paths = || {
         profile.cpu.samples.iter().map(|&(sample, count)| {
-            let mut steps = Vec::from_iter(sample.in_kernel.then_some(PathStep::Kernel));
-            steps.extend(profile.stacks.locations(sample.stack).map(PathStep::At));
-            steps.extend(steps.is_empty().then_some(PathStep::Unknown));
-            steps.extend(sample.truncated.then_some(PathStep::Truncated));
+            let leaf = sample.in_kernel.then_some(PathStep::Kernel);
+            let steps = steps(profile, leaf, sample.stack, sample.truncated);
             let values = vec![count, count.saturating_mul(profile.cpu.period_ns)];
             CallPath { steps, values, thread: Some(sample.thread), count: None }
         })

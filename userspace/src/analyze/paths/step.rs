@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use crate::analyze::routine::Routine;
 use crate::profile::code::{Code, Location};
+use crate::profile::waits::WaitKind;
 use crate::profile::{Id, Profile};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -17,6 +18,8 @@ pub enum PathStep<'a> {
     Entry(Id<Location>),
     Mpi(&'a str),
     Kernel,
+    /// The thread was off its CPU, in a wait of this kind.
+    Wait(WaitKind),
     Unknown,
     /// The step stands for the callers that a truncated stack lacks.
     Truncated,
@@ -72,6 +75,7 @@ impl<'a> FrameNamer<'a> {
             PathStep::Kernel => self.routine(Routine::Kernel),
             PathStep::Unknown => self.routine(Routine::Unnamed(None, None)),
             PathStep::Mpi(op) => nowhere(format!("[MPI_{op}]").into()),
+            PathStep::Wait(kind) => nowhere(format!("[{}]", kind.name()).into()),
             PathStep::Truncated => nowhere("[truncated]".into()),
         }
     }

@@ -26,7 +26,7 @@ pub trait Collector: Send {
         false
     }
 
-    /// This is called every [`POLL_EVERY`](crate::collect::POLL_EVERY), after the samples were read.
+    /// This is called at least every [`POLL_EVERY`](crate::collect::POLL_EVERY), after the samples were read.
     fn poll(&mut self, _: &mut Resolver) -> Result<()> {
         Ok(())
     }

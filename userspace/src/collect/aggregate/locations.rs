@@ -15,6 +15,8 @@ use crate::target::processes::ModuleAddress;
 pub enum Frame {
     /// The address was in no mapping. All such addresses are one frame.
     Unknown,
+    /// The thread waits for the collector, in the kernel.
+    Sonde,
     /// This is machine code of the target. See [`ModuleAddress`].
     Native { module: Arc<Module>, address: u64 },
     /// This is code of the kernel, at an offset in one of its functions. The kernel's addresses are
@@ -46,6 +48,10 @@ impl Locations {
         let native =
             |ModuleAddress { module, address }| Frame::Native { module: module.clone(), address };
         self.id(code.map_or(Frame::Unknown, native))
+    }
+
+    pub fn sonde(&mut self) -> Id<Location> {
+        self.id(Frame::Sonde)
     }
 
     /// Gives the frames that have been numbered since the last call, in the order of their ids.

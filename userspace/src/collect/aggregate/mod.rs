@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::task::{Context, Wake, Waker};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use sonde_common::task::Pid;
@@ -38,6 +38,10 @@ use crate::profile::Profile;
 /// A thread's last turn on a CPU ends after its exit was reported, but within this time. A process
 /// is remembered for as long after its end.
 pub const LAST_TURN_NS: u64 = 1_000_000_000;
+
+/// A job that starts makes thousands of mappings and first touches, and mostly waits. Those are read
+/// this often, so that the work is done before the job needs every CPU.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 
 const HAS_FAILED: &str = "the collector's aggregation thread has failed";
 
@@ -118,16 +122,20 @@ impl Aggregator {
     }
 
     fn run(&mut self, queue: &mpsc::Receiver<Command>, waker: &Waker) {
-        let (mut context, mut next_poll) =
-            (Context::from_waker(waker), Instant::now() + POLL_EVERY);
+        let (mut context, mut pause) = (Context::from_waker(waker), SHORTEST_PAUSE);
+        let mut next_poll = Instant::now() + pause;
         loop {
             let is_filling = self.samples.is_filling(&mut context)
                 || self.collectors.iter().any(|each| each.is_filling(&mut context));
             let deadline = if is_filling { Instant::now() } else { next_poll };
             match queue.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(Command::Poll) | Err(RecvTimeoutError::Timeout) => {
-                    next_poll = Instant::now() + POLL_EVERY;
+                    let (start, before) = (Instant::now(), self.samples.memory_events());
                     self.poll();
+                    let is_starting =
+                        self.samples.memory_events() - before > pause.as_millis() as u64 / 2;
+                    pause = if is_starting { SHORTEST_PAUSE } else { POLL_EVERY.min(2 * pause) };
+                    next_poll = start + pause;
                 }
                 Ok(Command::Snapshot(deliver)) => {
                     deliver(self.harvest());

@@ -29,11 +29,11 @@ use crate::target::processes::{ProcessChange, ProcessEvent, ProcessTable};
 
 pub struct Replay {
     aggregator: Aggregator,
-    records: Arc<Mutex<VecDeque<(Header, Body)>>>,
+    records: Arc<Mutex<VecDeque<(Header, Body<'static>)>>>,
     symbolizer: Symbolizer,
 }
 
-struct Queue(Arc<Mutex<VecDeque<(Header, Body)>>>);
+struct Queue(Arc<Mutex<VecDeque<(Header, Body<'static>)>>>);
 
 impl RecordSource for Queue {
     fn drain(&mut self, read: &mut dyn FnMut(&Record) -> ControlFlow<()>) {
@@ -112,7 +112,7 @@ impl Replay {
         self.event(time_ns, process, ProcessChange::Exec { name: name.into() });
     }
 
-    pub fn record(&self, header: Header, body: Body) {
+    pub fn record(&self, header: Header, body: Body<'static>) {
         self.records.lock().unwrap().push_back((header, body));
     }
 

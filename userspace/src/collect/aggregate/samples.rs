@@ -6,6 +6,7 @@ use std::task::Context;
 use std::time::{Duration, Instant};
 
 use sonde_common::loss::Loss;
+use sonde_common::sample::ThreadState;
 use sonde_common::task::Pid;
 
 use super::collector::{Collector, Cost, Sample};
@@ -28,6 +29,8 @@ pub struct SampleReader {
     diagnostics: Arc<Diagnostics>,
     /// These are the records of first touches, mappings and allocations.
     memory_events: u64,
+    /// These are the records of waits, events and files.
+    others: u64,
     /// Reading all records has taken this long.
     busy: Duration,
 }
@@ -44,6 +47,7 @@ impl SampleReader {
             stacks: Stacks::new(sampling.max_stacks),
             diagnostics: diagnostics.clone(),
             memory_events: 0,
+            others: 0,
             busy: Duration::ZERO,
         }
     }
@@ -68,6 +72,7 @@ impl SampleReader {
             if record.header.pid != own {
                 match record.body {
                     Body::Tick(_) | Body::Access(_) => samples += 1,
+                    Body::Wait(_) | Body::Events(_) | Body::FileName(_) => self.others += 1,
                     _ => self.memory_events += 1,
                 }
                 let tools = (&mut self.unwinder, &mut self.stacks);
@@ -81,6 +86,10 @@ impl SampleReader {
         self.busy += start.elapsed().saturating_sub(waited);
     }
 
+    pub(super) fn memory_events(&self) -> u64 {
+        self.memory_events
+    }
+
     pub(super) fn stacks(&self) -> List<Stack> {
         self.stacks.list()
     }
@@ -92,7 +101,7 @@ impl SampleReader {
         [
             Cost::to_measure(OverheadSource::Samples, samples),
             Cost::to_measure(OverheadSource::MemoryEvents, costly_events),
-            Cost::of_total(OverheadSource::ReadingSamples, samples + events, busy_ns),
+            Cost::of_total(OverheadSource::ReadingSamples, samples + events + self.others, busy_ns),
         ]
     }
 }
@@ -114,6 +123,9 @@ fn show(
         if has_stack { unwinder.unwind(record, process, locations) } else { Default::default() };
     if walk.locations.is_empty() && walk.is_truncated {
         walk.locations.push(locations.native(None));
+    }
+    if header.state == ThreadState::HELD {
+        walk.locations.insert(0, locations.sonde());
     }
     let interned = stacks.intern(&walk.locations);
     let (Ok(stack) | Err(stack)) = interned;

@@ -18,7 +18,7 @@ const OTHERS: &str = "[others]";
 #[derive(Default)]
 pub struct Tasks {
     pub processes: Registry<Process>,
-    /// Only a thread that has been sampled has a row.
+    /// Only a thread that has been sampled or timed has a row.
     pub threads: Registry<Thread>,
     /// The key is the [`TrackedProcess::serial`] of a process that is not yet forgotten.
     process_ids: HashMap<u64, Id<Process>>,
@@ -54,6 +54,10 @@ impl Tasks {
         let name = CStr::from_bytes_until_nul(name).unwrap_or_default().to_string_lossy();
         name.as_ref().clone_into(&mut self.threads[id].name);
         id
+    }
+
+    pub fn known_thread(&self, process: Id<Process>, Pid(tid): Pid) -> Option<Id<Thread>> {
+        self.thread_ids.get(&(process, tid)).copied()
     }
 
     pub(super) fn forget_all_but(&mut self, table: &ProcessTable) {

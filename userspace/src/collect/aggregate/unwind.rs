@@ -74,7 +74,7 @@ impl Unwinder {
             (matches!(record.body, Body::Allocation(_)), (process, header.time_ns));
         let walk = self.walk(registers, has_returned, &read, at, locations);
         // A thread that is in the kernel for a probe points one byte past its breakpoint.
-        if walk.is_truncated && header.state == ThreadState::KERNEL {
+        if walk.is_truncated && header.state != ThreadState::USER {
             registers.set(Registers::IP, Some(ip.wrapping_sub(1)));
             let retried = self.walk(registers, has_returned, &read, at, locations);
             if !retried.is_truncated {

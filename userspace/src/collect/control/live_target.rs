@@ -137,7 +137,7 @@ impl LiveTarget {
 
     /// Tells whether a thread of the process is waiting in the dynamic loader now.
     pub fn is_held(&self, pid: Pid) -> bool {
-        self.enrolled.get(pid).is_some_and(|process| process.is_held != 0)
+        self.enrolled.get(pid).is_some_and(|process| process.held_thread != 0)
     }
 
     /// Tells whether probes that have just gone into `elf` were in before any of its code ran.

@@ -2,29 +2,29 @@
 //! gained during its turns there.
 
 pub mod events;
+mod places;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
-use sonde_common::counters::{CounterTotals, Key, MAX_EVENTS};
+use sonde_common::counters::{CounterTotals, Key};
 use sonde_common::loss::Loss;
 use sonde_common::task::Pid;
 
 use self::events::OpenEvents;
+use self::places::Places;
 use super::aggregate::locations::Locations;
 use super::aggregate::{
     Collector, Compaction, Cost, LAST_TURN_NS, Resolver, Sample, TaskRows, Work, idlest, rekey,
 };
+use super::control::Samplers;
 use super::diagnostics::Diagnostics;
 use super::sources::TableSource;
 use super::sources::ebpf::Ebpf;
-use super::sources::records::Body;
-use crate::arch::Registers;
 use crate::kernel::perf::named::Named;
-use crate::profile::code::Location;
 use crate::profile::counters::{CountedEvent, Owner, Reading};
-use crate::profile::{Id, OverheadSource, Profile};
+use crate::profile::{OverheadSource, Profile};
 
 struct CounterCollector {
     events: Vec<CountedEvent>,
@@ -40,7 +40,7 @@ struct CounterCollector {
     settled: Totals,
     /// These are the settled sums and the source's together, as of the last harvest.
     totals: Totals,
-    by_location: HashMap<Id<Location>, [u64; MAX_EVENTS]>,
+    places: Places,
 }
 
 #[derive(Clone, Default)]
@@ -68,10 +68,11 @@ impl Totals {
 pub(super) fn start(
     wanted: &[Named],
     ebpf: &Ebpf,
+    samplers: &mut Samplers,
     diagnostics: &Arc<Diagnostics>,
 ) -> Result<Box<dyn Collector>> {
     let (events, open) = events::open(wanted, &ebpf.programs)?;
-    let (ended_threads, settled, totals, by_location) = Default::default();
+    let (ended_threads, settled, totals) = Default::default();
     Ok(Box::new(CounterCollector {
         events,
         source: Box::new(ebpf.programs.map("COUNTER_SUMS")?),
@@ -81,7 +82,7 @@ pub(super) fn start(
         ended_threads,
         settled,
         totals,
-        by_location,
+        places: Places::new(wanted, samplers)?,
     }))
 }
 
@@ -99,14 +100,7 @@ fn ran_ns(readings: &[Reading]) -> u64 {
 
 impl Collector for CounterCollector {
     fn sample(&mut self, sample: &Sample, locations: &mut Locations) {
-        if let (Body::Tick(tick), Some(stack)) = (sample.record.body, &sample.record.stack) {
-            let ip = Registers::of_sample(&stack.context.registers).get(Registers::IP).unwrap_or(0);
-            let code = sample.process.code_at(ip, sample.record.header.time_ns);
-            let sums = self.by_location.entry(locations.native(code)).or_default();
-            for (sum, count) in sums.iter_mut().zip(tick.counts) {
-                *sum = sum.saturating_add(count);
-            }
-        }
+        self.places.add(sample, locations);
     }
 
     fn harvest(&mut self, resolver: &mut Resolver) -> Result<()> {
@@ -154,10 +148,7 @@ impl Collector for CounterCollector {
         };
         counters.rows = self.totals.rows.iter().map(row).collect();
         counters.rows.sort_unstable_by_key(|&(owner, _)| owner);
-        let counts =
-            self.by_location.iter().map(|(&at, all)| (at, all[..self.events.len()].to_vec()));
-        counters.by_location = counts.collect();
-        counters.by_location.sort_unstable();
+        counters.by_location = self.places.list();
     }
 
     fn report_work(&self, work: &mut Work) {

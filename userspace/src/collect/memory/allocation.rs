@@ -44,7 +44,7 @@ pub fn apply(sample: &Sample, objects: &mut Objects) {
             );
         }
         Body::Free(Free { address }) => return objects.free(event.image, address, event.time_ns),
-        Body::Tick(_) | Body::Access(_) | Body::Fault(_) => return,
+        _ => return,
     };
     objects.make_room(event, &range, is_fixed);
     if let Some(identity) = identity {

@@ -224,6 +224,9 @@ impl MemoryCollector {
 
 impl Collector for MemoryCollector {
     fn sample(&mut self, sample: &Sample, locations: &mut Locations) {
+        if matches!(sample.record.body, Body::Wait(_) | Body::Events(_) | Body::FileName(_)) {
+            return;
+        }
         self.objects.enter(sample);
         let accessed = match (sample.record.body, self.source) {
             (Body::Tick(_), AccessSource::Timer) => self.stalled(sample, locations),

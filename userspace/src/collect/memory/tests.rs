@@ -18,7 +18,7 @@ const AT: u64 = 0x7000_0000;
 const BYTES: u64 = 1 << 20;
 
 /// Each record is one nanosecond after the last, and the first is at the time 10.
-fn replay(records: &[(u32, Body)]) -> Replay {
+fn replay(records: &[(u32, Body<'static>)]) -> Replay {
     let topology = Topology::read(Path::new(numa::SYSTEM)).unwrap();
     let mut replay =
         Replay::new(1, |_| vec![Box::new(MemoryCollector::new(AccessSource::Hardware, topology))]);
@@ -40,20 +40,20 @@ fn accessed(replay: &mut Replay) -> Vec<(ObjectKind, u64)> {
 }
 
 /// A mapping for a thread's stack is another object than a plain one, so a test can tell them apart.
-fn mmap(flags: i32) -> Body {
+fn mmap(flags: i32) -> Body<'static> {
     let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     Body::Mmap(Mmap { address: AT, bytes: BYTES, protection: libc::PROT_WRITE, flags })
 }
 
-fn munmap() -> Body {
+fn munmap() -> Body<'static> {
     Body::Munmap(Munmap { address: AT, bytes: BYTES })
 }
 
-fn allocation(address: u64, old_address: u64, called_ns: u64) -> Body {
+fn allocation(address: u64, old_address: u64, called_ns: u64) -> Body<'static> {
     Body::Allocation(Allocation { address, bytes: 64, old_address, called_ns })
 }
 
-fn access(address: u64) -> Body {
+fn access(address: u64) -> Body<'static> {
     Body::Access(Access { address, ..Access::zeroed() })
 }
 

@@ -82,6 +82,10 @@ fn capacities(settings: &Settings) -> Vec<(&'static str, u32)> {
         // A thread has an entry for each CPU that it has run on.
         ("COUNTER_SUMS", either(counters.is_some(), 4 * tasks, 1)),
         ("DISPLACED", either(counters.is_some(), *tasks, 1)),
+        ("THREAD_TIMES", either(settings.times_waits, *tasks, 1)),
+        ("ENDED_THREADS", either(settings.times_waits, *tasks, 1)),
+        ("FILE_CALLS", either(settings.times_waits, *tasks, 1)),
+        ("FILE_TOTALS", either(settings.times_waits, settings.max_files, 1)),
         ("CALL_EDGES", calls.as_ref().map_or(1, |calls| calls.max_edges)),
         ("CALL_HEAT", functions),
         ("CALL_MARKS", either(calls.is_some(), *tasks, 1)),

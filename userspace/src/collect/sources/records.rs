@@ -5,20 +5,21 @@ use std::task::{Context, Poll};
 
 use bytemuck::Pod;
 use sonde_common::sample::{
-    Access, Allocation, Fault, Free, Header, Mmap, Mremap, Munmap, Payload, Tick, UserContext,
+    Access, Allocation, Events, Fault, FileName, Free, Header, Mmap, Mremap, Munmap, Payload, Tick,
+    UserContext, Wait,
 };
 
 use crate::kernel::programs::Ring;
 
 pub struct Record<'a> {
     pub header: Header,
-    pub body: Body,
+    pub body: Body<'a>,
     /// It is `None` for the kinds of record whose callers do not matter.
     pub stack: Option<StackCopy<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Body {
+pub enum Body<'a> {
     Tick(Tick),
     Access(Access),
     Fault(Fault),
@@ -27,6 +28,9 @@ pub enum Body {
     Munmap(Munmap),
     Allocation(Allocation),
     Free(Free),
+    Wait(Wait),
+    Events(Events),
+    FileName(&'a FileName),
 }
 
 pub struct StackCopy<'a> {
@@ -72,7 +76,11 @@ pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
 }
 
 fn decode(bytes: &[u8]) -> Option<Record<'_>> {
-    fn with<P: Payload>(header: Header, rest: &[u8], body: fn(P) -> Body) -> Option<Record<'_>> {
+    fn with<'a, P: Payload>(
+        header: Header,
+        rest: &'a [u8],
+        body: fn(P) -> Body<'a>,
+    ) -> Option<Record<'a>> {
         let (payload, rest) = split(rest)?;
         let stack = match P::HAS_STACK {
             true => Some(split(rest).map(|(context, bytes)| StackCopy { context, bytes })?),
@@ -90,6 +98,13 @@ fn decode(bytes: &[u8]) -> Option<Record<'_>> {
         Munmap::KIND => with(header, rest, Body::Munmap),
         Allocation::KIND => with(header, rest, Body::Allocation),
         Free::KIND => with(header, rest, Body::Free),
+        Wait::KIND => with(header, rest, Body::Wait),
+        Events::KIND => with(header, rest, Body::Events),
+        // This payload is large, so it stays in the ring.
+        FileName::KIND => {
+            let body = Body::FileName(bytemuck::try_from_bytes(rest).ok()?);
+            Some(Record { header, body, stack: None })
+        }
         _ => None,
     }
 }

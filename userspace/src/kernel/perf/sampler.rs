@@ -21,10 +21,16 @@ pub fn clock(period_ns: u64) -> Attributes {
     clock
 }
 
+/// Returns an event that fires at each software event of one kind.
+pub fn each_event(config: u32) -> Attributes {
+    let mut event = attributes(PERF_TYPE_SOFTWARE, config.into());
+    event.__bindgen_anon_1.sample_period = 1;
+    event
+}
+
 /// Returns an event that fires after each page fault that needed no I/O.
 pub fn faults() -> Attributes {
-    let mut faults = attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MIN.into());
-    faults.__bindgen_anon_1.sample_period = 1;
+    let mut faults = each_event(PERF_COUNT_SW_PAGE_FAULTS_MIN);
     faults.sample_type = PERF_SAMPLE_ADDR.into();
     faults
 }

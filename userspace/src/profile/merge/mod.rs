@@ -16,6 +16,7 @@ use super::cpu::{Cpu, Sample};
 use super::job::some_of;
 use super::mpi::{Mpi, Site};
 use super::stack::Stack;
+use super::waits::{UsedFile, Wait, Waits};
 use super::{Id, Interner, List, Loss, LossCause, Process, Profile, Thread};
 
 #[derive(Default)]
@@ -73,6 +74,7 @@ impl Merger {
             cpu,
             memory,
             counters,
+            waits,
             cache: _,
             only: _,
             world_numbers: _,
@@ -98,6 +100,7 @@ impl Merger {
 
         self.add_mpi(mpi, &ids);
         self.add_cpu(cpu, &ids);
+        self.add_waits(waits, &ids);
         self.calls.add(calls, &ids);
         notes.extend(memory::add(&mut self.whole.memory, memory, &ids));
         notes.extend(self.counters.add(counters, &ids)?);
@@ -130,7 +133,21 @@ impl Merger {
         self.whole.cpu.samples.extend(samples.into_iter().map(|(sample, count)| {
             let (thread, stack) =
                 (ids.threads.get(sample.thread), ids.stacks.get_optional(sample.stack));
-            (Sample { thread, stack, ..sample }, count)
+            let region = ids.locations.get_optional(sample.region);
+            (Sample { thread, stack, region, ..sample }, count)
+        }));
+    }
+
+    fn add_waits(&mut self, Waits { threads, places, files }: Waits, ids: &NewIds) {
+        let whole = &mut self.whole.waits;
+        whole.threads.extend(threads.into_iter().map(|(id, totals)| (ids.threads.get(id), totals)));
+        whole.files.extend(files.into_iter().map(|(file, totals)| {
+            (UsedFile { process: ids.processes.get(file.process), ..file }, totals)
+        }));
+        whole.places.extend(places.into_iter().map(|(wait, time_ns)| {
+            let (thread, stack) =
+                (ids.threads.get(wait.thread), ids.stacks.get_optional(wait.stack));
+            (Wait { thread, stack, ..wait }, time_ns)
         }));
     }
 

@@ -5,6 +5,7 @@ mod findings;
 mod grid;
 mod palette;
 mod views;
+mod wall;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -71,7 +72,7 @@ pub fn write<'a>(
         }
         Extent::Summary => {
             out.write_all(&page.summary()?)?;
-            notes = caveats(analysis);
+            notes = truncation(analysis, 0.05).into_iter().chain(caveats(analysis)).collect();
         }
     }
     let marks = [
@@ -93,6 +94,9 @@ struct Page<'a> {
 impl Page<'_> {
     fn opening(&self, out: &mut dyn Write) -> io::Result<()> {
         heading(self.analysis, out)?;
+        if let Some(split) = wall::sentence(&self.analysis.table(TableId::WallSummary)) {
+            writeln!(out, "{}", wrapped(&split, "", "  "))?;
+        }
         let table = self.analysis.table(TableId::Findings);
         if table.row_count > 0 {
             writeln!(out, "\n{}", self.palette.title("Findings"))?;
@@ -100,7 +104,7 @@ impl Page<'_> {
         } else if self.analysis.profile.runs.is_empty() {
             Ok(())
         } else {
-            writeln!(out, "No findings.")
+            writeln!(out, "{}", self.analysis.why_no_findings())
         }
     }
 
@@ -248,8 +252,7 @@ fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
 
 /// Returns sentences that say how the figures came about.
 fn methods<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
-    let [memory, basis, cpu] = [TableId::MemorySummary, TableId::CostBasis, TableId::CpuSummary]
-        .map(|id| analysis.table(id));
+    let [memory, basis] = [TableId::MemorySummary, TableId::CostBasis].map(|id| analysis.table(id));
     let mut sentences = Vec::new();
     for row in memory.rows().filter(|row| row.integer(Col::Samples) != Some(0)) {
         let show = |col| cell_text(row, col);
@@ -275,13 +278,19 @@ fn methods<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
         };
         sentences.push(format!("Costs: {tables}.{advice} {cpu}, at {mhz} MHz by {clock}."));
     }
-    for row in cpu.rows().filter(|row| row.integer(Col::TruncatedSamples) != Some(0)) {
-        let [part, all] = [Col::TruncatedSamples, Col::Samples].map(|col| cell_text(row, col));
-        sentences.push(format!(
-            "Truncated: {part} of {all} stacks, whose outer callers get no total time."
-        ));
-    }
+    sentences.extend(truncation(analysis, 0.0));
     sentences
+}
+
+/// Says how many stacks are truncated, if that is more than `share` of them.
+fn truncation<'a>(analysis: &'a Analysis<'a>, share: f64) -> Option<String> {
+    let table = analysis.table(TableId::CpuSummary);
+    let (row, columns) = (table.rows().next()?, [Col::TruncatedSamples, Col::Samples]);
+    let [part, all] = columns.map(|col| row.integer(col).unwrap_or(0) as f64);
+    (part > share * all).then(|| {
+        let [part, all] = columns.map(|col| cell_text(row, col));
+        format!("Truncated: {part} of {all} stacks, whose outer callers get no total time.")
+    })
 }
 
 #[cfg(test)]

@@ -38,6 +38,42 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
+        table: TableId::Waits, summary_rows: 0, in_report: true,
+        title: "Waits by line, with those of the working threads first",
+        fields: &[
+            (Column(Kind), "Kind"), (Column(TimeNs), "Time"), (Column(CpuNs), "On a CPU"),
+            (FunctionOrModule, "Function"), (SourceLine, "Source"),
+        ],
+    },
+    View {
+        table: TableId::IoFiles, summary_rows: 0, in_report: true,
+        title: "I/O by file",
+        fields: &[
+            (Column(TimeNs), "Time"), (Column(Reads), "Reads"), (Column(ReadBytes), "Read"),
+            (Column(Writes), "Writes"), (Column(WrittenBytes), "Written"), (Column(Syncs), "Syncs"),
+            (Column(Path), "File"),
+        ],
+    },
+    View {
+        table: TableId::OpenmpRegions, summary_rows: 0, in_report: true,
+        title: "OpenMP regions",
+        fields: &[
+            (Column(TimeNs), "Time"), (Column(WaitNs), "All waited"),
+            (Column(LoadBalancePercent), "Load balance"), (FunctionOrModule, "Function"),
+            (SourceLine, "Source"),
+        ],
+    },
+    View {
+        table: TableId::WallTime, summary_rows: 0, in_report: true,
+        title: "Wall time by thread",
+        fields: &[
+            (Column(Tid), "TID"), (Column(Rank), "Rank"), (Column(ComputeNs), "Compute"),
+            (Column(MpiNs), "MPI"), (Column(OpenmpNs), "OpenMP"), (Column(IoNs), "I/O"),
+            (Column(LockNs), "Lock"), (Column(SleepNs), "Sleep"), (Column(RunnableNs), "Runnable"),
+            (Column(Name), "Name"),
+        ],
+    },
+    View {
         table: TableId::MpiRanks, summary_rows: 0, in_report: true,
         title: "MPI time by rank",
         fields: &[
@@ -47,7 +83,7 @@ pub const VIEWS: &[View] = &[
     },
     View {
         table: TableId::MpiEfficiency, summary_rows: 0, in_report: true,
-        title: "Efficiency",
+        title: "Efficiency of MPI alone",
         fields: &[
             (Column(Ranks), "Ranks"), (Column(ParallelPercent), "Parallel"),
             (Column(LoadBalancePercent), "Load balance"),
@@ -292,7 +328,7 @@ pub const VIEWS: &[View] = &[
     },
     View {
         table: TableId::CounterFunctions, summary_rows: 0, in_report: true,
-        title: "Events by function, shared out by clock samples",
+        title: "Events by function, from samples",
         fields: &[
             (Column(Event), "Event"), (Column(Count), "Count"), (Column(TypicalS), "Typical"),
             (Column(MinS), "Min"), (Column(MaxS), "Max"), (FunctionOrModule, "Function"),

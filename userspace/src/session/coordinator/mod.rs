@@ -88,6 +88,8 @@ struct HostCoordinator {
     /// These messages have been passed to a rank to print.
     said: HashSet<String>,
     is_stopping: bool,
+    /// The command of some rank has failed.
+    has_failed: bool,
     /// It is set once the collector has sent its final profile or has failed. The inner value holds
     /// the bytes of the file, if that profile was stored.
     outcome: Option<Option<Vec<u8>>>,
@@ -123,6 +125,7 @@ impl HostCoordinator {
             has_rank_zero: false,
             said: HashSet::new(),
             is_stopping: false,
+            has_failed: false,
             outcome: None,
         };
         notices.into_iter().for_each(|text| coordinator.say(text));
@@ -194,9 +197,10 @@ impl HostCoordinator {
     /// Lets a rank exit, or makes it wait until its figures are in the file.
     fn leave(&mut self, ticket: Ticket, has_failed: bool) {
         let Some(rank) = self.present.remove(&ticket) else { return };
+        self.has_failed |= has_failed;
         if self.present.is_empty() {
             (self.last, self.is_stopping) = (Some(rank), true);
-            self.ask(&ToCollector::Stop);
+            self.ask(&ToCollector::Stop { has_failed: self.has_failed });
         } else if !has_failed {
             rank.tell(FromCollector::Done { summary: String::new() });
         } else if self.awaiting[0].is_empty() {

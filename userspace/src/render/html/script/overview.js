@@ -131,6 +131,9 @@ function findingCard(finding, link) {
  */
 export function findingsSection(link) {
   const cards = tables.findings.rows.map((finding) => findingCard(finding, link));
-  const healthy = tables.runs.total > 0 && aside("Nothing that sonde checks for stands out.");
+  const verdict = tables.runs.rows.some((run) => run.failed)
+    ? "The command failed, so this run may not show what a whole one would."
+    : "Nothing that sonde checks for stands out.";
+  const healthy = tables.runs.total > 0 && aside(verdict);
   return section("findings", "Findings", cards.length > 0 ? html("ol", {}, ...cards) : healthy);
 }

@@ -1,0 +1,93 @@
+//! What the scheduler's programs keep for each thread of the target.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::task::Pid;
+
+/// A thread remembers this many places at which it has waited.
+pub const PLACES: usize = 8;
+
+/// A mask of CPUs has this many words.
+pub const CPU_MASK_WORDS: usize = 16;
+
+/// What a thread is doing, as far as the scheduler and the thread's system call show.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Status(pub u32);
+
+impl Status {
+    pub const RUNNING: Self = Self(0);
+    /// It could run, and waits for a CPU.
+    pub const RUNNABLE: Self = Self(1);
+    /// It waits for a file, a pipe, a socket or a page.
+    pub const IO: Self = Self(2);
+    /// It waits on a futex.
+    pub const LOCK: Self = Self(3);
+    /// It waits for anything else.
+    pub const SLEEP: Self = Self(4);
+
+    pub const COUNT: usize = 5;
+}
+
+/// The waits that one sampled stack stands for: its own, and the later ones that looked the same.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Place {
+    /// This is a digest of the stack pointer and the system call.
+    pub signature: u64,
+    /// The time of the sample names it. It is 0 in a place that has none.
+    pub sampled_ns: u64,
+    pub blocked_ns: u64,
+    /// The thread waited this long for a CPU here, after it was preempted or woken.
+    pub runnable_ns: u64,
+}
+
+/// The value of `THREAD_TIMES`, whose key is the address of the thread's `task_struct`, and of
+/// `ENDED_THREADS`, whose key is a serial number.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ThreadTimes {
+    pub pid: Pid,
+    pub thread: Pid,
+    pub name: [u8; 16],
+    /// The thread has been timed since then.
+    pub first_ns: u64,
+    /// The thread has had its status since then. That time is not yet in the sums.
+    pub since_ns: u64,
+    pub status: Status,
+    /// This is the index of the present wait's place, or [`PLACES`] if it has none.
+    pub place: u32,
+    /// This is the time in each status.
+    pub spent_ns: [u64; Status::COUNT],
+    /// These parts of the runnable time ended as a thread left the CPU that was another program's,
+    /// the target's own, or sonde's. In the rest, the CPU was idle.
+    pub behind_others_ns: u64,
+    pub behind_target_ns: u64,
+    pub behind_sonde_ns: u64,
+    /// How often the thread left a CPU, and how long the program took then.
+    pub turns: u64,
+    pub timing_ns: u64,
+    pub places: [Place; PLACES],
+    /// The words beyond the machine's CPUs may hold anything.
+    pub allowed_cpus: [u64; CPU_MASK_WORDS],
+}
+
+impl ThreadTimes {
+    /// Adds the time up to `now_ns` to the sums, and returns it.
+    #[inline(always)]
+    pub fn advance(&mut self, now_ns: u64) -> u64 {
+        let passed_ns = now_ns.saturating_sub(self.since_ns);
+        self.since_ns += passed_ns;
+        if let Some(sum) = self.spent_ns.get_mut(self.status.0 as usize) {
+            *sum += passed_ns;
+        }
+        if let Some(place) = self.places.get_mut(self.place as usize) {
+            match self.status {
+                Status::RUNNING => {}
+                Status::RUNNABLE => place.runnable_ns += passed_ns,
+                _ => place.blocked_ns += passed_ns,
+            }
+        }
+        passed_ns
+    }
+}

@@ -1,0 +1,257 @@
+//! Times each thread of the target from one event of the scheduler to the next, and samples the
+//! stacks at which it waits.
+//!
+//! Every program here runs under the lock of the thread's run queue, or only creates an entry, so no
+//! two of them use one thread's entry at once.
+
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{HashMap, PerCpuArray};
+use aya_ebpf::programs::RawTracePointContext;
+use sonde_common::arch::{REGISTER_WORDS, status_in_call, system_call, wait_signature};
+use sonde_common::config::State;
+use sonde_common::loss::Loss;
+use sonde_common::sample::{ThreadState, Wait};
+use sonde_common::task::Role;
+use sonde_common::waits::{PLACES, Place, Status, ThreadTimes};
+
+use crate::helpers::{field, now_ns, read_kernel, read_thread_name, thread_id, user_registers};
+use crate::maps::{OwnEntries, growing};
+use crate::state::{self, OrLose, config, lose};
+use crate::thread_registers::TaskIterator;
+use crate::{samples, tasks};
+
+/// These are bits of a task's state in the kernel.
+const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+const TASK_STOPPED_OR_TRACED: u32 = 0xc;
+const TASK_DEAD: u32 = 0x80;
+
+/// On average each CPU may sample the stack of a wait this often, in bursts of up to this many.
+const STACK_EVERY_NS: u64 = 2_500_000;
+const STACK_BURST: u64 = 256;
+
+#[map]
+static THREAD_TIMES: HashMap<u64, ThreadTimes> = growing();
+
+#[map]
+static ENDED_THREADS: HashMap<u64, ThreadTimes> = growing();
+
+#[repr(C)]
+struct Cpu {
+    /// The CPU has used its allowance of stacks up to this time.
+    sampled_until_ns: u64,
+    /// A thread of sonde has had the CPU since then, or none has it and this is 0.
+    sonde_since_ns: u64,
+}
+
+#[map]
+static SCHEDULER_CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
+
+enum Task {
+    Target(&'static mut ThreadTimes),
+    Sonde,
+    Other,
+}
+
+/// Finds a task's entry. One that has none yet gets it, with the given `status`.
+///
+/// # Safety
+///
+/// The caller must hold the lock of the task's run queue, and have no other reference to its entry.
+#[inline(always)]
+unsafe fn find(task: u64, status: Status) -> Task {
+    // SAFETY: the caller vouches for that.
+    if let Some(times) = unsafe { THREAD_TIMES.own_entry(&task) } {
+        return Task::Target(times);
+    }
+    let Some(process) = tasks::enrolled(task) else { return Task::Other };
+    if process.role.get() != Role::TARGET {
+        return Task::Sonde;
+    }
+    // SAFETY: the caller vouches for that.
+    let fresh = unsafe { THREAD_TIMES.own_entry_or_zeroes(&task) };
+    let Some(times) = fresh.or_lose(Loss::ThreadTimes) else { return Task::Other };
+    if times.first_ns == 0 {
+        let time_ns = now_ns();
+        (times.pid, times.thread) = (process.pid.get(), tasks::thread_of(task));
+        (times.first_ns, times.since_ns) = (time_ns, time_ns);
+        (times.status, times.place) = (status, PLACES as u32);
+        read_kernel(&mut times.name, task + u64::from(config!(offsets.task_comm)));
+        read_allowed_cpus(times, task);
+    }
+    Task::Target(times)
+}
+
+#[inline(always)]
+fn read_allowed_cpus(times: &mut ThreadTimes, task: u64) {
+    read_kernel(&mut times.allowed_cpus, task + u64::from(config!(offsets.task_cpus_mask)));
+}
+
+#[raw_tracepoint]
+pub fn thread_woken(context: RawTracePointContext) {
+    wake(context.arg(0));
+}
+
+#[raw_tracepoint]
+pub fn thread_started(context: RawTracePointContext) {
+    wake(context.arg(0));
+}
+
+#[inline(always)]
+fn wake(task: u64) {
+    if state::get(State::Stopped) != 0 {
+        return;
+    }
+    // SAFETY: the tracepoint holds the lock.
+    let woken = unsafe { find(task, Status::RUNNABLE) };
+    // A thread that is woken before it has left its CPU just goes on.
+    if let Task::Target(times) = woken
+        && times.status != Status::RUNNING
+    {
+        times.advance(now_ns());
+        times.status = Status::RUNNABLE;
+    }
+}
+
+#[raw_tracepoint]
+pub fn threads_switched(context: RawTracePointContext) {
+    let Some(cpu) = SCHEDULER_CPUS.get_ptr_mut(0).filter(|_| state::get(State::Stopped) == 0)
+    else {
+        return;
+    };
+    // SAFETY: the entry is this CPU's, and interrupts are off.
+    let cpu = unsafe { &mut *cpu };
+    let (previous, next) = (context.arg(1), context.arg(2));
+    // SAFETY: the tracepoint holds the lock, and the two tasks differ.
+    let (leaving, coming) =
+        unsafe { (find(previous, Status::RUNNING), find(next, Status::RUNNABLE)) };
+    let sonde_since_ns = core::mem::take(&mut cpu.sonde_since_ns);
+    if matches!((&leaving, &coming), (Task::Other | Task::Sonde, Task::Other)) {
+        return;
+    }
+    let time_ns = now_ns();
+    match coming {
+        Task::Other => {}
+        Task::Sonde if sonde_since_ns == 0 => cpu.sonde_since_ns = time_ns,
+        Task::Sonde => cpu.sonde_since_ns = sonde_since_ns,
+        Task::Target(times) => {
+            // A thread that was adopted as running may have been waiting for its turn.
+            if times.status == Status::RUNNING {
+                times.status = Status::RUNNABLE;
+            }
+            let passed_ns = times.advance(time_ns);
+            let queued_ns = if times.status == Status::RUNNABLE { passed_ns } else { 0 };
+            match leaving {
+                Task::Target(_) => times.behind_target_ns += queued_ns,
+                Task::Sonde => times.behind_sonde_ns += queued_ns.min(time_ns - sonde_since_ns),
+                // The idle thread has the id 0.
+                Task::Other if thread_id() == 0 => {}
+                Task::Other => times.behind_others_ns += queued_ns,
+            }
+            times.status = Status::RUNNING;
+        }
+    }
+    if let Task::Target(times) = leaving {
+        let is_preempted = context.arg::<u8>(0) != 0;
+        leave(times, previous, if is_preempted { 0 } else { context.arg(3) }, cpu, time_ns);
+    }
+}
+
+/// Ends the turn of the running thread, whose state in the kernel is `task_state`.
+#[inline(always)]
+fn leave(times: &mut ThreadTimes, task: u64, task_state: u32, cpu: &mut Cpu, time_ns: u64) {
+    times.status = Status::RUNNING;
+    times.advance(time_ns);
+    read_thread_name(&mut times.name);
+    if task_state & TASK_DEAD != 0 {
+        read_allowed_cpus(times, task);
+        if ENDED_THREADS.insert(state::count(State::EndedThreads), &*times, 0).is_err() {
+            lose(Loss::ThreadTimes);
+        }
+        let _ = THREAD_TIMES.remove(task);
+        return;
+    }
+    let (status, signature) = describe(user_registers(), task_state);
+    times.status = status;
+    if choose_place(times, signature ^ u64::from(status.0) << 60, cpu, time_ns) {
+        read_allowed_cpus(times, task);
+    }
+    times.turns += 1;
+    times.timing_ns += now_ns() - time_ns;
+}
+
+/// Returns the status and the signature of a wait. `registers` is the address of the thread's.
+#[inline(always)]
+fn describe(registers: u64, task_state: u32) -> (Status, u64) {
+    let words: [u64; REGISTER_WORDS] = field(registers, 0);
+    let status = match system_call(&words) {
+        _ if task_state == 0 => Status::RUNNABLE,
+        _ if task_state & TASK_STOPPED_OR_TRACED != 0 => Status::SLEEP,
+        Some(number) => status_in_call(number, &words),
+        // Outside a system call, only a page fault blocks like this.
+        None if task_state & TASK_UNINTERRUPTIBLE != 0 => Status::IO,
+        None => Status::SLEEP,
+    };
+    (status, wait_signature(&words))
+}
+
+/// Gives the wait that begins a place, and returns whether its stack was sampled.
+///
+/// Every wait is sampled while the allowance lasts. After that, a wait joins the last one that had
+/// its signature. Half of the allowance is kept for the waits that have no such place, so that a
+/// flood of short waits cannot hide a rare one.
+#[inline(always)]
+fn choose_place(times: &mut ThreadTimes, signature: u64, cpu: &mut Cpu, time_ns: u64) -> bool {
+    let (mut known, mut oldest, mut oldest_ns) = (PLACES, 0, u64::MAX);
+    for (index, place) in times.places.iter().enumerate() {
+        if place.signature == signature {
+            known = index;
+            break;
+        }
+        if place.sampled_ns < oldest_ns {
+            (oldest, oldest_ns) = (index, place.sampled_ns);
+        }
+    }
+    times.place = known as u32;
+    let (index, reserve_ns) =
+        if known < PLACES { (known, STACK_BURST / 2 * STACK_EVERY_NS) } else { (oldest, 0) };
+    if cpu.sampled_until_ns + reserve_ns > time_ns {
+        return false;
+    }
+    sample(times, index, signature, cpu, time_ns).is_some()
+}
+
+#[inline(never)]
+fn sample(
+    times: &mut ThreadTimes,
+    index: usize,
+    signature: u64,
+    cpu: &mut Cpu,
+    time_ns: u64,
+) -> Option<()> {
+    let earliest_ns = time_ns.saturating_sub(STACK_BURST * STACK_EVERY_NS);
+    cpu.sampled_until_ns = cpu.sampled_until_ns.max(earliest_ns) + STACK_EVERY_NS;
+    let place = times.places.get_mut(index)?;
+    let (status, replaced) = (times.status, *place);
+    let wait = Wait { sampled_ns: time_ns, status, thread: times.thread, replaced };
+    samples::emit_if_room(ThreadState::OFF_CPU, config!(stack_pieces), wait)?;
+    *place = Place { signature, sampled_ns: time_ns, blocked_ns: 0, runnable_ns: 0 };
+    times.place = index as u32;
+    Some(())
+}
+
+/// A task iterator. It starts the times of the threads that were there before the recording, some
+/// of which may never run again.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub extern "C" fn adopt_threads(context: &TaskIterator) -> i32 {
+    if let Some((task, registers)) = context.task() {
+        let status = match describe(registers, field(task, config!(offsets.task_state))) {
+            (Status::RUNNABLE, _) => Status::RUNNING,
+            (status, _) => status,
+        };
+        // SAFETY: this lacks the lock, but writes only to an entry that is new. If the thread is
+        // switched in those nanoseconds, one of its stretches gets the wrong status.
+        unsafe { find(task, status) };
+    }
+    0
+}

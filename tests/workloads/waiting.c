@@ -1,0 +1,91 @@
+/* Computes and waits by turns, in the way that its first argument names, and prints the
+ * nanoseconds that it has waited by its own clock. With a second argument it does not wait. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "cues.h"
+#include "spin.h"
+
+enum { STEPS = 15, WAIT_US = 30000 };
+
+static int requests[2], answers[2], is_cured;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic long waited_ns;
+static char byte;
+
+static long now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+#define TIMED(call)                        \
+    do {                                   \
+        long start_ns = now_ns();          \
+        if (!is_cured) call;               \
+        waited_ns += now_ns() - start_ns;  \
+    } while (0)
+
+/* Stands for a slow device, which answers a request at once unless it is a 1. */
+static void *serve(void *unused) {
+    for (char request; read(requests[0], &request, 1) == 1;) {
+        if (request == 1) usleep(WAIT_US);
+        if (write(answers[1], &request, 1) != 1) abort();
+    }
+    return unused;
+}
+
+KEPT void ask(char request) {
+    if (write(requests[1], &request, 1) != 1) abort();
+    if (read(answers[0], &byte, 1) != 1) abort(); /* the io line */
+}
+
+KEPT void nap(void) {
+    usleep(WAIT_US); /* the sleep line */
+    STAY();
+}
+
+KEPT void read_bytes(int file) {
+    for (long end = thread_ms() + WAIT_US / 1000; thread_ms() < end;)
+        for (int count = 0; count < 2000; count++)
+            if (read(file, &byte, 1) != 1) abort(); /* the reads line */
+}
+
+KEPT void *contend(void *unused) {
+    for (int step = 0; step < STEPS; step++) {
+        TIMED(pthread_mutex_lock(&mutex)); /* the lock line */
+        SPIN(20);
+        if (!is_cured) pthread_mutex_unlock(&mutex);
+    }
+    return unused;
+}
+
+int main(int argc, char **argv) {
+    pthread_t thread;
+    is_cured = argc > 2;
+    if (pipe(requests) || pipe(answers)) abort();
+    if (!strcmp(argv[1], "lock")) {
+        pthread_t other;
+        pthread_create(&thread, NULL, contend, NULL);
+        pthread_create(&other, NULL, contend, NULL);
+        pthread_join(thread, NULL);
+        pthread_join(other, NULL);
+    } else if (!strcmp(argv[1], "forever")) {
+        announce("ready", 0);
+        if (read(answers[0], &byte, 1)) abort(); /* the forever line */
+    } else {
+        int zeroes = open("/dev/zero", O_RDONLY);
+        pthread_create(&thread, NULL, serve, NULL);
+        for (int step = 0; step < STEPS; step++) {
+            SPIN(20);
+            if (!strcmp(argv[1], "flood"))
+                for (int count = 0; count < 500; count++) ask(0);
+            if (!strcmp(argv[1], "io")) TIMED(ask(1));
+            else if (!strcmp(argv[1], "reads")) TIMED(read_bytes(zeroes));
+            else TIMED(nap());
+        }
+    }
+    printf("%ld", waited_ns);
+}

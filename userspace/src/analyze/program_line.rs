@@ -1,0 +1,103 @@
+//! Finds the program's own line in a stack that ends in a library.
+
+use super::source_line::SourceLine;
+use crate::profile::code::SONDE_MODULE;
+use crate::profile::stack::Stack;
+use crate::profile::{Id, Profile};
+
+/// Binaries and functions whose names start with these allocate or fill memory on behalf of their
+/// callers.
+const LIBRARIES: [&str; 12] = [
+    "libucm",
+    "libc.so",
+    "libc-",
+    "ld-",
+    "libstdc++",
+    "libc++",
+    "libgfortran",
+    "libifcore",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
+    "libtbbmalloc",
+];
+const FUNCTIONS: [&str; 12] = [
+    "std::",
+    "__gnu_cxx::",
+    "operator new",
+    "alloc::",
+    "<alloc::",
+    "core::",
+    "<core::",
+    "<std::",
+    "__rust",
+    "__rdl_",
+    "__libc_",
+    "_int_",
+];
+/// A static program has the C library inside it, so these functions must be known by name.
+const C_FUNCTIONS: [&str; 9] = [
+    "mmap",
+    "mmap64",
+    "mremap",
+    "malloc",
+    "sysmalloc",
+    "sysmalloc_mmap",
+    "calloc",
+    "realloc",
+    "posix_memalign",
+];
+
+/// These binaries are parts of MPI libraries and OpenMP runtimes.
+const RUNTIMES: [&str; 11] = [
+    "libmpi",
+    "libopen-",
+    "libpmi",
+    "mca_",
+    "libucp",
+    "libuct",
+    "libucs",
+    "libfabric",
+    "libgomp",
+    "libomp",
+    "libiomp",
+];
+
+/// Returns the innermost line of a stack that is the program's own, and not an allocator's or a
+/// standard library's.
+pub fn program_line(profile: &Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'_>> {
+    innermost_outside(profile, stack, &[])
+}
+
+/// Like [`program_line`], but in MPI or an OpenMP runtime it gives the line that has called that.
+pub fn calling_line(profile: &Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'_>> {
+    innermost_outside(profile, stack, &RUNTIMES)
+}
+
+fn innermost_outside<'a>(
+    profile: &'a Profile,
+    stack: Option<Id<Stack>>,
+    binaries: &[&str],
+) -> Option<SourceLine<'a>> {
+    let is_foreign = |source_line: &SourceLine| {
+        let binary =
+            source_line.module.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let name = source_line.function.unwrap_or_default();
+        binary == SONDE_MODULE
+            || LIBRARIES.iter().chain(binaries).any(|start| binary.starts_with(start))
+            || FUNCTIONS.iter().any(|start| name.starts_with(start))
+            || C_FUNCTIONS.contains(&name)
+            || source_line.file.is_some_and(|file| {
+                ["/include/c++/", "/include/x86_64-linux-gnu/", "/rustc/"]
+                    .iter()
+                    .any(|part| file.contains(part))
+            })
+    };
+    let source_lines = || {
+        profile
+            .stacks
+            .locations(stack)
+            .flat_map(|location| SourceLine::all(&profile.code, location))
+    };
+    source_lines().find(|source_line| !is_foreign(source_line)).or_else(|| source_lines().next())
+}

@@ -1,0 +1,182 @@
+//! Splits each thread's wall time into parts that add up.
+//!
+//! The scheduler gives the time on a CPU and in each kind of wait exactly. The stacks of samples say
+//! how much of each was inside MPI, OpenMP's runtime, I/O or sonde.
+
+pub mod openmp;
+pub mod tables;
+
+use std::ops::{Index, IndexMut};
+
+use hashbrown::{HashMap, HashSet};
+
+use super::columns::Col;
+use super::table::total;
+use crate::profile::waits::{Activity, ThreadTotals, Wait, WaitKind};
+use crate::profile::{Id, Profile, Thread};
+
+/// A thread that ran for less than this share of the busiest thread's time only helps.
+const HELPER_SHARE: f64 = 0.1;
+
+/// The names of the processes that start a parallel job begin with these.
+const LAUNCHERS: [&str; 8] =
+    ["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "hydra_", "srun"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Compute,
+    Mpi,
+    Openmp,
+    Io,
+    Lock,
+    Sleep,
+    Runnable,
+    Sonde,
+}
+
+impl Part {
+    /// Each part comes with its name in tables, and with its column.
+    pub const ALL: [(Self, &str, Col); 8] = [
+        (Self::Compute, "compute", Col::ComputeNs),
+        (Self::Mpi, "mpi", Col::MpiNs),
+        (Self::Openmp, "openmp", Col::OpenmpNs),
+        (Self::Io, "io", Col::IoNs),
+        (Self::Lock, "lock", Col::LockNs),
+        (Self::Sleep, "sleep", Col::SleepNs),
+        (Self::Runnable, "runnable", Col::RunnableNs),
+        (Self::Sonde, "sonde", Col::SondeNs),
+    ];
+
+    fn of_running(activity: Activity) -> Self {
+        match activity {
+            Activity::Program => Self::Compute,
+            Activity::Sonde => Self::Sonde,
+            Activity::Mpi => Self::Mpi,
+            Activity::Openmp => Self::Openmp,
+            Activity::Io => Self::Io,
+        }
+    }
+
+    pub fn of_wait(wait: &Wait) -> Self {
+        match (wait.within, wait.kind) {
+            (Activity::Sonde, _) => Self::Sonde,
+            (_, WaitKind::Runnable) => Self::Runnable,
+            (Activity::Mpi, _) => Self::Mpi,
+            (Activity::Openmp, _) => Self::Openmp,
+            (_, WaitKind::Io) => Self::Io,
+            (_, WaitKind::Lock) => Self::Lock,
+            (_, WaitKind::Sleep) => Self::Sleep,
+        }
+    }
+}
+
+/// The nanoseconds in each part.
+#[derive(Clone, Copy, Default)]
+pub struct Split([u64; Part::ALL.len()]);
+
+impl Index<Part> for Split {
+    type Output = u64;
+
+    fn index(&self, part: Part) -> &u64 {
+        &self.0[part as usize]
+    }
+}
+
+impl IndexMut<Part> for Split {
+    fn index_mut(&mut self, part: Part) -> &mut u64 {
+        &mut self.0[part as usize]
+    }
+}
+
+impl Split {
+    pub fn wall_ns(&self) -> u64 {
+        total(self.0)
+    }
+
+    fn add(&mut self, part: Part, time_ns: u64) {
+        self[part] = self[part].saturating_add(time_ns);
+    }
+
+    pub fn sum<'a>(splits: impl IntoIterator<Item = &'a Self>) -> Self {
+        let add = |sum: Self, split: &Self| {
+            Self(std::array::from_fn(|index| sum.0[index].saturating_add(split.0[index])))
+        };
+        splits.into_iter().fold(Self::default(), add)
+    }
+}
+
+pub struct TimedThread<'p> {
+    pub id: Id<Thread>,
+    pub totals: &'p ThreadTotals,
+    pub split: Split,
+    /// Each of the thread's CPU samples stands for this much of the time that it really ran.
+    pub sample_ns: f64,
+    /// The thread is neither a launcher's nor a helper that mostly idles, so it counts for the job.
+    pub is_working: bool,
+}
+
+pub struct WallTime<'p> {
+    pub threads: Vec<TimedThread<'p>>,
+    indexes: HashMap<Id<Thread>, usize>,
+}
+
+impl<'p> WallTime<'p> {
+    pub fn of(profile: &'p Profile) -> Self {
+        let (mut sampled, mut waited) = (HashMap::<_, Split>::new(), HashMap::<_, Split>::new());
+        if !profile.waits.threads.is_empty() {
+            for (sample, count) in &profile.cpu.samples {
+                let part = Part::of_running(sample.activity);
+                sampled.entry(sample.thread).or_default().add(part, *count);
+            }
+        }
+        for (wait, time_ns) in &profile.waits.places {
+            waited.entry(wait.thread).or_default().add(Part::of_wait(wait), *time_ns);
+        }
+        let timed = |(id, totals): &'p (Id<Thread>, ThreadTotals)| {
+            let [samples, waits] =
+                [&sampled, &waited].map(|all| all.get(id).copied().unwrap_or_default());
+            let sample_ns = totals.running_ns as f64 / samples.wall_ns().max(1) as f64;
+            let mut running = Split(samples.0.map(|count| (count as f64 * sample_ns) as u64));
+            running[Part::Compute] = 0;
+            running[Part::Compute] = totals.running_ns.saturating_sub(running.wall_ns());
+            let mut split = Split::sum([&running, &waits]);
+            let behind_sonde_ns = totals.behind_sonde_ns.min(split[Part::Runnable]);
+            split[Part::Runnable] -= behind_sonde_ns;
+            split.add(Part::Sonde, behind_sonde_ns);
+            TimedThread { id: *id, totals, split, sample_ns, is_working: false }
+        };
+        let mut threads: Vec<_> = profile.waits.threads.iter().map(timed).collect();
+        mark_working(profile, &mut threads);
+        let indexes =
+            threads.iter().enumerate().map(|(index, thread)| (thread.id, index)).collect();
+        Self { threads, indexes }
+    }
+
+    pub fn thread(&self, id: Id<Thread>) -> Option<&TimedThread<'p>> {
+        Some(&self.threads[*self.indexes.get(&id)?])
+    }
+
+    pub fn working(&self) -> impl Iterator<Item = &TimedThread<'p>> + Clone {
+        self.threads.iter().filter(|thread| thread.is_working)
+    }
+}
+
+/// In an MPI job only the ranks work. A thread that OpenMP keeps waiting is meant to work, however
+/// little it does.
+fn mark_working(profile: &Profile, threads: &mut [TimedThread]) {
+    let ranks: HashSet<_> = profile.mpi.ranks.iter().map(|rank| rank.process).collect();
+    let is_job = |id: Id<Thread>| match profile.threads[id].process {
+        process if ranks.is_empty() => {
+            !LAUNCHERS.iter().any(|start| profile.processes[process].name.starts_with(start))
+        }
+        process => ranks.contains(&process),
+    };
+    let busy_ns = |own: &TimedThread| own.totals.running_ns.saturating_sub(own.split[Part::Sonde]);
+    let most_ns = threads.iter().filter(|own| is_job(own.id)).map(busy_ns).max().unwrap_or(0);
+    for own in threads {
+        let thread = &profile.threads[own.id];
+        let leads_a_rank = !ranks.is_empty() && thread.tid == profile.processes[thread.process].pid;
+        let is_busy = busy_ns(own) as f64 >= HELPER_SHARE * most_ns as f64;
+        own.is_working = is_job(own.id) && (is_busy || leads_a_rank || own.split[Part::Openmp] > 0);
+    }
+}

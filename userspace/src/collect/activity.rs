@@ -1,0 +1,127 @@
+//! Tells from a stack whether its thread is in MPI, in an OpenMP runtime, in I/O or in sonde.
+
+use hashbrown::HashMap;
+use sonde_common::arch::{status_in_call, system_call};
+use sonde_common::sample::ThreadState;
+use sonde_common::waits::Status;
+
+use super::aggregate::Sample;
+use crate::profile::waits::Activity;
+use crate::target::modules::{Module, ModuleId};
+use crate::target::processes::ModuleAddress;
+
+/// The C library's functions that do nothing but a system call for I/O. A sample that falls into the
+/// entry or the exit of the kernel is taken only once the thread is back in one of them.
+const IO_FUNCTIONS: [&str; 14] = [
+    "read", "write", "pread64", "pwrite64", "readv", "writev", "lseek64", "open64", "close",
+    "fstat64", "send", "recv", "sendto", "recvfrom",
+];
+
+/// Whose code a frame is in.
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    Program,
+    /// This is the C library, the loader or the vDSO, which work for whoever has called them.
+    System,
+    Mpi,
+    Openmp,
+    Sonde,
+}
+
+enum Binary {
+    Whole(Owner),
+    /// An executable may have MPI or an OpenMP runtime linked in, so its functions' names decide.
+    Mixed,
+}
+
+#[derive(Default)]
+pub struct Classifier {
+    binaries: HashMap<ModuleId, Binary>,
+    io_functions: HashMap<ModuleId, Vec<std::ops::Range<u64>>>,
+}
+
+impl Classifier {
+    /// Returns what the sampled thread was in. With that comes the frame of the parallel region's
+    /// function, if it was in a region.
+    pub fn classify<'a>(&mut self, sample: &Sample<'a>) -> (Activity, Option<ModuleAddress<'a>>) {
+        let owners: Vec<_> = sample.frames.iter().map(|frame| self.owner(frame)).collect();
+        let innermost = owners.iter().copied().find(|&owner| owner != Owner::System);
+        let activity = match innermost {
+            _ if sample.record.header.state == ThreadState::HELD => Activity::Sonde,
+            Some(Owner::Sonde) => Activity::Sonde,
+            _ if owners.contains(&Owner::Mpi) => Activity::Mpi,
+            Some(Owner::Openmp) => Activity::Openmp,
+            _ if self.is_in_io(sample, &owners) => Activity::Io,
+            _ => Activity::Program,
+        };
+        let outermost = owners.iter().rposition(|&owner| owner == Owner::Openmp);
+        let region = outermost
+            .and_then(|runtime| owners[..runtime].iter().rposition(|&own| own == Owner::Program));
+        (activity, region.map(|index| sample.frames[index]))
+    }
+
+    fn owner(&mut self, frame: &ModuleAddress) -> Owner {
+        let module = frame.module;
+        match self.binaries.entry(module.id).or_insert_with(|| examine(module)) {
+            Binary::Whole(owner) => *owner,
+            Binary::Mixed => {
+                let symbols = module.symbols();
+                symbols.at(frame.address).map_or(Owner::Program, |at| owner_of(symbols.name(at)))
+            }
+        }
+    }
+
+    fn is_in_io(&mut self, sample: &Sample, owners: &[Owner]) -> bool {
+        match (sample.record.header.state, &sample.record.stack, sample.frames.first()) {
+            (ThreadState::KERNEL, Some(stack), _) => {
+                let registers = &stack.context.registers;
+                system_call(registers)
+                    .is_some_and(|number| status_in_call(number, registers) == Status::IO)
+            }
+            (ThreadState::USER, _, Some(frame)) if owners.first() == Some(&Owner::System) => {
+                let known = self.io_functions.entry(frame.module.id).or_insert_with(|| {
+                    let find = |name| Some(frame.module.symbols().find(name)?.range());
+                    IO_FUNCTIONS.into_iter().filter_map(find).collect()
+                });
+                known.iter().any(|code| code.contains(&frame.address))
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Tells whether a module is the C library, the loader or the vDSO.
+pub fn is_system_library(module: &Module) -> bool {
+    let name = module.file_name();
+    ["libc.so", "libc-2", "libpthread", "ld-", "[vdso]"].iter().any(|own| name.starts_with(own))
+}
+
+fn examine(module: &Module) -> Binary {
+    let defines = |name| {
+        module.elf().is_some_and(|elf| elf.mentions(name)) && module.symbols().find(name).is_some()
+    };
+    let owner = match () {
+        () if module.is_sonde() => Owner::Sonde,
+        () if is_system_library(module) => Owner::System,
+        () if defines("PMPI_Send") => Owner::Mpi,
+        () if defines("GOMP_parallel") || defines("__kmpc_fork_call") => Owner::Openmp,
+        () => Owner::Program,
+    };
+    let is_executable = module.elf().is_some_and(|elf| elf.is_executable);
+    match owner {
+        Owner::Mpi | Owner::Openmp if is_executable => Binary::Mixed,
+        _ => Binary::Whole(owner),
+    }
+}
+
+fn owner_of(function: &[u8]) -> Owner {
+    let starts =
+        |starts: &[&str]| starts.iter().any(|start| function.starts_with(start.as_bytes()));
+    if starts(&["GOMP_", "gomp_", "__kmp"]) {
+        Owner::Openmp
+    } else if starts(&["MPI_", "PMPI_"]) {
+        Owner::Mpi
+    } else {
+        Owner::Program
+    }
+}

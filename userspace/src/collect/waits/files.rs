@@ -1,0 +1,119 @@
+//! The collector of I/O by file.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use hashbrown::HashMap;
+use sonde_common::files::{self as raw, FileKey};
+use sonde_common::loss::Loss;
+use sonde_common::sample::FileName;
+use sonde_common::task::Image;
+
+use crate::collect::aggregate::locations::Locations;
+use crate::collect::aggregate::{
+    Collector, Compaction, LAST_TURN_NS, Resolver, Sample, TaskRows, rekey,
+};
+use crate::collect::diagnostics::Diagnostics;
+use crate::collect::sources::TableSource;
+use crate::collect::sources::records::Body;
+use crate::profile::waits::{FileTotals, UsedFile};
+use crate::profile::{Id, Process, Profile};
+
+/// Once a recording has as many files as it may, all further ones share this name.
+const OTHERS: &str = "[others]";
+
+pub struct FileCollector {
+    source: Box<dyn TableSource<FileKey, raw::FileTotals>>,
+    max_files: usize,
+    diagnostics: Arc<Diagnostics>,
+    /// These are the paths of the files that are in the source.
+    paths: HashMap<(Image, u64), Arc<str>>,
+    /// These sums are of processes that have ended, and are no longer in the source.
+    settled: HashMap<(Id<Process>, Arc<str>), FileTotals>,
+    /// These are the settled sums and the source's together, as of the last harvest.
+    totals: HashMap<(Id<Process>, Arc<str>), FileTotals>,
+}
+
+impl FileCollector {
+    pub fn new(
+        source: Box<dyn TableSource<FileKey, raw::FileTotals>>,
+        max_files: u32,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> Self {
+        let ((paths, settled, totals), diagnostics) = (Default::default(), diagnostics.clone());
+        Self { source, max_files: max_files as usize, diagnostics, paths, settled, totals }
+    }
+
+    fn path(&self, key: &FileKey) -> Arc<str> {
+        match key.file {
+            FileKey::PIPES => "[pipes]".into(),
+            FileKey::SOCKETS => "[sockets]".into(),
+            file => self.paths.get(&(key.image, file)).cloned().unwrap_or("[unknown]".into()),
+        }
+    }
+}
+
+/// The record has the names from the file upwards, each ended by a NUL.
+fn path_in(record: &FileName) -> String {
+    let names = record.names.get(..record.length as usize).unwrap_or_default();
+    let names = names.split(|&byte| byte == 0).rev().filter(|name| !name.is_empty());
+    let path = names.map(String::from_utf8_lossy).collect::<Vec<_>>().join("/");
+    if record.is_whole != 0 { format!("/{path}") } else { path }
+}
+
+impl Collector for FileCollector {
+    fn sample(&mut self, sample: &Sample, _: &mut Locations) {
+        if let Body::FileName(name) = sample.record.body {
+            self.paths.insert((sample.record.header.image, name.file), path_in(name).into());
+        }
+    }
+
+    fn harvest(&mut self, resolver: &mut Resolver) -> Result<()> {
+        self.totals = self.settled.clone();
+        let (entries, now_ns) = (self.source.read()?, resolver.catch_up());
+        for (key, sums) in entries {
+            let raw::FileTotals {
+                first_ns,
+                reads,
+                writes,
+                syncs,
+                read_bytes,
+                written_bytes,
+                time_ns,
+            } = sums;
+            let sums = FileTotals { reads, writes, syncs, read_bytes, written_bytes, time_ns };
+            let process = resolver.processes.at(key.pid, first_ns);
+            let has_ended = |died_ns| died_ns + LAST_TURN_NS <= now_ns;
+            let is_over = process.is_none_or(|process| process.died_ns.is_some_and(has_ended));
+            if let Some(process) = process {
+                let is_full = is_over && self.settled.len() >= self.max_files;
+                let path = if is_full { OTHERS.into() } else { self.path(&key) };
+                let row = (resolver.tasks.process(process), path);
+                self.totals.entry(row.clone()).or_default().add(&sums);
+                if is_over {
+                    self.settled.entry(row).or_default().add(&sums);
+                }
+            } else {
+                self.diagnostics.lose(Loss::UnknownFileUser, reads + writes + syncs);
+            }
+            if is_over {
+                self.source.release(key);
+                self.paths.remove(&(key.image, key.file));
+            }
+        }
+        Ok(())
+    }
+
+    fn publish(&self, rows: &TaskRows, profile: &mut Profile) {
+        let row = |((process, path), totals): (&(_, Arc<str>), &FileTotals)| {
+            (UsedFile { process: rows.processes.of(*process), path: path.to_string() }, *totals)
+        };
+        profile.waits.files = self.totals.iter().map(row).collect();
+        profile.waits.files.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    }
+
+    fn compact(&mut self, compaction: &Compaction) {
+        let moved = |(process, path)| (compaction.process(process), path);
+        rekey(&mut self.settled, moved, |sum, totals| sum.add(&totals));
+    }
+}
