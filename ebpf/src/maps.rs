@@ -67,6 +67,12 @@ fn find_or_insert<K, V>(map: &HashMap<K, V>, key: &K, fresh: &V) -> Option<*mut 
     })
 }
 
+/// Copies a value into a map, and not through the stack. It returns `None` if the map is full.
+#[inline(always)]
+pub fn add<K, V>(map: &HashMap<K, V>, key: &K, value: &V) -> Option<()> {
+    map.insert(key, value, 0).ok()
+}
+
 /// The entries of a hash map that any thread may use.
 pub trait Entries<K, V: Shareable> {
     fn entry(&self, key: &K) -> Option<&'static Shared<V>>;

@@ -15,8 +15,8 @@ use sonde_common::task::Role;
 use sonde_common::waits::{PLACES, Place, Status, ThreadTimes};
 
 use crate::helpers::{field, now_ns, read_kernel, read_thread_name, thread_id, user_registers};
-use crate::maps::{OwnEntries, growing};
-use crate::state::{self, OrLose, config, lose};
+use crate::maps::{OwnEntries, add, growing};
+use crate::state::{self, OrLose, config};
 use crate::thread_registers::TaskIterator;
 use crate::{samples, tasks};
 
@@ -164,9 +164,7 @@ fn leave(times: &mut ThreadTimes, task: u64, task_state: u32, cpu: &mut Cpu, tim
     read_thread_name(&mut times.name);
     if task_state & TASK_DEAD != 0 {
         read_allowed_cpus(times, task);
-        if ENDED_THREADS.insert(state::count(State::EndedThreads), &*times, 0).is_err() {
-            lose(Loss::ThreadTimes);
-        }
+        add(&ENDED_THREADS, &state::count(State::EndedThreads), times).or_lose(Loss::ThreadTimes);
         let _ = THREAD_TIMES.remove(task);
         return;
     }

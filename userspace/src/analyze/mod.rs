@@ -5,7 +5,7 @@
 //! 1. Write a function that builds it with [`Table::of`]. Those in `run.rs` are short examples.
 //! 2. Declare its new columns in `columns.rs`.
 //! 3. Add a row to `tables!` below. `--table`, JSON and CSV then have the table.
-//! 4. List it in docs/formats.md. For a place in the text report, add it to `render/text/views.rs`.
+//! 4. List it in docs/formats.md. For a place in the text report, add it to `render/text/views/`.
 //!
 //! `findings/mod.rs` says how to add a finding.
 

@@ -12,7 +12,7 @@ use std::io::{self, Write};
 
 use self::field::{Field, Marks, cell_text};
 pub use self::palette::Palette;
-use self::views::{VIEWS, View};
+use self::views::{View, views};
 use super::words::{self, shortened};
 use crate::analyze::columns::Col;
 use crate::analyze::table::{Row, Table};
@@ -61,7 +61,7 @@ pub fn write<'a>(
             if !analysis.profile.cache.points.is_empty() {
                 super::cache::plot(&analysis.profile.cache, out)?;
             }
-            for view in VIEWS.iter().filter(|view| {
+            for view in views().filter(|view| {
                 view.in_report
                     && rows > 0
                     && (has_nodes(analysis) || view.table != TableId::MemoryTraffic)
@@ -113,7 +113,7 @@ impl Page<'_> {
     fn summary(&mut self) -> io::Result<Vec<u8>> {
         let (mut text, mut is_first) = (Vec::new(), true);
         self.opening(&mut text)?;
-        for view in VIEWS.iter().filter(|view| view.summary_rows > 0) {
+        for view in views().filter(|view| view.summary_rows > 0) {
             let (before, marks) = (text.len(), self.marks);
             self.unless_empty(view, view.summary_rows, &mut text)?;
             if !is_first && memchr::memchr_iter(b'\n', &text).count() > SUMMARY_LINES {
@@ -141,7 +141,7 @@ impl Page<'_> {
         rows: usize,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let view = VIEWS.iter().find(|view| view.table == id);
+        let view = views().find(|view| view.table == id);
         writeln!(out, "{}", self.palette.title(view.map_or(id.name(), |view| view.title)))?;
         let all = table.columns.iter();
         let columns = match view {
@@ -303,7 +303,7 @@ mod tests {
     fn each_view_names_only_columns_that_its_table_has() {
         let profile = Profile::default();
         let analysis = Analysis::new(&profile);
-        for view in VIEWS {
+        for view in views() {
             let table = analysis.table(view.table);
             for &(field, _) in view.fields {
                 if let Field::Column(col) = field {

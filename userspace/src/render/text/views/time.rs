@@ -1,0 +1,186 @@
+//! The views of time: in MPI, in waits and in functions.
+
+use super::View;
+use crate::analyze::TableId;
+use crate::analyze::columns::Col::*;
+use crate::render::text::field::Field::*;
+
+#[rustfmt::skip]
+pub const VIEWS: &[View] = &[
+    View {
+        table: TableId::MpiInFlight, summary_rows: 4, in_report: true,
+        title: "MPI calls that had not returned",
+        fields: &[
+            (Column(Rank), "Rank"), (Column(Op), "Call"), (Column(WaitedNs), "Waited"),
+            (FunctionOrModule, "Function"), (SourceLine, "Source"),
+            (Column(Callers), "Called from"),
+        ],
+    },
+    View {
+        table: TableId::MpiSites, summary_rows: 5, in_report: true,
+        title: "MPI time by callsite",
+        fields: &[
+            (Column(Op), "Call"), (Column(TimeNs), "Time"), (Column(AppPercent), "App%"),
+            (Column(Cov), "COV"), (Column(Calls), "Calls"), (MovedBytes, "Bytes"),
+            (FunctionOrModule, "Function"), (SourceLine, "Source"),
+            (Column(Callers), "Called from"),
+        ],
+    },
+    View {
+        table: TableId::Waits, summary_rows: 0, in_report: true,
+        title: "Waits by line, with those of the working threads first",
+        fields: &[
+            (Column(Kind), "Kind"), (Column(TimeNs), "Time"), (Column(CpuNs), "On a CPU"),
+            (FunctionOrModule, "Function"), (SourceLine, "Source"),
+        ],
+    },
+    View {
+        table: TableId::IoFiles, summary_rows: 0, in_report: true,
+        title: "I/O by file",
+        fields: &[
+            (Column(TimeNs), "Time"), (Column(Reads), "Reads"), (Column(ReadBytes), "Read"),
+            (Column(Writes), "Writes"), (Column(WrittenBytes), "Written"), (Column(Syncs), "Syncs"),
+            (Column(Path), "File"),
+        ],
+    },
+    View {
+        table: TableId::OpenmpRegions, summary_rows: 0, in_report: true,
+        title: "OpenMP regions",
+        fields: &[
+            (Column(TimeNs), "Time"), (Column(WaitNs), "All waited"),
+            (Column(LoadBalancePercent), "Load balance"), (FunctionOrModule, "Function"),
+            (SourceLine, "Source"),
+        ],
+    },
+    View {
+        table: TableId::WallTime, summary_rows: 0, in_report: true,
+        title: "Wall time by thread",
+        fields: &[
+            (Column(Tid), "TID"), (Column(Rank), "Rank"), (Column(ComputeNs), "Compute"),
+            (Column(MpiNs), "MPI"), (Column(OpenmpNs), "OpenMP"), (Column(IoNs), "I/O"),
+            (Column(LockNs), "Lock"), (Column(SleepNs), "Sleep"), (Column(RunnableNs), "Runnable"),
+            (Column(Name), "Name"),
+        ],
+    },
+    View {
+        table: TableId::MpiRanks, summary_rows: 0, in_report: true,
+        title: "MPI time by rank",
+        fields: &[
+            (Column(Rank), "Rank"), (Column(Host), "Host"), (Column(Pid), "PID"),
+            (Column(AppNs), "App time"), (Column(MpiNs), "MPI time"), (Column(AppPercent), "MPI%"),
+        ],
+    },
+    View {
+        table: TableId::MpiEfficiency, summary_rows: 0, in_report: true,
+        title: "Efficiency of MPI alone",
+        fields: &[
+            (Column(Ranks), "Ranks"), (Column(ParallelPercent), "Parallel"),
+            (Column(LoadBalancePercent), "Load balance"),
+            (Column(CommunicationPercent), "Communication"), (Column(BusiestRank), "Busiest rank"),
+        ],
+    },
+    View {
+        table: TableId::MpiWaits, summary_rows: 0, in_report: true,
+        title: "Who the others wait for in collectives",
+        fields: &[
+            (Column(Op), "Call"), (Column(WaitedNs), "All waited"), (Column(AppPercent), "App%"),
+            (Column(LateRank), "For rank"), (FunctionOrModule, "Function"), (SourceLine, "Source"),
+            (Column(Callers), "Called from"),
+        ],
+    },
+    View {
+        table: TableId::MpiPeers, summary_rows: 0, in_report: true,
+        title: "Messages from rank to rank",
+        fields: &[
+            (Column(From), "From"), (Column(To), "To"), (Column(Messages), "Messages"),
+            (Column(Bytes), "Bytes"),
+        ],
+    },
+    View {
+        table: TableId::MpiSizes, summary_rows: 0, in_report: true,
+        title: "MPI calls by communicator and message size; a bin ends at twice its start",
+        fields: &[
+            (Column(Op), "Call"), (Column(RanksFrom), "Ranks from"),
+            (Column(BytesFrom), "Size from"), (Column(Calls), "Calls"), (Column(Bytes), "Bytes"),
+            (Column(TimeNs), "Time"),
+        ],
+    },
+    View {
+        table: TableId::MpiTimeline, summary_rows: 0, in_report: false,
+        title: "MPI time over the run",
+        fields: &[
+            (Column(Rank), "Rank"), (Column(StartNs), "From"), (Column(AppNs), "App time"),
+            (Column(MpiNs), "MPI time"), (Column(AppPercent), "MPI%"),
+        ],
+    },
+    View {
+        table: TableId::MpiOps, summary_rows: 0, in_report: true,
+        title: "MPI time by operation",
+        fields: &[
+            (Column(Op), "Call"), (Column(TimeNs), "Time"), (Column(AppPercent), "App%"),
+            (Column(MpiPercent), "MPI%"), (Column(Calls), "Calls"), (Column(MeanNs), "Mean"),
+            (Column(MaxNs), "Max"), (MovedBytes, "Bytes"),
+        ],
+    },
+    View {
+        table: TableId::MpiSiteRanks, summary_rows: 0, in_report: false,
+        title: "MPI time by callsite and rank",
+        fields: &[
+            (Column(Site), "Site"), (Column(Op), "Call"), (Column(Rank), "Rank"),
+            (Column(TimeNs), "Time"), (Column(AppPercent), "App%"), (Column(Calls), "Calls"),
+            (Column(MinNs), "Min"), (Column(MeanNs), "Mean"), (Column(MaxNs), "Max"),
+            (MovedBytes, "Bytes"),
+        ],
+    },
+    View {
+        table: TableId::Functions, summary_rows: 5, in_report: true,
+        title: "Functions",
+        fields: &[
+            (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
+            (Column(TotalPercent), "Total%"), (Column(TotalNs), "Total"), (Column(Calls), "Calls"),
+            (Column(SelfNsPerCall), "Self/call"), (FunctionOrModule, "Function"),
+            (SourceLine, "Source"),
+        ],
+    },
+    View {
+        table: TableId::Lines, summary_rows: 0, in_report: true,
+        title: "CPU time by line",
+        fields: &[
+            (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
+            (Column(TotalPercent), "Total%"), (FunctionOrModule, "Function"),
+            (SourceLine, "Source"),
+        ],
+    },
+    View {
+        table: TableId::CallEdges, summary_rows: 6, in_report: true,
+        title: "Calls",
+        fields: &[
+            (Column(Calls), "Calls"), (Column(Caller), "Caller"), (Column(Callee), "Callee"),
+            (SourceLine, "Most from"),
+        ],
+    },
+    View {
+        table: TableId::CallSites, summary_rows: 0, in_report: false,
+        title: "Calls by line",
+        fields: &[
+            (Column(Calls), "Calls"), (Column(Caller), "Caller"), (Column(Callee), "Callee"),
+            (SourceLine, "From"),
+        ],
+    },
+    View {
+        table: TableId::CpuProcesses, summary_rows: 0, in_report: true,
+        title: "CPU time by process",
+        fields: &[
+            (Column(Percent), "CPU%"), (Column(CpuNs), "Time"), (Column(Pid), "PID"),
+            (Column(Name), "Name"),
+        ],
+    },
+    View {
+        table: TableId::CpuThreads, summary_rows: 0, in_report: true,
+        title: "CPU time by thread",
+        fields: &[
+            (Column(Percent), "CPU%"), (Column(CpuNs), "Time"), (Column(Pid), "PID"),
+            (Column(Tid), "TID"), (Column(Name), "Name"),
+        ],
+    },
+];
