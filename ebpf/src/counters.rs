@@ -101,7 +101,8 @@ pub fn sched_switch(context: RawTracePointContext) {
 /// The program must have no other reference to this CPU's turn.
 #[inline(always)]
 unsafe fn turn() -> Option<&'static mut Turn> {
-    // SAFETY: the entry is this CPU's, and interrupts are off at a switch and at a clock sample.
+    // SAFETY: the entry is this CPU's. Interrupts are off at a switch, and neither a switch nor
+    // another perf event's program can come in the middle of a perf event's.
     COUNTER_TURNS.get_ptr_mut(0).map(|turn| unsafe { &mut *turn })
 }
 
@@ -119,6 +120,19 @@ pub fn since_last_sample(counts: &mut [u64; MAX_EVENTS]) {
     for (event, count) in counts.iter_mut().enumerate() {
         let value = sums.readings[event].value;
         *count = value.wrapping_sub(core::mem::replace(&mut sums.sampled[event], value));
+    }
+}
+
+/// Starts the running thread's turn, unless that has been done. Some kernels run no program at a
+/// switch from certain tasks, and the thread would have no counts until its next clock sample.
+#[inline(always)]
+pub fn ensure_turn() {
+    // SAFETY: the caller is a perf event's program, which takes no other reference to the turn.
+    if let Some(turn) =
+        unsafe { turn() }.filter(|turn| turn.owner.thread != tasks::current_thread())
+    {
+        // SAFETY: a program hands over only once.
+        unsafe { hand_over(turn, current_task()) };
     }
 }
 

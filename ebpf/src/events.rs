@@ -12,7 +12,7 @@ use sonde_common::sample::{EventKind, Events};
 use crate::helpers::{now_ns, random};
 use crate::samples::{emit_if_room, state_of};
 use crate::state::config;
-use crate::tasks;
+use crate::{counters, tasks};
 
 /// On average each CPU may sample one kind this often, in bursts of up to this many.
 const SAMPLE_EVERY_NS: u64 = 2_000_000;
@@ -54,6 +54,9 @@ programs! {
 #[inline(always)]
 fn count(context: &PerfEventContext, kind: EventKind) -> Option<()> {
     tasks::current()?;
+    if kind != EventKind::SWITCH {
+        counters::ensure_turn();
+    }
     // SAFETY: the entry is this CPU's, and a perf event's program is not preempted.
     let pace = unsafe { &mut *EVENT_PACES.get_ptr_mut(kind.0)? };
     pace.count += 1;

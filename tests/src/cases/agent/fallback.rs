@@ -12,14 +12,18 @@ use crate::harness::user::{self, User};
 use crate::harness::{FALLBACK, Mpi, Report, Run, Scratch, Suite, line_of, record_words};
 
 pub fn register(suite: &mut Suite) {
-    suite.add_for_each(EVERYWHERE, ["seccomp"], rare_calls_are_exact_and_their_time_estimated);
     suite.add_for_each(
-        HOST,
+        EVERYWHERE.alone(),
+        ["seccomp"],
+        rare_calls_are_exact_and_their_time_estimated,
+    );
+    suite.add_for_each(
+        HOST.alone(),
         ["dumpable", "version"],
         rare_calls_are_exact_and_their_time_estimated,
     );
     suite.add(HOST, a_set_uid_program_under_sudo);
-    suite.add(HOST, a_rank_that_hangs_is_reported_in_its_call);
+    suite.add(HOST.alone(), a_rank_that_hangs_is_reported_in_its_call);
     suite.add(HOST.alone(), frequent_calls_are_estimated_from_bursts);
 }
 
