@@ -45,7 +45,7 @@ pub fn overhead(profile: &Profile) -> Option<Finding<'static>> {
     let most = in_target(run).max_by_key(|cost| cost_ns(cost))?;
     let advice = match most.source {
         OverheadSource::Waiting => {
-            "The waits show as kernel time. For true CPU times, use --collect cpu,counters alone."
+            "The waits show as [sonde]. To do without them, use --collect cpu,counters alone."
         }
         OverheadSource::MpiAgent
         | OverheadSource::MpiCallers
