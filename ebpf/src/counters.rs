@@ -128,9 +128,8 @@ pub fn since_last_sample(counts: &mut [u64; MAX_EVENTS]) {
 #[inline(always)]
 pub fn ensure_turn() {
     // SAFETY: the caller is a perf event's program, which takes no other reference to the turn.
-    if let Some(turn) =
-        unsafe { turn() }.filter(|turn| turn.owner.thread != tasks::current_thread())
-    {
+    let turn = unsafe { turn() };
+    if let Some(turn) = turn.filter(|turn| turn.owner.thread != tasks::current_thread()) {
         // SAFETY: a program hands over only once.
         unsafe { hand_over(turn, current_task()) };
     }

@@ -29,6 +29,12 @@ pub const SETTINGS: [(&str, &str); 13] = [
     ("UCX_TLS", "self,sm"),
 ];
 
+/// With these, the launchers bind each rank to a CPU.
+pub const BINDING: [(&str, &str); 2] = [
+    ("HYDRA_BINDING", "hwthread"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "hwthread:overload-allowed"),
+];
+
 /// The newer libraries would ask for the compilers that built them.
 pub const COMPILERS: [(&str, &str); 4] =
     [("MPICH_CC", "gcc"), ("MPICH_FC", "gfortran"), ("OMPI_CC", "gcc"), ("OMPI_FC", "gfortran")];

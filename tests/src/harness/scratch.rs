@@ -20,6 +20,8 @@ pub struct Scratch {
     user: Option<u32>,
     /// If this is set, the case's recordings ask for these probes, and its reports must show them.
     pub probes: Option<Probes>,
+    /// Each rank gets a CPU of its own. Probes go in very slowly while two held ranks share one.
+    pub binds_ranks: bool,
 }
 
 impl Scratch {
@@ -29,6 +31,7 @@ impl Scratch {
             folder: TempDir::with_prefix_in("sonde-test-", "/tmp")?,
             user: None,
             probes: None,
+            binds_ranks: false,
         })
     }
 
@@ -97,6 +100,9 @@ impl Scratch {
             .env("HOME", self.folder())
             .env("TMPDIR", self.folder())
             .envs(mpi::SETTINGS);
+        if self.binds_ranks {
+            command.envs(mpi::BINDING);
+        }
         if let Some(id) = self.user {
             command.uid(id).gid(id);
         }

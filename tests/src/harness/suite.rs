@@ -87,6 +87,7 @@ impl Case {
             Scratch::unprivileged()?
         };
         scratch.probes = self.probes;
+        scratch.binds_ranks = self.probes == Some(Probes::Kernel) && self.needs.turn == Turn::Alone;
         (self.body)(&scratch)
     }
 }
