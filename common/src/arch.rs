@@ -36,11 +36,29 @@ pub fn may_be_return_trampoline(address: u64) -> bool {
 }
 
 /// The indexes in `pt_regs` of the words that say why a thread is in the kernel.
+const RESULT: usize = 10;
+const THIRD_ARGUMENT: usize = 12;
 const SECOND_ARGUMENT: usize = 13;
 const FIRST_ARGUMENT: usize = 14;
 const SYSTEM_CALL: usize = 15;
 const CODE_SEGMENT: usize = 17;
 const STACK_POINTER: usize = 19;
+
+/// Gathers just the registers that the eBPF programs look at. `word` and `selector` read 64 and 16
+/// bits at an offset in `pt_regs`.
+#[inline(always)]
+pub fn entry_registers(
+    word: impl Fn(u32) -> u64,
+    selector: impl Fn(u32) -> u16,
+) -> [u64; REGISTER_WORDS] {
+    let mut registers = [0; REGISTER_WORDS];
+    registers[SECOND_ARGUMENT] = word(8 * SECOND_ARGUMENT as u32);
+    registers[FIRST_ARGUMENT] = word(8 * FIRST_ARGUMENT as u32);
+    registers[SYSTEM_CALL] = word(8 * SYSTEM_CALL as u32);
+    registers[CODE_SEGMENT] = selector(8 * CODE_SEGMENT as u32).into();
+    registers[STACK_POINTER] = word(8 * STACK_POINTER as u32);
+    registers
+}
 
 /// The system calls that work on files, pipes and sockets, as ranges of their numbers.
 #[rustfmt::skip]
@@ -94,6 +112,25 @@ pub fn status_in_call(number: u64, registers: &[u64; REGISTER_WORDS]) -> Status 
         ..512 if IS_IO[number as usize / 64 % 8] >> (number % 64) & 1 != 0 => Status::IO,
         _ => Status::SLEEP,
     }
+}
+
+/// Tells whether a thread that blocks with these registers waits for a child or a thread to end. The C
+/// library's join is a shared futex whose value is the thread's id.
+pub fn awaits_child(registers: &[u64; REGISTER_WORDS]) -> bool {
+    const JOIN: u32 = 0x109;
+    match system_call(registers) {
+        // These are `wait4` and `waitid`.
+        Some(61 | 247) => true,
+        Some(202) => {
+            registers[SECOND_ARGUMENT] as u32 == JOIN && registers[THIRD_ARGUMENT] as u32 > 2
+        }
+        _ => false,
+    }
+}
+
+/// If a thread in the kernel is in `clone` or `clone3`, this tells whether it is the new one.
+pub fn is_clone(registers: &[u64; REGISTER_WORDS]) -> Option<bool> {
+    matches!(system_call(registers)?, 56 | 435).then_some(registers[RESULT] == 0)
 }
 
 /// Returns what a system call does with the descriptor that is its first argument.

@@ -15,13 +15,16 @@ pub struct Config {
     pub debug: u32,
     /// The most pieces of a stack that a sample copies.
     pub stack_pieces: u32,
-    /// The most pieces that a clock sample copies, or 0 if no collector wants its stack.
-    pub clock_stack_pieces: u32,
-    /// How many events are counted.
-    pub events: u32,
-    /// If this is non-zero, only the events' counts are read. Some kernels do not give eBPF their
-    /// times.
-    pub counts_only: u32,
+    /// This is non-zero if a collector wants the stacks of clock samples.
+    pub clock_has_stacks: u32,
+    /// This is non-zero if each thread's turns on a CPU are counted.
+    pub counts_turns: u32,
+    /// This is non-zero if context switches are sampled where they happen.
+    pub samples_switches: u32,
+    /// This many counters are read at each turn. Of the first `untimed_counters` only the count is
+    /// read: they never share a register, or the kernel does not give eBPF their times.
+    pub counters: u32,
+    pub untimed_counters: u32,
     pub offsets: Offsets,
 }
 
@@ -71,7 +74,9 @@ pub struct Offsets {
     pub mount_vfsmount: u32,
     pub mount_parent: u32,
     pub mount_point: u32,
-    pub reserved: u32,
+    pub task_run_time: u32,
+    pub task_voluntary_switches: u32,
+    pub task_forced_switches: u32,
 }
 
 /// The slots of the array `STATE`.

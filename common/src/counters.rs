@@ -4,8 +4,14 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::task::{Image, Pid};
 
-/// The most events in one recording. Each has a map, from `EVENT_0` on, with a slot for each CPU.
+/// The most events in one recording.
 pub const MAX_EVENTS: usize = 24;
+
+/// Returns the slot of the map `COUNTERS` that has one of a CPU's counters.
+#[inline(always)]
+pub fn counter_slot(cpu: u32, counter: usize) -> u32 {
+    cpu * MAX_EVENTS as u32 + counter as u32
+}
 
 /// One reading of a counter, laid out as the kernel's `bpf_perf_event_value`.
 #[repr(C)]
@@ -33,12 +39,10 @@ pub struct Key {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CounterTotals {
     pub first_ns: u64,
-    /// How often the thread left the CPU, and how long reading the counters took then.
+    /// How often the thread left the CPU, and how long it had it in all.
     pub turns: u64,
-    pub reading_ns: u64,
+    pub ran_ns: u64,
     /// How long the thread waited for this CPU after another thread of the target had displaced it.
     pub queued_ns: u64,
     pub readings: [Reading; MAX_EVENTS],
-    /// The part of each value that clock samples have already reported.
-    pub sampled: [u64; MAX_EVENTS],
 }

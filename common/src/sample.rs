@@ -1,7 +1,8 @@
 //! The records of the ring buffers `SAMPLES` and `MPI_SAMPLES`.
 //!
 //! A record is a [`Header`], and then the [`Payload`] that the header's kind names. Where
-//! [`Payload::HAS_STACK`] is set, a [`UserContext`] and a copy of the thread's stack follow.
+//! [`Payload::HAS_STACK`] is set, a [`UserContext`] follows, then its [`FarPage`]s, and then a copy of
+//! the innermost part of the thread's stack.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,6 +14,13 @@ use crate::waits::{Place, Status};
 
 /// The stack is copied in aligned pieces of this size, so that none spans two pages.
 pub const STACK_PIECE: u32 = 512;
+
+/// The collector can ask for this many [`FarPage`]s of each thread's stack.
+pub const LEARNED_PAGES: usize = 32;
+pub const FAR_PAGE_BYTES: usize = 4096;
+
+/// A clock sample has up to this many of the kernel's frames.
+pub const KERNEL_FRAMES: usize = 64;
 
 /// A first touch is sampled once for each thread, instruction and piece of this many address bits.
 pub const PIECE_BITS: u32 = 21;
@@ -67,6 +75,25 @@ pub struct UserContext {
     pub stepped: u64,
     /// The thread's innermost calls that have a return probe. Unused entries are zero.
     pub pending_returns: [PendingReturn; MAX_PENDING_RETURNS],
+    pub far_pages: u64,
+}
+
+/// A part of a stack that is too large to copy whole. Large frames hold arrays, and all that unwinding
+/// needs of one is at its top.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct FarPage {
+    /// This is 0 if the page was not needed, and then the bytes may hold anything.
+    pub address: u64,
+    pub bytes: [u8; FAR_PAGE_BYTES],
+}
+
+/// The value of `STACK_PAGES`, whose key is a thread: the pages in which unwinding has needed a word.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct LearnedPages {
+    pub count: u64,
+    pub addresses: [u64; LEARNED_PAGES],
 }
 
 /// A record lists this many pending returns. That covers an allocator's call inside an MPI call
@@ -106,10 +133,12 @@ macro_rules! payloads {
 payloads! {
     /// A sample of a clock.
     0 Tick, stack: true {
-        /// The sample stands for this much of the thread's time.
-        pub weight_ns: u64,
-        /// Each counter has risen by this much since the thread's last sample on this CPU.
-        pub counts: [u64; MAX_EVENTS],
+        pub period_ns: u64,
+        /// The thread has left a CPU this often, and had run this long at the scheduler's last look.
+        pub switches: u64,
+        pub run_time_ns: u64,
+        /// The innermost comes first. The list ends at a 0.
+        pub kernel_frames: [u64; KERNEL_FRAMES],
     }
 
     /// A load or a store that PEBS or IBS has sampled.
@@ -194,7 +223,7 @@ payloads! {
     }
 }
 
-/// A software event that is sampled where it happens.
+/// An event that is sampled where it happens.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct EventKind(pub u32);
@@ -205,7 +234,12 @@ impl EventKind {
     pub const MAJOR_FAULT: Self = Self(2);
     pub const SWITCH: Self = Self(3);
 
-    pub const COUNT: u32 = 4;
+    pub const COUNT: u32 = 4 + MAX_EVENTS as u32;
+
+    /// The counter with this index has overflowed.
+    pub const fn overflow(counter: u32) -> Self {
+        Self(4 + counter)
+    }
 }
 
 /// The cookie of an allocator's probe. It names a function that takes the same arguments.

@@ -27,6 +27,10 @@ impl Status {
     pub const SLEEP: Self = Self(4);
 
     pub const COUNT: usize = 5;
+
+    pub fn is_blocked(self) -> bool {
+        self != Self::RUNNING && self != Self::RUNNABLE
+    }
 }
 
 /// The waits that one sampled stack stands for: its own, and the later ones that looked the same.
@@ -49,7 +53,8 @@ pub struct Place {
 pub struct ThreadTimes {
     pub pid: Pid,
     pub thread: Pid,
-    pub name: [u8; 16],
+    /// These are the bytes of the name, in the kernel's form.
+    pub name: [u64; 2],
     /// The thread has been timed since then.
     pub first_ns: u64,
     /// The thread has had its status since then. That time is not yet in the sums.
@@ -64,9 +69,10 @@ pub struct ThreadTimes {
     pub behind_others_ns: u64,
     pub behind_target_ns: u64,
     pub behind_sonde_ns: u64,
-    /// How often the thread left a CPU, and how long the program took then.
+    /// How often the thread has left a CPU, and how long it had run by the kernel's own count when it
+    /// last did.
     pub turns: u64,
-    pub timing_ns: u64,
+    pub run_time_ns: u64,
     pub places: [Place; PLACES],
     /// The words beyond the machine's CPUs may hold anything.
     pub allowed_cpus: [u64; CPU_MASK_WORDS],

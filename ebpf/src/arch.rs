@@ -2,9 +2,11 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::pt_regs;
-use sonde_common::arch::{RETURN_ADDRESS_OFFSET, return_address_slot};
+use sonde_common::arch::{
+    REGISTER_WORDS, RETURN_ADDRESS_OFFSET, entry_registers, return_address_slot,
+};
 
-use crate::helpers::{field, read_user};
+use crate::helpers::{read_user, typed_field};
 
 /// A function may keep data this far below the stack pointer.
 pub const RED_ZONE: u64 = 128;
@@ -13,16 +15,27 @@ pub fn is_kernel_address(address: u64) -> bool {
     address >> 63 != 0
 }
 
-/// Reads the stack pointer from the `pt_regs` at this address in the kernel.
+/// Reads the stack pointer from a thread's `pt_regs`. Here and below, the verifier must know that
+/// type.
 #[inline(always)]
 pub fn saved_stack_pointer(registers: u64) -> u64 {
-    field(registers, core::mem::offset_of!(pt_regs, rsp) as u32)
+    typed_field(registers, core::mem::offset_of!(pt_regs, rsp) as u32)
 }
 
-/// Reads the number of the system call from the `pt_regs` at this address in the kernel.
+#[inline(always)]
+pub fn saved_frame_pointer(registers: u64) -> u64 {
+    typed_field(registers, core::mem::offset_of!(pt_regs, rbp) as u32)
+}
+
 #[inline(always)]
 pub fn saved_system_call(registers: u64) -> u64 {
-    field(registers, core::mem::offset_of!(pt_regs, orig_rax) as u32)
+    typed_field(registers, core::mem::offset_of!(pt_regs, orig_rax) as u32)
+}
+
+/// Reads the registers that say why a thread is in the kernel.
+#[inline(always)]
+pub fn saved_entry_registers(registers: u64) -> [u64; REGISTER_WORDS] {
+    entry_registers(|at| typed_field(registers, at), |at| typed_field(registers, at))
 }
 
 /// Returns a call's frame, given the stack pointer at its function's first instruction.

@@ -1,17 +1,17 @@
-//! Samples page faults and context switches where they happen, so that each is credited to its own
-//! function.
+//! Samples events where they happen, so that each is credited to its own function.
 //!
-//! The programs run at every event, and take fewer of them the more there are. A record stands for all
-//! events of its kind on that CPU since the last.
+//! The programs run at every event or overflow, and take fewer of them the more there are. A record
+//! stands for all of its kind on that CPU since the last.
 
 use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::PerfEventContext;
-use sonde_common::sample::{EventKind, Events};
+use sonde_common::sample::{EventKind, Events, ThreadState};
 
 use crate::helpers::{now_ns, random};
 use crate::samples::{emit_if_room, state_of};
-use crate::state::config;
+use crate::stack::Reach;
+use crate::state::link_cookie;
 use crate::{counters, tasks};
 
 /// On average each CPU may sample one kind this often, in bursts of up to this many.
@@ -38,7 +38,10 @@ macro_rules! programs {
     ($($program:ident $kind:ident)*) => {$(
         #[perf_event]
         pub fn $program(context: PerfEventContext) -> u32 {
-            count(&context, EventKind::$kind);
+            if tasks::current().is_some() {
+                counters::ensure_turn();
+                count(EventKind::$kind, state_of(&context));
+            }
             0
         }
     )*};
@@ -48,24 +51,30 @@ programs! {
     fault_event FAULT
     minor_fault_event MINOR_FAULT
     major_fault_event MAJOR_FAULT
-    switch_event SWITCH
 }
 
-#[inline(always)]
-fn count(context: &PerfEventContext, kind: EventKind) -> Option<()> {
-    tasks::current()?;
-    if kind != EventKind::SWITCH {
-        counters::ensure_turn();
+/// Runs when one of a CPU's counters overflows, which may be in an NMI. The cookie is the counter's
+/// index.
+#[perf_event]
+pub fn overflow_event(context: PerfEventContext) -> u32 {
+    if tasks::current().is_some() {
+        count(EventKind::overflow(link_cookie(&context) as u32), state_of(&context));
     }
-    // SAFETY: the entry is this CPU's, and a perf event's program is not preempted.
+    0
+}
+
+/// Counts an event of the running thread, which must be the target's.
+#[inline(always)]
+pub fn count(kind: EventKind, state: ThreadState) -> Option<()> {
+    // SAFETY: the entry is this CPU's and this kind's, and no caller can be preempted.
     let pace = unsafe { &mut *EVENT_PACES.get_ptr_mut(kind.0)? };
     pace.count += 1;
     if pace.count < pace.due {
         return None;
     }
     // A thread always switches in the C library, so only its callers say where the program was.
-    let pieces = if kind == EventKind::SWITCH { config!(stack_pieces) / 8 + 1 } else { 0 };
-    emit_if_room(state_of(context), pieces, Events { kind, count: pace.count })?;
+    let reach = if kind == EventKind::SWITCH { Reach::Near } else { Reach::Nothing };
+    emit_if_room(state, reach, Events { kind, count: pace.count })?;
 
     let time_ns = now_ns();
     let earliest_ns = time_ns.saturating_sub(BURST * SAMPLE_EVERY_NS);

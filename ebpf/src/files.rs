@@ -1,17 +1,17 @@
 //! Counts and times the system calls that read, write and sync each file.
 
-use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
 use aya_ebpf::maps::HashMap;
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use bytemuck::{Pod, Zeroable};
-use sonde_common::arch::{REGISTER_WORDS, file_use, first_argument, system_call};
+use sonde_common::arch::{file_use, first_argument, system_call};
 use sonde_common::files::{FileKey, FileTotals, FileUse};
 use sonde_common::loss::Loss;
 use sonde_common::mpi::digest::digest;
 use sonde_common::sample::FileName;
 
-use crate::arch::saved_system_call;
-use crate::helpers::{current_task, field, now_ns, read_kernel_string, thread_id};
+use crate::arch::{saved_entry_registers, saved_system_call};
+use crate::helpers::{current_task, field, now_ns, read_kernel_string, thread_id, typed_field};
 use crate::maps::{Entries, OwnEntries, fetch_add, growing};
 use crate::state::{OrLose, config};
 use crate::{samples, tasks};
@@ -31,19 +31,19 @@ struct FileCall {
     start_ns: u64,
 }
 
-/// The call that each thread is in.
+/// The call that each thread is in, or has last made.
 #[map]
 static FILE_CALLS: HashMap<u32, FileCall> = growing();
 
-#[raw_tracepoint]
-pub fn file_call_entered(context: RawTracePointContext) {
+#[btf_tracepoint(function = "sys_enter")]
+pub fn file_call_entered(context: BtfTracePointContext) {
     if file_use(context.arg(1)).is_some() {
         enter(context.arg(0));
     }
 }
 
-#[raw_tracepoint]
-pub fn file_call_left(context: RawTracePointContext) {
+#[btf_tracepoint(function = "sys_exit")]
+pub fn file_call_left(context: BtfTracePointContext) {
     if let Some(used) = file_use(saved_system_call(context.arg(0))) {
         leave(used, context.arg(1));
     }
@@ -57,19 +57,19 @@ pub fn file_caller_ended(_: RawTracePointContext) {
 #[inline(always)]
 fn enter(registers: u64) -> Option<()> {
     let process = tasks::current()?;
-    let words: [u64; REGISTER_WORDS] = field(registers, 0);
+    let words = saved_entry_registers(registers);
     file_use(system_call(&words)?)?;
     let file = open_file(first_argument(&words) as u32)?;
     let key = FileKey { image: process.image.get(), pid: process.pid.get(), file: identity(file) };
-    if FILE_TOTALS.entry(&key).is_none() {
+    // SAFETY: the entry is this thread's, and this is the program's only reference to it.
+    let call = unsafe { FILE_CALLS.own_entry_or_zeroes(&thread_id()) }.or_lose(Loss::File)?;
+    if call.key != key && FILE_TOTALS.entry(&key).is_none() {
         let fresh = FileTotals { first_ns: now_ns(), ..FileTotals::zeroed() };
         FILE_TOTALS.entry_or(&key, &fresh).or_lose(Loss::File)?;
         if key.file > FileKey::SOCKETS {
             report_name(key.file, file);
         }
     }
-    // SAFETY: the entry is this thread's, and this is the program's only reference to it.
-    let call = unsafe { FILE_CALLS.own_entry_or_zeroes(&thread_id()) }.or_lose(Loss::File)?;
     *call = FileCall { key, start_ns: now_ns() };
     Some(())
 }
@@ -92,10 +92,12 @@ fn leave(used: FileUse, result: i64) -> Option<()> {
 /// Returns the address of the `struct file` behind one of the running thread's descriptors.
 #[inline(always)]
 fn open_file(descriptor: u32) -> Option<u64> {
-    let files = field(current_task(), config!(offsets.task_files));
-    let table = field(files, config!(offsets.files_table));
-    (descriptor < field(table, config!(offsets.table_size))).then_some(())?;
-    let entries: u64 = field(table, config!(offsets.table_entries));
+    let pointer =
+        |structure, offset| Some(typed_field(structure, offset)).filter(|&at: &u64| at != 0);
+    let files = pointer(current_task(), config!(offsets.task_files))?;
+    let table = pointer(files, config!(offsets.files_table))?;
+    (descriptor < typed_field(table, config!(offsets.table_size))).then_some(())?;
+    let entries: u64 = typed_field(table, config!(offsets.table_entries));
     Some(field(entries + 8 * u64::from(descriptor), 0)).filter(|&file| file != 0)
 }
 

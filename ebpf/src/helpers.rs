@@ -22,10 +22,10 @@ pub fn thread_id() -> u32 {
     aya_ebpf::helpers::bpf_get_current_pid_tgid() as u32
 }
 
-/// Returns the address of the running thread's `task_struct`.
+/// Returns the address of the running thread's `task_struct`, whose type the verifier knows.
 pub fn current_task() -> u64 {
     // SAFETY: it takes no arguments.
-    unsafe { bpf::bpf_get_current_task() }
+    unsafe { bpf::bpf_get_current_task_btf() as u64 }
 }
 
 #[inline(always)]
@@ -120,6 +120,22 @@ pub fn field<T: Pod>(structure: u64, offset: u32) -> T {
     let mut value = T::zeroed();
     read_kernel(&mut value, structure.wrapping_add(offset.into()));
     value
+}
+
+/// Reads a field of a structure whose type the verifier knows, such as an argument of a BTF
+/// tracepoint. That is a plain load, where [`field`] is a call that costs twenty times as much.
+#[inline(always)]
+pub fn typed_field<T: Pod>(structure: u64, offset: u32) -> T {
+    // SAFETY: the verifier refuses a load that is not of such a field, and the kernel turns a fault
+    // into a zero.
+    unsafe { (structure.wrapping_add(offset.into()) as *const T).read_volatile() }
+}
+
+/// Lists the kernel's frames at a sample, and zeroes the rest.
+#[inline(always)]
+pub fn read_kernel_frames<const N: usize>(context: &PerfEventContext, frames: &mut [u64; N]) {
+    // SAFETY: the helper writes just the given size.
+    unsafe { bpf::bpf_get_stack(context.as_ptr(), frames.as_mut_ptr().cast(), 8 * N as u32, 0) };
 }
 
 /// Reads the process's memory, faulting it in if need be. Only a sleepable program may call this.

@@ -2,22 +2,17 @@
 //!
 //! The probe is where the dynamic loader reports to debuggers.
 
-use aya_ebpf::macros::{map, uprobe};
-use aya_ebpf::maps::RingBuf;
+use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use sonde_common::config::State;
-use sonde_common::event::Hold;
 use sonde_common::loss::Loss;
-use sonde_common::task::{Pid, Role};
+use sonde_common::task::Role;
 
 use crate::arch::Registers;
 use crate::helpers::{current_task, field, now_ns, thread_id};
 use crate::maps::{fetch_add_u32, swap};
 use crate::state::{self, config, lose, serial};
-use crate::{tasks, wait};
-
-#[map]
-static HOLDS: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
+use crate::{notices, tasks, wait};
 
 #[uprobe(sleepable)]
 pub fn loader_reports(context: ProbeContext) {
@@ -35,17 +30,17 @@ pub fn loader_reports(context: ProbeContext) {
         // The thread is noted before the time is taken, so the collector sees it before it ends this
         // wait.
         swap(&process.held_thread, thread_id().into());
-        hold(process.pid.get(), Registers::of(&context).sp());
+        hold(Registers::of(&context).sp());
         swap(&process.held_thread, 0);
     }
 }
 
 #[inline(always)]
-fn hold(pid: Pid, stack: u64) {
+fn hold(stack: u64) {
     let time_ns = now_ns();
     let released = move || state::get(State::CaughtUp) >= time_ns;
-    let is_announced = HOLDS.output::<Hold>(Hold { time_ns, pid, reserved: 0 }, 0).is_ok();
-    if !(is_announced && wait::until(stack, released)) {
+    notices::wake_collector();
+    if !wait::until(stack, released) {
         state::set(State::NoHolds);
         lose(if state::get(State::Stalled) == 0 { Loss::Hold } else { Loss::Stall });
     }

@@ -1,5 +1,6 @@
-//! sonde's eBPF programs. `calls`, `counters`, `events`, `files`, `loader`, `memory`, `mpi`, `samples`,
-//! `scheduler`, `tasks` and `thread_registers` have the programs, and the others have what those share.
+//! sonde's eBPF programs. `calls`, `counters`, `events`, `files`, `kernel_names`, `loader`, `memory`,
+//! `mpi`, `samples`, `scheduler`, `tasks` and `thread_registers` have the programs, and the others have
+//! what those share.
 
 #![no_std]
 #![no_main]
@@ -13,13 +14,16 @@ mod counters;
 mod events;
 mod files;
 mod helpers;
+mod kernel_names;
 mod loader;
 mod maps;
 mod memory;
 mod mpi;
+mod notices;
 mod returns;
 mod samples;
 mod scheduler;
+mod stack;
 mod state;
 mod tasks;
 mod thread_registers;

@@ -12,6 +12,8 @@ use aya_ebpf::maps::{Array, HashMap};
 use bytemuck::Pod;
 use sonde_common::shared::{Field, Shareable, Shared};
 
+use crate::helpers::field;
+
 /// Returns a hash map that takes memory as it fills. The loader sets its capacity.
 pub const fn growing<K, V>() -> HashMap<K, V> {
     HashMap::with_max_entries(1, BPF_F_NO_PREALLOC)
@@ -56,6 +58,15 @@ pub fn words<T: Shareable, const N: usize>(value: &Shared<T>) -> &[Field<u64>; N
 pub fn slot(array: &Array<u64>, index: u32) -> Option<&'static Field<u64>> {
     // SAFETY: an array's memory lasts as long as the program, and nothing lends a slot as `&mut`.
     array.get_ptr_mut(index).map(|slot| unsafe { lend(slot) })
+}
+
+/// Reads one word of an entry that the collector may be replacing. It is 0 if there is no such word.
+#[inline(always)]
+pub fn read_word<K, V: Pod>(map: &HashMap<K, V>, key: &K, index: u32) -> u64 {
+    match map.get_ptr(key) {
+        Some(value) if (index as usize) < size_of::<V>() / 8 => field(value as u64, 8 * index),
+        _ => 0,
+    }
 }
 
 #[inline(always)]

@@ -4,18 +4,20 @@
 //! Every program here runs under the lock of the thread's run queue, or only creates an entry, so no
 //! two of them use one thread's entry at once.
 
-use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::{HashMap, PerCpuArray};
-use aya_ebpf::programs::RawTracePointContext;
-use sonde_common::arch::{REGISTER_WORDS, status_in_call, system_call, wait_signature};
+use aya_ebpf::programs::BtfTracePointContext;
+use sonde_common::arch::{status_in_call, system_call, wait_signature};
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
 use sonde_common::sample::{ThreadState, Wait};
 use sonde_common::task::Role;
 use sonde_common::waits::{PLACES, Place, Status, ThreadTimes};
 
-use crate::helpers::{field, now_ns, read_kernel, read_thread_name, thread_id, user_registers};
+use crate::arch::saved_entry_registers;
+use crate::helpers::{now_ns, read_kernel, typed_field, user_registers};
 use crate::maps::{OwnEntries, add, growing};
+use crate::stack::Reach;
 use crate::state::{self, OrLose, config};
 use crate::thread_registers::TaskIterator;
 use crate::{samples, tasks};
@@ -23,7 +25,7 @@ use crate::{samples, tasks};
 /// These are bits of a task's state in the kernel.
 const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 const TASK_STOPPED_OR_TRACED: u32 = 0xc;
-const TASK_DEAD: u32 = 0x80;
+pub const TASK_DEAD: u32 = 0x80;
 
 /// On average each CPU may sample the stack of a wait this often, in bursts of up to this many.
 const STACK_EVERY_NS: u64 = 2_500_000;
@@ -64,7 +66,7 @@ unsafe fn find(task: u64, status: Status) -> Task {
         return Task::Target(times);
     }
     let Some(process) = tasks::enrolled(task) else { return Task::Other };
-    if process.role.get() != Role::TARGET {
+    if process.role.get() != Role::TARGET && !tasks::counts(process) {
         return Task::Sonde;
     }
     // SAFETY: the caller vouches for that.
@@ -75,10 +77,29 @@ unsafe fn find(task: u64, status: Status) -> Task {
         (times.pid, times.thread) = (process.pid.get(), tasks::thread_of(task));
         (times.first_ns, times.since_ns) = (time_ns, time_ns);
         (times.status, times.place) = (status, PLACES as u32);
-        read_kernel(&mut times.name, task + u64::from(config!(offsets.task_comm)));
+        times.run_time_ns = typed_field(task, config!(offsets.task_run_time));
+        read_name(times, task);
         read_allowed_cpus(times, task);
     }
     Task::Target(times)
+}
+
+#[inline(always)]
+fn read_name(times: &mut ThreadTimes, task: u64) {
+    let half = |at| typed_field::<u64>(task, config!(offsets.task_comm) + at);
+    times.name = [half(0), half(8)];
+}
+
+#[inline(always)]
+fn is_recording() -> bool {
+    state::get(State::Stopped) == 0 || state::get(State::Calibrating) != 0
+}
+
+/// Tells whether a thread waits for the collector anyway, whether or not it has a CPU.
+#[inline(always)]
+fn is_held(task: u64) -> bool {
+    let thread: u32 = typed_field(task, config!(offsets.task_pid));
+    tasks::enrolled(task).is_some_and(|process| process.held_thread.get() == thread.into())
 }
 
 #[inline(always)]
@@ -86,19 +107,19 @@ fn read_allowed_cpus(times: &mut ThreadTimes, task: u64) {
     read_kernel(&mut times.allowed_cpus, task + u64::from(config!(offsets.task_cpus_mask)));
 }
 
-#[raw_tracepoint]
-pub fn thread_woken(context: RawTracePointContext) {
+#[btf_tracepoint(function = "sched_wakeup")]
+pub fn thread_woken(context: BtfTracePointContext) {
     wake(context.arg(0));
 }
 
-#[raw_tracepoint]
-pub fn thread_started(context: RawTracePointContext) {
+#[btf_tracepoint(function = "sched_wakeup_new")]
+pub fn thread_started(context: BtfTracePointContext) {
     wake(context.arg(0));
 }
 
 #[inline(always)]
 fn wake(task: u64) {
-    if state::get(State::Stopped) != 0 {
+    if !is_recording() {
         return;
     }
     // SAFETY: the tracepoint holds the lock.
@@ -112,12 +133,9 @@ fn wake(task: u64) {
     }
 }
 
-#[raw_tracepoint]
-pub fn threads_switched(context: RawTracePointContext) {
-    let Some(cpu) = SCHEDULER_CPUS.get_ptr_mut(0).filter(|_| state::get(State::Stopped) == 0)
-    else {
-        return;
-    };
+#[btf_tracepoint(function = "sched_switch")]
+pub fn threads_switched(context: BtfTracePointContext) {
+    let Some(cpu) = SCHEDULER_CPUS.get_ptr_mut(0).filter(|_| is_recording()) else { return };
     // SAFETY: the entry is this CPU's, and interrupts are off.
     let cpu = unsafe { &mut *cpu };
     let (previous, next) = (context.arg(1), context.arg(2));
@@ -142,9 +160,10 @@ pub fn threads_switched(context: RawTracePointContext) {
             let queued_ns = if times.status == Status::RUNNABLE { passed_ns } else { 0 };
             match leaving {
                 Task::Target(_) => times.behind_target_ns += queued_ns,
+                Task::Sonde if is_held(next) => {}
                 Task::Sonde => times.behind_sonde_ns += queued_ns.min(time_ns - sonde_since_ns),
                 // The idle thread has the id 0.
-                Task::Other if thread_id() == 0 => {}
+                Task::Other if typed_field::<u32>(previous, config!(offsets.task_pid)) == 0 => {}
                 Task::Other => times.behind_others_ns += queued_ns,
             }
             times.status = Status::RUNNING;
@@ -159,9 +178,17 @@ pub fn threads_switched(context: RawTracePointContext) {
 /// Ends the turn of the running thread, whose state in the kernel is `task_state`.
 #[inline(always)]
 fn leave(times: &mut ThreadTimes, task: u64, task_state: u32, cpu: &mut Cpu, time_ns: u64) {
-    times.status = Status::RUNNING;
+    let run_time_ns = typed_field::<u64>(task, config!(offsets.task_run_time));
+    let ran_ns = run_time_ns - core::mem::replace(&mut times.run_time_ns, run_time_ns);
+    // Some kernels run no program at a switch from certain other tasks. The kernel's own count then
+    // tells when the turn began.
+    if times.status != Status::RUNNING {
+        let waited_ns = times.advance(time_ns.saturating_sub(ran_ns));
+        times.behind_others_ns += if times.status == Status::RUNNABLE { waited_ns } else { 0 };
+        times.status = Status::RUNNING;
+    }
     times.advance(time_ns);
-    read_thread_name(&mut times.name);
+    read_name(times, task);
     if task_state & TASK_DEAD != 0 {
         read_allowed_cpus(times, task);
         add(&ENDED_THREADS, &state::count(State::EndedThreads), times).or_lose(Loss::ThreadTimes);
@@ -170,17 +197,16 @@ fn leave(times: &mut ThreadTimes, task: u64, task_state: u32, cpu: &mut Cpu, tim
     }
     let (status, signature) = describe(user_registers(), task_state);
     times.status = status;
-    if choose_place(times, signature ^ u64::from(status.0) << 60, cpu, time_ns) {
+    if choose_place(times, signature, cpu, time_ns) {
         read_allowed_cpus(times, task);
     }
     times.turns += 1;
-    times.timing_ns += now_ns() - time_ns;
 }
 
 /// Returns the status and the signature of a wait. `registers` is the address of the thread's.
 #[inline(always)]
 fn describe(registers: u64, task_state: u32) -> (Status, u64) {
-    let words: [u64; REGISTER_WORDS] = field(registers, 0);
+    let words = saved_entry_registers(registers);
     let status = match system_call(&words) {
         _ if task_state == 0 => Status::RUNNABLE,
         _ if task_state & TASK_STOPPED_OR_TRACED != 0 => Status::SLEEP,
@@ -189,7 +215,7 @@ fn describe(registers: u64, task_state: u32) -> (Status, u64) {
         None if task_state & TASK_UNINTERRUPTIBLE != 0 => Status::IO,
         None => Status::SLEEP,
     };
-    (status, wait_signature(&words))
+    (status, wait_signature(&words) ^ u64::from(status.0) << 60)
 }
 
 /// Gives the wait that begins a place, and returns whether its stack was sampled.
@@ -231,7 +257,7 @@ fn sample(
     let place = times.places.get_mut(index)?;
     let (status, replaced) = (times.status, *place);
     let wait = Wait { sampled_ns: time_ns, status, thread: times.thread, replaced };
-    samples::emit_if_room(ThreadState::OFF_CPU, config!(stack_pieces), wait)?;
+    samples::emit_if_room(ThreadState::OFF_CPU, Reach::Whole, wait)?;
     *place = Place { signature, sampled_ns: time_ns, blocked_ns: 0, runnable_ns: 0 };
     times.place = index as u32;
     Some(())
@@ -243,13 +269,20 @@ fn sample(
 #[unsafe(link_section = "iter/task")]
 pub extern "C" fn adopt_threads(context: &TaskIterator) -> i32 {
     if let Some((task, registers)) = context.task() {
-        let status = match describe(registers, field(task, config!(offsets.task_state))) {
-            (Status::RUNNABLE, _) => Status::RUNNING,
-            (status, _) => status,
-        };
+        let (status, signature) =
+            describe(registers, typed_field(task, config!(offsets.task_state)));
+        let status = if status == Status::RUNNABLE { Status::RUNNING } else { status };
         // SAFETY: this lacks the lock, but writes only to an entry that is new. If the thread is
         // switched in those nanoseconds, one of its stretches gets the wrong status.
-        unsafe { find(task, status) };
+        let adopted = unsafe { find(task, status) };
+        // The collector reads the stack of a wait that has already begun from outside.
+        if let Task::Target(times) = adopted
+            && times.turns == 0
+            && times.status.is_blocked()
+        {
+            (times.places[0].signature, times.places[0].sampled_ns) = (signature, times.first_ns);
+            times.place = 0;
+        }
     }
     0
 }

@@ -97,11 +97,16 @@ impl<T> OrLose for Option<T> {
     }
 }
 
+#[inline(always)]
+pub fn link_cookie(context: &impl EbpfContext) -> u64 {
+    // SAFETY: the argument is the program's context.
+    unsafe { bpf_get_attach_cookie(context.as_ptr()) }
+}
+
 /// Returns the cookie of the uprobe that was hit.
 #[inline(always)]
 pub fn cookie(context: &impl EbpfContext) -> Option<u64> {
-    // SAFETY: the argument is the program's context.
-    let link = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
+    let link = link_cookie(context);
     if link & SHARED_COOKIE == 0 {
         return Some(link);
     }

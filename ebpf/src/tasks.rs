@@ -10,8 +10,9 @@ use sonde_common::loss::Loss;
 use sonde_common::shared::Shared;
 use sonde_common::task::{Image, Pid, Process, Role};
 
-use crate::helpers::{current_task, field, thread_id};
+use crate::helpers::{current_task, field, thread_id, typed_field};
 use crate::maps::{Entries, growing};
+use crate::notices::wake_collector;
 use crate::state::{self, config, lose, serial};
 
 #[map]
@@ -61,18 +62,24 @@ pub fn current_thread() -> Pid {
 /// Returns the running process, if its events count.
 #[inline(always)]
 pub fn current() -> Option<&'static Shared<Process>> {
-    let process = PROCESSES.entry(&current_process_id())?;
+    PROCESSES.entry(&current_process_id()).filter(|process| counts(process))
+}
+
+/// Tells whether a process's events count now.
+#[inline(always)]
+pub fn counts(process: &Shared<Process>) -> bool {
     match process.role.get() {
-        Role::TARGET if state::get(State::Stopped) == 0 => Some(process),
-        Role::COLLECTOR if state::get(State::Calibrating) != 0 => Some(process),
-        _ => None,
+        Role::TARGET => state::get(State::Stopped) == 0,
+        Role::COLLECTOR => state::get(State::Calibrating) != 0,
+        _ => false,
     }
 }
 
-/// Returns a task's process and thread id, if its events count.
+/// Returns a task's process and thread id, if its events count. Here and below, the verifier must know
+/// the task's type.
 #[inline(always)]
 pub fn target(task: u64) -> Option<(&'static Shared<Process>, Pid)> {
-    member(task).filter(|_| state::get(State::Stopped) == 0)
+    Some((enrolled(task).filter(|process| counts(process))?, thread_of(task)))
 }
 
 /// Returns a task's process and thread id if it belongs to the target, even before and after the
@@ -87,14 +94,15 @@ pub fn member(task: u64) -> Option<(&'static Shared<Process>, Pid)> {
 #[inline(always)]
 pub fn enrolled(task: u64) -> Option<&'static Shared<Process>> {
     let is_root = config!(pid_namespace) == ROOT_PID_NAMESPACE;
-    let pid = if is_root { field(task, config!(offsets.task_tgid)) } else { process_id(task) };
+    let pid =
+        if is_root { typed_field(task, config!(offsets.task_tgid)) } else { process_id(task) };
     PROCESSES.entry(&Pid(pid))
 }
 
 #[inline(always)]
 pub fn thread_of(task: u64) -> Pid {
     let is_root = config!(pid_namespace) == ROOT_PID_NAMESPACE;
-    Pid(if is_root { field(task, config!(offsets.task_pid)) } else { task_id(task) })
+    Pid(if is_root { typed_field(task, config!(offsets.task_pid)) } else { task_id(task) })
 }
 
 #[raw_tracepoint]
@@ -103,8 +111,11 @@ pub fn sched_process_fork(context: RawTracePointContext) {
     let task: u64 = context.arg(1);
     let is_thread = field::<u32>(task, config!(offsets.task_pid))
         != field::<u32>(task, config!(offsets.task_tgid));
-    if is_thread || parent.role.get() == Role::COLLECTOR {
+    if parent.role.get() == Role::COLLECTOR {
         return;
+    }
+    if is_thread {
+        return wake_collector();
     }
     let pid = Pid(process_id(task));
     let (code_pages, forked_from) = (parent.code_pages.get(), parent.image.get());
@@ -113,6 +124,7 @@ pub fn sched_process_fork(context: RawTracePointContext) {
     if PROCESSES.insert(pid, child, 0).is_err() {
         lose(Loss::Process);
     }
+    wake_collector();
     if config!(debug) != 0 {
         debug!(&context, "process {} forks {}", parent.pid.get().0, pid.0);
     }
@@ -122,6 +134,7 @@ pub fn sched_process_fork(context: RawTracePointContext) {
 pub fn sched_process_exec(context: RawTracePointContext) {
     let Some(process) = PROCESSES.entry(&current_process_id()) else { return };
     process.set(Process::new(process.pid.get(), Image(serial()), process.role.get()));
+    wake_collector();
     if config!(debug) != 0 {
         debug!(&context, "process {} becomes image {}", process.pid.get().0, process.image.get().0);
     }
@@ -136,5 +149,6 @@ pub fn sched_process_exit(_: RawTracePointContext) {
             state::set(State::NoHolds);
         }
         let _ = PROCESSES.remove(process.pid.get());
+        wake_collector();
     }
 }

@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated::{bpf_seq_write, bpf_task_pt_regs};
 use bytemuck::Zeroable;
 use sonde_common::mpi::frames::ThreadRegisters;
 
-use crate::helpers::{field, read_kernel};
+use crate::helpers::read_kernel;
 use crate::tasks;
 
 /// The kernel's `bpf_iter__task`. The first field of `meta` is the file to write to.
@@ -20,11 +20,8 @@ impl TaskIterator {
     #[inline(always)]
     pub fn task(&self) -> Option<(u64, u64)> {
         let task = self.task;
-        // The pointers are read back as plain numbers, to which the verifier lets any offset be added.
-        let plain = |pointer: u64| field((&raw const pointer) as u64, 0);
         // SAFETY: the argument is a task that is not null.
-        (task != 0)
-            .then(|| (plain(task), plain(unsafe { bpf_task_pt_regs(task as *mut _) } as u64)))
+        (task != 0).then(|| (task, unsafe { bpf_task_pt_regs(task as *mut _) } as u64))
     }
 }
 

@@ -6,7 +6,7 @@
 use core::ops::ControlFlow;
 
 use sonde_common::config::State;
-use sonde_common::event::HOLD_LIMIT_NS;
+use sonde_common::holds::HOLD_LIMIT_NS;
 
 use crate::helpers::{MAX_ROUNDS, current_task, field, now_ns, repeat, yield_cpu};
 use crate::state::{self, config};

@@ -1,4 +1,7 @@
-/* One function faults, one sleeps, and a third takes nearly all of the CPU time. */
+/* One function faults, one sleeps, and a third takes nearly all of the CPU time. With an
+ * argument, a fourth moves from CPU to CPU. */
+#define _GNU_SOURCE
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -20,6 +23,20 @@ KEPT void sleeper(void) {
 
 KEPT void compute(void) { SPIN(3); }
 
-int main(void) {
-    for (int step = 0; step < 100; step++) toucher(), sleeper(), compute();
+KEPT void mover(void) {
+    cpu_set_t all, others;
+    sched_getaffinity(0, sizeof all, &all);
+    others = all;
+    CPU_CLR(sched_getcpu(), &others);
+    sched_setaffinity(0, sizeof others, &others);
+    sched_setaffinity(0, sizeof all, &all);
+    STAY();
+}
+
+int main(int argc, char **argv) {
+    for (int step = 0; step < 100; step++) {
+        if (argc > 1) mover(), mover();
+        else toucher(), sleeper();
+        compute();
+    }
 }

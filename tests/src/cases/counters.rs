@@ -12,6 +12,8 @@ use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Skip, Suite, Workload, 
 const PAGES: f64 = 4001.0;
 
 pub fn register(suite: &mut Suite) {
+    suite.add(HOST, an_overflow_goes_to_the_function_that_has_it);
+    suite.add(HOST.alone(), frequent_switches_have_their_cost);
     suite.add(EVERYWHERE, faults_and_cpu_time_agree_with_perf);
     suite.add(EVERYWHERE, an_event_of_another_pmu_agrees_with_perf);
     suite.add(HOST, instructions_agree_with_perf);
@@ -63,8 +65,39 @@ fn an_event_of_another_pmu_agrees_with_perf(scratch: &Scratch) -> Result<()> {
     ensure!(has_it, Skip("this kernel has no msr PMU".into()));
     let [ratio] = over_perf(scratch, ["msr/tsc/"])?.map(|ratio| ratio.unwrap_or(0.0));
     ensure!((ratio - 1.0).abs() <= 0.05, "ticks are {ratio} of perf's");
-    let source = json!({"source": "reading counters at context switches"});
-    scratch.report()?.one("overhead", source)?.within("each_ns", 1.0..).map(drop)
+    // That PMU cannot sample, so nothing says where its events have happened.
+    scratch.report()?.expect_rows("counter_functions", 0)
+}
+
+/// Migrations take the path of hardware events: a CPU's counter overflows.
+fn an_overflow_goes_to_the_function_that_has_it(scratch: &Scratch) -> Result<()> {
+    let program = Workload::new("gcc", "event_places.c").build()?;
+    scratch.record("counters", &["-e", "cpu-migrations"])?.arg(program).arg("move").succeed()?;
+    let report = scratch.report()?;
+    let all = report.one("counters", json!({}))?.within("count", 150.0..)?.real("count")?;
+    report
+        .one("counter_functions", json!({"function": "mover"}))?
+        .within("count", 0.7 * all..)
+        .map(drop)
+}
+
+fn frequent_switches_have_their_cost(scratch: &Scratch) -> Result<()> {
+    let program = Workload::new("gcc", "kernel_loops.c").build()?;
+    let summary = scratch.record("counters,waits", &[])?.arg(program).arg("pipe").succeed()?.stderr;
+    let report = scratch.report()?;
+    let switches = report.one("counters", json!({"event": "context-switches"}))?.real("count")?;
+    let cost = report.one("overhead", json!({"source": "context switches"}))?;
+    cost.within("hits", 0.99 * switches..1.01 * switches)?.within("each_ns", 1.0..)?;
+    // The heading and the warning give the same figure, and the split has the cost too.
+    let percent = format!("{:.1}%", report.one("runs", json!({}))?.real("overhead_percent")?);
+    let warnings = report.select("findings", json!({"kind": "overhead"}))?;
+    ensure!(summary.contains(&format!("overhead of sonde: {percent}")), "{summary}");
+    ensure!(
+        warnings.iter().all(|row| row.text("evidence").is_ok_and(|text| text.contains(&percent))),
+        "{summary}"
+    );
+    let own = report.one("wall_summary", json!({"part": "sonde"}))?;
+    own.within("time_ns", 0.9 * cost.real("time_ns")?..).map(drop)
 }
 
 fn instructions_agree_with_perf(scratch: &Scratch) -> Result<()> {
@@ -93,7 +126,6 @@ fn threads_processes_and_cpus_add_up(scratch: &Scratch) -> Result<()> {
     let threads = report.select("counter_threads", faults)?;
     ensure!(threads.len() == 6, "expected 6 threads in {}", report.show("counter_threads")?);
     threads.iter().try_for_each(|thread| thread.within("count", PAGES..PAGES + 200.0).map(drop))?;
-    // The faults after a thread's last sample in `touch` go to the function of its next.
     let touch =
         report.one("counter_functions", json!({"event": "page-faults", "function": "touch"}))?;
     touch.within("count", 3.0 * PAGES..=all as f64).map(drop)

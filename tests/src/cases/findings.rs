@@ -13,14 +13,13 @@ const ALL: &str = "mpi,cpu,memory,counters";
 pub fn register(suite: &mut Suite) {
     suite.add_for_each(
         HOST,
-        ["imbalance", "polling", "tiny_messages", "stuck", "communication"],
+        ["imbalance", "tiny_messages", "stuck", "communication"],
         in_an_mpi_job,
     );
-    suite.add_for_each(
-        HOST,
-        ["false_sharing", "oversubscription", "event_cost", "tiny_function"],
-        in_a_program,
-    );
+    // These two are shares of a time that passes whether or not the program has a CPU.
+    suite.add_for_each(HOST.alone(), ["polling"], in_an_mpi_job);
+    suite.add_for_each(HOST.alone(), ["event_cost"], in_a_program);
+    suite.add_for_each(HOST, ["false_sharing", "oversubscription", "tiny_function"], in_a_program);
     suite.add_for_each(GUEST, ["remote_memory", "node_moves"], on_two_nodes);
     suite.add(HOST.alone(), healthy_programs_get_none);
     suite.add(HOST, a_short_or_failed_run_is_not_called_healthy);

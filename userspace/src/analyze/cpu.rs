@@ -61,6 +61,19 @@ pub fn by_routine(profile: &Profile) -> HashMap<Routine, SampleCounts> {
     })
 }
 
+/// Builds the table of the functions that `[kernel]` stands for.
+pub fn kernel_functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let frames = |sample: Sample| profile.stacks.locations(sample.kernel_stack);
+    let mut rows =
+        Vec::from_iter(shares(profile, |sample| frames(sample).map(|at| Routine::at(code, at))));
+    rows.sort_by_key(|&(routine, share)| {
+        (Reverse((share.self_samples, share.total_samples)), routine)
+    });
+    let table = Table::of(rows).column(Col::Function, |(routine, _)| routine.name(code));
+    sample_columns(table, profile, |(_, share)| share).build()
+}
+
 /// Adds the columns of self time and total time. They are null in a profile without samples.
 pub fn sample_columns<'a, R: Copy + 'a>(
     table: TableBuilder<'a, R>,

@@ -21,6 +21,7 @@ mod findings;
 pub mod fixtures;
 mod memory;
 mod mpi;
+mod overhead;
 pub mod paths;
 mod program_line;
 mod routine;
@@ -85,7 +86,7 @@ tables! {
     Processes => "processes", run::processes;
     Losses => "losses", run::losses;
     Notes => "notes", run::notes;
-    Overhead => "overhead", run::overhead;
+    Overhead => "overhead", overhead::table;
     WallSummary => "wall_summary", wall::tables::summary;
     WallTime => "wall_time", wall::tables::threads;
     Waits => "waits", wall::tables::waits;
@@ -106,6 +107,7 @@ tables! {
     CallSites => "call_sites", calls::sites;
     Functions => "functions", calls::functions;
     CallTree => "call_tree", tree::call_tree;
+    KernelFunctions => "kernel_functions", cpu::kernel_functions;
     Lines => "lines", cpu::lines;
     CpuSummary => "cpu_summary", cpu::summary;
     CpuProcesses => "cpu_processes", cpu::processes;

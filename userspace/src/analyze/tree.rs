@@ -47,7 +47,15 @@ fn nodes(profile: &Profile) -> Vec<Node> {
     }
     for &(sample, count) in &profile.cpu.samples {
         let leaf = match sample.stack.and_then(|id| of_stack[id.index()]) {
-            node if sample.in_kernel => child(&mut nodes, node, Routine::Kernel),
+            node if sample.in_kernel => {
+                let (entry, frames) = (
+                    child(&mut nodes, node, Routine::Kernel),
+                    profile.stacks.locations(sample.kernel_stack),
+                );
+                frames.collect::<Vec<_>>().into_iter().rfold(entry, |parent, at| {
+                    child(&mut nodes, Some(parent), Routine::at(&profile.code, at))
+                })
+            }
             Some(node) => node,
             None => child(&mut nodes, None, Routine::Unnamed(None, None)),
         };

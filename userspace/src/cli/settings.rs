@@ -18,7 +18,7 @@ pub struct Flags {
         value_name = "LIST",
         value_delimiter = ',',
         ignore_case = true,
-        default_value = "mpi,cpu,memory,counters"
+        default_value = "mpi,cpu,waits,memory,counters"
     )]
     collect: Vec<Measurement>,
     /// Count the calls of these functions: GLOB in executables, LIB:GLOB in a library; repeatable

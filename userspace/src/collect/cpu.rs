@@ -3,7 +3,6 @@
 use hashbrown::HashMap;
 use sonde_common::sample::ThreadState;
 
-use super::activity::Classifier;
 use super::aggregate::locations::Locations;
 use super::aggregate::{Collector, Compaction, Sample, TaskRows, Work, rekey};
 use super::settings::Sampling;
@@ -12,14 +11,11 @@ use crate::profile::{Profile, cpu};
 
 struct CpuCollector {
     period_ns: u64,
-    /// Only the split of wall time needs to know what a sample was in.
-    classifier: Option<Classifier>,
     time_ns: HashMap<cpu::Sample, u64>,
 }
 
-pub fn start(sampling: Sampling, classifies: bool) -> Box<dyn Collector> {
-    let classifier = classifies.then(Classifier::default);
-    Box::new(CpuCollector { period_ns: sampling.period_ns, classifier, time_ns: HashMap::new() })
+pub fn start(sampling: Sampling) -> Box<dyn Collector> {
+    Box::new(CpuCollector { period_ns: sampling.period_ns, time_ns: HashMap::new() })
 }
 
 impl CpuCollector {
@@ -30,28 +26,38 @@ impl CpuCollector {
 }
 
 impl Collector for CpuCollector {
-    fn sample(&mut self, sample: &Sample, locations: &mut Locations) {
-        if let Body::Tick(tick) = sample.record.body {
-            let classified = self.classifier.as_mut().map(|own| own.classify(sample));
-            let (activity, region) = classified.unwrap_or_default();
+    fn sample(&mut self, sample: &Sample, _: &mut Locations) {
+        if let Body::Tick(_) = sample.record.body {
             let key = cpu::Sample {
                 thread: sample.thread,
                 stack: sample.stack,
-                in_kernel: sample.record.header.state == ThreadState::KERNEL,
+                in_kernel: sample.record.header.state == ThreadState::KERNEL
+                    && !sample.is_for_sonde,
+                kernel_stack: sample.kernel_stack,
                 truncated: sample.is_truncated,
-                activity,
-                region: region.map(|code| locations.native(Some(code))),
+                activity: sample.activity,
+                region: sample.region,
             };
-            *self.time_ns.entry(key).or_default() += tick.weight_ns;
+            *self.time_ns.entry(key).or_default() += sample.weight_ns;
         }
     }
 
     fn publish(&self, rows: &TaskRows, profile: &mut Profile) {
-        let row = |(&key, &time_ns): (&cpu::Sample, _)| {
-            (cpu::Sample { thread: rows.threads.of(key.thread), ..key }, self.periods(time_ns))
+        let row = |(&key, &time_ns): (&cpu::Sample, &u64)| {
+            (cpu::Sample { thread: rows.threads.of(key.thread), ..key }, time_ns)
         };
         let mut samples: Vec<_> = self.time_ns.iter().map(row).collect();
         samples.sort_unstable();
+        // Rounding each thread's running sum, and not each row, keeps its total.
+        for rows in samples.chunk_by_mut(|(one, _), (other, _)| one.thread == other.thread) {
+            let mut sum_ns = 0;
+            for (_, value) in rows {
+                let before = self.periods(sum_ns);
+                sum_ns += *value;
+                *value = self.periods(sum_ns) - before;
+            }
+        }
+        samples.retain(|&(_, count)| count > 0);
         profile.cpu = cpu::Cpu { period_ns: self.period_ns, samples };
     }
 

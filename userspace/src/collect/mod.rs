@@ -9,7 +9,6 @@
 //! Each measurement has a module of its own, with its collector and any instrumenter: [`calls`],
 //! [`counters`], [`cpu`], [`memory`], [`mpi`] and [`waits`].
 
-mod activity;
 mod aggregate;
 pub mod calls;
 mod control;

@@ -81,9 +81,9 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        use Measurement::{Counters, Cpu, Memory, Mpi};
+        use Measurement::{Counters, Cpu, Memory, Mpi, Waits};
         Self {
-            collect: vec![Mpi, Cpu, Memory, Counters],
+            collect: vec![Mpi, Cpu, Waits, Memory, Counters],
             calls: Vec::new(),
             no_guard: false,
             frequency: 199,

@@ -6,8 +6,11 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use sonde_common::task::Pid;
 
+use super::aggregate::kernel_frames::KernelFrames;
+use super::aggregate::large_frames::LargeFrames;
 use super::aggregate::{Aggregator, AggregatorThread, Collector, Draft, Resolver, SampleReader};
 use super::control::{Controller, Instrumenter, LiveTarget, Samplers};
+use super::counters::events::OpenEvents;
 use super::diagnostics::Diagnostics;
 use super::request::{Client, Launcher, Progress, Request};
 use super::settings::Settings;
@@ -50,7 +53,8 @@ impl Recording {
         );
 
         // The programs are loaded, and the table of processes is still empty.
-        let ebpf = Ebpf::load(&settings)?;
+        let events = settings.counters.as_deref().map(OpenEvents::new).transpose()?;
+        let ebpf = Ebpf::load(&settings, events.as_ref().map(|open| open.layout))?;
         let diagnostics = Arc::new(Diagnostics::new(ebpf.programs.map("LOSSES")?));
         let modules = Modules::new(client.file_access(&target, &options.debug_dir));
         let tracker = Tracker::new(modules, client.pid);
@@ -72,15 +76,18 @@ impl Recording {
             collectors.push(collector);
         }
         let mut samplers = Samplers::new(settings.sampling, &ebpf);
-        if let Some(events) = &settings.counters {
-            collectors.push(counters::start(events, &ebpf, &mut samplers, &diagnostics)?);
+        if let Some((wanted, open)) = settings.counters.as_ref().zip(events) {
+            collectors.push(counters::start(wanted, open, &ebpf, &mut samplers, &diagnostics)?);
         }
         if settings.samples_cpu {
-            collectors.push(cpu::start(settings.sampling, settings.times_waits));
+            collectors.push(cpu::start(settings.sampling));
         }
-        let was_running = target != Target::Command;
+        let mut adopter = None;
         if settings.times_waits {
-            collectors.extend(waits::start(&ebpf, was_running, settings.max_files, &diagnostics)?);
+            let adopts = target != Target::Command;
+            let own;
+            (own, adopter) = waits::start(&ebpf, adopts, settings.max_files, &diagnostics)?;
+            collectors.extend(own);
         }
         if let Some(wanted) = settings.memory {
             let (instrumenter, collector) = memory::start(wanted, &mut samplers, &live)?;
@@ -96,12 +103,11 @@ impl Recording {
         let is_open_ended = matches!(target, Target::Cgroup(_) | Target::System);
         let (mut controller, feed) =
             Controller::attach(live, instrumenters, target, client, &settings)?;
-        let ring = ebpf.programs.ring("SAMPLES")?;
-        let samples = SampleReader::new(Box::new(ring), settings.sampling, &diagnostics);
+        let samples = sample_reader(&ebpf, client, &diagnostics)?;
+        let resolver = Resolver::new(feed, settings.sampling.max_stacks);
         let max_ended = settings.max_ended.unwrap_or(if is_open_ended { 1000 } else { 1 << 16 });
         let aggregator =
-            Aggregator::new(Resolver::new(feed), samples, collectors, max_ended, &diagnostics)
-                .spawn()?;
+            Aggregator::new(resolver, samples, collectors, max_ended, &diagnostics).spawn()?;
         controller.start(&predicted, aggregator.id)?;
 
         let run = Run {
@@ -116,8 +122,8 @@ impl Recording {
         };
         let heading = Heading { run, pricing, start_ns: now_ns() };
         controller.begin_counting()?;
-        if settings.times_waits && was_running {
-            waits::adopt_threads(&ebpf)?;
+        if let Some(adopter) = adopter {
+            adopter.adopt_threads(&ebpf)?;
         }
         Ok(Self { controller, aggregator, diagnostics, heading })
     }
@@ -173,6 +179,18 @@ impl Recording {
         controller.detach(release);
         Ok(())
     }
+}
+
+fn sample_reader(
+    ebpf: &Arc<Ebpf>,
+    client: &Client,
+    diagnostics: &Arc<Diagnostics>,
+) -> Result<SampleReader> {
+    let (ring, pages) = (ebpf.programs.ring("SAMPLES")?, ebpf.programs.map("STACK_PAGES")?);
+    let own = ebpf.clone();
+    let namer = Box::new(move |address| own.kernel_function(address).ok());
+    let kernel_frames = KernelFrames::new(namer, client.may_see_kernel());
+    Ok(SampleReader::new(Box::new(ring), LargeFrames::new(Some(pages)), kernel_frames, diagnostics))
 }
 
 impl Heading {

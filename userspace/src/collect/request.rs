@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use sonde_common::task::Pid;
 
 use super::options::Options;
+use crate::kernel::system::kernel_is_open_to_all;
 use crate::profile::counters::Pricing;
 use crate::profile::job::Job;
 use crate::target::agent::permission::Permission;
@@ -45,6 +46,10 @@ impl Client {
             user: self.user.clone(),
             reads_all_mapped: self.may_see_all && self.user.as_ref().is_some_and(has_others),
         }
+    }
+
+    pub fn may_see_kernel(&self) -> bool {
+        self.user.is_none() || self.may_see_all || kernel_is_open_to_all()
     }
 
     /// Says which of the target's processes the agent may enter.

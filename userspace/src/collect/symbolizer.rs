@@ -91,10 +91,7 @@ impl Symbolizer {
                 Frame::Native { module, address } => {
                     self.locate(module, *address, described.get(&module.id))
                 }
-                Frame::Kernel { function, offset } => Location {
-                    offset: (*offset).into(),
-                    ..self.named(KERNEL_MODULE, function, None)
-                },
+                Frame::Kernel { function } => self.named(KERNEL_MODULE, function, None),
                 Frame::Interpreted { function, file, line } => {
                     self.named(file, function, Some(*line))
                 }
@@ -233,7 +230,7 @@ mod tests {
         let mut symbolizer = Symbolizer::default();
         symbolizer.add(&[
             Frame::Native { module, address },
-            Frame::Kernel { function: "futex_wait".into(), offset: 16 },
+            Frame::Kernel { function: "futex_wait".into() },
             Frame::Interpreted { function: "solve".into(), file: "heat.py".into(), line: 12 },
             Frame::Unknown,
         ]);

@@ -10,6 +10,8 @@ const MAGIC: u16 = 0xeb9f;
 
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
+const FUNC: u32 = 12;
 
 /// Anonymous members nest no deeper than this, unless the types form a cycle.
 const MAX_NESTING: u32 = 16;
@@ -83,6 +85,8 @@ pub struct Btf<'a> {
     names: &'a [u8],
     /// They are sorted by id.
     composites: Vec<Composite<'a>>,
+    /// These are the offsets of the names, and the ids, of functions and typedefs.
+    declarations: Vec<(u32, u32)>,
 }
 
 fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
@@ -101,7 +105,8 @@ impl<'a> Btf<'a> {
         };
         let names = section(header.names_offset, header.names_bytes)?;
         let mut rest = section(header.types_offset, header.types_bytes)?;
-        let (mut btf, mut id) = (Self { names, composites: Vec::new() }, 0);
+        let (mut btf, mut id) =
+            (Self { names, composites: Vec::new(), declarations: Vec::new() }, 0);
         while !rest.is_empty() {
             let (own, after) = split::<TypeHeader>(rest).context(TRUNCATED)?;
             let members;
@@ -111,6 +116,8 @@ impl<'a> Btf<'a> {
             if matches!(own.kind(), STRUCT | UNION) {
                 let (name, has_bit_fields) = (btf.name(own.name), own.info >> 31 != 0);
                 btf.composites.push(Composite { id, name, has_bit_fields, members });
+            } else if matches!(own.kind(), TYPEDEF | FUNC) {
+                btf.declarations.push((own.name, id));
             }
         }
         Ok(btf)
@@ -121,6 +128,14 @@ impl<'a> Btf<'a> {
     pub fn offset_of(&self, structure: &str, field: &str) -> Option<u32> {
         let mut named = self.composites.iter().filter(|own| own.name == structure.as_bytes());
         named.find_map(|composite| self.offset_in(composite, field, 0))
+    }
+
+    /// Lists the names and ids of the functions and typedefs whose names start with `prefix`.
+    pub fn declarations(&self, prefix: &str) -> impl Iterator<Item = (&'a [u8], u32)> {
+        let is_wanted = |&&(name, _): &&(u32, u32)| {
+            self.names.get(name as usize..).is_some_and(|rest| rest.starts_with(prefix.as_bytes()))
+        };
+        self.declarations.iter().filter(is_wanted).map(|&(name, id)| (self.name(name), id))
     }
 
     fn offset_in(&self, composite: &Composite, field: &str, depth: u32) -> Option<u32> {

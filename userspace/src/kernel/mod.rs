@@ -8,6 +8,7 @@ mod btf;
 pub mod chase;
 pub mod daemon;
 pub mod futex;
+mod loader;
 pub mod map;
 pub mod memory;
 pub mod numa;

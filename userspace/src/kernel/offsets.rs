@@ -1,13 +1,17 @@
-//! Finds the fields of kernel structures in the running kernel's BTF.
+//! Finds the fields of kernel structures, and the types of hooks, in the running kernel's BTF.
 
 use anyhow::{Context, Result};
+use hashbrown::HashMap;
 use sonde_common::config::Offsets;
 
 use super::btf::Btf;
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
-pub fn read() -> Result<Offsets> {
+/// The ids of the types of tracepoints and iterators, by their names.
+pub type HookIds = HashMap<String, u32>;
+
+pub fn read() -> Result<(Offsets, HookIds)> {
     let bytes = std::fs::read(KERNEL_BTF).with_context(|| {
         format!("cannot read {KERNEL_BTF}; sonde needs a kernel built with CONFIG_DEBUG_INFO_BTF")
     })?;
@@ -17,7 +21,7 @@ pub fn read() -> Result<Offsets> {
             format!("this kernel has no field {structure}.{name}; is it built with CONFIG_UPROBE_EVENTS?")
         })
     };
-    Ok(Offsets {
+    let offsets = Offsets {
         task_pid: field("task_struct", "pid")?,
         task_tgid: field("task_struct", "tgid")?,
         task_mm: field("task_struct", "mm")?,
@@ -58,6 +62,10 @@ pub fn read() -> Result<Offsets> {
         mount_vfsmount: field("mount", "mnt")?,
         mount_parent: field("mount", "mnt_parent")?,
         mount_point: field("mount", "mnt_mountpoint")?,
-        reserved: 0,
-    })
+        task_run_time: field("task_struct", "se")? + field("sched_entity", "sum_exec_runtime")?,
+        task_voluntary_switches: field("task_struct", "nvcsw")?,
+        task_forced_switches: field("task_struct", "nivcsw")?,
+    };
+    let hooks = btf.declarations("btf_trace_").chain(btf.declarations("bpf_iter_"));
+    Ok((offsets, hooks.map(|(name, id)| (String::from_utf8_lossy(name).into(), id)).collect()))
 }

@@ -1,23 +1,25 @@
-//! sonde's eBPF object in the kernel: its maps, and the programs that aya loads.
+//! sonde's eBPF object in the kernel: its maps, and the programs that are no uprobes.
 
+use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
-use aya::programs::{Iter, PerfEvent, RawTracePoint};
-use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use aya_obj::generated::bpf_attach_type::BPF_TRACE_ITER;
+use aya_obj::generated::bpf_cmd::*;
 use bytemuck::{NoUninit, Pod};
-use hashbrown::HashMap;
 use sonde_common::config::Config;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::bpf::{self, address, address_mut, number};
+use super::loader::{Hook, Loader, Program, missing};
 use super::map::Map;
-use super::offsets;
+use super::offsets::{self, HookIds};
 use super::uprobes::Uprobes;
 
 /// `cargo xtask ebpf` builds the object from the crate `sonde-ebpf`.
@@ -29,58 +31,39 @@ pub type Ring = AsyncFd<RingBuf<MapData>>;
 pub type Logger = EbpfLogger<&'static dyn log::Log>;
 
 pub struct Programs {
-    ebpf: Mutex<Ebpf>,
-    maps: HashMap<String, Arc<MapData>>,
+    loader: Arc<Loader>,
+    hooks: HookIds,
+    tracepoints: Mutex<Vec<OwnedFd>>,
 }
 
 impl Programs {
     /// Creates the maps, with the given `capacities`. Each program is verified at its first use.
     /// The fields of `config` that describe the kernel are filled in here.
     pub fn load(mut config: Config, capacities: &[(&str, u32)]) -> Result<Self> {
-        // `offsets` and aya's loader each parse the kernel's BTF. That is most of sonde's start-up,
-        // so they run side by side.
-        let offsets = std::thread::Builder::new().spawn(offsets::read)?;
-        let mut loader = EbpfLoader::new();
-        config.offsets = offsets.join().ok().context("cannot read the kernel's BTF")??;
+        let reading = std::thread::Builder::new().spawn(offsets::read)?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc")?;
         config.pid_namespace = namespace.ino() as u32;
-        loader.btf(None).override_global("CONFIG", bytemuck::bytes_of(&config), true);
-        for &(map, entries) in capacities {
-            loader.map_max_entries(map, entries);
-        }
-        let mut ebpf = loader.load(object()).context(
-            "the kernel refuses eBPF; in a container, sonde needs CAP_SYS_ADMIN and the bpf call",
-        )?;
-        // aya has put the maps in the programs by now. They are taken, since a copy costs a descriptor.
-        let (names, mut maps): (Vec<_>, _) =
-            (ebpf.maps().map(|(name, _)| name.to_owned()).collect(), HashMap::new());
-        for name in names {
-            use aya::maps::Map::*;
-            let data = match ebpf.map(&name) {
-                // A ring stays with aya until its reader takes it.
-                Some(RingBuf(data)) => MapData::from_fd(data.fd().as_fd().try_clone_to_owned()?)?,
-                _ => match ebpf.take_map(&name) {
-                    Some(
-                        Array(data) | HashMap(data) | PerCpuArray(data) | PerfEventArray(data),
-                    ) => data,
-                    _ => continue,
-                },
-            };
-            maps.insert(name, Arc::new(data));
-        }
-        Ok(Self { ebpf: Mutex::new(ebpf), maps })
+        let mut hooks = HookIds::new();
+        let loader = Loader::new(object(), capacities, || {
+            (config.offsets, hooks) =
+                reading.join().ok().context("cannot read the kernel's BTF")??;
+            Ok(config)
+        })?;
+        Ok(Self { loader: Arc::new(loader), hooks, tracepoints: Mutex::default() })
     }
 
-    fn ebpf(&self) -> MutexGuard<'_, Ebpf> {
-        self.ebpf.lock().unwrap_or_else(PoisonError::into_inner)
+    fn data(&self, name: &str) -> Result<&Arc<MapData>> {
+        self.loader.maps.get(name).with_context(|| missing(name))
     }
 
     pub fn map<K: Pod, V: NoUninit>(&self, name: &str) -> Result<Map<K, V>> {
-        Map::new(name, self.maps.get(name).with_context(|| missing(name))?.clone())
+        Map::new(name, self.data(name)?.clone())
     }
 
+    /// A ring can have only one reader.
     pub fn ring(&self, name: &str) -> Result<Ring> {
-        let ring = RingBuf::try_from(self.ebpf().take_map(name).with_context(|| missing(name))?)?;
+        let data = MapData::from_fd(self.data(name)?.fd().as_fd().try_clone_to_owned()?)?;
+        let ring = RingBuf::try_from(aya::maps::Map::RingBuf(data))?;
         // SAFETY: the ring owns its descriptor, which so stays open while it is registered.
         let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
         Ok(ring.map_err(std::io::Error::from)?)
@@ -88,59 +71,75 @@ impl Programs {
 
     /// Passes what the programs log on to the `log` crate, whenever it is flushed.
     pub fn logger(&self) -> Result<Logger> {
-        Ok(EbpfLogger::init(&mut self.ebpf())?)
+        let (program, mut kind_and_id) =
+            (self.loader.load("sched_process_exec", Hook::Any)?, [0; 2]);
+        let mut query = [u64::from(number(&program.fd)) | 8 << 32, address_mut(&mut kind_and_id)];
+        // SAFETY: these are the program, and the length and address of the start of its description.
+        unsafe { bpf::call(BPF_OBJ_GET_INFO_BY_FD, &mut query) }?;
+        Ok(EbpfLogger::init_from_id(kind_and_id[1])?)
     }
 
     pub fn uprobes(&self) -> Result<Uprobes> {
-        Uprobes::new(object(), self.maps.clone(), self.map("COOKIES")?)
+        Ok(Uprobes::new(self.loader.clone(), self.map("COOKIES")?))
     }
 
     /// Gives a program for perf events to run.
-    pub fn perf_program(&self, name: &str) -> Result<OwnedFd> {
-        let mut ebpf = self.ebpf();
-        let program: &mut PerfEvent =
-            ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
-        if program.fd().is_err() {
-            program.load().with_context(|| format!("the kernel refuses the program {name}"))?;
-        }
-        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    pub fn perf_program(&self, name: &'static str) -> Result<OwnedFd> {
+        Ok(self.loader.load(name, Hook::Any)?.fd.try_clone()?)
     }
 
-    /// Has the kernel verify a task iterator, unless it has. That takes far longer than a run.
-    pub fn load_iterator(&self, name: &str) -> Result<()> {
-        let mut ebpf = self.ebpf();
-        let program: &mut Iter =
-            ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
-        if program.fd().is_err() {
-            program
-                .load("task", &Btf::from_sys_fs()?)
-                .with_context(|| format!("the kernel refuses the program {name}"))?;
-        }
+    /// Runs a raw tracepoint's program once, with one argument and no tracepoint.
+    pub fn run(&self, name: &'static str, argument: u64) -> Result<()> {
+        let program = self.loader.load(name, Hook::Any)?;
+        let mut run = [number(&program.fd).into(), 0, 0, 0, 0, 8, address(&argument)];
+        // SAFETY: the last two are the length and the address of the context, which is only read.
+        unsafe { bpf::call(BPF_PROG_TEST_RUN, &mut run) }?;
         Ok(())
+    }
+
+    fn typed(&self, name: &'static str, hook: &str) -> Result<Arc<Program>> {
+        let id = self.hooks.get(hook).with_context(|| format!("this kernel has no {hook}"))?;
+        self.loader.load(name, Hook::Typed(*id))
     }
 
     /// Runs a task iterator once, and gives the records that it wrote.
-    pub fn each_task<T: Pod>(&self, name: &str) -> Result<Vec<T>> {
-        self.load_iterator(name)?;
-        let mut ebpf = self.ebpf();
-        let program: &mut Iter =
-            ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
-        let (link, mut bytes) = (program.attach()?, Vec::new());
-        program.take_link(link)?.into_file()?.read_to_end(&mut bytes)?;
+    pub fn each_task<T: Pod>(&self, name: &'static str) -> Result<Vec<T>> {
+        let (program, mut bytes) = (self.typed(name, "bpf_iter_task")?, Vec::new());
+        let mut link = [number(&program.fd), 0, BPF_TRACE_ITER as u32];
+        // SAFETY: these are the program, no target, and the type.
+        let link = unsafe { bpf::create(BPF_LINK_CREATE, &mut link) }?;
+        // SAFETY: the link is the only attribute.
+        let file = unsafe { bpf::create(BPF_ITER_CREATE, &mut [number(&link)]) }?;
+        File::from(file).read_to_end(&mut bytes)?;
         Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
     }
 
-    /// The program stays on the tracepoint for as long as `self` lives.
-    pub fn attach_tracepoint(&self, name: &str, tracepoint: &str) -> Result<()> {
-        let mut ebpf = self.ebpf();
-        let program: &mut RawTracePoint =
-            ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
-        program.load().with_context(|| format!("the kernel refuses the program {name}"))?;
-        program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
+    /// Has the kernel verify a task iterator, unless it has. That takes far longer than a run.
+    pub fn load_iterator(&self, name: &'static str) -> Result<()> {
+        self.typed(name, "bpf_iter_task").map(drop)
+    }
+
+    pub fn attach_raw_tracepoint(&self, name: &'static str, tracepoint: &str) -> Result<()> {
+        let own = std::ffi::CString::new(tracepoint)?;
+        self.attach(&*self.loader.load(name, Hook::Any)?, address(own.as_c_str()))
+            .with_context(|| format!("cannot attach to {tracepoint}"))
+    }
+
+    /// Attaches a program that knows the types of its tracepoint's arguments.
+    pub fn attach_tracepoint(&self, name: &'static str, tracepoint: &str) -> Result<()> {
+        self.attach(&*self.typed(name, &format!("btf_trace_{tracepoint}"))?, 0)
+            .with_context(|| format!("cannot attach to {tracepoint}"))
+    }
+
+    fn attach(&self, program: &Program, tracepoint: u64) -> Result<()> {
+        let mut open = [tracepoint, number(&program.fd).into()];
+        // SAFETY: these are the address of a C string or 0, and the program.
+        let link = unsafe { bpf::create(BPF_RAW_TRACEPOINT_OPEN, &mut open) }?;
+        self.tracepoints.lock().unwrap_or_else(PoisonError::into_inner).push(link);
         Ok(())
     }
-}
 
-pub(super) fn missing(name: &str) -> String {
-    format!("the eBPF object has no {name}; run `cargo xtask ebpf`")
+    pub fn detach_tracepoints(&self) {
+        self.tracepoints.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
 }

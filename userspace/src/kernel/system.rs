@@ -49,6 +49,14 @@ pub fn own_thread() -> Pid {
     Pid(rustix::thread::gettid().as_raw_pid() as u32)
 }
 
+/// Tells whether any user may profile the kernel, by the rule that perf follows.
+pub fn kernel_is_open_to_all() -> bool {
+    let level =
+        |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok();
+    level("perf_event_paranoid").is_some_and(|level: i32| level <= 1)
+        && level("kptr_restrict") == Some(0)
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

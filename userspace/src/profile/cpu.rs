@@ -21,9 +21,11 @@ pub struct Sample {
     /// A kernel thread has no stack.
     pub stack: Option<Id<Stack>>,
     pub in_kernel: bool,
+    /// These are the kernel's own frames, if the user could see them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_stack: Option<Id<Stack>>,
     /// The stack lacks its outer callers.
     pub truncated: bool,
-    /// This and `region` are known only where waits were collected too.
     #[serde(default, skip_serializing_if = "Activity::is_program")]
     pub activity: Activity,
     /// The thread was at this place in the function of an OpenMP region.
@@ -36,6 +38,7 @@ impl Cpu {
         self.samples.iter().all(|(sample, _)| {
             profile.threads.has(sample.thread)
                 && profile.stacks.has_or_none(sample.stack)
+                && profile.stacks.has_or_none(sample.kernel_stack)
                 && sample.region.is_none_or(|region| profile.code.locations.has(region))
         })
     }

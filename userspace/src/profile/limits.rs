@@ -118,7 +118,14 @@ pub fn work(profile: &Profile) -> u64 {
         total(sites.iter().copied()),
         total(ranks.map(|site| sites[site.index()])),
         total(profile.stacks.iter().map(|stack| location(stack.0))),
-        total(profile.cpu.samples.iter().map(|(sample, _)| stack(sample.stack))),
+        total(
+            profile
+                .cpu
+                .samples
+                .iter()
+                .map(|(sample, _)| stack(sample.stack) + stack(sample.kernel_stack)),
+        ),
+        total(profile.waits.places.iter().map(|(wait, _)| stack(wait.stack))),
         total(calls.edges.iter().map(|edge| location(edge.caller.location) + callee(edge.callee))),
         total(memory.objects.iter().map(|object| stack(object.allocated_at))),
         total(memory.first_touches.iter().map(|(touch, _)| stack(touch.stack))),

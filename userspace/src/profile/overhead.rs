@@ -43,11 +43,12 @@ sources! {
     MpiStepped => "MPI probes that are single-stepped",
     CallProbes => "call probes",
     SteppedCallProbes => "call probes that are single-stepped",
-    ReadingCounters => "reading counters at context switches",
-    TimingThreads => "timing threads at context switches",
+    Switches => "context switches",
+    Hooks => "hooks on system calls, faults and mappings",
     Samples => "samples",
     MemoryEvents => "first touches, mappings and allocations",
     ReadingSamples => "reading samples, if no CPU was idle",
+    Displaced => "waiting for a CPU that sonde had",
     Waiting => "waiting for the collector",
 }
 

@@ -51,6 +51,8 @@ impl FileTotals {
 #[serde(default)]
 pub struct ThreadTotals {
     pub running_ns: u64,
+    /// The thread has left a CPU this often.
+    pub turns: u64,
     /// For these parts of the thread's runnable time, its CPU was with another program, with another
     /// thread of the target, and with sonde.
     pub behind_others_ns: u64,
@@ -95,6 +97,8 @@ pub enum Activity {
     Openmp,
     /// The thread is on a CPU, in a system call for a file, a pipe or a socket.
     Io,
+    /// The thread waits for a child or another thread to end.
+    Join,
 }
 
 impl Activity {
@@ -118,6 +122,7 @@ impl ThreadTotals {
     pub fn add(&mut self, other: &Self) {
         for (sum, more_ns) in [
             (&mut self.running_ns, other.running_ns),
+            (&mut self.turns, other.turns),
             (&mut self.behind_others_ns, other.behind_others_ns),
             (&mut self.behind_target_ns, other.behind_target_ns),
             (&mut self.behind_sonde_ns, other.behind_sonde_ns),

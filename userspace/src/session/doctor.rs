@@ -13,7 +13,7 @@ use crate::collect::memory::hardware;
 use crate::collect::mpi::library::Library;
 use crate::collect::options::Options;
 use crate::collect::settings::Settings;
-use crate::collect::sources::ebpf::Ebpf;
+use crate::collect::sources::ebpf::{CounterLayout, Ebpf};
 use crate::kernel::numa::{self, Topology};
 use crate::kernel::perf::sideband::Sideband;
 use crate::kernel::perf::{PerfEventFd, Subject, named};
@@ -102,10 +102,13 @@ fn kernel() -> Result<Vec<Check>> {
         ebpf.programs.each_task::<ThreadRegisters>("thread_registers")?;
         Ok(ebpf)
     };
-    let ebpf = match Ebpf::load(&Settings::new(&Options::default())?).and_then(load) {
-        Ok(ebpf) => ebpf,
-        Err(error) => return Ok(vec![perf, needed("eBPF", Err(error))]),
-    };
+    let ebpf =
+        match Ebpf::load(&Settings::new(&Options::default())?, Some(CounterLayout::default()))
+            .and_then(load)
+        {
+            Ok(ebpf) => ebpf,
+            Err(error) => return Ok(vec![perf, needed("eBPF", Err(error))]),
+        };
     let uprobes = &ebpf.uprobes;
     let programs = [
         "loader_reports",

@@ -1,6 +1,7 @@
 //! The collector's side of its talk with `sonde record`, and the timers that drive a recording.
 
 use std::os::unix::net::UnixStream;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -29,15 +30,25 @@ pub async fn serve(socket: UnixStream, client: Client) -> Result<()> {
     let (writer, thread) = Writer::start(socket)?;
     let _ = log::set_boxed_logger(Box::new(writer.clone()));
     std::panic::set_hook(Box::new(|panic| log::error!("the collector {panic}")));
-    if let Err(error) = record(&mut inbox, &writer, client).await {
+    let mut thread = Some(thread);
+    let mut close = || {
+        writer.close();
+        let _ = thread.take().map(JoinHandle::join);
+    };
+    if let Err(error) = record(&mut inbox, &writer, client, &mut close).await {
         writer.send(FromCollector::Failed(format!("{error:#}")));
     }
-    writer.close();
-    let _ = thread.join();
+    close();
     Ok(())
 }
 
-async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client) -> Result<()> {
+/// `close` returns once the writer has sent all. Taking the last probes out would delay its children.
+async fn record(
+    inbox: &mut Inbox<ToCollector>,
+    writer: &Writer,
+    client: Client,
+    close: impl FnOnce(),
+) -> Result<()> {
     let Some((ToCollector::Record(request), _)) = inbox.recv().await else {
         bail!("no request came")
     };
@@ -95,5 +106,5 @@ async fn record(inbox: &mut Inbox<ToCollector>, writer: &Writer, client: Client)
             },
         }
     }
-    recording.finish(writer.expect_draft(), || writer.close())
+    recording.finish(writer.expect_draft(), close)
 }

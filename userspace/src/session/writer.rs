@@ -15,6 +15,8 @@ use crate::collect::Draft;
 use crate::collect::symbolizer::Symbolizer;
 use crate::store::file;
 
+const SHORT_RUN_NS: u64 = 50_000_000;
+
 enum Task {
     Send(FromCollector),
     Finish(Box<Draft>),
@@ -72,7 +74,8 @@ fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> 
             Task::Send(message) => send(socket, &message, &[])?,
             Task::Finish(draft) => {
                 let Draft { mut profile, new_frames, is_last: last, .. } = *draft;
-                if last {
+                // Reading the system's DWARF takes longer than such a run did, and tells little about it.
+                if last && profile.runs.iter().any(|run| run.duration_ns >= SHORT_RUN_NS) {
                     symbolizer.stop_postponing();
                 }
                 symbolizer.add(&new_frames);

@@ -65,6 +65,7 @@ pub struct TrackedProcess {
     pub name: String,
     born_ns: u64,
     pub died_ns: Option<u64>,
+    hidden_ns: Option<u64>,
     threads: HashSet<Pid>,
     code: Layout<Arc<Module>>,
 }
@@ -85,6 +86,21 @@ impl TrackedProcess {
     /// An ended or a hidden process has no threads that are known.
     pub fn has_threads(&self) -> bool {
         !self.threads.is_empty()
+    }
+
+    /// Tells whether its user could look into the process at that time. To the kernel's reports, the exec
+    /// of a program that is closed to its user is an exit.
+    pub fn is_open_at(&self, time_ns: u64) -> bool {
+        self.hidden_ns.or(self.died_ns).is_none_or(|closed_ns| time_ns <= closed_ns)
+    }
+
+    /// Tells whether one mapping of `module` covers all of `range` now.
+    pub fn has_mapped(&self, range: &Range<u64>, module: &Module) -> bool {
+        self.code.within(range.clone()).next().is_some_and(|old| {
+            old.contents.id == module.id
+                && old.range.start <= range.start
+                && old.range.end >= range.end
+        })
     }
 
     /// Finds the code that was at a run-time address at the given time.
@@ -207,7 +223,8 @@ impl ProcessTable {
             }
             ProcessChange::Hidden { name } => {
                 process.name = name;
-                process.code.clear(process.died_ns.take().unwrap_or(process.born_ns));
+                process.hidden_ns = process.died_ns.take();
+                process.code.clear(process.hidden_ns.unwrap_or(process.born_ns));
             }
             ProcessChange::Ended => {
                 process.died_ns = Some(time_ns);
@@ -219,7 +236,8 @@ impl ProcessTable {
     fn begin(&mut self, pid: Pid, name: String, code: Layout<Arc<Module>>, born_ns: u64) {
         self.births += 1;
         let (serial, threads) = (self.births, [pid].into());
-        let process = TrackedProcess { serial, name, born_ns, died_ns: None, threads, code };
+        let process =
+            TrackedProcess { serial, name, born_ns, died_ns: None, hidden_ns: None, threads, code };
         self.by_pid.entry(pid).or_default().push(process);
     }
 

@@ -35,6 +35,10 @@ impl Tracker {
         &self.table
     }
 
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     pub fn take_events(&mut self) -> Vec<ProcessEvent> {
         std::mem::take(&mut self.events)
     }
@@ -158,6 +162,10 @@ impl Tracker {
         let Some(process) = self.table.alive(pid).filter(|_| mapped.executable) else { return };
         let module = self.modules.mapped(pid, mapped);
         let (range, file_offset) = (mapped.range.clone(), mapped.file_offset);
+        // A compiler at run time makes the same memory executable again and again.
+        if mapped.inode == 0 && process.has_mapped(&range, &module) {
+            return;
+        }
         let replaces_code = process.would_replace_code(range.clone(), file_offset, &module);
         self.emit(
             since_ns,

@@ -18,7 +18,7 @@ pub fn counters(lab: &Lab) -> Result<Vec<Row>> {
 }
 
 pub fn defaults(lab: &Lab) -> Result<Vec<Row>> {
-    lammps(lab, "mpi,cpu,memory,counters", 1.05)
+    lammps(lab, "mpi,cpu,waits,memory,counters", 1.02)
 }
 
 fn lammps(lab: &Lab, collectors: &str, target: f64) -> Result<Vec<Row>> {

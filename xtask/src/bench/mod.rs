@@ -5,6 +5,7 @@ mod calls;
 mod costs;
 mod cpu;
 mod footprint;
+mod kernel;
 mod lab;
 mod memory;
 mod merge;
@@ -52,6 +53,10 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "memory-bounded", packages: &[], run: memory::bounded },
     Benchmark { name: "counters-lammps", packages: &["lammps"], run: costs::counters },
     Benchmark { name: "defaults-lammps", packages: &["lammps"], run: costs::defaults },
+    Benchmark { name: "defaults-loops", packages: &[], run: kernel::loops },
+    Benchmark { name: "defaults-bystander", packages: &[], run: kernel::bystander },
+    Benchmark { name: "defaults-nothing", packages: &["linux-perf"], run: kernel::nothing },
+    Benchmark { name: "defaults-libraries", packages: &[], run: kernel::libraries },
     Benchmark { name: "costs-cache", packages: &[], run: costs::cache },
     Benchmark { name: "costs-page-fault", packages: &[], run: costs::page_fault },
     Benchmark { name: "soak", packages: &[], run: soak::run },

@@ -85,6 +85,10 @@ impl Profile {
         probes.filter_map(|row| row["time_ns"].as_u64()).sum()
     }
 
+    pub fn overhead_percent(&self) -> f64 {
+        self.rows("runs").filter_map(|row| row["overhead_percent"].as_f64()).sum()
+    }
+
     pub fn mpi_calls(&self) -> u64 {
         self.total("mpi_sites", "calls")
     }

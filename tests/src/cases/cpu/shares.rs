@@ -13,6 +13,11 @@ pub fn register(suite: &mut Suite) {
     suite.add(EVERYWHERE, each_sample_is_under_its_callers);
     suite.add(HOST, by_line_with_inlined_functions);
     suite.add(HOST, by_thread_and_process);
+    suite.add_for_each(
+        HOST,
+        ["threads", "processes"],
+        tasks_that_live_less_than_a_period_keep_their_share,
+    );
     suite.add(HOST, the_rate_changes_the_samples_and_not_the_time);
 }
 
@@ -101,6 +106,30 @@ fn the_rate_changes_the_samples_and_not_the_time(scratch: &Scratch) -> Result<()
         summary.within("samples", 0.9 * hertz..1.1 * hertz)?.within("cpu_ns", 0.9e9..1.1e9)?;
     }
     Ok(())
+}
+
+/// The tasks have 1.2 s of work, which at this rate is about 240 samples, by chance 15 more or less.
+fn tasks_that_live_less_than_a_period_keep_their_share(
+    scratch: &Scratch,
+    kind: &str,
+) -> Result<()> {
+    let program = Workload::new("gcc", "brief.c").build()?;
+    scratch.record("waits,counters", &["-F", "199"])?.arg(program).arg(kind).succeed()?;
+    let report = scratch.report()?;
+    report.function("briefly")?.within("total_ns", 0.9e9..1.6e9)?;
+    report.function("at_length")?.within("total_ns", 0.36e9..0.44e9)?;
+    let clock_ns = report.one("counters", json!({"event": "task-clock"}))?.real("count")?;
+    let summary =
+        report.one("cpu_summary", json!({}))?.within("cpu_ns", 0.82 * clock_ns..1.18 * clock_ns)?;
+    summary.within("truncated_samples", ..10.0)?;
+    // To wait for one's own threads or children is no fault.
+    for kind in ["lock", "sleep"] {
+        ensure!(
+            report.select("findings", json!({"kind": kind}))?.is_empty(),
+            report.show("findings")?
+        );
+    }
+    report.one("wall_summary", json!({"part": "compute"}))?.within("time_ns", 1.4e9..).map(drop)
 }
 
 /// Returns what the workload printed.

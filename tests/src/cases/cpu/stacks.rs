@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::cases::HOST;
+use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
@@ -13,6 +13,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, through_a_signal_handler);
     suite.add_for_each_mpi(HOST, through_a_probed_mpi_call);
     suite.add(HOST, from_a_system_call);
+    suite.add(EVERYWHERE, the_kernel_opens_into_its_functions);
+    suite.add(EVERYWHERE, through_frames_of_megabytes);
     suite.add(HOST, a_stack_larger_than_the_copy_is_counted_as_truncated);
     suite.add(HOST, the_same_stack_is_whole_by_default);
     suite.add(HOST, the_profile_does_not_grow_with_time);
@@ -40,6 +42,42 @@ fn from_a_system_call(scratch: &Scratch) -> Result<()> {
     report.one("cpu_summary", json!({"kernel_samples": kernel.whole("self_samples")?}))?;
     report.function("read_zeros")?.within("self_percent", ..20.0)?;
     expect_under(&report, "read_zeros", &["enter", "main"])
+}
+
+fn the_kernel_opens_into_its_functions(scratch: &Scratch) -> Result<()> {
+    let report = record(scratch, &[], ["kernel", "300"])?;
+    let samples = report.function("[kernel]")?.real("self_samples")?;
+    let reading = report.one("kernel_functions", json!({"function": "read_zero"}))?;
+    reading.within("total_samples", 0.5 * samples..=samples)?;
+    let folded = scratch.sonde()?.args(["report", PROFILE, "--format", "folded"]).succeed()?.stdout;
+    let is_whole = |stack: &str| {
+        let rest = stack
+            .split_once(";main;enter;read_zeros;")
+            .and_then(|(_, rest)| rest.split_once("[kernel];"));
+        rest.is_some_and(|(_, rest)| rest.contains("vfs_read;read_zero"))
+    };
+    ensure!(folded.lines().any(is_whole), "{folded}");
+    Ok(())
+}
+
+/// The first samples show which pages are needed, and lack their outer callers.
+fn through_frames_of_megabytes(scratch: &Scratch) -> Result<()> {
+    let flags = [
+        "-fno-inline",
+        "-frecursive",
+        "-fstack-arrays",
+        "-fno-ipa-cp",
+        "-fno-optimize-sibling-calls",
+    ];
+    let program = Workload::new("gfortran", "large_frames.f90").flags(flags).build()?;
+    scratch.record("cpu", &[])?.arg(program).succeed()?;
+    let report = scratch.report()?;
+    let samples =
+        report.function("inner_")?.within("total_samples", 50.0..)?.real("total_samples")?;
+    for caller in ["middle_", "outer_", "main"] {
+        report.function(caller)?.within("total_samples", 0.85 * samples..)?;
+    }
+    Ok(())
 }
 
 fn a_stack_larger_than_the_copy_is_counted_as_truncated(scratch: &Scratch) -> Result<()> {

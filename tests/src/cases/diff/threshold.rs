@@ -7,11 +7,13 @@ use serde_json::json;
 
 use super::{diff, record};
 use crate::cases::{HOST, USER};
-use crate::harness::{Run, Scratch, Suite, Workload};
+use crate::harness::{Mpi, Run, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_slower_function_fails);
     suite.add(HOST, noise_tiny_rows_and_new_names_pass);
+    suite.add(HOST, a_change_that_is_spread_out_fails_the_total);
+    suite.add(HOST.alone(), waiting_for_a_starved_rank_is_no_regression);
     suite.add(USER, an_error_has_another_status);
 }
 
@@ -27,7 +29,9 @@ fn a_slower_function_fails(scratch: &Scratch) -> Result<()> {
     let bulk = report.one("functions", json!({"regression": true, "function": "bulk"}))?;
     bulk.within("impact_percent", 85.0..115.0)?;
     report.function("trifle")?.expect(json!({"regression": false}))?;
-    report.one("totals", json!({"regression": true, "total": "cpu"}))?;
+    report
+        .one("totals", json!({"regression": false, "total": "cpu"}))?
+        .within("impact_percent", 85.0..)?;
     diff(scratch, "before after --fail-above 200%", 0)?;
     diff(scratch, "after before --fail-above 10", 0)?;
     diff(scratch, "before after", 0)?.function("bulk")?.expect(json!({"regression": null}))?;
@@ -38,6 +42,40 @@ fn a_slower_function_fails(scratch: &Scratch) -> Result<()> {
     let (_, closed) = io::pipe()?;
     let status = scratch.sonde()?.args(words).stdout(closed).output()?.status;
     ensure!(status.code() == Some(1), "with a closed pipe it ended with {status}");
+    Ok(())
+}
+
+fn a_change_that_is_spread_out_fails_the_total(scratch: &Scratch) -> Result<()> {
+    spend(scratch, "before", &[], ["300", "300"])?;
+    spend(scratch, "after", &[], ["600", "600"])?;
+    let report = diff(scratch, "before after --fail-above 50", 1)?;
+    ensure!(
+        report.select("functions", json!({"regression": true}))?.is_empty(),
+        report.show("functions")?
+    );
+    report.one("totals", json!({"regression": true, "total": "cpu"})).map(drop)
+}
+
+/// A neighbour takes half of one rank's CPU, and the other rank spins in MPI meanwhile.
+fn waiting_for_a_starved_rank_is_no_regression(scratch: &Scratch) -> Result<()> {
+    let job = |extra_ms: &str| -> Result<Vec<_>> {
+        Ok(Mpi::Mpich.job(2, "lockstep.c")?.into_iter().chain([extra_ms.into()]).collect())
+    };
+    let all = "mpi,waits,memory,counters";
+    record(scratch, "quiet", all, &[], job("0")?)?;
+    record(scratch, "uneven", all, &[], job("10")?)?;
+    let _neighbour =
+        scratch.command("taskset").args(["-c", "0", "sh", "-c", "while :; do :; done"]).start()?;
+    record(scratch, "busy", all, &[], job("0")?)?;
+    let report = diff(scratch, "quiet busy --fail-above 5", 0)?;
+    report.one("sites", json!({"op": "Barrier"}))?.within("impact_percent", 20.0..)?;
+    let report = diff(scratch, "quiet uneven --fail-above 5", 1)?;
+    report.one("sites", json!({"op": "Barrier", "regression": true}))?;
+    let failed = report.select("functions", json!({"regression": true}))?;
+    ensure!(
+        failed.iter().all(|row| row.text("function").is_ok_and(|name| name == "work")),
+        report.show("functions")?
+    );
     Ok(())
 }
 

@@ -14,6 +14,7 @@ use crate::harness::{Browser, Mpi, PROFILE, Run, Scratch, Suite, Workload, line_
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, an_mpi_job_shows_its_findings_ranks_and_sortable_sites);
     suite.add(HOST, the_flame_graph_zooms_and_leads_to_callers_and_callees);
+    suite.add(HOST, wall_time_has_its_split_and_its_flame_graph);
     suite.add(HOST, remote_memory_shows_in_the_node_matrix_and_its_object);
     suite.add(USER, costs_have_their_ranges_in_light_and_dark);
     suite.add(USER, the_cache_benchmark_has_its_curve);
@@ -55,6 +56,23 @@ fn an_mpi_job_shows_its_findings_ranks_and_sortable_sites(scratch: &Scratch) -> 
     expect_column(&mut page, SITES, "Calls", &["2", "14", "14", "14", "202", "202"])?;
     let barrier = format!("ring.c:{}", line_of("ring.c", "MPI_Barrier(")?);
     expect_column(&mut page, SITES, "Source", &[&barrier])?;
+    page.close()
+}
+
+fn wall_time_has_its_split_and_its_flame_graph(scratch: &Scratch) -> Result<()> {
+    scratch
+        .record("waits", &[])?
+        .arg(Workload::new("gcc", "waiting.c").build()?)
+        .arg("sleep")
+        .succeed()?;
+    let (report, mut page) = (scratch.report()?, open(scratch)?);
+    expect_sections(&mut page, &["Functions", "Wall time", "Recording"])?;
+    page.expect("#split", "sleep")?;
+    page.expect("#blocked", &format!("waiting.c:{}", line_of("waiting.c", "the sleep line")?))?;
+    let share = report.one("wall_summary", json!({"part": "sleep"}))?.real("percent")? / 100.0;
+    let frames = "#wall-flame .flame div";
+    let width = page.bounds(frames, "[sleep]")?[2] / page.bounds(frames, "all")?[2];
+    ensure!((width - share).abs() < 0.02, "sleep has {width} of the width, not {share}");
     page.close()
 }
 

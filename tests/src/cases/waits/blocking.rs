@@ -77,7 +77,9 @@ fn a_thread_that_was_blocked_before_the_recording_is_timed(scratch: &Scratch) ->
     let report = scratch.report()?;
     let duration_ns = report.one("runs", json!({}))?.real("duration_ns")?;
     let thread = report.one("wall_time", json!({"name": "waiting"}))?;
-    thread.within("io_ns", 0.9 * duration_ns..1.1 * duration_ns).map(drop)
+    thread.within("io_ns", 0.9 * duration_ns..1.1 * duration_ns)?;
+    let place = json!({"kind": "io", "line": line("forever")?, "time_ns": thread.whole("io_ns")?});
+    report.one("waits", place).map(drop)
 }
 
 fn a_rank_that_is_late_from_io_is_not_busier(scratch: &Scratch) -> Result<()> {

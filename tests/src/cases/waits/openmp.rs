@@ -40,6 +40,9 @@ fn an_uneven_region_has_its_balance(scratch: &Scratch, runtime: &str) -> Result<
     region.within("wait_ns", 0.54e9..0.66e9)?.within("load_balance_percent", 58.0..67.0)?;
     let (compute_ns, openmp_ns) = (part_ns(&report, "compute")?, part_ns(&report, "openmp")?);
     ensure!((0.9e9..1.1e9).contains(&compute_ns) && openmp_ns > 0.4e9, report.show("wall_time")?);
+    // The workers' samples stand under the code that has opened the region.
+    let work = report.function("work")?.real("total_samples")?;
+    report.function("main")?.within("total_samples", 0.97 * work..)?;
     expect_finding(&report, "openmp_imbalance")?;
     expect_no_finding(&report, &["serial", "lock"])
 }

@@ -2,6 +2,7 @@
 
 mod matching;
 mod specs;
+mod waiting;
 
 use std::rc::Rc;
 
@@ -9,6 +10,7 @@ use hashbrown::HashMap;
 
 use self::matching::Pair;
 use self::specs::{Figure, SPECS, TableSpec};
+use self::waiting::Waiting;
 use super::Analysis;
 use super::columns::{Col, Unit};
 use super::table::{Cell, Table};
@@ -91,7 +93,7 @@ struct DiffRow {
     pair: Pair,
     /// This is the change of the judged figure, as a percentage of the run before.
     impact: Option<f64>,
-    /// This much of the impact may be chance, or may have moved here from a row that is gone.
+    /// This much of the impact may be chance or waiting, or may have moved here from a row that is gone.
     margin: Option<f64>,
     is_regression: Option<bool>,
 }
@@ -100,7 +102,31 @@ impl<'a> Diff<'a> {
     /// Compares two profiles. `threshold` is the greatest impact that is no regression.
     pub fn of(sides: [&'a Analysis<'a>; 2], threshold: Option<f64>) -> Self {
         let compare = |spec| Comparison::of(spec, sides, threshold);
-        Self { sides, comparisons: SPECS.iter().map(compare).collect() }
+        let mut diff = Self { sides, comparisons: SPECS.iter().map(compare).collect() };
+        diff.judge_each_change_once();
+        diff
+    }
+
+    /// A total is there for a change that is spread over many rows. Where one row has failed, it would
+    /// only repeat that.
+    fn judge_each_change_once(&mut self) {
+        let has_failed = |id| {
+            let tables = self.comparisons.iter().filter(|comparison| comparison.spec.id == id);
+            tables
+                .flat_map(|comparison| &comparison.rows)
+                .any(|row| row.is_regression == Some(true))
+        };
+        let repeated: Vec<_> =
+            specs::SUMS.into_iter().filter(|&(_, parts)| has_failed(parts)).collect();
+        for totals in self.comparisons.iter_mut().filter(|own| own.spec.id == DiffTableId::Totals) {
+            for index in 0..totals.rows.len() {
+                let name = totals.cell(totals.rows[index].pair, 0, Col::Total);
+                if repeated.iter().any(|&(total, _)| name == Cell::from(total.name())) {
+                    totals.rows[index].is_regression =
+                        totals.rows[index].is_regression.and(Some(false));
+                }
+            }
+        }
     }
 
     /// Counts the rows that grew past the threshold. It returns `None` if no row could be judged.
@@ -189,14 +215,22 @@ impl<'a> Comparison<'a> {
             Unit::Seconds => JITTER_S,
             _ => 0.0,
         };
+        let waiting = comparison.sides.each_ref().map(|(side, table)| (spec.waiting)(side, table));
+        let starved_ns = waiting::starved_ns(comparison.sides[1].0);
         let row = |pair: Pair| {
+            let [before, after] = [0, 1].map(|side| {
+                pair.rows[side].and_then(|row| waiting[side].get(row).copied()).unwrap_or_default()
+            });
+            let excused = Waiting::excused_ns(before, after, starved_ns);
             let kind = (0..2).find_map(|side| Some(&*identities[side][pair.rows[side]?].kind));
             let whole = kind.and_then(&baselines).filter(|&whole| whole > 0.0);
             let share = |value: f64| Some(100.0 * value / whole?);
             let change = comparison.change(pair, judged);
             let margin = change.and_then(|change| {
                 let (moved, more) = if change > 0.0 { (moved, moved_variance) } else { (0.0, 0.0) };
-                share(moved + jitter.max(NOISE * (comparison.variance(pair) + more).sqrt()))
+                share(
+                    moved + excused + jitter.max(NOISE * (comparison.variance(pair) + more).sqrt()),
+                )
             });
             let impact = change.and_then(share);
             let excess = impact.zip(margin).map(|(impact, margin)| impact - margin);

@@ -4,14 +4,15 @@ use hashbrown::HashMap;
 
 use super::DiffTableId;
 use super::matching::RowIdentity;
+use super::waiting::{self, Waiting};
 use crate::analyze::columns::Col;
 use crate::analyze::memory::objects::kind_name;
 use crate::analyze::table::{Cell, Row, Table, total};
 use crate::analyze::{Analysis, TableId, cpu};
 use crate::profile::Profile;
 use crate::profile::code::SONDE_MODULE;
-use crate::profile::counters::TASK_CLOCK;
-use crate::profile::memory::ObjectKind;
+use crate::profile::counters::{TASK_CLOCK, is_clock};
+use crate::profile::memory::{AccessSource, ObjectKind};
 use crate::profile::mpi::Rank;
 
 /// Describes one table of a diff: where its rows come from, and which of their columns it compares.
@@ -32,6 +33,8 @@ pub struct TableSpec {
     /// measured.
     pub is_complete: fn(&Profile) -> bool,
     pub identities: for<'a> fn(&'a Analysis<'a>, &Table) -> Vec<RowIdentity>,
+    /// Gives the waiting in each row's judged figure. A table that has none gives no rows.
+    pub waiting: for<'a> fn(&'a Analysis<'a>, &Table) -> Vec<Waiting>,
     /// Takes the run before and the profile after, and returns for each kind of row the amount that
     /// its impact is a share of.
     pub baselines: for<'a> fn(&'a Analysis<'a>, &Profile) -> Baselines,
@@ -59,7 +62,7 @@ const fn figure(column: Col, lacking_is_zero: fn(&Profile) -> bool) -> Figure {
 
 /// The rows of the table `totals`.
 #[derive(Clone, Copy)]
-enum Total {
+pub enum Total {
     Elapsed,
     Cpu,
     App,
@@ -67,7 +70,7 @@ enum Total {
 }
 
 impl Total {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Elapsed => "elapsed",
             Self::Cpu => "cpu",
@@ -76,6 +79,10 @@ impl Total {
         }
     }
 }
+
+/// These totals are the sums of the rows of these tables.
+pub const SUMS: [(Total, DiffTableId); 2] =
+    [(Total::Cpu, DiffTableId::Functions), (Total::Mpi, DiffTableId::Sites)];
 
 pub const SPECS: &[TableSpec] = &[
     TableSpec {
@@ -88,6 +95,13 @@ pub const SPECS: &[TableSpec] = &[
         effective_samples: Some(Col::EffectiveSamples),
         is_complete: never,
         identities: |_, table| named(table, Col::Total),
+        waiting: |analysis, table| {
+            let of = |row| match text(row, Col::Total) == Total::Cpu.name() {
+                true => Waiting::in_all_samples(analysis),
+                false => Waiting::exposed(row, Col::TimeNs),
+            };
+            table.rows().map(of).collect()
+        },
         baselines: |before, _| {
             let (cpu_ns, app_ns) = (cpu_ns(before.profile), before.mpi().app_ns);
             // Elapsed time and app time depend on the machine's load too, so they are not judged.
@@ -114,6 +128,7 @@ pub const SPECS: &[TableSpec] = &[
         effective_samples: Some(Col::EffectiveSamples),
         is_complete: has_all_sites,
         identities: sites,
+        waiting: |_, table| table.rows().map(|row| Waiting::exposed(row, Col::MpiNs)).collect(),
         baselines: |before, _| one_baseline(Some(before.mpi().app_ns as f64)),
     },
     TableSpec {
@@ -130,6 +145,7 @@ pub const SPECS: &[TableSpec] = &[
         effective_samples: Some(Col::SelfSamples),
         is_complete: |profile| is_sampled(profile) || !profile.calls.callees.is_empty(),
         identities: functions,
+        waiting: waiting::in_functions,
         baselines: |before, _| {
             let cpu_ns = cpu_ns(before.profile) as f64;
             Box::new(move |kind| (kind != SONDE_MODULE).then_some(cpu_ns))
@@ -149,11 +165,18 @@ pub const SPECS: &[TableSpec] = &[
         effective_samples: Some(Col::Samples),
         is_complete: has_memory,
         identities: objects,
+        waiting: |_, _| Vec::new(),
         baselines: |before, after| {
             let memory = &before.profile.memory;
             let samples = memory.accesses.iter().map(|(_, totals)| totals.samples);
             let all = total(samples.chain([memory.without_address]));
-            one_baseline(sample_memory_alike(before.profile, after).then_some(all as f64))
+            // The timer's samples of memory are those of the functions over again.
+            let is_repeated = memory.source == Some(AccessSource::Timer)
+                && is_sampled(before.profile)
+                && is_sampled(after);
+            one_baseline(
+                (sample_memory_alike(before.profile, after) && !is_repeated).then_some(all as f64),
+            )
         },
     },
     TableSpec {
@@ -166,11 +189,15 @@ pub const SPECS: &[TableSpec] = &[
         effective_samples: Some(Col::Count),
         is_complete: never,
         identities: |_, table| named(table, Col::Event),
-        baselines: |before, _| {
+        waiting: |_, _| Vec::new(),
+        baselines: |before, after| {
             let events = before.table(TableId::Counters);
             let clock = events.rows().find(|&row| text(row, Col::Event) == TASK_CLOCK);
             let clock_ns = clock.and_then(|row| row.cell(Col::Count).number());
-            one_baseline(Some(clock_ns.unwrap_or(cpu_ns(before.profile) as f64) / 1e9))
+            let seconds = clock_ns.unwrap_or(cpu_ns(before.profile) as f64) / 1e9;
+            // A clock is the CPU time over again.
+            let has_times = is_sampled(before.profile) && is_sampled(after);
+            Box::new(move |event| (!(has_times && is_clock(event))).then_some(seconds))
         },
     },
 ];

@@ -107,7 +107,7 @@ pub fn event_cost<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Fin
     };
     let (name, advice, cost_ns, part) =
         REMEDIES.iter().filter_map(cost).max_by(|a, b| a.2.total_cmp(&b.2))?;
-    let share = Some(cost_ns / (scale.wall_ns * scale.parallelism))
+    let share = Some(cost_ns / (scale.own_ns * scale.parallelism).max(scale.cpu_ns))
         .filter(|&share| share >= DOMINANT_SHARE)?;
     let index = all.position(name)?;
     let location = profile
@@ -157,7 +157,12 @@ pub fn tiny_function<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<
     // The probes that counted the function add kernel time to the run, so its time is compared with
     // the time in user space.
     let in_user = total(
-        profile.cpu.samples.iter().filter(|(sample, _)| !sample.in_kernel).map(|&(_, count)| count),
+        profile
+            .cpu
+            .samples
+            .iter()
+            .filter(|(sample, _)| !sample.in_kernel && !cpu::is_in_sonde(profile, sample))
+            .map(|&(_, count)| count),
     );
     let own = shares.get(&routine)?.self_samples;
     if own < MIN_SAMPLES || (own as f64) < DOMINANT_SHARE * in_user as f64 {

@@ -20,6 +20,7 @@ use super::columns::Col;
 use super::mpi::world::World;
 use super::source_line::SourceLine;
 use super::table::{Table, total};
+use super::wall::{Part, TimedThread};
 use super::{Analysis, amount, counters};
 use crate::profile::Profile;
 
@@ -76,6 +77,9 @@ struct Finding<'a> {
 #[derive(Clone, Copy)]
 struct RunScale {
     wall_ns: f64,
+    /// The run would have taken about this long without sonde and other programs. What matters in it is
+    /// judged by this, so that a busy machine hides no finding.
+    own_ns: f64,
     parallelism: f64,
     /// This is the CPU time of all threads or, where that is not known, the most that it can be.
     cpu_ns: f64,
@@ -92,8 +96,14 @@ impl RunScale {
         // Counts from `perf stat` come without a duration.
         let wall_ns = longest_ns.map_or(cpu_ns, |ns| ns as f64).max(1.0);
         let parallelism = (cpu_ns.max(total(app_ns()) as f64) / wall_ns).max(1.0);
+        let foreign_ns =
+            |own: &TimedThread| total([own.totals.behind_others_ns, own.split[Part::Sonde]]);
+        let worst = analysis.wall().working().max_by_key(|own| foreign_ns(own));
+        let foreign = worst
+            .map_or(0.0, |own| foreign_ns(own) as f64 / wall_ns.max(own.split.wall_ns() as f64));
         Self {
             wall_ns,
+            own_ns: wall_ns * (1.0 - foreign).max(MIN_SHARE),
             parallelism,
             cpu_ns: if cpu_ns > 0.0 { cpu_ns } else { wall_ns * parallelism },
         }
@@ -106,7 +116,7 @@ impl RunScale {
     }
 
     fn if_significant(self, saving_ns: f64) -> Option<f64> {
-        (saving_ns >= MIN_SAVING_NS.max(MIN_SHARE * self.wall_ns))
+        (saving_ns >= MIN_SAVING_NS.max(MIN_SHARE * self.own_ns))
             .then_some(saving_ns.min(self.wall_ns))
     }
 }

@@ -62,12 +62,14 @@ fn blocked<'a>(
     scale: RunScale,
     (part, kind): (Part, WaitKind),
 ) -> Option<(Delay, WaitingLine<'a>)> {
-    let delay = delay(analysis, scale, |own| own.split[part])?;
+    let delay = delay(analysis, scale, |own| own.split[part].saturating_sub(own.joining[part]))?;
     let is_delayed = |own: &TimedThread| {
         let process = analysis.profile.threads[own.id].process;
         own.is_working && delay.process.is_none_or(|late| late == process)
     };
-    let line = waiting_lines(analysis, is_delayed).into_iter().find(|line| line.kind == kind)?;
+    let line = waiting_lines(analysis, is_delayed)
+        .into_iter()
+        .find(|line| line.kind == kind && !line.is_join)?;
     Some((delay, line))
 }
 
@@ -116,6 +118,7 @@ pub fn sleep<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<
 }
 
 pub fn starved<'a>(analysis: &'a Analysis<'a>, scale: RunScale) -> Option<Finding<'a>> {
+    let scale = RunScale { own_ns: scale.wall_ns, ..scale };
     let delay = delay(analysis, scale, |own| own.totals.behind_others_ns)?;
     Some(Finding {
         kind: "starved",

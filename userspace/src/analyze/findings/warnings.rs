@@ -2,10 +2,10 @@
 
 use super::{Finding, MIN_SAVING_NS, MIN_SHARE};
 use crate::analyze::amount::{count, time};
-use crate::analyze::run::{busy_ns, cost_ns};
+use crate::analyze::overhead::{Estimate, cost_ns};
 use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::total;
-use crate::profile::{Overhead, OverheadSource, Profile, Run};
+use crate::profile::{Overhead, OverheadSource, Profile};
 
 const USUAL_WAIT_NS: u64 = 2_000_000_000;
 
@@ -25,24 +25,24 @@ fn warning(
     }
 }
 
-/// Returns the costs that slowed the target down. Reading samples may have had a CPU to itself, and
-/// any job waits a little for the collector at its start, so those are left out.
-fn in_target(run: &Run) -> impl Iterator<Item = &Overhead> {
-    run.overhead.iter().filter(|cost| match cost.source {
-        OverheadSource::ReadingSamples => false,
-        OverheadSource::Waiting => cost_ns(cost) > USUAL_WAIT_NS,
+/// Any job waits a little for the collector at its start, which is no reason for a warning.
+fn unusual<'p>(estimate: &Estimate<'p>) -> impl Iterator<Item = &'p Overhead> {
+    estimate.parts().filter(|cost| match cost.source {
+        OverheadSource::ReadingSamples | OverheadSource::Displaced | OverheadSource::Waiting => {
+            cost_ns(cost) > USUAL_WAIT_NS
+        }
         _ => true,
     })
 }
 
 pub fn overhead(profile: &Profile) -> Option<Finding<'static>> {
-    let runs = profile.runs.iter().zip(busy_ns(profile)?).filter_map(|(run, busy_ns)| {
-        let cost_ns = total(in_target(run).map(cost_ns)) as f64;
-        (cost_ns >= MIN_SAVING_NS.max(MIN_SHARE * busy_ns as f64))
-            .then_some((run, cost_ns / busy_ns as f64))
+    let heavy = Estimate::of_runs(profile).into_iter().flatten().filter(|estimate| {
+        total(unusual(estimate).map(cost_ns)) as f64
+            >= MIN_SAVING_NS.max(MIN_SHARE * estimate.busy_ns as f64)
     });
-    let (run, share) = runs.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let most = in_target(run).max_by_key(|cost| cost_ns(cost))?;
+    let heavy = heavy.filter_map(|estimate| Some((estimate, estimate.percent?)));
+    let (estimate, percent) = heavy.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let most = unusual(&estimate).max_by_key(|cost| cost_ns(cost))?;
     let advice = match most.source {
         OverheadSource::Waiting => {
             "The waits show as [sonde]. To do without them, use --collect cpu,counters alone."
@@ -57,11 +57,13 @@ pub fn overhead(profile: &Profile) -> Option<Finding<'static>> {
         OverheadSource::CallProbes | OverheadSource::SteppedCallProbes => {
             "The counts hold. For true times, record again with fewer --calls, or none."
         }
+        OverheadSource::Switches | OverheadSource::Hooks => {
+            "Waits and system calls look longer than they are. For true CPU times, use --collect cpu alone."
+        }
         _ => "Lower -F, or record with fewer collectors.",
     };
     let evidence = format!(
-        "They took about {:.0}% of the time, most of it for {} ({}).",
-        100.0 * share.min(1.0),
+        "They took about {percent:.1}% of the time, much of it for {} ({}).",
         most.source.text(),
         time(cost_ns(most) as f64)
     );

@@ -1,6 +1,6 @@
 //! What sonde adds to one MPI call, which findings must not put down to the program.
 
-use crate::analyze::run::cost_ns;
+use crate::analyze::overhead::cost_ns;
 use crate::analyze::table::total;
 use crate::profile::mpi::{Probes, Rank};
 use crate::profile::{OverheadSource, Run};

@@ -9,6 +9,7 @@ use super::columns::{Col, Unit};
 use super::table::total;
 use super::{Analysis, TableId};
 use crate::profile::counters::is_clock;
+use crate::profile::cpu::Sample;
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Profile, Thread};
 
@@ -132,8 +133,14 @@ fn steps<'a>(
     steps
 }
 
+fn sample_steps<'a>(profile: &Profile, sample: &Sample) -> Vec<PathStep<'a>> {
+    let in_kernel = profile.stacks.locations(sample.kernel_stack).map(PathStep::At);
+    let leaf = sample.in_kernel.then_some(PathStep::Kernel);
+    in_kernel.chain(steps(profile, leaf, sample.stack, sample.truncated)).collect()
+}
+
 /// Gives the time of the working threads, on their CPUs and off them.
-fn wall<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
+pub fn wall<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
     let (profile, wall) = (analysis.profile, analysis.wall());
     let working = |thread| wall.thread(thread).filter(|own| own.is_working);
     let path = |thread, steps, time_ns| CallPath {
@@ -145,8 +152,7 @@ fn wall<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
     let paths = move || {
         let running = profile.cpu.samples.iter().filter_map(move |&(sample, count)| {
             let time_ns = (count as f64 * working(sample.thread)?.sample_ns) as u64;
-            let leaf = sample.in_kernel.then_some(PathStep::Kernel);
-            Some(path(sample.thread, steps(profile, leaf, sample.stack, sample.truncated), time_ns))
+            Some(path(sample.thread, sample_steps(profile, &sample), time_ns))
         });
         let waiting = profile.waits.places.iter().filter_map(move |&(wait, time_ns)| {
             let leaf = working(wait.thread).map(|_| Some(PathStep::Wait(wait.kind)))?;
@@ -160,8 +166,7 @@ fn wall<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
 fn cpu(profile: &Profile) -> MetricSource<'_> {
     let paths = || {
         profile.cpu.samples.iter().map(|&(sample, count)| {
-            let leaf = sample.in_kernel.then_some(PathStep::Kernel);
-            let steps = steps(profile, leaf, sample.stack, sample.truncated);
+            let steps = sample_steps(profile, &sample);
             let values = vec![count, count.saturating_mul(profile.cpu.period_ns)];
             CallPath { steps, values, thread: Some(sample.thread), count: None }
         })
@@ -229,7 +234,7 @@ fn memory(profile: &Profile) -> MetricSource<'_> {
     })
 }
 
-/// Shares each event's total out among the locations in the proportions that the clock samples
+/// Shares each event's total out among the locations in the proportions that the samples
 /// found, as the table `counter_functions` does.
 fn events<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
     let (counters, totals) = (&analysis.profile.counters, analysis.table(TableId::Counters));

@@ -26,11 +26,11 @@ fn sample(profile: &mut Profile, module: &str, count: u64) {
     let stack = Stack(location(profile, module), None);
     let stack = Some(profile.stacks.add(stack));
     profile.cpu.period_ns = MS;
-    let (in_kernel, truncated, activity, region) = Default::default();
-    profile
-        .cpu
-        .samples
-        .push((Sample { thread, stack, in_kernel, truncated, activity, region }, count));
+    let (in_kernel, kernel_stack, truncated, activity, region) = Default::default();
+    profile.cpu.samples.push((
+        Sample { thread, stack, in_kernel, kernel_stack, truncated, activity, region },
+        count,
+    ));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use hashbrown::{HashMap, HashSet};
 use super::columns::Col;
 use super::table::total;
 use crate::profile::waits::{Activity, ThreadTotals, Wait, WaitKind};
-use crate::profile::{Id, Profile, Thread};
+use crate::profile::{Id, OverheadSource, Profile, Thread};
 
 /// A thread that ran for less than this share of the busiest thread's time only helps.
 const HELPER_SHARE: f64 = 0.1;
@@ -49,7 +49,7 @@ impl Part {
 
     fn of_running(activity: Activity) -> Self {
         match activity {
-            Activity::Program => Self::Compute,
+            Activity::Program | Activity::Join => Self::Compute,
             Activity::Sonde => Self::Sonde,
             Activity::Mpi => Self::Mpi,
             Activity::Openmp => Self::Openmp,
@@ -97,6 +97,16 @@ impl Split {
         self[part] = self[part].saturating_add(time_ns);
     }
 
+    /// Takes time from all other parts, in their proportions.
+    fn move_to_sonde(&mut self, time_ns: u64) {
+        let share = (time_ns as f64 / (self.wall_ns() - self[Part::Sonde]).max(1) as f64).min(1.0);
+        for (part, ..) in Part::ALL.into_iter().filter(|&(part, ..)| part != Part::Sonde) {
+            let moved_ns = ((self[part] as f64 * share) as u64).min(self[part]);
+            self[part] -= moved_ns;
+            self.add(Part::Sonde, moved_ns);
+        }
+    }
+
     pub fn sum<'a>(splits: impl IntoIterator<Item = &'a Self>) -> Self {
         let add = |sum: Self, split: &Self| {
             Self(std::array::from_fn(|index| sum.0[index].saturating_add(split.0[index])))
@@ -109,6 +119,8 @@ pub struct TimedThread<'p> {
     pub id: Id<Thread>,
     pub totals: &'p ThreadTotals,
     pub split: Split,
+    /// For this much of the split, the thread only waited for the work that it had handed to others.
+    pub joining: Split,
     /// Each of the thread's CPU samples stands for this much of the time that it really ran.
     pub sample_ns: f64,
     /// The thread is neither a launcher's nor a helper that mostly idles, so it counts for the job.
@@ -129,21 +141,26 @@ impl<'p> WallTime<'p> {
                 sampled.entry(sample.thread).or_default().add(part, *count);
             }
         }
+        let mut joined = HashMap::<_, Split>::new();
         for (wait, time_ns) in &profile.waits.places {
+            if wait.within == Activity::Join {
+                joined.entry(wait.thread).or_default().add(Part::of_wait(wait), *time_ns);
+            }
             waited.entry(wait.thread).or_default().add(Part::of_wait(wait), *time_ns);
         }
         let timed = |(id, totals): &'p (Id<Thread>, ThreadTotals)| {
-            let [samples, waits] =
-                [&sampled, &waited].map(|all| all.get(id).copied().unwrap_or_default());
+            let [samples, waits, joining] =
+                [&sampled, &waited, &joined].map(|all| all.get(id).copied().unwrap_or_default());
             let sample_ns = totals.running_ns as f64 / samples.wall_ns().max(1) as f64;
             let mut running = Split(samples.0.map(|count| (count as f64 * sample_ns) as u64));
             running[Part::Compute] = 0;
             running[Part::Compute] = totals.running_ns.saturating_sub(running.wall_ns());
+            running.move_to_sonde(totals.turns.saturating_mul(switch_ns(profile, *id)));
             let mut split = Split::sum([&running, &waits]);
             let behind_sonde_ns = totals.behind_sonde_ns.min(split[Part::Runnable]);
             split[Part::Runnable] -= behind_sonde_ns;
             split.add(Part::Sonde, behind_sonde_ns);
-            TimedThread { id: *id, totals, split, sample_ns, is_working: false }
+            TimedThread { id: *id, totals, split, joining, sample_ns, is_working: false }
         };
         let mut threads: Vec<_> = profile.waits.threads.iter().map(timed).collect();
         mark_working(profile, &mut threads);
@@ -161,6 +178,13 @@ impl<'p> WallTime<'p> {
     }
 }
 
+/// Returns what sonde has added to each of a thread's context switches, which no sample can see.
+fn switch_ns(profile: &Profile, thread: Id<Thread>) -> u64 {
+    let run = &profile.runs[profile.processes[profile.threads[thread].process].run];
+    let cost = run.overhead.iter().find(|cost| cost.source == OverheadSource::Switches);
+    cost.map_or(0, |cost| cost.each_ns)
+}
+
 /// In an MPI job only the ranks work. A thread that OpenMP keeps waiting is meant to work, however
 /// little it does.
 fn mark_working(profile: &Profile, threads: &mut [TimedThread]) {
@@ -173,10 +197,19 @@ fn mark_working(profile: &Profile, threads: &mut [TimedThread]) {
     };
     let busy_ns = |own: &TimedThread| own.totals.running_ns.saturating_sub(own.split[Part::Sonde]);
     let most_ns = threads.iter().filter(|own| is_job(own.id)).map(busy_ns).max().unwrap_or(0);
+    // Threads that live briefly and work throughout count, if together they do enough.
+    let is_brief = |own: &TimedThread| {
+        let is_eager = busy_ns(own)
+            >= (own.split.wall_ns() - own.split[Part::Runnable] - own.split[Part::Sonde]) / 2;
+        is_job(own.id) && is_eager && (busy_ns(own) as f64) < HELPER_SHARE * most_ns as f64
+    };
+    let brief_ns = total(threads.iter().filter(|own| is_brief(own)).map(busy_ns));
+    let brief_ones_work = brief_ns as f64 >= HELPER_SHARE * most_ns as f64;
     for own in threads {
         let thread = &profile.threads[own.id];
         let leads_a_rank = !ranks.is_empty() && thread.tid == profile.processes[thread.process].pid;
-        let is_busy = busy_ns(own) as f64 >= HELPER_SHARE * most_ns as f64;
+        let is_busy = busy_ns(own) as f64 >= HELPER_SHARE * most_ns as f64
+            || brief_ones_work && is_brief(own);
         own.is_working = is_job(own.id) && (is_busy || leads_a_rank || own.split[Part::Openmp] > 0);
     }
 }

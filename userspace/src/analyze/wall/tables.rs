@@ -63,6 +63,8 @@ pub struct WaitingLine<'a> {
     pub time_ns: u64,
     /// For this much of the time, the threads were on a CPU in a system call for I/O.
     pub running_ns: u64,
+    /// The threads waited here for others to end.
+    pub is_join: bool,
 }
 
 /// Sums the waits of the threads that `is_wanted` accepts by kind and line, longest first. Blocking
@@ -75,19 +77,21 @@ pub fn waiting_lines<'a>(
     let wanted = |thread| wall.thread(thread).filter(|own| is_wanted(own));
     let blocked = profile.waits.places.iter().filter_map(|(wait, time_ns)| {
         let is_own = !matches!(Part::of_wait(wait), Part::Mpi | Part::Openmp | Part::Sonde);
-        wanted(wait.thread).filter(|_| is_own).map(|_| (wait.kind, wait.stack, *time_ns, 0))
+        wanted(wait.thread)
+            .filter(|_| is_own)
+            .map(|_| (wait.kind, wait.stack, *time_ns, 0, wait.within == Activity::Join))
     });
     let in_io = profile.cpu.samples.iter().filter(|(sample, _)| sample.activity == Activity::Io);
     let running = in_io.filter_map(|(sample, count)| {
         let time_ns = (*count as f64 * wanted(sample.thread)?.sample_ns) as u64;
-        Some((WaitKind::Io, sample.stack, time_ns, time_ns))
+        Some((WaitKind::Io, sample.stack, time_ns, time_ns, false))
     });
     let (mut lines, mut of_stack) = (BTreeMap::new(), HashMap::new());
-    for (kind, stack, time_ns, running_ns) in blocked.chain(running) {
+    for (kind, stack, time_ns, running_ns, is_join) in blocked.chain(running) {
         let source_line = *of_stack
             .entry(stack)
             .or_insert_with(|| calling_line(profile, stack).unwrap_or_default());
-        let fresh = WaitingLine { kind, source_line, time_ns: 0, running_ns: 0 };
+        let fresh = WaitingLine { kind, source_line, time_ns: 0, running_ns: 0, is_join };
         let line = lines.entry((kind, source_line.key())).or_insert(fresh);
         line.time_ns = line.time_ns.saturating_add(time_ns);
         line.running_ns = line.running_ns.saturating_add(running_ns);

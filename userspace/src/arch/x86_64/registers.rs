@@ -21,6 +21,14 @@ impl Registers {
         Self(WORDS.map(|word| Some(words[word])))
     }
 
+    /// Returns the caller's registers, for a function that has left the stack as it found it.
+    pub fn after_return(mut self, read: impl Fn(u64) -> Option<u64>) -> Self {
+        let slot = self.get(Self::SP);
+        self.set(Self::IP, slot.and_then(read));
+        self.set(Self::SP, slot.map(|slot| slot.wrapping_add(8)));
+        self
+    }
+
     pub fn get(&self, register: u16) -> Option<u64> {
         *self.0.get(usize::from(register))?
     }

@@ -9,7 +9,9 @@ use super::locations::Locations;
 use super::resolver::Resolver;
 use super::tasks::TaskRows;
 use crate::collect::sources::records::Record;
+use crate::profile::code::Location;
 use crate::profile::stack::Stack;
+use crate::profile::waits::Activity;
 use crate::profile::{Id, OverheadSource, Process, Profile, Thread};
 use crate::target::processes::{ModuleAddress, TrackedProcess};
 
@@ -66,6 +68,16 @@ pub struct Sample<'a> {
     pub stack: Option<Id<Stack>>,
     /// The outer callers are missing from `stack`.
     pub is_truncated: bool,
+    /// A sample of the clock has these: the time that it stands for, and the kernel's frames if the user
+    /// may see them.
+    pub weight_ns: u64,
+    pub kernel_stack: Option<Id<Stack>>,
+    /// The thread was in the kernel on sonde's account, so its stack ends in `[sonde]`.
+    pub is_for_sonde: bool,
+    /// A sample of the clock or of a wait has these: what the thread was in, and its place in the function
+    /// of an OpenMP region.
+    pub activity: Activity,
+    pub region: Option<Id<Location>>,
     /// The record is being read at about this time.
     pub read_ns: u64,
 }
@@ -81,6 +93,16 @@ pub struct Cost {
 impl Cost {
     pub fn to_measure(source: OverheadSource, hits: u64) -> Self {
         Self { source, hits, each_ns: None }
+    }
+
+    pub fn of_switches(switches: u64) -> Self {
+        Self::if_frequent(OverheadSource::Switches, switches)
+    }
+
+    /// Leaves out hits that cost the target less than measuring one would cost the user.
+    pub fn if_frequent(source: OverheadSource, hits: u64) -> Self {
+        const WORTH_MEASURING: u64 = 5000;
+        Self::to_measure(source, if hits >= WORTH_MEASURING { hits } else { 0 })
     }
 
     pub fn of_total(source: OverheadSource, hits: u64, total_ns: u64) -> Self {

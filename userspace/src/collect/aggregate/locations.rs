@@ -15,14 +15,12 @@ use crate::target::processes::ModuleAddress;
 pub enum Frame {
     /// The address was in no mapping. All such addresses are one frame.
     Unknown,
-    /// The thread waits for the collector, in the kernel.
+    /// The thread is in the kernel on sonde's account: in a hook, at a probe, or waiting for the collector.
     Sonde,
     /// This is machine code of the target. See [`ModuleAddress`].
     Native { module: Arc<Module>, address: u64 },
-    /// This is code of the kernel, at an offset in one of its functions. The kernel's addresses are
-    /// a secret, so no profile has them.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no source samples the kernel's stack"))]
-    Kernel { function: Arc<str>, offset: u32 },
+    /// This is a function of the kernel. The kernel's addresses are a secret, so no profile has them.
+    Kernel { function: Arc<str> },
     /// This is a line that an interpreter is running.
     #[cfg_attr(not(test), expect(dead_code, reason = "no source reads an interpreter's stack"))]
     Interpreted { function: Arc<str>, file: Arc<str>, line: u32 },

@@ -1,10 +1,14 @@
 //! The aggregation thread. It reads the samples, has the collectors sum what their sources have, and
 //! makes the profiles. No process of the target waits for it, unless the ring of samples is full.
 
+pub mod activity;
 mod collector;
 mod compaction;
 mod feed;
+pub mod kernel_frames;
+pub mod large_frames;
 pub mod locations;
+mod openers;
 pub mod registry;
 #[cfg(test)]
 pub mod replay;
@@ -13,6 +17,7 @@ mod samples;
 mod stacks;
 mod tasks;
 pub mod unwind;
+mod weights;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -33,7 +38,7 @@ pub use self::tasks::TaskRows;
 use super::POLL_EVERY;
 use super::diagnostics::Diagnostics;
 use crate::kernel::system::{has_descriptors, own_thread};
-use crate::profile::Profile;
+use crate::profile::{OverheadSource, Profile};
 
 /// A thread's last turn on a CPU ends after its exit was reported, but within this time. A process
 /// is remembered for as long after its end.
@@ -134,7 +139,11 @@ impl Aggregator {
                     self.poll();
                     let is_starting =
                         self.samples.memory_events() - before > pause.as_millis() as u64 / 2;
-                    pause = if is_starting { SHORTEST_PAUSE } else { POLL_EVERY.min(2 * pause) };
+                    pause = if is_starting | self.samples.is_learning() {
+                        SHORTEST_PAUSE
+                    } else {
+                        POLL_EVERY.min(2 * pause)
+                    };
                     next_poll = start + pause;
                 }
                 Ok(Command::Snapshot(deliver)) => {
@@ -163,11 +172,12 @@ impl Aggregator {
         for collector in &mut self.collectors {
             self.diagnostics.tolerate(collector.harvest(&mut self.resolver));
         }
-        let mut profile = Profile { stacks: self.samples.stacks(), ..Profile::default() };
+        let mut profile = Profile { stacks: self.resolver.stacks.list(), ..Profile::default() };
         let rows = self.resolver.tasks.publish(&mut profile);
         for collector in &self.collectors {
             collector.publish(&rows, &mut profile);
         }
+        self.samples.forget_ended(&self.resolver.processes);
         self.resolver.forget_before(time_ns.saturating_sub(LAST_TURN_NS));
         if self.resolver.tasks.has_summed_rows()
             || profile.counters.rows.iter().any(|(owner, _)| owner.tid == Compaction::MANY)
@@ -206,7 +216,16 @@ impl Aggregator {
 
     /// Lists what the recording has cost the target, as of the last harvest.
     pub fn costs(&self) -> Vec<Cost> {
-        self.collectors.iter().flat_map(|each| each.costs()).chain(self.samples.costs()).collect()
+        let mut costs: Vec<_> = self.collectors.iter().flat_map(|each| each.costs()).collect();
+        // Two collectors may have seen the same switches.
+        let switches = costs.extract_if(.., |cost| cost.source == OverheadSource::Switches);
+        let switches = switches.max_by_key(|cost| cost.hits);
+        // Where it is known how long sonde had the target's CPUs, its own work needs no estimate.
+        let is_known = costs.iter().any(|cost| cost.source == OverheadSource::Displaced);
+        let own = self.samples.costs().into_iter();
+        costs.extend(own.filter(|cost| !is_known || cost.source != OverheadSource::ReadingSamples));
+        costs.extend(switches);
+        costs
     }
 }
 

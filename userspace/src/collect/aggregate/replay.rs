@@ -14,6 +14,8 @@ use bytemuck::{Pod, Zeroable};
 use sonde_common::sample::{Header, Tick};
 use sonde_common::task::{Image, Pid};
 
+use super::kernel_frames::KernelFrames;
+use super::large_frames::LargeFrames;
 use super::{Aggregator, Collector, Resolver, SampleReader, feed};
 use crate::collect::diagnostics::Diagnostics;
 use crate::collect::options::Options;
@@ -82,7 +84,7 @@ pub fn header(time_ns: u64, process: u32, thread: u32) -> Header {
 
 /// Makes a resolver that knows only what a test gives it.
 pub fn resolver() -> Resolver {
-    Resolver::new(feed().1)
+    Resolver::new(feed().1, settings().sampling.max_stacks)
 }
 
 pub fn apply(resolver: &mut Resolver, time_ns: u64, process: u32, change: ProcessChange) {
@@ -95,8 +97,9 @@ impl Replay {
         collectors: impl FnOnce(&Arc<Diagnostics>) -> Vec<Box<dyn Collector>>,
     ) -> Self {
         let (records, diagnostics) = (Arc::<Mutex<_>>::default(), Arc::default());
-        let samples =
-            SampleReader::new(Box::new(Queue(records.clone())), settings().sampling, &diagnostics);
+        let (queue, kernel) =
+            (Box::new(Queue(records.clone())), KernelFrames::new(Box::new(|_| None), true));
+        let samples = SampleReader::new(queue, LargeFrames::new(None), kernel, &diagnostics);
         let aggregator =
             Aggregator::new(resolver(), samples, collectors(&diagnostics), max_ended, &diagnostics);
         Self { aggregator, records, symbolizer: Symbolizer::default() }
@@ -118,8 +121,8 @@ impl Replay {
 
     /// Adds a sample of the clock that weighs this many periods.
     pub fn tick(&self, header: Header, periods: u64) {
-        let weight_ns = periods * settings().sampling.period_ns;
-        self.record(header, Body::Tick(Tick { weight_ns, ..Tick::zeroed() }));
+        let period_ns = periods * settings().sampling.period_ns;
+        self.record(header, Body::Tick(Box::leak(Box::new(Tick { period_ns, ..Tick::zeroed() }))));
     }
 
     /// Takes a snapshot as a recording does. The profile goes through its file, which checks its ids.

@@ -2,6 +2,7 @@
 
 use super::feed::Feed;
 use super::locations::Locations;
+use super::stacks::Stacks;
 use super::tasks::Tasks;
 use crate::kernel::system::now_ns;
 use crate::target::processes::{ProcessEvent, ProcessTable};
@@ -11,13 +12,14 @@ pub struct Resolver {
     pub processes: ProcessTable,
     pub tasks: Tasks,
     pub locations: Locations,
+    pub stacks: Stacks,
     feed: Feed,
 }
 
 impl Resolver {
-    pub fn new(feed: Feed) -> Self {
+    pub fn new(feed: Feed, max_stacks: u32) -> Self {
         let (processes, tasks, locations) = Default::default();
-        Self { processes, tasks, locations, feed }
+        Self { processes, tasks, locations, stacks: Stacks::new(max_stacks), feed }
     }
 
     /// The table of processes has all that happened up to this time.

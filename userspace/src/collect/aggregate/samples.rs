@@ -9,23 +9,23 @@ use sonde_common::loss::Loss;
 use sonde_common::sample::ThreadState;
 use sonde_common::task::Pid;
 
+use super::activity::{Classification, Classifier};
 use super::collector::{Collector, Cost, Sample};
+use super::kernel_frames::{Cause, KernelFrames};
+use super::large_frames::LargeFrames;
+use super::openers::Openers;
 use super::resolver::Resolver;
-use super::stacks::Stacks;
-use super::unwind::Unwinder;
+use super::unwind::{Unwinder, Walk};
+use super::weights::Weights;
 use crate::collect::diagnostics::Diagnostics;
-use crate::collect::settings::Sampling;
 use crate::collect::sources::records::{Body, Record, RecordSource};
-use crate::profile::stack::Stack;
-use crate::profile::{List, OverheadSource};
-
-/// Fewer memory events than this cost the target less than measuring one would cost the user.
-const WORTH_MEASURING: u64 = 5000;
+use crate::profile::OverheadSource;
+use crate::profile::waits::Activity;
+use crate::target::processes::ProcessTable;
 
 pub struct SampleReader {
     source: Box<dyn RecordSource>,
-    unwinder: Unwinder,
-    stacks: Stacks,
+    interpreter: Interpreter,
     diagnostics: Arc<Diagnostics>,
     /// These are the records of first touches, mappings and allocations.
     memory_events: u64,
@@ -35,16 +35,37 @@ pub struct SampleReader {
     busy: Duration,
 }
 
+/// Makes a [`Sample`] of a record.
+struct Interpreter {
+    unwinder: Unwinder,
+    large_frames: LargeFrames,
+    kernel_frames: KernelFrames,
+    classifier: Classifier,
+    openers: Openers,
+    weights: Weights,
+    /// This many samples of the clock fell into sonde's hooks, and they weigh this much.
+    in_hooks: (u64, u64),
+}
+
 impl SampleReader {
     pub fn new(
         source: Box<dyn RecordSource>,
-        sampling: Sampling,
+        large_frames: LargeFrames,
+        kernel_frames: KernelFrames,
         diagnostics: &Arc<Diagnostics>,
     ) -> Self {
+        let (unwinder, classifier, openers, weights, in_hooks) = Default::default();
         Self {
             source,
-            unwinder: Unwinder::default(),
-            stacks: Stacks::new(sampling.max_stacks),
+            interpreter: Interpreter {
+                unwinder,
+                large_frames,
+                kernel_frames,
+                classifier,
+                openers,
+                weights,
+                in_hooks,
+            },
             diagnostics: diagnostics.clone(),
             memory_events: 0,
             others: 0,
@@ -75,8 +96,7 @@ impl SampleReader {
                     Body::Wait(_) | Body::Events(_) | Body::FileName(_) => self.others += 1,
                     _ => self.memory_events += 1,
                 }
-                let tools = (&mut self.unwinder, &mut self.stacks);
-                if let Err(loss) = show(record, tools, resolver, collectors) {
+                if let Err(loss) = self.interpreter.show(record, resolver, collectors) {
                     self.diagnostics.lose(loss, 1);
                 }
             }
@@ -90,50 +110,107 @@ impl SampleReader {
         self.memory_events
     }
 
-    pub(super) fn stacks(&self) -> List<Stack> {
-        self.stacks.list()
+    /// Tells whether stacks have been truncated that the next samples may complete.
+    pub(super) fn is_learning(&mut self) -> bool {
+        self.interpreter.large_frames.has_learned()
     }
 
-    pub(super) fn costs(&self) -> [Cost; 3] {
+    pub(super) fn forget_ended(&mut self, processes: &ProcessTable) {
+        let is_alive = |&(pid, thread): &(Pid, Pid)| {
+            processes.alive(pid).is_some_and(|process| process.has_thread(thread))
+        };
+        self.interpreter.weights.retain(is_alive);
+        self.interpreter.large_frames.retain(is_alive);
+        self.interpreter.openers.forget_ended(processes);
+    }
+
+    pub(super) fn costs(&self) -> [Cost; 4] {
         let (samples, events) = (self.diagnostics.samples(), self.memory_events);
-        let costly_events = if events >= WORTH_MEASURING { events } else { 0 };
-        let busy_ns = self.busy.as_nanos() as u64;
+        let (busy_ns, (in_hooks, hooks_ns)) =
+            (self.busy.as_nanos() as u64, self.interpreter.in_hooks);
         [
             Cost::to_measure(OverheadSource::Samples, samples),
-            Cost::to_measure(OverheadSource::MemoryEvents, costly_events),
+            Cost::if_frequent(OverheadSource::MemoryEvents, events),
+            Cost::of_total(OverheadSource::Hooks, in_hooks, hooks_ns),
             Cost::of_total(OverheadSource::ReadingSamples, samples + events + self.others, busy_ns),
         ]
     }
 }
 
-/// An error says what has been lost: the whole record, or only its callers.
-fn show(
-    record: &Record,
-    (unwinder, stacks): (&mut Unwinder, &mut Stacks),
-    resolver: &mut Resolver,
-    collectors: &mut [Box<dyn Collector>],
-) -> Result<(), Loss> {
-    let (header, read_ns) = (&record.header, resolver.known_ns());
-    let Resolver { processes, tasks, locations, .. } = resolver;
-    let process = processes.at(header.pid, header.time_ns).ok_or(Loss::UnknownProcess)?;
-    let process_id = tasks.process(process);
-    let thread = tasks.thread(process_id, header.thread, &header.thread_name);
-    let has_stack = record.stack.as_ref().is_some_and(|stack| !stack.bytes.is_empty());
-    let mut walk =
-        if has_stack { unwinder.unwind(record, process, locations) } else { Default::default() };
-    if walk.locations.is_empty() && walk.is_truncated {
-        walk.locations.push(locations.native(None));
+impl Interpreter {
+    /// An error says what has been lost: the whole record, or only its callers.
+    fn show(
+        &mut self,
+        record: &Record,
+        resolver: &mut Resolver,
+        collectors: &mut [Box<dyn Collector>],
+    ) -> Result<(), Loss> {
+        let (header, read_ns) = (record.header, resolver.known_ns());
+        let Resolver { processes, tasks, locations, stacks, .. } = resolver;
+        let process = processes.at(header.pid, header.time_ns).ok_or(Loss::UnknownProcess)?;
+        // Of a process that is closed to its user, only the time may show.
+        let is_open = process.is_open_at(header.time_ns);
+        if !is_open && !matches!(record.body, Body::Tick(_) | Body::Wait(_)) {
+            return Ok(());
+        }
+        let record = &Record { stack: record.stack.filter(|_| is_open), ..*record };
+        let (process_id, ids) = (tasks.process(process), (header.pid, header.thread));
+        let thread = tasks.thread(process_id, header.thread, &header.thread_name);
+
+        let mut walk = match &record.stack {
+            Some(stack) if !stack.bytes.is_empty() => {
+                self.unwinder.unwind(record, process, locations)
+            }
+            _ => Walk::default(),
+        };
+        walk.missed.into_iter().for_each(|address| self.large_frames.learn(ids, address));
+        let mut found = Classification::default();
+        if matches!(record.body, Body::Tick(_) | Body::Wait(_)) {
+            found = self.classifier.classify(&walk.frames, Some(record));
+            self.openers.graft(process, header.thread.0, found, &mut walk);
+        }
+        if walk.locations.is_empty() && walk.is_truncated {
+            walk.locations.push(locations.native(None));
+        }
+
+        let (mut weight_ns, mut cause, mut in_kernel) = Default::default();
+        if let Body::Tick(tick) = record.body {
+            weight_ns = self.weights.of(ids, tick);
+            // A thread that is exiting has no memory of its own left, and so no secrets.
+            if is_open || header.stack_start == 0 {
+                (cause, in_kernel) = self.kernel_frames.read(&tick.kernel_frames, locations);
+            }
+        }
+        if cause == Cause::Hook {
+            self.in_hooks = (self.in_hooks.0 + 1, self.in_hooks.1 + weight_ns);
+        }
+        let is_for_sonde = header.state == ThreadState::HELD || cause != Cause::Program;
+        if is_for_sonde {
+            walk.locations.insert(0, locations.sonde());
+            (found.activity, in_kernel) = (Activity::Sonde, Vec::new());
+        }
+
+        let interned = stacks.intern(&walk.locations);
+        let (Ok(stack) | Err(stack)) = interned;
+        let (Ok(kernel_stack) | Err(kernel_stack)) = stacks.intern(&in_kernel);
+        let sample = Sample {
+            record,
+            process,
+            process_id,
+            thread,
+            frames: &walk.frames,
+            stack,
+            is_truncated: walk.is_truncated || interned.is_err(),
+            weight_ns,
+            kernel_stack,
+            is_for_sonde,
+            activity: found.activity,
+            region: found.region.map(|index| locations.native(Some(walk.frames[index]))),
+            read_ns,
+        };
+        for collector in collectors {
+            collector.sample(&sample, locations);
+        }
+        interned.map(drop).map_err(|_| Loss::Stacks)
     }
-    if header.state == ThreadState::HELD {
-        walk.locations.insert(0, locations.sonde());
-    }
-    let interned = stacks.intern(&walk.locations);
-    let (Ok(stack) | Err(stack)) = interned;
-    let (frames, is_truncated) = (&walk.frames[..], walk.is_truncated || interned.is_err());
-    let sample =
-        Sample { record, process, process_id, thread, frames, stack, is_truncated, read_ns };
-    for collector in collectors {
-        collector.sample(&sample, locations);
-    }
-    interned.map(drop).map_err(|_| Loss::Stacks)
 }

@@ -1,12 +1,14 @@
 //! Walks a thread's stack, from its registers out to the start of the thread.
 
+use std::cell::Cell;
+
 use hashbrown::HashMap;
-use sonde_common::arch::{may_be_return_trampoline, return_address_slot};
-use sonde_common::sample::ThreadState;
+use sonde_common::arch::{is_clone, may_be_return_trampoline, return_address_slot};
+use sonde_common::sample::{FAR_PAGE_BYTES, ThreadState};
 
 use super::locations::Locations;
 use crate::arch::{Registers, is_stepping_slot};
-use crate::collect::sources::records::{Body, Record, StackCopy};
+use crate::collect::sources::records::{Body, Record};
 use crate::profile::Id;
 use crate::profile::code::Location;
 use crate::symbols::frames::Rule;
@@ -29,6 +31,8 @@ pub struct Walk<'a> {
     pub frames: Vec<ModuleAddress<'a>>,
     /// The walk did not reach the start of the thread.
     pub is_truncated: bool,
+    /// The walk has crossed a large frame, and then stopped for want of the word at this address.
+    pub missed: Option<u64>,
 }
 
 impl Default for Unwinder {
@@ -44,10 +48,8 @@ impl Unwinder {
         process: &'a TrackedProcess,
         locations: &mut Locations,
     ) -> Walk<'a> {
-        let Some(StackCopy { context, bytes: stack }) = &record.stack else {
-            return Walk::default();
-        };
-        let header = &record.header;
+        let Some(stack) = &record.stack else { return Walk::default() };
+        let (header, context) = (&record.header, &stack.context);
         let mut registers = Registers::of_sample(&context.registers);
         let ip = registers.get(Registers::IP).unwrap_or(0);
         let code = process.code_at(ip, header.time_ns);
@@ -61,10 +63,16 @@ impl Unwinder {
                 registers.set(Registers::IP, in_call.or(Some(ip)));
             }
         }
+        let (last, has_leapt, missed) =
+            (Cell::new(header.stack_start), Cell::new(false), Cell::new(None));
         let read = |address: u64| {
-            let rest =
-                stack.get(usize::try_from(address.checked_sub(header.stack_start)?).ok()?..)?;
-            let word = u64::from_ne_bytes(*rest.first_chunk()?);
+            let leap = address.saturating_sub(last.replace(address));
+            has_leapt.set(has_leapt.get() || leap > FAR_PAGE_BYTES as u64);
+            let word = stack.word(header.stack_start, address);
+            if word.is_none() && has_leapt.get() && !stack.far_pages.is_empty() {
+                missed.set(missed.get().or(Some(address)));
+            }
+            let word = word?;
             let replaced = context.pending_returns.iter().find(|call| {
                 return_address_slot(call.frame) == address && may_be_return_trampoline(word)
             });
@@ -72,6 +80,19 @@ impl Unwinder {
         };
         let (has_returned, at) =
             (matches!(record.body, Body::Allocation(_)), (process, header.time_ns));
+        // The C library has no unwind rule where two threads come back from one system call.
+        if let Some((is_new, code)) = is_clone(&context.registers).zip(code)
+            && header.state != ThreadState::USER
+            && code.module.rule(code.address).is_none()
+        {
+            let mut walk = match is_new {
+                true => Walk::default(),
+                false => self.walk(registers.after_return(read), true, &read, at, locations),
+            };
+            walk.locations.insert(0, locations.native(Some(code)));
+            walk.frames.insert(0, code);
+            return walk;
+        }
         let walk = self.walk(registers, has_returned, &read, at, locations);
         // A thread that is in the kernel for a probe points one byte past its breakpoint.
         if walk.is_truncated && header.state != ThreadState::USER {
@@ -81,7 +102,7 @@ impl Unwinder {
                 return retried;
             }
         }
-        walk
+        Walk { missed: missed.get().filter(|_| walk.is_truncated), ..walk }
     }
 
     /// `read` gives a word of the stack.
@@ -125,6 +146,6 @@ impl Unwinder {
         };
         let is_truncated = walk().is_none();
         let (ids, frames) = frames.into_iter().unzip();
-        Walk { locations: ids, frames, is_truncated }
+        Walk { locations: ids, frames, is_truncated, missed: None }
     }
 }

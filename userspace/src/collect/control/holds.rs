@@ -9,7 +9,6 @@ use sonde_common::task::Pid;
 use super::live_target::LiveTarget;
 use crate::arch::placement::after_branches_to;
 use crate::kernel::perf::PerfEventFd;
-use crate::kernel::programs::Ring;
 use crate::kernel::uprobes::{self, Link, Point};
 use crate::symbols::elf::Elf;
 use crate::symbols::table::Symbols;
@@ -19,7 +18,6 @@ use crate::target::modules::{Module, ModuleId};
 const REPORT: &str = "_dl_debug_state";
 
 pub struct Holds {
-    ring: Ring,
     is_on: bool,
     seen: HashSet<ModuleId>,
     /// Each process has an event from [`uprobes::pin`], which keeps its probes its own.
@@ -28,11 +26,10 @@ pub struct Holds {
 }
 
 impl Holds {
-    pub fn new(live: &LiveTarget, are_needed: bool) -> Result<Self> {
-        let ring = live.ebpf.programs.ring("HOLDS")?;
+    pub fn new(live: &LiveTarget, are_needed: bool) -> Self {
         let (seen, pins, links) = Default::default();
         // With the whole system for a target, the probes would hold everything that starts.
-        Ok(Self { ring, is_on: are_needed && !live.is_system_wide(), seen, pins, links })
+        Self { is_on: are_needed && !live.is_system_wide(), seen, pins, links }
     }
 
     pub fn born(&mut self, pid: Pid) {
@@ -57,14 +54,6 @@ impl Holds {
 
     pub fn take_links(&mut self) -> Vec<Link> {
         std::mem::take(&mut self.links)
-    }
-
-    /// Returns once a thread is waiting.
-    pub async fn waiting(&mut self) {
-        if let Ok(mut ready) = self.ring.readable_mut().await {
-            while ready.get_inner_mut().next().is_some() {}
-            ready.clear_ready();
-        }
     }
 }
 

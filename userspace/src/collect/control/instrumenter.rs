@@ -34,6 +34,11 @@ pub trait Instrumenter {
         Ok(())
     }
 
+    /// A CPU has come online.
+    fn cpus_added(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// A process has started, changed or ended.
     fn changed(&mut self, _: &ProcessEvent) {}
 

@@ -4,6 +4,7 @@
 //! started before its parent had them is a straggler, and is given them here.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use hashbrown::HashMap;
@@ -12,12 +13,14 @@ use sonde_common::loss::Loss;
 use sonde_common::task::{Image, Pid, Process, Role};
 
 use super::instrumenter::ModuleOrigin;
+use crate::collect::POLL_EVERY;
 use crate::collect::diagnostics::Diagnostics;
 use crate::collect::sources::ebpf::Ebpf;
 use crate::kernel::map::Map;
 use crate::kernel::perf::Subject;
 use crate::kernel::perf::sideband::{Change, Sideband};
 use crate::kernel::proc;
+use crate::kernel::programs::Ring;
 use crate::kernel::system::now_ns;
 use crate::kernel::uprobes::{Link, Point, Scope};
 use crate::symbols::elf::Elf;
@@ -26,11 +29,17 @@ use crate::target::tracker::Tracker;
 
 const SIDEBAND_BYTES: usize = 512 << 10;
 
+/// One change mostly brings more, such as the libraries after an exec, and not all come with a notice.
+/// So the side-band is read again after this time, and then ever more rarely.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+
 pub struct LiveTarget {
     pub tracker: Tracker,
     pub ebpf: Arc<Ebpf>,
     pub diagnostics: Arc<Diagnostics>,
     sideband: Sideband,
+    notices: Ring,
+    pause: Duration,
     /// The tracker knows all that happened up to this time.
     refreshed_ns: u64,
     is_system_wide: bool,
@@ -58,6 +67,8 @@ impl LiveTarget {
             ebpf: ebpf.clone(),
             diagnostics: diagnostics.clone(),
             sideband: Sideband::new(SIDEBAND_BYTES)?,
+            notices: ebpf.programs.ring("NOTICES")?,
+            pause: SHORTEST_PAUSE,
             refreshed_ns: 0,
             is_system_wide,
             enrolled: ebpf.programs.map("PROCESSES")?,
@@ -80,9 +91,17 @@ impl LiveTarget {
         self.sideband.watch(subject)
     }
 
-    /// Waits until a process may have started, mapped code or ended.
-    pub(super) async fn changed(&self) {
-        self.sideband.readable().await;
+    /// Waits until a process may have started, mapped code or ended, or until a thread is held.
+    pub(super) async fn changed(&mut self) {
+        tokio::select! {
+            () = self.sideband.readable() => {}
+            Ok(mut ready) = self.notices.readable_mut() => {
+                ready.clear_ready();
+                while ready.get_inner_mut().next().is_some() {}
+                self.pause = SHORTEST_PAUSE;
+            }
+            () = tokio::time::sleep(self.pause), if self.pause < POLL_EVERY => self.pause *= 4,
+        }
     }
 
     /// Brings the tracker up to the present, and gives that time.
@@ -100,6 +119,9 @@ impl LiveTarget {
                 _ => {}
             }
             self.tracker.read(record);
+        }
+        if self.tracker.has_events() {
+            self.pause = SHORTEST_PAUSE;
         }
         if lost > 0 {
             self.diagnostics.lose(Loss::Sideband, lost);

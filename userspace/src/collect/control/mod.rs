@@ -10,6 +10,7 @@ mod instrumenter;
 mod live_target;
 mod members;
 mod samplers;
+mod switches;
 mod watchdog;
 
 use std::ffi::OsString;
@@ -37,7 +38,7 @@ use super::settings::Settings;
 use crate::arch::SYSTEM_LOADER;
 use crate::kernel::programs::Logger;
 use crate::kernel::system::online_cpus;
-use crate::kernel::uprobes::{self, Detaching};
+use crate::kernel::uprobes;
 use crate::profile::{Overhead, OverheadSource};
 use crate::target::modules::Module;
 use crate::target::processes::{ProcessChange, ProcessEvent};
@@ -50,8 +51,6 @@ pub struct Controller {
     // The fields are dropped in this order, and probes must go before the programs that they run.
     instrumenters: Vec<Box<dyn Instrumenter>>,
     holds: Holds,
-    /// The probes of `holds` are being taken out, once the recording has stopped.
-    holds_leaving: Option<Detaching>,
     watchdog: Option<Watchdog>,
     members: Members,
     logger: Option<Logger>,
@@ -60,6 +59,8 @@ pub struct Controller {
     polls: Interval,
     /// These CPUs were online at the last poll. It is `None` if no event is tied to a CPU.
     online: Option<Vec<u32>>,
+    /// Some of those events cannot be opened later.
+    loses_new_cpus: bool,
 }
 
 impl Controller {
@@ -71,18 +72,18 @@ impl Controller {
         client: &Client,
         settings: &Settings,
     ) -> Result<(Self, Feed)> {
-        let holds = Holds::new(&live, settings.has_probes())?;
+        let holds = Holds::new(&live, settings.has_probes());
         let members = Members::attach(target, client, &mut live, &mut instrumenters)?;
         let logger = settings.logs_programs.then(|| live.ebpf.programs.logger()).transpose()?;
-        let has_cpu_events = members.are_open_ended() || settings.counters.is_some();
+        let loses_new_cpus = members.are_open_ended() || settings.counters.is_some();
+        let has_cpu_events = loses_new_cpus || settings.takes_samples();
         let online = has_cpu_events.then(online_cpus).transpose()?;
         let mut polls = interval_at(Instant::now() + POLL_EVERY, POLL_EVERY);
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let ((feeder, feed), holds_leaving, watchdog) = (feed(), None, None);
+        let ((feeder, feed), watchdog) = (feed(), None);
         let controller = Self {
             instrumenters,
             holds,
-            holds_leaving,
             watchdog,
             members,
             logger,
@@ -90,6 +91,7 @@ impl Controller {
             feeder,
             polls,
             online,
+            loses_new_cpus,
         };
         Ok((controller, feed))
     }
@@ -137,7 +139,6 @@ impl Controller {
                 if any { Poll::Ready(()) } else { Poll::Pending }
             });
             tokio::select! {
-                () = self.holds.waiting() => {}
                 () = self.live.changed() => {}
                 () = self.feeder.asked() => {}
                 () = has_work => {}
@@ -234,7 +235,11 @@ impl Controller {
             && let Ok(online) = online_cpus()
         {
             let new = online.iter().filter(|cpu| before.binary_search(cpu).is_err());
-            self.live.diagnostics.lose(Loss::NewCpu, new.count() as u64);
+            let new = new.count() as u64;
+            self.live.diagnostics.lose(Loss::NewCpu, if self.loses_new_cpus { new } else { 0 });
+            for instrumenter in self.instrumenters.iter_mut().filter(|_| new > 0) {
+                self.live.diagnostics.tolerate(instrumenter.cpus_added());
+            }
             *before = online;
         }
     }
@@ -267,11 +272,16 @@ impl Controller {
         let (waits, waited_ns) = (ebpf.get(State::Waits), ebpf.get(State::WaitedNs));
         costs.push(Cost::of_total(OverheadSource::Waiting, waits, waited_ns));
         ebpf.set(State::Calibrating, 1)?;
-        self.holds_leaving = Some(Detaching::start(self.holds.take_links()));
         let mut rows = Vec::new();
         for Cost { source, hits, each_ns } in costs.into_iter().filter(|cost| cost.hits > 0) {
-            let measured =
-                || self.instrumenters.iter_mut().find_map(|each| each.measure(&self.live, &source));
+            let measured = || match source {
+                OverheadSource::Switches => {
+                    Some(switches::added_ns(&mut self.live, &mut self.instrumenters))
+                }
+                _ => {
+                    self.instrumenters.iter_mut().find_map(|each| each.measure(&self.live, &source))
+                }
+            };
             match each_ns.map(Ok).or_else(measured) {
                 Some(Ok(each_ns)) => add_overhead(&mut rows, Overhead { source, hits, each_ns }),
                 Some(Err(error)) => {
@@ -287,21 +297,13 @@ impl Controller {
     pub fn detach(mut self, release: impl FnOnce()) {
         let is_gone = self.live.processes().living().next().is_none();
         let links = self.instrumenters.iter_mut().flat_map(|each| each.take_links());
+        let links = links.chain(self.holds.take_links());
         let (idle, active) = links.partition(|link| link.is_own || is_gone && link.is_for_family());
         uprobes::detach(active);
         // Dropping the MPI instrumenter waits until the patched code has been put back.
         self.instrumenters.clear();
-        let detach_the_rest = || {
-            uprobes::detach(idle);
-            drop(self.holds_leaving.take());
-        };
-        if is_gone {
-            release();
-            detach_the_rest();
-        } else {
-            detach_the_rest();
-            release();
-        }
+        release();
+        uprobes::detach(idle);
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Samplers {
     ebpf: Arc<Ebpf>,
     /// Each part of the target gets all these groups of events, each with its program.
     groups: Vec<(Vec<Attributes>, OwnedFd)>,
-    has_clock: bool,
+    clocks: Vec<Sampler>,
     open: Vec<Sampler>,
 }
 
@@ -30,23 +30,31 @@ impl Samplers {
             sampling,
             ebpf: ebpf.clone(),
             groups: Vec::new(),
-            has_clock: false,
+            clocks: Vec::new(),
             open: Vec::new(),
         }
     }
 
     /// The last event of the group runs the program.
-    pub fn add(&mut self, group: Vec<Attributes>, program: &str) -> Result<()> {
+    pub fn add(&mut self, group: Vec<Attributes>, program: &'static str) -> Result<()> {
         self.groups.push((group, self.ebpf.programs.perf_program(program)?));
         Ok(())
     }
 
     /// All measurements that want clock samples share one clock.
     pub fn add_clock(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.has_clock, true) {
-            return Ok(());
-        }
-        self.add(vec![sampler::clock(self.sampling.period_ns)], "clock_sample")
+        if self.clocks.is_empty() { self.open_clocks() } else { Ok(()) }
+    }
+
+    /// Each CPU has a clock, whose program skips all threads but the target's. A thread's own clock
+    /// would never tick in a short thread, and would be stopped and set at each context switch.
+    fn open_clocks(&mut self) -> Result<()> {
+        let program = self.ebpf.programs.perf_program("clock_sample")?;
+        let clock = [sampler::clock(self.sampling.period_ns)];
+        self.clocks.clear();
+        self.clocks = Sampler::open(&clock, Subject::Everyone, program.as_fd())
+            .context("cannot sample the target")?;
+        Ok(())
     }
 
     /// Samples this thread while it watches the clock, and sees for how long it was interrupted.
@@ -78,7 +86,12 @@ impl Instrumenter for Samplers {
         Ok(())
     }
 
+    fn cpus_added(&mut self) -> Result<()> {
+        if self.clocks.is_empty() { Ok(()) } else { self.open_clocks() }
+    }
+
     fn stop(&mut self, _: &LiveTarget) {
+        self.clocks.clear();
         self.open.clear();
     }
 

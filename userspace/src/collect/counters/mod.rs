@@ -12,7 +12,7 @@ use sonde_common::counters::{CounterTotals, Key};
 use sonde_common::loss::Loss;
 use sonde_common::task::Pid;
 
-use self::events::OpenEvents;
+use self::events::{OpenEvents, Source};
 use self::places::Places;
 use super::aggregate::locations::Locations;
 use super::aggregate::{
@@ -23,13 +23,11 @@ use super::diagnostics::Diagnostics;
 use super::sources::TableSource;
 use super::sources::ebpf::Ebpf;
 use crate::kernel::perf::named::Named;
-use crate::profile::counters::{CountedEvent, Owner, Reading};
-use crate::profile::{OverheadSource, Profile};
+use crate::profile::Profile;
+use crate::profile::counters::{Owner, Reading};
 
 struct CounterCollector {
-    events: Vec<CountedEvent>,
     source: Box<dyn TableSource<Key, CounterTotals>>,
-    /// The events count for as long as they are open.
     open: OpenEvents,
     /// The source does not know how long a thread had a register for each event.
     lacks_times: bool,
@@ -47,34 +45,40 @@ struct CounterCollector {
 struct Totals {
     rows: HashMap<Owner, Vec<Reading>>,
     turns: u64,
-    /// Reading the counters at the ends of the turns took this long.
-    reading_ns: u64,
     /// The threads waited this long for their turns.
     queued_ns: u64,
 }
 
 impl Totals {
-    fn add(&mut self, owner: Owner, sums: &CounterTotals, events: usize) {
-        let row = self.rows.entry(owner).or_insert_with(|| vec![Reading::default(); events]);
-        for (sum, read) in row.iter_mut().zip(sums.readings) {
-            sum.add(&Reading(read.value, read.enabled_ns, read.running_ns));
+    fn add(&mut self, owner: Owner, sums: &CounterTotals, sources: &[Source]) {
+        let row = self.rows.entry(owner).or_insert_with(|| vec![Reading::default(); sources.len()]);
+        for (sum, source) in row.iter_mut().zip(sources) {
+            sum.add(&match *source {
+                Source::Time => Reading(sums.ran_ns, sums.ran_ns, sums.ran_ns),
+                Source::Turns => Reading(sums.turns, sums.ran_ns, sums.ran_ns),
+                Source::Counter { index, .. } => {
+                    let read = sums.readings[index];
+                    Reading(read.value, read.enabled_ns, read.running_ns)
+                }
+                Source::Missing => Reading::default(),
+            });
         }
         self.turns += sums.turns;
-        self.reading_ns += sums.reading_ns;
         self.queued_ns += sums.queued_ns;
     }
 }
 
 pub(super) fn start(
     wanted: &[Named],
+    mut open: OpenEvents,
     ebpf: &Ebpf,
     samplers: &mut Samplers,
     diagnostics: &Arc<Diagnostics>,
 ) -> Result<Box<dyn Collector>> {
-    let (events, open) = events::open(wanted, &ebpf.programs)?;
+    open.connect(&ebpf.programs)?;
     let (ended_threads, settled, totals) = Default::default();
     Ok(Box::new(CounterCollector {
-        events,
+        places: Places::new(wanted, &open.sources, samplers)?,
         source: Box::new(ebpf.programs.map("COUNTER_SUMS")?),
         open,
         lacks_times: ebpf.reads_counts_only,
@@ -82,7 +86,6 @@ pub(super) fn start(
         ended_threads,
         settled,
         totals,
-        places: Places::new(wanted, samplers)?,
     }))
 }
 
@@ -116,22 +119,21 @@ impl Collector for CounterCollector {
             };
             let owner =
                 Owner { process: resolver.tasks.process(process), tid: key.thread.0, cpu: key.cpu };
-            self.totals.add(owner, &sums, self.events.len());
+            self.totals.add(owner, &sums, &self.open.sources);
             let has_ended = !process.has_thread(key.thread);
             self.ended_threads.extend(has_ended.then_some((key.pid, key.thread)));
             if process.died_ns.is_some_and(|died_ns| died_ns + LAST_TURN_NS <= now_ns)
                 || has_ended && ended_before.contains(&(key.pid, key.thread))
             {
-                self.settled.add(owner, &sums, self.events.len());
+                self.settled.add(owner, &sums, &self.open.sources);
                 self.source.release(key);
             }
         }
         if self.lacks_times {
-            let times =
-                self.open.iter().filter_map(|(&at, event)| Some((at, event.times_ns().ok()?)));
-            let times: HashMap<_, _> = times.collect();
+            let times = self.open.times_ns();
             for (owner, readings) in &mut self.totals.rows {
-                for (index, reading) in readings.iter_mut().enumerate() {
+                for (reading, source) in readings.iter_mut().zip(&self.open.sources) {
+                    let &Source::Counter { index, .. } = source else { continue };
                     let of_cpu = times.get(&(index, owner.cpu)).copied().unwrap_or_default();
                     *reading = with_share_of(*reading, of_cpu);
                 }
@@ -142,7 +144,8 @@ impl Collector for CounterCollector {
 
     fn publish(&self, rows: &TaskRows, profile: &mut Profile) {
         let counters = &mut profile.counters;
-        (counters.events, counters.queued_ns) = (self.events.clone(), Some(self.totals.queued_ns));
+        (counters.events, counters.queued_ns) =
+            (self.open.events.clone(), Some(self.totals.queued_ns));
         let row = |(&owner, readings): (&Owner, &Vec<_>)| {
             (Owner { process: rows.processes.of(owner.process), ..owner }, readings.clone())
         };
@@ -176,9 +179,7 @@ impl Collector for CounterCollector {
     }
 
     fn costs(&self) -> Vec<Cost> {
-        // The counters are read at the start of a turn too.
-        let Totals { turns, reading_ns, .. } = self.totals;
-        vec![Cost::of_total(OverheadSource::ReadingCounters, 2 * turns, 2 * reading_ns)]
+        vec![Cost::of_switches(self.totals.turns)]
     }
 }
 

@@ -6,46 +6,51 @@ use perf_event_open_sys::bindings::*;
 use sonde_common::counters::MAX_EVENTS;
 use sonde_common::sample::{EventKind, ThreadState};
 
+use super::events::{Source, software};
 use crate::arch::Registers;
-use crate::collect::activity::is_system_library;
 use crate::collect::aggregate::Sample;
+use crate::collect::aggregate::activity::is_system_library;
 use crate::collect::aggregate::locations::Locations;
 use crate::collect::control::Samplers;
 use crate::collect::sources::records::Body;
 use crate::kernel::perf::named::Named;
-use crate::kernel::perf::{Attributes, sampler};
+use crate::kernel::perf::sampler;
 use crate::profile::Id;
 use crate::profile::code::Location;
 
-/// Each of these software events has a kind of record, and a program that writes it.
-const SAMPLED: [(u32, EventKind, &str); EventKind::COUNT as usize] = [
+/// Each of these faults has a kind of record, and a program that writes it.
+const FAULTS: [(u32, EventKind, &str); 3] = [
     (PERF_COUNT_SW_PAGE_FAULTS, EventKind::FAULT, "fault_event"),
     (PERF_COUNT_SW_PAGE_FAULTS_MIN, EventKind::MINOR_FAULT, "minor_fault_event"),
     (PERF_COUNT_SW_PAGE_FAULTS_MAJ, EventKind::MAJOR_FAULT, "major_fault_event"),
-    (PERF_COUNT_SW_CONTEXT_SWITCHES, EventKind::SWITCH, "switch_event"),
 ];
 
 /// How an event gets its places.
 #[derive(Clone, Copy)]
 enum Method {
-    /// Each clock sample takes what its thread has counted since the last.
+    /// The event is time itself, which the clock samples.
     Clock,
-    /// The event has records of its own. It counts those from user space, the kernel, or both.
-    Records { kind: EventKind, in_user: bool, in_kernel: bool },
+    /// The event has records of its own, each of whose counts stands for `each`. It takes those from
+    /// user space, the kernel, or both.
+    Records { kind: EventKind, each: u64, in_user: bool, in_kernel: bool },
     /// The clock would put the event where it never happens, so it gets no place.
     Nowhere,
 }
 
-fn method(event: &Attributes) -> Method {
-    let is = |config: u32| event.config == u64::from(config);
-    match SAMPLED.iter().find(|(config, ..)| is(*config)) {
-        _ if event.type_ != PERF_TYPE_SOFTWARE => Method::Clock,
-        _ if is(PERF_COUNT_SW_CPU_CLOCK) || is(PERF_COUNT_SW_TASK_CLOCK) => Method::Clock,
-        Some(&(_, kind, _)) => {
-            let (in_user, in_kernel) = (event.exclude_user() == 0, event.exclude_kernel() == 0);
-            Method::Records { kind, in_user, in_kernel }
+fn method(event: &Named, source: Source) -> Method {
+    let all = |kind, each| Method::Records { kind, each, in_user: true, in_kernel: true };
+    let fault = FAULTS.iter().find(|(config, ..)| software(event) == Some(*config));
+    match (source, fault.zip(event.forms.first())) {
+        (Source::Time, _) => Method::Clock,
+        (Source::Turns, _) => all(EventKind::SWITCH, 1),
+        (Source::Counter { index, period: Some(period) }, _) => {
+            all(EventKind::overflow(index as u32), period)
         }
-        None => Method::Nowhere,
+        (Source::Counter { .. }, Some((&(_, kind, _), form))) => {
+            let (in_user, in_kernel) = (form.exclude_user() == 0, form.exclude_kernel() == 0);
+            Method::Records { kind, each: 1, in_user, in_kernel }
+        }
+        _ => Method::Nowhere,
     }
 }
 
@@ -56,10 +61,10 @@ pub struct Places {
 
 impl Places {
     /// Adds the samplers that the events need.
-    pub fn new(events: &[Named], samplers: &mut Samplers) -> Result<Self> {
-        let method = |event: &Named| event.forms.first().map_or(Method::Nowhere, method);
-        let methods: Vec<_> = events.iter().map(method).collect();
-        for (config, own, program) in SAMPLED {
+    pub fn new(events: &[Named], sources: &[Source], samplers: &mut Samplers) -> Result<Self> {
+        let methods = events.iter().zip(sources).map(|(event, &source)| method(event, source));
+        let methods: Vec<_> = methods.collect();
+        for (config, own, program) in FAULTS {
             if methods
                 .iter()
                 .any(|each| matches!(each, Method::Records { kind, .. } if *kind == own))
@@ -81,19 +86,16 @@ impl Places {
         };
         let caller = sample.frames.iter().copied().find(|frame| !is_system_library(frame.module));
         let code = caller.filter(|_| matches!(body, Body::Events(_))).or_else(own);
-        let location = match header.state {
-            ThreadState::HELD => locations.sonde(),
-            _ => locations.native(code),
-        };
+        let location = if sample.is_for_sonde { locations.sonde() } else { locations.native(code) };
         let sums = self.counts.entry(location).or_default();
-        for (index, (sum, method)) in sums.iter_mut().zip(&self.methods).enumerate() {
+        for (sum, method) in sums.iter_mut().zip(&self.methods) {
             *sum = sum.saturating_add(match (*method, body) {
-                (Method::Clock, Body::Tick(tick)) => tick.counts[index],
-                (Method::Records { kind, in_user, in_kernel }, Body::Events(events))
+                (Method::Clock, Body::Tick(_)) => sample.weight_ns,
+                (Method::Records { kind, each, in_user, in_kernel }, Body::Events(events))
                     if kind == events.kind
                         && if header.state == ThreadState::USER { in_user } else { in_kernel } =>
                 {
-                    events.count.into()
+                    each * u64::from(events.count)
                 }
                 _ => 0,
             });

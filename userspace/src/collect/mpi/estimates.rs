@@ -115,7 +115,7 @@ impl Estimates {
                 let calls = running.map_or(0, |running| running.meter.calls + running.meter.polls);
                 probed.add_sample(sample, sighting.as_ref().map(|seen| seen.site), calls);
                 if let Some(seen) = sighting.filter(|_| !is_paused) {
-                    *probed.sampled_ns.entry(seen.site).or_default() += tick.weight_ns;
+                    *probed.sampled_ns.entry(seen.site).or_default() += tick.period_ns;
                 }
             }
             if sample.time_ns > start_ns {

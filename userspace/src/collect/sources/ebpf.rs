@@ -1,16 +1,32 @@
 //! sonde's eBPF programs and maps, loaded and sized for one recording.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 
 use anyhow::Result;
 use bytemuck::Zeroable;
 use sonde_common::config::{Config, State};
+use sonde_common::counters::counter_slot;
+use sonde_common::kernel_names::KernelName;
 use sonde_common::mpi::tables::Table;
 
 use crate::collect::settings::{MpiMethod, Settings};
 use crate::kernel::map::Map;
 use crate::kernel::programs::Programs;
+use crate::kernel::system::present_cpus;
 use crate::kernel::uprobes::Uprobes;
+
+/// This many threads at once can have stacks whose far pages must be learned.
+const MAX_LARGE_STACKS: u32 = 1 << 14;
+
+/// What the programs must know of the counters that are open.
+#[derive(Clone, Copy, Default)]
+pub struct CounterLayout {
+    pub all: u32,
+    /// This many come first, and never share a register with others.
+    pub untimed: u32,
+    pub samples_switches: bool,
+}
 
 pub struct Ebpf {
     pub programs: Programs,
@@ -21,19 +37,27 @@ pub struct Ebpf {
 }
 
 impl Ebpf {
-    /// Creates the maps, and attaches the programs that follow processes and read counters. They
+    /// Creates the maps, and attaches the programs that follow processes and read `counters`. They
     /// count nothing until [`State::Stopped`] is cleared.
-    pub fn load(settings: &Settings) -> Result<Arc<Self>> {
-        let (programs, reads_counts_only) = match load(settings, false) {
-            Err(error) if settings.counters.is_some() => {
-                (load(settings, true).map_err(|_| error)?, true)
+    pub fn load(settings: &Settings, counters: Option<CounterLayout>) -> Result<Arc<Self>> {
+        let (programs, reads_counts_only) = match (load(settings, counters), counters) {
+            (Err(error), Some(own)) if own.untimed < own.all => {
+                let untimed = CounterLayout { untimed: own.all, ..own };
+                (load(settings, Some(untimed)).map_err(|_| error)?, true)
             }
-            loaded => (loaded?, false),
+            (loaded, _) => (loaded?, false),
         };
         let (uprobes, state) = (programs.uprobes()?, programs.map("STATE")?);
         let ebpf = Self { programs, uprobes, state, reads_counts_only };
         ebpf.set(State::Stopped, 1)?;
         Ok(Arc::new(ebpf))
+    }
+
+    /// Names the kernel's function at an address. Only one thread may use this.
+    pub fn kernel_function(&self, address: u64) -> Result<String> {
+        self.programs.run("name_kernel_address", address)?;
+        let name = self.programs.map::<u32, KernelName>("KERNEL_NAME")?.get(0).unwrap_or([0; _]);
+        Ok(CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned())
     }
 
     pub fn get(&self, state: State) -> u64 {
@@ -45,31 +69,33 @@ impl Ebpf {
     }
 }
 
-fn load(settings: &Settings, counts_only: bool) -> Result<Programs> {
-    let stack_pieces = settings.sampling.stack_pieces;
+fn load(settings: &Settings, counters: Option<CounterLayout>) -> Result<Programs> {
+    let layout = counters.unwrap_or_default();
     let config = Config {
         mpi: settings.mpi.map_or(Zeroable::zeroed(), |mpi| {
             mpi.accounting(mpi.method == MpiMethod::EntryAndReturnProbes)
         }),
         debug: settings.logs_programs.into(),
-        stack_pieces,
-        clock_stack_pieces: if settings.samples_cpu { stack_pieces } else { 0 },
-        events: settings.counters.as_ref().map_or(0, |events| events.len() as u32),
-        counts_only: counts_only.into(),
+        stack_pieces: settings.sampling.stack_pieces,
+        clock_has_stacks: settings.samples_cpu.into(),
+        counts_turns: counters.is_some().into(),
+        samples_switches: layout.samples_switches.into(),
+        counters: layout.all,
+        untimed_counters: layout.untimed,
         ..Config::zeroed()
     };
-    let programs = Programs::load(config, &capacities(settings))?;
+    let programs = Programs::load(config, &capacities(settings)?)?;
     for name in ["sched_process_exit", "sched_process_exec", "sched_process_fork"] {
-        programs.attach_tracepoint(name, name)?;
+        programs.attach_raw_tracepoint(name, name)?;
     }
-    if settings.counters.is_some() {
-        programs.attach_tracepoint("sched_switch", "sched_switch")?;
+    if counters.is_some() {
+        programs.attach_tracepoint("turn_ended", "sched_switch")?;
     }
     Ok(programs)
 }
 
 /// A map costs time and memory by its capacity, so one that is not used gets the least.
-fn capacities(settings: &Settings) -> Vec<(&'static str, u32)> {
+fn capacities(settings: &Settings) -> Result<Vec<(&'static str, u32)>> {
     let Settings { mpi, calls, counters, memory, sampling, max_tasks: tasks, .. } = settings;
     let either = |is_used: bool, used: u32, unused: u32| if is_used { used } else { unused };
     let uses_agent = mpi.is_some_and(|mpi| mpi.method == MpiMethod::Agent);
@@ -81,6 +107,8 @@ fn capacities(settings: &Settings) -> Vec<(&'static str, u32)> {
         ("MPI_SAMPLES", either(uses_agent, sampling.buffer_bytes / 2, 4096)),
         // A thread has an entry for each CPU that it has run on.
         ("COUNTER_SUMS", either(counters.is_some(), 4 * tasks, 1)),
+        ("COUNTERS", counter_slot(present_cpus()?.last().map_or(1, |last| last + 1), 0)),
+        ("STACK_PAGES", either(settings.takes_samples(), MAX_LARGE_STACKS, 1)),
         ("DISPLACED", either(counters.is_some(), *tasks, 1)),
         ("THREAD_TIMES", either(settings.times_waits, *tasks, 1)),
         ("ENDED_THREADS", either(settings.times_waits, *tasks, 1)),
@@ -95,5 +123,5 @@ fn capacities(settings: &Settings) -> Vec<(&'static str, u32)> {
     ];
     let table = |&table: &Table| (table.map(), mpi.map_or(1, |mpi| mpi.map_capacity(table)));
     capacities.extend(Table::ALL.iter().map(table));
-    capacities
+    Ok(capacities)
 }

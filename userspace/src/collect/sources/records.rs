@@ -5,8 +5,8 @@ use std::task::{Context, Poll};
 
 use bytemuck::Pod;
 use sonde_common::sample::{
-    Access, Allocation, Events, Fault, FileName, Free, Header, Mmap, Mremap, Munmap, Payload, Tick,
-    UserContext, Wait,
+    Access, Allocation, Events, FarPage, Fault, FileName, Free, Header, Mmap, Mremap, Munmap,
+    Payload, Tick, UserContext, Wait,
 };
 
 use crate::kernel::programs::Ring;
@@ -20,7 +20,7 @@ pub struct Record<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Body<'a> {
-    Tick(Tick),
+    Tick(&'a Tick),
     Access(Access),
     Fault(Fault),
     Mmap(Mmap),
@@ -33,10 +33,25 @@ pub enum Body<'a> {
     FileName(&'a FileName),
 }
 
+#[derive(Clone, Copy)]
 pub struct StackCopy<'a> {
     pub context: UserContext,
     /// The bytes begin at [`Header::stack_start`]. Those that could not be read are zero.
     pub bytes: &'a [u8],
+    pub far_pages: &'a [FarPage],
+}
+
+impl StackCopy<'_> {
+    /// Reads a word of the stack, whose copy begins at `start`.
+    pub fn word(&self, start: u64, address: u64) -> Option<u64> {
+        let within = |bytes: &[u8], start: u64| {
+            let rest = bytes.get(usize::try_from(address.checked_sub(start)?).ok()?..)?;
+            Some(u64::from_ne_bytes(*rest.first_chunk()?))
+        };
+        let mut pages = self.far_pages.iter().filter(|page| page.address != 0);
+        within(self.bytes, start)
+            .or_else(|| pages.find_map(|page| within(&page.bytes, page.address)))
+    }
 }
 
 /// Delivers records in the order in which they happened.
@@ -75,36 +90,36 @@ pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     Some((bytemuck::pod_read_unaligned(first), rest))
 }
 
+fn decode_stack(bytes: &[u8]) -> Option<StackCopy<'_>> {
+    let (context, rest) = split::<UserContext>(bytes)?;
+    let far_bytes = usize::try_from(context.far_pages).ok()?.checked_mul(size_of::<FarPage>())?;
+    let (far_pages, bytes) = rest.split_at_checked(far_bytes)?;
+    Some(StackCopy { context, bytes, far_pages: bytemuck::try_cast_slice(far_pages).ok()? })
+}
+
 fn decode(bytes: &[u8]) -> Option<Record<'_>> {
     fn with<'a, P: Payload>(
         header: Header,
         rest: &'a [u8],
-        body: fn(P) -> Body<'a>,
+        body: fn(&'a P) -> Body<'a>,
     ) -> Option<Record<'a>> {
-        let (payload, rest) = split(rest)?;
-        let stack = match P::HAS_STACK {
-            true => Some(split(rest).map(|(context, bytes)| StackCopy { context, bytes })?),
-            false => None,
-        };
-        Some(Record { header, body: body(payload), stack })
+        let (payload, rest) = rest.split_at_checked(size_of::<P>())?;
+        let stack = if P::HAS_STACK { Some(decode_stack(rest)?) } else { None };
+        Some(Record { header, body: body(bytemuck::try_from_bytes(payload).ok()?), stack })
     }
     let (header, rest): (Header, _) = split(bytes)?;
     match header.kind {
         Tick::KIND => with(header, rest, Body::Tick),
-        Access::KIND => with(header, rest, Body::Access),
-        Fault::KIND => with(header, rest, Body::Fault),
-        Mmap::KIND => with(header, rest, Body::Mmap),
-        Mremap::KIND => with(header, rest, Body::Mremap),
-        Munmap::KIND => with(header, rest, Body::Munmap),
-        Allocation::KIND => with(header, rest, Body::Allocation),
-        Free::KIND => with(header, rest, Body::Free),
-        Wait::KIND => with(header, rest, Body::Wait),
-        Events::KIND => with(header, rest, Body::Events),
-        // This payload is large, so it stays in the ring.
-        FileName::KIND => {
-            let body = Body::FileName(bytemuck::try_from_bytes(rest).ok()?);
-            Some(Record { header, body, stack: None })
-        }
+        Access::KIND => with(header, rest, |&own| Body::Access(own)),
+        Fault::KIND => with(header, rest, |&own| Body::Fault(own)),
+        Mmap::KIND => with(header, rest, |&own| Body::Mmap(own)),
+        Mremap::KIND => with(header, rest, |&own| Body::Mremap(own)),
+        Munmap::KIND => with(header, rest, |&own| Body::Munmap(own)),
+        Allocation::KIND => with(header, rest, |&own| Body::Allocation(own)),
+        Free::KIND => with(header, rest, |&own| Body::Free(own)),
+        Wait::KIND => with(header, rest, |&own| Body::Wait(own)),
+        Events::KIND => with(header, rest, |&own| Body::Events(own)),
+        FileName::KIND => with(header, rest, Body::FileName),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use sonde_common::loss::Loss;
 use sonde_common::task::Pid;
 use sonde_common::waits::{Place, Status, ThreadTimes};
 
-use crate::collect::activity::Classifier;
+use super::earlier::EarlierWaits;
 use crate::collect::aggregate::locations::Locations;
 use crate::collect::aggregate::{
     Collector, Compaction, Cost, LAST_TURN_NS, Resolver, Sample, TaskRows, rekey,
@@ -35,7 +35,7 @@ pub struct WaitCollector {
     ended: Source,
     cpus: Vec<u32>,
     diagnostics: Arc<Diagnostics>,
-    classifier: Classifier,
+    earlier: EarlierWaits,
     /// More waits may yet be credited to these samples. The key is a thread and the sample's time.
     open: HashMap<(Pid, u64), Wait>,
     /// These are the threads that are still in the sources, by their ids and first times.
@@ -53,8 +53,6 @@ struct Totals {
     /// This is all the time in each kind of wait, whether or not a sample stands for it.
     kinds: HashMap<(Id<Thread>, WaitKind), u64>,
     places: HashMap<Wait, u64>,
-    turns: u64,
-    timing_ns: u64,
 }
 
 impl Totals {
@@ -74,6 +72,7 @@ impl Totals {
         };
         self.threads.entry(thread).or_default().add(&ThreadTotals {
             running_ns: spent_ns(Status::RUNNING),
+            turns: times.turns,
             behind_others_ns: times.behind_others_ns,
             behind_target_ns: times.behind_target_ns,
             behind_sonde_ns: times.behind_sonde_ns,
@@ -82,8 +81,6 @@ impl Totals {
         for (status, kind) in KINDS {
             *self.kinds.entry((thread, kind)).or_default() += spent_ns(status);
         }
-        self.turns += times.turns;
-        self.timing_ns += times.timing_ns;
     }
 }
 
@@ -93,16 +90,17 @@ impl WaitCollector {
         living: Source,
         ended: Source,
         cpus: Vec<u32>,
+        earlier: EarlierWaits,
         diagnostics: &Arc<Diagnostics>,
     ) -> Self {
-        let (classifier, open, timed, settled) = Default::default();
+        let (open, timed, settled) = Default::default();
         let (diagnostics, until_ns, stopped_ns) = (diagnostics.clone(), 0, None);
         Self {
             living,
             ended,
             cpus,
             diagnostics,
-            classifier,
+            earlier,
             open,
             timed,
             settled,
@@ -121,7 +119,13 @@ impl WaitCollector {
         let thread = match process {
             Some(process) => (resolver.tasks.known_thread(process, times.thread))
                 .filter(|_| !has_ended)
-                .or_else(|| Some(resolver.tasks.thread(process, times.thread, &times.name))),
+                .or_else(|| {
+                    Some(resolver.tasks.thread(
+                        process,
+                        times.thread,
+                        bytemuck::bytes_of(&times.name),
+                    ))
+                }),
             None => known,
         };
         self.timed.extend(thread.map(|thread| ((times.thread, times.first_ns), (thread, *times))));
@@ -161,11 +165,25 @@ impl Collector for WaitCollector {
             self.settled.add_place(wait, &record.replaced);
         }
         if let Some(&(_, kind)) = KINDS.iter().find(|&&(status, _)| status == record.status) {
-            let Sample { thread, stack, is_truncated: truncated, .. } = *sample;
-            let within = self.classifier.classify(sample).0;
+            let Sample { thread, stack, is_truncated: truncated, activity: within, .. } = *sample;
             let wait = Wait { thread, stack, kind, within, truncated };
             self.open.insert((record.thread, record.sampled_ns), wait);
         }
+    }
+
+    fn poll(&mut self, resolver: &mut Resolver) -> Result<()> {
+        for (times, stack) in self.earlier.walk(&*self.living, resolver)? {
+            let kind = KINDS.iter().find(|&&(status, _)| status == times.status);
+            if let (true, Some(&(_, kind))) = (self.update(&times, false, resolver), kind) {
+                let (thread, _) = self.timed[&(times.thread, times.first_ns)];
+                let (stack, within, truncated) = stack;
+                self.open.insert(
+                    (times.thread, times.first_ns),
+                    Wait { thread, stack, kind, within, truncated },
+                );
+            }
+        }
+        Ok(())
     }
 
     fn stop(&mut self) {
@@ -173,6 +191,7 @@ impl Collector for WaitCollector {
     }
 
     fn harvest(&mut self, resolver: &mut Resolver) -> Result<()> {
+        self.poll(resolver)?;
         self.until_ns = self.stopped_ns.unwrap_or_else(now_ns);
         // A thread that ends between the two readings is in both, and its later entry counts.
         let (living, ended) = (self.living.read()?, self.ended.read()?);
@@ -241,7 +260,13 @@ impl Collector for WaitCollector {
     }
 
     fn costs(&self) -> Vec<Cost> {
-        let Totals { turns, timing_ns, .. } = self.totals();
-        vec![Cost::of_total(OverheadSource::TimingThreads, turns, timing_ns)]
+        let threads = self.totals().threads;
+        let turns = threads.values().map(|totals| totals.turns).sum();
+        let displaced_ns = threads.values().map(|totals| totals.behind_sonde_ns);
+        let displaced = displaced_ns.clone().filter(|&time_ns| time_ns > 0).count() as u64;
+        vec![
+            Cost::of_switches(turns),
+            Cost::of_total(OverheadSource::Displaced, displaced, displaced_ns.sum()),
+        ]
     }
 }

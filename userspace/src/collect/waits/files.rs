@@ -85,7 +85,9 @@ impl Collector for FileCollector {
             let process = resolver.processes.at(key.pid, first_ns);
             let has_ended = |died_ns| died_ns + LAST_TURN_NS <= now_ns;
             let is_over = process.is_none_or(|process| process.died_ns.is_some_and(has_ended));
-            if let Some(process) = process {
+            if process.is_some_and(|process| !process.is_open_at(first_ns)) {
+                // Even the sizes of a closed program's reads may be a secret.
+            } else if let Some(process) = process {
                 let is_full = is_over && self.settled.len() >= self.max_files;
                 let path = if is_full { OTHERS.into() } else { self.path(&key) };
                 let row = (resolver.tasks.process(process), path);

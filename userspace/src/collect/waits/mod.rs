@@ -2,16 +2,19 @@
 //! stacks that they have sampled. Others sum the I/O of each file.
 
 mod collector;
+mod earlier;
 mod files;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use anyhow::Result;
+use sonde_common::mpi::frames::ThreadRegisters;
 use sonde_common::waits::ThreadTimes;
 
 use self::collector::WaitCollector;
+use self::earlier::EarlierWaits;
 use self::files::FileCollector;
 use super::aggregate::Collector;
 use super::diagnostics::Diagnostics;
@@ -20,18 +23,18 @@ use crate::kernel::system::present_cpus;
 
 const ADOPTER: &str = "adopt_threads";
 
-/// `adopts` says that [`adopt_threads`] will be called.
+/// `adopts` says that the target was running before the recording.
 pub(super) fn start(
     ebpf: &Ebpf,
     adopts: bool,
     max_files: u32,
     diagnostics: &Arc<Diagnostics>,
-) -> Result<[Box<dyn Collector>; 2]> {
+) -> Result<([Box<dyn Collector>; 2], Option<Adopter>)> {
     let programs = &ebpf.programs;
     programs.attach_tracepoint("thread_started", "sched_wakeup_new")?;
     programs.attach_tracepoint("thread_woken", "sched_wakeup")?;
     programs.attach_tracepoint("threads_switched", "sched_switch")?;
-    programs.attach_tracepoint("file_caller_ended", "sched_process_exit")?;
+    programs.attach_raw_tracepoint("file_caller_ended", "sched_process_exit")?;
     programs.attach_tracepoint("file_call_left", "sys_exit")?;
     programs.attach_tracepoint("file_call_entered", "sys_enter")?;
     if adopts {
@@ -40,13 +43,20 @@ pub(super) fn start(
     let table = |name| programs.map::<u64, ThreadTimes>(name).map(Box::new);
     let (living, ended) = (table("THREAD_TIMES")?, table("ENDED_THREADS")?);
     let files = Box::new(programs.map("FILE_TOTALS")?);
-    Ok([
-        Box::new(WaitCollector::new(living, ended, present_cpus()?, diagnostics)),
-        Box::new(FileCollector::new(files, max_files, diagnostics)),
-    ])
+    let (adopter, earlier) = mpsc::channel();
+    let waits =
+        WaitCollector::new(living, ended, present_cpus()?, EarlierWaits(earlier), diagnostics);
+    let files = FileCollector::new(files, max_files, diagnostics);
+    Ok(([Box::new(waits), Box::new(files)], adopts.then_some(Adopter(adopter))))
 }
 
-/// Starts the times of the threads that were there before the recording.
-pub(super) fn adopt_threads(ebpf: &Ebpf) -> Result<()> {
-    ebpf.programs.each_task::<u8>(ADOPTER).map(drop)
+pub(super) struct Adopter(mpsc::Sender<Vec<ThreadRegisters>>);
+
+impl Adopter {
+    /// Starts the times of the threads that were there before the recording.
+    pub fn adopt_threads(self, ebpf: &Ebpf) -> Result<()> {
+        ebpf.programs.each_task::<u8>(ADOPTER)?;
+        let _ = self.0.send(ebpf.programs.each_task("thread_registers")?);
+        Ok(())
+    }
 }

@@ -15,7 +15,14 @@ fn job() -> (Replay, Table<u64, ThreadTimes>) {
     let (living, ended) = (Table(Arc::default()), Table(Arc::default()));
     let source = Box::new(ended.clone());
     let replay = Replay::new(4, |diagnostics| {
-        vec![Box::new(WaitCollector::new(Box::new(living), source, vec![0, 1, 2], diagnostics))]
+        let earlier = super::EarlierWaits(std::sync::mpsc::channel().1);
+        vec![Box::new(WaitCollector::new(
+            Box::new(living),
+            source,
+            vec![0, 1, 2],
+            earlier,
+            diagnostics,
+        ))]
     });
     (replay, ended)
 }

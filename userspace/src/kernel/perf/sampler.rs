@@ -15,17 +15,21 @@ pub struct Sampler {
 
 /// Returns an event that fires once for each `period_ns` of CPU time.
 pub fn clock(period_ns: u64) -> Attributes {
-    let mut clock = attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK.into());
-    clock.__bindgen_anon_1.sample_period = period_ns;
+    let mut clock =
+        with_period(attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK.into()), period_ns);
     clock.set_exclude_idle(1);
     clock
 }
 
+/// Has an event fire once for each `period` of its count.
+pub fn with_period(mut event: Attributes, period: u64) -> Attributes {
+    event.__bindgen_anon_1.sample_period = period;
+    event
+}
+
 /// Returns an event that fires at each software event of one kind.
 pub fn each_event(config: u32) -> Attributes {
-    let mut event = attributes(PERF_TYPE_SOFTWARE, config.into());
-    event.__bindgen_anon_1.sample_period = 1;
-    event
+    with_period(attributes(PERF_TYPE_SOFTWARE, config.into()), 1)
 }
 
 /// Returns an event that fires after each page fault that needed no I/O.

@@ -74,7 +74,7 @@ impl Sideband {
         let ring = |cpu| {
             let mut owner = stamped();
             owner.set_watermark(1);
-            owner.__bindgen_anon_2.wakeup_watermark = 1;
+            owner.__bindgen_anon_2.wakeup_watermark = bytes as u32 / 8;
             let event = PerfEventFd::open(owner, Subject::Thread(Pid(0)), Some(cpu))
                 .context("the kernel refuses perf events; in a container, allow perf_event_open")?;
             let ring = Ring::new(event, bytes)?;
@@ -106,7 +106,8 @@ impl Sideband {
         Ok(())
     }
 
-    /// Waits until there may be records.
+    /// Waits until a ring is filling up, or records have been held back. A wake-up for each record would
+    /// cost a program that changes its mappings often more than the changes do.
     pub async fn readable(&self) {
         poll_fn(|context| {
             let mut any = !self.held_back.is_empty();

@@ -17,6 +17,8 @@ pub struct Family {
 impl Family {
     pub fn new(mut attributes: Attributes) -> Self {
         attributes.set_inherit(1);
+        // It is opening the event that puts the breakpoints in. One that is off costs less at a switch.
+        attributes.set_disabled(1);
         Self {
             attributes: if needs_pins() { attributes } else { unswappable(attributes) },
             events: Mutex::default(),

@@ -2,7 +2,6 @@
 
 mod family;
 mod keeper;
-mod loader;
 mod multi;
 mod tracefs;
 
@@ -14,8 +13,6 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::MapData;
-use hashbrown::HashMap;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use sonde_common::config::{CookieKey, SHARED_COOKIE};
 use sonde_common::task::Pid;
@@ -23,8 +20,8 @@ use sonde_common::task::Pid;
 use self::family::Family;
 pub use self::family::pin;
 pub use self::keeper::{Kept, keepers};
-use self::loader::Loader;
 use self::tracefs::{TraceEvent, Tracefs};
+use super::loader::{Hook, Loader, Program};
 use super::map::Map;
 use super::perf::{self, PerfEventFd, Subject};
 use super::proc;
@@ -114,7 +111,7 @@ impl Drop for Cookies {
 
 pub struct Uprobes {
     families: Mutex<Vec<Weak<Family>>>,
-    loader: Loader,
+    loader: Arc<Loader>,
     cookies: Map<CookieKey, u64>,
     shared_cookies: AtomicU64,
     has_multi: OnceLock<bool>,
@@ -122,32 +119,32 @@ pub struct Uprobes {
 }
 
 impl Uprobes {
-    pub(super) fn new(
-        object: &[u8],
-        maps: HashMap<String, Arc<MapData>>,
-        cookies: Map<CookieKey, u64>,
-    ) -> Result<Self> {
-        Ok(Self {
+    pub(super) fn new(loader: Arc<Loader>, cookies: Map<CookieKey, u64>) -> Self {
+        Self {
             families: Mutex::default(),
-            loader: Loader::new(object, maps)?,
+            loader,
             cookies,
             shared_cookies: AtomicU64::new(SHARED_COOKIE),
             has_multi: OnceLock::new(),
             tracefs: OnceLock::new(),
-        })
+        }
+    }
+
+    fn load(&self, name: &'static str, for_multi: bool) -> Result<Arc<Program>> {
+        self.loader.load(name, if for_multi { Hook::UprobeMulti } else { Hook::Any })
     }
 
     /// Returns whether the kernel has uprobe_multi links.
     pub fn has_multi(&self) -> bool {
         *self.has_multi.get_or_init(|| {
-            let program = self.loader.load("loader_reports", true);
+            let program = self.load("loader_reports", true);
             program.is_ok_and(|program| multi::is_supported(program.fd.as_fd()))
         })
     }
 
     /// Has the kernel verify a program ahead of its use with [`Scope::File`].
     pub fn verify(&self, program: &'static str) -> Result<()> {
-        self.loader.load(program, self.has_multi()).map(drop)
+        self.load(program, self.has_multi()).map(drop)
     }
 
     pub fn check_tracefs(&self) -> Result<()> {
@@ -192,6 +189,18 @@ impl Uprobes {
         self.for_each_family(|family| family.extend_from_exec(launcher))
     }
 
+    /// Gives `thread` events that cost as much at a context switch as its probes would, and that put
+    /// no breakpoint in.
+    pub fn imitate_families(&self, thread: Pid) -> Result<Vec<Family>> {
+        let mut families = self.families.lock().unwrap_or_else(PoisonError::into_inner);
+        families.retain(|family| family.strong_count() > 0);
+        let imitate = |_| {
+            let family = Family::new(perf::dummy());
+            family.extend(&[thread]).map(|()| family)
+        };
+        families.iter().map(imitate).collect()
+    }
+
     fn for_each_family(&self, act: impl Fn(&Family) -> Result<()>) -> Result<()> {
         let mut families = self.families.lock().unwrap_or_else(PoisonError::into_inner);
         families.retain(|family| family.strong_count() > 0);
@@ -210,7 +219,7 @@ impl Uprobes {
             return Ok(());
         }
         let batched = matches!(scope, Scope::File) && self.has_multi();
-        let program = self.loader.load(program, batched)?;
+        let program = self.load(program, batched)?;
         if batched {
             link.links.0.push(multi::link(&program, file, points)?);
             return Ok(());

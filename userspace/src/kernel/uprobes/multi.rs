@@ -8,9 +8,9 @@ use std::os::unix::ffi::OsStringExt;
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
 
-use super::loader::Program;
 use super::{Point, keeper};
 use crate::kernel::bpf::{self, address, number};
+use crate::kernel::loader::Program;
 use crate::kernel::system::path_of;
 
 /// The attributes of `BPF_LINK_CREATE`.

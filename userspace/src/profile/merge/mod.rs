@@ -134,7 +134,8 @@ impl Merger {
             let (thread, stack) =
                 (ids.threads.get(sample.thread), ids.stacks.get_optional(sample.stack));
             let region = ids.locations.get_optional(sample.region);
-            (Sample { thread, stack, region, ..sample }, count)
+            let kernel_stack = ids.stacks.get_optional(sample.kernel_stack);
+            (Sample { thread, stack, kernel_stack, region, ..sample }, count)
         }));
     }
 

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::cells::object;
-use super::{functions, ranks};
+use super::{functions, ranks, wall};
 use crate::analyze::columns::Col;
 use crate::analyze::table::{Row, Table, percent, total};
 use crate::analyze::{Analysis, TableId};
@@ -19,6 +19,10 @@ const EXCERPTS: &[(TableId, usize)] = &[
     (TableId::Runs, MAX_ROWS),
     (TableId::Losses, MAX_ROWS),
     (TableId::Notes, MAX_ROWS),
+    (TableId::WallSummary, MAX_ROWS),
+    (TableId::Waits, MAX_ROWS),
+    (TableId::IoFiles, MAX_ROWS),
+    (TableId::OpenmpRegions, MAX_ROWS),
     (TableId::MpiEfficiency, MAX_ROWS),
     (TableId::MpiSites, MAX_ROWS),
     (TableId::MpiWaits, MAX_ROWS),
@@ -54,6 +58,7 @@ pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
         "worlds": ranks::worlds(analysis, &ranks),
         "spreads": ranks::spreads(&analysis.table(TableId::MpiSiteRanks), &ranks, MAX_ROWS),
         "code": functions::of(analysis),
+        "wall": wall::of(analysis),
     })
 }
 
@@ -110,6 +115,7 @@ fn totals<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Value {
         "exact": ranks.rows().all(|row| row.is(Col::Exact)),
         "calls_estimated": ranks.rows().any(|row| row.is(Col::CallsEstimated)),
         "worlds": analysis.worlds_by_time().len(),
+        "why_no_findings": analysis.why_no_findings(),
         "built_in_costs": analysis.uses_built_in_costs(),
     })
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-/// A row of `call_tree`. It comes after its parent.
+pub const MAX_FRAMES: usize = 8000;
+
+/// A frame, with the samples or nanoseconds in and under it. It comes after its parent.
 #[derive(Clone, Copy)]
 pub struct Node {
     pub parent: Option<usize>,

@@ -7,13 +7,12 @@ use hashbrown::HashMap;
 use serde_json::{Value, json};
 
 use super::cells::escaped_and_cut;
-use super::flame::{self, Node};
+use super::flame::{self, MAX_FRAMES, Node};
 use super::links::{self, Link};
 use crate::analyze::columns::Col;
 use crate::analyze::table::Row;
 use crate::analyze::{Analysis, TableId};
 
-const MAX_FRAMES: usize = 8000;
 /// Besides the functions of the flame graph, the page gets this many top functions by each figure.
 const MAX_TOP_FUNCTIONS: usize = 1000;
 

@@ -7,6 +7,7 @@ mod flame;
 mod functions;
 mod links;
 mod ranks;
+mod wall;
 
 use std::io::{self, Write};
 
@@ -31,6 +32,7 @@ const MODULES: &[&str] = &[
     include_str!("script/sites.js"),
     include_str!("script/flame.js"),
     include_str!("script/functions.js"),
+    include_str!("script/wall.js"),
     include_str!("script/memory.js"),
     include_str!("script/costs.js"),
     include_str!("script/cache.js"),

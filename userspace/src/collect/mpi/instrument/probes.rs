@@ -96,7 +96,7 @@ impl Probes {
             (0u32..)
                 .zip(&*OPERATIONS)
                 .try_for_each(|(index, each)| recipes.insert(index, each.recipe))?;
-            live.ebpf.programs.attach_tracepoint("mpi_thread_exit", "sched_process_exit")?;
+            live.ebpf.programs.attach_raw_tracepoint("mpi_thread_exit", "sched_process_exit")?;
             self.collector.send(Notice::Maps(Box::new(Maps::open(&live.ebpf)?)));
         }
         let number = self.libraries;

@@ -26,14 +26,20 @@
 /**
  * @typedef {number | null} Maybe
  * @typedef {[caller: Maybe, callee: Maybe, weight: number, exact: boolean, links: number]} Link
- * @typedef {object} Code
+ * @typedef {object} Tree
+ * @property {[parent: Maybe, routine: number, weight: number][]} frames
+ * @property {[parent: Maybe, frames: number, weight: number][]} folds
+ * @property {number} all_frames
+ */
+
+/**
+ * @typedef {Tree & {functions: [name: string, module: string | null][], time_ns: number}} Wall
+ * @typedef {Tree & Functions} Code
+ * @typedef {object} Functions
  * @property {string[]} paths
  * @property {[name: string,  file: Maybe, module: Maybe, own: Maybe,
  *   total: Maybe, calls: Maybe, exact: boolean | null][]} functions
  * @property {number} all_functions
- * @property {[parent: Maybe, routine: number, samples: number][]} frames
- * @property {[parent: Maybe, frames: number, samples: number][]} folds
- * @property {number} all_frames
  * @property {Link[]} sampled
  * @property {Link[]} counted
  */
@@ -43,11 +49,12 @@
  * @property {{version: string, hosts: number, is_part: boolean, processes: number,
  *   duration_ns: Maybe, overhead_percent: Maybe, partial: boolean, mpi_percent: Maybe,
  *   estimated: boolean, exact: boolean, calls_estimated: boolean, worlds: number,
- *   built_in_costs: boolean}} totals
+ *   why_no_findings: string, built_in_costs: boolean}} totals
  * @property {Record<string, Excerpt>} tables
  * @property {World[]} worlds These are the worlds with the most app time, from the largest.
  * @property {Record<number, Spread | undefined>} spreads The keys are the sites' numbers.
  * @property {Code} code
+ * @property {Wall} wall
  */
 
 /** @type {Data} */

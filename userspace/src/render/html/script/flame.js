@@ -1,9 +1,17 @@
-// The flame graph: callers above, callees below, as wide as their CPU time.
+// The flame graph: callers above, callees below, as wide as their time.
 
-import { data, routines, sampling } from "./data.js";
 import { along, aside, button, html, searchBox, styled, swatch } from "./dom.js";
-import { baseName, brief, count, counted, duration, mark, percent } from "./words.js";
-/** @import { Row } from "./data.js" */
+import { baseName, brief, count, counted, mark, percent } from "./words.js";
+/** @import { Row, Tree } from "./data.js" */
+
+/**
+ * @typedef {object} Source What a graph shows.
+ * @property {Tree} tree
+ * @property {Row[]} routines The tree's frames refer to these by number.
+ * @property {number} weight This is the weight of the whole tree.
+ * @property {string} name
+ * @property {(weight: number) => string} spell
+ */
 
 /**
  * @typedef {object} Frame
@@ -23,10 +31,10 @@ const SLIVER = 0.008;
 const LETTER_PIXELS = 7.3;
 const TONES = 4;
 
-/** @returns {Frame} */
-function frameTree() {
+/** @type {(source: Source) => Frame} */
+function frameTree({ tree, routines, weight }) {
   /** @type {Frame} */
-  const root = { label: "all", samples: sampling.samples, children: [] };
+  const root = { label: "all", samples: weight, children: [] };
   /** @type {Frame[]} */
   const frames = [];
   /** @type {(above: number | null, label: string, samples: number, routine?: Row) => Frame} */
@@ -37,11 +45,11 @@ function frameTree() {
     parent.children.push(frame);
     return frame;
   };
-  for (const [above, number, samples] of data.code.frames) {
+  for (const [above, number, samples] of tree.frames) {
     frames.push(add(above, routines[number].function, samples, routines[number]));
   }
   for (const frame of [root, ...frames]) frame.children.sort((a, b) => b.samples - a.samples);
-  for (const [above, folded, samples] of data.code.folds) {
+  for (const [above, folded, samples] of tree.folds) {
     add(above, counted(folded, "small frame"), samples);
   }
   return root;
@@ -113,20 +121,21 @@ function neighbour(frame, key) {
   }[key];
 }
 
-/** @type {(samples: number) => string} */
-const ofAll = (samples) => percent((100 * samples) / sampling.samples);
+/** @type {(source: Source, samples: number) => string} */
+const ofAll = (source, samples) => percent((100 * samples) / source.weight);
 
-/** @type {(frame: Frame) => string} */
-function frameDetail({ routine, label, samples }) {
-  const figures = `${ofAll(samples)}, ${duration(samples * sampling.period_ns)}, ${counted(samples, "sample")}`;
+/** @type {(source: Source, frame: Frame) => string} */
+function frameDetail(source, { routine, label, samples }) {
+  const figures = `${ofAll(source, samples)}, ${source.spell(samples)}`;
   return `${figures}: ${routine?.function ?? label}${routine?.module ? ` in ${baseName(routine.module)}` : ""}`;
 }
 
 /**
+ * @param {Source} source
  * @param {(routine: Row) => void} choose It is called with the function that is zoomed into.
  */
-export function flameGraph(choose) {
-  const root = frameTree();
+export function flameGraph(source, choose) {
+  const root = frameTree(source);
   const everyFrame = descend(root, () => false);
   const binaries = mainBinaries(everyFrame);
   const keys = "The arrow keys move, Enter zooms in, and Escape zooms out.";
@@ -178,7 +187,7 @@ export function flameGraph(choose) {
     drawn.get(current)?.classList.remove("current");
     drawn.get(frame)?.classList.add("current");
     current = frame;
-    readout.textContent = frameDetail(frame);
+    readout.textContent = frameDetail(source, frame);
   }
 
   /** @type {(frame: Frame) => void} */
@@ -203,14 +212,14 @@ export function flameGraph(choose) {
     needle = text;
     found.textContent =
       text &&
-      `${mark({ exact: data.code.folds.length === 0 })}${ofAll(matchingSamples(root, matches))} of CPU time`;
+      `${mark({ exact: source.tree.folds.length === 0 })}${ofAll(source, matchingSamples(root, matches))} of ${source.name}`;
     draw();
   });
   // Labels depend on the graph's width, which is known only once the graph is in the page.
   queueMicrotask(draw);
   addEventListener("resize", draw);
 
-  const { frames, all_frames, folds } = data.code;
+  const { frames, all_frames, folds } = source.tree;
   const legend = binaries.map((path, index) => swatch(`tone${index + 1}`, baseName(path)));
   return [
     html("div", { class: "tools" }, search, reset, found),

@@ -113,10 +113,15 @@ export function functionsSection() {
   const hasLines = tables.lines.rows.some((row) => row.line !== undefined && row.self_percent >= 1);
   const help =
     "Each function is as wide as its CPU time, and lies under its caller. The narrowest show after a zoom.";
+  /** @type {(samples: number) => string} */
+  const spell = (samples) =>
+    `${duration(samples * sampling.period_ns)}, ${counted(samples, "sample")}`;
+  const source = { tree: data.code, routines, weight: sampling.samples, name: "CPU time", spell };
   return section(
     "code",
     "Functions",
-    sampling.samples > 0 && panel("flame", "Flame graph", help, ...flameGraph(showNeighbours)),
+    sampling.samples > 0 &&
+      panel("flame", "Flame graph", help, ...flameGraph(source, showNeighbours)),
     neighbours,
     panel("functions", "By function", "Choose one to see its callers and callees above.", list),
     hasLines &&

@@ -10,6 +10,7 @@ import { findingsSection, masthead, subject } from "./overview.js";
 import { ranksSection } from "./ranks.js";
 import { recordingSection } from "./recording.js";
 import { inFlightSection, sitesSection } from "./sites.js";
+import { wallSection } from "./wall.js";
 
 const main = html(
   "main",
@@ -20,6 +21,7 @@ const main = html(
   ranksSection(),
   sitesSection(),
   functionsSection(),
+  wallSection(),
   memorySection(),
   costsSection(),
   cacheSection(),

@@ -21,6 +21,13 @@ const DETAILS = {
   node_moves: ["nodes", "the nodes"],
   false_sharing: ["sharing", "the cache lines"],
   event_cost: ["events", "the costs"],
+  io: ["files", "the files"],
+  lock: ["wall-flame", "the stacks"],
+  sleep: ["wall-flame", "the stacks"],
+  starved: ["split", "the split"],
+  binding: ["split", "the split"],
+  openmp_imbalance: ["regions", "the regions"],
+  serial: ["regions", "the regions"],
   losses: ["caveats", "what was lost"],
 };
 
@@ -131,9 +138,6 @@ function findingCard(finding, link) {
  */
 export function findingsSection(link) {
   const cards = tables.findings.rows.map((finding) => findingCard(finding, link));
-  const verdict = tables.runs.rows.some((run) => run.failed)
-    ? "The command failed, so this run may not show what a whole one would."
-    : "Nothing that sonde checks for stands out.";
-  const healthy = tables.runs.total > 0 && aside(verdict);
+  const healthy = tables.runs.total > 0 && aside(totals.why_no_findings);
   return section("findings", "Findings", cards.length > 0 ? html("ol", {}, ...cards) : healthy);
 }

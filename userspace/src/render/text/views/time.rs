@@ -143,6 +143,15 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
+        table: TableId::KernelFunctions, summary_rows: 0, in_report: true,
+        title: "Functions of [kernel]",
+        fields: &[
+            (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
+            (Column(TotalPercent), "Total%"), (Column(TotalNs), "Total"),
+            (Column(Function), "Function"),
+        ],
+    },
+    View {
         table: TableId::Lines, summary_rows: 0, in_report: true,
         title: "CPU time by line",
         fields: &[

@@ -1,11 +1,11 @@
 //! Tells from a stack whether its thread is in MPI, in an OpenMP runtime, in I/O or in sonde.
 
 use hashbrown::HashMap;
-use sonde_common::arch::{status_in_call, system_call};
+use sonde_common::arch::{awaits_child, status_in_call, system_call};
 use sonde_common::sample::ThreadState;
 use sonde_common::waits::Status;
 
-use super::aggregate::Sample;
+use crate::collect::sources::records::Record;
 use crate::profile::waits::Activity;
 use crate::target::modules::{Module, ModuleId};
 use crate::target::processes::ModuleAddress;
@@ -40,24 +40,49 @@ pub struct Classifier {
     io_functions: HashMap<ModuleId, Vec<std::ops::Range<u64>>>,
 }
 
+/// What a stack shows. The numbers are indexes of its frames.
+#[derive(Clone, Copy, Default)]
+pub struct Classification {
+    pub activity: Activity,
+    /// This is the frame of a parallel region's function.
+    pub region: Option<usize>,
+    pub team: Option<TeamRole>,
+}
+
+/// What a thread that has an OpenMP runtime on its stack is to its team.
+#[derive(Clone, Copy)]
+pub enum TeamRole {
+    /// The program has called the runtime from this frame.
+    Opener(usize),
+    /// The runtime has started the thread, and this is its outermost frame.
+    Worker(usize),
+}
+
 impl Classifier {
-    /// Returns what the sampled thread was in. With that comes the frame of the parallel region's
-    /// function, if it was in a region.
-    pub fn classify<'a>(&mut self, sample: &Sample<'a>) -> (Activity, Option<ModuleAddress<'a>>) {
-        let owners: Vec<_> = sample.frames.iter().map(|frame| self.owner(frame)).collect();
+    /// `record` is the sample that `frames` are from, if there is one.
+    pub fn classify(
+        &mut self,
+        frames: &[ModuleAddress],
+        record: Option<&Record>,
+    ) -> Classification {
+        let owners: Vec<_> = frames.iter().map(|frame| self.owner(frame)).collect();
         let innermost = owners.iter().copied().find(|&owner| owner != Owner::System);
         let activity = match innermost {
-            _ if sample.record.header.state == ThreadState::HELD => Activity::Sonde,
             Some(Owner::Sonde) => Activity::Sonde,
             _ if owners.contains(&Owner::Mpi) => Activity::Mpi,
             Some(Owner::Openmp) => Activity::Openmp,
-            _ if self.is_in_io(sample, &owners) => Activity::Io,
+            _ if record.is_some_and(|own| self.is_in_io(own, frames, &owners)) => Activity::Io,
+            _ if record.is_some_and(is_join) => Activity::Join,
             _ => Activity::Program,
         };
         let outermost = owners.iter().rposition(|&owner| owner == Owner::Openmp);
         let region = outermost
             .and_then(|runtime| owners[..runtime].iter().rposition(|&own| own == Owner::Program));
-        (activity, region.map(|index| sample.frames[index]))
+        let team = outermost.map(|runtime| match owners.get(runtime + 1) {
+            Some(Owner::Program) => TeamRole::Opener(runtime + 1),
+            _ => TeamRole::Worker(runtime),
+        });
+        Classification { activity, region, team }
     }
 
     fn owner(&mut self, frame: &ModuleAddress) -> Owner {
@@ -71,8 +96,8 @@ impl Classifier {
         }
     }
 
-    fn is_in_io(&mut self, sample: &Sample, owners: &[Owner]) -> bool {
-        match (sample.record.header.state, &sample.record.stack, sample.frames.first()) {
+    fn is_in_io(&mut self, record: &Record, frames: &[ModuleAddress], owners: &[Owner]) -> bool {
+        match (record.header.state, &record.stack, frames.first()) {
             (ThreadState::KERNEL, Some(stack), _) => {
                 let registers = &stack.context.registers;
                 system_call(registers)
@@ -88,6 +113,11 @@ impl Classifier {
             _ => false,
         }
     }
+}
+
+fn is_join(record: &Record) -> bool {
+    let registers = record.stack.as_ref().map(|stack| &stack.context.registers);
+    record.header.state == ThreadState::OFF_CPU && registers.is_some_and(awaits_child)
 }
 
 /// Tells whether a module is the C library, the loader or the vDSO.

@@ -1,0 +1,50 @@
+//! Learns which pages of a large stack hold what unwinding needs, and asks for them in later samples.
+//!
+//! A sample that stops at a large frame shows one more such page. A program comes back to the same
+//! depths again and again, so after a few samples its stacks are whole.
+
+use bytemuck::Zeroable;
+use hashbrown::HashMap;
+use sonde_common::sample::{FAR_PAGE_BYTES, LEARNED_PAGES, LearnedPages};
+use sonde_common::task::Pid;
+
+use crate::kernel::map::Map;
+
+pub struct LargeFrames {
+    /// The eBPF programs read this. A test has none.
+    requests: Option<Map<Pid, LearnedPages>>,
+    /// The key is a process and one of its threads. The count goes on once the oldest pages make room.
+    learned: HashMap<(Pid, Pid), LearnedPages>,
+    has_learned: bool,
+}
+
+impl LargeFrames {
+    pub fn new(requests: Option<Map<Pid, LearnedPages>>) -> Self {
+        Self { requests, learned: HashMap::new(), has_learned: false }
+    }
+
+    /// A sample of the thread has lacked the word at this address.
+    pub(super) fn learn(&mut self, thread: (Pid, Pid), address: u64) {
+        let page = address - address % FAR_PAGE_BYTES as u64;
+        let pages = self.learned.entry(thread).or_insert_with(LearnedPages::zeroed);
+        if pages.addresses.contains(&page) {
+            return;
+        }
+        pages.addresses[pages.count as usize % LEARNED_PAGES] = page;
+        pages.count += 1;
+        self.has_learned |= pages.count <= LEARNED_PAGES as u64;
+        // If the map is full, the thread's stacks stay truncated, and the report says so.
+        let _ = self.requests.as_ref().map(|requests| requests.insert(thread.1, *pages));
+    }
+
+    /// Tells whether a page has been learned since the last call, so that the next may soon be.
+    pub(super) fn has_learned(&mut self) -> bool {
+        std::mem::take(&mut self.has_learned)
+    }
+
+    pub(super) fn retain(&mut self, is_alive: impl Fn(&(Pid, Pid)) -> bool) {
+        for ((_, thread), _) in self.learned.extract_if(|thread, _| !is_alive(thread)) {
+            self.requests.iter().for_each(|requests| requests.remove(thread));
+        }
+    }
+}

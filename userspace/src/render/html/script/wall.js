@@ -1,0 +1,61 @@
+// Where the working threads' time went, on a CPU and off it.
+
+import { FUNCTION, SOURCE, figure, share, word } from "./columns.js";
+import { data, tables } from "./data.js";
+import { panel, section } from "./dom.js";
+import { flameGraph } from "./flame.js";
+import { table } from "./table.js";
+import { bytes, count, duration, percent } from "./words.js";
+
+function wallFlame() {
+  const { wall } = data;
+  const routines = wall.functions.map(([name, module]) => ({ function: name, module }));
+  const source = { tree: wall, routines, weight: wall.time_ns, name: "wall time", spell: duration };
+  const help = "A frame in brackets at the bottom of a stack says what the thread waited for.";
+  return panel("wall-flame", "Flame graph of wall time", help, ...flameGraph(source, () => {}));
+}
+
+export function wallSection() {
+  const time = figure("Time", "time_ns", duration);
+  const split = table(tables.wall_summary, [
+    word("Part", "part"),
+    share("Share", "percent"),
+    time,
+    figure("Least of a rank", "min_percent", percent),
+    figure("Most", "max_percent", percent),
+  ]);
+  const waits = table(
+    tables.waits,
+    [word("Kind", "kind"), FUNCTION, SOURCE, time, figure("On a CPU", "cpu_ns", duration)],
+    "the longest waits",
+  );
+  const files = table(
+    tables.io_files,
+    [
+      word("File", "path"),
+      time,
+      figure("Reads", "reads", count),
+      figure("Read", "read_bytes", bytes),
+      figure("Writes", "writes", count),
+      figure("Written", "written_bytes", bytes),
+      figure("Syncs", "syncs", count),
+    ],
+    "the files with the most time",
+  );
+  const regions = table(tables.openmp_regions, [
+    FUNCTION,
+    SOURCE,
+    time,
+    figure("All waited", "wait_ns", duration),
+    share("Load balance", "load_balance_percent"),
+  ]);
+  return section(
+    "wall",
+    "Wall time",
+    panel("split", "The working threads' time", "", split),
+    data.wall.time_ns > 0 && wallFlame(),
+    panel("blocked", "Waits by line", "Those of the working threads come first.", waits),
+    panel("files", "I/O by file", "", files),
+    panel("regions", "OpenMP regions", "", regions),
+  );
+}
