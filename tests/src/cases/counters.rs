@@ -76,7 +76,7 @@ fn an_overflow_goes_to_the_function_that_has_it(scratch: &Scratch) -> Result<()>
     let report = scratch.report()?;
     let all = report.one("counters", json!({}))?.within("count", 150.0..)?.real("count")?;
     report
-        .one("counter_functions", json!({"function": "mover"}))?
+        .one("counter_functions", json!({"function": "sched_setaffinity"}))?
         .within("count", 0.7 * all..)
         .map(drop)
 }

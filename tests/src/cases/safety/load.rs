@@ -14,7 +14,8 @@ use crate::cases::{GUEST, HOST};
 use crate::harness::{PROFILE, Run, Scratch, Suite, Workload, collectors, machine, record_words};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST.long(), ten_thousand_short_processes);
+    // On a busy machine each of its processes would wait for a time slice.
+    suite.add(HOST.alone(), ten_thousand_short_processes);
     suite.add(HOST, a_thousand_threads);
     suite.add(HOST, one_pid_used_again_and_again);
     suite.add(HOST, few_descriptors);

@@ -18,6 +18,7 @@ use crate::profile::{Id, Process};
 struct Delay {
     /// The run might be shorter by this much.
     saving_ns: f64,
+    lost_ns: u64,
     /// This sentence has the figures behind the saving. It lacks its end, which names the cause.
     evidence: String,
     /// In an MPI job, this is the process of the rank that has lost most.
@@ -53,7 +54,7 @@ fn delay<'a>(
         (None, _) => format!("The {} spend", with_noun(threads, "working thread")),
     };
     let evidence = format!("{who} {} of {}", time(lost_ns as f64), time(wall_ns as f64));
-    Some(Delay { saving_ns: scale.if_significant(saving(sums))?, evidence, process })
+    Some(Delay { saving_ns: scale.if_significant(saving(sums))?, lost_ns, evidence, process })
 }
 
 /// Finds the delay from one part of the wall time, and the line that has most of it.
@@ -77,8 +78,9 @@ fn at_line<'a>(
     (delay, line): (Delay, WaitingLine<'a>),
     [kind, title, cause, advice]: [&'static str; 4],
 ) -> Finding<'a> {
-    let here =
-        line.source_line.module.map(|_| format!(", {} of it here", time(line.time_ns as f64)));
+    // A line's time includes what sonde has added to its context switches.
+    let here_ns = line.time_ns.min(delay.lost_ns) as f64;
+    let here = line.source_line.module.map(|_| format!(", {} of it here", time(here_ns)));
     Finding {
         kind,
         title: title.into(),

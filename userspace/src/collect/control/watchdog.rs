@@ -39,14 +39,16 @@ impl Watchdog {
         let (stop, stopped) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
             set_real_time_priority(Pid(0), HIGHEST_PRIORITY as _);
-            let (mut last, mut looks, mut outranked) = (None, 0u32, 0);
+            let (mut last, mut looks, mut outranked, mut caught_up) = (None, 0u32, 0, 0);
             while stopped.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
                 let waiter = ebpf.get(State::WaiterPriority);
                 if waiter > std::mem::replace(&mut outranked, waiter) {
                     set_real_time_priority(control, (waiter + 2).min(HIGHEST_PRIORITY) as _);
                     set_real_time_priority(aggregator, (waiter + 1).min(HIGHEST_PRIORITY) as _);
                 }
-                let sleep = sleep_of(control);
+                // Reading /proc costs far more than to see that the control thread gets on.
+                let before = std::mem::replace(&mut caught_up, ebpf.get(State::CaughtUp));
+                let sleep = (before == caught_up).then(|| sleep_of(control)).flatten();
                 looks = if sleep.is_some() && sleep == last { looks.saturating_add(1) } else { 0 };
                 last = sleep;
                 let _ = ebpf.set(State::Stalled, (looks >= LOOKS).into());
