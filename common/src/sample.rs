@@ -15,6 +15,11 @@ use crate::waits::{Place, Status};
 /// The stack is copied in aligned pieces of this size, so that none spans two pages.
 pub const STACK_PIECE: u32 = 512;
 
+/// A record that needs only the innermost frames copies this many pieces, where a whole one copies `limit`.
+pub const fn near_pieces(limit: u32) -> u32 {
+    limit / 8 + 1
+}
+
 /// The collector can ask for this many [`FarPage`]s of each thread's stack.
 pub const LEARNED_PAGES: usize = 32;
 pub const FAR_PAGE_BYTES: usize = 4096;

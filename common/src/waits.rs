@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::task::Pid;
 
 /// A thread remembers this many places at which it has waited.
-pub const PLACES: usize = 8;
+pub const PLACES: usize = 64;
 
 /// A mask of CPUs has this many words.
 pub const CPU_MASK_WORDS: usize = 16;

@@ -23,8 +23,8 @@ pub const fn growing<K, V>() -> HashMap<K, V> {
 /// stack.
 #[inline(always)]
 pub fn zeroes<T: Pod>() -> &'static T {
-    static ZEROES: [u64; 128] = [0; 128];
-    const { assert!(size_of::<T>() <= size_of::<[u64; 128]>() && align_of::<T>() <= 8) };
+    static ZEROES: [u64; 320] = [0; 320];
+    const { assert!(size_of::<T>() <= size_of::<[u64; 320]>() && align_of::<T>() <= 8) };
     // SAFETY: size and alignment are checked above, and zeroes make a `T`.
     unsafe { &*ZEROES.as_ptr().cast() }
 }

@@ -10,6 +10,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use sonde_common::arch::{status_in_call, system_call, wait_signature};
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
+use sonde_common::mpi::digest::digest;
 use sonde_common::sample::{ThreadState, Wait};
 use sonde_common::task::Role;
 use sonde_common::waits::{PLACES, Place, Status, ThreadTimes};
@@ -30,6 +31,9 @@ pub const TASK_DEAD: u32 = 0x80;
 /// On average each CPU may sample the stack of a wait this often, in bursts of up to this many.
 const STACK_EVERY_NS: u64 = 2_500_000;
 const STACK_BURST: u64 = 256;
+
+/// A signature can be in any of this many of its thread's places.
+const WAYS: usize = 4;
 
 #[map]
 static THREAD_TIMES: HashMap<u64, ThreadTimes> = growing();
@@ -226,7 +230,10 @@ fn describe(registers: u64, task_state: u32) -> (Status, u64) {
 #[inline(always)]
 fn choose_place(times: &mut ThreadTimes, signature: u64, cpu: &mut Cpu, time_ns: u64) -> bool {
     let (mut known, mut oldest, mut oldest_ns) = (PLACES, 0, u64::MAX);
-    for (index, place) in times.places.iter().enumerate() {
+    let first = (digest(signature, 0) >> 32) as usize;
+    for way in 0..WAYS {
+        let index = (first + way) % PLACES;
+        let place = &times.places[index];
         if place.signature == signature {
             known = index;
             break;

@@ -5,7 +5,7 @@ use core::ops::ControlFlow;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use sonde_common::sample::{
-    FAR_PAGE_BYTES, FarPage, LEARNED_PAGES, LearnedPages, STACK_PIECE, UserContext,
+    FAR_PAGE_BYTES, FarPage, LEARNED_PAGES, LearnedPages, STACK_PIECE, UserContext, near_pieces,
 };
 use sonde_common::task::Pid;
 
@@ -61,7 +61,7 @@ impl Plan {
         let other: u64 = field(task, config!(offsets.task_thread_pointer));
         let (bytes, limit) =
             (first.wrapping_sub(start).min(other.wrapping_sub(start)), config!(stack_pieces));
-        let most = u64::from(if reach == Reach::Near { limit / 8 + 1 } else { limit });
+        let most = u64::from(if reach == Reach::Near { near_pieces(limit) } else { limit });
         let used = match bytes {
             ..LARGEST_STACK => bytes / u64::from(STACK_PIECE) + 1,
             _ => u64::from(limit / 4),

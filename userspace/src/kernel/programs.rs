@@ -33,7 +33,7 @@ pub type Logger = EbpfLogger<&'static dyn log::Log>;
 pub struct Programs {
     loader: Arc<Loader>,
     hooks: HookIds,
-    tracepoints: Mutex<Vec<OwnedFd>>,
+    tracepoints: Mutex<Vec<(String, OwnedFd)>>,
 }
 
 impl Programs {
@@ -121,25 +121,29 @@ impl Programs {
 
     pub fn attach_raw_tracepoint(&self, name: &'static str, tracepoint: &str) -> Result<()> {
         let own = std::ffi::CString::new(tracepoint)?;
-        self.attach(&*self.loader.load(name, Hook::Any)?, address(own.as_c_str()))
-            .with_context(|| format!("cannot attach to {tracepoint}"))
+        self.attach(&*self.loader.load(name, Hook::Any)?, tracepoint, address(own.as_c_str()))
     }
 
     /// Attaches a program that knows the types of its tracepoint's arguments.
     pub fn attach_tracepoint(&self, name: &'static str, tracepoint: &str) -> Result<()> {
-        self.attach(&*self.typed(name, &format!("btf_trace_{tracepoint}"))?, 0)
-            .with_context(|| format!("cannot attach to {tracepoint}"))
+        self.attach(&*self.typed(name, &format!("btf_trace_{tracepoint}"))?, tracepoint, 0)
     }
 
-    fn attach(&self, program: &Program, tracepoint: u64) -> Result<()> {
-        let mut open = [tracepoint, number(&program.fd).into()];
+    /// `name` is the address of the tracepoint's name, or 0 if the program has that built in.
+    fn attach(&self, program: &Program, tracepoint: &str, name: u64) -> Result<()> {
+        let mut open = [name, number(&program.fd).into()];
         // SAFETY: these are the address of a C string or 0, and the program.
-        let link = unsafe { bpf::create(BPF_RAW_TRACEPOINT_OPEN, &mut open) }?;
-        self.tracepoints.lock().unwrap_or_else(PoisonError::into_inner).push(link);
+        let link = unsafe { bpf::create(BPF_RAW_TRACEPOINT_OPEN, &mut open) };
+        let link = link.with_context(|| format!("cannot attach to {tracepoint}"))?;
+        self.tracepoints
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push((tracepoint.into(), link));
         Ok(())
     }
 
-    pub fn detach_tracepoints(&self) {
-        self.tracepoints.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    pub fn detach_from(&self, tracepoints: &[&str]) {
+        let mut links = self.tracepoints.lock().unwrap_or_else(PoisonError::into_inner);
+        links.retain(|(own, _)| !tracepoints.contains(&own.as_str()));
     }
 }

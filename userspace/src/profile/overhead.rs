@@ -47,6 +47,7 @@ sources! {
     Hooks => "hooks on system calls, faults and mappings",
     Samples => "samples",
     MemoryEvents => "first touches, mappings and allocations",
+    StackCopies => "KiB of stack copied for those",
     ReadingSamples => "reading samples, if no CPU was idle",
     Displaced => "waiting for a CPU that sonde had",
     Waiting => "waiting for the collector",

@@ -54,9 +54,12 @@ pub fn loops(lab: &Lab) -> Result<Vec<Row>> {
         let [measured, mut corrected] = arms.run(lab.rounds)?;
         corrected[0].name = "(sonde less its estimate)";
         rows.push(Row::compare(&measured[0], &measured[1], "ns", target).about(name));
-        rows.push(
-            Row::compare(&corrected[0], &corrected[1], "ns", Some(ESTIMATE_FACTOR)).about(name),
-        );
+        for [arm, base] in [[0, 1], [1, 0]] {
+            rows.push(
+                Row::compare(&corrected[arm], &corrected[base], "ns", Some(ESTIMATE_FACTOR))
+                    .about(name),
+            );
+        }
     }
     Ok(rows)
 }

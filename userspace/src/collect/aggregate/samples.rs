@@ -29,6 +29,8 @@ pub struct SampleReader {
     diagnostics: Arc<Diagnostics>,
     /// These are the records of first touches, mappings and allocations.
     memory_events: u64,
+    /// Those have had this much of their stacks copied.
+    copied_bytes: u64,
     /// These are the records of waits, events and files.
     others: u64,
     /// Reading all records has taken this long.
@@ -68,6 +70,7 @@ impl SampleReader {
             },
             diagnostics: diagnostics.clone(),
             memory_events: 0,
+            copied_bytes: 0,
             others: 0,
             busy: Duration::ZERO,
         }
@@ -94,7 +97,11 @@ impl SampleReader {
                 match record.body {
                     Body::Tick(_) | Body::Access(_) => samples += 1,
                     Body::Wait(_) | Body::Events(_) | Body::FileName(_) => self.others += 1,
-                    _ => self.memory_events += 1,
+                    _ => {
+                        self.memory_events += 1;
+                        self.copied_bytes +=
+                            record.stack.map_or(0, |stack| stack.bytes.len() as u64);
+                    }
                 }
                 if let Err(loss) = self.interpreter.show(record, resolver, collectors) {
                     self.diagnostics.lose(loss, 1);
@@ -124,13 +131,16 @@ impl SampleReader {
         self.interpreter.openers.forget_ended(processes);
     }
 
-    pub(super) fn costs(&self) -> [Cost; 4] {
+    pub(super) fn costs(&self) -> [Cost; 5] {
         let (samples, events) = (self.diagnostics.samples(), self.memory_events);
         let (busy_ns, (in_hooks, hooks_ns)) =
             (self.busy.as_nanos() as u64, self.interpreter.in_hooks);
+        let of_events = Cost::if_frequent(OverheadSource::MemoryEvents, events);
+        let copied_kib = if of_events.hits > 0 { self.copied_bytes >> 10 } else { 0 };
         [
             Cost::to_measure(OverheadSource::Samples, samples),
-            Cost::if_frequent(OverheadSource::MemoryEvents, events),
+            of_events,
+            Cost::to_measure(OverheadSource::StackCopies, copied_kib),
             Cost::of_total(OverheadSource::Hooks, in_hooks, hooks_ns),
             Cost::of_total(OverheadSource::ReadingSamples, samples + events + self.others, busy_ns),
         ]

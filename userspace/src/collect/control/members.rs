@@ -118,8 +118,7 @@ impl Members {
             && !live.processes().living().any(|pid| pid == ended);
         if let Some(name) = goes_on.then(|| proc::name(ended)).flatten() {
             live.diagnostics.note(format!(
-                "{name} is set-uid or unreadable, so the kernel lets neither it nor its children be \
-                 sampled"
+                "{name} is set-uid or unreadable, so only its time is shown, and nothing of its children"
             ));
             live.tracker.hide(ended, name);
             self.hidden.insert(ended);

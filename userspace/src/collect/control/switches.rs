@@ -16,7 +16,7 @@ const ROUNDS: usize = 7;
 const SWITCHES: u32 = 200;
 
 /// Has two threads take turns with all that a target's threads have, and then with none of it. That
-/// takes sonde's programs off their tracepoints for good.
+/// takes sonde's programs off the scheduler's tracepoints for good.
 pub fn added_ns(live: &mut LiveTarget, instrumenters: &mut [Box<dyn Instrumenter>]) -> Result<u64> {
     let (ready, equipped) = (std::sync::mpsc::sync_channel(1), std::sync::mpsc::sync_channel(1));
     let traced = thread::Builder::new().spawn(move || {
@@ -30,7 +30,7 @@ pub fn added_ns(live: &mut LiveTarget, instrumenters: &mut [Box<dyn Instrumenter
     let _probes = live.ebpf.uprobes.imitate_families(own)?;
     equipped.0.send(())?;
     let traced_ns = traced.join().ok().context("a thread has failed")??;
-    live.ebpf.programs.detach_tracepoints();
+    live.ebpf.programs.detach_from(&["sched_switch", "sched_wakeup"]);
     let plain = thread::Builder::new().spawn(switch_ns)?;
     Ok(traced_ns.saturating_sub(plain.join().ok().context("a thread has failed")??))
 }

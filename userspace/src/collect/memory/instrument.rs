@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use hashbrown::HashSet;
-use sonde_common::sample::{Allocator, Mmap, Mremap, Munmap, Payload, RecordKind};
+use sonde_common::sample::{
+    Allocator, Mmap, Mremap, Munmap, Payload, RecordKind, STACK_PIECE, near_pieces,
+};
 use sonde_common::task::Pid;
 
 use super::hardware;
@@ -16,6 +18,7 @@ use crate::arch::stubs::{self, Stub};
 use crate::collect::control::calibration::{Stubs, cost_ns};
 use crate::collect::control::{Instrumenter, LiveTarget, ModuleOrigin, Samplers};
 use crate::collect::options::MemorySource;
+use crate::collect::settings::Sampling;
 use crate::kernel::perf::sampler::{self, Sampler};
 use crate::kernel::perf::{Attributes, Subject};
 use crate::kernel::pmu;
@@ -80,6 +83,8 @@ fn hardware_groups(frequency: u32, live: &LiveTarget) -> Result<Vec<Vec<Attribut
 #[derive(Default)]
 pub struct MemoryProbes {
     tracks_allocations: bool,
+    /// A record copies up to this much of a stack.
+    near_bytes: u64,
     seen: HashSet<ModuleId>,
     mappers: Vec<Link>,
     allocators: Vec<Link>,
@@ -88,8 +93,9 @@ pub struct MemoryProbes {
 }
 
 impl MemoryProbes {
-    pub fn new(tracks_allocations: bool) -> Self {
-        Self { tracks_allocations, ..Self::default() }
+    pub fn new(tracks_allocations: bool, sampling: Sampling) -> Self {
+        let near_bytes = (near_pieces(sampling.stack_pieces) * STACK_PIECE).into();
+        Self { tracks_allocations, near_bytes, ..Self::default() }
     }
 }
 
@@ -148,11 +154,20 @@ impl Instrumenter for MemoryProbes {
     }
 
     fn measure(&mut self, live: &LiveTarget, source: &OverheadSource) -> Option<Result<u64>> {
-        (*source == OverheadSource::MemoryEvents).then(|| {
-            let probe = [(stubs::emulated_event as Stub, Mmap::KIND.0.into())];
+        // Each measurement adds a probe to the same stub. Only the second copies a stack.
+        let mut add_probe = |RecordKind(kind)| {
+            let (before_ns, probe) =
+                (cost_ns(stubs::emulated_event), [(stubs::emulated_event as Stub, kind.into())]);
             self.mappers.push(Stubs::probe(&live.ebpf.uprobes, "mapping_changed", &probe)?);
-            Ok(cost_ns(stubs::emulated_event))
-        })
+            Ok(cost_ns(stubs::emulated_event).saturating_sub(before_ns))
+        };
+        match source {
+            OverheadSource::MemoryEvents => Some(add_probe(Munmap::KIND)),
+            OverheadSource::StackCopies => {
+                Some(add_probe(Mmap::KIND).map(|time_ns| (time_ns << 10) / self.near_bytes.max(1)))
+            }
+            _ => None,
+        }
     }
 
     fn take_links(&mut self) -> Vec<Link> {

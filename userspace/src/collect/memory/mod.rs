@@ -30,5 +30,8 @@ pub(super) fn start(
 ) -> Result<(Box<dyn Instrumenter>, Box<dyn Collector>)> {
     let source = add_samplers(settings.source, samplers, live)?;
     let collector = MemoryCollector::new(source, Topology::read(Path::new(numa::SYSTEM))?);
-    Ok((Box::new(MemoryProbes::new(settings.tracks_allocations)), Box::new(collector)))
+    Ok((
+        Box::new(MemoryProbes::new(settings.tracks_allocations, samplers.sampling)),
+        Box::new(collector),
+    ))
 }

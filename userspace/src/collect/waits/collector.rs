@@ -1,5 +1,6 @@
 //! Joins the times of the threads to the stacks at which they have waited.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -224,16 +225,31 @@ impl Collector for WaitCollector {
         let Totals { threads, mut kinds, places, .. } = self.totals();
         let mut places = Vec::from_iter(places);
         places.sort_unstable();
+        let mut placed = BTreeMap::<_, u64>::new();
         // While a recording runs, a sample may be ahead of its thread's times.
         for (wait, time_ns) in &mut places {
             let rest_ns = kinds.entry((wait.thread, wait.kind)).or_default();
             *time_ns = (*time_ns).min(*rest_ns);
             *rest_ns -= *time_ns;
+            *placed.entry((wait.thread, wait.kind, wait.within)).or_default() += *time_ns;
         }
-        places.extend(kinds.into_iter().map(|((thread, kind), rest_ns)| {
-            let within = Activity::Program;
-            (Wait { thread, stack: None, kind, within, truncated: false }, rest_ns)
-        }));
+        // The waits that have no stack are taken to be in MPI or OpenMP as often as the others are.
+        for ((thread, kind), mut rest_ns) in kinds {
+            let alike = placed.range((thread, kind, Activity::Program)..);
+            let alike =
+                alike.take_while(|&(&(own, own_kind, _), _)| (own, own_kind) == (thread, kind));
+            let share = rest_ns as f64
+                / alike.clone().map(|(_, time_ns)| time_ns).sum::<u64>().max(1) as f64;
+            let nowhere = |within| Wait { thread, stack: None, kind, within, truncated: false };
+            for (&(.., within), &time_ns) in alike {
+                if matches!(within, Activity::Mpi | Activity::Openmp) {
+                    let part_ns = ((share * time_ns as f64) as u64).min(rest_ns);
+                    rest_ns -= part_ns;
+                    places.push((nowhere(within), part_ns));
+                }
+            }
+            places.push((nowhere(Activity::Program), rest_ns));
+        }
         places.retain(|&(_, time_ns)| time_ns > 0);
         for (wait, _) in &mut places {
             wait.thread = rows.threads.of(wait.thread);
