@@ -178,6 +178,11 @@ pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(rounds: u32, mut body: F) -> boo
     extern "C" fn round<F: FnMut(u32) -> ControlFlow<()>>(index: u64, body: &mut F) -> u64 {
         body(index as u32).is_break().into()
     }
+    // Where the verifier knows that there are no rounds, Linux 6.12 drops the body and then fails to
+    // compile the call.
+    if rounds == 0 {
+        return true;
+    }
     // SAFETY: `round` has the signature that the helper calls, and `body` outlives the call.
     unsafe { bpf::bpf_loop(rounds, round::<F> as *mut c_void, (&raw mut body).cast(), 0) >= 0 }
 }

@@ -1,4 +1,5 @@
 ! Three routines call each other, each with a large local array, of which one is automatic.
+! The argument is the CPU time to use, in seconds.
 subroutine inner(x, n)
   real(8) :: x, w(n)
   do i = 1, n
@@ -22,8 +23,11 @@ subroutine outer(x)
 end subroutine
 
 program large_frames
-  real(8) :: x = 1, seconds = 0
-  do while (seconds < 1)
+  real(8) :: x = 1, seconds = 0, limit
+  character(16) :: argument
+  call get_command_argument(1, argument)
+  read (argument, *) limit
+  do while (seconds < limit)
     call outer(x)
     call cpu_time(seconds)
   end do

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <string.h>
 
 #include "cues.h"
@@ -10,10 +11,11 @@
 
 enum { STEPS = 15, WAIT_US = 30000 };
 
-static int requests[2], answers[2], is_cured;
+static int answers[2], is_cured;
+static sem_t asked;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic long waited_ns;
-static char byte;
+static char byte, request;
 
 static long now_ns(void) {
     struct timespec time;
@@ -30,15 +32,17 @@ static long now_ns(void) {
 
 /* Stands for a slow device, which answers a request at once unless it is a 1. */
 static void *serve(void *unused) {
-    for (char request; read(requests[0], &request, 1) == 1;) {
+    pthread_setname_np(pthread_self(), "device");
+    while (sem_wait(&asked) == 0) {
         if (request == 1) usleep(WAIT_US);
         if (write(answers[1], &request, 1) != 1) abort();
     }
     return unused;
 }
 
-KEPT void ask(char request) {
-    if (write(requests[1], &request, 1) != 1) abort();
+KEPT void ask(char what) {
+    request = what;
+    sem_post(&asked);
     if (read(answers[0], &byte, 1) != 1) abort(); /* the io line */
 }
 
@@ -65,7 +69,7 @@ KEPT void *contend(void *unused) {
 int main(int argc, char **argv) {
     pthread_t thread;
     is_cured = argc > 2;
-    if (pipe(requests) || pipe(answers)) abort();
+    if (sem_init(&asked, 0, 0) || pipe(answers)) abort();
     if (!strcmp(argv[1], "lock")) {
         pthread_t other;
         pthread_create(&thread, NULL, contend, NULL);
@@ -77,7 +81,7 @@ int main(int argc, char **argv) {
         if (read(answers[0], &byte, 1)) abort(); /* the forever line */
     } else {
         int zeroes = open("/dev/zero", O_RDONLY);
-        pthread_create(&thread, NULL, serve, NULL);
+        if (!is_cured) pthread_create(&thread, NULL, serve, NULL);
         for (int step = 0; step < STEPS; step++) {
             SPIN(20);
             if (!strcmp(argv[1], "flood"))

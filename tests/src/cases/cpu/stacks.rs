@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::cases::{EVERYWHERE, HOST};
+use crate::cases::{EVERYWHERE, GUEST, HOST};
 use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
@@ -14,7 +14,8 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, through_a_probed_mpi_call);
     suite.add(HOST, from_a_system_call);
     suite.add(EVERYWHERE, the_kernel_opens_into_its_functions);
-    suite.add(EVERYWHERE, through_frames_of_megabytes);
+    suite.add(HOST, through_frames_of_megabytes);
+    suite.add(GUEST, the_pages_of_large_frames_are_learned);
     suite.add(HOST, a_stack_larger_than_the_copy_is_counted_as_truncated);
     suite.add(HOST, the_same_stack_is_whole_by_default);
     suite.add(HOST, the_profile_does_not_grow_with_time);
@@ -62,6 +63,15 @@ fn the_kernel_opens_into_its_functions(scratch: &Scratch) -> Result<()> {
 
 /// The first samples show which pages are needed, and lack their outer callers.
 fn through_frames_of_megabytes(scratch: &Scratch) -> Result<()> {
+    expect_whole(scratch, "1", 0.85)
+}
+
+/// An emulated collector reads its first samples only after most of a second.
+fn the_pages_of_large_frames_are_learned(scratch: &Scratch) -> Result<()> {
+    expect_whole(scratch, "4", 0.25)
+}
+
+fn expect_whole(scratch: &Scratch, seconds: &str, share: f64) -> Result<()> {
     let flags = [
         "-fno-inline",
         "-frecursive",
@@ -70,12 +80,12 @@ fn through_frames_of_megabytes(scratch: &Scratch) -> Result<()> {
         "-fno-optimize-sibling-calls",
     ];
     let program = Workload::new("gfortran", "large_frames.f90").flags(flags).build()?;
-    scratch.record("cpu", &[])?.arg(program).succeed()?;
+    scratch.record("cpu", &["-F", "199"])?.arg(program).arg(seconds).succeed()?;
     let report = scratch.report()?;
     let samples =
         report.function("inner_")?.within("total_samples", 50.0..)?.real("total_samples")?;
     for caller in ["middle_", "outer_", "main"] {
-        report.function(caller)?.within("total_samples", 0.85 * samples..)?;
+        report.function(caller)?.within("total_samples", share * samples..)?;
     }
     Ok(())
 }

@@ -36,7 +36,10 @@ fn a_wait_has_its_time_and_its_line(scratch: &Scratch, habit: &str) -> Result<()
     // The program's clock also runs while it waits for a CPU on a busy machine.
     let queued_ns = part_ns(&report, "runnable")? + part_ns(&report, "sonde")?;
     let right = 0.9 * own_ns - queued_ns..=1.1 * own_ns;
-    ensure!(right.contains(&part_ns(&report, kind)?), "{own_ns}: {}", report.show("wall_time")?);
+    // On an emulated CPU the device's thread counts as working, but the program does not time it.
+    let timed = json!({"name": "waiting", "working": true});
+    let split_ns = report.sum("wall_time", timed, &format!("{kind}_ns"))? as f64;
+    ensure!(right.contains(&split_ns), "{own_ns}: {}", report.show("wall_time")?);
     let place = json!({"kind": kind, "line": line(habit)?});
     let waits = report.one("waits", place.clone())?.within("time_ns", right)?;
     let is_on_cpu = waits.real("cpu_ns")? > waits.real("time_ns")? / 2.0;
