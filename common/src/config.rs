@@ -17,6 +17,9 @@ pub struct Config {
     pub stack_pieces: u32,
     /// This is non-zero if a collector wants the stacks of clock samples.
     pub clock_has_stacks: u32,
+    /// This is non-zero if the end of each process is reported.
+    pub reports_exits: u32,
+    pub reserved: u32,
     /// This is non-zero if each thread's turns on a CPU are counted.
     pub counts_turns: u32,
     /// This is non-zero if context switches are sampled where they happen.
@@ -77,6 +80,8 @@ pub struct Offsets {
     pub task_run_time: u32,
     pub task_voluntary_switches: u32,
     pub task_forced_switches: u32,
+    pub sample_flags: u32,
+    pub signal_peak_rss: u32,
 }
 
 /// The slots of the array `STATE`.

@@ -39,18 +39,28 @@ pub enum GenericEvent {
 }
 
 impl GenericEvent {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let cache = |index: usize| Self::Cache {
+            cache: index / 6,
+            operation: index / 2 % 3,
+            result: index % 2,
+        };
+        let listed =
+            (0..HARDWARE.len()).map(Self::Hardware).chain((0..SOFTWARE.len()).map(Self::Software));
+        listed.chain((0..CACHES.len() * 6).map(cache))
+    }
+
     /// Finds an event by any of its names, in any letter case.
     pub fn find(name: &str) -> Option<Self> {
-        let is_it = |names: &&str| names.split(' ').any(|own| own.eq_ignore_ascii_case(name));
-        let listed = HARDWARE.iter().position(is_it).map(Self::Hardware);
-        listed.or(SOFTWARE.iter().position(is_it).map(Self::Software)).or_else(|| {
-            let mut all = (0..CACHES.len() * 6).map(|index| (index / 6, index / 2 % 3, index % 2));
-            let (cache, operation, result) = all.find(|&(cache, operation, result)| {
+        let is_among = |names: &str| names.split(' ').any(|own| own.eq_ignore_ascii_case(name));
+        Self::all().find(|event| match *event {
+            Self::Hardware(index) => is_among(HARDWARE[index]),
+            Self::Software(index) => is_among(SOFTWARE[index]),
+            Self::Cache { cache, operation, result } => {
                 let parts = [CACHES[cache], "-", CACHE_EVENTS[operation][result]];
                 let lower = |letter: u8| letter.to_ascii_lowercase();
                 parts.into_iter().flat_map(str::bytes).map(lower).eq(name.bytes().map(lower))
-            })?;
-            Some(Self::Cache { cache, operation, result })
+            }
         })
     }
 }

@@ -55,5 +55,6 @@ losses! {
     UnknownFileUser => "reads and writes not counted: their process had gone before it was known",
     Stacks => "samples that lost their callers: too many stacks" raise "--max-stacks",
     Sideband => "forks, mappings and exits that came too fast",
+    BusyRing => "hardware samples that came while another was being written",
     NewCpu => "CPUs that came online: nothing is counted on them, nor sampled by -a and --cgroup",
 }

@@ -154,6 +154,8 @@ payloads! {
         pub data_source: u64,
         /// The lower half is the latency in cycles.
         pub latencies: u64,
+        /// The sample stands for this many accesses.
+        pub period: u64,
     }
 
     /// A page fault.
@@ -225,6 +227,11 @@ payloads! {
         pub is_whole: u32,
         /// The file's name comes first, and then those of its directories. A NUL ends each.
         pub names: [u8; PATH_BYTES],
+    }
+
+    /// A process has ended.
+    11 Exit, stack: false {
+        pub peak_resident_pages: u64,
     }
 }
 

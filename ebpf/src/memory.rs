@@ -13,11 +13,16 @@ use sonde_common::sample::{
 };
 
 use crate::arch::Registers;
-use crate::helpers::{field, now_ns, peek_user, sampled_address, thread_id};
+use crate::helpers::{field, now_ns, peek_user, sample_period, sampled_address, thread_id};
 use crate::maps::{OwnEntries, growing, slot};
 use crate::samples::{emit, state_of, wait_for_room};
 use crate::state::{OrLose, config, cookie};
 use crate::tasks;
+
+/// These are the kernel's `PERF_SAMPLE_ADDR`, `PERF_SAMPLE_DATA_SRC` and `PERF_SAMPLE_WEIGHT_TYPE`.
+const HAS_ADDRESS: u64 = 1 << 3;
+const HAS_DATA_SOURCE: u64 = 1 << 15;
+const HAS_WEIGHT: u64 = 1 << 14 | 1 << 24;
 
 const SEEN_BITS: u32 = 14;
 
@@ -53,11 +58,15 @@ static ALLOCATING: HashMap<u32, AllocatorCall> = growing();
 pub fn access_sample(context: PerfEventContext) -> u32 {
     // The context is really a `bpf_perf_event_data_kern`, whose second word points at the sample.
     let data = field(context.as_ptr() as u64, 8);
+    // A field that the driver has not filled in may hold anything.
+    let flags: u64 = field(data, config!(offsets.sample_flags));
+    let if_filled = |flag: u64, value| if flags & flag != 0 { value } else { 0 };
     let access = Access {
-        address: sampled_address(&context),
+        address: if_filled(HAS_ADDRESS, sampled_address(&context)),
         instruction: Registers::of(&context).ip(),
-        data_source: field(data, config!(offsets.sample_data_src)),
-        latencies: field(data, config!(offsets.sample_weight)),
+        data_source: if_filled(HAS_DATA_SOURCE, field(data, config!(offsets.sample_data_src))),
+        latencies: if_filled(HAS_WEIGHT, field(data, config!(offsets.sample_weight))),
+        period: sample_period(&context),
     };
     emit(state_of(&context), access);
     0

@@ -7,7 +7,7 @@ use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::RingBuf;
 use aya_ebpf::programs::PerfEventContext;
 use sonde_common::loss::Loss;
-use sonde_common::sample::{Header, Payload, ThreadState, Tick};
+use sonde_common::sample::{Access, Events, Header, Payload, ThreadState, Tick};
 use sonde_common::task::Role;
 
 use crate::arch::{Registers, is_kernel_address};
@@ -129,5 +129,8 @@ fn submit<P: Payload>(
         if P::HAS_STACK { stack.copy(record, stack_offset) } else { Some(()) }
     };
     let bytes = stack_offset + if P::HAS_STACK { stack.bytes() } else { 0 };
-    RingRecord::submit(ring, bytes, wakeup.into(), fill).or_lose(Loss::Sample)
+    let submitted = RingRecord::submit(ring, bytes, wakeup.into(), fill);
+    // In an NMI the kernel does not wait for the ring's lock, however empty the ring is.
+    let may_be_nmi = P::KIND == Access::KIND || P::KIND == Events::KIND;
+    submitted.or_lose(if may_be_nmi && !is_filling { Loss::BusyRing } else { Loss::Sample })
 }

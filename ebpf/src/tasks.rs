@@ -7,12 +7,14 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use sonde_common::config::{ROOT_PID_NAMESPACE, State};
 use sonde_common::loss::Loss;
+use sonde_common::sample::{Exit, ThreadState};
 use sonde_common::shared::Shared;
 use sonde_common::task::{Image, Pid, Process, Role};
 
 use crate::helpers::{current_task, field, thread_id, typed_field};
 use crate::maps::{Entries, growing};
 use crate::notices::wake_collector;
+use crate::samples;
 use crate::state::{self, config, lose, serial};
 
 #[map]
@@ -147,6 +149,10 @@ pub fn sched_process_exit(_: RawTracePointContext) {
     if field::<u32>(signal, config!(offsets.signal_live)) == 0 {
         if process.role.get() == Role::COLLECTOR {
             state::set(State::NoHolds);
+        }
+        if config!(reports_exits) != 0 {
+            let peak_resident_pages = field(signal, config!(offsets.signal_peak_rss));
+            samples::emit(ThreadState::KERNEL, Exit { peak_resident_pages });
         }
         let _ = PROCESSES.remove(process.pid.get());
         wake_collector();

@@ -67,7 +67,17 @@ fn each_output_of_perf_gives_its_count(scratch: &Scratch) -> Result<()> {
         machine::program("perf")?,
         Workload::new("gcc", "faults.c").flags(["-DSPIN_MS=50"]).build()?,
     );
-    for style in ["-x,", "-x; -r 2", "-j", "-x| -I 50", "-j -I 50", "-x, -I 50 --summary"] {
+    for style in [
+        "-x,",
+        "-x; -r 2",
+        "-j",
+        "-x| -I 50",
+        "-j -I 50",
+        "-x, -I 50 --summary",
+        "-B",
+        "-r 2",
+        "-I 50",
+    ] {
         let mut stat = scratch.command(&perf);
         stat.arg("stat").args(style.split(' ')).args([
             "-o",
@@ -90,6 +100,17 @@ fn each_output_of_perf_gives_its_count(scratch: &Scratch) -> Result<()> {
 fn a_bad_line_or_cost_is_named(scratch: &Scratch) -> Result<()> {
     fs::write(scratch.path("counts"), format!("{COUNTS}many,,cycles\n"))?;
     scratch.sonde()?.args(["cost", "counts"]).finish()?.refused("line 5")?;
+    let names = ["page_faults", "l2_rqsts.miss", "L2-dcache-loads"];
+    fs::write(
+        scratch.path("near.toml"),
+        names.map(|name| cost(name, ["1 us", "2 us", "3 ms"])).concat(),
+    )?;
+    let warned =
+        scratch.sonde()?.args(["cost", "--print-table", "--costs", "near.toml"]).succeed()?.stderr;
+    ensure!(
+        warned.lines().count() == 1 && warned.contains("page_faults; did you mean page-faults?"),
+        warned
+    );
     fs::write(scratch.path("mine.toml"), cost("cycles", ["1 ns", "-2 ns", "3 ns"]))?;
     scratch
         .sonde()?

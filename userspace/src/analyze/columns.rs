@@ -198,6 +198,7 @@ columns! {
     Partial => "partial", Plain;
     Path => "path", Plain;
     Pattern => "pattern", Plain;
+    PeakRssBytes => "peak_rss_bytes", Bytes;
     Percent => "percent", Percent;
     PeriodNs => "period_ns", Nanoseconds;
     Pid => "pid", Plain;

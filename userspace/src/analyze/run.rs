@@ -8,7 +8,7 @@ use super::columns::Col;
 use super::overhead::Estimate;
 use super::table::Table;
 use super::wall::tables::{allowed_cpus, cpu_list};
-use super::{Analysis, calls, mpi};
+use super::{Analysis, calls, counters, mpi};
 use crate::profile::mpi::Probes;
 
 pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -34,6 +34,7 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let ranks = analysis.profile.mpi.ranks.iter();
     let probes: HashMap<_, _> = ranks.map(|rank| (rank.process, rank.probes)).collect();
     let allowed = allowed_cpus(analysis.profile);
+    let peaks: HashMap<_, _> = analysis.profile.memory.peak_rss_bytes.iter().copied().collect();
     Table::of(shown)
         .column(Col::Host, |(_, process)| &analysis.profile.runs[process.run].host)
         .column(Col::Pid, |(_, process)| process.pid)
@@ -45,6 +46,7 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
             })
         })
         .column(Col::AllowedCpus, move |(id, _)| allowed.get(&id).map(cpu_list))
+        .column(Col::PeakRssBytes, move |(id, _)| peaks.get(&id).copied())
         .build()
 }
 
@@ -56,8 +58,12 @@ pub fn losses<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn notes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let notes =
-        [analysis.profile.notes.clone(), calls::notes(analysis.profile), mpi::notes(analysis)]
-            .concat();
+    let notes = [
+        analysis.profile.notes.clone(),
+        calls::notes(analysis.profile),
+        mpi::notes(analysis),
+        counters::notes(analysis.profile),
+    ]
+    .concat();
     Table::of(0..notes.len()).column(Col::Text, move |row| notes[row].clone()).build()
 }

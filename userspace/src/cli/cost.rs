@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::pricing::Prices;
 use super::show::ShowOptions;
 use crate::analyze::TableId;
-use crate::costs::perf_stat;
+use crate::costs::perf_stat::{self, Counts};
 use crate::costs::pricing::read_text;
 use crate::profile::Profile;
 use crate::profile::counters::Counters;
@@ -20,7 +20,7 @@ const MAX_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What `perf stat -x` or `perf stat -j` wrote; - for standard input
+    /// What `perf stat` wrote, as text or with -x or -j; - for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
     /// Print the cost table in force, in the form that --costs reads
@@ -53,6 +53,11 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         perf_stat::read(&text?)
     };
     let name = if is_piped { Path::new("standard input") } else { &arguments.file };
-    let counters = read().with_context(|| format!("cannot read {}", name.display()))?;
-    presenter.show(&Profile { counters: Counters { pricing, ..counters }, ..Profile::default() })
+    let Counts { counters, notes } =
+        read().with_context(|| format!("cannot read {}", name.display()))?;
+    presenter.show(&Profile {
+        counters: Counters { pricing, ..counters },
+        notes,
+        ..Profile::default()
+    })
 }

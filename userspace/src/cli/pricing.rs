@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::console;
 use crate::costs::pricing::{Overrides, parse_mhz};
 
 #[derive(clap::Args)]
@@ -20,6 +21,11 @@ pub struct Prices {
 
 impl Prices {
     pub fn overrides(&self) -> Overrides {
-        Overrides { tables: self.costs.clone(), mhz: self.mhz, element_bytes: self.element_size }
+        Overrides {
+            tables: self.costs.clone(),
+            mhz: self.mhz,
+            element_bytes: self.element_size,
+            warn: console::say,
+        }
     }
 }

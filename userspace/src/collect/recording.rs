@@ -90,9 +90,9 @@ impl Recording {
             collectors.extend(own);
         }
         if let Some(wanted) = settings.memory {
-            let (instrumenter, collector) = memory::start(wanted, &mut samplers, &live)?;
+            let (instrumenter, own) = memory::start(wanted, &mut samplers, &live)?;
             instrumenters.push(instrumenter);
-            collectors.push(collector);
+            collectors.extend(own);
         }
         if settings.samples_cpu || settings.counters.is_some() {
             samplers.add_clock()?;

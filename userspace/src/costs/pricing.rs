@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use sonde_common::generic_events::GenericEvent;
 
 use crate::kernel::processor;
 use crate::profile::costs::CostOrigin;
@@ -19,6 +20,8 @@ pub struct Overrides {
     pub tables: Vec<PathBuf>,
     pub mhz: Option<f64>,
     pub element_bytes: Option<u64>,
+    /// This tells the user of a doubt about a table.
+    pub warn: fn(&str),
 }
 
 pub fn parse_mhz(text: &str) -> Result<f64> {
@@ -32,7 +35,7 @@ impl Overrides {
     pub fn apply(&self, pricing: &mut Pricing) -> Result<()> {
         pricing.mhz = self.mhz.or(pricing.mhz);
         pricing.element_bytes = self.element_bytes.or(pricing.element_bytes);
-        self.tables.iter().try_for_each(|path| overlay(pricing, path, File::open(path)))
+        self.tables.iter().try_for_each(|path| self.overlay(pricing, path, File::open(path)))
     }
 
     /// Reads the cost tables that this machine has, and applies the overrides on top of them.
@@ -57,9 +60,25 @@ impl Overrides {
         {
             // The file is opened with the user's rights, because nobody named it and it may be a
             // link to anything.
-            overlay(&mut pricing, &path, user::open(&path, user))?;
+            self.overlay(&mut pricing, &path, user::open(&path, user))?;
         }
         self.apply(&mut pricing).map(|()| pricing)
+    }
+
+    fn overlay(&self, pricing: &mut Pricing, path: &Path, file: io::Result<File>) -> Result<()> {
+        let text = file.map_err(Into::into).and_then(|file| read_text(file, MAX_TABLE_BYTES));
+        let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+        let origin = CostOrigin::File(path.to_string_lossy().into_owned());
+        pricing.costs.overlay(text.trim_start_matches('\u{feff}'), &origin)?;
+        for (name, _) in pricing.costs.events.iter().filter(|(_, entry)| entry.origin == origin) {
+            if let Some(meant) = meant_by(name) {
+                (self.warn)(&format!(
+                    "{}: no usual event is called {name}; did you mean {meant}?",
+                    path.display()
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -76,11 +95,17 @@ pub fn calibrated_table(user: Option<&User>) -> Option<PathBuf> {
     Some(folder(user)?.join("calibrated.toml"))
 }
 
-fn overlay(pricing: &mut Pricing, path: &Path, file: io::Result<File>) -> Result<()> {
-    let text = file.map_err(Into::into).and_then(|file| read_text(file, MAX_TABLE_BYTES));
-    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-    let origin = CostOrigin::File(path.to_string_lossy().into_owned());
-    pricing.costs.overlay(text.trim_start_matches('\u{feff}'), &origin)
+/// Finds the usual event that a name which is none of them probably means.
+fn meant_by(name: &str) -> Option<String> {
+    let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
+    let distance = |event: &String| strsim::damerau_levenshtein(&plain(event), &plain(name));
+    let nearest = GenericEvent::all().map(|event| event.to_string()).min_by_key(distance)?;
+    // Vendors' events are as close as `l2-dcache-loads` is, but differ in a digit.
+    let digits = |name: &str| name.replace(|letter: char| !letter.is_ascii_digit(), "");
+    (GenericEvent::find(name).is_none()
+        && distance(&nearest) <= 2
+        && digits(name) == digits(&nearest))
+    .then_some(nearest)
 }
 
 pub fn read_text(from: impl Read, limit: u64) -> Result<String> {

@@ -23,7 +23,9 @@ impl Cost {
         match &text[number.len()..] {
             "clks" | "cycles" => Ok(Self::Cycles(value)),
             "ns" | "nsec" => Ok(Self::Ns(value)),
-            unit => bail!("the unit {unit:?} is none of clks, cycles, ns and nsec"),
+            "us" | "µs" | "μs" | "usec" => Ok(Self::Ns((value * 1e3).min(f64::MAX))),
+            "ms" | "msec" => Ok(Self::Ns((value * 1e6).min(f64::MAX))),
+            unit => bail!("the unit {unit:?} is none of clks, cycles, ns, us and ms"),
         }
     }
 }
@@ -178,10 +180,17 @@ mod tests {
     }
 
     #[test]
+    fn longer_units_become_nanoseconds() {
+        let costs =
+            read("[major-faults]\nmin = \"2 us\"\ntypical = \"80µs\"\nmax = \"1.5 MS\"\n").unwrap();
+        assert_eq!(costs.events["major-faults"].costs, [2e3, 8e4, 1.5e6].map(Cost::Ns));
+    }
+
+    #[test]
     fn an_error_names_file_line_and_event() {
         for (min, typical, message) in [
             ("-1 ns", "typical = \"2 ns\"", "my.toml, line 3: cs: a cost cannot be negative"),
-            ("1 ns", "typical = \"2 ms\"", "my.toml, line 4: cs: the unit \"ms\" is none of"),
+            ("1 ns", "typical = \"2 min\"", "my.toml, line 4: cs: the unit \"min\" is none of"),
             ("1 ns", "", "my.toml, line 2: cs: it has no typical"),
             ("9 ns", "typical = \"2 ns\"", "my.toml, line 3: cs: min is above max"),
             ("1 ns", "typical = 2 ns", "my.toml, line 4: "),

@@ -41,6 +41,8 @@ pub fn read() -> Result<(Offsets, HookIds)> {
         sample_weight: field("perf_sample_data", "weight")?,
         utask_vaddr: field("uprobe_task", "vaddr")?,
         trace_uprobe_offset: field("trace_uprobe", "offset")?,
+        sample_flags: field("perf_sample_data", "sample_flags")?,
+        signal_peak_rss: field("signal_struct", "maxrss")?,
         task_prio: field("task_struct", "prio")?,
         utask_return_instances: field("uprobe_task", "return_instances")?,
         return_instance_stack: field("return_instance", "stack")?,

@@ -43,6 +43,7 @@ pub struct Status {
     pub seccomp_filters: u32,
     /// Its id in each PID namespace, from that of the calling process to the innermost.
     pub inner_ids: Vec<u32>,
+    pub peak_resident_bytes: Option<u64>,
 }
 
 /// Reads the status of a process or a thread.
@@ -72,6 +73,9 @@ pub fn status(id: Pid) -> Option<Status> {
             _ => number(b"Seccomp_filters:").filter(|&count| count > 0).unwrap_or(u32::MAX),
         },
         inner_ids: numbers(b"NSpid:"),
+        peak_resident_bytes: field(b"VmHWM:")
+            .and_then(|size| size.strip_suffix(" kB")?.parse().ok())
+            .map(|kib: u64| kib << 10),
     })
 }
 

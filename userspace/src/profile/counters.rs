@@ -26,6 +26,9 @@ pub struct Counters {
     /// Counts from `perf stat` have no rows, and are here instead. Each is scaled already, and
     /// comes with the share of the time for which it was counted.
     pub totals: Vec<Option<(u64, f64)>>,
+    /// `perf stat` has counted the cycles of user space alone, or those of the kernel.
+    #[serde(skip)]
+    pub lacks_some_cycles: bool,
     /// Samples have put this much of each event at each location. Only the proportions matter.
     pub by_location: Vec<(Id<Location>, Vec<u64>)>,
     /// Threads waited this long for a CPU after losing theirs to another thread of the target.

@@ -11,6 +11,9 @@ use super::{Id, List, Process, Profile, Thread};
 pub struct Memory {
     /// This is `None` if memory was not sampled.
     pub source: Option<AccessSource>,
+    /// Beside the hardware's samples, the clock has found this many accesses in that many samples.
+    pub time_at_accesses: Option<(u64, u64)>,
+    pub peak_rss_bytes: Vec<(Id<Process>, u64)>,
     /// These are the NUMA nodes that have memory.
     pub nodes: Vec<u32>,
     pub without_address: u64,
@@ -164,6 +167,7 @@ impl Memory {
                 .all(|(by, _)| thread(by.thread) && object(by.object) && stack(by.stack))
             && self.hottest_pages.iter().all(|page| object(page.object))
             && self.shared_lines.iter().all(line)
+            && self.peak_rss_bytes.iter().all(|&(id, _)| profile.processes.has(id))
             && self.moves.iter().all(|&(id, _)| thread(id))
     }
 }

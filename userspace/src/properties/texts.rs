@@ -14,6 +14,9 @@ const COUNTS: &str = "# started on Fri\n12.50,msec,task-clock,12500000,100.00,0.
     1.001,CPU0,4000,,cpu_core/cycles/u,0.3%,6000000,50.00,1.2,GHz\n<not counted>,,faults,0,0.00,,\n\
     {\"counter-value\" : \"7.0\", \"unit\" : \"\", \"event\" : \"cs\", \"pcnt-running\" : 50.00}\n";
 
+const PLAIN: &str = " Performance counter stats for 'a':\n 12.50 msec task-clock # 0.9 CPUs utilized\n\
+    1.000000001 CPU0 4,000 cycles:u jobs # 1.2 GHz ( +- 0.3% ) (50.00%)\n 1.0 seconds time elapsed\n";
+
 /// Generates variants of `text` in which some pieces are left out, or replaced by words that
 /// parsers stumble over.
 fn garbled(text: &'static str) -> impl Strategy<Value = String> {
@@ -67,12 +70,12 @@ proptest! {
     ) {
         let line = |(cpu, count)| format!("CPU{cpu},{count},,cycles,1000,100.00,,{end}");
         let text = counts.iter().enumerate().map(line).collect::<String>().replace(',', separator);
-        prop_assert_eq!(perf_stat::read(&text).unwrap().totals, [Some((counts.iter().sum(), 1.0))]);
+        prop_assert_eq!(perf_stat::read(&text).unwrap().counters.totals, [Some((counts.iter().sum(), 1.0))]);
     }
 
     #[test]
-    fn garbled_counts_are_refused_or_can_be_shown(text in garbled(COUNTS)) {
-        if let Ok(counters) = perf_stat::read(&text) {
+    fn garbled_counts_are_refused_or_can_be_shown(text in prop_oneof![garbled(COUNTS), garbled(PLAIN)]) {
+        if let Ok(perf_stat::Counts { counters, .. }) = perf_stat::read(&text) {
             prop_assert!(counters.totals.iter().flatten().all(|(_, share)| share.is_finite()));
             let pricing = Pricing { costs: table(TABLE).unwrap(), ..Pricing::default() };
             show_every_way(&Profile { counters: Counters { pricing, ..counters }, ..Profile::default() });

@@ -65,7 +65,12 @@ pub async fn run() -> Result<u8> {
         Topology::read(Path::new(numa::SYSTEM))
             .map(|found| format!("nodes with memory: {:?}", found.memory_nodes)),
     ));
-    let sampling = hardware::groups(Path::new(pmu::DEVICES), 1).map(|_| "PEBS or IBS".into());
+    let sampling = hardware::groups(Path::new(pmu::DEVICES), 1).and_then(|groups| {
+        let opened = groups.iter().try_for_each(|group| crate::kernel::perf::sampler::check(group));
+        opened
+            .map(|()| "PEBS or IBS".into())
+            .context("the kernel lists PEBS or IBS, but refuses them")
+    });
     checks.push(wanted(
         "memory sampling",
         sampling.context("by the timer alone, so without latencies"),

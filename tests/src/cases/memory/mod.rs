@@ -3,6 +3,7 @@
 mod heap;
 mod kinds;
 mod nodes;
+mod resident;
 mod sharing;
 mod sources;
 mod usage;
@@ -29,6 +30,7 @@ pub fn register(suite: &mut Suite) {
     kinds::register(suite);
     nodes::register(suite);
     sharing::register(suite);
+    resident::register(suite);
     sources::register(suite);
     usage::register(suite);
 }

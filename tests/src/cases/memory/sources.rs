@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{DATA, allocated_at, build, checked_report, object_of};
-use crate::cases::HOST;
+use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{PROFILE, Report, Run, Scratch, Suite, machine, record_words};
 
 const DEVICES: &str = "/sys/bus/event_source/devices";
@@ -24,7 +24,8 @@ const STAND_IN: &[(&str, &str)] = &[
 ];
 
 pub fn register(suite: &mut Suite) {
-    suite.add(HOST, hardware_is_chosen_where_it_exists);
+    suite.add(EVERYWHERE, hardware_is_chosen_where_it_exists);
+    suite.add(HOST, the_timer_takes_over_from_a_sampler_that_never_fires);
     suite.add(HOST, the_timer_can_be_forced);
     suite.add(HOST, the_timer_is_chosen_without_hardware);
     suite.add(HOST, missing_hardware_cannot_be_forced);
@@ -35,6 +36,15 @@ fn hardware_is_chosen_where_it_exists(scratch: &Scratch) -> Result<()> {
     let report = checked_report(scratch)?;
     report.one("memory_summary", json!({"source": "hardware", "approximate_samples": 0}))?;
     object_of(&report, "fill", allocated_at(DATA, "faulted")?).map(drop)
+}
+
+/// The software event 9 counts nothing.
+fn the_timer_takes_over_from_a_sampler_that_never_fires(scratch: &Scratch) -> Result<()> {
+    record_with(scratch, &[STAND_IN, &[("cpu/events/mem-loads", "event=9")]].concat(), &[])?
+        .succeed()?;
+    let report = checked_report(scratch)?;
+    report.note("took no sample")?;
+    expect_timer(&report)
 }
 
 fn the_timer_can_be_forced(scratch: &Scratch) -> Result<()> {

@@ -12,7 +12,8 @@ use super::table::{Table, TableBuilder, total};
 use crate::profile::Profile;
 use crate::profile::costs::{CostOrigin, canonical_name};
 use crate::profile::counters::{
-    CYCLES, CountedEvent, Counters, NOT_COUNTED, Owner, Pricing, Reading, TASK_CLOCK, is_clock,
+    CYCLES, CountedEvent, Counters, NOT_COUNTED, NOT_SUPPORTED, Owner, Pricing, Reading,
+    TASK_CLOCK, is_clock,
 };
 
 /// The event counts of the whole target, or of one process, thread, rank or CPU.
@@ -25,6 +26,7 @@ pub struct EventCounts<'a> {
     mhz: Option<f64>,
     /// This is the CPU time that the counts cover, in seconds.
     ran_s: Option<f64>,
+    lacks_some_cycles: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +49,7 @@ impl<'a> EventCounts<'a> {
             pricing: &counters.pricing,
             mhz: None,
             ran_s: None,
+            lacks_some_cycles: counters.lacks_some_cycles,
         };
         this.mhz = this.clock().map(|(mhz, _)| mhz);
         let cycles_s = this.get(CYCLES).zip(this.mhz).map(|(cycles, mhz)| cycles / mhz / 1e6);
@@ -78,7 +81,8 @@ impl<'a> EventCounts<'a> {
     /// Returns the clock rate in MHz, and where it comes from. Cycles that were counted in user
     /// space alone cannot give the rate, because the task clock also runs in the kernel.
     fn clock(&self) -> Option<(f64, &'static str)> {
-        let has_all_cycles = self.events.iter().any(|event| event.name == CYCLES);
+        let has_all_cycles =
+            !self.lacks_some_cycles && self.events.iter().any(|event| event.name == CYCLES);
         let measured =
             self.get(CYCLES).zip(self.get(TASK_CLOCK)).map(|(cycles, ns)| cycles / ns * 1000.0);
         let measured = measured.filter(|mhz| has_all_cycles && mhz.is_normal());
@@ -102,6 +106,16 @@ impl<'a> EventCounts<'a> {
 
     pub fn get(&self, name: &str) -> Option<f64> {
         Some((*self.counts.get(self.position(name)?)?)?.0 as f64)
+    }
+
+    /// Tells whether the event was asked for, and the processor does not have it.
+    fn is_unsupported(&self, name: &str) -> bool {
+        self.position(name)
+            .is_some_and(|at| self.events[at].missing.as_deref() == Some(NOT_SUPPORTED))
+    }
+
+    fn is_intel(&self) -> bool {
+        self.pricing.cpu.as_ref().is_some_and(|name| name.to_lowercase().contains("intel"))
     }
 
     pub fn seconds(&self, name: &str) -> [Option<f64>; 3] {
@@ -145,6 +159,15 @@ impl<'a> EventCounts<'a> {
     fn origins(&self) -> impl Iterator<Item = &'a CostOrigin> {
         self.rows().into_iter().filter_map(|row| row.origin.filter(|_| row.count.is_some()))
     }
+}
+
+pub fn notes(profile: &Profile) -> Vec<String> {
+    let counts = EventCounts::of_all(&profile.counters);
+    let lacks_prefetches = counts.is_intel()
+        && counts.get("LLC-load-misses").is_some()
+        && counts.get("cache-misses").is_none();
+    let note = "LLC-load-misses leaves prefetches out, so memory_mb_per_s is too low and llc_hit_rate too high; count cache-misses too";
+    Vec::from_iter(lacks_prefetches.then(|| note.into()))
 }
 
 pub fn uses_built_in_costs(profile: &Profile) -> bool {

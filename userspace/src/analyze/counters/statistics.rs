@@ -42,11 +42,16 @@ pub fn all(counts: &EventCounts) -> Vec<(&'static str, f64)> {
     let seconds = over(cycles, counts.mhz.map(|mhz| mhz * MEGA));
     let flops =
         FLOPS.iter().filter_map(|&(name, weight)| Some(of(name)? * weight)).reduce(|a, b| a + b);
-    let accesses =
-        of("L1-dcache-loads").zip(of("L1-dcache-stores")).map(|(loads, stores)| loads + stores);
+    // A processor that has no event for stores, as AMD's, counts them among the loads.
+    let stores =
+        of("L1-dcache-stores").or(counts.is_unsupported("L1-dcache-stores").then_some(0.0));
+    let accesses = of("L1-dcache-loads").zip(stores).map(|(loads, stores)| loads + stores);
     let l1 = plus("L1-dcache-load-misses", "L1-dcache-store-misses");
     let l2 = any(&["l2_rqsts.miss", "l2_cache_req_stat.ls_rd_blk_c"]);
-    let llc = plus("LLC-load-misses", "LLC-store-misses");
+    // Intel's `cache-misses` has the prefetches too. AMD's is an event of L2.
+    let llc = of("cache-misses")
+        .filter(|_| counts.is_intel())
+        .or(plus("LLC-load-misses", "LLC-store-misses"));
     let line = counts.pricing.line_bytes.map(|bytes| bytes as f64);
     let in_bytes = |lines: Option<f64>| Some(lines? * line?);
     let used =
@@ -97,7 +102,7 @@ pub fn all(counts: &EventCounts) -> Vec<(&'static str, f64)> {
 mod tests {
     use super::*;
     use crate::profile::costs::CostOrigin;
-    use crate::profile::counters::{CountedEvent, Counters, Pricing};
+    use crate::profile::counters::{CountedEvent, Counters, NOT_SUPPORTED, Pricing};
 
     fn statistics(pricing: Pricing, counts: &[(&str, u64)]) -> Vec<(&'static str, f64)> {
         let events = counts
@@ -164,6 +169,33 @@ mod tests {
             ],
         );
         assert_near(&found[1..], &[("memory_mb_per_s", 25.012884), ("mflops", 121.731126)]);
+    }
+
+    #[test]
+    fn each_vendors_events_have_their_own_meaning() {
+        let on = |cpu: &str| {
+            let pricing = Pricing { cpu: Some(cpu.into()), ..Pricing::default() };
+            statistics(
+                pricing,
+                &[("L1-dcache-load-misses", 100), ("LLC-load-misses", 5), ("cache-misses", 50)],
+            )
+        };
+        assert_near(&on("INTEL(R) XEON(R)"), &[("llc_line_reuse", 1.0), ("llc_hit_rate", 0.5)]);
+        assert_near(&on("AMD EPYC"), &[("llc_line_reuse", 19.0), ("llc_hit_rate", 0.95)]);
+
+        let event = |(name, missing): (&str, Option<&str>)| CountedEvent {
+            name: name.into(),
+            missing: missing.map(Into::into),
+        };
+        let events = [
+            ("L1-dcache-loads", None),
+            ("L1-dcache-load-misses", None),
+            ("L1-dcache-stores", Some(NOT_SUPPORTED)),
+        ];
+        let counters = Counters { events: events.map(event).into(), ..Counters::default() };
+        let found =
+            all(&EventCounts::new(&counters, vec![Some((800, 1.0)), Some((100, 1.0)), None]));
+        assert_near(&found, &[("l1_line_reuse", 7.0), ("l1_hit_rate", 0.875)]);
     }
 
     #[test]

@@ -36,6 +36,11 @@ fn groups<'a, K: Copy + Ord + Hash>(
 /// Returns the CPU time, over all threads, that `some` memory samples stand for.
 fn time_ns(profile: &Profile, scale: RunScale, some: u64) -> f64 {
     let with_address = samples(profile);
+    // The hardware's samples count accesses, so only the clock knows how much of the time those take.
+    if let Some((at_accesses, all)) = profile.memory.time_at_accesses {
+        let share = at_accesses.min(all) as f64 / all.max(1) as f64;
+        return scale.cpu_ns * share * some as f64 / with_address.max(1) as f64;
+    }
     // Samples without an address are not kept by thread, but clock samples are.
     let all = match profile.only {
         None => with_address.saturating_add(profile.memory.without_address),

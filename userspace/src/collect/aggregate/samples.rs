@@ -96,7 +96,9 @@ impl SampleReader {
             if record.header.pid != own {
                 match record.body {
                     Body::Tick(_) | Body::Access(_) => samples += 1,
-                    Body::Wait(_) | Body::Events(_) | Body::FileName(_) => self.others += 1,
+                    Body::Wait(_) | Body::Events(_) | Body::FileName(_) | Body::Exit(_) => {
+                        self.others += 1
+                    }
                     _ => {
                         self.memory_events += 1;
                         self.copied_bytes +=
@@ -158,9 +160,9 @@ impl Interpreter {
         let (header, read_ns) = (record.header, resolver.known_ns());
         let Resolver { processes, tasks, locations, stacks, .. } = resolver;
         let process = processes.at(header.pid, header.time_ns).ok_or(Loss::UnknownProcess)?;
-        // Of a process that is closed to its user, only the time may show.
+        // Of a process that is closed to its user, only the time and the size may show.
         let is_open = process.is_open_at(header.time_ns);
-        if !is_open && !matches!(record.body, Body::Tick(_) | Body::Wait(_)) {
+        if !is_open && !matches!(record.body, Body::Tick(_) | Body::Wait(_) | Body::Exit(_)) {
             return Ok(());
         }
         let record = &Record { stack: record.stack.filter(|_| is_open), ..*record };

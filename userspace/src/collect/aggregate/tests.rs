@@ -10,7 +10,7 @@ use crate::profile::{LossCause, Profile};
 use crate::target::processes::ProcessChange::{Ended, ThreadEnded, ThreadStarted};
 
 fn replay(max_ended: u32) -> Replay {
-    Replay::new(max_ended, |_| vec![cpu::start(settings().sampling, false)])
+    Replay::new(max_ended, |_| vec![cpu::start(settings().sampling)])
 }
 
 /// Sums the samples by the name of their process, and by its number and their thread's. A row that

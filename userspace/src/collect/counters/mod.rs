@@ -58,7 +58,10 @@ impl Totals {
                 Source::Turns => Reading(sums.turns, sums.ran_ns, sums.ran_ns),
                 Source::Counter { index, .. } => {
                     let read = sums.readings[index];
-                    Reading(read.value, read.enabled_ns, read.running_ns)
+                    // A kind of core that lacks the event has still run the thread.
+                    let enabled_ns =
+                        if read.enabled_ns == 0 { sums.ran_ns } else { read.enabled_ns };
+                    Reading(read.value, enabled_ns, read.running_ns)
                 }
                 Source::Missing => Reading::default(),
             });

@@ -1,5 +1,7 @@
 //! The memory collector: turns samples into accesses to data objects on nodes.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
 use sonde_common::sample::{self as raw, Fault, PIECE_BITS, ThreadState};
@@ -8,20 +10,20 @@ use sonde_common::task::Pid;
 use super::objects::{Found, Objects};
 use super::pages::{Key, PAGE_BYTES, Pages};
 use super::sharing::Sharing;
+use super::stalls::{Stall, Stalls};
 use super::{allocation, hardware};
-use crate::arch::Registers;
-use crate::arch::access;
 use crate::collect::aggregate::locations::Locations;
 use crate::collect::aggregate::{Collector, Compaction, Resolver, Sample, TaskRows, Work, rekey};
+use crate::collect::diagnostics::Diagnostics;
 use crate::collect::sources::records::Body;
 use crate::kernel::numa::{self, Topology};
 use crate::profile::memory::{self, Access, AccessSource, AccessTotals, Cpu, Object, Page, Touch};
 use crate::profile::{Id, Profile, Thread};
-use crate::target::modules::ModuleId;
-use crate::target::processes::ModuleAddress;
 
-/// Past these numbers, the decoded functions and the pieces that have been touched are forgotten.
-const MAX_BODIES: usize = 4096;
+/// The hardware should have taken a sample by the time that the clock has found this many accesses.
+const PATIENCE: u64 = 20;
+
+/// Past this number, the pieces that have been touched are forgotten.
 const MAX_PIECES: usize = 1 << 20;
 
 /// An access whose node is still to be asked for.
@@ -31,15 +33,21 @@ struct Pending {
     key: Key,
     is_approximate: bool,
     cycles: u64,
+    period: u64,
 }
 
 pub struct MemoryCollector {
     source: AccessSource,
+    expects_hardware: bool,
+    /// The clock has found this many accesses, in that many samples.
+    clock: (u64, u64),
+    diagnostics: Arc<Diagnostics>,
     topology: Topology,
-    bodies: HashMap<(ModuleId, u64), access::Body>,
+    stalls: Stalls,
     objects: Objects,
     pending: HashMap<Pid, Vec<Pending>>,
-    accesses: HashMap<Access, AccessTotals>,
+    /// Each has the sum of its samples' periods too.
+    accesses: HashMap<Access, (AccessTotals, u128)>,
     without_address: u64,
     touched: HashSet<(Id<Object>, u64)>,
     touches: HashMap<Touch, u64>,
@@ -50,13 +58,16 @@ pub struct MemoryCollector {
 }
 
 impl MemoryCollector {
-    pub fn new(source: AccessSource, topology: Topology) -> Self {
-        let (bodies, objects, pending, accesses, touched, touches, pages, sharing, moves) =
+    pub fn new(source: AccessSource, topology: Topology, diagnostics: &Arc<Diagnostics>) -> Self {
+        let (stalls, objects, pending, accesses, touched, touches, pages, sharing, moves) =
             Default::default();
         Self {
-            source,
+            source: AccessSource::Timer,
+            expects_hardware: source == AccessSource::Hardware,
+            clock: (0, 0),
+            diagnostics: diagnostics.clone(),
             topology,
-            bodies,
+            stalls,
             objects,
             pending,
             accesses,
@@ -75,64 +86,44 @@ impl MemoryCollector {
         Cpu { number: sample.record.header.cpu, node, local_node }
     }
 
-    /// Works out the access that a clock sample has interrupted, from its instruction and registers.
-    fn stalled(&mut self, sample: &Sample, locations: &mut Locations) -> Option<()> {
-        let context = &sample.record.stack.as_ref()?.context;
-        let registers = Registers::of_sample(&context.registers);
-        let ip = registers
-            .get(Registers::IP)
-            .filter(|_| sample.record.header.state == ThreadState::USER)?;
-        let ModuleAddress { module, address } =
-            sample.process.code_at(ip, sample.record.header.time_ns)?;
-        let (elf, function) = (
-            module.elf()?,
-            module.frames().function(address).or_else(|| module.function(address))?,
-        );
-        if self.bodies.len() >= MAX_BODIES {
-            self.bodies.clear();
-        }
-        let decode = || {
-            access::Body::decode(
-                &elf.read(function.start, function.end - function.start),
-                &function,
-            )
-        };
-        let access = self
-            .bodies
-            .entry((module.id, function.start))
-            .or_insert_with(decode)
-            .stalled_on(address)?;
-        let target =
-            access.address(&registers, context.thread_pointer, ip.wrapping_sub(address))?;
-        let location = locations.native(Some(ModuleAddress { module, address: access.code() }));
-        let found = self.objects.find(sample, target);
+    fn stalled(&mut self, sample: &Sample, stall: Stall, locations: &mut Locations) -> Option<()> {
+        let Stall { code, address, bytes, writes, is_approximate } = stall;
+        let found = self.objects.find(sample, address);
         // A register that has moved on may hold anything.
-        let found = found.or_else(|| {
-            (!access.is_approximate).then(|| self.objects.unknown(sample.process_id))
-        })?;
-        let (thread, cpu, object) = (sample.thread, self.cpu(sample), found.object);
-        let described = Access {
-            thread,
-            cpu,
-            node: None,
-            object,
-            location,
-            writes: access.writes,
-            level: None,
-        };
-        self.queue(
-            sample,
-            &found,
-            access.bytes,
-            Pending {
-                access: described,
-                address: target,
-                key: Key::default(),
-                is_approximate: access.is_approximate,
-                cycles: 0,
-            },
-        );
+        let found =
+            found.or_else(|| (!is_approximate).then(|| self.objects.unknown(sample.process_id)))?;
+        let (thread, cpu, location) =
+            (sample.thread, self.cpu(sample), locations.native(Some(code)));
+        let access =
+            Access { thread, cpu, node: None, object: found.object, location, writes, level: None };
+        let pending =
+            Pending { access, address, key: Key::default(), is_approximate, cycles: 0, period: 1 };
+        self.queue(sample, &found, bytes, pending);
         Some(())
+    }
+
+    /// The timer stands in until the hardware's first sample, since a sampler can open and never fire.
+    fn leave_to_hardware(&mut self) {
+        (self.pending, self.accesses, self.without_address, self.pages, self.sharing) =
+            Default::default();
+        self.source = AccessSource::Hardware;
+    }
+
+    /// Gives each access as many of all samples as its share of their periods. The kernel tunes each
+    /// event's period to give the same rate, so that stores would otherwise be half of any program.
+    fn weighted(&self) -> impl Iterator<Item = (Access, AccessTotals)> {
+        let mut rows = sorted(self.accesses.iter().map(|(&key, &sums)| (key, sums)));
+        let samples: u64 = rows.iter().map(|(_, (totals, _))| totals.samples).sum();
+        let whole: u128 = rows.iter().map(|&(_, (_, periods))| periods).sum();
+        let (mut sum, mut given) = (0, 0);
+        for (_, (totals, periods)) in &mut rows {
+            sum += *periods;
+            totals.samples = ((sum * u128::from(samples) + whole / 2) / whole) as u64 - given;
+            given += totals.samples;
+        }
+        rows.into_iter()
+            .map(|(key, (totals, _))| (key, totals))
+            .filter(|(_, totals)| totals.samples > 0)
     }
 
     /// Takes an access that the hardware has sampled.
@@ -142,7 +133,7 @@ impl MemoryCollector {
         access: raw::Access,
         locations: &mut Locations,
     ) -> Option<()> {
-        let raw::Access { address, instruction, data_source, latencies } = access;
+        let raw::Access { address, instruction, data_source, latencies, period } = access;
         let (writes, level) = hardware::decode(data_source)
             .filter(|_| address != 0 && sample.record.header.state == ThreadState::USER)?;
         let location =
@@ -164,7 +155,7 @@ impl MemoryCollector {
             sample,
             &found,
             1,
-            Pending { access, address, key: Key::default(), is_approximate: false, cycles },
+            Pending { access, address, key: Key::default(), is_approximate: false, cycles, period },
         );
         Some(())
     }
@@ -212,7 +203,9 @@ impl MemoryCollector {
             for ((each, address), node) in batch.into_iter().zip(addresses).zip(nodes) {
                 self.pages
                     .add(each.key, Page { address, object: each.access.object, node, samples: 1 });
-                let totals = self.accesses.entry(Access { node, ..each.access }).or_default();
+                let (totals, periods) =
+                    self.accesses.entry(Access { node, ..each.access }).or_default();
+                *periods += u128::from(each.period.max(1));
                 totals.samples += 1;
                 totals.approximate += u64::from(each.is_approximate);
                 totals.timed += u64::from(each.cycles > 0);
@@ -224,15 +217,31 @@ impl MemoryCollector {
 
 impl Collector for MemoryCollector {
     fn sample(&mut self, sample: &Sample, locations: &mut Locations) {
-        if matches!(sample.record.body, Body::Wait(_) | Body::Events(_) | Body::FileName(_)) {
+        if matches!(
+            sample.record.body,
+            Body::Wait(_) | Body::Events(_) | Body::FileName(_) | Body::Exit(_)
+        ) {
             return;
         }
         self.objects.enter(sample);
-        let accessed = match (sample.record.body, self.source) {
-            (Body::Tick(_), AccessSource::Timer) => self.stalled(sample, locations),
-            (Body::Tick(_), AccessSource::Hardware) => Some(()),
-            (Body::Access(access), _) => self.measured(sample, access, locations),
-            (Body::Fault(Fault { address }), _) => return self.touch(sample, address),
+        let accessed = match sample.record.body {
+            Body::Tick(_) => {
+                let stall = self.stalls.find(sample);
+                self.clock = (self.clock.0 + u64::from(stall.is_some()), self.clock.1 + 1);
+                match self.source {
+                    AccessSource::Timer => {
+                        stall.and_then(|stall| self.stalled(sample, stall, locations))
+                    }
+                    AccessSource::Hardware => Some(()),
+                }
+            }
+            Body::Access(access) => {
+                if self.source == AccessSource::Timer {
+                    self.leave_to_hardware();
+                }
+                self.measured(sample, access, locations)
+            }
+            Body::Fault(Fault { address }) => return self.touch(sample, address),
             _ => return allocation::apply(sample, &mut self.objects),
         };
         self.without_address += u64::from(accessed.is_none());
@@ -244,6 +253,14 @@ impl Collector for MemoryCollector {
     fn poll(&mut self, _: &mut Resolver) -> Result<()> {
         self.locate();
         Ok(())
+    }
+
+    fn stop(&mut self) {
+        if self.expects_hardware && self.source == AccessSource::Timer && self.clock.0 >= PATIENCE {
+            self.diagnostics.note(
+                "PEBS or IBS opened but took no sample, so memory was sampled by the timer".into(),
+            );
+        }
     }
 
     fn harvest(&mut self, resolver: &mut Resolver) -> Result<()> {
@@ -271,10 +288,12 @@ impl Collector for MemoryCollector {
         }
         profile.memory = memory::Memory {
             source: Some(self.source),
+            time_at_accesses: (self.source == AccessSource::Hardware).then_some(self.clock),
+            peak_rss_bytes: Vec::new(),
             nodes: self.topology.memory_nodes.clone(),
             without_address: self.without_address,
             objects,
-            accesses: sorted(self.accesses.iter().map(|(&key, &totals)| {
+            accesses: sorted(self.weighted().map(|(key, totals)| {
                 (Access { thread: thread(key.thread), object: object(key.object), ..key }, totals)
             })),
             first_touches: sorted(self.touches.iter().map(|(&key, &count)| {
@@ -289,7 +308,7 @@ impl Collector for MemoryCollector {
     }
 
     fn report_work(&self, work: &mut Work) {
-        for (access, totals) in &self.accesses {
+        for (access, (totals, _)) in &self.accesses {
             *work.samples.entry(access.thread).or_default() += totals.samples;
         }
     }
@@ -302,7 +321,8 @@ impl Collector for MemoryCollector {
         let (thread, rows) = (|id| compaction.thread(id), &self.objects.rows);
         let access =
             |old: Access| Access { thread: thread(old.thread), object: object(old.object), ..old };
-        rekey(&mut self.accesses, access, |sum, more| {
+        rekey(&mut self.accesses, access, |(sum, periods), (more, more_periods)| {
+            *periods += more_periods;
             sum.samples += more.samples;
             sum.approximate += more.approximate;
             sum.timed += more.timed;

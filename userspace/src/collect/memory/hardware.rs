@@ -62,6 +62,9 @@ pub fn groups(devices: &Path, frequency: u32) -> Result<Vec<Vec<Attributes>>> {
         groups.push(vec![sampled(event)]);
     }
     ensure!(!groups.is_empty(), "this machine has neither PEBS nor IBS");
+    // The kernel serves each CPU's counters before a thread's events, unless those are pinned, and the
+    // counters would take the few registers that can sample.
+    groups.iter_mut().for_each(|group: &mut Vec<Attributes>| group[0].set_pinned(1));
     Ok(groups)
 }
 
@@ -99,8 +102,14 @@ pub fn decode(data_src: u64) -> Option<(bool, Option<Level>)> {
         (PERF_MEM_LVL_REM_CCE1 | PERF_MEM_LVL_REM_CCE2, Level::RemoteCache),
     ];
     let flagged = flagged.into_iter().find(|(flags, _)| old & flags != 0).map(|(_, level)| level);
+    // Zen 2 and 3 number a hit in L3 as any cache, and Intel's parts before Skylake one kind of remote
+    // memory as a remote L3. Only the flags have these right.
+    let level = match (numbered, flagged) {
+        (Some(Level::OtherCache), Some(Level::L3)) | (_, Some(Level::RemoteMemory)) => flagged,
+        _ => numbered.or(flagged),
+    };
     // A miss names the level that did not serve it.
-    let level = numbered.or(flagged).filter(|_| old & PERF_MEM_LVL_MISS == 0);
+    let level = level.filter(|_| old & PERF_MEM_LVL_MISS == 0);
     Some((operation & PERF_MEM_OP_STORE != 0, level))
 }
 
@@ -163,6 +172,23 @@ mod tests {
         let filtering = [("ibs_op/type", "11"), ("ibs_op/format/swfilt", "config2:0")];
         assert_eq!(described(&filtering).unwrap(), [[(11, 0, 0, 1)]]);
         assert!(described(&[("cpu/type", "4")]).is_err());
+    }
+
+    #[test]
+    fn the_old_flags_decide_where_the_numbers_are_wrong() {
+        let level = |flags: u32, number: u32, remote: u64| {
+            let [flags, number] = [flags | PERF_MEM_LVL_HIT, number].map(u64::from);
+            let bits = flags << PERF_MEM_LVL_SHIFT
+                | number << PERF_MEM_LVLNUM_SHIFT
+                | remote << PERF_MEM_REMOTE_SHIFT;
+            decode(u64::from(PERF_MEM_OP_LOAD) | bits).unwrap().1.unwrap()
+        };
+        assert_eq!(
+            level(PERF_MEM_LVL_L3 | PERF_MEM_LVL_REM_CCE1, PERF_MEM_LVLNUM_ANY_CACHE, 0),
+            Level::L3
+        );
+        assert_eq!(level(PERF_MEM_LVL_REM_RAM1, PERF_MEM_LVLNUM_L3, 1), Level::RemoteMemory);
+        assert_eq!(level(PERF_MEM_LVL_REM_CCE1, PERF_MEM_LVLNUM_L3, 1), Level::RemoteCache);
     }
 
     /// From a two-node Xeon, as google/perf_data_converter records them.

@@ -61,8 +61,8 @@ pub fn add_samplers(
         MemorySource::Auto => in_hardware().unwrap_or_default(),
     };
     samplers.add(vec![sampler::faults()], "fault_sample")?;
+    samplers.add_clock()?;
     if groups.is_empty() {
-        samplers.add_clock()?;
         return Ok(AccessSource::Timer);
     }
     groups.into_iter().try_for_each(|group| samplers.add(group, "access_sample"))?;

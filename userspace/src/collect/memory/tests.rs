@@ -20,8 +20,9 @@ const BYTES: u64 = 1 << 20;
 /// Each record is one nanosecond after the last, and the first is at the time 10.
 fn replay(records: &[(u32, Body<'static>)]) -> Replay {
     let topology = Topology::read(Path::new(numa::SYSTEM)).unwrap();
-    let mut replay =
-        Replay::new(1, |_| vec![Box::new(MemoryCollector::new(AccessSource::Hardware, topology))]);
+    let mut replay = Replay::new(1, |diagnostics| {
+        vec![Box::new(MemoryCollector::new(AccessSource::Hardware, topology, diagnostics))]
+    });
     replay.start(1, 1, "target");
     for (time_ns, &(thread, body)) in (10..).zip(records) {
         replay.record(header(time_ns, 1, thread), body);
@@ -63,6 +64,14 @@ fn an_address_belongs_to_the_block_that_is_there_at_the_time() {
         [mmap(0), access(AT), munmap(), access(AT), mmap(libc::MAP_STACK), access(AT), access(AT)];
     let mut replay = replay(&records.map(|body| (2, body)));
     assert_eq!(accessed(&mut replay), [(Stack, 2), (Mapping, 1), (Unknown, 1)]);
+}
+
+#[test]
+fn a_hardware_sample_weighs_as_its_period() {
+    let every = |address, period| Body::Access(Access { address, period, ..Access::zeroed() });
+    let mut records = vec![(2, mmap(0))];
+    records.extend([(2, every(AT, 900)), (2, every(AT + BYTES, 100))].repeat(10));
+    assert_eq!(accessed(&mut replay(&records)), [(Mapping, 18), (Unknown, 2)]);
 }
 
 #[test]

@@ -78,6 +78,7 @@ fn load(settings: &Settings, counters: Option<CounterLayout>) -> Result<Programs
         debug: settings.logs_programs.into(),
         stack_pieces: settings.sampling.stack_pieces,
         clock_has_stacks: settings.samples_cpu.into(),
+        reports_exits: settings.memory.is_some().into(),
         counts_turns: counters.is_some().into(),
         samples_switches: layout.samples_switches.into(),
         counters: layout.all,

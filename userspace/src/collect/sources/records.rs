@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use bytemuck::Pod;
 use sonde_common::sample::{
-    Access, Allocation, Events, FarPage, Fault, FileName, Free, Header, Mmap, Mremap, Munmap,
+    Access, Allocation, Events, Exit, FarPage, Fault, FileName, Free, Header, Mmap, Mremap, Munmap,
     Payload, Tick, UserContext, Wait,
 };
 
@@ -31,6 +31,7 @@ pub enum Body<'a> {
     Wait(Wait),
     Events(Events),
     FileName(&'a FileName),
+    Exit(Exit),
 }
 
 #[derive(Clone, Copy)]
@@ -119,6 +120,7 @@ fn decode(bytes: &[u8]) -> Option<Record<'_>> {
         Free::KIND => with(header, rest, |&own| Body::Free(own)),
         Wait::KIND => with(header, rest, |&own| Body::Wait(own)),
         Events::KIND => with(header, rest, |&own| Body::Events(own)),
+        Exit::KIND => with(header, rest, |&own| Body::Exit(own)),
         FileName::KIND => with(header, rest, Body::FileName),
         _ => None,
     }

@@ -23,13 +23,15 @@ use crate::kernel::system::present_cpus;
 
 const ADOPTER: &str = "adopt_threads";
 
+type Collectors = [Box<dyn Collector>; 2];
+
 /// `adopts` says that the target was running before the recording.
 pub(super) fn start(
     ebpf: &Ebpf,
     adopts: bool,
     max_files: u32,
     diagnostics: &Arc<Diagnostics>,
-) -> Result<([Box<dyn Collector>; 2], Option<Adopter>)> {
+) -> Result<(Collectors, Option<Adopter>)> {
     let programs = &ebpf.programs;
     programs.attach_tracepoint("thread_started", "sched_wakeup_new")?;
     programs.attach_tracepoint("thread_woken", "sched_wakeup")?;

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use perf_event_open_sys::bindings::*;
+use sonde_common::task::Pid;
 
 use super::{Attributes, PerfEventFd, Subject, attributes, is_absent};
 use crate::kernel::system::present_cpus;
@@ -37,6 +38,20 @@ pub fn faults() -> Attributes {
     let mut faults = each_event(PERF_COUNT_SW_PAGE_FAULTS_MIN);
     faults.sample_type = PERF_SAMPLE_ADDR.into();
     faults
+}
+
+/// Fails if the kernel lists the events of a group and still refuses them, as in many virtual machines.
+/// It does not fail for want of rights.
+pub fn check(group: &[Attributes]) -> io::Result<()> {
+    let mut events = Vec::new();
+    for &attributes in group {
+        match PerfEventFd::open_in_group(attributes, Subject::Thread(Pid(0)), None, events.first())
+        {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => break,
+            opened => events.push(opened?),
+        }
+    }
+    Ok(())
 }
 
 impl Sampler {

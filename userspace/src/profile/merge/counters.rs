@@ -23,7 +23,15 @@ impl MergedCounters {
     /// processor.
     pub(super) fn add(&mut self, part: Counters, ids: &NewIds) -> Result<Option<String>> {
         // Only `sonde cost` has totals, and it stores nothing.
-        let Counters { events, rows, totals: _, by_location, queued_ns, pricing } = part;
+        let Counters {
+            events,
+            rows,
+            totals: _,
+            lacks_some_cycles: _,
+            by_location,
+            queued_ns,
+            pricing,
+        } = part;
         self.counters.queued_ns =
             self.counters.queued_ns.into_iter().chain(queued_ns).reduce(u64::saturating_add);
         let has_events = !events.is_empty();

@@ -13,6 +13,8 @@ const HOTTEST: usize = 100;
 pub(super) fn add(whole: &mut Memory, part: Memory, ids: &NewIds) -> Option<String> {
     let Memory {
         source,
+        time_at_accesses,
+        peak_rss_bytes,
         nodes,
         without_address,
         objects,
@@ -25,6 +27,11 @@ pub(super) fn add(whole: &mut Memory, part: Memory, ids: &NewIds) -> Option<Stri
         moves,
     } = part;
     whole.source = whole.source.or(source);
+    let both = whole.time_at_accesses.into_iter().chain(time_at_accesses);
+    whole.time_at_accesses = both.reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)));
+    whole
+        .peak_rss_bytes
+        .extend(peak_rss_bytes.into_iter().map(|(id, bytes)| (ids.processes.get(id), bytes)));
     whole.nodes.extend(nodes);
     whole.nodes.sort_unstable();
     whole.nodes.dedup();

@@ -276,6 +276,7 @@ fn methods<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
             true => " `sonde calibrate` measures this machine's.",
             false => "",
         };
+        let tables = if tables.is_empty() { "none for these events".into() } else { tables };
         sentences.push(format!("Costs: {tables}.{advice} {cpu}, at {mhz} MHz by {clock}."));
     }
     sentences.extend(truncation(analysis, 0.0));
