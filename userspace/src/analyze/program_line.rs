@@ -21,8 +21,9 @@ const LIBRARIES: [&str; 12] = [
     "libmimalloc",
     "libtbbmalloc",
 ];
-const FUNCTIONS: [&str; 12] = [
+const FUNCTIONS: [&str; 13] = [
     "std::",
+    "void std::",
     "__gnu_cxx::",
     "operator new",
     "alloc::",
@@ -66,18 +67,28 @@ const RUNTIMES: [&str; 11] = [
 /// Returns the innermost line of a stack that is the program's own, and not an allocator's or a
 /// standard library's.
 pub fn program_line(profile: &Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'_>> {
-    innermost_outside(profile, stack, &[])
+    innermost_outside(profile, stack, &[], |_| false)
+}
+
+/// Like [`program_line`], but it also passes over the lines that `is_passed` accepts.
+pub fn program_line_beyond<'a>(
+    profile: &'a Profile,
+    stack: Option<Id<Stack>>,
+    is_passed: impl Fn(&SourceLine) -> bool,
+) -> Option<SourceLine<'a>> {
+    innermost_outside(profile, stack, &[], is_passed)
 }
 
 /// Like [`program_line`], but in MPI or an OpenMP runtime it gives the line that has called that.
 pub fn calling_line(profile: &Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'_>> {
-    innermost_outside(profile, stack, &RUNTIMES)
+    innermost_outside(profile, stack, &RUNTIMES, |_| false)
 }
 
 fn innermost_outside<'a>(
     profile: &'a Profile,
     stack: Option<Id<Stack>>,
     binaries: &[&str],
+    is_passed: impl Fn(&SourceLine) -> bool,
 ) -> Option<SourceLine<'a>> {
     let is_foreign = |source_line: &SourceLine| {
         let binary =
@@ -99,5 +110,7 @@ fn innermost_outside<'a>(
             .locations(stack)
             .flat_map(|location| SourceLine::all(&profile.code, location))
     };
-    source_lines().find(|source_line| !is_foreign(source_line)).or_else(|| source_lines().next())
+    source_lines()
+        .find(|source_line| !is_foreign(source_line) && !is_passed(source_line))
+        .or_else(|| source_lines().next())
 }

@@ -123,7 +123,7 @@ pub fn work(profile: &Profile) -> u64 {
                 .cpu
                 .samples
                 .iter()
-                .map(|(sample, _)| stack(sample.stack) + stack(sample.kernel_stack)),
+                .map(|(sample, _)| total([stack(sample.stack), stack(sample.kernel_stack)])),
         ),
         total(profile.waits.places.iter().map(|(wait, _)| stack(wait.stack))),
         total(calls.edges.iter().map(|edge| location(edge.caller.location) + callee(edge.callee))),

@@ -27,7 +27,7 @@ const EVENTS: [&str; 8] = [
     "cycles:u",
 ];
 
-const ACTIVITIES: [&str; 5] = ["program", "sonde", "mpi", "openmp", "io"];
+const ACTIVITIES: [&str; 6] = ["program", "sonde", "mpi", "openmp", "io", "join"];
 
 pub fn profile(seed: u64) -> Profile {
     let json = Generator(RefCell::new(fastrand::Rng::with_seed(seed))).profile();
@@ -88,7 +88,7 @@ impl Generator {
         let callers = |id: usize| self.maybe(self.below(id.max(1))).filter(|_| id > 0);
         let sample = || {
             json!({"thread": self.id(), "stack": self.maybe(self.id()),
-            "in_kernel": self.flag(), "truncated": self.flag(),
+            "in_kernel": self.flag(), "kernel_stack": self.maybe(self.id()), "truncated": self.flag(),
             "activity": self.one(&ACTIVITIES), "region": self.maybe(self.id())})
         };
         json!({
@@ -110,7 +110,7 @@ impl Generator {
 
     fn waits(&self) -> Value {
         let totals = || {
-            let times = "running_ns behind_others_ns behind_target_ns behind_sonde_ns";
+            let times = "running_ns turns behind_others_ns behind_target_ns behind_sonde_ns";
             self.numbers(times, json!({"allowed_cpus": self.some(|| self.small().into())}))
         };
         let wait = || {
@@ -228,6 +228,8 @@ impl Generator {
         let hot = |rest| self.numbers("address samples", rest);
         self.numbers("without_address touched_pages", json!({
             "source": self.maybe(self.one(&["timer", "hardware"])),
+            "time_at_accesses": self.maybe(json!([self.number(), self.number()])),
+            "peak_rss_bytes": self.some(|| json!([self.id(), self.number()])),
             "nodes": self.some(|| self.small().into()),
             "objects": self.all(|_| json!({"process": self.id(), "name": self.maybe(self.name()),
                 "kind": self.one(&["heap", "global", "shared", "mapping", "stack"]),

@@ -7,6 +7,7 @@ mod resident;
 mod sharing;
 mod sources;
 mod usage;
+mod wrappers;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -32,6 +33,7 @@ pub fn register(suite: &mut Suite) {
     sharing::register(suite);
     resident::register(suite);
     sources::register(suite);
+    wrappers::register(suite);
     usage::register(suite);
 }
 

@@ -1,6 +1,7 @@
 //! Memory samples by node, CPU, code and thread. docs/memory.md says what they mean.
 
 pub mod objects;
+mod wrappers;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
 
+use super::wrappers::Wrappers;
 use super::{figures, groups, list};
 use crate::analyze::Analysis;
 use crate::analyze::columns::Col;
@@ -37,11 +38,10 @@ pub struct ObjectCatalogue<'a> {
 impl<'a> ObjectCatalogue<'a> {
     pub fn of(profile: &'a Profile) -> Rc<Self> {
         let (mut merged, mut by_key) = (Vec::<MergedObject>::new(), HashMap::new());
+        let wrappers = Wrappers::of(profile);
         let mut index = |object: &'a Object| {
-            let (source_line, name) = (
-                program_line(profile, object.allocated_at).unwrap_or_default(),
-                object.name.as_deref(),
-            );
+            let (source_line, name) =
+                (wrappers.allocating_line(object.allocated_at), object.name.as_deref());
             let index =
                 *by_key.entry((object.kind, name, source_line.key())).or_insert(merged.len());
             if index == merged.len() {

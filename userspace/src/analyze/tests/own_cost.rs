@@ -87,10 +87,16 @@ fn more_time_in_sonde_is_no_regression() {
     for (module, is_regression) in [(SONDE_MODULE, false), ("/bin/solver", true)] {
         let mut after = before.clone();
         sample(&mut after, module, 900);
-        for table in [DiffTableId::Functions, DiffTableId::Totals] {
-            let verdicts = changes([&before, &after], table, &[Col::Regression]);
-            assert_eq!(verdicts[0] == json!([true]), is_regression, "{table:?}: {verdicts}");
-        }
+        let verdicts = changes([&before, &after], DiffTableId::Functions, &[Col::Regression]);
+        assert_eq!(verdicts[0] == json!([true]), is_regression, "{verdicts}");
+        // The total has the change too, but leaves the verdict to the row.
+        let totals = changes(
+            [&before, &after],
+            DiffTableId::Totals,
+            &[Col::Total, Col::ImpactPercent, Col::Regression],
+        );
+        let cpu = json!(["cpu", if is_regression { 90.0 } else { 0.0 }, false]);
+        assert!(totals.as_array().unwrap().contains(&cpu), "{totals}");
     }
 }
 

@@ -199,8 +199,8 @@ fn mark_working(profile: &Profile, threads: &mut [TimedThread]) {
     let most_ns = threads.iter().filter(|own| is_job(own.id)).map(busy_ns).max().unwrap_or(0);
     // Threads that live briefly and work throughout count, if together they do enough.
     let is_brief = |own: &TimedThread| {
-        let is_eager = busy_ns(own)
-            >= (own.split.wall_ns() - own.split[Part::Runnable] - own.split[Part::Sonde]) / 2;
+        let delayed_ns = total([own.split[Part::Runnable], own.split[Part::Sonde]]);
+        let is_eager = busy_ns(own) >= own.split.wall_ns().saturating_sub(delayed_ns) / 2;
         is_job(own.id) && is_eager && (busy_ns(own) as f64) < HELPER_SHARE * most_ns as f64
     };
     let brief_ns = total(threads.iter().filter(|own| is_brief(own)).map(busy_ns));

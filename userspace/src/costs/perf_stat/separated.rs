@@ -13,7 +13,7 @@ pub fn separator(lines: &[&str]) -> String {
     let runs: BTreeSet<_> = lines
         .iter()
         .flat_map(|line| line.split(|letter| !is_mark(letter)))
-        .filter(|run| run.len() > 1)
+        .filter(|run| run.len() > 1 && !run.trim_matches(' ').is_empty())
         .collect();
     let candidates =
         SEPARATORS.chars().map(String::from).chain(runs.into_iter().take(100).map(String::from));

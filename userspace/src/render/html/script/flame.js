@@ -72,7 +72,7 @@ function descend(root, isLast) {
 function mainBinaries(frames) {
   const areas = new Map();
   for (const { routine, samples, inMpi } of frames) {
-    if (routine?.module && !inMpi)
+    if (routine?.module && routine.module !== "[kernel]" && !inMpi)
       areas.set(routine.module, (areas.get(routine.module) ?? 0) + samples);
   }
   return [...areas.keys()].sort((a, b) => areas.get(b) - areas.get(a)).slice(0, TONES);
