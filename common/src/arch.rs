@@ -128,6 +128,11 @@ pub fn awaits_child(registers: &[u64; REGISTER_WORDS]) -> bool {
     }
 }
 
+/// Tells whether a thread in the kernel is in `execve` or `execveat`.
+pub fn is_in_exec(registers: &[u64; REGISTER_WORDS]) -> bool {
+    matches!(system_call(registers), Some(59 | 322))
+}
+
 /// If a thread in the kernel is in `clone` or `clone3`, this tells whether it is the new one.
 pub fn is_clone(registers: &[u64; REGISTER_WORDS]) -> Option<bool> {
     matches!(system_call(registers)?, 56 | 435).then_some(registers[RESULT] == 0)

@@ -6,6 +6,7 @@ mod nodes;
 mod resident;
 mod sharing;
 mod sources;
+mod stalls;
 mod usage;
 mod wrappers;
 
@@ -33,6 +34,7 @@ pub fn register(suite: &mut Suite) {
     sharing::register(suite);
     resident::register(suite);
     sources::register(suite);
+    stalls::register(suite);
     wrappers::register(suite);
     usage::register(suite);
 }

@@ -27,6 +27,8 @@ pub struct Access {
     /// This may not be the access that stalled, or its registers may have moved on to the next
     /// address.
     pub is_approximate: bool,
+    /// A load from an array has overwritten its own index, so only the array's start is known.
+    pub lacks_index: bool,
 }
 
 impl Body {
@@ -83,15 +85,41 @@ impl Body {
         if next.is_string_instruction() && (next.has_rep_prefix() || next.has_repne_prefix()) {
             return Access::of(next, false);
         }
-        let falls_through = |before: &&Instruction| before.flow_control() == FlowControl::Next;
-        match self.instructions[..index].last().filter(falls_through) {
-            Some(before) if self.jump_targets.binary_search(&address).is_err() => {
-                Access::of(before, true)
-            }
+        let Some(before) = self.only_way_to(index) else {
             // What ran before is not known, but what is about to run is a true access too.
-            _ => Access::of(next, false).map(|access| Access { is_approximate: true, ..access }),
-        }
+            return Access::of(next, false).map(|access| Access { is_approximate: true, ..access });
+        };
+        let folded = self.only_way_to(index - 1).and_then(|first| fold_lea(first, before));
+        Access::of(&folded.unwrap_or(*before), true)
     }
+
+    /// Returns the instruction that must have run just before the one at `index`.
+    fn only_way_to(&self, index: usize) -> Option<&Instruction> {
+        let is_jumped_to = self.jump_targets.binary_search(&self.instructions[index].ip()).is_ok();
+        self.instructions[..index]
+            .last()
+            .filter(|before| before.flow_control() == FlowControl::Next && !is_jumped_to)
+    }
+}
+
+/// If `load` overwrites the address that `lea` has just computed, this returns it with the
+/// operand of `lea`, whose registers may have survived.
+fn fold_lea(lea: &Instruction, load: &Instruction) -> Option<Instruction> {
+    let base = load.memory_base();
+    let is_pair = lea.mnemonic() == Mnemonic::Lea
+        && lea.op0_register() == base
+        && load.op0_register().full_register() == base
+        && load.memory_index() == Register::None;
+    is_pair.then(|| {
+        let mut folded = *load;
+        folded.set_memory_base(lea.memory_base());
+        folded.set_memory_index(lea.memory_index());
+        folded.set_memory_index_scale(lea.memory_index_scale());
+        folded.set_memory_displacement64(
+            lea.memory_displacement64().wrapping_add(load.memory_displacement64()),
+        );
+        folded
+    })
 }
 
 impl Access {
@@ -114,14 +142,18 @@ impl Access {
             |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
         let parts =
             [instruction.memory_base(), instruction.memory_index()].map(Register::full_register);
-        let mut written = facts.used_registers().iter().filter(|used| writes(used.access()));
-        let has_moved_on = written.any(|used| parts.contains(&used.register().full_register()));
+        let written = facts.used_registers().iter().filter(|used| writes(used.access()));
+        let [base_has_moved, index_has_moved] =
+            parts.map(|part| written.clone().any(|used| used.register().full_register() == part));
+        let has_moved_on = base_has_moved || index_has_moved;
+        let is_element = parts[0] != Register::None && instruction.memory_index_scale() > 1;
         Some(Self {
             instruction: *instruction,
             operand,
             writes: writes(facts.op_access(operand)),
             bytes: instruction.memory_size().size().clamp(1, 64) as u8,
             is_approximate: has_run && (has_moved_on || instruction.is_string_instruction()),
+            lacks_index: has_run && is_element && index_has_moved && !base_has_moved,
         })
     }
 
@@ -139,6 +171,7 @@ impl Access {
         let value = |register: Register, _, _| match register {
             Register::FS => Some(thread_pointer),
             Register::GS => None,
+            _ if self.lacks_index && register == self.instruction.memory_index() => Some(0),
             _ if register.is_segment_register() => Some(0),
             _ => registers
                 .get(NUMBERS.get(register.number()).copied().unwrap_or(register.number() as u16)),
@@ -178,6 +211,20 @@ mod tests {
         assert_eq!(at(&[STORE, CHASE, NOP], 8), Some((0x500, false, true)));
         assert_eq!(at(&[LEA, STORE], 3), None);
         assert_eq!(at(&[NOP, FILL], 1), Some((0x9000, true, false)));
+    }
+
+    #[test]
+    fn a_load_that_overwrites_its_index_still_has_its_array() {
+        const LOOK_UP: &[u8] = &[0x48, 0x8b, 0x04, 0xc7]; // mov rax, [rdi+rax*8]
+        assert_eq!(at(&[LOOK_UP, NOP], 4), Some((0x9000, false, true)));
+        const ELEMENT: &[u8] = &[0x48, 0x8d, 0x04, 0xc7]; // lea rax, [rdi+rax*8]
+        assert_eq!(at(&[ELEMENT, CHASE, NOP], 7), Some((0x9000, false, true)));
+    }
+
+    #[test]
+    fn an_overwritten_address_is_computed_again() {
+        const ELEMENT: &[u8] = &[0x48, 0x8d, 0x44, 0xf7, 0x08]; // lea rax, [rdi+rsi*8+8]
+        assert_eq!(at(&[ELEMENT, CHASE, NOP], 8), Some((0x9018, false, false)));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::compaction::{Compaction, Work};
 use super::locations::Locations;
 use super::resolver::Resolver;
+use super::stalls::Stall;
 use super::tasks::TaskRows;
 use crate::collect::sources::records::Record;
 use crate::profile::code::Location;
@@ -72,6 +73,8 @@ pub struct Sample<'a> {
     /// may see them.
     pub weight_ns: u64,
     pub kernel_stack: Option<Id<Stack>>,
+    /// A sample of the clock has found the thread at this access.
+    pub stall: Option<Stall<'a>>,
     /// The thread was in the kernel on sonde's account, so its stack ends in `[sonde]`.
     pub is_for_sonde: bool,
     /// A sample of the clock or of a wait has these: what the thread was in, and its place in the function

@@ -15,6 +15,7 @@ pub mod replay;
 mod resolver;
 mod samples;
 mod stacks;
+pub mod stalls;
 mod tasks;
 pub mod unwind;
 mod weights;

@@ -15,6 +15,7 @@ use super::kernel_frames::{Cause, KernelFrames};
 use super::large_frames::LargeFrames;
 use super::openers::Openers;
 use super::resolver::Resolver;
+use super::stalls::Stalls;
 use super::unwind::{Unwinder, Walk};
 use super::weights::Weights;
 use crate::collect::diagnostics::Diagnostics;
@@ -44,6 +45,7 @@ struct Interpreter {
     kernel_frames: KernelFrames,
     classifier: Classifier,
     openers: Openers,
+    stalls: Stalls,
     weights: Weights,
     /// This many samples of the clock fell into sonde's hooks, and they weigh this much.
     in_hooks: (u64, u64),
@@ -56,7 +58,7 @@ impl SampleReader {
         kernel_frames: KernelFrames,
         diagnostics: &Arc<Diagnostics>,
     ) -> Self {
-        let (unwinder, classifier, openers, weights, in_hooks) = Default::default();
+        let (unwinder, classifier, openers, stalls, weights, in_hooks) = Default::default();
         Self {
             source,
             interpreter: Interpreter {
@@ -65,6 +67,7 @@ impl SampleReader {
                 kernel_frames,
                 classifier,
                 openers,
+                stalls,
                 weights,
                 in_hooks,
             },
@@ -185,9 +188,14 @@ impl Interpreter {
             walk.locations.push(locations.native(None));
         }
 
-        let (mut weight_ns, mut cause, mut in_kernel) = Default::default();
+        let (mut weight_ns, mut stall, mut cause, mut in_kernel) = Default::default();
         if let Body::Tick(tick) = record.body {
             weight_ns = self.weights.of(ids, tick);
+            // The interrupt comes after the instruction that has stalled, which may be on the line before.
+            stall = self.stalls.find(record, process);
+            if let Some((stall, innermost)) = stall.zip(walk.locations.first_mut()) {
+                *innermost = locations.native(Some(stall.code));
+            }
             // A thread that is exiting has no memory of its own left, and so no secrets.
             if is_open || header.stack_start == 0 {
                 (cause, in_kernel) = self.kernel_frames.read(&tick.kernel_frames, locations);
@@ -215,6 +223,7 @@ impl Interpreter {
             is_truncated: walk.is_truncated || interned.is_err(),
             weight_ns,
             kernel_stack,
+            stall,
             is_for_sonde,
             activity: found.activity,
             region: found.region.map(|index| locations.native(Some(walk.frames[index]))),

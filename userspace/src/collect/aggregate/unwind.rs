@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use hashbrown::HashMap;
-use sonde_common::arch::{is_clone, may_be_return_trampoline, return_address_slot};
+use sonde_common::arch::{is_clone, is_in_exec, may_be_return_trampoline, return_address_slot};
 use sonde_common::sample::{FAR_PAGE_BYTES, ThreadState};
 
 use super::locations::Locations;
@@ -53,6 +53,10 @@ impl Unwinder {
         let mut registers = Registers::of_sample(&context.registers);
         let ip = registers.get(Registers::IP).unwrap_or(0);
         let code = process.code_at(ip, header.time_ns);
+        // The old program has gone, and its stack with it.
+        if code.is_none() && header.state != ThreadState::USER && is_in_exec(&context.registers) {
+            return Walk::default();
+        }
         match code.filter(|code| code.module.path.as_os_str() == PROBE_PAGE) {
             None => {}
             Some(_) if is_stepping_slot(ip) => registers.set(Registers::IP, Some(context.stepped)),

@@ -10,9 +10,9 @@ use sonde_common::task::Pid;
 use super::objects::{Found, Objects};
 use super::pages::{Key, PAGE_BYTES, Pages};
 use super::sharing::Sharing;
-use super::stalls::{Stall, Stalls};
 use super::{allocation, hardware};
 use crate::collect::aggregate::locations::Locations;
+use crate::collect::aggregate::stalls::Stall;
 use crate::collect::aggregate::{Collector, Compaction, Resolver, Sample, TaskRows, Work, rekey};
 use crate::collect::diagnostics::Diagnostics;
 use crate::collect::sources::records::Body;
@@ -43,7 +43,6 @@ pub struct MemoryCollector {
     clock: (u64, u64),
     diagnostics: Arc<Diagnostics>,
     topology: Topology,
-    stalls: Stalls,
     objects: Objects,
     pending: HashMap<Pid, Vec<Pending>>,
     /// Each has the sum of its samples' periods too.
@@ -59,7 +58,7 @@ pub struct MemoryCollector {
 
 impl MemoryCollector {
     pub fn new(source: AccessSource, topology: Topology, diagnostics: &Arc<Diagnostics>) -> Self {
-        let (stalls, objects, pending, accesses, touched, touches, pages, sharing, moves) =
+        let (objects, pending, accesses, touched, touches, pages, sharing, moves) =
             Default::default();
         Self {
             source: AccessSource::Timer,
@@ -67,7 +66,6 @@ impl MemoryCollector {
             clock: (0, 0),
             diagnostics: diagnostics.clone(),
             topology,
-            stalls,
             objects,
             pending,
             accesses,
@@ -87,7 +85,7 @@ impl MemoryCollector {
     }
 
     fn stalled(&mut self, sample: &Sample, stall: Stall, locations: &mut Locations) -> Option<()> {
-        let Stall { code, address, bytes, writes, is_approximate } = stall;
+        let Stall { code, address, bytes, writes, is_approximate, lacks_index } = stall;
         let found = self.objects.find(sample, address);
         // A register that has moved on may hold anything.
         let found =
@@ -96,6 +94,15 @@ impl MemoryCollector {
             (sample.thread, self.cpu(sample), locations.native(Some(code)));
         let access =
             Access { thread, cpu, node: None, object: found.object, location, writes, level: None };
+        // Without the element there is no page, and so neither a node nor a cache line.
+        if lacks_index {
+            let node =
+                Some(&self.topology.memory_nodes).filter(|all| all.len() == 1).map(|all| all[0]);
+            let (totals, periods) = self.accesses.entry(Access { node, ..access }).or_default();
+            (totals.samples, totals.approximate) = (totals.samples + 1, totals.approximate + 1);
+            *periods += 1;
+            return Some(());
+        }
         let pending =
             Pending { access, address, key: Key::default(), is_approximate, cycles: 0, period: 1 };
         self.queue(sample, &found, bytes, pending);
@@ -226,7 +233,7 @@ impl Collector for MemoryCollector {
         self.objects.enter(sample);
         let accessed = match sample.record.body {
             Body::Tick(_) => {
-                let stall = self.stalls.find(sample);
+                let stall = sample.stall;
                 self.clock = (self.clock.0 + u64::from(stall.is_some()), self.clock.1 + 1);
                 match self.source {
                     AccessSource::Timer => {

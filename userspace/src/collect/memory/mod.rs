@@ -10,7 +10,6 @@ mod objects;
 mod pages;
 mod resident;
 mod sharing;
-mod stalls;
 #[cfg(test)]
 mod tests;
 
