@@ -70,6 +70,14 @@ fn usual_workers() -> usize {
     }
 }
 
+/// Gives the start and the end of a failure's message, for a log that is cut before the whole one.
+fn excerpt(message: &str) -> String {
+    const AT_EACH_END: usize = 4;
+    let last = message.lines().count().saturating_sub(AT_EACH_END);
+    let shown = message.lines().enumerate().filter(|&(at, _)| at < AT_EACH_END || at >= last);
+    shown.map(|(_, line)| format!("    {line:.400}")).collect::<Vec<_>>().join("\n")
+}
+
 struct Runner {
     /// Holds what the cases share. Every user can read it, which may not be true of the checkout.
     folder: TempDir,
@@ -112,7 +120,9 @@ impl Runner {
         let times = format!("{:.1}s, CPU {cpu_seconds:.1}s", start.elapsed().as_secs_f64());
         match &verdict {
             Verdict::Passed => println!("test {} ... ok ({times})", case.name),
-            Verdict::Failed(_) => println!("test {} ... FAILED ({times})", case.name),
+            Verdict::Failed(message) => {
+                println!("test {} ... FAILED ({times})\n{}", case.name, excerpt(message));
+            }
             Verdict::Ignored(reason) => println!("test {} ... ignored, {reason}", case.name),
         }
         let mut verdicts = self.verdicts.lock().unwrap_or_else(PoisonError::into_inner);

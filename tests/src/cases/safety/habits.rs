@@ -19,7 +19,9 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, under_a_debugger);
     suite.add(EVERYWHERE, a_32_bit_program_runs_and_has_a_note);
     suite.add(HOST, two_recordings_of_one_target);
-    suite.with_probes(Probes::BOTH, |suite| suite.add(HOST, one_recording_inside_another));
+    suite.with_probes(Probes::BOTH, |suite| {
+        suite.add(suite.with_late_library(HOST), one_recording_inside_another);
+    });
     suite.add_for_each_mpi(HOST, with_entry_probes_only_calls_and_bytes_are_counted);
     suite.add(HOST, with_entry_probes_only_an_exception_passes_through_mpi);
 }

@@ -13,7 +13,7 @@ const CALLS: [&str; 4] = ["--calls", "hot", "--calls", "libparts:part_outer"];
 
 pub fn register(suite: &mut Suite) {
     // A guest is too slow for two threads to reach the guard's rate.
-    suite.add(HOST, libraries_load_while_the_guard_removes_a_probe);
+    suite.add(HOST.alone(), libraries_load_while_the_guard_removes_a_probe);
     suite.add(HOST, a_go_program_starts_while_its_allocators_lose_their_probes);
     suite.add(HOST.alone(), a_blocked_collector_lets_the_job_go_and_marks_its_counts);
 }

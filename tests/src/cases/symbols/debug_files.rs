@@ -49,7 +49,9 @@ fn the_systems_lines_are_left_to_the_last_profile(scratch: &Scratch) -> Result<(
     fs::write(scratch.path("go"), "")?;
     sonde.finish()?.exited_with(0)?;
     let last = scratch.report()?;
-    ensure!(in_libc(&last)? == (1, 1), last.show("lines")?);
+    // A sample in `exit` gives the function a second line.
+    let (rows, with_lines) = in_libc(&last)?;
+    ensure!(rows > 0 && with_lines == rows, last.show("lines")?);
     last.function("__libc_start_call_main")?.text("file").map(drop)
 }
 
