@@ -13,6 +13,10 @@ pub const REGISTER_WORDS: usize = 21;
 /// keep the address of a frame. The stack pointer is the first on any architecture.
 pub const FRAME_REGISTERS: usize = 3;
 
+/// These are DWARF's numbers of those registers, and of the return address.
+pub const FOLLOWED_REGISTERS: [u16; FRAME_REGISTERS] = [7, 3, 6];
+pub const RETURN_ADDRESS_REGISTER: u16 = 16;
+
 /// This many arguments travel in registers. The others are on the stack, from the call's frame up.
 pub const REGISTER_ARGUMENTS: usize = 6;
 
@@ -151,6 +155,29 @@ pub fn file_use(number: u64) -> Option<FileUse> {
         _ => None,
     }
 }
+
+/// These are the numbers of `prctl` and `seccomp`.
+pub const RESTRICTING_CALLS: [u32; 2] = [157, 317];
+
+/// Tells whether a system call may forbid other calls, or reading the processor's ticks. `number` is
+/// `None` for `prctl`, and `option` is the first argument.
+#[inline(always)]
+pub fn restricts_process(number: Option<u64>, option: u64) -> bool {
+    const PR_SET_SECCOMP: u32 = 22;
+    const PR_SET_TSC: u32 = 26;
+    let [prctl, seccomp] = RESTRICTING_CALLS;
+    match (number.map_or(prctl, |number| number as u32), option as u32) {
+        (number, PR_SET_SECCOMP | PR_SET_TSC) => number == prctl,
+        // These set the strict mode and a filter. The others only ask.
+        (number, 0 | 1) => number == seccomp,
+        _ => false,
+    }
+}
+
+/// These are the numbers of the system calls that change a process's mappings.
+pub const MMAP: u64 = 9;
+pub const MUNMAP: u64 = 11;
+pub const MREMAP: u64 = 25;
 
 #[inline(always)]
 pub fn first_argument(registers: &[u64; REGISTER_WORDS]) -> u64 {

@@ -17,9 +17,10 @@ pub struct Config {
     pub stack_pieces: u32,
     /// This is non-zero if a collector wants the stacks of clock samples.
     pub clock_has_stacks: u32,
-    /// This is non-zero if the end of each process is reported.
-    pub reports_exits: u32,
-    pub reserved: u32,
+    /// This is non-zero if the mappings and the end of each process are reported.
+    pub follows_memory: u32,
+    /// This is non-zero if reads and writes are counted by file.
+    pub times_files: u32,
     /// This is non-zero if each thread's turns on a CPU are counted.
     pub counts_turns: u32,
     /// This is non-zero if context switches are sampled where they happen.

@@ -12,6 +12,7 @@ pub mod config;
 pub mod counters;
 pub mod files;
 pub mod generic_events;
+pub mod heap;
 pub mod holds;
 pub mod kernel_names;
 pub mod loss;

@@ -38,6 +38,7 @@ losses! {
     CallEdge => "calls not counted: too many edges" raise "--max-edges",
     CallStack => "calls not counted: the stack was unreadable",
     Allocation => "allocations not tracked: too many threads" raise "--max-tasks",
+    HeapBlock => "heap blocks not tracked: their process's table was full",
     Counters => "turns on a CPU not counted: too many threads" raise "--max-tasks",
     Sample => "samples that found the buffer full" raise "--buffer-size",
     MpiAbandoned => "MPI calls not counted: left by a long jump",

@@ -253,16 +253,3 @@ impl EventKind {
         Self(4 + counter)
     }
 }
-
-/// The cookie of an allocator's probe. It names a function that takes the same arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Allocator(pub u64);
-
-impl Allocator {
-    pub const MALLOC: Self = Self(1);
-    pub const CALLOC: Self = Self(2);
-    pub const REALLOC: Self = Self(3);
-    pub const MEMALIGN: Self = Self(4);
-    pub const POSIX_MEMALIGN: Self = Self(5);
-    pub const FREE: Self = Self(6);
-}

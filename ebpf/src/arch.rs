@@ -32,6 +32,18 @@ pub fn saved_system_call(registers: u64) -> u64 {
     typed_field(registers, core::mem::offset_of!(pt_regs, orig_rax) as u32)
 }
 
+/// Reads the first arguments of a thread's system call.
+#[inline(always)]
+pub fn saved_arguments(registers: u64) -> [u64; 4] {
+    use core::mem::offset_of;
+    [
+        typed_field(registers, offset_of!(pt_regs, rdi) as u32),
+        typed_field(registers, offset_of!(pt_regs, rsi) as u32),
+        typed_field(registers, offset_of!(pt_regs, rdx) as u32),
+        typed_field(registers, offset_of!(pt_regs, r10) as u32),
+    ]
+}
+
 /// Reads the registers that say why a thread is in the kernel.
 #[inline(always)]
 pub fn saved_entry_registers(registers: u64) -> [u64; REGISTER_WORDS] {
@@ -115,10 +127,6 @@ impl Registers {
     /// Returns the address of the arguments that are on the stack, at a function's entry.
     pub fn stack_arguments(self) -> u64 {
         self.entered_frame()
-    }
-
-    pub fn system_call_arguments(self) -> [u64; 4] {
-        [register!(self, rdi), register!(self, rsi), register!(self, rdx), register!(self, r10)]
     }
 
     /// Stores the registers with which a walk up the stack starts, at a function's entry: the

@@ -10,7 +10,7 @@ use sonde_common::loss::Loss;
 use sonde_common::mpi::digest::digest;
 use sonde_common::sample::FileName;
 
-use crate::arch::{saved_entry_registers, saved_system_call};
+use crate::arch::saved_entry_registers;
 use crate::helpers::{current_task, field, now_ns, read_kernel_string, thread_id, typed_field};
 use crate::maps::{Entries, OwnEntries, fetch_add, growing};
 use crate::state::{OrLose, config};
@@ -42,13 +42,6 @@ pub fn file_call_entered(context: BtfTracePointContext) {
     }
 }
 
-#[btf_tracepoint(function = "sys_exit")]
-pub fn file_call_left(context: BtfTracePointContext) {
-    if let Some(used) = file_use(saved_system_call(context.arg(0))) {
-        leave(used, context.arg(1));
-    }
-}
-
 #[raw_tracepoint]
 pub fn file_caller_ended(_: RawTracePointContext) {
     let _ = FILE_CALLS.remove(thread_id());
@@ -75,7 +68,7 @@ fn enter(registers: u64) -> Option<()> {
 }
 
 #[inline(always)]
-fn leave(used: FileUse, result: i64) -> Option<()> {
+pub fn leave(used: FileUse, result: i64) -> Option<()> {
     // SAFETY: the entry is this thread's, and this is the program's only reference to it.
     let call = unsafe { FILE_CALLS.own_entry(&thread_id()) }.filter(|call| call.start_ns != 0)?;
     let time_ns = now_ns() - core::mem::take(&mut call.start_ns);

@@ -25,6 +25,7 @@ mod samples;
 mod scheduler;
 mod stack;
 mod state;
+mod system_calls;
 mod tasks;
 mod thread_registers;
 mod wait;

@@ -5,14 +5,14 @@ use aya_ebpf::macros::{map, perf_event, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
 use aya_ebpf::programs::{PerfEventContext, ProbeContext, RetProbeContext};
 use bytemuck::{Pod, Zeroable};
-use sonde_common::arch::REGISTER_ARGUMENTS;
+use sonde_common::arch::{MMAP, MREMAP, MUNMAP, REGISTER_ARGUMENTS, system_call};
+use sonde_common::heap::Signature;
 use sonde_common::loss::Loss;
 use sonde_common::sample::{
-    Access, Allocation, Allocator, Fault, Free, Mmap, Mremap, Munmap, PIECE_BITS, Payload,
-    RecordKind, ThreadState,
+    Access, Allocation, Fault, Free, Mmap, Mremap, Munmap, PIECE_BITS, ThreadState,
 };
 
-use crate::arch::Registers;
+use crate::arch::{Registers, saved_arguments, saved_entry_registers};
 use crate::helpers::{field, now_ns, peek_user, sample_period, sampled_address, thread_id};
 use crate::maps::{OwnEntries, growing, slot};
 use crate::samples::{emit, state_of, wait_for_room};
@@ -43,7 +43,7 @@ static FAULTS_ALLOWANCE: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct AllocatorCall {
     frame: u64,
-    /// The number of its [`Allocator`].
+    /// The number of its [`Signature`].
     function: u64,
     called_ns: u64,
     arguments: [u64; REGISTER_ARGUMENTS],
@@ -102,29 +102,29 @@ fn fault(context: &PerfEventContext) -> Option<()> {
     Some(())
 }
 
-/// Runs in the C library, just after the system call of `mmap`, `mremap` or `munmap`. The cookie is
-/// the [`RecordKind`], and the arguments are still in their registers.
-#[uprobe]
-pub fn mapping_changed(context: ProbeContext) {
-    let registers = Registers::of(&context);
-    if let Some(kind) = cookie(&context).filter(|_| !is_error(registers.result())) {
-        let [first, second, third, fourth] = registers.system_call_arguments();
-        let (state, address) = (ThreadState::USER, registers.result());
-        match RecordKind(kind as u32) {
-            Mmap::KIND => {
-                let (protection, flags) = (third as i32, fourth as i32);
-                emit(state, Mmap { address, bytes: second, protection, flags });
-            }
-            Mremap::KIND => {
-                let (old_address, old_bytes) = (first, second);
-                emit(
-                    state,
-                    Mremap { address, bytes: third, old_address, old_bytes, flags: fourth },
-                );
-            }
-            _ => emit(state, Munmap { address: first, bytes: second }),
+/// Reports what a system call has mapped or unmapped. `registers` are the thread's `pt_regs`.
+#[inline(always)]
+pub fn mapping_changed(registers: u64, result: u64) -> Option<()> {
+    const MAP_TYPE_AND_ANONYMOUS: i32 = 0x2f;
+    const MAP_PRIVATE_ANONYMOUS: i32 = 0x22;
+    const MAP_FIXED: i32 = 0x10;
+    let number = system_call(&saved_entry_registers(registers)).filter(|_| !is_error(result))?;
+    let ([first, second, third, fourth], state) = (saved_arguments(registers), ThreadState::KERNEL);
+    let (address, protection, flags) = (result, third as i32, fourth as i32);
+    match number {
+        MMAP if flags & MAP_TYPE_AND_ANONYMOUS == MAP_PRIVATE_ANONYMOUS => {
+            emit(state, Mmap { address, bytes: second, protection, flags });
         }
+        // `/proc` names files and shared memory, so all that matters is what they replace.
+        MMAP if flags & MAP_FIXED != 0 => emit(state, Munmap { address, bytes: second }),
+        MREMAP => {
+            let (old_address, old_bytes) = (first, second);
+            emit(state, Mremap { address, bytes: third, old_address, old_bytes, flags: fourth });
+        }
+        MUNMAP => emit(state, Munmap { address: first, bytes: second }),
+        _ => {}
     }
+    Some(())
 }
 
 /// A system call that fails returns a negated `errno`, which no address of a process looks like.
@@ -132,7 +132,7 @@ fn is_error(result: u64) -> bool {
     (result as i64) < 0
 }
 
-/// Runs at the entry of an allocating function, or of `free`. The cookie is the [`Allocator`].
+/// Runs at the entry of an allocating function, or of `free`. The cookie is the [`Signature`].
 #[uprobe(sleepable)]
 pub fn allocator_enter(context: ProbeContext) {
     enter(&context);
@@ -143,7 +143,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
     tasks::current()?;
     let (registers, function) = (Registers::of(context), cookie(context)?);
     wait_for_room(registers.sp());
-    if function == Allocator::FREE.0 {
+    if function == Signature::FREE.0 {
         let address = registers.first_argument();
         return (address != 0).then(|| emit(ThreadState::USER, Free { address }));
     }
@@ -173,15 +173,15 @@ fn leave(registers: Registers) -> Option<()> {
     }
     let _ = ALLOCATING.remove(thread_id());
     let mut address = registers.result();
-    let (bytes, old_address) = match Allocator(function) {
-        Allocator::MALLOC => (first, 0),
-        Allocator::CALLOC => (first.wrapping_mul(second), 0),
-        Allocator::REALLOC => (second, first),
-        Allocator::POSIX_MEMALIGN if address as u32 == 0 => {
+    let (bytes, old_address) = match Signature(function) {
+        Signature::MALLOC => (first, 0),
+        Signature::CALLOC => (first.wrapping_mul(second), 0),
+        Signature::REALLOC => (second, first),
+        Signature::POSIX_MEMALIGN if address as u32 == 0 => {
             peek_user(&mut address, first);
             (third, 0)
         }
-        Allocator::MEMALIGN => (second, 0),
+        Signature::MEMALIGN => (second, 0),
         _ => return None,
     };
     (address != 0)

@@ -150,7 +150,7 @@ pub fn sched_process_exit(_: RawTracePointContext) {
         if process.role.get() == Role::COLLECTOR {
             state::set(State::NoHolds);
         }
-        if config!(reports_exits) != 0 {
+        if config!(follows_memory) != 0 {
             let peak_resident_pages = field(signal, config!(offsets.signal_peak_rss));
             samples::emit(ThreadState::KERNEL, Exit { peak_resident_pages });
         }

@@ -9,7 +9,7 @@ use sonde_common::mpi::MAX_ARGUMENTS;
 use sonde_common::mpi::recipe::ABSENT;
 
 use crate::frame::Frame;
-use crate::{enter, leave};
+use crate::{enter, heap, leave};
 
 pub const PAGE_BYTES: u64 = 4096;
 
@@ -21,13 +21,16 @@ pub struct PageAligned;
 pub mod number {
     pub const CLOSE: u64 = 3;
     pub const MMAP: u64 = 9;
+    pub const MPROTECT: u64 = 10;
     pub const MUNMAP: u64 = 11;
     pub const RT_SIGPROCMASK: u64 = 14;
     pub const MREMAP: u64 = 25;
     pub const MADVISE: u64 = 28;
+    pub const FTRUNCATE: u64 = 77;
     pub const GETTID: u64 = 186;
     pub const FUTEX: u64 = 202;
     pub const CLOCK_GETTIME: u64 = 228;
+    pub const PRLIMIT: u64 = 302;
     pub const MEMFD_CREATE: u64 = 319;
 }
 
@@ -205,6 +208,73 @@ extern "C" fn personality(_version: i32, actions: i32) -> i32 {
         leave::unwind();
     }
     URC_CONTINUE_UNWIND
+}
+
+/// What the wrapper of allocators keeps on the stack, from its stack pointer up.
+#[repr(C)]
+struct HeapFrame {
+    arguments: [u64; REGISTER_ARGUMENTS],
+    function: &'static sonde_common::heap::Function,
+    rbx: u64,
+    rbp: u64,
+    return_address: u64,
+}
+
+/// This is returned in rax and rdx.
+#[repr(C)]
+struct Handled {
+    result: u64,
+    is_done: u64,
+}
+
+/// Stands in for a function of an allocator, whose trampoline has put its descriptor in r11. Unless the
+/// agent has made the call, it leaves the stack and the arguments as they were and jumps to the original.
+// SAFETY: it keeps to the calling convention. The functions' arguments and results are all integers or
+// pointers.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sonde_heap_wrap() {
+    naked_asm!(
+        ".cfi_startproc",
+        "endbr64",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "push rbx; push r11; push r9; push r8; push rcx; push rdx; push rsi; push rdi",
+        "mov rdi, rsp",
+        "and rsp, -16",
+        "call {handle}",
+        "test edx, edx",
+        "jnz 2f",
+        "lea rsp, [rbp - 64]",
+        "pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop r11",
+        "xor eax, eax",
+        ".cfi_remember_state",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "jmp [r11 + {original}]",
+        ".cfi_restore_state",
+        "2:",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "ret",
+        ".cfi_endproc",
+        handle = sym on_heap_call,
+        original = const offset_of!(sonde_common::heap::Function, original),
+    )
+}
+
+extern "C" fn on_heap_call(own: &HeapFrame) -> Handled {
+    let &HeapFrame { arguments: [first, second, third, ..], function, rbx, rbp, .. } = own;
+    let frame = (core::ptr::from_ref(own).expose_provenance() + size_of::<HeapFrame>()) as u64;
+    let call =
+        heap::Call { function, arguments: [first, second, third], registers: [frame, rbx, rbp] };
+    let result = heap::handle(&call);
+    Handled { result: result.unwrap_or(0), is_done: result.is_some().into() }
 }
 
 #[inline(always)]

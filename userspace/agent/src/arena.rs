@@ -1,4 +1,4 @@
-//! One slot of the shared file, mapped as far as it is used.
+//! One slot of the shared file, or the table of heap blocks, mapped as far as it is used.
 //!
 //! Mapping all of it would count against a limit on the address space, and `mlockall` would fill
 //! it. So it is mapped in pieces called views, each as large as all before it. They stay for later
@@ -44,9 +44,55 @@ impl Views {
     pub fn arena(&self) -> Arena {
         Arena(self.0[0].load(Ordering::Relaxed))
     }
+
+    /// Returns the address of a `T` at `offset`, if all of it is mapped.
+    #[inline(always)]
+    pub fn in_later_view<T>(&self, offset: u32) -> Option<*mut T> {
+        self.address(offset & !7, size_of::<T>()).map(|address| address as *mut T)
+    }
+
+    #[inline(always)]
+    fn address(&self, offset: u32, bytes: usize) -> Option<u64> {
+        let (view, start, end) = view_of(offset);
+        let address = self.0.get(view)?.load(Ordering::Acquire);
+        let fits = address != 0 && (end - offset) as usize >= bytes;
+        fits.then_some(address + u64::from(offset - start))
+    }
+
+    /// Returns the first offset from `offset` on at which `bytes` fit in one view.
+    pub fn first_fit(offset: u32, bytes: u32) -> Option<u32> {
+        let starts = core::iter::successors(Some(offset), |&start| Some(view_of(start).2));
+        starts.take(VIEWS).find(|&start| view_of(start).2 - start >= bytes)
+    }
+
+    /// Maps the views up to the one that has this offset.
+    pub fn map(&self, offset: u32) -> Option<()> {
+        let mut start = FIRST_VIEW_BYTES;
+        while start <= offset {
+            let (view, _, end) = view_of(start);
+            let address = self.0.get(view)?;
+            if address.load(Ordering::Acquire) == 0 {
+                let last_page = self.address(start.checked_sub(PAGE_BYTES as u32)?, 1)?;
+                let length = PAGE_BYTES + u64::from(end - start);
+                let mapped = system::map_again(last_page, length)?;
+                let (success, failure) = (Ordering::Release, Ordering::Relaxed);
+                if address.compare_exchange(0, mapped + PAGE_BYTES, success, failure).is_err() {
+                    // SAFETY: another thread was first, so nothing refers to this mapping.
+                    unsafe { system::unmap(mapped, length) };
+                }
+            }
+            start = end;
+        }
+        Some(())
+    }
 }
 
 impl Arena {
+    #[inline(always)]
+    pub fn starting_at(first_view: u64) -> Self {
+        Self(first_view)
+    }
+
     #[inline(always)]
     pub fn base(self) -> u64 {
         self.0
@@ -57,8 +103,8 @@ impl Arena {
         setup::root()?.0.views.iter().position(|views| views.arena() == self)
     }
 
-    fn view(self, view: usize) -> Option<&'static AtomicU64> {
-        setup::root()?.0.views.get(self.slot()?)?.0.get(view)
+    fn views(self) -> Option<&'static Views> {
+        setup::root()?.0.views.get(self.slot()?)
     }
 
     /// Returns the address of a `T` at `offset`, if all of it is mapped. An offset can be garbage
@@ -79,29 +125,13 @@ impl Arena {
 
     #[inline(never)]
     fn in_later_view(self, offset: u32, bytes: usize) -> Option<u64> {
-        let (view, start, end) = view_of(offset);
-        let address = self.view(view)?.load(Ordering::Acquire);
-        let fits = address != 0 && (end - offset) as usize >= bytes;
-        fits.then_some(address + u64::from(offset - start))
+        self.views()?.address(offset, bytes)
     }
 
     /// Returns the first offset from `offset` on at which `bytes` fit in one view, and maps that
     /// view.
     pub fn make_room(self, offset: u32, bytes: u32) -> Option<u32> {
-        let (_, _, end) = view_of(offset);
-        let offset = if end - offset < bytes { end } else { offset };
-        let (view, start, end) = view_of(offset);
-        let address = self.view(view)?;
-        if address.load(Ordering::Acquire) == 0 {
-            let last_page = self.at::<u64>(start.checked_sub(PAGE_BYTES as u32)?)? as u64;
-            let length = PAGE_BYTES + u64::from(end - start);
-            let mapped = system::map_again(last_page, length)?;
-            let (success, failure) = (Ordering::Release, Ordering::Relaxed);
-            if address.compare_exchange(0, mapped + PAGE_BYTES, success, failure).is_err() {
-                // SAFETY: another thread was first, so nothing refers to this mapping.
-                unsafe { system::unmap(mapped, length) };
-            }
-        }
-        Some(offset)
+        let offset = Views::first_fit(offset, bytes)?;
+        self.views()?.map(offset).map(|()| offset)
     }
 }

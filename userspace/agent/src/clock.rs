@@ -1,16 +1,23 @@
 //! Tells the time by the processor's ticks, which costs less than half as much as asking the vDSO.
 
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Zeroable;
 use sonde_common::agent::Clock;
 use sonde_common::shared::{Field, Shared};
 
-use crate::{arch, setup, system};
+use crate::{arch, system};
 
 /// After this many ticks, about a millisecond, the kernel's clock is read again. So the two never
 /// drift apart, and the product of ticks and scale fits in a word.
 const MAX_TICKS: u64 = 1 << 22;
+
+/// The address of the vDSO's `clock_gettime`, or 0.
+static VDSO: AtomicU64 = AtomicU64::new(0);
+
+pub fn use_vdso(clock_gettime: u64) {
+    VDSO.store(clock_gettime, Ordering::Relaxed);
+}
 
 /// A reading of both clocks. Each thread has its own.
 #[repr(C)]
@@ -40,7 +47,7 @@ impl Anchor {
     fn renew(&self, clock: &Shared<Clock>) -> u64 {
         // A thread that is interrupted between the two clocks would be off by that much. With the
         // ticks read last it is behind the kernel, so it never names a time that is yet to come.
-        self.time_ns.set(monotonic_ns().wrapping_add_signed(clock.offset_ns.get()));
+        self.time_ns.set(kernel_ns(clock));
         // Where ticks are no clock, every reading is too far from the anchor.
         self.ticks.set(arch::ticks().wrapping_add(if clock.scale.get() == 0 {
             1 << 63
@@ -53,21 +60,21 @@ impl Anchor {
 
 /// Reads the kernel's clock. It goes straight to the vDSO, since a preloaded library may fake the C
 /// library's time.
-fn monotonic_ns() -> u64 {
+pub fn kernel_ns(clock: &Shared<Clock>) -> u64 {
     const CLOCK_MONOTONIC: i32 = 1;
-    let [seconds, nanoseconds] =
-        match setup::root().map(|(root, _)| root.clock.load(Ordering::Relaxed)) {
-            None | Some(0) => system::monotonic_time(),
-            Some(address) => {
-                let mut time = [0; 2];
-                // SAFETY: the collector found `clock_gettime` there, and the array is a `timespec`.
-                unsafe {
-                    let read: unsafe extern "C" fn(i32, *mut [i64; 2]) -> i32 =
-                        core::mem::transmute(address);
-                    read(CLOCK_MONOTONIC, &mut time);
-                }
-                time
+    let [seconds, nanoseconds] = match VDSO.load(Ordering::Relaxed) {
+        0 => system::monotonic_time(),
+        address => {
+            let mut time = [0; 2];
+            // SAFETY: the collector found `clock_gettime` there, and the array is a `timespec`.
+            unsafe {
+                let read: unsafe extern "C" fn(i32, *mut [i64; 2]) -> i32 =
+                    core::mem::transmute(address);
+                read(CLOCK_MONOTONIC, &mut time);
             }
-        };
-    (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(nanoseconds as u64)
+            time
+        }
+    };
+    let time_ns = (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(nanoseconds as u64);
+    time_ns.wrapping_add_signed(clock.offset_ns.get())
 }

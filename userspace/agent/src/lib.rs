@@ -1,4 +1,5 @@
-//! The library that the collector loads into a target, to count MPI calls without a trap.
+//! The library that the collector loads into a target, to count MPI calls and track heap blocks
+//! without a trap.
 //!
 //! It is a guest in a job that must not notice it. So it imports nothing, not even from the C
 //! library: it leaves `errno` alone, takes no lock, and never calls `malloc`. It has no
@@ -13,6 +14,7 @@ mod atomic;
 mod clock;
 mod enter;
 mod frame;
+mod heap;
 mod host;
 mod leave;
 mod memo;

@@ -8,8 +8,8 @@ use sonde_common::shared::Shared;
 
 use crate::arch::{PAGE_BYTES, PageAligned};
 use crate::arena::{FIRST_VIEW_BYTES, Views};
-use crate::atomic;
 use crate::system::{self, MemoryFile, READ_EXECUTE};
+use crate::{atomic, clock};
 
 #[unsafe(export_name = "sonde_agent_state")]
 static mut STATE: State = bytemuck::zeroed();
@@ -23,8 +23,6 @@ pub struct Root {
     mapped_header: AtomicU64,
     /// The collector copies `mapped_header` here once the shared file has its size.
     header: AtomicU64,
-    /// The address of the vDSO's `clock_gettime`, or 0.
-    pub clock: AtomicU64,
     pub views: [Views; SLOTS],
 }
 
@@ -72,7 +70,7 @@ fn share(clock: u64) -> Option<()> {
     for (slot, views) in root.views.iter().enumerate() {
         views.start(file.map(slot_offset(slot), FIRST_VIEW_BYTES.into())?);
     }
-    root.clock.store(clock, Ordering::Relaxed);
+    clock::use_vdso(clock);
     root.mapped_header.store(file.map(0, PAGE_BYTES)?, Ordering::Release);
     Some(())
 }

@@ -30,6 +30,23 @@ pub unsafe fn unmap(address: u64, bytes: u64) {
     unsafe { system_call(number::MUNMAP, [address, bytes, 0, 0, 0, 0]) };
 }
 
+/// # Safety
+///
+/// No code runs from those pages.
+pub unsafe fn make_writable(address: u64, bytes: u64) -> Option<()> {
+    // SAFETY: the caller vouches for it.
+    success(unsafe { system_call(number::MPROTECT, [address, bytes, READ_WRITE, 0, 0, 0]) })
+        .map(drop)
+}
+
+pub fn file_size_limit() -> Option<u64> {
+    const RLIMIT_FSIZE: u64 = 1;
+    let mut limits = [0u64; 2];
+    let arguments = [0, RLIMIT_FSIZE, 0, (&raw mut limits) as u64, 0, 0];
+    // SAFETY: it sets no limit, and the array is laid out as an `rlimit`.
+    success(unsafe { system_call(number::PRLIMIT, arguments) }).map(|_| limits[0])
+}
+
 /// Has a forked child find this page of the agent's variables empty.
 pub fn wipe_on_fork(page: u64) -> Option<()> {
     const MADV_WIPEONFORK: u64 = 18;
@@ -55,6 +72,11 @@ impl MemoryFile {
         let arguments = [name.as_ptr() as u64, CLOEXEC_AND_ALLOW_SEALING, 0, 0, 0, 0];
         // SAFETY: the name ends in a zero.
         success(unsafe { system_call(number::MEMFD_CREATE, arguments) }).map(Self)
+    }
+
+    pub fn resize(&self, bytes: u64) -> Option<()> {
+        // SAFETY: the descriptor is this value's own.
+        success(unsafe { system_call(number::FTRUNCATE, [self.0, bytes, 0, 0, 0, 0]) }).map(drop)
     }
 
     pub fn map(&self, offset: u64, bytes: u64) -> Option<u64> {

@@ -93,6 +93,7 @@ columns! {
     ApproximateSamples => "approximate_samples", Count;
     BusiestRank => "busiest_rank", Plain;
     Bytes => "bytes", Bytes;
+    BytesAtPeak => "bytes_at_peak", Bytes;
     BytesFrom => "bytes_from", Bytes;
     BytesTo => "bytes_to", Bytes;
     Callee => "callee", Plain;
@@ -213,6 +214,7 @@ columns! {
     RemotePercent => "remote_percent", Percent;
     RemoteSamples => "remote_samples", Count;
     RmaBytes => "rma_bytes", Bytes;
+    RssGrowthBytes => "rss_growth_bytes", Bytes;
     RunnableNs => "runnable_ns", Nanoseconds;
     RuntimeNs => "runtime_ns", Nanoseconds;
     Samples => "samples", Count;
@@ -249,6 +251,7 @@ columns! {
     TouchedPagesEstimated => "touched_pages_estimated", Plain;
     TruncatedSamples => "truncated_samples", Count;
     TypicalS => "typical_s", Seconds;
+    UnfreedBytes => "unfreed_bytes", Bytes;
     UnsizedCalls => "unsized_calls", Count;
     Value => "value", Ratio;
     WaitNs => "wait_ns", Nanoseconds;

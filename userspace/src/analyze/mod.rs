@@ -124,6 +124,8 @@ tables! {
     MemoryRanks => "memory_ranks", memory::ranks;
     MemoryObjects => "memory_objects", memory::objects::objects;
     MemoryObjectFunctions => "memory_object_functions", memory::objects::functions;
+    MemoryProcesses => "memory_processes", memory::heap::processes;
+    HeapSites => "heap_sites", memory::heap::sites;
     MemoryPages => "memory_pages", memory::objects::pages;
     MemorySharing => "memory_sharing", memory::objects::sharing;
     Counters => "counters", counters::totals;

@@ -8,7 +8,7 @@ use super::columns::Col;
 use super::overhead::Estimate;
 use super::table::Table;
 use super::wall::tables::{allowed_cpus, cpu_list};
-use super::{Analysis, calls, counters, mpi};
+use super::{Analysis, calls, counters, memory, mpi};
 use crate::profile::mpi::Probes;
 
 pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -34,8 +34,7 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let ranks = analysis.profile.mpi.ranks.iter();
     let probes: HashMap<_, _> = ranks.map(|rank| (rank.process, rank.probes)).collect();
     let allowed = allowed_cpus(analysis.profile);
-    let peaks: HashMap<_, _> = analysis.profile.memory.peak_rss_bytes.iter().copied().collect();
-    Table::of(shown)
+    let table = Table::of(shown)
         .column(Col::Host, |(_, process)| &analysis.profile.runs[process.run].host)
         .column(Col::Pid, |(_, process)| process.pid)
         .column(Col::Name, |(_, process)| &process.name)
@@ -45,9 +44,8 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
                 Probes::Kernel => "kernel",
             })
         })
-        .column(Col::AllowedCpus, move |(id, _)| allowed.get(&id).map(cpu_list))
-        .column(Col::PeakRssBytes, move |(id, _)| peaks.get(&id).copied())
-        .build()
+        .column(Col::AllowedCpus, move |(id, _)| allowed.get(&id).map(cpu_list));
+    memory::heap::resident(table, analysis.profile, |(id, _)| id).build()
 }
 
 pub fn losses<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {

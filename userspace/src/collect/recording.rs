@@ -63,8 +63,8 @@ impl Recording {
         // Each measurement adds a collector, and an instrumenter if it puts anything in the target.
         let mut instrumenters: Vec<Box<dyn Instrumenter>> = Vec::new();
         let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
+        let permission = client.agent_permission(&target);
         if let Some(wanted) = settings.mpi {
-            let permission = client.agent_permission(&target);
             let (instrumenter, collector) =
                 mpi::start(wanted, settings.sampling, permission, &live)?;
             instrumenters.push(instrumenter);
@@ -90,8 +90,8 @@ impl Recording {
             collectors.extend(own);
         }
         if let Some(wanted) = settings.memory {
-            let (instrumenter, own) = memory::start(wanted, &mut samplers, &live)?;
-            instrumenters.push(instrumenter);
+            let (more, own) = memory::start(wanted, permission, &mut samplers, &live)?;
+            instrumenters.extend(more);
             collectors.extend(own);
         }
         if settings.samples_cpu || settings.counters.is_some() {

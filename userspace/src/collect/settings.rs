@@ -57,6 +57,7 @@ pub struct CallSettings {
 pub struct MemorySettings {
     pub source: MemorySource,
     pub tracks_allocations: bool,
+    pub uses_agent: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -107,6 +108,7 @@ impl Settings {
             memory: wants(Measurement::Memory).then_some(MemorySettings {
                 source: options.memory_source,
                 tracks_allocations: options.track_allocations,
+                uses_agent: options.probes == Probes::Auto && !options.entry_only,
             }),
             samples_cpu: wants(Measurement::Cpu) || wants(Measurement::Waits),
             times_waits: wants(Measurement::Waits),

@@ -95,6 +95,13 @@ fn byte_lock(address: u64, kind: libc::c_int) -> libc::flock {
     }
 }
 
+impl Lock<'_> {
+    /// Has the lock last until the memory is closed.
+    pub fn keep(self) {
+        std::mem::forget(self);
+    }
+}
+
 impl Drop for Lock<'_> {
     fn drop(&mut self) {
         self.memory.set_lock(self.address, libc::F_UNLCK);
@@ -105,6 +112,19 @@ impl layout::Memory for &Memory {
     fn read<T: Pod>(self, address: u64) -> Option<T> {
         self.get(address).ok()
     }
+}
+
+/// Makes the system call of `munmap`, on addresses that no process may map.
+pub fn unmap_nothing() {
+    // SAFETY: nothing is ever mapped in the first page.
+    unsafe { libc::munmap(std::ptr::null_mut(), 1) };
+}
+
+/// Maps a page, and unmaps it.
+pub fn map_and_unmap() {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the kernel picks a free address, and refuses to unmap the result of a failure.
+    unsafe { libc::munmap(libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ, flags, -1, 0), 1) };
 }
 
 /// Returns whether two processes have the very same memory, as after `vfork`.

@@ -79,6 +79,12 @@ pub fn status(id: Pid) -> Option<Status> {
     })
 }
 
+/// It is `None` for a process that has no memory any more.
+pub fn resident_bytes(pid: Pid) -> Option<u64> {
+    let pages: u64 = str::from_utf8(&read(pid, "statm")?).ok()?.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size() as u64).filter(|&bytes| bytes > 0)
+}
+
 pub fn is_alive(pid: Pid) -> bool {
     status(pid).is_some_and(|status| status.is_alive)
 }

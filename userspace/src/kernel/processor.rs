@@ -42,6 +42,11 @@ pub fn caches(cpu: u32) -> Vec<Cache> {
     caches
 }
 
+/// Returns the size of the first CPU's last cache level, and how many CPUs share that.
+pub fn last_cache() -> Option<(u64, u32)> {
+    caches(0).pop().map(|cache| (cache.bytes, cache.cpus.len() as u32))
+}
+
 fn cache(folder: &Path) -> Option<Cache> {
     let read = |name| fs::read_to_string(folder.join(name)).ok();
     let number = |name| {

@@ -14,6 +14,10 @@ pub struct Memory {
     /// Beside the hardware's samples, the clock has found this many accesses in that many samples.
     pub time_at_accesses: Option<(u64, u64)>,
     pub peak_rss_bytes: Vec<(Id<Process>, u64)>,
+    /// Each process's resident memory has grown by this much in the second half of its recorded time.
+    pub rss_growth_bytes: Vec<(Id<Process>, u64)>,
+    /// The size of the last cache level, and the number of CPUs that share one.
+    pub last_cache: Option<(u64, u32)>,
     /// These are the NUMA nodes that have memory.
     pub nodes: Vec<u32>,
     pub without_address: u64,
@@ -46,6 +50,34 @@ pub struct Object {
     pub allocated_at: Option<Id<Stack>>,
     /// This is the most memory that the object had at once.
     pub bytes: Option<u64>,
+    /// Only blocks that the agent has tracked have this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heap: Option<HeapUse>,
+}
+
+pub const HISTORY_POINTS: usize = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HeapUse {
+    /// The object had this much when its process's heap was at its largest.
+    pub bytes_at_peak: u64,
+    /// It had this much when the process or the recording ended. This is `None` if tracking ended earlier.
+    pub unfreed_bytes: Option<u64>,
+    /// It had this much after one, two, three and four fifths of that time. This is `None` if little is
+    /// unfreed.
+    pub history: Option<[u64; HISTORY_POINTS]>,
+}
+
+impl HeapUse {
+    pub fn add(&mut self, more: &Self) {
+        self.bytes_at_peak = self.bytes_at_peak.saturating_add(more.bytes_at_peak);
+        self.unfreed_bytes =
+            self.unfreed_bytes.into_iter().chain(more.unfreed_bytes).reduce(u64::saturating_add);
+        let sum = |a: [u64; HISTORY_POINTS], b: [u64; HISTORY_POINTS]| {
+            std::array::from_fn(|point| a[point].saturating_add(b[point]))
+        };
+        self.history = self.history.into_iter().chain(more.history).reduce(sum);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -104,6 +136,27 @@ pub struct AccessTotals {
     /// This many samples have a latency, and `cycles` is the sum of those latencies.
     pub timed: u64,
     pub cycles: u64,
+    /// This many samples have a distance from an earlier one in the same object, and `distance` is the
+    /// sum of those in bytes.
+    #[serde(default)]
+    pub spaced: u64,
+    #[serde(default)]
+    pub distance: u64,
+}
+
+impl AccessTotals {
+    pub fn add(&mut self, more: &Self) {
+        for (sum, amount) in [
+            (&mut self.samples, more.samples),
+            (&mut self.approximate, more.approximate),
+            (&mut self.timed, more.timed),
+            (&mut self.cycles, more.cycles),
+            (&mut self.spaced, more.spaced),
+            (&mut self.distance, more.distance),
+        ] {
+            *sum = sum.saturating_add(amount);
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -167,7 +220,11 @@ impl Memory {
                 .all(|(by, _)| thread(by.thread) && object(by.object) && stack(by.stack))
             && self.hottest_pages.iter().all(|page| object(page.object))
             && self.shared_lines.iter().all(line)
-            && self.peak_rss_bytes.iter().all(|&(id, _)| profile.processes.has(id))
+            && self
+                .peak_rss_bytes
+                .iter()
+                .chain(&self.rss_growth_bytes)
+                .all(|&(id, _)| profile.processes.has(id))
             && self.moves.iter().all(|&(id, _)| thread(id))
     }
 }

@@ -41,6 +41,7 @@ sources! {
     MpiEntry => "MPI entry probes",
     MpiReturn => "MPI return probes",
     MpiStepped => "MPI probes that are single-stepped",
+    HeapAgent => "heap blocks through the agent",
     CallProbes => "call probes",
     SteppedCallProbes => "call probes that are single-stepped",
     Switches => "context switches",

@@ -8,9 +8,7 @@ use proptest::prelude::*;
 
 use super::{config, corrupted, corruptions};
 use crate::arch::flow;
-use crate::arch::placement::{
-    Needs, after_branches_to, after_only_call, after_system_calls, place,
-};
+use crate::arch::placement::{Needs, after_branches_to, place};
 use crate::kernel::proc::copy_vdso;
 use crate::symbols::elf::Elf;
 use crate::symbols::frames::Frames;
@@ -59,13 +57,10 @@ proptest! {
         let body: Vec<Instruction> = Decoder::with_ip(64, &code, start, 0).into_iter().collect();
         let placed = place(&code, start, Needs { arguments, frame_bytes, counts_repeats });
         let others = placed.repeats.iter().map(|&(address, _)| address)
-            .chain(after_system_calls(&code, start))
             .chain(after_branches_to(&code, start, start));
         for address in others.chain(Some(placed.address).filter(|&address| address != start)) {
             prop_assert!(body.iter().any(|at| at.ip() == address));
         }
-        let after_call = after_only_call(&code, start);
-        prop_assert!(after_call.is_none_or(|end| body.iter().any(|at| at.next_ip() == end)));
         prop_assert!(placed.frame_bytes <= frame_bytes);
         // A function may start with calls to a profiler's hook, which keeps every register.
         let is_call = |at: &&Instruction| at.mnemonic() == iced_x86::Mnemonic::Call;

@@ -121,7 +121,6 @@ fn kernel() -> Result<Vec<Check>> {
         "mpi_return",
         "mpi_poll_return",
         "call_enter",
-        "mapping_changed",
         "allocator_enter",
         "allocator_return",
     ];

@@ -7,7 +7,7 @@ use gimli::{
     Expression, LittleEndian, Operation, RegisterRule, UnwindContext, UnwindExpression,
     UnwindSection,
 };
-use sonde_common::arch::{FRAME_REGISTERS, RETURN_ADDRESS_OFFSET};
+use sonde_common::arch::{FOLLOWED_REGISTERS, FRAME_REGISTERS, RETURN_ADDRESS_OFFSET};
 use sonde_common::mpi::frames::Operand;
 
 use super::elf::Elf;
@@ -217,7 +217,7 @@ impl Rule {
             self.saved.iter().find(|(own, _)| *own == register).map(|(_, source)| source)
         };
         let operand = |index: usize| {
-            let own = Registers::FOLLOWED[index];
+            let own = FOLLOWED_REGISTERS[index];
             let unchanged = ValueRule::Register(own, 0);
             let source = if index == 0 { &self.base } else { source(own).unwrap_or(&unchanged) };
             let (register, offset, is_address) = source.simplified()?;
@@ -225,8 +225,9 @@ impl Rule {
                 None if index > 0 => 0,
                 // The accounting works in place, so it has overwritten the registers before `index`
                 // by then.
-                _ => (index..FRAME_REGISTERS)
-                    .find(|&at| Some(Registers::FOLLOWED[at]) == register)?,
+                _ => {
+                    (index..FRAME_REGISTERS).find(|&at| Some(FOLLOWED_REGISTERS[at]) == register)?
+                }
             };
             Some(Operand {
                 offset: offset.try_into().ok()?,

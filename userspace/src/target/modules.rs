@@ -167,12 +167,13 @@ pub struct Modules {
     by_mapping: HashMap<((u32, u32), u64), Arc<Module>>,
     by_inode: HashMap<(u64, u64), Arc<Module>>,
     unreadable: HashMap<PathBuf, Arc<Module>>,
+    agent: Option<Arc<Module>>,
 }
 
 impl Modules {
     pub fn new(access: Access) -> Self {
-        let (by_mapping, by_inode, unreadable) = Default::default();
-        Self { access: Arc::new(access), count: 0, by_mapping, by_inode, unreadable }
+        let (by_mapping, by_inode, unreadable, agent) = Default::default();
+        Self { access: Arc::new(access), count: 0, by_mapping, by_inode, unreadable, agent }
     }
 
     /// Opens a file that the user has named.
@@ -186,15 +187,10 @@ impl Modules {
             && mapped.path == Path::new(proc::VDSO)
             && mapped.range.start >> 32 != 0;
         // Each process has its own file of this version's agent.
-        let is_own_agent = image::memory_file_name(&mapped.path) == Some(&image::NAME);
-        let inode = if is_vdso {
-            u64::MAX
-        } else if is_own_agent {
-            u64::MAX - 1
-        } else {
-            mapped.inode
-        };
-        let key = (mapped.device, inode);
+        if image::memory_file_name(&mapped.path) == Some(&image::NAME) {
+            return self.agent();
+        }
+        let key = (mapped.device, if is_vdso { u64::MAX } else { mapped.inode });
         if let Some(module) = self.by_mapping.get(&key).filter(|module| module.is_intact()) {
             return module.clone();
         }
@@ -204,17 +200,20 @@ impl Modules {
             image::memory_file_name(path).is_some_and(|name| name.starts_with(image::NAME_PREFIX));
         let path = if is_agent { Path::new(SONDE_MODULE) } else { path };
         let user = self.access.user.as_ref().filter(|_| !self.access.reads_all_mapped);
-        let file = if is_vdso {
-            proc::copy_vdso()
-        } else if is_own_agent {
-            image::copy()
-        } else {
-            open_mapped(pid, mapped, user)
-        };
+        let file = if is_vdso { proc::copy_vdso() } else { open_mapped(pid, mapped, user) };
         let Some(file) = file else { return self.without_file(path) };
         let module = self.opened(file, path);
         self.by_mapping.insert(key, module.clone());
         module
+    }
+
+    /// Gives the module of this version's agent.
+    pub fn agent(&mut self) -> Arc<Module> {
+        let path = Path::new(SONDE_MODULE);
+        if self.agent.is_none() {
+            self.agent = image::copy().map(|file| self.opened(file, path));
+        }
+        self.agent.clone().unwrap_or_else(|| self.without_file(path))
     }
 
     /// Makes a module of the trampolines of a patched `library`. Its addresses are offsets from the

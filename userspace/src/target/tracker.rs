@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 use sonde_common::task::Pid;
 
+use super::agent::image;
 use super::modules::{Module, Modules};
 use super::processes::{ProcessChange, ProcessEvent, ProcessTable, TrackedProcess};
 use crate::kernel::perf::sideband::{Change, Mapped, Record};
@@ -126,6 +127,14 @@ impl Tracker {
     pub fn label(&mut self, pid: Pid, range: Range<u64>, module: Arc<Module>) {
         if self.table.alive(pid).is_some() {
             self.emit(0, pid, ProcessChange::Labelled { range, module });
+        }
+    }
+
+    /// Says that the agent has been copied to this address.
+    pub fn label_agent(&mut self, pid: Pid, start: u64) {
+        if let Ok(image::Layout { code, .. }) = image::layout() {
+            let module = self.modules.agent();
+            self.label(pid, start.wrapping_add(code.start)..start.wrapping_add(code.end), module);
         }
     }
 

@@ -24,7 +24,7 @@ const MIN_REMOTE_SHARE: f64 = 0.25;
 const MANY_MOVES: u64 = 5;
 
 /// Works as [`memory::groups`] does, but leaves out the accesses of sonde's own code.
-fn groups<'a, K: Copy + Ord + Hash>(
+pub(super) fn groups<'a, K: Copy + Ord + Hash>(
     profile: &'a Profile,
     key: impl Fn(&'a Access) -> Option<K>,
 ) -> Vec<AccessGroup<'a, K>> {
@@ -34,7 +34,7 @@ fn groups<'a, K: Copy + Ord + Hash>(
 }
 
 /// Returns the CPU time, over all threads, that `some` memory samples stand for.
-fn time_ns(profile: &Profile, scale: RunScale, some: u64) -> f64 {
+pub(super) fn time_ns(profile: &Profile, scale: RunScale, some: u64) -> f64 {
     let with_address = samples(profile);
     // The hardware's samples count accesses, so only the clock knows how much of the time those take.
     if let Some((at_accesses, all)) = profile.memory.time_at_accesses {

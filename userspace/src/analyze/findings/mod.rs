@@ -9,6 +9,7 @@
 //!    table at the top of `render/html/script/overview.js`.
 
 mod cpu;
+mod footprint;
 mod memory;
 mod mpi;
 mod waits;
@@ -33,6 +34,8 @@ const RULES: &[Rule] = &[
     memory::serial_first_touch,
     memory::false_sharing,
     memory::node_moves,
+    footprint::memory_bound,
+    footprint::leak,
     cpu::oversubscription,
     cpu::event_cost,
     cpu::tiny_function,
@@ -68,7 +71,7 @@ struct Finding<'a> {
     title: String,
     evidence: String,
     advice: &'static str,
-    /// The run might be shorter by this much. A warning has `None`.
+    /// The run might be shorter by this much. A warning and a leak have `None`.
     saving_ns: Option<f64>,
     source_line: SourceLine<'a>,
 }
@@ -139,7 +142,9 @@ pub fn table<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let scale = RunScale::of(analysis);
     let mut found = mpi::judge_worlds(analysis, MPI_RULES, scale);
     found.extend(RULES.iter().filter_map(|rule| rule(analysis, scale)));
-    found.sort_by(|a, b| b.saving_ns.unwrap_or(0.0).total_cmp(&a.saving_ns.unwrap_or(0.0)));
+    // A leak has no time, but can end the job, so it comes first.
+    let weight = |finding: &Finding| finding.saving_ns.unwrap_or(f64::INFINITY);
+    found.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     let warnings: Vec<Finding> =
         WARNINGS.iter().filter_map(|rule| rule(analysis.profile)).collect();
     found.truncate(MAX_FINDINGS.saturating_sub(warnings.len()));

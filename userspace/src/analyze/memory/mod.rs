@@ -1,5 +1,6 @@
 //! Memory samples by node, CPU, code and thread. docs/memory.md says what they mean.
 
+pub mod heap;
 pub mod objects;
 mod wrappers;
 

@@ -8,21 +8,29 @@ use std::rc::Rc;
 use hashbrown::{HashMap, HashSet};
 
 use super::wrappers::Wrappers;
-use super::{figures, groups, list};
+use super::{AccessSums, figures, groups, list};
 use crate::analyze::Analysis;
 use crate::analyze::columns::Col;
 use crate::analyze::program_line::program_line;
 use crate::analyze::routine::Routine;
 use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::{Table, TableBuilder, percent, total};
-use crate::profile::memory::{Object, ObjectKind, SharedLine, Touch};
-use crate::profile::{Id, Profile, Thread};
+use crate::profile::memory::{HeapUse, Object, ObjectKind, SharedLine, Touch};
+use crate::profile::{Id, Process, Profile, Thread};
+
+/// The blocks of a line that has had this much are listed even if no sample has found them.
+const LARGE_BYTES: u64 = 1 << 20;
 
 pub struct MergedObject<'a> {
     kind: ObjectKind,
     name: Option<&'a str>,
-    source_line: SourceLine<'a>,
-    bytes: Option<u64>,
+    pub source_line: SourceLine<'a>,
+    pub bytes: Option<u64>,
+    pub heap: Option<HeapUse>,
+    /// These processes have enough of it unfreed to have a history.
+    pub growers: HashSet<Id<Process>>,
+    /// This is one of the objects that it consists of.
+    first: Id<Object>,
     threads: HashSet<Id<Thread>>,
     nodes: BTreeSet<u32>,
     /// These are the object's first touches, by falling count.
@@ -39,7 +47,7 @@ impl<'a> ObjectCatalogue<'a> {
     pub fn of(profile: &'a Profile) -> Rc<Self> {
         let (mut merged, mut by_key) = (Vec::<MergedObject>::new(), HashMap::new());
         let wrappers = Wrappers::of(profile);
-        let mut index = |object: &'a Object| {
+        let mut index = |(id, object): (Id<Object>, &'a Object)| {
             let (source_line, name) =
                 (wrappers.allocating_line(object.allocated_at), object.name.as_deref());
             let index =
@@ -52,10 +60,20 @@ impl<'a> ObjectCatalogue<'a> {
                         .or(source_line.module.and_then(|path| path.rsplit('/').next())),
                     source_line,
                     bytes: None,
+                    heap: None,
+                    growers: HashSet::new(),
+                    first: id,
                     threads: HashSet::new(),
                     nodes: BTreeSet::new(),
                     touches: Vec::new(),
                 });
+            }
+            if !profile.shows(object.process) {
+                return index;
+            }
+            if let Some(heap) = &object.heap {
+                merged[index].heap.get_or_insert_default().add(heap);
+                merged[index].growers.extend(heap.history.map(|_| object.process));
             }
             // Sizes add up because each process has its own copy, unless the object is shared.
             let combine = if matches!(object.kind, ObjectKind::Shared | ObjectKind::File) {
@@ -67,7 +85,7 @@ impl<'a> ObjectCatalogue<'a> {
                 merged[index].bytes.into_iter().chain(object.bytes).reduce(combine);
             index
         };
-        let indexes: Vec<_> = profile.memory.objects.iter().map(&mut index).collect();
+        let indexes: Vec<_> = profile.memory.objects.with_ids().map(&mut index).collect();
         for (access, _) in &profile.memory.accesses {
             let object = &mut merged[indexes[access.object.index()]];
             object.threads.insert(access.thread);
@@ -80,6 +98,10 @@ impl<'a> ObjectCatalogue<'a> {
             .iter_mut()
             .for_each(|object| object.touches.sort_by_key(|(_, count)| Reverse(*count)));
         Rc::new(Self { merged, indexes })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &MergedObject<'a>> {
+        self.merged.iter()
     }
 
     pub fn index(&self, object: Id<Object>) -> usize {
@@ -136,18 +158,21 @@ fn identity<'a, R: Copy + 'a>(
 
 pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     let (profile, catalogue) = (analysis.profile, ObjectCatalogue::of(analysis.profile));
-    let rows = groups(profile, |access| Some(catalogue.indexes[access.object.index()]))
-        .into_iter()
-        .map(|(index, sums, access)| {
-            let MergedObject { bytes, threads, touches, .. } = &catalogue.merged[index];
+    let sampled = groups(profile, |access| Some(catalogue.index(access.object)));
+    let is_large = |own: &MergedObject| own.heap.is_some() && own.bytes >= Some(LARGE_BYTES);
+    let unsampled = catalogue.all().filter(|own| own.threads.is_empty() && is_large(own));
+    let rows = (sampled.into_iter().map(|(_, sums, access)| (access.object, sums)))
+        .chain(unsampled.map(|own| (own.first, AccessSums::default())))
+        .map(|(object, sums)| {
+            let MergedObject { bytes, threads, touches, .. } = catalogue.get(object);
             let first = touches.first().map(|(touch, _)| touch);
             let touchers =
                 touches.iter().map(|(touch, _)| touch.thread).collect::<HashSet<_>>().len();
             let line =
                 first.and_then(|touch| program_line(profile, touch.stack)).unwrap_or_default();
-            (access.object, sums, (*bytes, threads.len()), (first, line, touchers))
+            (object, sums, (*bytes, threads.len()), (first, line, touchers))
         });
-    let nodes = catalogue.clone();
+    let [nodes, heaps] = [(); 2].map(|()| catalogue.clone());
     let table = identity(Table::of(rows), &catalogue, |(object, ..)| object)
         .column(Col::Bytes, |(_, _, (bytes, _), _)| bytes);
     figures(table, profile, |(_, sums, ..)| sums)
@@ -163,6 +188,7 @@ pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .column(Col::FirstTouchHost, |(.., (first, ..))| {
             Some(profile.host_of(profile.threads[first?.thread].process))
         })
+        .column(Col::UnfreedBytes, move |(object, ..)| heaps.get(object).heap?.unfreed_bytes)
         .build()
 }
 

@@ -93,7 +93,7 @@ global_asm!(
     "mov r14, rax; mov r15, rsp; lea rsp, [rax + {stack_bytes} - 256]",
     "mov rdi, [rbx + {arguments}]; mov rsi, [rbx + {arguments} + 8]",
     "mov rdx, [rbx + {arguments} + 16]; mov rcx, [rbx + {arguments} + 24]",
-    "mov r8, [rbx + {arguments} + 32]; xor eax, eax",
+    "mov r8, [rbx + {arguments} + 32]; xor r9d, r9d; xor eax, eax",
     "call [rbx + {function}]",
     "mov [rbx + {result}], rax; mov rsp, r15",
     "mov rdi, r14; mov esi, {stack_bytes}",
@@ -127,7 +127,7 @@ global_asm!(
     mmap = const libc::SYS_mmap,
     munmap = const libc::SYS_munmap,
     read_write = const libc::PROT_READ | libc::PROT_WRITE,
-    private = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK,
+    private = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
 );
 
 /// Returns the code of the stub for a mailbox at this address. The code is position-independent.

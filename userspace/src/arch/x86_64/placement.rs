@@ -119,43 +119,6 @@ fn is_emulated(instruction: &Instruction) -> bool {
     instruction.len() == unprefixed_length
 }
 
-/// Returns an address after each system call of a function, at which the result and the first four
-/// arguments are all still in their registers.
-pub fn after_system_calls(code: &[u8], start: u64) -> Vec<u64> {
-    /// Open MPI and UCX overwrite this much of `munmap` and its like, to hook them.
-    const HOOK_BYTES: u64 = 13;
-    let body: Vec<_> = decode(code, start).collect();
-    let kept = [Register::RAX, Register::RDI, Register::RSI, Register::RDX, Register::R10];
-    let mut facts = InstructionInfoFactory::new();
-    let mut after = |index: usize| {
-        let mut spoils = |at: &Instruction| {
-            let mut used = facts.info(at).used_registers().iter();
-            at.flow_control() != FlowControl::Next
-                || used.any(|used| {
-                    used.access() != OpAccess::Read
-                        && kept.contains(&used.register().full_register())
-                })
-        };
-        let rest = &body[index + 1..];
-        rest.iter()
-            .find(|at| is_emulated(at) || spoils(at))
-            .filter(|at| is_emulated(at))
-            .or(rest.first().filter(|at| !is_call(at)))
-            .map(Instruction::ip)
-    };
-    let calls = (0..body.len()).filter(|&index| body[index].code() == Code::Syscall);
-    calls
-        .filter_map(&mut after)
-        .filter(|address| address.wrapping_sub(start) >= HOOK_BYTES)
-        .collect()
-}
-
-/// Returns the return address of a function's call, if it makes exactly one.
-pub fn after_only_call(code: &[u8], start: u64) -> Option<u64> {
-    let mut calls = decode(code, start).filter(is_call);
-    calls.next().filter(|_| calls.next().is_none()).map(|call| call.next_ip())
-}
-
 /// Returns where to probe each direct call and jump to `target`, in `code` that starts at `start`:
 /// on the jump, or just after the call. A `nop` there is passed over, since debuggers break on
 /// those.

@@ -1,6 +1,6 @@
 //! A thread's registers, as DWARF numbers them.
 
-use sonde_common::arch::{FRAME_REGISTERS, REGISTER_WORDS};
+use sonde_common::arch::REGISTER_WORDS;
 
 /// The index in `pt_regs` of each register, in DWARF's order: rax, rdx, rcx, rbx, rsi, rdi, rbp,
 /// rsp, r8 to r15, rip.
@@ -13,9 +13,6 @@ impl Registers {
     pub const FRAME_POINTER: u16 = 6;
     pub const SP: u16 = 7;
     pub const IP: u16 = 16;
-
-    /// The registers that the MPI accounting follows up a stack, in its order: rsp, rbx, rbp.
-    pub const FOLLOWED: [u16; FRAME_REGISTERS] = [Self::SP, 3, Self::FRAME_POINTER];
 
     pub fn of_sample(words: &[u64; REGISTER_WORDS]) -> Self {
         Self(WORDS.map(|word| Some(words[word])))

@@ -35,7 +35,3 @@ stub! {
     /// This twin of [`stepped`] takes the call counter's probe.
     stepped_call: "mov eax, 0", "ret"
 }
-stub! {
-    /// This twin of [`emulated`] takes the probes that copy a stack.
-    emulated_event: "push r13", "pop r13", "xor eax, eax", "ret"
-}

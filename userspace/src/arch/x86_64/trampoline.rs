@@ -6,10 +6,21 @@
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Register};
 
 use super::patch::{JUMP_BYTES, Site};
-use super::{BREAKPOINT, decode};
+use super::{ARGUMENTS, BREAKPOINT, decode};
 
 /// How far a jump, or an operand that is relative to the instruction, reaches.
 pub const REACH: u64 = i32::MAX as u64;
+
+/// Picks the calls that the agent must see. `least` is the address of a word.
+#[derive(Clone, Copy)]
+pub enum Filter {
+    /// One of the first four arguments is at least that word.
+    AtLeast { argument: usize, least: u64 },
+    /// The first argument is an address, and the word before that is at least that word.
+    WordBefore { least: u64 },
+    /// The lower half of the first argument is one of these.
+    OneOf([u32; 2]),
+}
 
 /// Machine code that is being put together. A method that refers to an address returns `None` if
 /// that is out of reach.
@@ -86,6 +97,54 @@ impl Assembly {
     /// address that is stored at `slot`, as if it had been called instead, with `descriptor` in
     /// r11.
     pub fn divert(&mut self, site: &Site, descriptor: u64, slot: u64) -> Option<()> {
+        self.undo(site);
+        self.refer(&[0x4c, 0x8d, 0x1d], descriptor)?;
+        self.refer(&[0xff, 0x25], slot)
+    }
+
+    /// Appends code that jumps to `chosen` for the calls that `filter` picks. The others go on as if there
+    /// were no patch.
+    pub fn filter(&mut self, site: &Site, filter: Filter, chosen: u64) -> Option<()> {
+        const IF_AT_LEAST: [u8; 2] = [0x0f, 0x83];
+        self.mark_equivalent(site.address);
+        match filter {
+            Filter::AtLeast { argument, least } => {
+                self.refer(&[0x48, 0x3b, (ARGUMENTS[argument].number() as u8) << 3 | 5], least)?;
+                self.refer(&IF_AT_LEAST, chosen)?;
+            }
+            Filter::WordBefore { least } => {
+                // test rdi, rdi; je past the next three; mov r11, [rdi - 8]; cmp r11, [least]
+                self.refer(
+                    &[0x48, 0x85, 0xff, 0x74, 17, 0x4c, 0x8b, 0x5f, 0xf8, 0x4c, 0x3b, 0x1d],
+                    least,
+                )?;
+                self.refer(&IF_AT_LEAST, chosen)?;
+            }
+            Filter::OneOf(values) => {
+                for value in values {
+                    // cmp edi, value; je chosen
+                    self.refer(
+                        &[&[0x81, 0xff][..], &value.to_le_bytes(), &[0x0f, 0x84]].concat(),
+                        chosen,
+                    )?;
+                }
+            }
+        }
+        let from = self.rewind(site);
+        self.resume(site, from)
+    }
+
+    /// Prepares to go on with the function after the flags or r11 have changed, and returns from where.
+    fn rewind(&mut self, site: &Site) -> u64 {
+        if !site.is_redone {
+            return site.address;
+        }
+        self.undo(site);
+        site.entry
+    }
+
+    /// Appends code that undoes what the function has done before `site`, and keeps the flags.
+    fn undo(&mut self, site: &Site) {
         self.mark_equivalent(site.address);
         for &(register, offset) in &site.saved {
             self.beside_stack_pointer(0x8b, register, offset);
@@ -94,8 +153,6 @@ impl Assembly {
             self.beside_stack_pointer(0x8d, Register::RSP, site.frame_bytes);
         }
         self.mark_equivalent(site.entry);
-        self.refer(&[0x4c, 0x8d, 0x1d], descriptor)?;
-        self.refer(&[0xff, 0x25], slot)
     }
 
     /// Appends a `mov` or a `lea` into `register`, from `offset` bytes above the stack pointer.
@@ -110,8 +167,9 @@ impl Assembly {
     /// if there were no patch.
     pub fn call_stub(&mut self, site: &Site, slot: u64) -> Option<()> {
         self.refer(&[0xff, 0x15], slot)?;
-        self.refer(&[0x0f, 0x85], site.address)?;
-        self.resume(site, site.address)
+        let from = self.rewind(site);
+        self.refer(&[0x0f, 0x85], from)?;
+        self.resume(site, from)
     }
 }
 

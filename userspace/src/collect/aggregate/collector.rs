@@ -21,6 +21,9 @@ use crate::target::processes::{ModuleAddress, TrackedProcess};
 /// It keeps processes and threads under the ids that the [`Resolver`] gives, which never change. An
 /// error becomes a note in the profile.
 pub trait Collector: Send {
+    /// The resolver has caught up, and the samples up to that time come next.
+    fn prepare(&mut self, _: &mut Resolver) {}
+
     /// Every collector is shown every record of the ring of samples.
     fn sample(&mut self, _: &Sample, _: &mut Locations) {}
 
@@ -32,6 +35,11 @@ pub trait Collector: Send {
     /// This is called at least every [`POLL_EVERY`](crate::collect::POLL_EVERY), after the samples were read.
     fn poll(&mut self, _: &mut Resolver) -> Result<()> {
         Ok(())
+    }
+
+    /// Tells whether the next poll should come soon.
+    fn is_hurried(&mut self) -> bool {
+        false
     }
 
     /// The recording has ended, and the last harvest comes next.

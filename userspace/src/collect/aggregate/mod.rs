@@ -140,7 +140,8 @@ impl Aggregator {
                     self.poll();
                     let is_starting =
                         self.samples.memory_events() - before > pause.as_millis() as u64 / 2;
-                    pause = if is_starting | self.samples.is_learning() {
+                    let is_hurried = self.collectors.iter_mut().any(|each| each.is_hurried());
+                    pause = if is_starting | is_hurried | self.samples.is_learning() {
                         SHORTEST_PAUSE
                     } else {
                         POLL_EVERY.min(2 * pause)

@@ -87,6 +87,7 @@ impl SampleReader {
     /// cannot keep the thread here.
     pub(super) fn drain(&mut self, resolver: &mut Resolver, collectors: &mut [Box<dyn Collector>]) {
         let (start, start_ns, own) = (Instant::now(), resolver.known_ns(), Pid(std::process::id()));
+        collectors.iter_mut().for_each(|collector| collector.prepare(resolver));
         let (mut samples, mut waited) = (0, Duration::ZERO);
         self.source.drain(&mut |record| {
             let is_newer = record.header.time_ns > start_ns;

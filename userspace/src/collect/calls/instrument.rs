@@ -18,8 +18,8 @@ use crate::arch::stubs::{self, Stub};
 use crate::collect::POLL_EVERY;
 use crate::collect::control::calibration::{Stubs, cost_ns};
 use crate::collect::control::{Instrumenter, LiveTarget, ModuleOrigin};
-use crate::collect::mpi::patched_functions;
 use crate::collect::settings::CallSettings;
+use crate::collect::{memory, mpi};
 use crate::kernel::system::present_cpus;
 use crate::kernel::uprobes::{Detaching, Link, Point};
 use crate::profile::OverheadSource;
@@ -97,7 +97,8 @@ impl CallProbes {
             first + selected.len() <= limit,
             "--calls matches more than {limit} functions; narrow it, or raise --max-functions"
         );
-        let patched = patched_functions(live, module);
+        let patched =
+            live.patched_functions(module, &[mpi::patched_functions, memory::patched_functions]);
         for chosen in selected.into_iter().filter(|chosen| !patched.contains(&chosen.code.start)) {
             let (address, number) = (chosen.code.start, self.functions.len() as u32);
             let Some((points, is_emulated)) = select::points(elf, &chosen.code, number) else {

@@ -46,12 +46,16 @@ impl Stubs {
     }
 }
 
-/// Gives the time of one call, as the median of a few rounds.
 pub fn cost_ns(stub: Stub) -> u64 {
+    time_ns(|| black_box(stub)())
+}
+
+/// Gives the time that `work` takes, as the median of a few rounds.
+pub fn time_ns<T>(work: impl Fn() -> T) -> u64 {
     let mut rounds = [(); ROUNDS].map(|()| {
         let start = Instant::now();
         for _ in 0..CALLS {
-            black_box(stub)();
+            work();
         }
         (start.elapsed() / CALLS).as_nanos() as u64
     });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
 use sonde_common::task::{Image, Pid, Process, Role};
@@ -24,6 +24,7 @@ use crate::kernel::programs::Ring;
 use crate::kernel::system::now_ns;
 use crate::kernel::uprobes::{Link, Point, Scope};
 use crate::symbols::elf::Elf;
+use crate::target::modules::Module;
 use crate::target::processes::ProcessTable;
 use crate::target::tracker::Tracker;
 
@@ -33,10 +34,16 @@ const SIDEBAND_BYTES: usize = 512 << 10;
 /// So the side-band is read again after this time, and then ever more rarely.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
+/// Finds the patched functions of one kind of library in some processes, each of which has its bias.
+type PatchFinder = fn(&Arc<Module>, &[(Pid, u64)]) -> Vec<u64>;
+
 pub struct LiveTarget {
     pub tracker: Tracker,
     pub ebpf: Arc<Ebpf>,
     pub diagnostics: Arc<Diagnostics>,
+    /// The agent has just begun to count the MPI calls of these processes. The later instrumenters see
+    /// that in the same round.
+    pub new_ranks: Vec<Pid>,
     sideband: Sideband,
     notices: Ring,
     pause: Duration,
@@ -66,6 +73,7 @@ impl LiveTarget {
             tracker,
             ebpf: ebpf.clone(),
             diagnostics: diagnostics.clone(),
+            new_ranks: Vec::new(),
             sideband: Sideband::new(SIDEBAND_BYTES)?,
             notices: ebpf.programs.ring("NOTICES")?,
             pause: SHORTEST_PAUSE,
@@ -206,6 +214,31 @@ impl LiveTarget {
         let link = self.ebpf.uprobes.attach(program, &elf.file, points, scope);
         self.attached_ns = self.attached_ns.max(now_ns());
         link
+    }
+
+    /// Gives the addresses of the functions of `module` that must not be probed, since a process of the
+    /// target has patches in them. A uprobe puts back the file's byte when it goes, which could break a
+    /// patch. The profile gets a note if there are any.
+    pub fn patched_functions(&self, module: &Arc<Module>, finders: &[PatchFinder]) -> HashSet<u64> {
+        let users = self.processes().living().flat_map(|pid| {
+            let binaries =
+                self.processes().alive(pid).map(|own| own.binaries()).unwrap_or_default();
+            binaries
+                .into_iter()
+                .filter(|(own, _)| own.id == module.id)
+                .map(move |(_, bias)| (pid, bias))
+        });
+        let users: Vec<_> = users.collect();
+        let finders = finders.iter().filter(|_| !users.is_empty());
+        let patched: HashSet<_> = finders.flat_map(|find| find(module, &users)).collect();
+        if !patched.is_empty() {
+            self.diagnostics.note(format!(
+                "{} functions of {} are not probed, so their calls are not counted: another recording or tool has patched them",
+                patched.len(),
+                module.path.display()
+            ));
+        }
+        patched
     }
 
     pub(super) fn straggling_threads(&self) -> impl Iterator<Item = Pid> {

@@ -6,6 +6,7 @@
 
 pub mod calibration;
 mod holds;
+mod inbox;
 mod instrumenter;
 mod live_target;
 mod members;
@@ -26,6 +27,7 @@ use sonde_common::task::Pid;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use self::holds::Holds;
+pub use self::inbox::Inbox;
 pub use self::instrumenter::{Instrumenter, ModuleOrigin};
 pub use self::live_target::LiveTarget;
 use self::members::Members;
@@ -160,6 +162,7 @@ impl Controller {
             let outcome = instrumenter.attend(&mut self.live);
             self.live.diagnostics.tolerate(outcome);
         }
+        self.live.new_ranks.clear();
         self.live.ebpf.set(State::CaughtUp, time_ns)?;
         self.pass_on_events(&mut events);
         self.feeder.send(events, time_ns);

@@ -52,36 +52,43 @@ pub fn apply(sample: &Sample, objects: &mut Objects) {
     }
 }
 
-/// Says what object a new mapping is. Files and shared memory get none, since `/proc` names them.
+/// Says what object a new anonymous mapping is, unless it is a binary's own variables.
 fn mapping(sample: &Sample, protection: i32, flags: i32) -> Option<Identity> {
-    if flags & libc::MAP_ANONYMOUS == 0 || flags & libc::MAP_SHARED != 0 {
+    let is_in = |code: &ModuleAddress, start| code.module.file_name().starts_with(start);
+    let is_loaders = sample.frames.first().is_some_and(|code| is_in(code, "ld-"));
+    if flags & libc::MAP_FIXED != 0 && is_loaders {
         return None;
     }
-    let caller =
-        sample.frames.iter().skip(1).find(|code| !code.module.file_name().starts_with("libucm"));
-    let is_in_library = caller.is_some_and(|ModuleAddress { module, .. }| {
+    // UCX and tcmalloc hook `mmap`.
+    let is_hook =
+        |code: &&ModuleAddress| is_in(code, "libucm") || has_name(code, &[b"mmap", b"mmap64"]);
+    let caller = sample.frames.iter().skip(1).find(|code| !is_hook(code));
+    let library = caller.filter(|ModuleAddress { module, .. }| {
         module.elf().is_some_and(|elf| !elf.is_executable)
             && module.symbols().find_function(b"malloc").is_some()
     });
-    Some(if flags & libc::MAP_STACK != 0 {
-        (ObjectKind::Stack, Some(THREAD_STACKS.into()), None)
-    } else if !is_in_library && !is_allocators_own(sample) {
-        (ObjectKind::Mapping, None, sample.stack)
-    } else if protection == libc::PROT_NONE {
-        // This is room for many blocks, which have nothing to do with the one that ran out of it.
-        (ObjectKind::Heap, Some("[thread arenas]".into()), None)
-    } else {
-        (ObjectKind::Heap, None, sample.stack)
+    let arenas = |name: &str| (ObjectKind::Heap, Some(format!("[{name} arenas]")), None);
+    Some(match library {
+        _ if flags & libc::MAP_STACK != 0 => (ObjectKind::Stack, Some(THREAD_STACKS.into()), None),
+        None if !is_allocators_own(sample) => (ObjectKind::Mapping, None, sample.stack),
+        // This is room for many blocks, which have nothing to do with the one that ran out of it. Only
+        // glibc maps a block by itself, and unmaps it when it is freed.
+        Some(code) if !is_in(code, "libc.so") && !is_in(code, "libc-") => {
+            arenas(&code.module.file_name())
+        }
+        _ if protection == libc::PROT_NONE => arenas("thread"),
+        _ => (ObjectKind::Heap, None, sample.stack),
     })
+}
+
+fn has_name(code: &ModuleAddress, names: &[&[u8]]) -> bool {
+    let symbols = code.module.symbols();
+    symbols.at(code.address).is_some_and(|symbol| names.contains(&symbols.name(symbol)))
 }
 
 /// Tells whether the record comes from inside an allocator, which writes a header into each block.
 pub fn is_allocators_own(sample: &Sample) -> bool {
     const NAMES: [&[u8]; 6] =
         [b"malloc", b"calloc", b"realloc", b"memalign", b"posix_memalign", b"sysmalloc"];
-    let is_allocator = |code: &ModuleAddress| {
-        let symbols = code.module.symbols();
-        symbols.at(code.address).is_some_and(|symbol| NAMES.contains(&symbols.name(symbol)))
-    };
-    sample.frames.iter().take(ALLOCATOR_FRAMES).any(is_allocator)
+    sample.frames.iter().take(ALLOCATOR_FRAMES).any(|code| has_name(code, &NAMES))
 }

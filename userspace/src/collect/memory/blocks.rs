@@ -12,8 +12,8 @@ use sonde_common::task::Pid;
 use crate::profile::Id;
 use crate::profile::memory::Object;
 
-/// An unmapping that bypasses the C library is never reported, so a report is awaited no longer than
-/// this, and for no more ranges than this.
+/// The report of an unmapping can be lost, so it is awaited no longer than this, and for no more ranges
+/// than this.
 const PATIENCE_NS: u64 = 5_000_000_000;
 const MAX_AWAITED: usize = 1024;
 

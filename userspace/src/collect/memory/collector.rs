@@ -7,16 +7,21 @@ use hashbrown::{HashMap, HashSet};
 use sonde_common::sample::{self as raw, Fault, PIECE_BITS, ThreadState};
 use sonde_common::task::Pid;
 
+use super::distances::Distances;
+use super::heap::heaps::Heaps;
 use super::objects::{Found, Objects};
 use super::pages::{Key, PAGE_BYTES, Pages};
 use super::sharing::Sharing;
 use super::{allocation, hardware};
 use crate::collect::aggregate::locations::Locations;
 use crate::collect::aggregate::stalls::Stall;
-use crate::collect::aggregate::{Collector, Compaction, Resolver, Sample, TaskRows, Work, rekey};
+use crate::collect::aggregate::{
+    Collector, Compaction, Cost, Resolver, Sample, TaskRows, Work, rekey,
+};
 use crate::collect::diagnostics::Diagnostics;
 use crate::collect::sources::records::Body;
 use crate::kernel::numa::{self, Topology};
+use crate::kernel::processor;
 use crate::profile::memory::{self, Access, AccessSource, AccessTotals, Cpu, Object, Page, Touch};
 use crate::profile::{Id, Profile, Thread};
 
@@ -31,8 +36,7 @@ struct Pending {
     access: Access,
     address: u64,
     key: Key,
-    is_approximate: bool,
-    cycles: u64,
+    totals: AccessTotals,
     period: u64,
 }
 
@@ -52,13 +56,20 @@ pub struct MemoryCollector {
     touches: HashMap<Touch, u64>,
     pages: Pages,
     sharing: Sharing,
+    distances: Distances,
+    last_cache: Option<(u64, u32)>,
     /// Each thread has the node that it was last seen on, and the number of its moves.
     moves: HashMap<Id<Thread>, (u32, u64)>,
 }
 
 impl MemoryCollector {
-    pub fn new(source: AccessSource, topology: Topology, diagnostics: &Arc<Diagnostics>) -> Self {
-        let (objects, pending, accesses, touched, touches, pages, sharing, moves) =
+    pub fn new(
+        source: AccessSource,
+        topology: Topology,
+        heaps: Heaps,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> Self {
+        let (pending, accesses, touched, touches, pages, sharing, distances, moves) =
             Default::default();
         Self {
             source: AccessSource::Timer,
@@ -66,7 +77,7 @@ impl MemoryCollector {
             clock: (0, 0),
             diagnostics: diagnostics.clone(),
             topology,
-            objects,
+            objects: Objects::new(heaps),
             pending,
             accesses,
             without_address: 0,
@@ -74,6 +85,8 @@ impl MemoryCollector {
             touches,
             pages,
             sharing,
+            distances,
+            last_cache: processor::last_cache(),
             moves,
         }
     }
@@ -103,8 +116,8 @@ impl MemoryCollector {
             *periods += 1;
             return Some(());
         }
-        let pending =
-            Pending { access, address, key: Key::default(), is_approximate, cycles: 0, period: 1 };
+        let totals = AccessTotals { approximate: is_approximate.into(), ..AccessTotals::default() };
+        let pending = Pending { access, address, key: Key::default(), totals, period: 1 };
         self.queue(sample, &found, bytes, pending);
         Some(())
     }
@@ -158,11 +171,12 @@ impl MemoryCollector {
         };
         // Hardware does not give the width of the access.
         let cycles = u64::from(latencies as u32);
+        let totals = AccessTotals { timed: (cycles > 0).into(), cycles, ..AccessTotals::default() };
         self.queue(
             sample,
             &found,
             1,
-            Pending { access, address, key: Key::default(), is_approximate: false, cycles, period },
+            Pending { access, address, key: Key::default(), totals, period },
         );
         Some(())
     }
@@ -172,6 +186,10 @@ impl MemoryCollector {
         pending.key = found
             .shared
             .unwrap_or((PRIVATE | u64::from(sample.record.header.image.0), pending.address));
+        let time_ns = sample.record.header.time_ns;
+        let distance = self.distances.of(sample.thread, found.object, pending.address, time_ns);
+        let (spaced, distance) = (distance.is_some().into(), distance.unwrap_or(0));
+        pending.totals = AccessTotals { samples: 1, spaced, distance, ..pending.totals };
         self.sharing.add(pending.key, pending.address, bytes, &pending.access);
         self.pending.entry(sample.record.header.pid).or_default().push(pending);
     }
@@ -213,16 +231,17 @@ impl MemoryCollector {
                 let (totals, periods) =
                     self.accesses.entry(Access { node, ..each.access }).or_default();
                 *periods += u128::from(each.period.max(1));
-                totals.samples += 1;
-                totals.approximate += u64::from(each.is_approximate);
-                totals.timed += u64::from(each.cycles > 0);
-                totals.cycles += each.cycles;
+                totals.add(&each.totals);
             }
         }
     }
 }
 
 impl Collector for MemoryCollector {
+    fn prepare(&mut self, resolver: &mut Resolver) {
+        self.objects.heaps.refresh(resolver);
+    }
+
     fn sample(&mut self, sample: &Sample, locations: &mut Locations) {
         if matches!(
             sample.record.body,
@@ -259,7 +278,16 @@ impl Collector for MemoryCollector {
 
     fn poll(&mut self, _: &mut Resolver) -> Result<()> {
         self.locate();
+        self.objects.read_heaps(false);
         Ok(())
+    }
+
+    fn is_hurried(&mut self) -> bool {
+        self.objects.heaps.is_hurried()
+    }
+
+    fn costs(&self) -> Vec<Cost> {
+        self.objects.heaps.costs()
     }
 
     fn stop(&mut self) {
@@ -272,6 +300,7 @@ impl Collector for MemoryCollector {
 
     fn harvest(&mut self, resolver: &mut Resolver) -> Result<()> {
         self.locate();
+        self.objects.read_heaps(true);
         self.objects.keep_blocks_of(|pid, id| {
             resolver.processes.latest(pid).is_some_and(|own| resolver.tasks.process(own) == id)
         });
@@ -297,6 +326,8 @@ impl Collector for MemoryCollector {
             source: Some(self.source),
             time_at_accesses: (self.source == AccessSource::Hardware).then_some(self.clock),
             peak_rss_bytes: Vec::new(),
+            rss_growth_bytes: Vec::new(),
+            last_cache: self.last_cache,
             nodes: self.topology.memory_nodes.clone(),
             without_address: self.without_address,
             objects,
@@ -330,10 +361,7 @@ impl Collector for MemoryCollector {
             |old: Access| Access { thread: thread(old.thread), object: object(old.object), ..old };
         rekey(&mut self.accesses, access, |(sum, periods), (more, more_periods)| {
             *periods += more_periods;
-            sum.samples += more.samples;
-            sum.approximate += more.approximate;
-            sum.timed += more.timed;
-            sum.cycles += more.cycles;
+            sum.add(&more);
         });
         let touch = |old: Touch| {
             let object = object(old.object);

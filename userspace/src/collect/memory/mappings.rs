@@ -1,5 +1,5 @@
-//! The data mappings of a process as `/proc` lists them. They name the memory whose mapping no probe
-//! has seen.
+//! The data mappings of a process as `/proc` lists them. They name the memory whose mapping the
+//! recording has not seen.
 
 use sonde_common::task::Pid;
 

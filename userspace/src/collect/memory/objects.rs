@@ -10,9 +10,11 @@ use sonde_common::sample::Header;
 use sonde_common::task::{Image, Pid};
 
 use super::blocks::{Block, Blocks, Layer, Released};
+use super::heap::heaps::Heaps;
 use super::mappings::{self, Mappings};
 use crate::collect::aggregate::registry::Registry;
 use crate::collect::aggregate::{Compaction, Sample};
+use crate::collect::sources::records::Body;
 use crate::profile::memory::{Object, ObjectKind};
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Process};
@@ -22,6 +24,9 @@ use crate::symbols::names::readable;
 pub type Identity = (ObjectKind, Option<String>, Option<Id<Stack>>);
 
 const UNKNOWN: Identity = (ObjectKind::Unknown, None, None);
+
+/// A site that no sample has found is an object only if it has had this part of its process's heap.
+const SMALLEST_PART: u64 = 4096;
 
 /// The memory of one program in one process.
 struct AddressSpace {
@@ -42,12 +47,30 @@ pub struct Found {
 #[derive(Default)]
 pub struct Objects {
     pub rows: Registry<Object>,
+    pub heaps: Heaps,
     ids: HashMap<(Id<Process>, Identity), Id<Object>>,
     live_bytes: HashMap<Id<Object>, u64>,
     spaces: HashMap<Image, AddressSpace>,
 }
 
 impl Objects {
+    pub fn new(heaps: Heaps) -> Self {
+        Self { heaps, ..Self::default() }
+    }
+
+    /// Gives the objects the figures of the heaps that have ended or, if `wants_all`, of all heaps.
+    pub fn read_heaps(&mut self, wants_all: bool) {
+        for (process, figures) in self.heaps.figures(wants_all) {
+            for (stack, (peak, heap)) in figures.sites {
+                let key = (process, (ObjectKind::Heap, None, stack));
+                if peak >= figures.peak_bytes / SMALLEST_PART || self.ids.contains_key(&key) {
+                    let object = self.id(process, key.1, Some(peak));
+                    self.rows[object].heap = Some(heap);
+                }
+            }
+        }
+    }
+
     /// Every sample comes here first. A forked process starts with its parent's blocks.
     pub fn enter(&mut self, sample: &Sample) {
         let header = &sample.record.header;
@@ -86,10 +109,14 @@ impl Objects {
         };
         let (mut sums, mut merged) =
             (ended.iter().filter(|(_, row)| is_sum(row)).count(), HashMap::new());
-        for (id, Object { process, kind, name, allocated_at, mut bytes }) in ended {
+        for (id, Object { process, kind, name, allocated_at, mut bytes, heap }) in ended {
             let old = (process, (kind, name, allocated_at));
             let mut new = (compaction.process(process), old.1.clone());
-            if !sampled.contains(&id) && !matches!(kind, ObjectKind::Shared | ObjectKind::File) {
+            let is_leak = heap.is_some_and(|own| own.history.is_some()) && new.0 == process;
+            if !sampled.contains(&id)
+                && !is_leak
+                && !matches!(kind, ObjectKind::Shared | ObjectKind::File)
+            {
                 (new.1, bytes) = (UNKNOWN, None);
             } else if new.0 != process {
                 // An address is no name outside its process, and temporary files have no end.
@@ -123,6 +150,7 @@ impl Objects {
                     name: name.clone(),
                     allocated_at: *allocated_at,
                     bytes,
+                    heap: None,
                 })
             },
         );
@@ -136,10 +164,14 @@ impl Objects {
         let Some(space) = self.spaces.get(&event.image).filter(|_| !range.is_empty()) else {
             return;
         };
+        // The mapping of a tracked block has no size of its own, but a forked child knows the block by it.
+        let is_block = layer == Layer::Mapped && matches!(identity, (ObjectKind::Heap, None, _));
         let object = self.id(space.process, identity, None);
-        let live = self.live_bytes.entry(object).or_default();
-        *live = live.saturating_add(range.end - range.start);
-        self.rows[object].bytes = self.rows[object].bytes.max(Some(*live));
+        if !(is_block && self.heaps.are_tracked(event.pid, event.time_ns)) {
+            let live = self.live_bytes.entry(object).or_default();
+            *live = live.saturating_add(range.end - range.start);
+            self.rows[object].bytes = self.rows[object].bytes.max(Some(*live));
+        }
         if let Some(space) = self.spaces.get_mut(&event.image) {
             let block = Block { end: range.end, object, since_ns: event.time_ns };
             space.blocks.insert(layer, range.start, block);
@@ -192,6 +224,21 @@ impl Objects {
 
     /// Finds the object that holds `address`, if anything is known to be mapped there.
     pub fn find(&mut self, sample: &Sample, address: u64) -> Option<Found> {
+        if let Some(stack) = self.heaps.find(sample, address) {
+            let object = self.id(sample.process_id, (ObjectKind::Heap, None, stack), None);
+            return Some(Found { object, shared: None, is_inherited: false });
+        }
+        let found = self.find_mapped(sample, address)?;
+        let is_access = !matches!(sample.record.body, Body::Fault(_));
+        if is_access
+            && matches!(self.rows[found.object].kind, ObjectKind::Heap | ObjectKind::Mapping)
+        {
+            self.heaps.explain_miss(sample, address);
+        }
+        Some(found)
+    }
+
+    fn find_mapped(&mut self, sample: &Sample, address: u64) -> Option<Found> {
         let (header, process) = (&sample.record.header, sample.process_id);
         let space = self.spaces.get_mut(&header.image)?;
         let holding = |layer| space.blocks.at(layer, address);

@@ -1,7 +1,8 @@
-//! The most memory that each process has had resident.
+//! The most memory that each process has had resident, and how that memory has grown.
 
 use hashbrown::HashMap;
 
+use super::series::Series;
 use crate::collect::aggregate::locations::Locations;
 use crate::collect::aggregate::{Collector, Compaction, Resolver, Sample, TaskRows, rekey};
 use crate::collect::sources::records::Body;
@@ -9,11 +10,16 @@ use crate::kernel::proc;
 use crate::profile::{Id, Process, Profile};
 
 #[derive(Default)]
-pub struct ResidentCollector(HashMap<Id<Process>, u64>);
+pub struct ResidentCollector {
+    peaks: HashMap<Id<Process>, u64>,
+    growths: HashMap<Id<Process>, u64>,
+    /// These are the readings of the living processes.
+    readings: HashMap<Id<Process>, Series<u64>>,
+}
 
 impl ResidentCollector {
     fn raise(&mut self, process: Id<Process>, bytes: u64) {
-        let peak = self.0.entry(process).or_default();
+        let peak = self.peaks.entry(process).or_default();
         *peak = bytes.max(*peak);
     }
 }
@@ -24,6 +30,22 @@ impl Collector for ResidentCollector {
             let page_bytes = rustix::param::page_size() as u64;
             self.raise(sample.process_id, exit.peak_resident_pages.saturating_mul(page_bytes));
         }
+    }
+
+    fn poll(&mut self, resolver: &mut Resolver) -> anyhow::Result<()> {
+        let (time_ns, mut earlier) = (resolver.known_ns(), std::mem::take(&mut self.readings));
+        for pid in resolver.processes.living() {
+            let Some(process) = resolver.processes.alive(pid) else { continue };
+            let id = resolver.tasks.process(process);
+            let series = self.readings.entry(id).or_insert(earlier.remove(&id).unwrap_or_default());
+            if let Some(bytes) = series.is_due(time_ns).then(|| proc::resident_bytes(pid)).flatten()
+            {
+                let halfway = series.at(0.5, time_ns);
+                self.growths.extend(halfway.map(|&before| (id, bytes.saturating_sub(before))));
+                series.add(time_ns, bytes);
+            }
+        }
+        Ok(())
     }
 
     fn harvest(&mut self, resolver: &mut Resolver) -> anyhow::Result<()> {
@@ -37,18 +59,24 @@ impl Collector for ResidentCollector {
     }
 
     fn publish(&self, rows: &TaskRows, profile: &mut Profile) {
-        let peaks = &mut profile.memory.peak_rss_bytes;
-        *peaks =
-            self.0.iter().map(|(&process, &bytes)| (rows.processes.of(process), bytes)).collect();
-        peaks.sort_unstable();
+        let list = |all: &HashMap<Id<Process>, u64>| {
+            let mut list: Vec<_> =
+                all.iter().map(|(&id, &bytes)| (rows.processes.of(id), bytes)).collect();
+            list.sort_unstable();
+            list
+        };
+        profile.memory.peak_rss_bytes = list(&self.peaks);
+        profile.memory.rss_growth_bytes = list(&self.growths);
     }
 
-    /// A row that stands for many processes has the peak of the largest.
+    /// A row that stands for many processes has the largest of their figures.
     fn compact(&mut self, compaction: &Compaction) {
-        rekey(
-            &mut self.0,
-            |process| compaction.process(process),
-            |peak, bytes| *peak = bytes.max(*peak),
-        );
+        for all in [&mut self.peaks, &mut self.growths] {
+            rekey(
+                all,
+                |process| compaction.process(process),
+                |most, bytes| *most = bytes.max(*most),
+            );
+        }
     }
 }

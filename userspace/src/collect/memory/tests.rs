@@ -21,7 +21,12 @@ const BYTES: u64 = 1 << 20;
 fn replay(records: &[(u32, Body<'static>)]) -> Replay {
     let topology = Topology::read(Path::new(numa::SYSTEM)).unwrap();
     let mut replay = Replay::new(1, |diagnostics| {
-        vec![Box::new(MemoryCollector::new(AccessSource::Hardware, topology, diagnostics))]
+        vec![Box::new(MemoryCollector::new(
+            AccessSource::Hardware,
+            topology,
+            Default::default(),
+            diagnostics,
+        ))]
     });
     replay.start(1, 1, "target");
     for (time_ns, &(thread, body)) in (10..).zip(records) {

@@ -12,7 +12,7 @@ use super::operations::{OPERATIONS, Operation};
 use crate::arch::accessor::{Accessors, Root, Term};
 use crate::symbols::elf::Elf;
 use crate::symbols::table::{Symbol, SymbolKind, Symbols, import_slots};
-use crate::target::agent::plan::Wanted;
+use crate::target::agent::plan::{MpiHook, Wanted};
 
 const OPEN_MPI_WORLD: &str = "ompi_mpi_comm_world";
 
@@ -93,7 +93,11 @@ impl<'a> Library<'a> {
             let code = self.function(&each.name)?.range();
             // A linker may fold two functions with the same code into one.
             let is_new = addresses.insert(code.start);
-            is_new.then_some(Wanted { name: &each.name, operation, recipe: each.recipe, code })
+            is_new.then_some(Wanted {
+                name: &each.name,
+                code,
+                hook: MpiHook { operation, recipe: each.recipe },
+            })
         };
         (0..).zip(&*OPERATIONS).filter_map(wanted).collect()
     }

@@ -78,7 +78,8 @@ fn load(settings: &Settings, counters: Option<CounterLayout>) -> Result<Programs
         debug: settings.logs_programs.into(),
         stack_pieces: settings.sampling.stack_pieces,
         clock_has_stacks: settings.samples_cpu.into(),
-        reports_exits: settings.memory.is_some().into(),
+        follows_memory: settings.memory.is_some().into(),
+        times_files: settings.times_waits.into(),
         counts_turns: counters.is_some().into(),
         samples_switches: layout.samples_switches.into(),
         counters: layout.all,
@@ -91,6 +92,9 @@ fn load(settings: &Settings, counters: Option<CounterLayout>) -> Result<Programs
     }
     if counters.is_some() {
         programs.attach_tracepoint("turn_ended", "sched_switch")?;
+    }
+    if settings.memory.is_some() || settings.times_waits {
+        programs.attach_tracepoint("system_call_left", "sys_exit")?;
     }
     Ok(programs)
 }
@@ -120,7 +124,10 @@ fn capacities(settings: &Settings) -> Result<Vec<(&'static str, u32)>> {
         ("CALL_MARKS", either(calls.is_some(), *tasks, 1)),
         ("COOKIES", (1 << 16) + 2 * functions),
         ("SAMPLES", either(settings.takes_samples(), sampling.buffer_bytes, 1 << 20)),
-        ("ALLOCATING", either(memory.is_some_and(|memory| memory.tracks_allocations), *tasks, 1)),
+        (
+            "ALLOCATING",
+            either(memory.is_some_and(|own| own.tracks_allocations && !own.uses_agent), *tasks, 1),
+        ),
     ];
     let table = |&table: &Table| (table.map(), mpi.map_or(1, |mpi| mpi.map_capacity(table)));
     capacities.extend(Table::ALL.iter().map(table));

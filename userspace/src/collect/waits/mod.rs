@@ -37,7 +37,6 @@ pub(super) fn start(
     programs.attach_tracepoint("thread_woken", "sched_wakeup")?;
     programs.attach_tracepoint("threads_switched", "sched_switch")?;
     programs.attach_raw_tracepoint("file_caller_ended", "sched_process_exit")?;
-    programs.attach_tracepoint("file_call_left", "sys_exit")?;
     programs.attach_tracepoint("file_call_entered", "sys_enter")?;
     if adopts {
         programs.load_iterator(ADOPTER)?;

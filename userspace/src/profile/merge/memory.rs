@@ -15,6 +15,8 @@ pub(super) fn add(whole: &mut Memory, part: Memory, ids: &NewIds) -> Option<Stri
         source,
         time_at_accesses,
         peak_rss_bytes,
+        rss_growth_bytes,
+        last_cache,
         nodes,
         without_address,
         objects,
@@ -29,9 +31,10 @@ pub(super) fn add(whole: &mut Memory, part: Memory, ids: &NewIds) -> Option<Stri
     whole.source = whole.source.or(source);
     let both = whole.time_at_accesses.into_iter().chain(time_at_accesses);
     whole.time_at_accesses = both.reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)));
-    whole
-        .peak_rss_bytes
-        .extend(peak_rss_bytes.into_iter().map(|(id, bytes)| (ids.processes.get(id), bytes)));
+    let renumbered = |(id, bytes)| (ids.processes.get(id), bytes);
+    whole.peak_rss_bytes.extend(peak_rss_bytes.into_iter().map(renumbered));
+    whole.rss_growth_bytes.extend(rss_growth_bytes.into_iter().map(renumbered));
+    whole.last_cache = whole.last_cache.max(last_cache);
     whole.nodes.extend(nodes);
     whole.nodes.sort_unstable();
     whole.nodes.dedup();

@@ -7,48 +7,40 @@
 //! No memory can be mapped yet. The stub and the thunks go in the unused ends of the last pages of
 //! code, and the mailbox in that of a page of variables. They stay there.
 
-use std::cell::Cell;
-use std::mem::offset_of;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
 
-use super::plan::Plan;
-use crate::arch::entry_stub::{self, Call, Mailbox};
+use super::heap::allocator::Family;
+use super::heap::copy::Anchor;
+use super::stub::{LibcFunctions, OpenStub};
+use crate::arch::FUNCTION_ALIGNMENT;
+use crate::arch::entry_stub::{self, Mailbox};
+use crate::arch::patch::Site;
 use crate::arch::trampoline::Assembly;
-use crate::arch::{FUNCTION_ALIGNMENT, timing};
 use crate::kernel::memory::Memory;
-use crate::kernel::{proc, ticks};
+use crate::kernel::proc;
 use crate::symbols::table::Symbols;
 use crate::target::modules::{Module, ModuleId};
 
-/// The longest that a thread waits in the stub for a collector that has died.
-const LEASE: Duration = Duration::from_secs(1);
-
-/// `dlopen` may have to wait for another thread's, which may be reading from a slow file system.
-const CALL_PATIENCE: Duration = Duration::from_secs(30);
-
-/// The run-time addresses of what the stub calls.
-#[derive(Clone, Copy, Debug)]
-pub struct LibcFunctions {
-    pub errno_location: u64,
-    pub syscall: u64,
-    pub dlopen: u64,
-    /// This is 0 if the process has no vDSO.
-    pub clock_gettime: u64,
-}
+/// This is room for the stub, and for the thunks of an allocator's main functions.
+const HEAP_TAIL_BYTES: usize = 1024;
 
 /// Remembers what was read from each binary, for the next process that has it.
 #[derive(Default)]
 pub struct Catalog(HashMap<ModuleId, BinaryFacts>);
 
+/// The address of some unused bytes, and what they are mapped with.
+type Tail = (u64, Vec<u8>);
+
 #[derive(Default)]
 struct BinaryFacts {
     name: Vec<u8>,
     needed: Vec<Vec<u8>>,
-    code_tail: Option<(u64, Vec<u8>)>,
+    code_tail: Option<Tail>,
+    /// The way in for tracking the heap has this part of the tail to itself.
+    heap_tail: Option<Tail>,
     data_tail: Option<std::ops::Range<u64>>,
     functions: HashMap<&'static str, u64>,
 }
@@ -70,7 +62,13 @@ impl BinaryFacts {
         let needed = elf.needed();
         // The loader, which needs nothing, takes its first heap from the end of its variables.
         let data_tail = elf.data_tail(page_bytes).filter(|_| !needed.is_empty());
-        Some(Self { name, needed, code_tail: elf.code_tail(page_bytes), data_tail, functions })
+        let mut code_tail = elf.code_tail(page_bytes);
+        let serves_heap = name.starts_with(b"ld-") || Family::of(elf).is_some();
+        let heap_tail = code_tail.as_mut().filter(|_| serves_heap).map(|(start, bytes)| {
+            let own = bytes.split_off(bytes.len().saturating_sub(HEAP_TAIL_BYTES));
+            (*start + bytes.len() as u64, own)
+        });
+        Some(Self { name, needed, code_tail, heap_tail, data_tail, functions })
     }
 }
 
@@ -79,11 +77,43 @@ impl BinaryFacts {
 pub struct Entrance {
     pub functions: LibcFunctions,
     mailbox: u64,
-    /// The address of each unused end of code, and the bytes that it is mapped with.
-    tails: Vec<(u64, Vec<u8>)>,
+    tails: Vec<Tail>,
 }
 
+/// A binary in a process, with its bias.
+type Loaded<'a> = (ModuleId, &'a BinaryFacts, u64);
+
 impl Catalog {
+    fn facts(&mut self, loaded: &[(Arc<Module>, u64)]) -> Vec<Loaded<'_>> {
+        for (module, _) in loaded {
+            self.0
+                .entry(module.id)
+                .or_insert_with(|| BinaryFacts::read(module).unwrap_or_default());
+        }
+        loaded.iter().map(|(module, bias)| (module.id, &self.0[&module.id], *bias)).collect()
+    }
+
+    /// Plans the way in for tracking the heap. That can be in use together with the one for MPI.
+    pub fn heap_entrance(&mut self, loaded: &[(Arc<Module>, u64)]) -> Result<Entrance> {
+        let is_program = |id| {
+            loaded
+                .iter()
+                .any(|(own, _)| own.id == id && own.elf().is_some_and(|elf| elf.is_executable))
+        };
+        let all = self.facts(loaded);
+        let mut lasting: Vec<_> = all
+            .iter()
+            .filter(|(id, facts, _)| facts.heap_tail.is_some() || is_program(*id))
+            .collect();
+        lasting.sort_by_key(|(_, facts, _)| facts.functions.is_empty());
+        let room = 2 * size_of::<Mailbox>() + size_of::<Anchor>();
+        Ok(Entrance {
+            functions: libc_functions(&all)?,
+            mailbox: end_of_variables(&lasting, room)? + size_of::<Anchor>() as u64,
+            tails: tails(&lasting, |facts| &facts.heap_tail),
+        })
+    }
+
     /// Plans the way into a process. `loaded` are its binaries, each with its bias, and `library`
     /// is one of them. It returns `None` while a library that this one needs is yet to be mapped,
     /// unless `is_complete` says that no more will be.
@@ -93,13 +123,7 @@ impl Catalog {
         loaded: &[(Arc<Module>, u64)],
         is_complete: bool,
     ) -> Option<Result<Entrance>> {
-        for (module, _) in loaded {
-            self.0
-                .entry(module.id)
-                .or_insert_with(|| BinaryFacts::read(module).unwrap_or_default());
-        }
-        let loaded: Vec<_> =
-            loaded.iter().map(|(module, bias)| (module.id, &self.0[&module.id], *bias)).collect();
+        let loaded = self.facts(loaded);
         let own = loaded.iter().find(|(id, ..)| *id == library.id)?;
         // Only the library and those that it needs are sure to stay mapped. Its own tail is used
         // after theirs, because a program that moves its code to huge pages may leave the tail
@@ -112,72 +136,84 @@ impl Catalog {
         }
         lasting.push(own);
         lasting.sort_by_key(|(_, facts, _)| !facts.functions.is_empty());
-        let find = |name| {
-            loaded
-                .iter()
-                .find_map(|(_, facts, bias)| Some(facts.functions.get(name)?.wrapping_add(*bias)))
-        };
         let entrance = || {
-            let function =
-                |name| find(name).context("it has no dlopen, as a static program has not");
-            let functions = LibcFunctions {
-                errno_location: function("__errno_location")?,
-                syscall: function("syscall")?,
-                dlopen: function("dlopen")?,
-                clock_gettime: find("__vdso_clock_gettime").unwrap_or(0),
-            };
-            let mailbox =
-                [own].into_iter().chain(lasting.iter().copied()).find_map(|(_, facts, bias)| {
-                    let tail = facts.data_tail.as_ref()?;
-                    let start = tail.end.checked_sub(size_of::<Mailbox>() as u64)?;
-                    (start >= tail.start).then_some(start.wrapping_add(*bias))
-                });
-            let tails = lasting.iter().filter_map(|(_, facts, bias)| {
-                facts.code_tail.clone().map(|(start, bytes)| (start.wrapping_add(*bias), bytes))
-            });
-            Ok(Entrance { functions, mailbox: mailbox.context(NO_ROOM)?, tails: tails.collect() })
+            let dlopen = function(&loaded, "dlopen")?;
+            Ok(Entrance {
+                functions: LibcFunctions { dlopen, ..libc_functions(&loaded)? },
+                mailbox: end_of_variables(&[&[own], &lasting[..]].concat(), size_of::<Mailbox>())?,
+                tails: tails(&lasting, |facts| &facts.code_tail),
+            })
         };
         Some(entrance())
     }
 }
 
+fn function(loaded: &[Loaded], name: &str) -> Result<u64> {
+    let found = loaded
+        .iter()
+        .find_map(|(_, facts, bias)| Some(facts.functions.get(name)?.wrapping_add(*bias)));
+    found.with_context(|| format!("it has no {name}, as a static program has not"))
+}
+
+fn libc_functions(loaded: &[Loaded]) -> Result<LibcFunctions> {
+    Ok(LibcFunctions {
+        errno_location: function(loaded, "__errno_location")?,
+        syscall: function(loaded, "syscall")?,
+        dlopen: 0,
+        clock_gettime: function(loaded, "__vdso_clock_gettime").unwrap_or(0),
+    })
+}
+
+/// Returns the address of the last `bytes` of the first page of variables that has so many to spare.
+fn end_of_variables(binaries: &[&Loaded], bytes: usize) -> Result<u64> {
+    let found = binaries.iter().find_map(|(_, facts, bias)| {
+        let tail = facts.data_tail.as_ref()?;
+        let start = tail.end.checked_sub(bytes as u64)?;
+        (start >= tail.start).then_some(start.wrapping_add(*bias))
+    });
+    found.context(NO_ROOM)
+}
+
+fn tails(binaries: &[&Loaded], part: impl Fn(&BinaryFacts) -> &Option<Tail>) -> Vec<Tail> {
+    let tail = |(_, facts, bias): &&Loaded| {
+        part(facts).clone().map(|(start, bytes)| (start.wrapping_add(*bias), bytes))
+    };
+    binaries.iter().filter_map(tail).collect()
+}
+
 const NO_ROOM: &str = "its libraries have no spare room for the code that loads the agent";
 
 impl Entrance {
-    /// Writes the stub, and thunks for as many of the plan's functions as there is room for, in the
-    /// order of `order`. It returns the link-time address of each thunk, by function and site.
-    pub fn install(
-        &self,
-        memory: &Memory,
-        plan: &Plan,
-        bias: u64,
-        order: &[usize],
-    ) -> Result<HashMap<(usize, usize), u64>> {
-        let (code, mut thunks) = (entry_stub::code(self.mailbox), HashMap::new());
-        let mut pending = (order.iter())
-            .flat_map(|&function| {
-                (0..plan.functions[function].sites.len()).map(move |site| (function, site))
-            })
-            .peekable();
-        let mut stub = None;
+    /// Returns the address of the [`Anchor`], if this is the way in for tracking the heap.
+    pub fn anchor(&self) -> u64 {
+        self.mailbox - size_of::<Anchor>() as u64
+    }
+
+    /// Writes the stub, and thunks for as many of the sites as there is room for, in their order. Each
+    /// comes with the bias of its binary. It returns the link-time address of each one's thunk.
+    pub fn install(&self, memory: &Memory, sites: &[(&Site, u64)]) -> Result<Vec<Option<u64>>> {
+        let (code, mut thunks, mut stub) =
+            (entry_stub::code(self.mailbox), vec![None; sites.len()], None);
         for (start, original) in &self.tails {
-            let mut tail = Assembly::at(start.wrapping_sub(bias));
+            let mut tail = Assembly::at(*start);
             tail.align(FUNCTION_ALIGNMENT);
             if stub.is_none() && tail.bytes.len() + code.len() <= original.len() {
-                stub = Some(tail.end().wrapping_add(bias));
+                stub = Some(tail.end());
                 tail.bytes.extend(&code);
             }
             let (Some(address), slot) = (stub, tail.end()) else { continue };
             tail.bytes.extend(address.to_ne_bytes());
-            let mut placed = Vec::new();
-            while let Some(&(function, site)) = pending.peek() {
-                let mut thunk = Assembly::at(tail.end());
-                let is_near =
-                    thunk.call_stub(&plan.functions[function].sites[site], slot).is_some();
-                if !is_near || tail.bytes.len() + thunk.bytes.len() > original.len() {
+            for (&(site, bias), placed) in
+                sites.iter().zip(&mut thunks).filter(|(_, placed)| placed.is_none())
+            {
+                let mut thunk = Assembly::at(tail.end().wrapping_sub(bias));
+                if thunk.call_stub(site, slot.wrapping_sub(bias)).is_none() {
+                    continue;
+                }
+                if tail.bytes.len() + thunk.bytes.len() > original.len() {
                     break;
                 }
-                placed.extend(pending.next().map(|key| (key, thunk.start)));
+                *placed = Some(thunk.start);
                 tail.bytes.extend(thunk.bytes);
             }
             tail.bytes.truncate(original.len());
@@ -189,95 +225,17 @@ impl Entrance {
                     .write(*start, &tail.bytes)
                     .context("the kernel does not let sonde change its code")?;
             }
-            thunks.extend(placed);
-            if pending.peek().is_none() {
+            if thunks.iter().all(Option::is_some) {
                 break;
             }
         }
-        ensure!(!thunks.is_empty(), NO_ROOM);
+        ensure!(thunks.iter().any(Option::is_some), NO_ROOM);
         Ok(thunks)
     }
 
     /// Starts the lease. Until the result is dropped, a thread that comes to the stub waits for
     /// calls.
     pub fn open<'a>(&self, memory: &'a Memory) -> Result<OpenStub<'a>> {
-        let stub = OpenStub {
-            memory,
-            mailbox: self.mailbox,
-            functions: self.functions,
-            lease: Cell::new(0),
-            has_lapsed: Cell::new(false),
-        };
-        // An earlier collector may have posted a call that no thread was left to take.
-        if stub.poll()?.state == Mailbox::POSTED {
-            stub.set(offset_of!(Mailbox, state), Mailbox::EMPTY)?;
-        }
-        Ok(stub)
-    }
-}
-
-/// The collector's end of a stub whose lease runs.
-pub struct OpenStub<'a> {
-    memory: &'a Memory,
-    mailbox: u64,
-    pub functions: LibcFunctions,
-    lease: Cell<u64>,
-    /// The lease has run out at some moment, so a thread may have passed the stub.
-    pub has_lapsed: Cell<bool>,
-}
-
-impl OpenStub<'_> {
-    fn set(&self, offset: usize, value: impl bytemuck::NoUninit) -> Result<()> {
-        self.memory.set(self.mailbox + offset as u64, value).context("it has ended")
-    }
-
-    /// Reads the mailbox, and keeps the lease running. It must be called several times a lease.
-    pub fn poll(&self) -> Result<Mailbox> {
-        let mailbox: Mailbox = self.memory.get(self.mailbox).context("it has ended")?;
-        let term = (LEASE.as_nanos() as f64 / ticks::period_ns()) as u64;
-        let (now, lease) = (timing::ticks(), self.lease.get());
-        if mailbox.lease != lease || lease < now + term * 9 / 10 {
-            self.set(offset_of!(Mailbox, errno_location), self.functions.errno_location)?;
-            self.set(offset_of!(Mailbox, lease), now + term)?;
-            self.lease.set(now + term);
-            let has_lapsed = lease != 0 && (mailbox.lease != lease || lease < timing::ticks());
-            self.has_lapsed.set(self.has_lapsed.get() || has_lapsed);
-        }
-        Ok(mailbox)
-    }
-
-    pub fn has_thread(&self) -> Result<bool> {
-        Ok(self.poll()?.state == Mailbox::WAITING)
-    }
-
-    /// Returns the address at which a called function finds the `text` of [`Self::call`].
-    pub fn text_address(&self) -> u64 {
-        self.mailbox + offset_of!(Mailbox, call.text) as u64
-    }
-
-    /// Has the waiting thread call a function, and returns the result.
-    pub fn call(&self, function: u64, arguments: &[u64], text: &str) -> Result<i64> {
-        let mut call = Call { function, arguments: [0; _], text: [0; _] };
-        ensure!(text.len() < call.text.len(), "{text} is too long for the mailbox");
-        call.arguments[..arguments.len()].copy_from_slice(arguments);
-        call.text[..text.len()].copy_from_slice(text.as_bytes());
-        ensure!(self.has_thread()?, "its thread did not wait for sonde");
-        self.set(offset_of!(Mailbox, call), call)?;
-        self.set(offset_of!(Mailbox, state), Mailbox::POSTED)?;
-        let start = Instant::now();
-        loop {
-            std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_micros(50), LEASE / 20));
-            match self.poll()?.state {
-                Mailbox::WAITING => return Ok(self.poll()?.result as i64),
-                Mailbox::POSTED | Mailbox::CALLING if start.elapsed() < CALL_PATIENCE => {}
-                _ => bail!("its thread did not answer sonde"),
-            }
-        }
-    }
-}
-
-impl Drop for OpenStub<'_> {
-    fn drop(&mut self) {
-        let _ = self.set(offset_of!(Mailbox, lease), 0u64);
+        OpenStub::open(memory, self.mailbox, self.functions)
     }
 }

@@ -3,7 +3,9 @@
 //! A collector can be killed between any two steps here. So each step first looks whether it has
 //! been done, and no number of tries leaves more in the process than one does.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -12,9 +14,10 @@ use rustix::fs::{SealFlags, fcntl_add_seals, fcntl_get_seals};
 use sonde_common::agent::{FILE_BYTES, SHARED_FILE_NAME, State};
 use sonde_common::task::Pid;
 
-use super::entrance::OpenStub;
 use super::image::{self, memory_file_name};
-use super::plan::Plan;
+use super::patches::Patches;
+use super::plan::{Hook, Plan};
+use super::stub::OpenStub;
 use crate::kernel::memory::Memory;
 use crate::kernel::proc;
 use crate::kernel::system::path_of;
@@ -24,10 +27,14 @@ use crate::target::user::Handle;
 pub struct Agent<'a> {
     pid: Pid,
     memory: &'a Memory,
-    start: u64,
+    pub start: u64,
 }
 
 impl<'a> Agent<'a> {
+    pub fn at(pid: Pid, memory: &'a Memory, start: u64) -> Self {
+        Self { pid, memory, start }
+    }
+
     /// Looks for the agent among a process's mappings. It fails if that has the agent of another
     /// version.
     pub fn find(pid: Pid, memory: &'a Memory) -> Result<Option<Self>> {
@@ -68,7 +75,7 @@ impl<'a> Agent<'a> {
     }
 
     /// Returns the address of the trampolines' area for the plan's library, if there is one.
-    pub fn area(&self, plan: &Plan, bias: u64) -> Option<u64> {
+    pub fn area<H: Hook>(&self, plan: &Plan<H>, bias: u64) -> Option<u64> {
         let key = plan.key(bias);
         let found = self.state().ok()?.areas.into_iter().find(|area| area.key == key)?;
         plan.area_range(bias).contains(&found.address).then_some(found.address)
@@ -84,6 +91,11 @@ impl<'a> Agent<'a> {
         if self.header().is_none() {
             stub.call(self.symbol("sonde_agent_share")?, &[stub.functions.clock_gettime], "")?;
         }
+        self.reserve(stub, plan, bias)
+    }
+
+    /// Has the agent map an area for the trampolines of the plan's library, unless it has one.
+    pub fn reserve<H: Hook>(&self, stub: &OpenStub, plan: &Plan<H>, bias: u64) -> Result<()> {
         if self.area(plan, bias).is_none() {
             let (range, library) = (plan.area_range(bias), plan.extent.start.wrapping_add(bias));
             let arguments = [plan.key(bias), plan.area_bytes, library, range.start, range.end - 1];
@@ -92,18 +104,37 @@ impl<'a> Agent<'a> {
         Ok(())
     }
 
-    /// Opens the shared file, and lets the agent use it.
-    pub fn shared_file(&self) -> Result<File> {
-        let header = self.header().context("it has no memory or descriptor to spare")?;
+    /// Fills the area that the agent has reserved near a library, and returns its addresses.
+    pub fn write_trampolines<H: Hook>(&self, patches: &mut Patches<H>) -> Result<Range<u64>> {
+        let Patches { memory, plan, bias, .. } = *patches;
+        let area =
+            self.area(plan, bias).context("it has no free addresses near the code to patch")?;
+        patches.area = Some(area);
+        let code = plan
+            .area(area, bias, self.symbol(H::WRAPPER)?)
+            .context("its trampolines are out of reach")?;
+        if memory.bytes(area, code.len())? != code {
+            memory.write(area, &code).context("the kernel does not let sonde change its code")?;
+        }
+        Ok(area..area + plan.area_bytes)
+    }
+
+    /// Opens the memfd of this name that the agent has mapped at `address`.
+    pub fn file_at(&self, address: u64, name: &CStr) -> Result<File> {
         let mappings = proc::mappings(self.pid);
         let range = &mappings
             .iter()
-            .find(|mapped| mapped.range.contains(&header))
+            .find(|mapped| mapped.range.contains(&address))
             .context("it has ended")?
             .range;
         let link = format!("/proc/{}/map_files/{:x}-{:x}", self.pid.0, range.start, range.end);
-        let file =
-            open_memory_file(self.pid, Path::new(&link), &SHARED_FILE_NAME.to_string_lossy())?;
+        open_memory_file(self.pid, Path::new(&link), &name.to_string_lossy())
+    }
+
+    /// Opens the shared file, and lets the agent use it.
+    pub fn shared_file(&self) -> Result<File> {
+        let header = self.header().context("it has no memory or descriptor to spare")?;
+        let file = self.file_at(header, SHARED_FILE_NAME)?;
         if file.metadata()?.len() != FILE_BYTES {
             file.set_len(FILE_BYTES)
                 .context("sonde's limit on file sizes is too low for shared memory")?;
@@ -111,12 +142,6 @@ impl<'a> Agent<'a> {
         seal(&file, SealFlags::SHRINK | SealFlags::GROW)?;
         self.memory.set(self.state()?.root.wrapping_add(size_of_val(&header) as u64), header)?;
         Ok(file)
-    }
-}
-
-impl OpenStub<'_> {
-    fn system_call(&self, number: libc::c_long, arguments: &[u64], text: &str) -> Result<i64> {
-        self.call(self.functions.syscall, &[&[number as u64], arguments].concat(), text)
     }
 }
 

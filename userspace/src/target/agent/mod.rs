@@ -4,13 +4,20 @@
 //! ([`entrance`]). The first thread to call one loads the agent ([`loading`]). The patches are then
 //! changed to lead to the agent's trampolines ([`plan`], [`patches`]), and the agent counts in a
 //! [`slot`] of shared memory. [`attachment`] takes a process through those steps.
+//!
+//! [`heap`] does the like for the functions of allocators.
 
 pub mod attachment;
+pub mod clock;
 pub mod entrance;
+pub mod heap;
 pub mod image;
 mod loading;
+mod locks;
 pub mod patches;
 pub mod permission;
 pub mod plan;
 mod quiescence;
 pub mod slot;
+mod stub;
+pub mod worker_thread;

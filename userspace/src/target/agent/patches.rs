@@ -3,17 +3,16 @@
 use anyhow::{Context, Result, ensure};
 use sonde_common::task::Pid;
 
-use super::plan::{Plan, PlannedFunction};
+use super::plan::{Hook, MpiHook, Plan, PlannedFunction};
 use super::quiescence;
 use crate::arch::patch::{JUMP_BYTES, Site};
 use crate::arch::trampoline::{self, Assembly};
 use crate::arch::{BREAKPOINT, MAX_INSTRUCTION_BYTES};
 use crate::kernel::memory::Memory;
 
-#[derive(Clone, Copy)]
-pub struct Patches<'a> {
+pub struct Patches<'a, H: Hook = MpiHook> {
     pub memory: &'a Memory,
-    pub plan: &'a Plan,
+    pub plan: &'a Plan<H>,
     /// The library's load bias: its run-time minus its link-time addresses.
     pub bias: u64,
     /// The run-time address of the trampolines, if the process has room for them.
@@ -31,7 +30,7 @@ pub struct CodeChanges {
     pub is_foreign: bool,
 }
 
-impl Patches<'_> {
+impl<H: Hook> Patches<'_, H> {
     fn read(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         self.memory
             .bytes(address.wrapping_add(self.bias), length)
@@ -43,7 +42,7 @@ impl Patches<'_> {
         written.context("the kernel does not let sonde change its code")
     }
 
-    pub fn changes(&self, function: &PlannedFunction) -> Result<CodeChanges> {
+    pub fn changes(&self, function: &PlannedFunction<H>) -> Result<CodeChanges> {
         let entry = function.wanted.code.start;
         let found = self.read(entry, function.head.len())?;
         if found == function.head {
@@ -73,9 +72,25 @@ impl Patches<'_> {
         Ok(changes)
     }
 
+    /// Tells whether a function differs from its file by more than a breakpoint.
+    pub fn is_changed(&self, function: &PlannedFunction<H>) -> bool {
+        self.changes(function).is_ok_and(|found| found.is_foreign || found.patched_site.is_some())
+    }
+
+    /// A uprobe puts back the file's byte when it goes, so a function is patched or probed, never both.
+    /// The error has `prefix` before the function's name.
+    pub fn refuse_foreign_changes(&self, prefix: &str) -> Result<()> {
+        for function in &self.plan.functions {
+            let (changes, name) = (self.changes(function)?, function.wanted.name);
+            ensure!(!changes.is_foreign, "another tool has patched {prefix}{name}");
+            ensure!(!changes.has_breakpoint, "{prefix}{name} has a probe or a breakpoint");
+        }
+        Ok(())
+    }
+
     /// Returns whether the site's long jump is there, and leads to its trampoline or to a trigger's
     /// thunk.
-    fn has_own_jump(&self, function: &PlannedFunction, index: usize) -> bool {
+    fn has_own_jump(&self, function: &PlannedFunction<H>, index: usize) -> bool {
         let site = &function.sites[index];
         let is_thunk = |target: u64| {
             let code = self.read(target, MAX_INSTRUCTION_BYTES as usize).ok()?;
@@ -91,7 +106,7 @@ impl Patches<'_> {
     }
 
     /// Returns the link-time address of the trampoline for one of a function's sites.
-    pub fn trampoline(&self, function: &PlannedFunction, index: usize) -> Option<u64> {
+    pub fn trampoline(&self, function: &PlannedFunction<H>, index: usize) -> Option<u64> {
         Some(self.area?.wrapping_add(function.trampolines[index]).wrapping_sub(self.bias))
     }
 
@@ -99,7 +114,7 @@ impl Patches<'_> {
     /// site. It returns false if the function has no site that is safe now, or no target.
     pub fn divert(
         &self,
-        function: &PlannedFunction,
+        function: &PlannedFunction<H>,
         is_idle: bool,
         target: impl FnOnce(usize) -> Result<Option<u64>>,
     ) -> Result<bool> {
@@ -118,7 +133,7 @@ impl Patches<'_> {
             let is_original = self.plan.padding.contains(&(site.jump_address, found.clone()));
             ensure!(
                 is_original || self.has_own_jump(function, index),
-                "another tool has patched its MPI library"
+                "another tool has patched its code"
             );
         }
         if found != jump {

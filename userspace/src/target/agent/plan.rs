@@ -9,8 +9,8 @@ use sonde_common::mpi::layout::Layout;
 use sonde_common::mpi::recipe::Recipe;
 
 use crate::arch::patch::{self, JUMP_BYTES, SHORT_JUMP_REACH, Site};
-use crate::arch::trampoline::{Assembly, REACH};
-use crate::arch::{FUNCTION_ALIGNMENT, PAGE_BYTES};
+use crate::arch::trampoline::{Assembly, Filter, REACH};
+use crate::arch::{CACHE_LINE_BYTES, FUNCTION_ALIGNMENT, PAGE_BYTES};
 use crate::symbols::elf::Elf;
 use crate::target::launch::digest;
 use crate::target::modules::Module;
@@ -18,17 +18,56 @@ use crate::target::modules::Module;
 /// This much of a function is compared with the file. Probes and breakpoints go near the start.
 const HEAD_BYTES: u64 = 256;
 
-/// A function that is to be counted.
-pub struct Wanted {
-    pub name: &'static str,
+/// What the trampoline of a function tells the agent.
+pub trait Hook {
+    /// What it needs to know of the whole library.
+    type Settings;
+
+    /// The agent's function that the trampolines jump to.
+    const WRAPPER: &'static str;
+
+    /// Returns what the area starts with. The first word is `wrapper`.
+    fn header(settings: &Self::Settings, wrapper: u64, bias: u64) -> Vec<u8>;
+
+    /// Returns what the wrapper is given. `original` and `header` are run-time addresses.
+    fn descriptor(&self, original: u64, header: u64, bias: u64) -> Vec<u8>;
+
+    /// Without a filter, the agent sees every call. `header` is a link-time address.
+    fn filter(&self, _header: u64) -> Option<Filter> {
+        None
+    }
+}
+
+pub struct MpiHook {
     pub operation: u32,
     pub recipe: Recipe,
+}
+
+impl Hook for MpiHook {
+    type Settings = Layout;
+
+    const WRAPPER: &'static str = "sonde_agent_wrap";
+
+    fn header(&layout: &Layout, wrapper: u64, bias: u64) -> Vec<u8> {
+        bytemuck::bytes_of(&Library { wrapper, bias, layout }).into()
+    }
+
+    fn descriptor(&self, original: u64, library: u64, _: u64) -> Vec<u8> {
+        let Self { operation, recipe } = *self;
+        bytemuck::bytes_of(&Function { original, library, operation, recipe }).into()
+    }
+}
+
+/// A function that is to be patched.
+pub struct Wanted<H = MpiHook> {
+    pub name: &'static str,
     pub code: Range<u64>,
+    pub hook: H,
 }
 
 /// A function, and the ways in which it can be patched.
-pub struct PlannedFunction {
-    pub wanted: Wanted,
+pub struct PlannedFunction<H = MpiHook> {
+    pub wanted: Wanted<H>,
     /// The function's first bytes in the file.
     pub head: Vec<u8>,
     /// The places where it can be patched, best first. There may be none.
@@ -37,12 +76,12 @@ pub struct PlannedFunction {
     pub trampolines: Vec<u64>,
 }
 
-pub struct Plan {
+pub struct Plan<H: Hook = MpiHook> {
     pub module: Arc<Module>,
-    pub layout: Layout,
+    pub settings: H::Settings,
     /// The link-time addresses of the library.
     pub extent: Range<u64>,
-    pub functions: Vec<PlannedFunction>,
+    pub functions: Vec<PlannedFunction<H>>,
     /// The padding that jumps may go in, each with its bytes in the file.
     pub padding: Vec<(u64, Vec<u8>)>,
     /// The size of the area, which has the trampolines.
@@ -52,13 +91,17 @@ pub struct Plan {
     contents: String,
 }
 
-impl Plan {
-    pub fn new(module: &Arc<Module>, layout: Layout, wanted: Vec<Wanted>) -> Result<Self> {
+impl<H: Hook> Plan<H> {
+    pub fn new(
+        module: &Arc<Module>,
+        settings: H::Settings,
+        wanted: Vec<Wanted<H>>,
+    ) -> Result<Self> {
         let elf = module.elf().context("the library cannot be read")?;
         ensure!(!elf.has_text_relocations(), "the loader rewrites the library's code");
         let mut plan = Self {
             module: module.clone(),
-            layout,
+            settings,
             extent: elf.extent(),
             functions: Vec::new(),
             padding: Vec::new(),
@@ -77,11 +120,12 @@ impl Plan {
         let offset = |&(own, original): &(u64, u64)| (own - area.start, original);
         plan.equivalents = area.equivalents.iter().map(offset).collect();
         plan.area_bytes = (area.bytes.len() as u64).next_multiple_of(PAGE_BYTES);
-        plan.contents = digest(&area.bytes);
+        // Another recording may have other settings, and still uses the same area.
+        plan.contents = digest(&area.bytes[H::header(&plan.settings, 0, 0).len()..]);
         Ok(plan)
     }
 
-    fn choose_sites(&mut self, elf: &Elf, wanted: Vec<Wanted>) {
+    fn choose_sites(&mut self, elf: &Elf, wanted: Vec<Wanted<H>>) {
         let mut incomplete = Vec::new();
         for wanted in wanted {
             let Range { start, end } = wanted.code;
@@ -153,21 +197,23 @@ impl Plan {
     /// Assembles the area, and returns it with the offsets of each function's trampolines.
     fn assemble(&self, start: u64, bias: u64, wrapper: u64) -> Option<(Assembly, Vec<Vec<u64>>)> {
         let (mut area, mut offsets) = (Assembly::at(start), Vec::new());
-        area.bytes.extend(bytemuck::bytes_of(&Library { wrapper, bias, layout: self.layout }));
-        for PlannedFunction { wanted: Wanted { operation, recipe, .. }, sites, .. } in
-            &self.functions
-        {
+        area.bytes.extend(H::header(&self.settings, wrapper, bias));
+        for PlannedFunction { wanted: Wanted { hook, .. }, sites, .. } in &self.functions {
             let trampoline = |site| {
                 area.align(8);
                 let original = area.end().wrapping_add(bias);
                 area.resume(site, site.entry)?;
                 area.align(8);
-                let (descriptor, library) = (area.end(), start.wrapping_add(bias));
-                let function =
-                    Function { original, library, operation: *operation, recipe: *recipe };
-                area.bytes.extend(bytemuck::bytes_of(&function));
-                let offset = area.bytes.len() as u64;
-                area.divert(site, descriptor, start).map(|()| offset)
+                let descriptor = area.end();
+                area.bytes.extend(hook.descriptor(original, start.wrapping_add(bias), bias));
+                let mut entry = area.end();
+                area.divert(site, descriptor, start)?;
+                if let Some(filter) = hook.filter(start) {
+                    area.align(CACHE_LINE_BYTES);
+                    let to_agent = std::mem::replace(&mut entry, area.end());
+                    area.filter(site, filter, to_agent)?;
+                }
+                Some(entry.wrapping_sub(start))
             };
             offsets.push(sites.iter().map(trampoline).collect::<Option<_>>()?);
         }

@@ -1,26 +1,25 @@
 //! Has the agent count the calls of each process that loads an MPI library.
 
 use std::mem::offset_of;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::task::{Context, Waker};
+use std::sync::{Arc, OnceLock};
+use std::task::Context;
 
 use anyhow::{Result, anyhow};
 use bytemuck::Zeroable;
 use hashbrown::HashMap;
-use sonde_common::agent::{self, Clock, KINDS};
+use sonde_common::agent::{self, KINDS};
 use sonde_common::mpi::tables::Table;
 use sonde_common::task::{Image, Pid, Process, Role};
 
 use super::unwind_rules::UnwindRules;
-use crate::arch::timing;
-use crate::collect::control::LiveTarget;
+use crate::collect::control::{Inbox, LiveTarget};
 use crate::collect::mpi::bindings::Bindings;
 use crate::collect::mpi::notice::{Notice, Notifier};
 use crate::collect::mpi::sources::SharedTables;
 use crate::collect::settings::MpiSettings;
 use crate::kernel::system::now_ns;
-use crate::kernel::{proc, ticks};
 use crate::target::agent::attachment::{Attachment, Report, Request};
+use crate::target::agent::clock;
 use crate::target::agent::entrance::Catalog;
 use crate::target::agent::permission::Permission;
 use crate::target::agent::plan::Plan;
@@ -36,7 +35,7 @@ pub struct Agents {
     /// These attachments have been cancelled, and are putting back the original code.
     leaving: Vec<Attachment>,
     trampolines: HashMap<ModuleId, Arc<Module>>,
-    inbox: Arc<Mutex<Inbox>>,
+    inbox: Inbox<(Sender, Report)>,
 }
 
 /// A process that has an MPI library, until it calls exec or ends.
@@ -49,12 +48,6 @@ struct Entered {
     /// The key is a library and its bias.
     attachments: HashMap<(ModuleId, u64), Attachment>,
     remaps: u32,
-}
-
-#[derive(Default)]
-struct Inbox {
-    reports: Vec<(Sender, Report)>,
-    waker: Option<Waker>,
 }
 
 #[derive(Clone)]
@@ -156,13 +149,7 @@ impl Agents {
                 is_new: arrival.is_new,
                 head: head(&self.settings, pid, entered.image, has_bindings),
                 slot: entered.slot.clone(),
-                report: Box::new(move |report| {
-                    let mut inbox = inbox.lock().unwrap_or_else(PoisonError::into_inner);
-                    inbox.reports.push((sender.clone(), report));
-                    if let Some(waker) = inbox.waker.take() {
-                        waker.wake();
-                    }
-                }),
+                report: Box::new(move |report| inbox.post((sender.clone(), report))),
             };
             entered.attachments.insert(
                 (plan.module.id, bias),
@@ -178,20 +165,17 @@ impl Agents {
             .get(&pid)
             .into_iter()
             .flat_map(|entered| entered.attachments.values())
-            .for_each(Attachment::wait);
+            .for_each(|attachment| attachment.worker.wait());
     }
 
     pub fn have_reported(&self, context: &mut Context) -> bool {
-        let mut inbox = self.inbox.lock().unwrap_or_else(PoisonError::into_inner);
-        inbox.waker = Some(context.waker().clone());
-        !inbox.reports.is_empty()
+        self.inbox.has_any(context)
     }
 
     /// Deals with what the attachments have reported, and gives their refusals to the caller.
     pub fn attend(&mut self, live: &mut LiveTarget, rules: &UnwindRules) -> Vec<Refusal> {
-        self.leaving.retain(|attachment| !attachment.has_ended());
-        let reports =
-            std::mem::take(&mut self.inbox.lock().unwrap_or_else(PoisonError::into_inner).reports);
+        self.leaving.retain(|attachment| !attachment.worker.has_ended());
+        let reports = self.inbox.take();
         let mut refusals = Vec::new();
         for (Sender { pid, image, plan, bias }, report) in reports {
             let Some(entered) =
@@ -203,6 +187,7 @@ impl Agents {
             match report {
                 Report::Entered { trampolines, missed } => {
                     live.refresh();
+                    live.new_ranks.push(pid);
                     let module = self.trampolines.entry(plan.module.id).or_insert_with(|| {
                         live.tracker
                             .modules
@@ -294,20 +279,13 @@ impl Entered {
 
 /// Gives what the recording's slot in a process starts as.
 fn head(settings: &MpiSettings, pid: Pid, image: Image, has_bindings: bool) -> agent::Slot {
-    static CLOCK: OnceLock<(u64, u64)> = OnceLock::new();
-    let &(scale, reading_ns) = CLOCK.get_or_init(|| match ticks::are_reliable() {
-        true => {
-            ((ticks::period_ns() * (1u64 << 32) as f64) as u64, ticks::reading_ns(timing::ticks))
-        }
-        false => (0, ticks::reading_ns(now_ns)),
-    });
     let mut room = [settings.max_tasks as i32; KINDS];
     for &table in Table::ALL {
         room[table as usize] = settings.capacity(table) as i32;
     }
     agent::Slot {
         options: settings.accounting(true),
-        clock: Clock { scale, reading_ns, offset_ns: proc::clock_offset_ns(pid).wrapping_neg() },
+        clock: clock::of(pid),
         process: Process::new(pid, image, Role::TARGET),
         needs_callers: (has_bindings || settings.depth > 1).into(),
         room,

@@ -134,7 +134,8 @@ impl Counting {
                 |plan| Way::Agent(Arc::new(plan)),
             )
         } else {
-            let (functions, patched) = (library.counted(), patched_functions(live, module));
+            let (functions, patched) =
+                (library.counted(), live.patched_functions(module, &[patched_functions]));
             let free: Vec<_> = functions
                 .iter()
                 .filter(|function| !patched.contains(&function.code.start))

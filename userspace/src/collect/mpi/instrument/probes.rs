@@ -19,7 +19,7 @@ use crate::collect::mpi::sources::Maps;
 use crate::collect::sources::ebpf::Ebpf;
 use crate::kernel::uprobes::{Link, Point, Scope};
 use crate::symbols::elf::Elf;
-use crate::target::agent::plan::Wanted;
+use crate::target::agent::plan::{MpiHook, Wanted};
 
 pub struct Probes {
     collector: Notifier,
@@ -102,7 +102,7 @@ impl Probes {
         let number = self.libraries;
         self.libraries += 1;
         live.ebpf.programs.map("MPI_LIBRARIES")?.insert(u32::from(number), layout)?;
-        let point = |Wanted { name, operation, recipe, code }: &Wanted| {
+        let point = |Wanted { name, code, hook: MpiHook { operation, recipe } }: &Wanted| {
             let needs =
                 Needs { arguments: recipe.arguments.into(), frame_bytes: 0, counts_repeats: false };
             let placed = place(&elf.read(code.start, code.end - code.start), code.start, needs);

@@ -18,6 +18,7 @@ const DETAILS = {
   tiny_messages: ["sites", "the callsites"],
   communication: ["sites", "the callsites"],
   remote_memory: ["objects", "the data objects"],
+  memory_bound: ["objects", "the data objects"],
   node_moves: ["nodes", "the nodes"],
   false_sharing: ["sharing", "the cache lines"],
   event_cost: ["events", "the costs"],

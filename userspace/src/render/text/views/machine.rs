@@ -18,6 +18,23 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
+        table: TableId::HeapSites, summary_rows: 0, in_report: true,
+        title: "The heap at its peak, by the line that allocated it",
+        fields: &[
+            (Column(Percent), "Share"), (Column(BytesAtPeak), "At the peak"), (Column(Bytes), "Most"),
+            (Column(UnfreedBytes), "Not freed"), (FunctionOrModule, "Function"), (SourceLine, "Source"),
+        ],
+    },
+    View {
+        table: TableId::MemoryProcesses, summary_rows: 0, in_report: true,
+        title: "Memory by process",
+        fields: &[
+            (Column(PeakRssBytes), "Peak resident"), (Column(RssGrowthBytes), "Late growth"),
+            (Column(BytesAtPeak), "Peak heap"), (Column(UnfreedBytes), "Not freed"),
+            (Column(Rank), "Rank"), (Column(Pid), "PID"), (Column(Name), "Name"),
+        ],
+    },
+    View {
         table: TableId::MemorySharing, summary_rows: 0, in_report: true,
         title: "Cache lines that several threads write",
         fields: &[

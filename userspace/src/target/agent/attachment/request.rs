@@ -20,8 +20,8 @@ pub struct Request {
     /// An error here matters only if the process has no agent yet.
     pub entrance: Result<Entrance>,
     pub permission: Permission,
-    /// The library has just been mapped, and none of its code runs until
-    /// [`Attachment::wait`](super::Attachment::wait) returns.
+    /// The library has just been mapped, and none of its code runs until the worker lets the
+    /// process resume.
     pub is_held: bool,
     /// The library was mapped during the recording.
     pub is_new: bool,

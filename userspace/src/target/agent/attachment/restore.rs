@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use sonde_common::task::Pid;
 
-use super::locks;
 use crate::kernel::memory::{self, Memory};
 use crate::target::agent::loading::Agent;
+use crate::target::agent::locks;
 use crate::target::agent::patches::Patches;
 use crate::target::agent::plan::{Plan, PlannedFunction};
 use crate::target::agent::slot::SharedFile;
@@ -32,12 +32,7 @@ pub fn patched_functions(pid: Pid, plan: &Plan, bias: u64) -> Vec<&PlannedFuncti
     let Ok(memory) = Memory::open_to_write(pid) else { return Vec::new() };
     let patched = || {
         let patches = Patches { memory: &memory, plan, bias, area: None };
-        let is_patched = |function: &&PlannedFunction| {
-            patches
-                .changes(function)
-                .is_ok_and(|found| found.is_foreign || found.patched_site.is_some())
-        };
-        plan.functions.iter().filter(is_patched).collect::<Vec<_>>()
+        plan.functions.iter().filter(|function| patches.is_changed(function)).collect::<Vec<_>>()
     };
     if patched().is_empty() {
         return Vec::new();

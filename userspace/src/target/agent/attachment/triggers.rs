@@ -5,13 +5,14 @@
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
+use hashbrown::HashMap;
 use sonde_common::mpi::recipe::OperationKind;
 
-use super::control::Control;
 use super::request::Request;
-use crate::target::agent::entrance::OpenStub;
 use crate::target::agent::patches::Patches;
 use crate::target::agent::plan::PlannedFunction;
+use crate::target::agent::stub::OpenStub;
+use crate::target::agent::worker_thread::Control;
 
 /// Where there is no room for a trigger on every function, these come first.
 const MOST_CALLED: [&str; 14] = [
@@ -56,7 +57,13 @@ pub fn wait_for_thread<'a>(
         let place = MOST_CALLED.iter().position(|&name| name == function.wanted.name);
         (!is_start_up(function), place.unwrap_or(MOST_CALLED.len()))
     });
-    let thunks = entrance.install(patches.memory, plan, patches.bias, &order)?;
+    let sites = |&index: &usize| {
+        let numbered = plan.functions[index].sites.iter().enumerate();
+        numbered.map(move |(number, site)| ((index, number), (site, patches.bias)))
+    };
+    let (keys, sites): (Vec<_>, Vec<_>) = order.iter().flat_map(sites).unzip();
+    let thunks: HashMap<_, _> =
+        keys.into_iter().zip(entrance.install(patches.memory, &sites)?).collect();
     let stub = stub.insert(entrance.open(patches.memory)?);
     // It returns whether every start-up function that it has tried is now a trigger.
     let arm = |is_idle: bool| {
@@ -69,8 +76,7 @@ pub fn wait_for_thread<'a>(
         for (index, function) in
             plan.functions.iter().enumerate().filter(|(_, each)| is_wanted(each))
         {
-            let is_armed = patches
-                .divert(function, is_idle, |site| Ok(thunks.get(&(index, site)).copied()))?;
+            let is_armed = patches.divert(function, is_idle, |site| Ok(thunks[&(index, site)]))?;
             covers_start_up &= is_armed || !is_start_up(function);
         }
         anyhow::Ok(covers_start_up)
@@ -92,10 +98,10 @@ pub fn wait_for_thread<'a>(
 }
 
 pub fn has_world(patches: &Patches) -> bool {
-    patches.plan.layout.has_world(patches.memory, patches.bias)
+    patches.plan.settings.has_world(patches.memory, patches.bias)
 }
 
 /// Returns whether a process calls `function` before all the functions that are counted.
 pub fn is_start_up(function: &PlannedFunction) -> bool {
-    matches!(function.wanted.recipe.kind, OperationKind::Init | OperationKind::FortranInfo)
+    matches!(function.wanted.hook.recipe.kind, OperationKind::Init | OperationKind::FortranInfo)
 }

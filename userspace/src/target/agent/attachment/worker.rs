@@ -5,20 +5,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use sonde_common::task::Phase;
 
-use super::control::Control;
-use super::locks;
 use super::request::{Report, Request};
 use super::restore::restore_if_unused;
 use super::triggers::{self, LibraryUse, has_world, is_start_up};
 use crate::kernel::memory::{self, Lock, Memory};
-use crate::target::agent::entrance::OpenStub;
 use crate::target::agent::loading::Agent;
+use crate::target::agent::locks;
 use crate::target::agent::patches::Patches;
 use crate::target::agent::slot::{SharedFile, Slot};
+use crate::target::agent::stub::OpenStub;
+use crate::target::agent::worker_thread::Control;
 
-pub struct Worker {
+pub struct Worker<'a> {
     pub request: Request,
-    pub control: Control,
+    pub control: &'a Control,
 }
 
 /// What a worker has gathered so far, and must clean up after a failure.
@@ -30,7 +30,7 @@ struct Progress<'a> {
     lock: Option<Lock<'a>>,
 }
 
-impl Worker {
+impl Worker<'_> {
     pub fn run(&self) {
         let Request { pid, ref plan, bias, is_held, .. } = self.request;
         let Ok(memory) = Memory::open_to_write(pid) else {
@@ -82,7 +82,7 @@ impl Worker {
                 .and_then(|agent| agent.prepare(stub, plan, bias).map(|()| agent))?,
             (None, None) => bail!("no thread came to load the agent"),
         };
-        let area = write_trampolines(&agent, &mut progress.patches)?;
+        let trampolines = agent.write_trampolines(&mut progress.patches)?;
         let shared = SharedFile::new(agent.shared_file()?)?;
         let mut head = self.request.head;
         head.process.phase =
@@ -92,7 +92,6 @@ impl Worker {
         drop(process_lock);
 
         let missed = progress.patch_all()?;
-        let trampolines = area..area + plan.area_bytes;
         (self.request.report)(Report::Entered { trampolines, missed });
         self.control.let_process_resume();
         drop((in_queue, progress.lock.take()));
@@ -124,10 +123,10 @@ impl Worker {
         let (Progress { patches, stub, library, .. }, pid) = (progress, self.request.pid);
         let found = Agent::find(pid, patches.memory)?;
         patches.area = found.as_ref().and_then(|agent| agent.area(patches.plan, patches.bias));
-        refuse_foreign_changes(patches)?;
+        patches.refuse_foreign_changes("MPI_")?;
         let ready = found.filter(|agent| agent.header().is_some() && patches.area.is_some());
         if ready.is_none() {
-            triggers::wait_for_thread(&self.request, &self.control, patches, stub, library)?;
+            triggers::wait_for_thread(&self.request, self.control, patches, stub, library)?;
             // The process may have changed its ids or added a seccomp filter during the wait.
             self.request.permission.check(pid)?;
         }
@@ -165,7 +164,7 @@ impl Progress<'_> {
     /// Lets the thread in the stub go. It first waits for the collectors that are queued for the
     /// library, so that they too see that thread's call.
     fn close_stub(&mut self) {
-        let (Patches { memory, plan, bias, .. }, start) = (self.patches, Instant::now());
+        let (&Patches { memory, plan, bias, .. }, start) = (&self.patches, Instant::now());
         while self.keeps_stub_open()
             && memory.is_locked_by_others(locks::library_queue(plan, bias))
             && start.elapsed() < locks::PATIENCE
@@ -194,28 +193,4 @@ impl Progress<'_> {
         }
         Ok(missed)
     }
-}
-
-/// A uprobe puts back the file's byte when it goes, so a function is patched or probed, never both.
-fn refuse_foreign_changes(patches: &Patches) -> Result<()> {
-    for function in &patches.plan.functions {
-        let (changes, name) = (patches.changes(function)?, function.wanted.name);
-        ensure!(!changes.is_foreign, "another tool has patched MPI_{name}");
-        ensure!(!changes.has_breakpoint, "MPI_{name} has a probe or a breakpoint");
-    }
-    Ok(())
-}
-
-/// Fills the area that the agent has reserved near the library, and returns its address.
-fn write_trampolines(agent: &Agent, patches: &mut Patches) -> Result<u64> {
-    let Patches { memory, plan, bias, .. } = *patches;
-    let area = agent.area(plan, bias).context("it has no free addresses near its MPI library")?;
-    patches.area = Some(area);
-    let code = plan
-        .area(area, bias, agent.symbol("sonde_agent_wrap")?)
-        .context("its trampolines are out of reach")?;
-    if memory.bytes(area, code.len())? != code {
-        memory.write(area, &code).context("the kernel does not let sonde change its code")?;
-    }
-    Ok(area)
 }

@@ -8,12 +8,18 @@ use crate::target::agent::plan::Plan;
 /// Whoever has the lock at this address may load the agent and claim a slot.
 pub const PROCESS: u64 = 0;
 
+/// Whoever has this lock may patch the allocators, and start or stop the tracking of the heap.
+pub const HEAP: u64 = 1;
+
+/// All collectors that read the table of heap blocks share this lock.
+pub const HEAP_USERS: u64 = 2;
+
 /// A collector waits this long for another.
 pub const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns the address of the lock whose holder may patch a library.
 pub fn library(plan: &Plan, bias: u64) -> u64 {
-    plan.extent.start.wrapping_add(bias).max(PROCESS + 1)
+    plan.extent.start.wrapping_add(bias).max(HEAP_USERS + 1)
 }
 
 /// Returns the address of the lock that all collectors share who have yet to attach to a library.

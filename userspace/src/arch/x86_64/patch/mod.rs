@@ -37,6 +37,9 @@ pub struct Site {
     pub jump_address: u64,
     /// A thread that is in the function as this patch goes in could crash. Taking it out is safe.
     pub needs_idle_code: bool,
+    /// The function needs the flags or r11 as they are at `address`. Code that changes them undoes the
+    /// prologue, and runs it again.
+    pub(super) is_redone: bool,
     /// The stack pointer has moved down this far between the entry and `address`.
     pub frame_bytes: u32,
     /// The caller's registers that have changed, and how far above the stack pointer each was saved.
@@ -71,6 +74,7 @@ struct Prologue {
     /// The registers that it has saved, each with its distance below the return address.
     pushed: Vec<(Register, u32)>,
     changed: Vec<Register>,
+    has_set_flags: bool,
     /// Once rbp is the frame pointer, it points this far below the return address.
     frame_pointer: Option<u32>,
 }
@@ -96,10 +100,14 @@ impl Prologue {
             }
             _ => {}
         }
-        // The flags must be dead at the patch, since the way into a process changes them.
+        // Nothing reads the flags after the usual way to clear a register.
         let clears = instruction.mnemonic() == Mnemonic::Xor && first == instruction.op1_register();
+        self.has_set_flags |= !clears && instruction.rflags_modified() != 0;
+        // An instruction that uses what it changes would give another result the second time.
         let is_plain = instruction.flow_control() == FlowControl::Next
-            && (clears || instruction.rflags_modified() == 0);
+            && (clears
+                || instruction.rflags_modified() == 0
+                || matches!(instruction.mnemonic(), Mnemonic::Test | Mnemonic::Cmp));
         let mut factory = InstructionInfoFactory::new();
         let facts = is_plain.then(|| factory.info(instruction))?;
         let writes =
@@ -146,6 +154,7 @@ impl Prologue {
             code: function.code.get(..(displaced.end - function.entry) as usize)?.to_vec(),
             jump_address: displaced.start,
             needs_idle_code: false,
+            is_redone: self.has_set_flags || self.changed.contains(&Register::R11),
             frame_bytes: self.frame_bytes,
             saved: saved.map(|&(register, depth)| (register, self.frame_bytes - depth)).collect(),
         })
@@ -183,7 +192,7 @@ impl<'a> Function<'a> {
     fn candidates(&self) -> Vec<Site> {
         let (mut prologue, mut sites) = (Prologue::default(), Vec::new());
         for (instruction, end) in &self.start {
-            if can_move(instruction) {
+            if can_move(instruction) || instruction.is_jcc_short_or_near() {
                 sites.extend(prologue.site(self, instruction.ip()..*end));
             }
             if prologue.run(instruction).is_none() {
@@ -208,7 +217,8 @@ impl<'a> Function<'a> {
         });
         // Otherwise the last candidate is best, since such tools are most likely to be at the
         // entry.
-        prefixed.chain(self.candidates().into_iter().rev()).find(fits)
+        let fitting = prefixed.chain(self.candidates().into_iter().rev()).filter(fits);
+        fitting.min_by_key(|site| site.is_redone)
     }
 
     /// Finds a site that replaces as many of the first instructions as the jump covers. It is safe
@@ -238,7 +248,7 @@ impl<'a> Function<'a> {
             site.displaced().len() as u64 >= SHORT_JUMP_BYTES
                 && is_in_one_line(site.address, SHORT_JUMP_BYTES)
         });
-        candidates.sort_by_key(|site| site.address == self.entry);
+        candidates.sort_by_key(|site| (site.address == self.entry, site.is_redone));
         candidates.into_iter().find_map(|site| {
             let mut starts =
                 padding.iter().flat_map(|gap| gap.start..gap.end.saturating_sub(JUMP_BYTES - 1));
@@ -282,66 +292,4 @@ pub fn dead_padding(code: &[u8], start: u64) -> Vec<Range<u64>> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const ENTRY: u64 = 0x1000;
-    const PUSH_RBX: &[u8] = &[0x53];
-    const PUSH_R15: &[u8] = &[0x41, 0x57];
-    const RBX_FROM_RDI: &[u8] = &[0x48, 0x89, 0xfb];
-    const CLEAR_ESI: &[u8] = &[0x31, 0xf6];
-    const SUB_RSP_24: &[u8] = &[0x48, 0x83, 0xec, 0x18];
-    const LOAD_RAX: &[u8] = &[0x48, 0x8b, 0x05, 0, 0x10, 0, 0];
-    const CALL: &[u8] = &[0xe8, 0, 0x10, 0, 0];
-    const RET: &[u8] = &[0xc3];
-    const NOP_6: &[u8] = &[0x66, 0x0f, 0x1f, 0x44, 0, 0];
-
-    fn with<T>(parts: &[&[u8]], entry: u64, find: impl Fn(&Function) -> T) -> T {
-        let code = parts.concat();
-        find(&Function::decode(&code, entry, code.len() as u64))
-    }
-
-    #[test]
-    fn a_long_instruction_keeps_its_prefix_and_knows_what_to_undo() {
-        let parts = [PUSH_RBX, RBX_FROM_RDI, SUB_RSP_24, LOAD_RAX, RET];
-        let site = with(&parts, ENTRY, |function| function.long_site()).unwrap();
-        assert_eq!((site.address, site.jump_address), (ENTRY + 8, ENTRY + 9));
-        assert_eq!((site.frame_bytes, site.saved), (32, vec![(Register::RBX, 24)]));
-    }
-
-    #[test]
-    fn what_cannot_be_undone_ends_the_search() {
-        let store_in_red_zone: &[u8] = &[0x48, 0x89, 0x7c, 0x24, 0xf8];
-        let store_through_argument: &[u8] = &[0x48, 0x89, 0x07];
-        let compare: &[u8] = &[0x85, 0xff];
-        for before in
-            [CLEAR_ESI, RBX_FROM_RDI, store_in_red_zone, store_through_argument, compare, CALL]
-        {
-            let site = with(&[before, LOAD_RAX, RET], ENTRY, |function| function.long_site());
-            assert!(site.is_none_or(|site| site.address == ENTRY), "{before:x?}");
-        }
-    }
-
-    #[test]
-    fn no_patch_spans_two_cache_lines_or_lies_in_a_loop() {
-        assert_eq!(with(&[LOAD_RAX, RET], ENTRY + 61, |function| function.long_site()), None);
-        let back_to_load: &[u8] = &[0x75, 0xf7];
-        assert_eq!(
-            with(&[PUSH_RBX, LOAD_RAX, back_to_load], ENTRY, |function| function.long_site()),
-            None
-        );
-    }
-
-    #[test]
-    fn a_function_that_starts_with_a_call_has_two_other_sites() {
-        let parts = [PUSH_R15, PUSH_RBX, RBX_FROM_RDI, CALL, RET];
-        assert_eq!(with(&parts, ENTRY, |function| function.long_site()), None);
-        let idle = with(&parts, ENTRY, |function| function.idle_site()).unwrap();
-        assert_eq!((idle.address, idle.end(), idle.needs_idle_code), (ENTRY, ENTRY + 6, true));
-
-        let padding = dead_padding(&[NOP_6, RET, NOP_6].concat(), ENTRY - 13);
-        assert_eq!((padding.len(), padding[0].clone()), (1, ENTRY - 6..ENTRY));
-        let short = with(&parts, ENTRY, |function| function.short_site(&padding)).unwrap();
-        assert_eq!((short.address, short.short_jump()), (ENTRY + 3, Some([0xeb, -11i8 as u8])));
-    }
-}
+mod tests;

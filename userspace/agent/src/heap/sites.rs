@@ -1,0 +1,123 @@
+//! Finds the stack that has allocated a block, and sums the bytes of each stack.
+
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Relaxed;
+
+use sonde_common::arch::{FRAME_REGISTERS, return_address_slot};
+use sonde_common::heap::{Kind, MAX_CALLERS, Pending, Site, cfi};
+use sonde_common::mpi::digest::digest;
+use sonde_common::mpi::frames::UnwindRule;
+use sonde_common::shared::Shared;
+
+use super::setup::{binaries, settings};
+use super::table::Table;
+use super::thread::Thread;
+use crate::arch::PAGE_BYTES;
+use crate::{atomic, system};
+
+/// A thread adds its pending bytes to their site once they are this many.
+const BATCH_BYTES: u64 = 64 << 10;
+
+/// Walks the stack from `registers`, and returns the offset of its site.
+#[inline(always)]
+pub fn find(
+    table: Table,
+    thread: &Thread,
+    mut registers: [u64; FRAME_REGISTERS],
+    now_ns: u64,
+) -> Option<u64> {
+    let read = |address: u64| {
+        let is_readable = address.is_multiple_of(8) && thread.stack_pages.cover(address, 1);
+        // SAFETY: the word is aligned, and its page has been found readable.
+        is_readable.then(|| unsafe { *(address as *const u64) })
+    };
+    let remaps = settings().remaps.get();
+    let (mut callers, mut key) = ([0; MAX_CALLERS], remaps);
+    callers.iter_mut().try_for_each(|caller| {
+        *caller = read(return_address_slot(registers[0]))?;
+        key = digest(key, *caller);
+        let rule = rule(table, *caller, remaps).filter(|rule| rule.has_caller.get() != 0)?;
+        for index in 0..FRAME_REGISTERS {
+            let operand = rule.registers[index].get();
+            let base = registers.get(usize::from(operand.register))?;
+            let value = base.wrapping_add_signed(operand.offset.into());
+            registers[index] = if operand.is_address == 0 { value } else { read(value)? };
+        }
+        Some(())
+    });
+    let fill = |site: &Shared<Site>| {
+        site.callers.iter().zip(callers).for_each(|(own, caller)| own.set(caller));
+        Some(site.first_ns.set(now_ns))
+    };
+    Some(table.find_or_add(Kind::Site, key, fill)?.0.into())
+}
+
+#[inline(always)]
+fn rule(table: Table, return_address: u64, remaps: u64) -> Option<&'static Shared<UnwindRule>> {
+    let key = return_address ^ remaps.reverse_bits();
+    let found = table.find(Kind::Rule, key).map(|(_, rule)| rule);
+    found.or_else(|| learn_rule(table, key, return_address.wrapping_sub(1)))
+}
+
+/// Code that is in no binary gets no entry, since the collector may list its binary later.
+#[cold]
+#[inline(never)]
+fn learn_rule(table: Table, key: u64, address: u64) -> Option<&'static Shared<UnwindRule>> {
+    let mut all = binaries().iter().rev();
+    let binary = all.find(|own| (own.start.get()..own.end.get()).contains(&address))?;
+    // The binary may have been unloaded, so the kernel is asked about each page.
+    let known = Cell::new(0);
+    let read = |address: u64| {
+        let page = address - address % PAGE_BYTES;
+        (page != 0 && (page == known.get() || system::is_readable(page))).then_some(())?;
+        known.set(page);
+        // SAFETY: the page has just been found readable.
+        Some(unsafe { *(address as *const u8) })
+    };
+    let fill = |rule: &Shared<UnwindRule>| {
+        if let Some(registers) = cfi::rule(&read, binary.frame_index.get(), address) {
+            rule.set(UnwindRule { registers, has_caller: 1, is_binding: 0 });
+        }
+        Some(())
+    };
+    Some(table.add(Kind::Rule, key, fill)?.1)
+}
+
+/// Adds `bytes` to the site at this offset.
+#[inline(always)]
+pub fn change(table: Table, thread: &Thread, site: u64, bytes: i64) {
+    let all = &thread.shared.pending;
+    let pending = &all[(site.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 61) as usize % all.len()];
+    if pending.site.get() != site {
+        settle(table, pending);
+        pending.site.set(site);
+    }
+    pending.bytes.set(pending.bytes.get().wrapping_add(bytes));
+    if let Some(sums) = table.value::<Shared<Site>>(site as u32).filter(|_| bytes > 0) {
+        let live = sums.live_bytes.get().wrapping_add(pending.bytes.get());
+        if live > sums.peak_bytes.get() {
+            atomic::of_i64(&sums.peak_bytes).fetch_max(live, Relaxed);
+        }
+    }
+    if pending.bytes.get().unsigned_abs() >= BATCH_BYTES {
+        settle(table, pending);
+    }
+}
+
+#[inline(never)]
+fn settle(table: Table, pending: &Shared<Pending>) -> Option<()> {
+    let (header, bytes) = (table.header(), Some(pending.bytes.get()).filter(|&own| own != 0)?);
+    pending.bytes.set(0);
+    let site: &Shared<Site> = table.value(pending.site.get() as u32)?;
+    let before = atomic::of_i64(&site.live_bytes).fetch_add(bytes, Relaxed);
+    if site.peaks.get() != header.peaks.get() {
+        site.bytes_at_peak.set(before);
+        site.peaks.set(header.peaks.get());
+    }
+    let live = atomic::of_i64(&header.live_bytes).fetch_add(bytes, Relaxed).wrapping_add(bytes);
+    if live > header.peak_bytes.get() {
+        atomic::of_i64(&header.peak_bytes).fetch_max(live, Relaxed);
+        atomic::of_u64(&header.peaks).fetch_add(1, Relaxed);
+    }
+    Some(())
+}
