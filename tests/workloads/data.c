@@ -124,7 +124,7 @@ static void reuse(long bytes, long used) {
 
 /* glibc maps a block of over 32 MiB, whatever was freed before. */
 static void large(void) { reuse(40 * MIB, BLOCK); }
-static void small(void) { reuse(PAGE, PAGE); }
+static void small(void) { reuse(PAGE / 2, PAGE / 2); }
 
 static void hot(void) {
     static _Alignas(PAGE) char pages[32][PAGE];

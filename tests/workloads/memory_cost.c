@@ -1,6 +1,7 @@
-/* `memory_cost bandwidth|malloc|touch COUNT` prints the seconds of one loop:
+/* `memory_cost bandwidth|malloc|large|touch COUNT` prints the seconds of one loop:
  *   bandwidth  COUNT passes of a triad over three blocks of 128 MiB
  *   malloc     COUNT pairs of malloc and free, of 16 to 512 bytes
+ *   large      COUNT such pairs of 8 KiB
  *   touch      COUNT GiB mapped, written and unmapped in pieces, each at a new address
  */
 #include <stdio.h>
@@ -34,6 +35,15 @@ static long pairs(long count) {
     return now_ns() - start;
 }
 
+static long large_pairs(long count) {
+    long start = now_ns();
+    while (count--) {
+        void *volatile block = malloc(8 << 10);
+        free(block);
+    }
+    return now_ns() - start;
+}
+
 static long touch(long gibibytes) {
     long bytes = gibibytes << 30, start = now_ns();
     int flags = MAP_PRIVATE | MAP_ANONYMOUS;
@@ -54,6 +64,7 @@ int main(int argc, char **argv) {
     if (argc != 3) return 2;
     long (*loop)(long) = !strcmp(argv[1], "bandwidth") ? bandwidth
                          : !strcmp(argv[1], "malloc")  ? pairs
+                         : !strcmp(argv[1], "large")   ? large_pairs
                          : !strcmp(argv[1], "touch")   ? touch
                                                        : NULL;
     if (!loop) return 2;

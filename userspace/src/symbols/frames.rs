@@ -314,3 +314,42 @@ fn evaluate(
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sonde_common::heap::cfi;
+
+    use super::*;
+
+    /// This test's own code is Rust's and C's, and the C library has hand-written frames too.
+    #[test]
+    fn the_agent_reads_the_same_rules() {
+        let mappings = crate::kernel::proc::mappings(sonde_common::task::Pid(std::process::id()));
+        let libc = mappings.iter().find(|own| own.path.ends_with("libc.so.6")).unwrap();
+        for path in [&libc.path, &std::env::current_exe().unwrap()] {
+            let elf = Elf::open(std::fs::File::open(path).unwrap()).unwrap();
+            let sections = [".eh_frame_hdr", ".eh_frame"]
+                .map(|name| (elf.section_range(name).unwrap().start, elf.section(name).unwrap()));
+            let read = |address: u64| {
+                let byte = |(start, bytes): &(u64, Vec<u8>)| {
+                    bytes.get(address.checked_sub(*start)? as usize).copied()
+                };
+                sections.iter().find_map(byte)
+            };
+            let (frames, mut known) = (Frames::read(&elf, None), 0);
+            for address in elf.section_range(".text").unwrap().step_by(97).take(15_000) {
+                let expected = frames
+                    .rule(address)
+                    .filter(|rule| !rule.is_signal)
+                    .and_then(|rule| rule.operands());
+                assert_eq!(
+                    cfi::rule(&read, sections[0].0, address),
+                    expected,
+                    "{path:?} at {address:#x}"
+                );
+                known += usize::from(expected.is_some());
+            }
+            assert!(known > 10_000, "{path:?} has {known} rules");
+        }
+    }
+}

@@ -13,11 +13,37 @@ const OPTIONS: [&str; 2] = ["--collect", "memory"];
 const LOOP_TIME: &str = "loop";
 
 pub fn bandwidth(lab: &Lab) -> Result<Vec<Row>> {
-    slowdown(lab, ["bandwidth", "100"], 1.03)
+    slowdown(lab, ["bandwidth", "100"], 1.02)
 }
 
 pub fn malloc(lab: &Lab) -> Result<Vec<Row>> {
-    slowdown(lab, ["malloc", "10000000"], 1.05)
+    const PAIRS: &str = "10000000";
+    lab.compile("gcc", "memory_cost", &[])?;
+    let plain = |name| {
+        Outcome::of(lab.command("./memory_cost").args([name, PAIRS]))?.number_after(LOOP_TIME)
+    };
+    let recorded = |name| {
+        let (outcome, profile) = Profile::record(lab, &OPTIONS, &["./memory_cost", name, PAIRS])?;
+        ensure!(
+            name != "large" || profile.overhead_ns() > 10_000_000,
+            "the blocks were not tracked"
+        );
+        outcome.number_after(LOOP_TIME)
+    };
+    let [small, large, plain_small, plain_large] = interleave(
+        lab.rounds,
+        [
+            ("small pairs", &mut || recorded("malloc")),
+            ("pairs of 8 KiB", &mut || recorded("large")),
+            ("plain small pairs", &mut || plain("malloc")),
+            ("plain pairs of 8 KiB", &mut || plain("large")),
+        ],
+    )?;
+    Ok(vec![
+        Row::compare(&small, &plain_small, "s", Some(1.3)),
+        Row::compare(&large, &plain_small, "s", Some(12.0)),
+        Row::compare(&large, &plain_large, "s", None),
+    ])
 }
 
 pub fn bounded(lab: &Lab) -> Result<Vec<Row>> {

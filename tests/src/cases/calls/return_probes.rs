@@ -11,7 +11,7 @@ pub fn register(suite: &mut Suite) {
 
 fn a_tail_call_from_a_probed_allocator_has_its_caller(scratch: &Scratch) -> Result<()> {
     let program = Workload::new("gcc", "empty_realloc.c").build()?;
-    let options = ["--track-allocations", "--calls", "libc:malloc"];
+    let options = ["--track-allocations", "--probes", "kernel", "--calls", "libc:malloc"];
     scratch.record("memory", &options)?.arg(program).succeed()?;
     scratch.report()?.expect_edges(&[("realloc", "malloc", 9)])
 }

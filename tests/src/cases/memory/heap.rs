@@ -9,16 +9,19 @@ use super::{
     DATA, MANY, MIB, TIMER, allocated_at, build, checked_report, object_of, record, record_scene,
 };
 use crate::cases::HOST;
-use crate::harness::{PROFILE, Report, Run, Scratch, Suite, Workload};
+use crate::harness::{PROFILE, Probes, Report, Run, Scratch, Suite, Workload};
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, three_blocks_get_a_third_each);
-    suite.add(HOST, c_blocks_have_the_users_line);
+    suite.with_probes(Probes::BOTH, |suite| suite.add(HOST, c_blocks_have_the_users_line));
     suite.add_for_each(HOST, ["-O0", "-O2"], cpp_blocks_have_the_users_line);
     suite.add(HOST, a_fortran_array_has_its_allocate);
-    suite.add(HOST, a_reused_address_goes_to_the_block_of_the_time);
+    suite.with_probes(Probes::BOTH, |suite| {
+        suite.add(HOST, a_reused_address_goes_to_the_block_of_the_time)
+    });
     suite.add(HOST, small_blocks_are_one_heap_by_default);
-    suite.add(HOST, small_blocks_are_told_apart_on_request);
+    suite
+        .with_probes(Probes::BOTH, |suite| suite.add(HOST, small_blocks_are_told_apart_on_request));
     suite.add(HOST, a_child_inherits_its_parents_block);
     suite.add(HOST, a_block_from_before_an_attach_is_its_mapping);
 }
@@ -70,7 +73,7 @@ fn small_blocks_are_one_heap_by_default(scratch: &Scratch) -> Result<()> {
 
 fn small_blocks_are_told_apart_on_request(scratch: &Scratch) -> Result<()> {
     let (report, _) = record(scratch, &["--track-allocations"], build(DATA)?, &["small"])?;
-    expect_both_tenants(&report, 4096.0)
+    expect_both_tenants(&report, 2048.0)
 }
 
 fn a_child_inherits_its_parents_block(scratch: &Scratch) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The memory collector.
 
+mod allocators;
+mod footprint;
 mod heap;
 mod kinds;
 mod nodes;
@@ -7,6 +9,7 @@ mod resident;
 mod sharing;
 mod sources;
 mod stalls;
+mod tracking;
 mod usage;
 mod wrappers;
 
@@ -28,7 +31,10 @@ const TIMER: [&str; 4] = ["--memory-source", "timer", "-F", "2000"];
 const MANY: f64 = 30.0;
 
 pub fn register(suite: &mut Suite) {
+    allocators::register(suite);
+    footprint::register(suite);
     heap::register(suite);
+    tracking::register(suite);
     kinds::register(suite);
     nodes::register(suite);
     sharing::register(suite);

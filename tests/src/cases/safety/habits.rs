@@ -36,7 +36,7 @@ fn a_program_that_uses(scratch: &Scratch, mode: &str) -> Result<()> {
 }
 
 fn under_a_seccomp_filter_with_return_probes(scratch: &Scratch) -> Result<()> {
-    let outcome = record_oddities(scratch, &["--track-allocations"])?
+    let outcome = record_oddities(scratch, &["--track-allocations", "--probes", "kernel"])?
         .arg("seccomp")
         .finish()?
         .exited_with(STATUS)?;

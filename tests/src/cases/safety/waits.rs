@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
     // A guest is too slow for two threads to reach the guard's rate.
     suite.add(HOST.alone(), libraries_load_while_the_guard_removes_a_probe);
     suite.add(HOST, a_go_program_starts_while_its_allocators_lose_their_probes);
+    suite.add(HOST, a_go_program_gets_no_agent);
     suite.add(HOST.alone(), a_blocked_collector_lets_the_job_go_and_marks_its_counts);
 }
 
@@ -35,11 +36,19 @@ fn libraries_load_while_the_guard_removes_a_probe(scratch: &Scratch) -> Result<(
 fn a_go_program_starts_while_its_allocators_lose_their_probes(scratch: &Scratch) -> Result<()> {
     let program = Workload::new("go", "goroutines.go").flags(["-ldflags=-linkmode=external"]);
     scratch.copy(&program.build()?, "program")?;
-    let mut sonde = scratch.record("memory", &["--track-allocations"])?;
+    let mut sonde = scratch.record("memory", &["--track-allocations", "--probes", "kernel"])?;
     sonde.args(["sh", "-c", "exec ./program"]).succeed()?;
     let report = scratch.report()?;
     report.note("--track-allocations is off")?;
     report.expect_rows("losses", 0)
+}
+
+fn a_go_program_gets_no_agent(scratch: &Scratch) -> Result<()> {
+    let program = Workload::new("go", "goroutines.go").flags(["-ldflags=-linkmode=external"]);
+    scratch.record("memory", &["--track-allocations"])?.arg(program.build()?).succeed()?;
+    let report = scratch.report()?;
+    report.note("known only by their mappings: it is a Go program")?;
+    report.expect_rows("heap_sites", 0)
 }
 
 fn a_blocked_collector_lets_the_job_go_and_marks_its_counts(scratch: &Scratch) -> Result<()> {

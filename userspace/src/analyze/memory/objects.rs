@@ -46,7 +46,7 @@ pub struct ObjectCatalogue<'a> {
 impl<'a> ObjectCatalogue<'a> {
     pub fn of(profile: &'a Profile) -> Rc<Self> {
         let (mut merged, mut by_key) = (Vec::<MergedObject>::new(), HashMap::new());
-        let wrappers = Wrappers::of(profile);
+        let (wrappers, mut tracked) = (Wrappers::of(profile), HashMap::<_, (u64, HeapUse)>::new());
         let mut index = |(id, object): (Id<Object>, &'a Object)| {
             let (source_line, name) =
                 (wrappers.allocating_line(object.allocated_at), object.name.as_deref());
@@ -74,6 +74,10 @@ impl<'a> ObjectCatalogue<'a> {
             if let Some(heap) = &object.heap {
                 merged[index].heap.get_or_insert_default().add(heap);
                 merged[index].growers.extend(heap.history.map(|_| object.process));
+                let (most, sums) = tracked.entry((index, object.process)).or_default();
+                *most = object.bytes.unwrap_or(0).max(*most);
+                sums.add(heap);
+                return index;
             }
             // Sizes add up because each process has its own copy, unless the object is shared.
             let combine = if matches!(object.kind, ObjectKind::Shared | ObjectKind::File) {
@@ -86,6 +90,12 @@ impl<'a> ObjectCatalogue<'a> {
             index
         };
         let indexes: Vec<_> = profile.memory.objects.with_ids().map(&mut index).collect();
+        // The stacks that lead to one line may have had their peaks at different times, so those do not
+        // add up.
+        for ((index, _), (most, sums)) in tracked {
+            let at_once = most.max(sums.bytes_at_peak).max(sums.unfreed_bytes.unwrap_or(0));
+            merged[index].bytes = Some(at_once.saturating_add(merged[index].bytes.unwrap_or(0)));
+        }
         for (access, _) in &profile.memory.accesses {
             let object = &mut merged[indexes[access.object.index()]];
             object.threads.insert(access.thread);

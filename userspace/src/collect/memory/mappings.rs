@@ -7,9 +7,11 @@ use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
 use crate::profile::memory::ObjectKind;
 
-/// A reading is trusted for this long, and a miss leads to another no sooner than this.
+/// A reading is trusted for this long, or for the second time once the mappings have changed. A miss
+/// leads to another no sooner than the third.
 const LASTS_NS: u64 = 2_000_000_000;
-const RETRY_NS: u64 = 50_000_000;
+const STALE_NS: u64 = 50_000_000;
+const RETRY_NS: u64 = 1_000_000;
 
 pub const THREAD_STACKS: &str = "[thread stacks]";
 
@@ -28,11 +30,12 @@ impl Mappings {
     /// `pid` is `None` once the process has ended, and the last reading has to do.
     pub fn find(&mut self, pid: Option<Pid>, address: u64, now_ns: u64) -> Option<Mapped> {
         let (found, age_ns) = (self.known(address), now_ns.saturating_sub(self.read_ns));
-        let is_doubtful = found.is_none() || self.is_stale;
-        let Some(pid) = pid.filter(|_| age_ns >= if is_doubtful { RETRY_NS } else { LASTS_NS })
-        else {
-            return found;
+        let least_age_ns = match found {
+            None => RETRY_NS,
+            Some(_) if self.is_stale => STALE_NS,
+            Some(_) => LASTS_NS,
         };
+        let Some(pid) = pid.filter(|_| age_ns >= least_age_ns) else { return found };
         (self.read_ns, self.is_stale) = (now_ns, false);
         let fresh = proc::mappings(pid);
         if !fresh.is_empty() {

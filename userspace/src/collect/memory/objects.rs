@@ -229,6 +229,7 @@ impl Objects {
             return Some(Found { object, shared: None, is_inherited: false });
         }
         let found = self.find_mapped(sample, address)?;
+        // Every process has page faults before the agent is there.
         let is_access = !matches!(sample.record.body, Body::Fault(_));
         if is_access
             && matches!(self.rows[found.object].kind, ObjectKind::Heap | ObjectKind::Mapping)

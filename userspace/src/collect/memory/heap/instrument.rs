@@ -87,7 +87,7 @@ impl HeapInstrumenter {
         self.permission.is_launched || self.tracks_all
     }
 
-    fn begin(&mut self, pid: Pid, since_ns: u64, is_running: bool) -> &mut Process {
+    fn begin(&mut self, pid: Pid, since_ns: u64, is_running: bool) {
         self.end(pid, since_ns);
         let heap =
             Arc::new(Heap { pid, since_ns, until_ns: OnceLock::new(), outcome: OnceLock::new() });
@@ -95,7 +95,7 @@ impl HeapInstrumenter {
         let (program, patched, worker, memory, unlisted, is_remapped) = Default::default();
         let process =
             Process { heap, program, is_running, patched, worker, memory, unlisted, is_remapped };
-        self.processes.entry(pid).insert(process).into_mut()
+        self.processes.insert(pid, process);
     }
 
     /// The process has called exec or ended, or it has left the target or the recording is over.
@@ -132,7 +132,8 @@ impl HeapInstrumenter {
         let parent = self.processes.get(&parent)?;
         let (patched, unlisted, heap) =
             (parent.patched.clone(), parent.unlisted.clone(), parent.heap.clone());
-        let child = self.begin(pid, time_ns, true);
+        self.begin(pid, time_ns, true);
+        let child = self.processes.get_mut(&pid)?;
         (child.patched, child.unlisted) = (patched, unlisted);
         let inherited = |entry: &Entry| Entry {
             time_ns,
@@ -296,10 +297,10 @@ impl Instrumenter for HeapInstrumenter {
         match change {
             ProcessChange::Forked { parent } => drop(self.forked(pid, *parent, time_ns)),
             ProcessChange::Adopted { .. } if self.wants_every_process() => {
-                drop(self.begin(pid, 0, true))
+                self.begin(pid, 0, true);
             }
             ProcessChange::Exec { .. } if self.wants_every_process() => {
-                drop(self.begin(pid, time_ns, false))
+                self.begin(pid, time_ns, false);
             }
             ProcessChange::Exec { .. } => drop(self.end(pid, time_ns)),
             ProcessChange::Ended => drop(self.leave(pid, time_ns)),
