@@ -126,6 +126,14 @@ static void reuse(long bytes, long used) {
 static void large(void) { reuse(40 * MIB, BLOCK); }
 static void small(void) { reuse(PAGE / 2, PAGE / 2); }
 
+static void late(void) {
+    for (int i = 0; i < 110000; i++) {
+        void *volatile block = malloc(64); /* churned */
+        if (i % 2) free(block);
+    }
+    small();
+}
+
 static void hot(void) {
     static _Alignas(PAGE) char pages[32][PAGE];
     use(pages, sizeof pages);
@@ -154,7 +162,8 @@ int main(int argc, char **argv) {
         void (*play)(void);
     } scenes[] = {SCENE(heap),   SCENE(globals), SCENE(stacks),  SCENE(file),
                   SCENE(shared), SCENE(forked),  SCENE(team),    SCENE(large),
-                  SCENE(small),  SCENE(hot),     SCENE(waiting), SCENE(faults)};
+                  SCENE(small),  SCENE(hot),     SCENE(waiting), SCENE(faults),
+                  SCENE(late)};
     for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof *scenes; i++) {
         if (strcmp(argv[1], scenes[i].name)) continue;
         scenes[i].play();

@@ -21,8 +21,17 @@ pub const FILE_NAME: &CStr = c"sonde-heap";
 /// Where the first node is.
 pub const FIRST_NODE: u32 = 1 << 16;
 
-/// By default, smaller blocks are not tracked.
-pub const LEAST_BYTES: u64 = 4096;
+/// Every block of this size or more is tracked. Smaller ones are only while [`Settings::allowance`] lasts.
+pub const LARGE_BYTES: u64 = 1 << LARGE_BITS;
+const LARGE_BITS: u32 = 12;
+
+/// An allowance that is never used up.
+pub const UNLIMITED: u32 = u32::MAX;
+
+/// The agent's `sonde_heap_marks` has a byte for each hash of an address, which is non-zero if a tracked
+/// block may start there. So a trampoline can let most calls of `free` pass.
+pub const MARK_BITS: u32 = 20;
+pub const UNMARKED_BITS: u32 = 4;
 
 /// A site is known by this many return addresses.
 pub const MAX_CALLERS: usize = 16;
@@ -36,6 +45,12 @@ pub const BRIEF_NS: u64 = 700;
 shareable! {
     /// The agent's variable `sonde_heap_settings`, which the collector writes and a forked child inherits.
     pub struct Settings {
+        /// Smaller blocks are not tracked now. The trampolines read this.
+        pub least_bytes: u64,
+        /// This many more small blocks may be tracked. A program makes those that last, such as its tables of
+        /// coefficients, as it starts; to track all the others would cost too much.
+        pub allowance: u32,
+        pub reserved: u32,
         /// See [`Grid`].
         pub granule_bits: u32,
         /// The agent tracks blocks only while this is non-zero.
@@ -51,12 +66,19 @@ shareable! {
 }
 
 shareable! {
-    /// Some code, and the `.eh_frame_hdr` that describes it.
+    /// Where a binary is mapped. Each pair is a start and an end.
     pub struct Binary {
-        pub start: u64,
-        pub end: u64,
-        pub frame_index: u64,
+        pub extent: [u64; 2],
+        /// These are its `.eh_frame_hdr` and its `.eh_frame`.
+        pub frame_index: [u64; 2],
+        pub frames: [u64; 2],
+        /// The index has these words at [`Self::SIGNATURE_AT`]. Another binary at its place would not.
+        pub signature: [u32; 4],
     }
+}
+
+impl Binary {
+    pub const SIGNATURE_AT: u64 = 4;
 }
 
 /// What the trampolines of an allocator start with.
@@ -65,14 +87,15 @@ shareable! {
 pub struct Library {
     /// The address of the agent's `sonde_heap_wrap`.
     pub wrapper: u64,
-    /// Smaller blocks are not tracked.
+    /// The addresses of [`Settings::least_bytes`] and of `sonde_heap_marks`.
     pub least_bytes: u64,
-    /// This is [`Self::MARK`], by which a collector knows the patches that lead here.
-    pub mark: u64,
+    pub marks: u64,
+    /// This is [`Self::STAMP`], by which a collector knows the patches that lead here.
+    pub stamp: u64,
 }
 
 impl Library {
-    pub const MARK: u64 = u64::from_be_bytes(*b"sondehp1");
+    pub const STAMP: u64 = u64::from_be_bytes(*b"sondehp1");
 }
 
 /// What a trampoline tells the wrapper.
@@ -81,8 +104,6 @@ impl Library {
 pub struct Function {
     /// The address of code that does what the function did before it was patched.
     pub original: u64,
-    /// The address of its [`Library`].
-    pub library: u64,
     pub signature: Signature,
     /// For [`Signature::NEW`], the address of the form that returns null where this one throws.
     pub without_throw: u64,
@@ -132,10 +153,13 @@ shareable! {
         pub used: u32,
         /// See [`Grid`].
         pub granule_bits: u32,
-        /// The offset of the last node of each kind.
+        /// The offset of the last listed node of each kind. Rules are not listed, and a site is once it has
+        /// had [`LARGE_BYTES`].
         pub newest: [u32; KINDS],
         /// This many blocks found no room in the table.
         pub lost: u64,
+        /// This is non-zero once the allowance for small blocks has been used up.
+        pub lacks_small_blocks: u64,
         /// These are the bytes of all sites now, and the most that they have been.
         pub live_bytes: i64,
         pub peak_bytes: i64,
@@ -151,7 +175,7 @@ shareable! {
         pub kind: u32,
         /// The offset of the next node whose key has the same hash.
         pub next: u32,
-        /// The offset of the node of this kind that was made before.
+        /// The offset of the node of this kind that was listed before.
         pub older: u32,
         pub reserved: [u32; 3],
     }
@@ -181,8 +205,9 @@ pub const LEAF_BLOCKS: usize = 1 << LEAF_BITS;
 /// The blocks that start in some adjacent granules.
 pub type Leaf = [Block; LEAF_BLOCKS];
 
-/// Divides the addresses into granules of this many bits, so small that two tracked blocks never start
-/// in the same. A block's place is therefore its own, and it is written with no lock.
+/// Divides the addresses into granules, on several levels. Small blocks are on the first, whose granules have
+/// this many bits, and large ones on the second. No two blocks of a level start in one granule. A block's
+/// place is therefore its own, and it is written with no lock.
 ///
 /// A block that is larger than what a leaf covers is also noted on a coarser level, so that the search
 /// for a block's start never takes more than two leaves on each. Such a note is not removed.
@@ -196,18 +221,23 @@ pub struct Place {
 }
 
 impl Grid {
+    pub const SMALL: u32 = 0;
+    pub const LARGE: u32 = 1;
     pub const LEVELS: u32 = 5;
 
     #[inline(always)]
     pub fn place(self, level: u32, address: u64) -> Place {
-        let granule = address.checked_shr(self.0.wrapping_add(level * LEAF_BITS)).unwrap_or(0);
+        let bits =
+            level.checked_sub(Self::LARGE).map_or(self.0, |above| LARGE_BITS + above * LEAF_BITS);
+        let granule = address.wrapping_shr(bits);
         let leaf = (granule >> LEAF_BITS).wrapping_mul(8) | u64::from(level);
         Place { leaf, index: granule as usize % LEAF_BLOCKS }
     }
 
     #[inline(always)]
-    pub fn level(self, bytes: u64) -> u32 {
-        ((bytes | 1).ilog2().saturating_sub(self.0) / LEAF_BITS).min(Self::LEVELS - 1)
+    pub fn level(bytes: u64) -> u32 {
+        let above = (bytes >> LARGE_BITS).checked_ilog2().map(|bits| bits / LEAF_BITS);
+        above.map_or(Self::SMALL, |above| (Self::LARGE + above).min(Self::LEVELS - 1))
     }
 }
 
@@ -229,6 +259,8 @@ shareable! {
         pub bytes_at_peak: i64,
         pub peaks: u64,
         pub first_ns: u64,
+        /// This is non-zero if its blocks are smaller than [`LARGE_BYTES`].
+        pub is_small: u64,
         /// The innermost comes first. The list ends at a 0.
         pub callers: [u64; MAX_CALLERS],
     }

@@ -99,7 +99,7 @@ fn the_arrays_of_lammps_have_their_functions(scratch: &Scratch) -> Result<()> {
     for object in report.select("memory_objects", json!({"kind": "heap"}))? {
         let is_named = object
             .text("name")
-            .is_ok_and(|name| name.contains("LAMMPS_NS::") && !name.contains("Memory::"));
+            .is_ok_and(|name| !name.starts_with('[') && !name.contains("Memory::"));
         all += object.whole("samples")?;
         named += if is_named { object.whole("samples")? } else { 0 };
     }

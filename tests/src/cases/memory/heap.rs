@@ -9,19 +9,19 @@ use super::{
     DATA, MANY, MIB, TIMER, allocated_at, build, checked_report, object_of, record, record_scene,
 };
 use crate::cases::HOST;
-use crate::harness::{PROFILE, Probes, Report, Run, Scratch, Suite, Workload};
+use crate::harness::{PROFILE, Report, Run, Scratch, Suite, Workload, line_of};
+
+const PROBES: [&str; 2] = ["--probes=auto", "--probes=kernel"];
 
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, three_blocks_get_a_third_each);
-    suite.with_probes(Probes::BOTH, |suite| suite.add(HOST, c_blocks_have_the_users_line));
+    suite.add_for_each(HOST, PROBES, c_blocks_have_the_users_line);
     suite.add_for_each(HOST, ["-O0", "-O2"], cpp_blocks_have_the_users_line);
     suite.add(HOST, a_fortran_array_has_its_allocate);
-    suite.with_probes(Probes::BOTH, |suite| {
-        suite.add(HOST, a_reused_address_goes_to_the_block_of_the_time)
-    });
-    suite.add(HOST, small_blocks_are_one_heap_by_default);
-    suite
-        .with_probes(Probes::BOTH, |suite| suite.add(HOST, small_blocks_are_told_apart_on_request));
+    suite.add_for_each(HOST, PROBES, a_reused_address_goes_to_the_block_of_the_time);
+    suite.add(HOST, the_first_small_blocks_are_told_apart);
+    suite.add(HOST, later_small_blocks_are_one_heap_by_default);
+    suite.add_for_each(HOST, PROBES, small_blocks_are_told_apart_on_request);
     suite.add(HOST, a_child_inherits_its_parents_block);
     suite.add(HOST, a_block_from_before_an_attach_is_its_mapping);
 }
@@ -41,8 +41,8 @@ fn three_blocks_get_a_third_each(scratch: &Scratch) -> Result<()> {
     report.one("memory_summary", json!({}))?.within("no_address_samples", 400.0..).map(drop)
 }
 
-fn c_blocks_have_the_users_line(scratch: &Scratch) -> Result<()> {
-    let report = record_scene(scratch, "heap")?;
+fn c_blocks_have_the_users_line(scratch: &Scratch, probes: &str) -> Result<()> {
+    let (report, _) = record(scratch, &[probes], build(DATA)?, &["heap"])?;
     let marks = ["by malloc", "by calloc", "by realloc", "by mremap"];
     marks.into_iter().try_for_each(|mark| expect_block(&report, DATA, mark))
 }
@@ -59,20 +59,27 @@ fn a_fortran_array_has_its_allocate(scratch: &Scratch) -> Result<()> {
     expect_block(&report, "arrays.f90", "allocate(")
 }
 
-fn a_reused_address_goes_to_the_block_of_the_time(scratch: &Scratch) -> Result<()> {
-    expect_both_tenants(&record_scene(scratch, "large")?, 40.0 * MIB)
+fn a_reused_address_goes_to_the_block_of_the_time(scratch: &Scratch, probes: &str) -> Result<()> {
+    expect_both_tenants(&record(scratch, &[probes], build(DATA)?, &["large"])?.0, 40.0 * MIB)
 }
 
-fn small_blocks_are_one_heap_by_default(scratch: &Scratch) -> Result<()> {
-    let report = record_scene(scratch, "small")?;
+fn the_first_small_blocks_are_told_apart(scratch: &Scratch) -> Result<()> {
+    expect_both_tenants(&record_scene(scratch, "small")?, 2048.0)
+}
+
+fn later_small_blocks_are_one_heap_by_default(scratch: &Scratch) -> Result<()> {
+    let report = record_scene(scratch, "late")?;
+    // The first of this line's blocks were tracked, and figures from those alone would be false.
+    let churned = json!({"line": line_of(DATA, "churned")?});
+    ensure!(report.select("heap_sites", churned)?.is_empty(), report.show("heap_sites")?);
     for function in ["reader", "other_reader"] {
         object_of(&report, function, json!({"kind": "heap", "name": "[heap]", "line": null}))?;
     }
     Ok(())
 }
 
-fn small_blocks_are_told_apart_on_request(scratch: &Scratch) -> Result<()> {
-    let (report, _) = record(scratch, &["--track-allocations"], build(DATA)?, &["small"])?;
+fn small_blocks_are_told_apart_on_request(scratch: &Scratch, probes: &str) -> Result<()> {
+    let (report, _) = record(scratch, &["--track-allocations", probes], build(DATA)?, &["late"])?;
     expect_both_tenants(&report, 2048.0)
 }
 

@@ -11,7 +11,7 @@ mod table;
 mod thread;
 
 use sonde_common::arch::{FRAME_REGISTERS, restricts_process};
-use sonde_common::heap::{Block, Function, Library, Signature};
+use sonde_common::heap::{Block, Function, Signature};
 
 use self::table::Table;
 use self::thread::Thread;
@@ -47,10 +47,8 @@ pub fn handle(call: &Call) -> Option<u64> {
             return restricts_process(number, option).then(setup::bar).and(None);
         }
     };
-    // SAFETY: the collector wrote it before the function, into memory that is never unmapped.
-    let library = unsafe { &*(call.function.library as *const Library) };
-    let is_tracked = bytes >= library.least_bytes;
-    let table = if is_tracked { setup::table_or_new() } else { setup::table() }?;
+    let is_tracked = bytes >= setup::settings().least_bytes.get();
+    let table = if is_tracked { setup::table_for(bytes) } else { setup::table() }?;
     (is_tracked || blocks::find(table, old_address).is_some()).then_some(())?;
     allocate(table, call, is_tracked.then_some(bytes), old_address)
 }
@@ -76,7 +74,7 @@ fn allocate(table: Table, call: &Call, bytes: Option<u64>, old_address: u64) -> 
     let lap_ns = || if is_timed { thread.now_ns() } else { 0 };
 
     let born_ns = thread.now_ns();
-    let site = bytes.and_then(|_| sites::find(table, thread, call.registers, born_ns));
+    let site = bytes.and_then(|bytes| sites::find(table, thread, call.registers, bytes, born_ns));
     // Another thread can get the old block's address before `realloc` has returned.
     let old = blocks::take(table, old_address);
     thread.running.set(frame);

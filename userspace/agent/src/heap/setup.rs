@@ -1,9 +1,11 @@
 //! The variables of heap tracking, and the table of each process.
 
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 use sonde_common::agent::SLOT_BYTES;
-use sonde_common::heap::{Binary, FILE_NAME, MAX_BINARIES, Settings};
+use sonde_common::heap::{
+    Binary, FILE_NAME, LARGE_BYTES, MARK_BITS, MAX_BINARIES, Settings, UNLIMITED, UNMARKED_BITS,
+};
 use sonde_common::shared::Shared;
 
 use super::table::Table;
@@ -17,6 +19,9 @@ static mut SETTINGS: Settings = bytemuck::zeroed();
 
 #[unsafe(export_name = "sonde_heap_binaries")]
 static mut BINARIES: [Binary; MAX_BINARIES] = bytemuck::zeroed();
+
+#[unsafe(export_name = "sonde_heap_marks")]
+static MARKS: [AtomicU8; 1 << MARK_BITS] = [const { AtomicU8::new(0) }; _];
 
 /// A forked child finds this page zeroed, and makes a table of its own.
 #[repr(C)]
@@ -47,6 +52,25 @@ pub fn binaries() -> &'static [Shared<Binary>] {
     all.get(..settings().binaries.get() as usize).unwrap_or(all)
 }
 
+/// Returns the number of tracked blocks whose addresses have the same hash as this one.
+#[inline(always)]
+pub fn mark(address: u64) -> &'static AtomicU8 {
+    &MARKS[(address >> UNMARKED_BITS) as usize % MARKS.len()]
+}
+
+/// Charges so many small blocks to the allowance. Two threads may lose a charge, which does no harm.
+#[inline(always)]
+pub fn charge(table: Table, blocks: u32) {
+    match settings().allowance.get() {
+        UNLIMITED => {}
+        left if left > blocks => settings().allowance.set(left - blocks),
+        _ => {
+            table.header().lacks_small_blocks.set(1);
+            settings().least_bytes.set(LARGE_BYTES);
+        }
+    }
+}
+
 #[inline(always)]
 fn is_tracking() -> bool {
     settings().is_on.get() != 0 && settings().is_barred.get() == 0
@@ -59,9 +83,17 @@ pub fn table() -> Option<Table> {
     unsafe { Table::at(ROOT.header.load(Ordering::Acquire)) }.filter(|_| is_tracking())
 }
 
+/// Returns the table for a block of this size. Most forked children soon call exec, so one makes no table
+/// for its small blocks unless all are wanted.
 #[inline(always)]
-pub fn table_or_new() -> Option<Table> {
-    table().or_else(|| is_tracking().then(make_table).and_then(|_| table()))
+pub fn table_for(bytes: u64) -> Option<Table> {
+    table().or_else(|| {
+        is_tracking().then_some(())?;
+        if settings().allowance.get() != UNLIMITED {
+            settings().least_bytes.set(LARGE_BYTES);
+        }
+        (bytes >= settings().least_bytes.get()).then(make_table).and_then(|_| table())
+    })
 }
 
 #[cold]
@@ -92,6 +124,7 @@ pub fn bar() {
         table.header().stopped_ns.set(clock::kernel_ns(&settings().clock));
     }
     settings().is_barred.set(1);
+    settings().least_bytes.set(u64::MAX);
 }
 
 /// Prepares an agent that has been copied into memory for code, and returns whether that worked. Its

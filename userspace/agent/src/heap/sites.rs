@@ -1,10 +1,9 @@
 //! Finds the stack that has allocated a block, and sums the bytes of each stack.
 
-use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
 use sonde_common::arch::{FRAME_REGISTERS, return_address_slot};
-use sonde_common::heap::{Kind, MAX_CALLERS, Pending, Site, cfi};
+use sonde_common::heap::{Binary, Kind, LARGE_BYTES, MAX_CALLERS, Pending, Site, UNLIMITED, cfi};
 use sonde_common::mpi::digest::digest;
 use sonde_common::mpi::frames::UnwindRule;
 use sonde_common::shared::Shared;
@@ -12,11 +11,13 @@ use sonde_common::shared::Shared;
 use super::setup::{binaries, settings};
 use super::table::Table;
 use super::thread::Thread;
-use crate::arch::PAGE_BYTES;
 use crate::{atomic, system};
 
 /// A thread adds its pending bytes to their site once they are this many.
 const BATCH_BYTES: u64 = 64 << 10;
+
+/// The site of a small block that nobody has asked for has this many callers.
+const FEW_CALLERS: usize = 6;
 
 /// Walks the stack from `registers`, and returns the offset of its site.
 #[inline(always)]
@@ -24,6 +25,7 @@ pub fn find(
     table: Table,
     thread: &Thread,
     mut registers: [u64; FRAME_REGISTERS],
+    bytes: u64,
     now_ns: u64,
 ) -> Option<u64> {
     let read = |address: u64| {
@@ -32,8 +34,11 @@ pub fn find(
         is_readable.then(|| unsafe { *(address as *const u64) })
     };
     let remaps = settings().remaps.get();
-    let (mut callers, mut key) = ([0; MAX_CALLERS], remaps);
-    callers.iter_mut().try_for_each(|caller| {
+    let is_small = bytes < LARGE_BYTES;
+    let depth =
+        if is_small && settings().allowance.get() != UNLIMITED { FEW_CALLERS } else { MAX_CALLERS };
+    let (mut callers, mut key) = ([0; MAX_CALLERS], remaps << 1 | u64::from(is_small));
+    callers.iter_mut().take(depth).try_for_each(|caller| {
         *caller = read(return_address_slot(registers[0]))?;
         key = digest(key, *caller);
         let rule = rule(table, *caller, remaps).filter(|rule| rule.has_caller.get() != 0)?;
@@ -47,7 +52,9 @@ pub fn find(
     });
     let fill = |site: &Shared<Site>| {
         site.callers.iter().zip(callers).for_each(|(own, caller)| own.set(caller));
-        Some(site.first_ns.set(now_ns))
+        site.first_ns.set(now_ns);
+        site.is_small.set(is_small.into());
+        Some(())
     };
     Some(table.find_or_add(Kind::Site, key, fill)?.0.into())
 }
@@ -63,19 +70,23 @@ fn rule(table: Table, return_address: u64, remaps: u64) -> Option<&'static Share
 #[cold]
 #[inline(never)]
 fn learn_rule(table: Table, key: u64, address: u64) -> Option<&'static Shared<UnwindRule>> {
+    let is_in = |address: u64, [start, end]: [u64; 2]| (start..end).contains(&address);
     let mut all = binaries().iter().rev();
-    let binary = all.find(|own| (own.start.get()..own.end.get()).contains(&address))?;
-    // The binary may have been unloaded, so the kernel is asked about each page.
-    let known = Cell::new(0);
+    let binary = all.find(|own| is_in(address, [own.extent[0].get(), own.extent[1].get()]))?.get();
+    // The binary may have been unloaded. If it has not, it stays for as long as its code is on the stack.
+    let signature = binary.frame_index[0].wrapping_add(Binary::SIGNATURE_AT);
+    (system::is_readable(signature) && system::is_readable(signature.wrapping_add(8)))
+        .then_some(())?;
+    // SAFETY: those 16 bytes have just been found readable.
+    (unsafe { (signature as *const [u32; 4]).read_unaligned() } == binary.signature)
+        .then_some(())?;
     let read = |address: u64| {
-        let page = address - address % PAGE_BYTES;
-        (page != 0 && (page == known.get() || system::is_readable(page))).then_some(())?;
-        known.set(page);
-        // SAFETY: the page has just been found readable.
-        Some(unsafe { *(address as *const u8) })
+        let is_inside = is_in(address, binary.frames) || is_in(address, binary.frame_index);
+        // SAFETY: the binary is mapped, and these sections of it are readable.
+        is_inside.then(|| unsafe { *(address as *const u8) })
     };
     let fill = |rule: &Shared<UnwindRule>| {
-        if let Some(registers) = cfi::rule(&read, binary.frame_index.get(), address) {
+        if let Some(registers) = cfi::rule(&read, binary.frame_index[0], address) {
             rule.set(UnwindRule { registers, has_caller: 1, is_binding: 0 });
         }
         Some(())
@@ -96,7 +107,10 @@ pub fn change(table: Table, thread: &Thread, site: u64, bytes: i64) {
     if let Some(sums) = table.value::<Shared<Site>>(site as u32).filter(|_| bytes > 0) {
         let live = sums.live_bytes.get().wrapping_add(pending.bytes.get());
         if live > sums.peak_bytes.get() {
-            atomic::of_i64(&sums.peak_bytes).fetch_max(live, Relaxed);
+            let before = atomic::of_i64(&sums.peak_bytes).fetch_max(live, Relaxed);
+            if before < LARGE_BYTES as i64 && live >= LARGE_BYTES as i64 {
+                table.list(Kind::Site, site as u32);
+            }
         }
     }
     if pending.bytes.get().unsigned_abs() >= BATCH_BYTES {

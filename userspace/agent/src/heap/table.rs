@@ -136,12 +136,22 @@ impl Table {
                 break;
             }
         }
+        if matches!(kind, Kind::Leaf | Kind::Thread) {
+            self.list(kind, offset);
+        }
+        Some((offset, value))
+    }
+
+    /// Lets the collector find a node. That must be done no more than once.
+    #[cold]
+    pub fn list(self, kind: Kind, offset: u32) -> Option<()> {
+        let node: &Shared<Node> = self.get(offset)?;
         let newest = atomic::of_u32(self.header().newest.get(kind as usize)?);
         let _ = newest.try_update(AcqRel, Acquire, |older| {
             node.older.set(older);
             Some(offset)
         });
-        Some((offset, value))
+        Some(())
     }
 
     /// Returns the offset of `bytes` that are still zero.

@@ -5,19 +5,21 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Register};
 
+use sonde_common::heap::{MARK_BITS, UNMARKED_BITS};
+
 use super::patch::{JUMP_BYTES, Site};
 use super::{ARGUMENTS, BREAKPOINT, decode};
 
 /// How far a jump, or an operand that is relative to the instruction, reaches.
 pub const REACH: u64 = i32::MAX as u64;
 
-/// Picks the calls that the agent must see. `least` is the address of a word.
+/// Picks the calls that the agent must see. `pointer` is where an address is stored.
 #[derive(Clone, Copy)]
 pub enum Filter {
-    /// One of the first four arguments is at least that word.
-    AtLeast { argument: usize, least: u64 },
-    /// The first argument is an address, and the word before that is at least that word.
-    WordBefore { least: u64 },
+    /// One of the first four arguments is at least the word at that address.
+    AtLeast { argument: usize, pointer: u64 },
+    /// The first argument has a [mark](MARK_BITS) in the table at that address.
+    Marked { pointer: u64 },
     /// The lower half of the first argument is one of these.
     OneOf([u32; 2]),
 }
@@ -105,20 +107,32 @@ impl Assembly {
     /// Appends code that jumps to `chosen` for the calls that `filter` picks. The others go on as if there
     /// were no patch.
     pub fn filter(&mut self, site: &Site, filter: Filter, chosen: u64) -> Option<()> {
-        const IF_AT_LEAST: [u8; 2] = [0x0f, 0x83];
         self.mark_equivalent(site.address);
         match filter {
-            Filter::AtLeast { argument, least } => {
-                self.refer(&[0x48, 0x3b, (ARGUMENTS[argument].number() as u8) << 3 | 5], least)?;
-                self.refer(&IF_AT_LEAST, chosen)?;
+            Filter::AtLeast { argument, pointer } => {
+                // mov r11, [pointer]; cmp argument, [r11]; jae chosen
+                self.refer(&[0x4c, 0x8b, 0x1d], pointer)?;
+                let compare = [0x49, 0x3b, (ARGUMENTS[argument].number() as u8) << 3 | 3];
+                self.refer(&[&compare[..], &[0x0f, 0x83]].concat(), chosen)?;
             }
-            Filter::WordBefore { least } => {
-                // test rdi, rdi; je past the next three; mov r11, [rdi - 8]; cmp r11, [least]
-                self.refer(
-                    &[0x48, 0x85, 0xff, 0x74, 17, 0x4c, 0x8b, 0x5f, 0xf8, 0x4c, 0x3b, 0x1d],
-                    least,
-                )?;
-                self.refer(&IF_AT_LEAST, chosen)?;
+            Filter::Marked { pointer } => {
+                // mov r11d, edi; shr r11d, bits; and r11d, mask; add r11, [pointer]
+                self.bytes.extend([
+                    0x41,
+                    0x89,
+                    0xfb,
+                    0x41,
+                    0xc1,
+                    0xeb,
+                    UNMARKED_BITS as u8,
+                    0x41,
+                    0x81,
+                    0xe3,
+                ]);
+                self.bytes.extend(((1u32 << MARK_BITS) - 1).to_le_bytes());
+                self.refer(&[0x4c, 0x03, 0x1d], pointer)?;
+                // cmp byte [r11], 0; jne chosen
+                self.refer(&[0x41, 0x80, 0x3b, 0, 0x0f, 0x85], chosen)?;
             }
             Filter::OneOf(values) => {
                 for value in values {

@@ -1,10 +1,11 @@
-//! Numbers the frames that a recording meets. The [symbolizer](crate::collect::symbolizer) names them
-//! later, on another thread.
+//! Numbers the frames and the stacks that a recording meets. The
+//! [symbolizer](crate::collect::symbolizer) names the frames later, on another thread.
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::stacks::Stacks;
 use crate::profile::Id;
 use crate::profile::code::Location;
 use crate::target::modules::Module;
@@ -26,13 +27,17 @@ pub enum Frame {
     Interpreted { function: Arc<str>, file: Arc<str>, line: u32 },
 }
 
-#[derive(Default)]
 pub struct Locations {
+    pub stacks: Stacks,
     ids: HashMap<Frame, Id<Location>>,
     new: Vec<Frame>,
 }
 
 impl Locations {
+    pub fn new(max_stacks: u32) -> Self {
+        Self { stacks: Stacks::new(max_stacks), ids: HashMap::new(), new: Vec::new() }
+    }
+
     pub fn id(&mut self, frame: Frame) -> Id<Location> {
         let next = Id::new(self.ids.len());
         *self.ids.entry(frame).or_insert_with_key(|frame| {

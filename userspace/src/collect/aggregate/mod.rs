@@ -174,7 +174,8 @@ impl Aggregator {
         for collector in &mut self.collectors {
             self.diagnostics.tolerate(collector.harvest(&mut self.resolver));
         }
-        let mut profile = Profile { stacks: self.resolver.stacks.list(), ..Profile::default() };
+        let mut profile =
+            Profile { stacks: self.resolver.locations.stacks.list(), ..Profile::default() };
         let rows = self.resolver.tasks.publish(&mut profile);
         for collector in &self.collectors {
             collector.publish(&rows, &mut profile);

@@ -2,7 +2,6 @@
 
 use super::feed::Feed;
 use super::locations::Locations;
-use super::stacks::Stacks;
 use super::tasks::Tasks;
 use crate::kernel::system::now_ns;
 use crate::target::processes::{ProcessEvent, ProcessTable};
@@ -12,14 +11,13 @@ pub struct Resolver {
     pub processes: ProcessTable,
     pub tasks: Tasks,
     pub locations: Locations,
-    pub stacks: Stacks,
     feed: Feed,
 }
 
 impl Resolver {
     pub fn new(feed: Feed, max_stacks: u32) -> Self {
-        let (processes, tasks, locations) = Default::default();
-        Self { processes, tasks, locations, stacks: Stacks::new(max_stacks), feed }
+        let (processes, tasks) = Default::default();
+        Self { processes, tasks, locations: Locations::new(max_stacks), feed }
     }
 
     /// The table of processes has all that happened up to this time.

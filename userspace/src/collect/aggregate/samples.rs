@@ -162,7 +162,7 @@ impl Interpreter {
         collectors: &mut [Box<dyn Collector>],
     ) -> Result<(), Loss> {
         let (header, read_ns) = (record.header, resolver.known_ns());
-        let Resolver { processes, tasks, locations, stacks, .. } = resolver;
+        let Resolver { processes, tasks, locations, .. } = resolver;
         let process = processes.at(header.pid, header.time_ns).ok_or(Loss::UnknownProcess)?;
         // Of a process that is closed to its user, only the time and the size may show.
         let is_open = process.is_open_at(header.time_ns);
@@ -211,9 +211,9 @@ impl Interpreter {
             (found.activity, in_kernel) = (Activity::Sonde, Vec::new());
         }
 
-        let interned = stacks.intern(&walk.locations);
+        let interned = locations.stacks.intern(&walk.locations);
         let (Ok(stack) | Err(stack)) = interned;
-        let (Ok(kernel_stack) | Err(kernel_stack)) = stacks.intern(&in_kernel);
+        let (Ok(kernel_stack) | Err(kernel_stack)) = locations.stacks.intern(&in_kernel);
         let sample = Sample {
             record,
             process,

@@ -99,7 +99,7 @@ impl MemoryCollector {
 
     fn stalled(&mut self, sample: &Sample, stall: Stall, locations: &mut Locations) -> Option<()> {
         let Stall { code, address, bytes, writes, is_approximate, lacks_index } = stall;
-        let found = self.objects.find(sample, address);
+        let found = self.objects.find(sample, address, locations);
         // A register that has moved on may hold anything.
         let found =
             found.or_else(|| (!is_approximate).then(|| self.objects.unknown(sample.process_id)))?;
@@ -158,7 +158,7 @@ impl MemoryCollector {
             .filter(|_| address != 0 && sample.record.header.state == ThreadState::USER)?;
         let location =
             locations.native(sample.process.code_at(instruction, sample.record.header.time_ns));
-        let found = self.objects.find(sample, address);
+        let found = self.objects.find(sample, address, locations);
         let found = found.unwrap_or_else(|| self.objects.unknown(sample.process_id));
         let access = Access {
             thread: sample.thread,
@@ -195,8 +195,8 @@ impl MemoryCollector {
     }
 
     /// Counts only the first fault in each piece, since later ones may be the kernel's own balancing.
-    fn touch(&mut self, sample: &Sample, address: u64) {
-        let found = self.objects.find(sample, address);
+    fn touch(&mut self, sample: &Sample, address: u64, locations: &mut Locations) {
+        let found = self.objects.find(sample, address, locations);
         let Some(Found { object, is_inherited: false, .. }) = found else { return };
         if self.touched.len() >= MAX_PIECES {
             self.touched.clear();
@@ -267,7 +267,7 @@ impl Collector for MemoryCollector {
                 }
                 self.measured(sample, access, locations)
             }
-            Body::Fault(Fault { address }) => return self.touch(sample, address),
+            Body::Fault(Fault { address }) => return self.touch(sample, address, locations),
             _ => return allocation::apply(sample, &mut self.objects),
         };
         self.without_address += u64::from(accessed.is_none());
@@ -276,9 +276,9 @@ impl Collector for MemoryCollector {
         *moves += u64::from(std::mem::replace(last, node) != node);
     }
 
-    fn poll(&mut self, _: &mut Resolver) -> Result<()> {
+    fn poll(&mut self, resolver: &mut Resolver) -> Result<()> {
         self.locate();
-        self.objects.read_heaps(false);
+        self.objects.read_heaps(resolver, false);
         Ok(())
     }
 
@@ -300,7 +300,7 @@ impl Collector for MemoryCollector {
 
     fn harvest(&mut self, resolver: &mut Resolver) -> Result<()> {
         self.locate();
-        self.objects.read_heaps(true);
+        self.objects.read_heaps(resolver, true);
         self.objects.keep_blocks_of(|pid, id| {
             resolver.processes.latest(pid).is_some_and(|own| resolver.tasks.process(own) == id)
         });

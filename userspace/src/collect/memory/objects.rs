@@ -12,9 +12,9 @@ use sonde_common::task::{Image, Pid};
 use super::blocks::{Block, Blocks, Layer, Released};
 use super::heap::heaps::Heaps;
 use super::mappings::{self, Mappings};
+use crate::collect::aggregate::locations::Locations;
 use crate::collect::aggregate::registry::Registry;
-use crate::collect::aggregate::{Compaction, Sample};
-use crate::collect::sources::records::Body;
+use crate::collect::aggregate::{Compaction, Resolver, Sample};
 use crate::profile::memory::{Object, ObjectKind};
 use crate::profile::stack::Stack;
 use crate::profile::{Id, Process};
@@ -24,9 +24,6 @@ use crate::symbols::names::readable;
 pub type Identity = (ObjectKind, Option<String>, Option<Id<Stack>>);
 
 const UNKNOWN: Identity = (ObjectKind::Unknown, None, None);
-
-/// A site that no sample has found is an object only if it has had this part of its process's heap.
-const SMALLEST_PART: u64 = 4096;
 
 /// The memory of one program in one process.
 struct AddressSpace {
@@ -59,14 +56,11 @@ impl Objects {
     }
 
     /// Gives the objects the figures of the heaps that have ended or, if `wants_all`, of all heaps.
-    pub fn read_heaps(&mut self, wants_all: bool) {
-        for (process, figures) in self.heaps.figures(wants_all) {
+    pub fn read_heaps(&mut self, resolver: &mut Resolver, wants_all: bool) {
+        for (process, figures) in self.heaps.figures(resolver, wants_all) {
             for (stack, (peak, heap)) in figures.sites {
-                let key = (process, (ObjectKind::Heap, None, stack));
-                if peak >= figures.peak_bytes / SMALLEST_PART || self.ids.contains_key(&key) {
-                    let object = self.id(process, key.1, Some(peak));
-                    self.rows[object].heap = Some(heap);
-                }
+                let object = self.id(process, (ObjectKind::Heap, None, stack), Some(peak));
+                self.rows[object].heap = Some(heap);
             }
         }
     }
@@ -223,17 +217,18 @@ impl Objects {
     }
 
     /// Finds the object that holds `address`, if anything is known to be mapped there.
-    pub fn find(&mut self, sample: &Sample, address: u64) -> Option<Found> {
-        if let Some(stack) = self.heaps.find(sample, address) {
-            let object = self.id(sample.process_id, (ObjectKind::Heap, None, stack), None);
+    pub fn find(
+        &mut self,
+        sample: &Sample,
+        address: u64,
+        locations: &mut Locations,
+    ) -> Option<Found> {
+        if let Some(stack) = self.heaps.find(sample, address, locations) {
+            let object = self.id(sample.process_id, (ObjectKind::Heap, None, Some(stack)), None);
             return Some(Found { object, shared: None, is_inherited: false });
         }
         let found = self.find_mapped(sample, address)?;
-        // Every process has page faults before the agent is there.
-        let is_access = !matches!(sample.record.body, Body::Fault(_));
-        if is_access
-            && matches!(self.rows[found.object].kind, ObjectKind::Heap | ObjectKind::Mapping)
-        {
+        if matches!(self.rows[found.object].kind, ObjectKind::Heap | ObjectKind::Mapping) {
             self.heaps.explain_miss(sample, address);
         }
         Some(found)

@@ -43,7 +43,11 @@ impl EarlierWaits {
             let within = classifier.classify(&walk.frames, None).activity;
             Some((
                 saved.thread,
-                (resolver.stacks.intern(&walk.locations).ok()?, within, walk.is_truncated),
+                (
+                    resolver.locations.stacks.intern(&walk.locations).ok()?,
+                    within,
+                    walk.is_truncated,
+                ),
             ))
         };
         let stacks: HashMap<_, _> = threads.iter().filter_map(walk).collect();

@@ -8,6 +8,7 @@ use sonde_common::task::Pid;
 
 use super::Heap;
 use super::tracked::{HeapFigures, TrackedHeap};
+use crate::collect::aggregate::locations::Locations;
 use crate::collect::aggregate::{Cost, Resolver, Sample};
 use crate::collect::diagnostics::Diagnostics;
 use crate::kernel::memory::Memory;
@@ -88,7 +89,7 @@ impl Heaps {
                 known.tracked = open(&known.heap, resolver);
             }
             let (heap, Some((_, tracked))) = (&known.heap, &mut known.tracked) else { continue };
-            tracked.refresh(resolver, heap.pid, heap.since_ns);
+            tracked.refresh();
             tracked.freed.forget_before(since_ns);
             if heap.lives_at(now_ns) {
                 tracked.take_reading(now_ns);
@@ -118,9 +119,14 @@ impl Heaps {
     }
 
     /// Gives the stack that allocated the block at `address`, if the agent knows of one.
-    pub fn find(&mut self, sample: &Sample, address: u64) -> Option<Option<Id<Stack>>> {
+    pub fn find(
+        &mut self,
+        sample: &Sample,
+        address: u64,
+        locations: &mut Locations,
+    ) -> Option<Id<Stack>> {
         let header = &sample.record.header;
-        self.at(header.pid, header.time_ns)?.tracked.as_mut()?.1.find(address, header.time_ns)
+        self.at(header.pid, header.time_ns)?.tracked.as_mut()?.1.find(sample, address, locations)
     }
 
     /// A sample has fallen on anonymous memory, and on no tracked block. The profile says why, unless
@@ -145,15 +151,22 @@ impl Heaps {
 
     /// Gives the figures of the heaps that have ended, and forgets those. If `wants_all`, it gives those of
     /// the others too.
-    pub fn figures(&mut self, wants_all: bool) -> Vec<(Id<Process>, HeapFigures)> {
+    pub fn figures(
+        &mut self,
+        resolver: &mut Resolver,
+        wants_all: bool,
+    ) -> Vec<(Id<Process>, HeapFigures)> {
         let (mut all, mut living, now_ns) = (Vec::new(), Totals::default(), self.read_ns);
         let mut keep = |known: &mut Known| {
             let until_ns = known.heap.until_ns.get().copied().unwrap_or(u64::MAX);
             let has_ended = until_ns.saturating_add(DISORDER_NS) < now_ns;
-            let tracked = known.tracked.as_ref().filter(|_| has_ended || wants_all);
-            if let Some((process, figures)) =
-                tracked.and_then(|(id, own)| Some((*id, own.figures(until_ns.min(now_ns))?)))
-            {
+            let (pid, end_ns) = (known.heap.pid, until_ns.min(now_ns));
+            let tracked = known.tracked.as_mut().filter(|_| has_ended || wants_all);
+            let found = tracked.and_then(|(id, own)| {
+                let process = resolver.processes.at(pid, end_ns.saturating_sub(1))?;
+                Some((*id, own.figures(end_ns, process, &mut resolver.locations)?))
+            });
+            if let Some((process, figures)) = found {
                 let waited_ns = known.heap.entry().map_or(0, |entry| entry.waited_ns);
                 if has_ended { &mut self.ended } else { &mut living }.add(&figures, waited_ns);
                 let counted = std::mem::replace(&mut known.lost, figures.lost);

@@ -5,7 +5,7 @@ use std::task::Context;
 
 use anyhow::{Result, anyhow, ensure};
 use hashbrown::HashMap;
-use sonde_common::heap::{Binary, LEAST_BYTES};
+use sonde_common::heap::{Binary, UNLIMITED};
 use sonde_common::task::Pid;
 
 use super::brevity::{BRIEF_NS, Brevity};
@@ -28,6 +28,9 @@ use crate::target::processes::{ProcessChange, ProcessEvent};
 
 /// The heap comes last among the uses of sonde's descriptors, and each process takes two.
 const SPARE_DESCRIPTORS: usize = 64;
+
+/// A process has this many of its small blocks tracked unasked. Open MPI makes 50,000 as it starts.
+const ALLOWANCE: u32 = 100_000;
 
 pub struct HeapInstrumenter {
     permission: Permission,
@@ -175,14 +178,8 @@ impl HeapInstrumenter {
     }
 
     fn plan(&mut self, module: &Arc<Module>) -> Option<Result<Arc<Plan<HeapHook>>, String>> {
-        let least_bytes = if self.tracks_all { 1 } else { LEAST_BYTES };
-        let plan = || {
-            Some(
-                allocator::plan(module, least_bytes)?
-                    .map(Arc::new)
-                    .map_err(|error| format!("{error:#}")),
-            )
-        };
+        let plan =
+            || Some(allocator::plan(module)?.map(Arc::new).map_err(|error| format!("{error:#}")));
         self.plans.entry(module.id).or_insert_with(plan).clone()
     }
 
@@ -216,17 +213,14 @@ impl HeapInstrumenter {
             return Ok(false);
         }
         ensure!(has_descriptors(SPARE_DESCRIPTORS), "sonde has too few file descriptors");
-        let finest = families()
-            .map(allocator::Family::finest_granule_bits)
-            .min()
-            .filter(|_| self.tracks_all);
         let request = Request {
             pid,
             allocators: allocators.clone(),
             entrance: self.catalog.heap_entrance(&binaries)?,
             permission: self.permission,
             is_held,
-            granule_bits: finest.unwrap_or(LEAST_BYTES.ilog2()),
+            granule_bits: families().map(allocator::Family::finest_granule_bits).min().unwrap_or(0),
+            allowance: if self.tracks_all { UNLIMITED } else { ALLOWANCE },
             clock: clock::of(pid),
             binaries: listed(&binaries),
         };

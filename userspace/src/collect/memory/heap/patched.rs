@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use sonde_common::heap::LEAST_BYTES;
 use sonde_common::task::Pid;
 
 use crate::kernel::memory::Memory;
@@ -12,7 +11,7 @@ use crate::target::modules::Module;
 /// Gives the addresses of the functions of `module` that have a patch in any of these processes. Each
 /// comes with the bias of its copy.
 pub fn patched_functions(module: &Arc<Module>, users: &[(Pid, u64)]) -> Vec<u64> {
-    let Some(Ok(plan)) = allocator::plan(module, LEAST_BYTES) else { return Vec::new() };
+    let Some(Ok(plan)) = allocator::plan(module) else { return Vec::new() };
     let patched = |&(pid, bias): &(Pid, u64)| {
         let memory = Memory::open(pid).ok()?;
         let patches = entry::found_patches(&memory, &plan, bias);

@@ -1,33 +1,40 @@
 //! One process's table of heap blocks, as the collector reads it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
-use sonde_common::heap::Block;
-use sonde_common::task::Pid;
+use sonde_common::heap::{Block, LARGE_BYTES};
 
 use super::freed::{Freed, holds};
-use crate::collect::aggregate::Resolver;
+use crate::collect::aggregate::Sample;
+use crate::collect::aggregate::locations::Locations;
 use crate::collect::memory::series::Series;
+use crate::collect::sources::records::Body;
 use crate::profile::Id;
 use crate::profile::memory::{HISTORY_POINTS, HeapUse};
 use crate::profile::stack::Stack;
 use crate::target::agent::heap::table::Table;
+use crate::target::processes::TrackedProcess;
 
 /// A site with fewer bytes has no history.
 const LEAST_FOLLOWED_BYTES: u64 = 64 << 10;
+
+/// A site that no sample has found has figures only if it has had this part of its process's heap.
+const SMALLEST_PART: i64 = 1024;
 
 /// Past this number, the blocks that samples have found are forgotten.
 const MAX_KNOWN_BLOCKS: usize = 1 << 12;
 
 pub struct TrackedHeap {
     table: Table,
-    /// The stack of each site, by the offset of its node.
+    /// The stack of each site that has been needed, by the offset of its node.
     stacks: HashMap<u64, Option<Id<Stack>>>,
     /// These are the ends of the blocks that samples have found, by their starts. Some may have gone.
     known: BTreeMap<u64, u64>,
     pub freed: Freed,
     history: Series<HashMap<u64, u64>>,
+    /// These are the bytes of all sites at the last reading, and that reading.
+    last_reading: (i64, HashMap<u64, u64>),
     /// Another recording has taken the table over.
     is_lost: bool,
 }
@@ -37,7 +44,6 @@ pub struct TrackedHeap {
 pub struct HeapFigures {
     /// Each stack has the most bytes that it had at once, and its other figures.
     pub sites: HashMap<Option<Id<Stack>>, (u64, HeapUse)>,
-    pub peak_bytes: u64,
     pub allocations: u64,
     pub own_ns: u64,
     pub lost: u64,
@@ -45,8 +51,8 @@ pub struct HeapFigures {
 
 impl TrackedHeap {
     pub fn new(table: Table) -> Self {
-        let (stacks, known, freed, history, is_lost) = Default::default();
-        Self { table, stacks, known, freed, history, is_lost }
+        let (stacks, known, freed, history, last_reading, is_lost) = Default::default();
+        Self { table, stacks, known, freed, history, last_reading, is_lost }
     }
 
     pub fn started_ns(&self) -> u64 {
@@ -58,30 +64,41 @@ impl TrackedHeap {
         !self.is_lost && (stopped_ns == 0 || time_ns < stopped_ns)
     }
 
-    /// Reads what is new in the table. `since_ns` is when the process began to run its program.
-    pub fn refresh(&mut self, resolver: &mut Resolver, pid: Pid, since_ns: u64) {
+    /// Reads what is new in the table.
+    pub fn refresh(&mut self) {
         self.is_lost = self.is_lost || self.table.refresh().is_none();
-        let Resolver { processes, locations, stacks, .. } = resolver;
-        for &node in self.table.sites.iter().skip(self.stacks.len()) {
-            let stack = self.table.site(node).and_then(|site| {
-                let time_ns = site.first_ns.max(since_ns);
-                let process = processes.at(pid, time_ns)?;
-                let callers = site.callers.iter().take_while(|&&address| address != 0);
-                let code = callers.map(|address| process.code_at(address - 1, time_ns));
-                let frames = code.filter(|code| code.is_none_or(|own| !own.module.is_sonde()));
-                let frames: Vec<_> = frames.map(|code| locations.native(code)).collect();
-                stacks.intern(&frames).unwrap_or_else(|innermost| innermost)
-            });
-            self.stacks.insert(node.into(), stack);
-        }
     }
 
-    /// Gives the stack that allocated the block which held `address` at that time.
-    pub fn find(&mut self, address: u64, time_ns: u64) -> Option<Option<Id<Stack>>> {
+    fn stack(
+        &mut self,
+        node: u64,
+        process: &TrackedProcess,
+        locations: &mut Locations,
+    ) -> Option<Id<Stack>> {
+        *self.stacks.entry(node).or_insert_with(|| {
+            let site = self.table.site(node as u32)?;
+            let callers = site.callers.iter().take_while(|&&address| address != 0);
+            let code = callers.map(|address| process.code_at(address - 1, site.first_ns));
+            let frames = code.filter(|code| code.is_none_or(|own| !own.module.is_sonde()));
+            let frames: Vec<_> = frames.map(|code| locations.native(code)).collect();
+            locations.stacks.intern(&frames).unwrap_or_else(|innermost| innermost)
+        })
+    }
+
+    /// Gives the stack that allocated the block which held `address` at the time of the sample.
+    pub fn find(
+        &mut self,
+        sample: &Sample,
+        address: u64,
+        locations: &mut Locations,
+    ) -> Option<Id<Stack>> {
+        let time_ns = sample.record.header.time_ns;
         (self.is_kept_up_at(time_ns) && self.table.has_been_near(address)).then_some(())?;
         let living = self.living(address).filter(|block| holds(block, address, time_ns));
         let block = living.or_else(|| self.freed.find(&self.table, address, time_ns))?;
-        self.stacks.get(&block.site).copied()
+        // A program touches many small blocks for the first time, and uses few of them much.
+        let is_wanted = block.bytes >= LARGE_BYTES || !matches!(sample.record.body, Body::Fault(_));
+        self.stack(Some(block.site).filter(|_| is_wanted)?, sample.process, locations)
     }
 
     /// Tells whether a block that held `address` at that time may have been forgotten.
@@ -103,23 +120,29 @@ impl TrackedHeap {
     }
 
     pub fn take_reading(&mut self, time_ns: u64) {
-        if self.history.is_due(time_ns) && self.is_kept_up_at(time_ns) {
+        if !self.history.is_due(time_ns) || !self.is_kept_up_at(time_ns) {
+            return;
+        }
+        let all_bytes = self.table.header.live_bytes;
+        if std::mem::replace(&mut self.last_reading.0, all_bytes) != all_bytes {
             let live =
                 |&node: &u32| Some((node.into(), positive(self.table.site(node)?.live_bytes)));
             let sites = self.table.sites.iter().filter_map(live);
-            self.history
-                .add(time_ns, sites.filter(|&(_, bytes)| bytes >= LEAST_FOLLOWED_BYTES).collect());
+            self.last_reading.1 =
+                sites.filter(|&(_, bytes)| bytes >= LEAST_FOLLOWED_BYTES).collect();
         }
+        self.history.add(time_ns, self.last_reading.1.clone());
     }
 
     /// Gives the figures up to `end_ns`, which is now or the end of the process's program.
-    pub fn figures(&self, end_ns: u64) -> Option<HeapFigures> {
+    pub fn figures(
+        &mut self,
+        end_ns: u64,
+        process: &TrackedProcess,
+        locations: &mut Locations,
+    ) -> Option<HeapFigures> {
         let header = Some(self.table.header).filter(|_| !self.is_lost)?;
-        let mut figures = HeapFigures {
-            peak_bytes: positive(header.peak_bytes),
-            lost: header.lost,
-            ..HeapFigures::default()
-        };
+        let mut figures = HeapFigures { lost: header.lost, ..HeapFigures::default() };
         let mut pending = HashMap::<u64, i64>::new();
         for thread in self.table.threads.iter().filter_map(|&node| self.table.thread(node)) {
             figures.allocations = figures.allocations.saturating_add(thread.allocations);
@@ -129,8 +152,15 @@ impl TrackedHeap {
                 *sum = sum.saturating_add(own.bytes);
             }
         }
-        for (&node, &stack) in &self.stacks {
+        let listed = self.table.sites.iter().map(|&node| u64::from(node));
+        for node in listed.chain(self.stacks.keys().copied()).collect::<BTreeSet<_>>() {
             let Some(site) = self.table.site(node as u32) else { continue };
+            let is_wanted = self.stacks.contains_key(&node)
+                || site.peak_bytes >= header.peak_bytes / SMALLEST_PART;
+            if !is_wanted || site.is_small != 0 && header.lacks_small_blocks != 0 {
+                continue;
+            }
+            let stack = self.stack(node, process, locations);
             let now =
                 positive(site.live_bytes.saturating_add(pending.get(&node).copied().unwrap_or(0)));
             let at_peak =

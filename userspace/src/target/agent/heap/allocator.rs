@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use hashbrown::HashSet;
 use sonde_common::arch::RESTRICTING_CALLS;
-use sonde_common::heap::{Function, Library, Signature};
+use sonde_common::heap::{Function, Library, Settings, Signature};
 
 use crate::arch::trampoline::Filter;
 use crate::symbols::elf::Elf;
 use crate::symbols::table::Symbols;
+use crate::target::agent::image;
 use crate::target::agent::plan::{Hook, Plan, Wanted};
 use crate::target::modules::Module;
 
@@ -94,34 +95,33 @@ impl HeapHook {
 }
 
 impl Hook for HeapHook {
-    /// Smaller blocks than this are not tracked.
-    type Settings = u64;
+    /// These are the offsets from the wrapper of the agent's variables that the filters read.
+    type Settings = [u64; 2];
 
     const WRAPPER: &'static str = "sonde_heap_wrap";
 
-    fn header(&least_bytes: &u64, wrapper: u64, _: u64) -> Vec<u8> {
-        bytemuck::bytes_of(&Library { wrapper, least_bytes, mark: Library::MARK }).into()
+    fn header(offsets: &[u64; 2], wrapper: u64, _: u64) -> Vec<u8> {
+        let [least_bytes, marks] = offsets.map(|offset| wrapper.wrapping_add(offset));
+        bytemuck::bytes_of(&Library { wrapper, least_bytes, marks, stamp: Library::STAMP }).into()
     }
 
-    fn descriptor(&self, original: u64, library: u64, bias: u64) -> Vec<u8> {
+    fn descriptor(&self, original: u64, _: u64, bias: u64) -> Vec<u8> {
         let without_throw = self.without_throw.wrapping_add(bias);
-        bytemuck::bytes_of(&Function {
-            original,
-            library,
-            signature: self.signature,
-            without_throw,
-        })
-        .into()
+        bytemuck::bytes_of(&Function { original, signature: self.signature, without_throw }).into()
     }
 
     fn filter(&self, header: u64) -> Option<Filter> {
-        let least = header + offset_of!(Library, least_bytes) as u64;
+        let pointer = |offset: usize| header.wrapping_add(offset as u64);
+        let size = |argument| {
+            Some(Filter::AtLeast { argument, pointer: pointer(offset_of!(Library, least_bytes)) })
+        };
         match self.signature {
-            Signature::MALLOC | Signature::NEW => Some(Filter::AtLeast { argument: 0, least }),
-            Signature::MEMALIGN => Some(Filter::AtLeast { argument: 1, least }),
-            Signature::POSIX_MEMALIGN => Some(Filter::AtLeast { argument: 2, least }),
-            // glibc keeps the size of each block in the word before it.
-            Signature::FREE if self.family == Family::Glibc => Some(Filter::WordBefore { least }),
+            Signature::MALLOC | Signature::NEW => size(0),
+            Signature::MEMALIGN => size(1),
+            Signature::POSIX_MEMALIGN => size(2),
+            Signature::FREE => {
+                Some(Filter::Marked { pointer: pointer(offset_of!(Library, marks)) })
+            }
             Signature::SYSCALL => Some(Filter::OneOf(RESTRICTING_CALLS)),
             _ => None,
         }
@@ -129,7 +129,7 @@ impl Hook for HeapHook {
 }
 
 /// Returns `None` if the module is no allocator that sonde knows.
-pub fn plan(module: &Arc<Module>, least_bytes: u64) -> Option<Result<Plan<HeapHook>>> {
+pub fn plan(module: &Arc<Module>) -> Option<Result<Plan<HeapHook>>> {
     let elf = module.elf()?;
     let (family, symbols) = (Family::of(elf)?, Symbols::read([elf]));
     let wanted = |name: &'static str, symbol: &str, signature, without_throw| {
@@ -155,5 +155,12 @@ pub fn plan(module: &Arc<Module>, least_bytes: u64) -> Option<Result<Plan<HeapHo
     all.retain(|function| addresses.insert(function.code.start));
     // An allocator whose functions all have a prefix serves only those who ask for it.
     all.first().filter(|first| first.name == "malloc")?;
-    Some(Plan::new(module, least_bytes, all).context("its allocator cannot be patched"))
+    let plan = || {
+        let least_bytes =
+            image::symbol("sonde_heap_settings")? + offset_of!(Settings, least_bytes) as u64;
+        let (variables, wrapper) =
+            ([least_bytes, image::symbol("sonde_heap_marks")?], image::symbol(HeapHook::WRAPPER)?);
+        Plan::new(module, variables.map(|address| address.wrapping_sub(wrapper)), all)
+    };
+    Some(plan().context("its allocator cannot be patched"))
 }

@@ -32,9 +32,17 @@ pub struct HeapAgent<'a> {
 /// Describes a binary to the agent, unless it has no index of its unwind tables.
 pub fn binary(module: &Module, bias: u64) -> Option<Binary> {
     let elf = module.elf().filter(|_| !module.is_sonde())?;
-    let (Range { start, end }, index) = (elf.extent(), elf.section_range(".eh_frame_hdr")?.start);
-    let [start, end, frame_index] = [start, end, index].map(|own| own.wrapping_add(bias));
-    Some(Binary { start, end, frame_index })
+    let (index, frames) = (elf.section_range(".eh_frame_hdr")?, elf.section_range(".eh_frame")?);
+    let signature =
+        elf.read(index.start.wrapping_add(Binary::SIGNATURE_AT), size_of::<[u32; 4]>() as u64);
+    let signature = bytemuck::try_pod_read_unaligned(&signature).ok()?;
+    // The agent reads these sections unchecked, so one that is not mapped whole must not be listed.
+    let is_mapped =
+        |own: &Range<u64>| !own.is_empty() && elf.covers(own.start) && elf.covers(own.end - 1);
+    (is_mapped(&index) && is_mapped(&frames)).then_some(())?;
+    let [extent, frame_index, frames] = [elf.extent(), index, frames]
+        .map(|own| [own.start, own.end].map(|at| at.wrapping_add(bias)));
+    Some(Binary { extent, frame_index, frames, signature })
 }
 
 impl<'a> HeapAgent<'a> {
@@ -86,6 +94,12 @@ impl<'a> HeapAgent<'a> {
     pub fn configure(&self, granule_bits: u32, clock: Clock) -> Result<()> {
         self.set(offset_of!(Settings, granule_bits), granule_bits)?;
         self.set(offset_of!(Settings, clock), clock)
+    }
+
+    /// Has the agent track this many small blocks from now on.
+    pub fn allow(&self, blocks: u32) -> Result<()> {
+        self.set(offset_of!(Settings, allowance), blocks)?;
+        self.set(offset_of!(Settings, least_bytes), 1u64)
     }
 
     pub fn switch(&self, is_on: bool) -> Result<()> {

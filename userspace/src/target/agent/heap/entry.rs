@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sonde_common::agent::Clock;
-use sonde_common::heap::{Binary, Library};
+use sonde_common::heap::{Binary, Library, UNLIMITED};
 use sonde_common::task::Pid;
 
 use super::allocator::HeapHook;
@@ -38,6 +38,8 @@ pub struct Request {
     /// The process waits in the dynamic loader until the worker lets it resume.
     pub is_held: bool,
     pub granule_bits: u32,
+    /// See [`Settings::allowance`](sonde_common::heap::Settings::allowance).
+    pub allowance: u32,
     pub clock: Clock,
     pub binaries: Vec<Binary>,
 }
@@ -171,12 +173,11 @@ impl Request {
         let settings = own.settings()?;
         ensure!(settings.is_barred == 0, "it has restricted its own system calls");
         if memory.is_locked_by_others(locks::HEAP_USERS) {
-            let is_same = settings.granule_bits == self.granule_bits;
-            ensure!(is_same, "another recording tracks its heap with other options");
-            return Ok(());
+            return if self.allowance == UNLIMITED { own.allow(UNLIMITED) } else { Ok(()) };
         }
         own.switch(false)?;
         own.configure(self.granule_bits, self.clock)?;
+        own.allow(self.allowance)?;
         own.replace_binaries(&self.binaries)?;
         if let Some(table) = own.table()? {
             // A killed recording leaves the agent at work, and a thread may be in the middle of it.
@@ -240,7 +241,7 @@ pub fn found_patches<'a>(
         let target =
             trampoline::jump_target(&memory.bytes(address, JUMP_BYTES as usize).ok()?, address)?;
         let area = target.wrapping_sub(*offset);
-        (memory.get::<Library>(area).ok()?.mark == Library::MARK).then_some(area)
+        (memory.get::<Library>(area).ok()?.stamp == Library::STAMP).then_some(area)
     });
     Patches { memory, plan, bias, area }
 }

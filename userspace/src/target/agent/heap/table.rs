@@ -30,7 +30,7 @@ pub struct Table {
     pub header: Header,
     /// The offset of each leaf, by its key.
     leaves: HashMap<u64, u32>,
-    /// The offsets of the nodes of sites and of threads. New ones are added at the end.
+    /// The offsets of the listed nodes of sites and of threads. New ones are added at the end.
     pub sites: Vec<u32>,
     pub threads: Vec<u32>,
 }
@@ -131,8 +131,10 @@ impl Table {
 
     /// Returns the living block that starts at `address`.
     pub fn starting_at(&self, address: u64) -> Option<Block> {
-        let Place { leaf, index } = Grid(self.header.granule_bits).place(0, address);
-        self.blocks(leaf, index..index + 1).pop().filter(|block| block.address == address)
+        [Grid::LARGE, Grid::SMALL].into_iter().find_map(|level| {
+            let Place { leaf, index } = Grid(self.header.granule_bits).place(level, address);
+            self.blocks(leaf, index..index + 1).pop().filter(|block| block.address == address)
+        })
     }
 
     /// Returns the places on each level from which a block that holds `address` is looked for downwards.
