@@ -269,7 +269,11 @@ unsafe extern "C" fn sonde_heap_wrap() {
 }
 
 extern "C" fn on_heap_call(own: &HeapFrame) -> Handled {
-    let &HeapFrame { arguments: [first, second, third, ..], function, rbx, rbp, .. } = own;
+    // Each word is read by itself. A processor is slow to read as one what it has just written in parts.
+    // SAFETY: they are fields of a reference.
+    let read = |word: &u64| unsafe { core::ptr::from_ref(word).read_volatile() };
+    let HeapFrame { arguments: [first, second, third, ..], function, rbx, rbp, .. } = own;
+    let [first, second, third, rbx, rbp] = [first, second, third, rbx, rbp].map(read);
     let frame = (core::ptr::from_ref(own).expose_provenance() + size_of::<HeapFrame>()) as u64;
     let call =
         heap::Call { function, arguments: [first, second, third], registers: [frame, rbx, rbp] };

@@ -53,7 +53,7 @@ impl ReadablePages {
             if known.get() != page && system::is_readable(page * PAGE_BYTES) {
                 known.set(page);
             }
-            known.get() == page
+            page != 0 && known.get() == page
         })
     }
 }

@@ -5,6 +5,7 @@
 //! is that its unwinder does not know the agent's frames, so no exception may pass through them.
 
 mod blocks;
+mod memo;
 mod setup;
 mod sites;
 mod table;
@@ -21,6 +22,9 @@ const MAX_NESTING_BYTES: u64 = 64 << 10;
 
 /// The agent times its own work at one allocation in this many.
 const TIMED_EVERY: u64 = 64;
+
+/// A thread that took longer than this has lost its CPU meanwhile.
+const MAX_OWN_NS: u64 = 30_000;
 
 pub struct Call<'a> {
     pub function: &'a Function,
@@ -74,7 +78,7 @@ fn allocate(table: Table, call: &Call, bytes: Option<u64>, old_address: u64) -> 
     let lap_ns = || if is_timed { thread.now_ns() } else { 0 };
 
     let born_ns = thread.now_ns();
-    let site = bytes.and_then(|bytes| sites::find(table, thread, call.registers, bytes, born_ns));
+    let site = bytes.and_then(|bytes| sites::find(table, thread, call.registers, bytes));
     // Another thread can get the old block's address before `realloc` has returned.
     let old = blocks::take(table, old_address);
     thread.running.set(frame);
@@ -94,7 +98,7 @@ fn allocate(table: Table, call: &Call, bytes: Option<u64>, old_address: u64) -> 
     }
     if is_timed {
         let own_ns = called_ns.saturating_sub(born_ns) + lap_ns().saturating_sub(returned_ns);
-        thread.shared.own_ns.add(own_ns.wrapping_mul(TIMED_EVERY));
+        thread.shared.own_ns.add(own_ns.min(MAX_OWN_NS) * TIMED_EVERY);
     }
     // An `operator new` that has failed runs once more, and throws with the agent off the stack.
     (address != 0 || call.function.signature != Signature::NEW).then_some(result)

@@ -8,6 +8,7 @@ use sonde_common::mpi::digest::digest;
 use sonde_common::mpi::frames::UnwindRule;
 use sonde_common::shared::Shared;
 
+use super::memo::Memo;
 use super::setup::{binaries, settings};
 use super::table::Table;
 use super::thread::Thread;
@@ -19,44 +20,57 @@ const BATCH_BYTES: u64 = 64 << 10;
 /// The site of a small block that nobody has asked for has this many callers.
 const FEW_CALLERS: usize = 6;
 
-/// Walks the stack from `registers`, and returns the offset of its site.
+/// Returns the offset of the site of a block of this size, whose allocator was called with `registers`.
 #[inline(always)]
 pub fn find(
     table: Table,
     thread: &Thread,
-    mut registers: [u64; FRAME_REGISTERS],
+    registers: [u64; FRAME_REGISTERS],
     bytes: u64,
-    now_ns: u64,
 ) -> Option<u64> {
-    let read = |address: u64| {
-        let is_readable = address.is_multiple_of(8) && thread.stack_pages.cover(address, 1);
-        // SAFETY: the word is aligned, and its page has been found readable.
-        is_readable.then(|| unsafe { *(address as *const u64) })
-    };
-    let remaps = settings().remaps.get();
-    let is_small = bytes < LARGE_BYTES;
-    let depth =
-        if is_small && settings().allowance.get() != UNLIMITED { FEW_CALLERS } else { MAX_CALLERS };
-    let (mut callers, mut key) = ([0; MAX_CALLERS], remaps << 1 | u64::from(is_small));
-    callers.iter_mut().take(depth).try_for_each(|caller| {
-        *caller = read(return_address_slot(registers[0]))?;
+    let (frame, seed) =
+        (registers[0], settings().remaps.get() << 1 | u64::from(bytes < LARGE_BYTES));
+    let memo = thread.memos.of(frame, thread.read_stack(return_address_slot(frame))?);
+    let known = memo.site(frame, seed, |address| thread.read_stack(address));
+    known.or_else(|| walk(table, thread, registers, seed, memo))
+}
+
+#[inline(never)]
+fn walk(
+    table: Table,
+    thread: &Thread,
+    mut registers: [u64; FRAME_REGISTERS],
+    seed: u64,
+    memo: &Memo,
+) -> Option<u64> {
+    let (frame, remaps, is_small) = (registers[0], seed >> 1, seed & 1);
+    let is_unasked = is_small != 0 && settings().allowance.get() != UNLIMITED;
+    let (mut callers, mut key) = ([0; MAX_CALLERS], seed);
+    let wanted = callers.iter_mut().take(if is_unasked { FEW_CALLERS } else { MAX_CALLERS });
+    wanted.enumerate().try_for_each(|(depth, caller)| {
+        let slot = return_address_slot(registers[0]);
+        *caller = thread.read_stack(slot)?;
+        memo.note(depth, slot, *caller);
         key = digest(key, *caller);
         let rule = rule(table, *caller, remaps).filter(|rule| rule.has_caller.get() != 0)?;
         for index in 0..FRAME_REGISTERS {
             let operand = rule.registers[index].get();
             let base = registers.get(usize::from(operand.register))?;
             let value = base.wrapping_add_signed(operand.offset.into());
-            registers[index] = if operand.is_address == 0 { value } else { read(value)? };
+            registers[index] =
+                if operand.is_address == 0 { value } else { thread.read_stack(value)? };
         }
         Some(())
     });
     let fill = |site: &Shared<Site>| {
         site.callers.iter().zip(callers).for_each(|(own, caller)| own.set(caller));
-        site.first_ns.set(now_ns);
-        site.is_small.set(is_small.into());
+        site.first_ns.set(thread.now_ns());
+        site.is_small.set(is_small);
         Some(())
     };
-    Some(table.find_or_add(Kind::Site, key, fill)?.0.into())
+    let site = table.find_or_add(Kind::Site, key, fill)?.0.into();
+    memo.finish(frame, seed, site);
+    Some(site)
 }
 
 #[inline(always)]

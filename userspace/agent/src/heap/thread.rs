@@ -6,6 +6,7 @@ use bytemuck::Zeroable;
 use sonde_common::heap::{self, FreedBlock, Kind, MAX_RING_CAPACITY};
 use sonde_common::shared::{Field, Shared};
 
+use super::memo::Memos;
 use super::setup::settings;
 use super::table::Table;
 use crate::clock::Anchor;
@@ -26,7 +27,8 @@ pub struct Thread {
     /// The frame of the allocator's call that the thread is in, or 0.
     pub running: Field<u64>,
     anchor: Anchor,
-    pub stack_pages: ReadablePages,
+    stack_pages: ReadablePages,
+    pub memos: Memos,
 }
 
 impl Thread {
@@ -38,6 +40,14 @@ impl Thread {
     #[inline(always)]
     pub fn now_ns(&self) -> u64 {
         self.anchor.now_ns(&settings().clock)
+    }
+
+    /// Reads a word, unless a wrong unwind rule has led to where there is none.
+    #[inline(always)]
+    pub fn read_stack(&self, address: u64) -> Option<u64> {
+        let is_readable = address.is_multiple_of(8) && self.stack_pages.cover(address, 1);
+        // SAFETY: the word is aligned, and its page has been found readable.
+        is_readable.then(|| unsafe { *(address as *const u64) })
     }
 
     /// Notes a freed block, for the samples that the collector has yet to read.
