@@ -89,7 +89,7 @@ fn summed<H: Host>(view: &CallView<H>, amount: &Amount) -> i64 {
         // Both libraries make the remote group of an intracommunicator its own.
         _ => (view.query(&layout.comm_remote_size, view.comm()), 0),
     };
-    sum::<H>(length, move |index| {
+    sum(view, length, move |index| {
         if index < u64::BITS && absent >> index & 1 != 0 {
             return Some(0);
         }
@@ -104,18 +104,21 @@ fn summed<H: Host>(view: &CallView<H>, amount: &Amount) -> i64 {
 
 /// Adds up `length` terms. The sum is unknown if any term is.
 #[inline(always)]
-fn sum<H: Host>(length: i64, term: impl Fn(u32) -> Option<i64>) -> i64 {
+fn sum<H: Host>(view: &CallView<H>, length: i64, term: impl Fn(u32) -> Option<i64>) -> i64 {
     let Ok(length) = u32::try_from(length) else { return UNKNOWN };
-    let mut total = 0i64;
+    // The sum starts from a number that the verifier cannot know. That of Linux 6.18 follows a known one
+    // through every round.
+    let origin = view.call.start_ns as i64;
+    let (mut total, mut failed) = (origin, 0u64);
     let ran = H::repeat(length, |index| match term(index) {
         Some(term @ 0..) => {
             total = total.wrapping_add(term);
             ControlFlow::Continue(())
         }
         _ => {
-            total = UNKNOWN;
+            failed = 1;
             ControlFlow::Break(())
         }
     });
-    if ran { total } else { UNKNOWN }
+    if ran && failed == 0 { total.wrapping_sub(origin) } else { UNKNOWN }
 }
