@@ -36,10 +36,10 @@ pub struct Flags {
     /// Where memory samples come from
     #[arg(long, value_name = "SOURCE", ignore_case = true, default_value = "auto")]
     memory_source: MemorySource,
-    /// Tell all heap blocks apart, not only the large ones; costs microseconds for each
+    /// Track heap blocks of every size, in every process of the target
     #[arg(long)]
     track_allocations: bool,
-    /// What counts MPI calls
+    /// What counts MPI calls and tracks heap blocks
     #[arg(long, value_name = "KIND", ignore_case = true, default_value = "auto")]
     probes: Probes,
     /// Like --probes kernel, but with no return probes; MPI calls then have no times

@@ -69,9 +69,10 @@ pub fn put(table: Table, thread: &Thread, block: Block) -> Option<()> {
     let level = Grid::level(block.bytes);
     // A leaf of small blocks takes as much memory as they do, so it counts against the allowance too.
     let charge_for = |blocks| {
-        Some(if level == Grid::SMALL {
-            charge(table, blocks)
-        })
+        if level == Grid::SMALL {
+            charge(table, blocks);
+        }
+        Some(())
     };
     let at = |level| {
         let Place { leaf, index } = grid().place(level, block.address);

@@ -88,10 +88,12 @@ fn allocate(table: Table, call: &Call, bytes: Option<u64>, old_address: u64) -> 
     thread.running.set(0);
 
     match old {
-        Some(old) if address == 0 && call.arguments[1] != 0 => blocks::put(table, thread, old),
-        Some(old) => Some(blocks::release(table, thread, old)),
-        None => None,
-    };
+        Some(old) if address == 0 && call.arguments[1] != 0 => {
+            blocks::put(table, thread, old);
+        }
+        Some(old) => blocks::release(table, thread, old),
+        None => {}
+    }
     if let Some(bytes) = bytes.filter(|_| address != 0) {
         let add = |site| blocks::add(table, thread, Block { address, bytes, born_ns, site });
         site.and_then(add).or_else(|| table.lose());

@@ -32,6 +32,9 @@ const SPARE_DESCRIPTORS: usize = 64;
 /// A process has this many of its small blocks tracked unasked. Open MPI makes 50,000 as it starts.
 const ALLOWANCE: u32 = 100_000;
 
+/// An allocator's plan, or the reason why it has none.
+type Planned = Result<Arc<Plan<HeapHook>>, String>;
+
 pub struct HeapInstrumenter {
     permission: Permission,
     /// Blocks of any size are tracked, in every process of the target.
@@ -39,7 +42,7 @@ pub struct HeapInstrumenter {
     collector: mpsc::Sender<Arc<Heap>>,
     catalog: Catalog,
     /// The value is `None` for a binary that is no allocator.
-    plans: HashMap<ModuleId, Option<Result<Arc<Plan<HeapHook>>, String>>>,
+    plans: HashMap<ModuleId, Option<Planned>>,
     trampolines: HashMap<ModuleId, Arc<Module>>,
     brevity: Brevity,
     processes: HashMap<Pid, Process>,
@@ -127,7 +130,8 @@ impl HeapInstrumenter {
                 entry::leave(pid, &memory, anchor, &allocators);
             }
         };
-        Some(self.leaving.push(WorkerThread::start(leave).ok()?))
+        self.leaving.push(WorkerThread::start(leave).ok()?);
+        Some(())
     }
 
     /// A child has its parent's patches, and its agent needs no help.
@@ -173,11 +177,13 @@ impl HeapInstrumenter {
             () if elf.section_range(".gopclntab").is_some() => Some("it is a Go program"),
             () => elf.interpreter.is_none().then_some("it is linked statically"),
         };
-        let _ = refusal.map(|reason| process.heap.outcome.set(Err(reason.into())));
+        if let Some(reason) = refusal {
+            let _ = process.heap.outcome.set(Err(reason.into()));
+        }
         (!self.due.contains(&pid)).then(|| self.due.push(pid))
     }
 
-    fn plan(&mut self, module: &Arc<Module>) -> Option<Result<Arc<Plan<HeapHook>>, String>> {
+    fn plan(&mut self, module: &Arc<Module>) -> Option<Planned> {
         let plan =
             || Some(allocator::plan(module)?.map(Arc::new).map_err(|error| format!("{error:#}")));
         self.plans.entry(module.id).or_insert_with(plan).clone()
@@ -322,7 +328,9 @@ impl Instrumenter for HeapInstrumenter {
         }
         for (heap, outcome) in self.inbox.take() {
             let outcome = outcome.map(|entered| self.entered(live, &heap, entered)).transpose();
-            let _ = outcome.map(|own| heap.outcome.set(own.map_err(|error| format!("{error:#}"))));
+            if let Some(outcome) = outcome {
+                let _ = heap.outcome.set(outcome.map_err(|error| format!("{error:#}")));
+            }
         }
         let mut started = Vec::new();
         for pid in std::mem::take(&mut self.due) {
