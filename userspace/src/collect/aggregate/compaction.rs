@@ -113,6 +113,13 @@ pub fn rekey<K: Eq + Hash, V: Default>(
     }
 }
 
+/// Lists entries in the order of their keys, as a profile has them.
+pub fn sorted<K: Copy + Ord, V>(entries: impl Iterator<Item = (K, V)>) -> Vec<(K, V)> {
+    let mut entries: Vec<_> = entries.collect();
+    entries.sort_unstable_by_key(|&(key, _)| key);
+    entries
+}
+
 /// Gives all but the `limit` that did most, once there are a quarter more than that.
 pub fn idlest<T: Copy + Ord + Hash, W: Ord>(
     mut all: Vec<T>,

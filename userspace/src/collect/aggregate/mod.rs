@@ -30,7 +30,7 @@ use anyhow::{Context as _, Result};
 use sonde_common::task::Pid;
 
 pub use self::collector::{Collector, Cost, Sample};
-pub use self::compaction::{Compaction, Work, idlest, rekey};
+pub use self::compaction::{Compaction, Work, idlest, rekey, sorted};
 pub use self::feed::{Feed, Feeder, feed};
 use self::locations::Frame;
 pub use self::resolver::Resolver;

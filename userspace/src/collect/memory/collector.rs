@@ -16,7 +16,7 @@ use super::{allocation, hardware};
 use crate::collect::aggregate::locations::Locations;
 use crate::collect::aggregate::stalls::Stall;
 use crate::collect::aggregate::{
-    Collector, Compaction, Cost, Resolver, Sample, TaskRows, Work, rekey,
+    Collector, Compaction, Cost, Resolver, Sample, TaskRows, Work, rekey, sorted,
 };
 use crate::collect::diagnostics::Diagnostics;
 use crate::collect::sources::records::Body;
@@ -375,10 +375,4 @@ impl Collector for MemoryCollector {
         self.pages.compact(own);
         self.sharing.compact(own, thread);
     }
-}
-
-fn sorted<K: Copy + Ord, V>(entries: impl Iterator<Item = (K, V)>) -> Vec<(K, V)> {
-    let mut entries: Vec<_> = entries.collect();
-    entries.sort_unstable_by_key(|&(key, _)| key);
-    entries
 }
