@@ -37,6 +37,7 @@ losses! {
     MpiStack => "MPI calls not counted: the stack was unreadable",
     CallEdge => "calls not counted: too many edges" raise "--max-edges",
     CallStack => "calls not counted: the stack was unreadable",
+    CallViews => "libraries whose calls may have wrong callers: one program has loaded too many",
     Allocation => "allocations not tracked: too many threads" raise "--max-tasks",
     HeapBlock => "heap blocks not tracked: their process's table was full",
     Counters => "turns on a CPU not counted: too many threads" raise "--max-tasks",

@@ -74,6 +74,10 @@ shareable! {
         /// The thread with this id in the kernel waits in the dynamic loader for the collector, or none
         /// does and it is 0. The loader's lock keeps a second thread out.
         pub held_thread: u64,
+        /// A thread has been held at the probe at that address since this time, or none is and this is 0. Unlike
+        /// `held_thread`, these cover [early holds](crate::holds::EARLY).
+        pub held_ns: u64,
+        pub held_at: u64,
         /// How often the process has hit MPI probes that may go in and out in bursts, and how many
         /// of those hits the kernel single-stepped.
         pub mpi_hits: u64,

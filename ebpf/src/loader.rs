@@ -1,17 +1,18 @@
 //! Holds a thread that has just loaded code until the collector has probed it.
 //!
-//! The probe is where the dynamic loader reports to debuggers.
+//! The probe is where the dynamic loader reports to debuggers, and for counting calls at some earlier places too.
 
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use sonde_common::config::State;
+use sonde_common::holds::EARLY;
 use sonde_common::loss::Loss;
 use sonde_common::task::Role;
 
 use crate::arch::Registers;
 use crate::helpers::{current_task, field, now_ns, thread_id};
 use crate::maps::{fetch_add_u32, swap};
-use crate::state::{self, config, lose, serial};
+use crate::state::{self, config, cookie, lose, serial};
 use crate::{notices, tasks, wait};
 
 #[uprobe(sleepable)]
@@ -22,16 +23,22 @@ pub fn loader_reports(context: ProbeContext) {
     };
     let memory = field(current_task(), config!(offsets.task_mm));
     let pages: u64 = field(memory, config!(offsets.mm_exec_vm));
-    let before = swap(&process.code_pages, pages);
+    let kind = cookie(&context).unwrap_or(0);
+    let before = if kind == EARLY { pages } else { swap(&process.code_pages, pages) };
     if pages < before {
         process.epoch.set(serial());
         fetch_add_u32(&process.unloads, 1);
-    } else if pages > before && state::get(State::NoHolds) == 0 {
+    }
+    if (pages > before || kind != 0) && state::get(State::NoHolds) == 0 {
         // The thread is noted before the time is taken, so the collector sees it before it ends this
         // wait.
-        swap(&process.held_thread, thread_id().into());
-        hold(Registers::of(&context).sp());
+        let registers = Registers::of(&context);
+        process.held_at.set(registers.ip());
+        swap(&process.held_thread, if pages > before { thread_id().into() } else { 0 });
+        swap(&process.held_ns, now_ns());
+        hold(registers.sp());
         swap(&process.held_thread, 0);
+        swap(&process.held_ns, 0);
     }
 }
 

@@ -25,7 +25,22 @@ struct EdgeGroup<'a> {
 /// Identifies a callee by its alias if it has one, and else by its function. That makes one callee
 /// of all the implementations of an ifunc.
 fn callee_key<'a>(profile: &Profile, callee: &'a Callee) -> Result<Routine, &'a str> {
-    callee.alias.as_deref().map_or(Ok(Routine::at(&profile.code, callee.entry)), Err)
+    alias(profile, callee).map_or(Ok(Routine::at(&profile.code, callee.entry)), Err)
+}
+
+/// The calls of folded functions are of them all, whichever was asked for.
+fn alias<'a>(profile: &Profile, callee: &'a Callee) -> Option<&'a str> {
+    let routine = Routine::at(&profile.code, callee.entry);
+    callee
+        .alias
+        .as_deref()
+        .filter(|_| !matches!(routine, Routine::Named(id) if profile.code.functions[id].is_folded))
+}
+
+/// The function has had neither a patch nor a probe, and not for want of being loaded.
+fn is_uncounted(callee: &Callee) -> bool {
+    callee.shortfall.is_some_and(|own| own == Shortfall::Refused || !callee.by_probes)
+        && !callee.by_agent
 }
 
 fn callee_name(profile: &Profile, callee: &Callee) -> String {
@@ -115,6 +130,7 @@ struct FunctionRow<'a> {
     calls: Option<u64>,
     alias: Option<&'a str>,
     shortfall: Option<Shortfall>,
+    probes: Option<&'static str>,
 }
 
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
@@ -130,13 +146,18 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     for (callee, calls) in profile.calls.callees.iter().zip(calls) {
         let routine = Routine::at(code, callee.entry);
         if calls > 0
-            || matches!(callee.shortfall, Some(Shortfall::Refused | Shortfall::Unprobed))
+            || callee.shortfall.is_some_and(|own| own != Shortfall::Late)
             || functions.contains_key(&routine)
         {
             let function = functions.entry(routine).or_default();
             function.calls = Some(function.calls.unwrap_or(0).saturating_add(calls));
+            function.probes = match callee {
+                _ if is_uncounted(callee) => function.probes,
+                Callee { by_probes: true, .. } => Some("kernel"),
+                _ => function.probes.or(Some("agent")),
+            };
             (function.alias, function.shortfall) =
-                (callee.alias.as_deref(), function.shortfall.or(callee.shortfall));
+                (alias(profile, callee), function.shortfall.or(callee.shortfall));
         }
     }
     let mut rows: Vec<_> = functions.into_iter().collect();
@@ -162,28 +183,66 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
                 .checked_div(row.calls?)
                 .filter(|_| known)
         })
+        .column(Col::Probes, |(_, row)| row.probes)
         .build()
+}
+
+pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let callees = &analysis.profile.calls.callees;
+    let count =
+        move |is_one: fn(&Callee) -> bool| callees.iter().filter(|own| is_one(own)).count() as u64;
+    Table::of((!callees.is_empty()).then_some(()))
+        .column(Col::Matched, move |()| count(|_| true))
+        .column(Col::ByAgent, move |()| count(|own| own.by_agent))
+        .column(Col::ByProbes, move |()| count(|own| own.by_probes && !is_uncounted(own)))
+        .column(Col::Uncounted, move |()| count(is_uncounted))
+        .build()
+}
+
+/// Each is said of some functions.
+const CAUSES: [(Shortfall, &str); 6] = [
+    (Shortfall::TooHot, "were too hot to go on counting (--no-guard counts them all)"),
+    (Shortfall::Refused, "start with an instruction that the kernel cannot probe"),
+    (Shortfall::Unprobed, "had no probe for some or all of the run"),
+    (Shortfall::Late, "may have run before they were probed"),
+    (
+        Shortfall::Unpatchable,
+        "have no safe place for a patch, and are not counted (--probes kernel counts them)",
+    ),
+    (
+        Shortfall::Occupied,
+        "another tool or recording has patched or probed, and that are not counted there",
+    ),
+];
+
+pub fn shortfalls<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let profile = analysis.profile;
+    let cause = |callee: &Callee| CAUSES.iter().find(|(own, _)| Some(*own) == callee.shortfall);
+    Table::of(
+        profile.calls.callees.iter().filter_map(move |callee| Some((callee, cause(callee)?.1))),
+    )
+    .column(Col::Function, |(callee, _)| callee_name(profile, callee))
+    .column(Col::Module, |(callee, _)| {
+        Routine::at(&profile.code, callee.entry).module(&profile.code)
+    })
+    .column(Col::Cause, |(_, cause)| format!("functions that {cause}"))
+    .build()
 }
 
 /// Names the functions whose counts fall short, and says why.
 pub fn notes(profile: &Profile) -> Vec<String> {
     const NAMED: usize = 3;
-    let causes = [
-        (Shortfall::TooHot, "were too hot to go on counting (--no-guard counts them all)"),
-        (Shortfall::Refused, "start with an instruction that the kernel cannot probe"),
-        (Shortfall::Unprobed, "had no probe for some or all of the run"),
-        (Shortfall::Late, "may have run before they were probed"),
-    ];
     let note = |(shortfall, cause)| {
         let mut callees =
             profile.calls.callees.iter().filter(|callee| callee.shortfall == Some(shortfall));
         let names: Vec<_> =
             callees.by_ref().take(NAMED).map(|callee| callee_name(profile, callee)).collect();
-        let more =
-            Some(callees.count()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+        let more = Some(callees.count())
+            .filter(|&more| more > 0)
+            .map(|more| format!(" and {more} more in the table call_shortfalls"));
         (!names.is_empty()).then(|| {
             format!("functions that {cause}: {}{}", names.join(", "), more.unwrap_or_default())
         })
     };
-    causes.into_iter().filter_map(note).collect()
+    CAUSES.into_iter().filter_map(note).collect()
 }

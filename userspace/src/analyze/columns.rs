@@ -105,6 +105,10 @@ columns! {
     Calls => "calls", Count;
     CallsEstimated => "calls_estimated", Plain;
     Cause => "cause", Plain;
+    Matched => "matched", Count;
+    ByAgent => "by_agent", Count;
+    ByProbes => "by_probes", Count;
+    Uncounted => "uncounted", Count;
     Collective => "collective", Plain;
     Command => "command", Plain;
     CommunicationPercent => "communication_percent", Percent;

@@ -103,6 +103,8 @@ tables! {
     MpiEfficiency => "mpi_efficiency", mpi::balance::efficiency;
     MpiWaits => "mpi_waits", mpi::balance::waits;
     MpiTimeline => "mpi_timeline", mpi::balance::timeline;
+    CallSummary => "call_summary", calls::summary;
+    CallShortfalls => "call_shortfalls", calls::shortfalls;
     CallEdges => "call_edges", calls::edges;
     CallSites => "call_sites", calls::sites;
     Functions => "functions", calls::functions;

@@ -24,7 +24,7 @@ pub struct Flags {
     /// Count the calls of these functions: GLOB in executables, LIB:GLOB in a library; repeatable
     #[arg(long, value_name = "GLOB")]
     calls: Vec<String>,
-    /// Go on counting the calls of functions so hot that it slows the target badly
+    /// Keep the probes of functions so hot that they slow the target badly
     #[arg(long)]
     no_guard: bool,
     /// Samples for each second of CPU time
@@ -39,7 +39,7 @@ pub struct Flags {
     /// Track heap blocks of every size, in every process of the target
     #[arg(long)]
     track_allocations: bool,
-    /// What counts MPI calls and tracks heap blocks
+    /// What counts calls and tracks heap blocks
     #[arg(long, value_name = "KIND", ignore_case = true, default_value = "auto")]
     probes: Probes,
     /// Like --probes kernel, but with no return probes; MPI calls then have no times
@@ -70,7 +70,7 @@ pub struct Flags {
     /// The most functions that --calls may match
     #[arg(long, value_name = "N", default_value_t = Options::default().max_functions, value_parser = within(FUNCTION_LIMITS), help_heading = "Limits")]
     max_functions: u32,
-    /// The most call edges, counted once for each living process
+    /// The most call edges of one program, and of all processes that have probes
     #[arg(long, value_name = "N", default_value_t = Options::default().max_edges, value_parser = within(LIMITS), help_heading = "Limits")]
     max_edges: u32,
     /// The most distinct stacks, with their outer parts

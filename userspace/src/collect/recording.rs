@@ -64,14 +64,14 @@ impl Recording {
         let mut instrumenters: Vec<Box<dyn Instrumenter>> = Vec::new();
         let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
         let permission = client.agent_permission(&target);
-        if let Some(wanted) = settings.mpi {
-            let (instrumenter, collector) =
-                mpi::start(wanted, settings.sampling, permission, &live)?;
+        if let Some(wanted) = &settings.calls {
+            let (instrumenter, collector) = calls::start(wanted, permission, &live)?;
             instrumenters.push(instrumenter);
             collectors.push(collector);
         }
-        if let Some(wanted) = &settings.calls {
-            let (instrumenter, collector) = calls::start(wanted, &live)?;
+        if let Some(wanted) = settings.mpi {
+            let (instrumenter, collector) =
+                mpi::start(wanted, settings.sampling, permission, &live)?;
             instrumenters.push(instrumenter);
             collectors.push(collector);
         }

@@ -48,6 +48,7 @@ pub enum MpiMethod {
 #[derive(Clone)]
 pub struct CallSettings {
     pub patterns: Vec<Pattern>,
+    pub uses_agent: bool,
     pub is_guarded: bool,
     pub max_functions: u32,
     pub max_edges: u32,
@@ -79,6 +80,7 @@ impl Settings {
         let pattern = |text: &String| {
             Pattern::parse(text).with_context(|| format!("cannot use --calls '{text}'"))
         };
+        let uses_agent = options.probes == Probes::Auto && !options.entry_only;
         let events = events::parse(&options.event)?;
         let patterns = options.calls.iter().map(pattern).collect::<Result<Vec<_>>>()?;
         let buffer_mib = match options.buffer_size {
@@ -100,6 +102,7 @@ impl Settings {
             }),
             calls: (!patterns.is_empty()).then_some(CallSettings {
                 patterns,
+                uses_agent,
                 is_guarded: !options.no_guard,
                 max_functions: options.max_functions,
                 max_edges: options.max_edges,
@@ -108,7 +111,7 @@ impl Settings {
             memory: wants(Measurement::Memory).then_some(MemorySettings {
                 source: options.memory_source,
                 tracks_allocations: options.track_allocations,
-                uses_agent: options.probes == Probes::Auto && !options.entry_only,
+                uses_agent,
             }),
             samples_cpu: wants(Measurement::Cpu) || wants(Measurement::Waits),
             times_waits: wants(Measurement::Waits),

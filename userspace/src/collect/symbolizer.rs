@@ -11,8 +11,9 @@ use hashbrown::HashMap;
 use super::aggregate::locations::Frame;
 use crate::profile::code::{self, Code, Function, Location, SONDE_MODULE};
 use crate::profile::{Id, Interner, List};
-use crate::symbols::names::readable;
-use crate::symbols::source::{DwarfReader, Line, SharedChild};
+use crate::symbols::full_names::{FullName, full_names};
+use crate::symbols::names::{self, readable};
+use crate::symbols::source::{DwarfReader, Line, Question, SharedChild};
 use crate::target::modules::{Module, ModuleId};
 
 /// The frames of the kernel are in a module of this name.
@@ -36,8 +37,13 @@ struct Binary {
     source: Option<DwarfReader>,
 }
 
-/// What DWARF says of some addresses of one binary.
-type Described = HashMap<u64, Vec<Line>>;
+/// What is known of some addresses of one binary, beyond its symbols.
+#[derive(Default)]
+struct Described {
+    lines: HashMap<u64, Vec<Line>>,
+    /// The key is the start of a function.
+    full_names: HashMap<u64, FullName>,
+}
 
 impl Symbolizer {
     /// The frames get the next location ids, in their order.
@@ -104,7 +110,7 @@ impl Symbolizer {
     /// module's code has no names.
     fn describe(&mut self, module: &Module, mut addresses: Vec<u64>) -> Option<Described> {
         if self.postpones(module) {
-            return Some(Described::new());
+            return Some(Described::default());
         }
         let (path, notes) = (module.path.display(), &mut self.notes);
         let binary = self.binaries.entry(module.id).or_insert_with(|| {
@@ -125,20 +131,35 @@ impl Symbolizer {
             None
         });
         let binary = binary.as_mut()?;
-        let Some(source) = &mut binary.source else { return Some(Described::new()) };
         let start = |&address: &u64| Some(module.symbols().at(address)?.address);
-        addresses.extend(addresses.iter().filter_map(start).collect::<Vec<_>>());
+        let mut starts: Vec<_> = addresses.iter().filter_map(start).collect();
+        starts.sort_unstable();
+        starts.dedup();
+        let symbols = starts.iter().flat_map(|&start| module.symbols().starting_at(start));
+        names::prepare(symbols.map(|symbol| module.symbols().name(symbol)));
+        // A distribution's libraries are full of aliases, and their DWARF would take long to search.
+        let own = if module.is_system_library() { &[] } else { &starts[..] };
+        let full_names =
+            full_names(module.symbols(), own, binary.source.as_mut(), &mut self.shared_child);
+        let Some(source) = &mut binary.source else {
+            return Some(Described { full_names, ..Described::default() });
+        };
+        addresses.extend(starts);
         addresses.sort_unstable();
         addresses.dedup();
-        let lines = source.lines(&addresses, &mut self.shared_child).unwrap_or_else(|_| {
-            notes.push(format!(
+        let question = Question { lines_of: addresses, ..Question::default() };
+        let lines = source
+            .ask(&question, &mut self.shared_child)
+            .map(|answer| answer.lines)
+            .unwrap_or_else(|_| {
+                notes.push(format!(
                 "the debug information of {path} is damaged or too costly to read, so its source \
                  lines are missing"
             ));
-            binary.source = None;
-            Vec::new()
-        });
-        Some(addresses.into_iter().zip(lines).collect())
+                binary.source = None;
+                Vec::new()
+            });
+        Some(Described { lines: question.lines_of.into_iter().zip(lines).collect(), full_names })
     }
 
     fn locate(&mut self, module: &Module, offset: u64, described: Option<&Described>) -> Location {
@@ -157,8 +178,13 @@ impl Symbolizer {
     fn named(&mut self, module: &str, function: &str, line: Option<u32>) -> Location {
         let module = self.paths.id(module.into());
         let file = line.map(|_| module);
-        let function =
-            self.functions.id(Function { name: function.into(), module, file, address: None });
+        let function = self.functions.id(Function {
+            name: function.into(),
+            module,
+            file,
+            address: None,
+            is_folded: false,
+        });
         let frames = vec![code::Frame { function: Some(function), file, line }];
         Location { module: Some(module), frames, ..Location::default() }
     }
@@ -172,11 +198,14 @@ impl Symbolizer {
     ) -> Option<Vec<code::Frame>> {
         let symbols = module.symbols();
         let symbol = symbols.at(address);
-        let mut lines = described.get(&address).cloned().unwrap_or_default();
+        let mut lines = described.lines.get(&address).cloned().unwrap_or_default();
+        let full_name = symbol.and_then(|symbol| described.full_names.get(&symbol.address));
         // The outermost is named after its symbol, so it reads the same with and without DWARF.
         if let Some(symbol) = symbol {
             let outer = lines.pop().unwrap_or_default();
-            lines.push(Line { function: Some(readable(symbols.name(symbol))), ..outer });
+            let name =
+                full_name.map_or_else(|| readable(symbols.name(symbol)), |own| own.text.clone());
+            lines.push(Line { function: Some(name), ..outer });
         }
         let outermost = lines.len().checked_sub(1)?;
         let frames = lines.into_iter().enumerate().map(|(depth, line)| {
@@ -185,6 +214,7 @@ impl Symbolizer {
                 None => (file, None),
                 Some(symbol) => {
                     match described
+                        .lines
                         .get(&symbol.address)
                         .and_then(|lines| lines.last()?.file.clone())
                     {
@@ -199,8 +229,14 @@ impl Symbolizer {
                     }
                 }
             };
-            let function =
-                line.function.map(|name| Function { name, module: path, file: home, address });
+            let is_folded = depth == outermost && full_name.is_some_and(|own| own.is_folded);
+            let function = line.function.map(|name| Function {
+                name,
+                module: path,
+                file: home,
+                address,
+                is_folded,
+            });
             code::Frame {
                 function: function.map(|function| self.functions.id(function)),
                 file,

@@ -44,6 +44,8 @@ pub struct Status {
     /// Its id in each PID namespace, from that of the calling process to the innermost.
     pub inner_ids: Vec<u32>,
     pub peak_resident_bytes: Option<u64>,
+    /// It has a handler for a signal other than the two that glibc keeps for its threads.
+    pub handles_signals: bool,
 }
 
 /// Reads the status of a process or a thread.
@@ -73,6 +75,7 @@ pub fn status(id: Pid) -> Option<Status> {
             _ => number(b"Seccomp_filters:").filter(|&count| count > 0).unwrap_or(u32::MAX),
         },
         inner_ids: numbers(b"NSpid:"),
+        handles_signals: u64::from_str_radix(field(b"SigCgt:")?, 16).ok()? & !(3 << 31) != 0,
         peak_resident_bytes: field(b"VmHWM:")
             .and_then(|size| size.strip_suffix(" kB")?.parse().ok())
             .map(|kib: u64| kib << 10),
@@ -203,6 +206,11 @@ pub fn age_ns(thread: Pid) -> Option<u64> {
     let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
     let since_boot = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?).as_nanos() as u64;
     Some(since_boot.saturating_sub(stat_field(thread, 22)?.saturating_mul(tick_ns)))
+}
+
+/// Returns the stack pointer that a process's program started with.
+pub fn stack_start(pid: Pid) -> Option<u64> {
+    stat_field(pid, 28)
 }
 
 /// Reads a numeric field of `stat`, numbered as in its manual page.

@@ -8,7 +8,7 @@ use super::{Id, List};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Calls {
-    /// This lists every function that was probed, whether it was called or not.
+    /// This lists every function that a pattern has matched, whether it was called or not.
     pub callees: List<Callee>,
     pub edges: Vec<Edge>,
     /// Some calls were lost, so every count is a lower bound.
@@ -24,6 +24,16 @@ pub struct Callee {
     /// This is the size of the function's code.
     #[serde(default)]
     pub bytes: Option<u64>,
+    /// These say what has counted its calls, in any process.
+    #[serde(default)]
+    pub by_agent: bool,
+    #[serde(default = "in_the_first_release")]
+    pub by_probes: bool,
+}
+
+/// Only probes counted then.
+fn in_the_first_release() -> bool {
+    true
 }
 
 /// Why a function's counts are lower bounds.
@@ -38,6 +48,10 @@ pub enum Shortfall {
     Refused,
     /// Its probe could not be put in, or could not be replaced. A note of the profile says why.
     Unprobed,
+    /// The function has no place for a patch that is known to be safe.
+    Unpatchable,
+    /// Another tool's probe or patch was in the way.
+    Occupied,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,7 +68,7 @@ pub struct Caller {
     pub is_tail_call: bool,
     /// This is false if a tail call may have come from another jump of the same function.
     pub line_is_known: bool,
-    /// This is false if a tail call may have come from a jump of another function.
+    /// This is false if the caller is a guess.
     pub is_certain: bool,
 }
 

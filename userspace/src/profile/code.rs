@@ -23,6 +23,9 @@ pub struct Function {
     /// The address is set only where no debug information tells the function from another of its
     /// name.
     pub address: Option<u64>,
+    /// Several functions share this code, and the name lists them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_folded: bool,
 }
 
 /// One instruction.

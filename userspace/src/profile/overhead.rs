@@ -42,6 +42,7 @@ sources! {
     MpiReturn => "MPI return probes",
     MpiStepped => "MPI probes that are single-stepped",
     HeapAgent => "heap blocks through the agent",
+    CallAgent => "calls counted by the agent",
     CallProbes => "call probes",
     SteppedCallProbes => "call probes that are single-stepped",
     Switches => "context switches",

@@ -86,10 +86,14 @@ proptest! {
         let Ok(elf) = Elf::open(in_memory(&corrupted(&whole, &corruptions))) else { return Ok(()) };
         let (symbols, frames) = (Symbols::read([&elf]), Frames::read(&elf, None));
         import_slots(&elf);
+        let survey = crate::symbols::survey::survey(&elf, &symbols, &frames);
+        let mut planner = crate::arch::counts::Planner::new(&elf, &survey, [].iter());
         for (name, symbol) in symbols.iter().filter(|(_, symbol)| symbol.kind != SymbolKind::Object) {
             prop_assert!(elf.code_offset_of(symbol.address).is_some());
             names::unqualified(&names::readable(name));
             flow::exits(&elf, &symbol.range());
+            planner.counts(&symbol.range(), false, None);
+planner.cramped(&symbol.range(), &[symbol.range()], true);
             flow::called_before(&elf, symbol.range().end);
             frames.rule(symbol.range().end.wrapping_sub(1)).map(|rule| rule.operands());
         }

@@ -204,7 +204,8 @@ impl Generator {
         };
         json!({
             "callees": self.all(|_| json!({"entry": self.id(), "alias": self.maybe(self.name()),
-                "shortfall": self.one(&[None, None, Some("late"), Some("too_hot"), Some("refused"), Some("unprobed")]),
+                "shortfall": self.one(&[None, None, Some("late"), Some("too_hot"), Some("refused"), Some("unprobed"), Some("unpatchable"), Some("occupied")]),
+                "by_agent": self.flag(), "by_probes": self.flag(),
                 "bytes": self.maybe(self.number())})),
             "edges": self.some(|| json!({"caller": caller(), "callee": self.id(), "calls": self.number()})),
         })

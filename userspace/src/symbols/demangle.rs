@@ -38,7 +38,7 @@ pub fn demangled(name: &str) -> Option<String> {
     if let Ok(rust) = rustc_demangle::try_demangle(name) {
         return BoundedString::fill(|out| write!(out, "{rust:#}"));
     }
-    if !["_Z", "__Z", "_GLOBAL_"].iter().any(|start| name.starts_with(start)) {
+    if !is_cpp(name) {
         return None;
     }
     if IS_SANDBOXED.load(Ordering::Relaxed) {
@@ -48,10 +48,30 @@ pub fn demangled(name: &str) -> Option<String> {
     }
 }
 
+fn is_cpp(name: &str) -> bool {
+    ["_Z", "__Z", "_GLOBAL_"].iter().any(|start| name.starts_with(start))
+}
+
+/// Has names demangled together that will soon be asked for. A request to the child costs more than a name does.
+pub fn prepare(names: impl Iterator<Item = String>) {
+    const NAMES_A_REQUEST: usize = 500;
+    if IS_SANDBOXED.load(Ordering::Relaxed) {
+        CLIENT.with_borrow_mut(|client| {
+            let is_new = |name: &String| is_cpp(name) && !client.answers.contains_key(name);
+            let new: Vec<_> = names
+                .filter(|name| is_new(name) && rustc_demangle::try_demangle(name).is_err())
+                .collect();
+            for names in new.chunks(NAMES_A_REQUEST) {
+                client.takes_one_by_one = client.takes_one_by_one || !client.ask(names);
+            }
+        });
+    }
+}
+
 /// Runs `sonde demangle`, the child's side.
 pub fn serve() -> Result<()> {
     sandbox::confine(256, CPU_SECONDS)?;
-    sandbox::serve(|name: String| cpp(&name))
+    sandbox::serve(|names: Vec<String>| Vec::from_iter(names.iter().map(|name| cpp(name))))
 }
 
 fn cpp(name: &str) -> Option<String> {
@@ -62,25 +82,35 @@ fn cpp(name: &str) -> Option<String> {
 #[derive(Default)]
 struct DemanglerClient {
     process: Option<Sandbox>,
+    /// The process has been asked for this many names.
+    served: usize,
     deaths: u32,
+    /// A child has died of one name among many.
+    takes_one_by_one: bool,
     answers: HashMap<String, Option<String>>,
 }
 
 impl DemanglerClient {
     fn demangle(&mut self, name: &str) -> Option<String> {
-        if let Some(answer) = self.answers.get(name) {
-            return answer.clone();
+        if !self.answers.contains_key(name) && !self.ask(&[name.to_owned()]) {
+            self.deaths = self.deaths.saturating_add(1);
+            self.answers.insert(name.to_owned(), None);
         }
-        let is_due = self.process.is_none() || self.answers.len().is_multiple_of(NAMES_PER_PROCESS);
-        if is_due && self.deaths < MAX_DEATHS {
-            self.process = Sandbox::start("demangle", [Stdio::null(), Stdio::null()]).ok();
+        self.answers.get(name)?.clone()
+    }
+
+    /// Tells whether a child has answered.
+    fn ask(&mut self, names: &[String]) -> bool {
+        if (self.process.is_none() || self.served >= NAMES_PER_PROCESS) && self.deaths < MAX_DEATHS
+        {
+            (self.process, self.served) =
+                (Sandbox::start("demangle", [Stdio::null(), Stdio::null()]).ok(), 0);
         }
-        let answer = self.process.as_mut()?.request(name).unwrap_or_else(|_| {
-            (self.process, self.deaths) = (None, self.deaths + 1);
-            None
-        });
-        self.answers.insert(name.to_owned(), answer.clone());
-        answer
+        self.served += names.len();
+        let answers: Option<Vec<_>> =
+            self.process.as_mut().and_then(|child| child.request(names).ok());
+        self.process.take_if(|_| answers.is_none());
+        answers.map(|answers| self.answers.extend(names.iter().cloned().zip(answers))).is_some()
     }
 }
 

@@ -1,8 +1,12 @@
 //! Looks addresses up in DWARF. This runs in a process of its own: see [`super::source`].
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use gimli::{Dwarf, EndianRcSlice, LittleEndian};
+use gimli::{
+    AttributeValue, DebuggingInformationEntry, DwAt, Dwarf, EndianRcSlice, LittleEndian, UnitRef,
+};
+use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::elf::{Elf, MAX_NAME_BYTES};
@@ -20,7 +24,25 @@ pub struct Line {
     pub line: Option<u32>,
 }
 
-pub struct DwarfContext(addr2line::Context<Reader>);
+#[derive(Default, Serialize, Deserialize)]
+pub struct Question {
+    pub lines_of: Vec<u64>,
+    /// These are the starts of procedures that others contain.
+    pub hosts_of: Vec<u64>,
+    /// These are the symbols of functions that may be mere aliases.
+    pub names: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    /// Each address has its inlined functions, innermost first, and last the function that holds them.
+    pub lines: Vec<Vec<Line>>,
+    pub hosts: Vec<Option<String>>,
+    /// These names have definitions of their own.
+    pub defined: Vec<String>,
+}
+
+pub struct DwarfContext(addr2line::Context<Reader>, Arc<Dwarf<Reader>>);
 
 impl DwarfContext {
     pub fn read(debug: &Elf, supplement: Option<&Elf>) -> Option<Self> {
@@ -40,12 +62,73 @@ impl DwarfContext {
         if let Some(Ok(supplement)) = supplement.map(load) {
             dwarf.set_sup(supplement);
         }
-        addr2line::Context::from_dwarf(dwarf).ok().map(Self)
+        #[expect(clippy::arc_with_non_send_sync, reason = "addr2line takes no other pointer")]
+        let dwarf = Arc::new(dwarf);
+        Some(Self(addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?, dwarf))
     }
 
-    /// Returns the inlined functions at `address`, innermost first, and last the function that
-    /// holds them.
-    pub fn lines(&self, address: u64) -> Vec<Line> {
+    pub fn answer(&self, Question { lines_of, hosts_of, mut names }: Question) -> Answer {
+        let defined = if names.is_empty() { HashSet::new() } else { self.defined_functions() };
+        names.retain(|name| defined.contains(name));
+        Answer {
+            lines: lines_of.into_iter().map(|address| self.lines(address)).collect(),
+            hosts: hosts_of.into_iter().map(|address| self.host(address)).collect(),
+            defined: names,
+        }
+    }
+
+    /// Names the modules and procedures around the procedure that starts at `address`.
+    fn host(&self, address: u64) -> Option<String> {
+        let unit = self.0.find_dwarf_and_unit(address).skip_all_loads()?;
+        let (mut entries, mut around, mut hosts, mut wanted) =
+            (unit.entries(), Vec::new(), HashMap::new(), None);
+        while let Some(entry) = entries.next_dfs().ok()? {
+            around.retain(|&(depth, _)| depth < entry.depth());
+            if ![gimli::DW_TAG_subprogram, gimli::DW_TAG_module].contains(&entry.tag()) {
+                continue;
+            }
+            let origin = match entry.attr_value(gimli::DW_AT_abstract_origin) {
+                Some(AttributeValue::UnitRef(origin)) => origin,
+                _ => entry.offset(),
+            };
+            let mut ranges = unit.die_ranges(entry).ok()?;
+            if std::iter::from_fn(|| ranges.next().ok()?).any(|range| range.begin == address) {
+                wanted = Some(origin);
+            }
+            hosts.insert(entry.offset(), around.iter().map(|&(_, own)| own).collect::<Vec<_>>());
+            around.push((entry.depth(), origin));
+        }
+        let name = |offset| name_of(&unit, &unit.entry(offset).ok()?, gimli::DW_AT_name);
+        let names = hosts.remove(&wanted?)?.into_iter().map(name).collect::<Option<Vec<_>>>()?;
+        Some(names.join("::")).filter(|host| (1..=MAX_NAME_BYTES).contains(&host.len()))
+    }
+
+    /// Gives the symbols of the functions that are defined outside any other.
+    fn defined_functions(&self) -> HashSet<String> {
+        let (mut defined, mut headers) = (HashSet::new(), self.1.units());
+        let mut add = |header| {
+            let unit = self.1.unit(header).ok()?;
+            let (unit, mut entries) = (unit.unit_ref(&self.1), unit.entries());
+            entries.next_dfs().ok()?;
+            let mut next = entries.next_dfs().ok()?;
+            while let Some(entry) = next {
+                if entry.tag() == gimli::DW_TAG_subprogram
+                    && !entry.has_attr(gimli::DW_AT_declaration)
+                {
+                    let names = [gimli::DW_AT_linkage_name, gimli::DW_AT_name];
+                    defined.extend(names.into_iter().find_map(|own| name_of(&unit, entry, own)));
+                }
+                next = entries.next_sibling().ok()?;
+            }
+            Some(())
+        };
+        while let Ok(Some(header)) = headers.next() {
+            add(header);
+        }
+        defined
+    }
+
+    fn lines(&self, address: u64) -> Vec<Line> {
         let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else {
             return Vec::new();
         };
@@ -61,4 +144,15 @@ impl DwarfContext {
         });
         lines.collect()
     }
+}
+
+fn name_of(
+    unit: &UnitRef<Reader>,
+    entry: &DebuggingInformationEntry<Reader>,
+    attribute: DwAt,
+) -> Option<String> {
+    Some(
+        String::from_utf8_lossy(unit.attr_string(entry.attr_value(attribute)?).ok()?.bytes())
+            .into_owned(),
+    )
 }

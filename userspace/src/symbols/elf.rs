@@ -183,9 +183,14 @@ impl Elf {
         Some((tail.start, bytes))
     }
 
-    /// Returns the unused rest of the last page of variables.
-    pub fn data_tail(&self, page_bytes: u64) -> Option<Range<u64>> {
-        self.tail(self.segments.last().filter(|segment| segment.is_writable)?, page_bytes)
+    /// Returns the unused rest of the last page of variables, and whether that starts as zeroes. In a library
+    /// it does not if the page is also the last that comes from the file.
+    pub fn data_tail(&self, page_bytes: u64) -> Option<(Range<u64>, bool)> {
+        let segment = self.segments.last().filter(|segment| segment.is_writable)?;
+        let (tail, stored_end) =
+            (self.tail(segment, page_bytes)?, segment.address.saturating_add(segment.file_size));
+        let is_zeroed = self.is_executable || stored_end <= tail.end.saturating_sub(page_bytes);
+        Some((tail, is_zeroed))
     }
 
     fn tail(&self, segment: &Segment, page_bytes: u64) -> Option<Range<u64>> {
@@ -254,12 +259,21 @@ impl Elf {
 
     /// Returns the end of the section of code that contains `address`.
     pub fn section_end(&self, address: u64) -> Option<u64> {
+        self.code_sections().find(|range| range.contains(&address)).map(|range| range.end)
+    }
+
+    pub fn code_sections(&self) -> impl Iterator<Item = Range<u64>> {
         let loaded =
             self.sections.iter().filter(|header| header.sh_flags(LE).contains(elf::SHF_EXECINSTR));
-        let mut ranges = loaded.map(|header| {
-            header.sh_addr(LE)..header.sh_addr(LE).saturating_add(header.sh_size(LE))
-        });
-        ranges.find(|range| range.contains(&address)).map(|range| range.end)
+        loaded
+            .map(|header| header.sh_addr(LE)..header.sh_addr(LE).saturating_add(header.sh_size(LE)))
+    }
+
+    /// Lists the addresses that each segment takes from the file, and whether they may be run.
+    pub fn stored_segments(&self) -> impl Iterator<Item = (Range<u64>, bool)> {
+        self.segments
+            .iter()
+            .map(|own| (own.address..own.address.saturating_add(own.file_size), own.is_code))
     }
 
     /// Returns the file offsets from `address` to the end of its segment.

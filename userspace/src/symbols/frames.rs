@@ -128,6 +128,10 @@ impl Frames {
         self.entry(address).map(|entry| entry.code.clone())
     }
 
+    pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.entries.iter().map(|entry| entry.code.clone())
+    }
+
     pub fn rule(&self, address: u64) -> Option<Rule> {
         match self.entry(address)? {
             FdeLocation { offset, in_debug_frame: true, .. } => {
@@ -198,6 +202,23 @@ impl Rule {
             is_outermost: false,
             is_signal: false,
         }
+    }
+
+    /// Returns the rule of code that saves nothing, and whose stack pointer is at its return address.
+    pub fn of_entry() -> Self {
+        Self {
+            base: ValueRule::Register(Registers::SP, -RETURN_ADDRESS_OFFSET),
+            saved: vec![(Registers::IP, ValueRule::Slot(RETURN_ADDRESS_OFFSET))],
+            ..Self::of_frame_pointer()
+        }
+    }
+
+    /// Adapts the rule to a stack pointer that is this much lower.
+    pub fn lowered_by(mut self, bytes: u32) -> Self {
+        if let ValueRule::Register(Registers::SP, offset) = &mut self.base {
+            *offset = offset.saturating_add(bytes.into());
+        }
+        self
     }
 
     /// Computes the caller's registers. `read` gives a word of the stack.

@@ -1,6 +1,6 @@
 //! Symbol names as their author wrote them.
 
-use super::demangle::demangled;
+use super::demangle::{self, demangled};
 
 /// What compilers append to a copy or a rarely run part of a function, which is still that function.
 const SAME_FUNCTION: [&str; 6] = ["cold", "constprop", "isra", "lto_priv", "llvm", "localalias"];
@@ -14,7 +14,40 @@ pub fn readable(symbol: &[u8]) -> String {
     if name.len() > MAX_MANGLED_BYTES {
         return name.to_owned();
     }
+    if let Some((Some(host), own)) = contained(name) {
+        return format!("{host}::{own}");
+    }
     fortran(name).or_else(|| demangled(name)).unwrap_or_else(|| name.to_owned())
+}
+
+/// Makes [`readable`] quicker for these symbols.
+pub fn prepare<'a>(symbols: impl Iterator<Item = &'a [u8]>) {
+    let names = symbols.map(|symbol| without_suffixes(&String::from_utf8_lossy(symbol)).to_owned());
+    demangle::prepare(names.filter(|name| name.len() <= MAX_MANGLED_BYTES));
+}
+
+/// Splits the symbol of a procedure that another contains into its host, if it names that, and its own name.
+/// These are the forms of GCC, flang and Intel's compiler.
+pub fn contained(symbol: &str) -> Option<(Option<String>, &str)> {
+    let name = without_suffixes(symbol);
+    let is_name = |text: &str| {
+        !text.is_empty() && text.bytes().all(|own| own.is_ascii_alphanumeric() || own == b'_')
+    };
+    if let Some((own, number)) = name.split_once('.') {
+        let is_numbered = !number.is_empty() && number.bytes().all(|digit| digit.is_ascii_digit());
+        return (is_numbered && is_name(own) && !own.starts_with('_')).then_some((None, own));
+    }
+    let (host, own) = match name.strip_prefix("_Q") {
+        Some(rest) => rest.split_once('P').filter(|(host, _)| host.contains('F'))?,
+        None => {
+            name.strip_suffix('_')?.split_once("_IP_").filter(|(host, _)| !host.starts_with('_'))?
+        }
+    };
+    let parts =
+        host.split(['M', 'F']).flat_map(|part| part.split("_mp_")).filter(|part| !part.is_empty());
+    let host = parts.collect::<Vec<_>>().join("::");
+    let is_fortran = is_name(own) && !own.contains(|letter: char| letter.is_ascii_uppercase());
+    is_fortran.then_some((Some(if host.is_empty() { "main".into() } else { host }), own))
 }
 
 pub fn is_cold(symbol: &[u8]) -> bool {
@@ -95,6 +128,8 @@ mod tests {
             ("__solver_MOD_relax", "solver::relax"),
             ("_QMsolverPrelax", "solver::relax"),
             ("solver_mp_relax_", "solver::relax"),
+            ("_QMsolverFrelaxPinner", "solver::relax::inner"),
+            ("solver_mp_relax_IP_inner_", "solver::relax::inner"),
             ("step.constprop.3", "step"),
             ("step.part.0", "step.part.0"),
             ("main.(*T).run", "main.(*T).run"),

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::dwarf::DwarfContext;
-pub use super::dwarf::Line;
+pub use super::dwarf::{Answer, Line, Question};
 use super::elf::Elf;
 use super::sandbox::{self, Sandbox};
 
@@ -45,15 +45,9 @@ impl DwarfReader {
         Sandbox::start("dwarf", files).map(Self::Large)
     }
 
-    /// Returns the inlined functions at each address, innermost first, and last the function that
-    /// holds them.
-    pub fn lines(
-        &mut self,
-        addresses: &[u64],
-        shared: &mut SharedChild,
-    ) -> io::Result<Vec<Vec<Line>>> {
+    pub fn ask(&mut self, question: &Question, shared: &mut SharedChild) -> io::Result<Answer> {
         let file = match self {
-            Self::Large(child) => return child.request(addresses),
+            Self::Large(child) => return child.request(question),
             Self::Small(file) => file,
         };
         let mut bytes = vec![0; file.metadata()?.len().min(SMALL_BYTES) as usize];
@@ -62,9 +56,9 @@ impl DwarfReader {
             Some((child, requests @ ..REQUESTS_A_CHILD)) => (child, requests),
             _ => (Sandbox::start("dwarf", [Stdio::null(), Stdio::null()])?, 0),
         };
-        let lines: Option<_> = child.request((bytes, addresses))?;
+        let answer: Option<_> = child.request((bytes, question))?;
         shared.0 = Some((child, requests + 1));
-        lines.ok_or(io::ErrorKind::InvalidData.into())
+        answer.ok_or(io::ErrorKind::InvalidData.into())
     }
 }
 
@@ -74,16 +68,13 @@ pub fn serve() -> Result<()> {
     let (debug, supplement) = (open(&io::stdout()), open(&io::stderr()));
     let mib: u64 = debug.iter().chain(&supplement).map(|elf| elf.stored_bytes >> 20).sum();
     sandbox::confine(512 + 64 * mib, 20 + 4 * mib)?;
-    let look_up = |context: &DwarfContext, addresses: Vec<u64>| {
-        Vec::from_iter(addresses.into_iter().map(|at| context.lines(at)))
-    };
     let Some(debug) = debug else {
-        return sandbox::serve(|(bytes, addresses): (Vec<u8>, _)| {
+        return sandbox::serve(|(bytes, question): (Vec<u8>, _)| {
             let mut file = File::from(memfd_create("binary", MemfdFlags::CLOEXEC).ok()?);
             file.write_all(&bytes).ok()?;
-            Some(look_up(&DwarfContext::read(&Elf::open(file).ok()?, None)?, addresses))
+            Some(DwarfContext::read(&Elf::open(file).ok()?, None)?.answer(question))
         });
     };
     let context = DwarfContext::read(&debug, supplement.as_ref()).context("it is no DWARF")?;
-    sandbox::serve(|addresses| look_up(&context, addresses))
+    sandbox::serve(|question| context.answer(question))
 }

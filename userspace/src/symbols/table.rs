@@ -32,7 +32,7 @@ pub struct Symbol {
     /// This is a guess for hand-written code that states no size.
     pub size: u64,
     pub kind: SymbolKind,
-    is_local: bool,
+    pub is_local: bool,
     name: u32,
     /// The offset in `Symbols::names` of a local symbol's source file.
     file: u32,
@@ -151,7 +151,7 @@ impl Symbols {
         self.iter().find(|(own, _)| *own == name.as_bytes()).map(|(_, symbol)| symbol)
     }
 
-    fn named(&self, name: &[u8]) -> impl Iterator<Item = &Symbol> {
+    pub fn named(&self, name: &[u8]) -> impl Iterator<Item = &Symbol> {
         let name_of = |&index: &u32| self.name(&self.defined[index as usize]);
         let indexes = self.by_name.get_or_init(|| {
             let mut indexes: Vec<_> = (0..self.defined.len() as u32).collect();
@@ -184,6 +184,12 @@ impl Symbols {
     /// Finds the last symbol that starts at or before `address`. It may well end before that.
     pub fn before(&self, address: u64) -> Option<&Symbol> {
         self.defined[..self.defined.partition_point(|symbol| symbol.address <= address)].last()
+    }
+
+    /// Lists the symbols that start at `address`, with the best last.
+    pub fn starting_at(&self, address: u64) -> &[Symbol] {
+        let rest = &self.defined[self.defined.partition_point(|symbol| symbol.address < address)..];
+        &rest[..rest.partition_point(|symbol| symbol.address == address)]
     }
 
     /// Finds the symbol that covers `address`. Stripped code does not get the name of a neighbour.

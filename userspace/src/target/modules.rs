@@ -14,6 +14,8 @@ use sonde_common::task::Pid;
 
 use super::agent::image;
 use super::user::{self, Handle, User};
+use crate::arch::survey::Survey;
+use crate::arch::trampoline::Equivalent;
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
 use crate::profile::code::SONDE_MODULE;
@@ -21,6 +23,7 @@ use crate::symbols::debug_file::{SYSTEM_DIRECTORY, Search};
 use crate::symbols::elf::Elf;
 use crate::symbols::frames::{Frames, Rule};
 use crate::symbols::source::DwarfReader;
+use crate::symbols::survey::survey;
 use crate::symbols::table::{Symbol, SymbolKind, Symbols, import_slots};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +38,7 @@ pub struct Module {
     symbols: OnceLock<Symbols>,
     frames: OnceLock<Frames>,
     imports: OnceLock<HashMap<u64, Vec<u8>>>,
+    survey: OnceLock<Survey>,
     /// This is set if the module consists of trampolines.
     patched: Option<Patched>,
 }
@@ -55,9 +59,15 @@ impl Hash for Module {
 
 /// The patched library that some trampolines are for.
 struct Patched {
-    library: Arc<Module>,
-    /// See [`Plan::equivalents`](super::agent::plan::Plan).
-    equivalents: Vec<(u64, u64)>,
+    /// Without one, the code is a function by itself.
+    library: Option<Arc<Module>>,
+    equivalents: Arc<[Equivalent]>,
+}
+
+impl Patched {
+    fn at(&self, address: u64) -> Option<&Equivalent> {
+        self.equivalents[..self.equivalents.partition_point(|own| own.address <= address)].last()
+    }
 }
 
 /// Where debug files are looked for, and with whose rights any file is read.
@@ -108,12 +118,24 @@ impl Module {
 
     /// Tells how to get from the code at `address` to its caller.
     pub fn rule(&self, address: u64) -> Option<Rule> {
-        let Some(Patched { library, equivalents }) = &self.patched else {
-            return self.frames().rule(address);
-        };
-        let &(_, original) =
-            equivalents[..equivalents.partition_point(|&(own, _)| own <= address)].last()?;
-        library.rule(original)
+        let Some(patched) = &self.patched else { return self.frames().rule(address) };
+        let &Equivalent { original, lower_by, .. } = patched.at(address)?;
+        let rule = patched
+            .library
+            .as_ref()
+            .map_or(Some(Rule::of_entry()), |library| library.rule(original));
+        Some(rule?.lowered_by(lower_by))
+    }
+
+    /// Gives the binary and the address that the instruction at `address` has been moved from, if it has.
+    pub fn moved_from(&self, address: u64) -> Option<(&Arc<Module>, u64)> {
+        let patched = self.patched.as_ref()?;
+        Some((patched.library.as_ref()?, patched.at(address).filter(|own| own.is_moved)?.original))
+    }
+
+    pub fn survey(&self) -> &Survey {
+        let read = |elf| survey(elf, self.symbols(), self.frames());
+        self.survey.get_or_init(|| self.elf().map(read).unwrap_or_default())
     }
 
     /// Tells whether the module is the agent, or trampolines that lead there.
@@ -139,6 +161,14 @@ impl Module {
         let (elf, path) = self.debug().or(self.elf().map(|elf| (elf, &*self.path)))?;
         elf.section_range(".debug_info")?;
         Some(DwarfReader::start(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
+    }
+
+    /// Tells whether the module is a library that has come with the distribution.
+    pub fn is_system_library(&self) -> bool {
+        let is_in = |folder| self.path.starts_with(folder);
+        self.elf().is_some_and(|elf| !elf.is_executable)
+            && (!self.path.is_absolute()
+                || ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].into_iter().any(is_in))
     }
 
     /// Tells whether the module is a library whose DWARF a distribution's package holds.
@@ -220,8 +250,8 @@ impl Modules {
     /// first trampoline.
     pub fn trampolines(
         &mut self,
-        library: Arc<Module>,
-        equivalents: Vec<(u64, u64)>,
+        library: Option<Arc<Module>>,
+        equivalents: Arc<[Equivalent]>,
     ) -> Arc<Module> {
         Arc::new(Module {
             patched: Some(Patched { library, equivalents }),
@@ -259,6 +289,7 @@ impl Modules {
             symbols: OnceLock::new(),
             frames: OnceLock::new(),
             imports: OnceLock::new(),
+            survey: OnceLock::new(),
             patched: None,
         }
     }

@@ -111,6 +111,11 @@ impl TrackedProcess {
         Some(ModuleAddress { module: &region.contents, address })
     }
 
+    /// Tells whether an address is in the unused end of a binary's last page of code, which has sonde's stubs.
+    pub fn is_past_code(&self, address: u64, time_ns: u64) -> bool {
+        self.code.at(address, time_ns).is_some() && self.code_at(address, time_ns).is_none()
+    }
+
     /// Finds a run-time address in a binary's own data, which lies beside its code.
     pub fn data_at(&self, address: u64, time_ns: u64) -> Option<ModuleAddress<'_>> {
         self.code.around(address).find_map(|region| {
@@ -214,7 +219,13 @@ impl ProcessTable {
             }
             ProcessChange::Mapped { range, file_offset, module, .. } => {
                 let since_ns = time_ns.max(process.born_ns);
+                // The kernel reports anonymous memory together with any that it has joined it to.
+                let is_kept =
+                    |old: &&Region<Arc<Module>>| module.elf().is_none() && old.contents.is_sonde();
+                let kept: Vec<_> =
+                    process.code.within(range.clone()).filter(is_kept).cloned().collect();
                 process.code.map(Region { range, file_offset, since_ns, contents: module });
+                kept.into_iter().for_each(|region| process.code.map(Region { since_ns, ..region }));
             }
             ProcessChange::Labelled { range, module } => {
                 let anonymous = process.code.within(range.clone()).next();

@@ -44,14 +44,14 @@ impl Mailbox {
 /// The calls get a stack of their own: a user-level thread's may be too small for `dlopen`.
 const STACK_BYTES: usize = 256 << 10;
 
-// The stub keeps every register and `errno`, and changes the flags: the zero flag is set unless the
-// thread has waited. Before the collector posts a call, its only system call is `futex`, to sleep.
+// A link calls the stub, which also keeps `errno`. Before the collector posts a call, its only system call is
+// `futex`, to sleep.
 global_asm!(
     ".pushsection .rodata.sonde_entry_stub, \"a\"",
     ".globl sonde_entry_stub, sonde_entry_stub_end",
     ".hidden sonde_entry_stub, sonde_entry_stub_end",
     "sonde_entry_stub:",
-    "push rax; push rdx; push rbx",
+    "pushfq; push rax; push rdx; push rbx",
     "mov rbx, [rip + sonde_entry_stub_end]",
     "rdtsc; shl rdx, 32; or rax, rdx",
     "cmp rax, [rbx + {lease}]",
@@ -59,9 +59,8 @@ global_asm!(
     "xor eax, eax; mov edx, {waiting}",
     "lock cmpxchg [rbx + {state}], edx",
     "je 4f",
-    "2: xor eax, eax",
-    "3: pop rbx; pop rdx; pop rax",
-    "ret",
+    "2: pop rbx; pop rdx; pop rax; popfq",
+    "ret {red_zone}",
     // The thread has claimed the mailbox, and saves its other registers.
     "4: push rcx; push rsi; push rdi; push r8; push r9; push r10; push r11",
     "push r12; push r13; push r14; push r15; push rbp",
@@ -106,8 +105,7 @@ global_asm!(
     "fxrstor64 [rsp + 16]",
     "leave; pop r15; pop r14; pop r13; pop r12",
     "pop r11; pop r10; pop r9; pop r8; pop rdi; pop rsi; pop rcx",
-    "or eax, 1",
-    "jmp 3b",
+    "jmp 2b",
     "sonde_entry_stub_end:",
     ".popsection",
     lease = const offset_of!(Mailbox, lease),
@@ -120,6 +118,7 @@ global_asm!(
     waiting = const Mailbox::WAITING,
     posted = const Mailbox::POSTED,
     calling = const Mailbox::CALLING,
+    red_zone = const super::RED_ZONE_BYTES,
     nap_ns = const 50_000,
     stack_bytes = const STACK_BYTES,
     futex = const libc::SYS_futex,

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::{decode, direct_target};
 use crate::arch::Binary;
 
-/// The code of a PLT entry is at most this long: `endbr64`, then `bnd jmp`.
-const STUB_BYTES: u64 = 11;
+/// The code of a PLT entry is at most this long: `endbr64`, with mold a move to r11, and then the jump.
+const STUB_BYTES: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -28,14 +28,16 @@ fn target(binary: &impl Binary, instruction: &Instruction) -> Target {
     }
 }
 
-/// Returns the slot that the PLT entry at `address` jumps through.
-fn stub(binary: &impl Binary, address: u64) -> Option<u64> {
+pub fn is_in_plt(binary: &impl Binary, address: u64) -> bool {
     let is_in = |name| binary.section_range(name).is_some_and(|range| range.contains(&address));
-    let code = [".plt", ".plt.sec", ".plt.got", ".iplt"]
-        .into_iter()
-        .any(is_in)
-        .then(|| binary.read(address, STUB_BYTES))?;
-    let jump = decode(&code, address).find(|instruction| instruction.code() != Code::Endbr64)?;
+    [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter().any(is_in)
+}
+
+/// Returns the slot that the PLT entry at `address` jumps through.
+pub fn stub(binary: &impl Binary, address: u64) -> Option<u64> {
+    let code = is_in_plt(binary, address).then(|| binary.read(address, STUB_BYTES))?;
+    let jump = decode(&code, address)
+        .find(|at| at.code() != Code::Endbr64 && at.op0_register() != Register::R11D)?;
     (jump.code() == Code::Jmp_rm64 && jump.is_ip_rel_memory_operand())
         .then(|| jump.ip_rel_memory_address())
 }
@@ -52,15 +54,50 @@ pub fn called_before(binary: &impl Binary, address: u64) -> Target {
     ending_here(5).or_else(|| ending_here(6)).unwrap_or(Target::Unknown)
 }
 
-/// Returns the address and the target of each jump that may leave a function.
-pub fn exits(binary: &impl Binary, function: &Range<u64>) -> Vec<(u64, Target)> {
-    use FlowControl::{ConditionalBranch, IndirectBranch, UnconditionalBranch};
+/// The ways in which a function can end.
+#[derive(Default)]
+pub struct Exits {
+    /// Each jump that may leave it comes with its target.
+    pub jumps: Vec<(u64, Target)>,
+    pub returns: bool,
+}
+
+pub fn exits(binary: &impl Binary, function: &Range<u64>) -> Exits {
+    use FlowControl::{ConditionalBranch, IndirectBranch, Return, UnconditionalBranch};
     let code = binary.read(function.start, function.end - function.start);
-    let jumps = decode(&code, function.start).filter(|at| {
-        matches!(at.flow_control(), UnconditionalBranch | ConditionalBranch | IndirectBranch)
-            && !direct_target(at).is_some_and(|address| function.contains(&address))
-    });
-    jumps.map(|jump| (jump.ip(), target(binary, &jump))).collect()
+    let (mut exits, mut before) = (Exits::default(), Instruction::default());
+    for at in decode(&code, function.start) {
+        exits.returns |= at.flow_control() == Return;
+        let is_jump =
+            matches!(at.flow_control(), UnconditionalBranch | ConditionalBranch | IndirectBranch);
+        let stays = || match direct_target(&at) {
+            Some(address) => function.contains(&address),
+            None => is_switch(binary, function, &before, &at),
+        };
+        if is_jump && !stays() {
+            exits.jumps.push((at.ip(), target(binary, &at)));
+        }
+        before = at;
+    }
+    exits
+}
+
+/// A `switch` adds a table's entry to the table's address, or finds an address of its own function there.
+fn is_switch(
+    binary: &impl Binary,
+    function: &Range<u64>,
+    before: &Instruction,
+    jump: &Instruction,
+) -> bool {
+    if jump.op0_kind() == OpKind::Register {
+        let is_added =
+            before.mnemonic() == Mnemonic::Add && before.op0_register() == jump.op0_register();
+        return is_added || jump.segment_prefix() == Register::DS;
+    }
+    let first =
+        || bytemuck::try_pod_read_unaligned(&binary.read(jump.memory_displacement64(), 8)).ok();
+    jump.memory_base() == Register::None
+        && first().is_some_and(|address| function.contains(&address))
 }
 
 /// Returns the addresses that a function refers to. Those of an ifunc's resolver include its

@@ -2,12 +2,18 @@
 
 pub mod access;
 pub mod accessor;
+pub mod ahead;
+pub mod counter;
+pub mod counts;
 pub mod entry_stub;
 pub mod flow;
+pub mod link;
+pub mod mapping_stub;
 pub mod patch;
 pub mod placement;
 mod registers;
 pub mod stubs;
+pub mod survey;
 mod term;
 pub mod timing;
 pub mod trampoline;
@@ -51,6 +57,9 @@ pub const FRAME_POINTER_TO_CALLER: i64 = 16;
 pub const FRAME_POINTER_SAVES: [(u16, i64); 2] =
     [(Registers::IP, RETURN_ADDRESS_OFFSET), (Registers::FRAME_POINTER, -16)];
 
+/// A function may keep data this far below the stack pointer.
+const RED_ZONE_BYTES: u32 = 128;
+
 pub const MAX_INSTRUCTION_BYTES: u64 = 15;
 
 const ARGUMENTS: [Register; 6] =
@@ -61,6 +70,16 @@ const ARGUMENTS: [Register; 6] =
 pub fn is_stepping_slot(address: u64) -> bool {
     const SLOT_BYTES: u64 = 128;
     address % PAGE_BYTES >= SLOT_BYTES
+}
+
+/// Tells whether a process can have a shadow stack, given the notes on the properties of one of its binaries, and
+/// the flags of the processor in `/proc/cpuinfo`.
+pub fn may_have_shadow_stack(properties: &[u8], flags: &str) -> bool {
+    const FEATURES: u32 = 0xc000_0002;
+    const SHADOW_STACK: u32 = 2;
+    let words: Vec<u32> = properties.chunks_exact(4).map(bytemuck::pod_read_unaligned).collect();
+    flags.split(' ').any(|flag| flag == "user_shstk")
+        && words.windows(3).any(|own| own[..2] == [FEATURES, 4] && own[2] & SHADOW_STACK != 0)
 }
 
 fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {

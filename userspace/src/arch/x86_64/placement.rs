@@ -4,7 +4,8 @@
 //! as much. So the probe goes on the first emulated instruction that runs exactly once a call.
 
 use iced_x86::{
-    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
+    Code, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    Register,
 };
 use sonde_common::calls::Repeat;
 
@@ -16,6 +17,8 @@ pub struct Placement {
     /// The stack pointer has moved down this far between the function's entry and `address`.
     pub frame_bytes: u32,
     pub is_emulated: bool,
+    /// The kernel will not probe the instruction, and no other would do.
+    pub is_refused: bool,
     /// The jumps back to the function's start. Each one that is taken leads to one more hit.
     pub repeats: Vec<(u64, Repeat)>,
 }
@@ -46,10 +49,11 @@ pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
         jumps.filter(|jump| direct_target(jump).is_some_and(|to| (start..=entry).contains(&to)));
     // A jump table can lead anywhere, but never back to where registers are saved.
     let has_table = body.iter().any(|at| at.flow_control() == FlowControl::IndirectBranch);
-    let first = Placement {
+    let mut first = Placement {
         address: entry,
         frame_bytes: 0,
         is_emulated: earliest.is_some_and(is_emulated),
+        is_refused: earliest.is_some_and(is_refused),
         repeats: back.filter_map(|jump| Some((jump.ip(), repeat(jump)?))).collect(),
     };
 
@@ -62,8 +66,13 @@ pub fn place(code: &[u8], start: u64, needs: Needs) -> Placement {
                 address: instruction.ip(),
                 frame_bytes,
                 is_emulated: true,
+                is_refused: false,
                 ..first
             };
+        }
+        if first.is_refused && !has_table && !is_refused(instruction) && !is_call(instruction) {
+            first =
+                Placement { address: instruction.ip(), frame_bytes, is_refused: false, ..first };
         }
         let used = facts.info(instruction).used_registers();
         let written = used
@@ -88,8 +97,19 @@ fn is_call(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Call
 }
 
+/// The kernel says that it refuses a probe only to a caller whose target has the code mapped already. It knows
+/// only the oldest opcodes, and takes some of the vector instructions for others.
+fn is_refused(instruction: &Instruction) -> bool {
+    use Register::{CS, DS, ES, SS};
+    instruction.has_lock_prefix()
+        || matches!(instruction.segment_prefix(), ES | CS | DS | SS)
+        || instruction.encoding() != EncodingKind::Legacy
+        || instruction.is_privileged()
+        || instruction.flow_control() == FlowControl::Interrupt
+}
+
 /// Returns when a jump is taken, or `None` for `loop` and `jrcxz`, which compilers do not use.
-fn repeat(jump: &Instruction) -> Option<Repeat> {
+pub(super) fn repeat(jump: &Instruction) -> Option<Repeat> {
     if jump.is_jmp_short_or_near() {
         return Some(Repeat::Always);
     }
@@ -173,6 +193,13 @@ mod tests {
         assert_eq!(placed(&[CALL, PUSH_RBX, RET], ENTRY), (5, 0, true, true));
         let code = [CALL, &[0x90], CALL, CLEAR_ESI].concat();
         assert_eq!(after_branches_to(&code, 0x1000, 0x2005), [0x100b]);
+    }
+
+    #[test]
+    fn passes_over_what_the_kernel_refuses() {
+        let locked_increment: &[u8] = &[0xf0, 0xff, 0x07];
+        assert_eq!(placed(&[locked_increment, RET], ENTRY), (3, 0, false, true));
+        assert!(place(&[locked_increment, CALL].concat(), 0x1000, ENTRY).is_refused);
     }
 
     #[test]

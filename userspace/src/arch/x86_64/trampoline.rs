@@ -3,12 +3,12 @@
 //! Addresses here are link-time addresses of the patched binary, even those of code outside it. All
 //! that is written is relative, so it is right wherever the two are mapped that far apart.
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Register};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Register};
 
 use sonde_common::heap::{MARK_BITS, UNMARKED_BITS};
 
-use super::patch::{JUMP_BYTES, Site};
-use super::{ARGUMENTS, BREAKPOINT, decode};
+use super::patch::Site;
+use super::{ARGUMENTS, BREAKPOINT};
 
 /// How far a jump, or an operand that is relative to the instruction, reaches.
 pub const REACH: u64 = i32::MAX as u64;
@@ -29,8 +29,18 @@ pub enum Filter {
 pub struct Assembly {
     pub start: u64,
     pub bytes: Vec<u8>,
-    /// Addresses in this code, each with one in the binary at which the stack looks the same.
-    pub equivalents: Vec<(u64, u64)>,
+    pub equivalents: Vec<Equivalent>,
+}
+
+/// From `address` on, the stack looks as it does at `original` in the patched binary.
+#[derive(Clone, Copy, Debug)]
+pub struct Equivalent {
+    pub address: u64,
+    pub original: u64,
+    /// The stack pointer is this much lower, though.
+    pub lower_by: u32,
+    /// The instruction is the program's own.
+    pub is_moved: bool,
 }
 
 impl Assembly {
@@ -48,12 +58,24 @@ impl Assembly {
         self.bytes.extend((0..gap).map(|_| BREAKPOINT));
     }
 
-    fn mark_equivalent(&mut self, address: u64) {
-        self.equivalents.push((self.end(), address));
+    pub(super) fn mark(&mut self, original: u64, lower_by: u32) {
+        self.equivalents.push(Equivalent {
+            address: self.end(),
+            original,
+            lower_by,
+            is_moved: false,
+        });
+    }
+
+    /// Lists the equivalents by their offsets from the start.
+    pub fn equivalent_offsets(&self) -> Vec<Equivalent> {
+        let offset =
+            |own: &Equivalent| Equivalent { address: own.address.wrapping_sub(self.start), ..*own };
+        self.equivalents.iter().map(offset).collect()
     }
 
     /// Appends an instruction that ends in the distance to `target`.
-    fn refer(&mut self, opcode: &[u8], target: u64) -> Option<()> {
+    pub(super) fn refer(&mut self, opcode: &[u8], target: u64) -> Option<()> {
         self.bytes.extend(opcode);
         let distance =
             i32::try_from(target.wrapping_sub(self.end()).wrapping_sub(4) as i64).ok()?;
@@ -66,12 +88,29 @@ impl Assembly {
     pub fn resume(&mut self, site: &Site, from: u64) -> Option<()> {
         let code = &site.code[(from - site.entry) as usize..];
         let mut decoder = Decoder::with_ip(64, code, from, DecoderOptions::NONE);
+        let first = self.equivalents.len();
         while decoder.can_decode() {
             let instruction = decoder.decode();
-            self.mark_equivalent(instruction.ip());
-            let target = instruction.near_branch_target();
+            self.mark(instruction.ip(), site.pushed_bytes());
+            let mut target = instruction.near_branch_target();
+            if site.has_loop && (site.entry..=instruction.ip()).contains(&target) {
+                target =
+                    self.equivalents[first..].iter().find(|own| own.original >= target)?.address;
+            }
+            let is_call =
+                matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
+            // A call goes on as a jump. Unless the patch has pushed its return address, this does.
+            if is_call && !site.is_call {
+                // push rax; lea rax, [return address]; xchg rax, [rsp]
+                self.bytes.push(0x50);
+                self.mark(instruction.ip(), 8);
+                self.refer(&[0x48, 0x8d, 0x05], instruction.next_ip())?;
+                self.bytes.extend([0x48, 0x87, 0x04, 0x24]);
+            }
             match instruction.flow_control() {
-                FlowControl::UnconditionalBranch => return self.refer(&[0xe9], target),
+                FlowControl::UnconditionalBranch | FlowControl::Call => {
+                    return self.refer(&[0xe9], target);
+                }
                 // iced numbers the conditions as the processor does, but from 1.
                 FlowControl::ConditionalBranch => {
                     self.refer(&[0x0f, 0x7f + instruction.condition_code() as u8], target)?;
@@ -81,17 +120,22 @@ impl Assembly {
             }
             let start = self.bytes.len();
             self.bytes.extend(&code[(instruction.ip() - from) as usize..][..instruction.len()]);
+            if is_call {
+                // The byte after the opcode makes the difference between an indirect call and such a jump.
+                let opcode = start + self.bytes[start..].iter().position(|&byte| byte == 0xff)?;
+                *self.bytes.get_mut(opcode + 1)? ^= 0x30;
+            }
             if instruction.is_ip_rel_memory_operand() {
                 let at = start + decoder.get_constant_offsets(&instruction).displacement_offset();
                 let distance = instruction.ip_rel_memory_address().wrapping_sub(self.end());
                 self.bytes[at..at + 4]
                     .copy_from_slice(&i32::try_from(distance as i64).ok()?.to_le_bytes());
             }
-            if instruction.code() == Code::Retnq {
+            if instruction.flow_control() != FlowControl::Next {
                 return Some(());
             }
         }
-        self.mark_equivalent(site.end());
+        self.mark(site.end(), 0);
         self.refer(&[0xe9], site.end())
     }
 
@@ -107,7 +151,7 @@ impl Assembly {
     /// Appends code that jumps to `chosen` for the calls that `filter` picks. The others go on as if there
     /// were no patch.
     pub fn filter(&mut self, site: &Site, filter: Filter, chosen: u64) -> Option<()> {
-        self.mark_equivalent(site.address);
+        self.mark(site.address, 0);
         match filter {
             Filter::AtLeast { argument, pointer } => {
                 // mov r11, [pointer]; cmp argument, [r11]; jae chosen
@@ -159,14 +203,14 @@ impl Assembly {
 
     /// Appends code that undoes what the function has done before `site`, and keeps the flags.
     fn undo(&mut self, site: &Site) {
-        self.mark_equivalent(site.address);
+        self.mark(site.address, 0);
         for &(register, offset) in &site.saved {
             self.beside_stack_pointer(0x8b, register, offset);
         }
         if site.frame_bytes != 0 {
             self.beside_stack_pointer(0x8d, Register::RSP, site.frame_bytes);
         }
-        self.mark_equivalent(site.entry);
+        self.mark(site.entry, 0);
     }
 
     /// Appends a `mov` or a `lea` into `register`, from `offset` bytes above the stack pointer.
@@ -175,40 +219,13 @@ impl Assembly {
         self.bytes.extend([0x48 | number >> 3 << 2, opcode, 0x84 | (number & 7) << 3, 0x24]);
         self.bytes.extend(offset.to_le_bytes());
     }
-
-    /// Appends a thunk, which calls the stub whose address is stored at `slot`. If that clears the
-    /// zero flag, the thread goes back to `site`, which may have changed. Otherwise it goes on as
-    /// if there were no patch.
-    pub fn call_stub(&mut self, site: &Site, slot: u64) -> Option<()> {
-        self.refer(&[0xff, 0x15], slot)?;
-        let from = self.rewind(site);
-        self.refer(&[0x0f, 0x85], from)?;
-        self.resume(site, from)
-    }
-}
-
-/// Returns the jump to `target` that goes at [`Site::jump_address`].
-pub fn jump(site: &Site, target: u64) -> Option<[u8; JUMP_BYTES as usize]> {
-    let mut jump = Assembly::at(site.jump_address);
-    jump.refer(&[0xe9], target)?;
-    jump.bytes.try_into().ok()
-}
-
-/// Returns where `code` at `address` leads, if it is a [`jump`].
-pub fn jump_target(code: &[u8], address: u64) -> Option<u64> {
-    let jump = decode(code, address).next().filter(|at| at.code() == Code::Jmp_rel32_64)?;
-    (jump.len() as u64 == JUMP_BYTES).then(|| jump.near_branch_target())
-}
-
-/// Returns the slot that `code` at `address` calls through, if it starts as a thunk of
-/// [`Assembly::call_stub`] does.
-pub fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
-    let call = decode(code, address).next().filter(|at| at.code() == Code::Call_rm64)?;
-    call.is_ip_rel_memory_operand().then(|| call.ip_rel_memory_address())
 }
 
 #[cfg(test)]
 mod tests {
+    use iced_x86::Code;
+
+    use super::super::decode;
     use super::*;
     use crate::arch::patch::Function;
 

@@ -205,7 +205,8 @@ impl Interpreter {
         if cause == Cause::Hook {
             self.in_hooks = (self.in_hooks.0 + 1, self.in_hooks.1 + weight_ns);
         }
-        let is_for_sonde = header.state == ThreadState::HELD || cause != Cause::Program;
+        let is_for_sonde =
+            header.state == ThreadState::HELD || cause != Cause::Program || walk.is_in_stub;
         if is_for_sonde {
             walk.locations.insert(0, locations.sonde());
             (found.activity, in_kernel) = (Activity::Sonde, Vec::new());

@@ -33,6 +33,8 @@ pub struct Walk<'a> {
     pub is_truncated: bool,
     /// The walk has crossed a large frame, and then stopped for want of the word at this address.
     pub missed: Option<u64>,
+    /// The thread is in one of the stubs by which the agent comes in, which have no frames.
+    pub is_in_stub: bool,
 }
 
 impl Default for Unwinder {
@@ -53,6 +55,9 @@ impl Unwinder {
         let mut registers = Registers::of_sample(&context.registers);
         let ip = registers.get(Registers::IP).unwrap_or(0);
         let code = process.code_at(ip, header.time_ns);
+        if process.is_past_code(ip, header.time_ns) {
+            return Walk { is_in_stub: true, ..Walk::default() };
+        }
         // The old program has gone, and its stack with it.
         if code.is_none() && header.state != ThreadState::USER && is_in_exec(&context.registers) {
             return Walk::default();
@@ -130,7 +135,10 @@ impl Unwinder {
                     self.rules.entry(location).or_insert_with(|| code.module.rule(code.address));
                 let is_start = code.module.elf().is_some_and(|elf| elf.is_near_entry(code.address));
                 // The agent's frames say nothing, unless the thread is in sonde's own code.
-                if frames.is_empty() || !code.module.is_sonde() {
+                if let Some((module, address)) = code.module.moved_from(code.address) {
+                    let original = ModuleAddress { module, address };
+                    frames.push((locations.native(Some(original)), original));
+                } else if frames.is_empty() || !code.module.is_sonde() {
                     frames.push((location, code));
                 }
                 let ends_chain = by_pointer && registers.get(Registers::FRAME_POINTER) == Some(0);
@@ -150,6 +158,6 @@ impl Unwinder {
         };
         let is_truncated = walk().is_none();
         let (ids, frames) = frames.into_iter().unzip();
-        Walk { locations: ids, frames, is_truncated, missed: None }
+        Walk { locations: ids, frames, is_truncated, ..Walk::default() }
     }
 }

@@ -1,88 +1,68 @@
-//! Probes the functions that `--calls` names, and takes out the probes that cost too much.
+//! Finds the functions that `--calls` names, and has each process count them with patches or with probes.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::task;
 
 use anyhow::{Context, Result, ensure};
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use sonde_common::calls::{Probe, Repeat};
-use sonde_common::config::State;
+use sonde_common::holds::EARLY;
 
-use super::edges::ProbedFunction;
-use super::guard::Guard;
+use super::agents::Agents;
+use super::fallback::Services;
+use super::functions::{Binary, Functions, MatchedFunction, Notice, Part};
 use super::pattern::Pattern;
+use super::probes::Probes;
 use super::select;
+use crate::arch::counter::{Header, OwnTable};
 use crate::arch::stubs::{self, Stub};
-use crate::collect::POLL_EVERY;
-use crate::collect::control::calibration::{Stubs, cost_ns};
+use crate::collect::control::calibration::{Stubs, cost_ns, time_ns};
 use crate::collect::control::{Instrumenter, LiveTarget, ModuleOrigin};
 use crate::collect::settings::CallSettings;
 use crate::collect::{memory, mpi};
-use crate::kernel::system::present_cpus;
-use crate::kernel::uprobes::{Detaching, Link, Point};
+use crate::kernel::system::{now_ns, present_cpus};
+use crate::kernel::uprobes::{Link, Point};
 use crate::profile::OverheadSource;
 use crate::profile::calls::Shortfall;
 use crate::symbols::names::readable;
+use crate::target::agent::counting::plan::Plan;
+use crate::target::agent::permission::Permission;
 use crate::target::modules::{Module, ModuleId};
+use crate::target::processes::ProcessEvent;
 
-/// Defining a tracefs event takes time in the square of its probes.
-const FUNCTIONS_A_LINK: usize = 2048;
-
-pub struct CallProbes {
+pub struct CallInstrumenter {
     /// Each pattern comes with whether it has matched anything.
     patterns: Vec<(Pattern, bool)>,
     max_functions: usize,
     modules: HashMap<ModuleId, Arc<Module>>,
-    functions: Vec<Probed>,
-    collector: mpsc::Sender<ProbedFunction>,
-    batches: Vec<Batch>,
-    generation: u16,
-    /// The links of these batches still have probes that the guard has given up.
-    stale: BTreeSet<usize>,
-    /// This link has just been replaced, and is on its way out.
-    retiring: Option<Detaching>,
-    guard: Option<Guard>,
-    guarded_at: Instant,
-    cpus: usize,
-    own_links: Vec<Link>,
+    functions: Functions,
+    probes: Probes,
+    /// This is `None` if probes count everywhere.
+    agents: Option<Agents>,
+    links: Vec<Link>,
 }
 
-struct Probed {
-    function: ProbedFunction,
-    /// This is empty once the function is no longer counted.
-    points: Vec<Point>,
-}
-
-/// Functions of one binary that share a link.
-struct Batch {
-    functions: Range<usize>,
-    generation: u16,
-    link: Link,
-}
-
-impl CallProbes {
-    pub fn new(settings: CallSettings, collector: mpsc::Sender<ProbedFunction>) -> Self {
-        let (modules, functions, batches, stale, own_links) = Default::default();
-        Self {
+impl CallInstrumenter {
+    /// The agent counts only if it has a `permission`.
+    pub fn new(
+        settings: CallSettings,
+        permission: Option<Permission>,
+        collector: mpsc::Sender<Notice>,
+    ) -> Result<Self> {
+        let cpus = present_cpus()?;
+        let header = Header::new(settings.max_edges, cpus.last().map_or(1, |last| last + 1));
+        Ok(Self {
             patterns: settings.patterns.into_iter().map(|pattern| (pattern, false)).collect(),
             max_functions: settings.max_functions as usize,
-            modules,
-            functions,
-            collector,
-            batches,
-            generation: 0,
-            stale,
-            retiring: None,
-            guard: settings.is_guarded.then(Guard::default),
-            guarded_at: Instant::now(),
-            cpus: present_cpus().map_or(1, |cpus| cpus.len()),
-            own_links,
-        }
+            modules: HashMap::new(),
+            functions: Functions { all: Vec::new(), collector },
+            probes: Probes::new(settings.is_guarded, cpus.len()),
+            agents: permission.map(|permission| Agents::new(permission, header)),
+            links: Vec::new(),
+        })
     }
 
-    fn probe(
+    fn examine(
         &mut self,
         live: &mut LiveTarget,
         module: &Arc<Module>,
@@ -91,155 +71,107 @@ impl CallProbes {
         let mut patterns: Vec<_> =
             self.patterns.iter_mut().filter(|(each, _)| each.applies_to(module)).collect();
         let Some(elf) = module.elf().filter(|_| !patterns.is_empty()) else { return Ok(()) };
-        let (first, selected) = (self.functions.len(), select::select(module, &mut patterns));
+        let (first, mut selected) =
+            (self.functions.all.len(), select::select(module, &mut patterns));
+        // A static program has no loader to be held in, so it is held at its own first instruction. Nothing calls that.
+        let is_held_at_entry =
+            self.agents.is_some() && elf.is_executable && elf.interpreter.is_none();
+        selected.retain(|own| !is_held_at_entry || own.code.start != elf.entry);
         let limit = self.max_functions;
         ensure!(
             first + selected.len() <= limit,
             "--calls matches more than {limit} functions; narrow it, or raise --max-functions"
         );
-        let patched =
-            live.patched_functions(module, &[mpi::patched_functions, memory::patched_functions]);
-        for chosen in selected.into_iter().filter(|chosen| !patched.contains(&chosen.code.start)) {
-            let (address, number) = (chosen.code.start, self.functions.len() as u32);
-            let Some((points, is_emulated)) = select::points(elf, &chosen.code, number) else {
-                continue;
-            };
-            let function = ProbedFunction {
-                number,
-                module: module.clone(),
-                address,
-                bytes: chosen.code.end - address,
-                alias: chosen.alias.as_deref().map(readable),
-                is_emulated,
-                shortfall: None,
-            };
-            self.functions.push(Probed { function, points });
-        }
-        let (end, mut outcome) = (self.functions.len(), Ok(()));
-        for start in (first..end).step_by(FUNCTIONS_A_LINK) {
-            match self.attach(live, start..end.min(start + FUNCTIONS_A_LINK)) {
-                Ok(batch) => self.batches.push(batch),
-                Err(error) => {
-                    self.give_up(start..end, Shortfall::Unprobed);
-                    outcome = Err(error);
-                    break;
-                }
-            }
-        }
-        // The thread that loaded the binary may have stopped waiting meanwhile.
-        if !live.was_in_time_for(elf, origin) {
-            for Probed { function, .. } in &mut self.functions[first..] {
-                function.shortfall.get_or_insert(Shortfall::Late);
-            }
-        }
-        self.announce(first..end);
-        outcome
-    }
-
-    fn announce(&self, numbers: Range<usize>) {
-        for Probed { function, .. } in &self.functions[numbers] {
-            let _ = self.collector.send(function.clone());
-        }
-    }
-
-    fn give_up(&mut self, numbers: Range<usize>, reason: Shortfall) {
-        for probed in self.functions[numbers].iter_mut().filter(|each| !each.points.is_empty()) {
-            probed.function.shortfall = Some(reason);
-            probed.points.clear();
-        }
-    }
-
-    fn attach(&mut self, live: &mut LiveTarget, numbers: Range<usize>) -> Result<Batch> {
-        ensure!(self.generation < Probe::MAX_GENERATION, "too many binaries have been probed");
-        self.generation += 1;
-        let (generation, batch) = (self.generation, &mut self.functions[numbers.clone()]);
-        let stamped = |point: &Point| Point {
-            cookie: Probe(point.cookie).in_generation(generation).0,
-            ..*point
-        };
-        // Functions overlap in hand-written code, and an instruction takes one probe.
-        let mut offsets = HashSet::new();
-        let points = batch.iter().flat_map(|probed| &probed.points);
-        let points: Vec<_> =
-            points.filter(|point| offsets.insert(point.file_offset)).map(stamped).collect();
-        let module = batch.first().context("there is nothing to probe")?.function.module.clone();
-        let elf = module.elf().context("the binary cannot be read")?;
-        let link = live.attach("call_enter", elf, &points)?;
-        for Probed { function, points } in batch {
-            if points.iter().any(|point| link.refused.contains(&point.file_offset)) {
-                function.shortfall = Some(Shortfall::Refused);
-                points.clear();
-            }
-        }
-        Ok(Batch { functions: numbers, generation, link })
-    }
-
-    /// Replaces one link at a time. The other functions of its batch miss no call meanwhile.
-    fn replace_stale_links(&mut self, live: &mut LiveTarget) -> Result<()> {
-        if self.retiring.take_if(|old| old.is_done()).is_some() {
-            live.ebpf.set(State::RetiringLink, 0)?;
-            let marks = live.ebpf.programs.map::<u32, u64>("CALL_MARKS")?;
-            marks.entries()?.into_iter().for_each(|(thread, _)| marks.remove(thread));
-        }
-        let Some(index) = self.stale.first().copied().filter(|_| self.retiring.is_none()) else {
+        if selected.is_empty() {
             return Ok(());
-        };
-        live.ebpf.set(State::RetiringLink, self.batches[index].generation.into())?;
-        self.stale.remove(&index);
-        let numbers = self.batches[index].functions.clone();
-        let (old, outcome) = match self.attach(live, numbers.clone()) {
-            Ok(new) => (std::mem::replace(&mut self.batches[index], new).link, Ok(())),
-            // The hot probes would go on slowing the job, so the link goes even without a successor.
-            Err(error) => {
-                self.give_up(numbers.clone(), Shortfall::Unprobed);
-                (std::mem::take(&mut self.batches[index].link), Err(error))
+        }
+        let numbered: Vec<_> =
+            (first as u32..).zip(selected.iter().map(|own| own.code.clone())).collect();
+        for (number, chosen) in (first as u32..).zip(selected) {
+            let (module, alias) = (module.clone(), chosen.alias.as_deref().map(readable));
+            let (by_agent, by_probes, is_emulated, shortfall) = Default::default();
+            let code = chosen.code;
+            self.functions.add(MatchedFunction {
+                number,
+                module,
+                code,
+                alias,
+                by_agent,
+                by_probes,
+                is_emulated,
+                shortfall,
+            });
+        }
+        let (numbers, module) = (first as u32..self.functions.all.len() as u32, module.clone());
+        let Some(agents) = &mut self.agents else {
+            let binary = Binary { module, numbers, plan: Err(String::new()) };
+            let outcome = self.probes.give(live, &mut self.functions, (&binary, Part::Rest), None);
+            // The thread that loaded the binary may have stopped waiting meanwhile.
+            if !live.was_in_time_for(elf, origin) {
+                self.functions.fall_short(binary.numbers, Shortfall::Late);
             }
+            return outcome;
         };
-        self.retiring = Some(Detaching::start(vec![old]));
-        self.announce(numbers);
-        outcome
-            .context("cannot go on counting the calls of the functions beside one that is too hot")
+        let shared = [mpi::patch_sites(&module), memory::patch_sites(&module)].concat();
+        let plan =
+            Plan::new(&module, &numbered, &shared).map(Arc::new).map_err(|error| error.to_string());
+        agents.copies.add(Binary { module: module.clone(), numbers, plan });
+        if let Some(file_offset) = elf.code_offset_of(elf.entry).filter(|_| is_held_at_entry) {
+            self.links.push(live.attach(
+                "loader_reports",
+                elf,
+                &[Point { file_offset, cookie: EARLY }],
+            )?);
+            live.early_holds.insert(module.id, now_ns());
+        }
+        Ok(())
     }
 }
 
-impl Instrumenter for CallProbes {
+impl Instrumenter for CallInstrumenter {
+    fn changed(&mut self, event: &ProcessEvent) {
+        self.probes.changed(event);
+        self.agents.iter_mut().for_each(|agents| agents.copies.changed(event));
+    }
+
     fn mapped(
         &mut self,
         live: &mut LiveTarget,
         module: &Arc<Module>,
         origin: ModuleOrigin,
     ) -> Result<()> {
-        if self.modules.try_insert(module.id, module.clone()).is_err() {
-            return Ok(());
+        let is_new = self.modules.try_insert(module.id, module.clone()).is_ok();
+        let outcome = if is_new { self.examine(live, module, origin) } else { Ok(()) };
+        self.agents.iter_mut().for_each(|agents| agents.copies.mapped(module, origin));
+        outcome.with_context(|| format!("cannot count the calls in {}", module.path.display()))
+    }
+
+    fn has_work(&self, context: &mut task::Context) -> bool {
+        self.agents.as_ref().is_some_and(|agents| agents.have_reported(context))
+    }
+
+    fn attend(&mut self, live: &mut LiveTarget) -> Result<()> {
+        let outcome = self.probes.include_stragglers();
+        if let Some(agents) = &mut self.agents {
+            agents.attend(&mut Services {
+                live,
+                functions: &mut self.functions,
+                probes: &mut self.probes,
+            });
         }
-        self.probe(live, module, origin)
-            .with_context(|| format!("cannot count the calls in {}", module.path.display()))
+        outcome
+    }
+
+    fn begin(&mut self) {
+        self.agents.iter().for_each(|agents| agents.switch(true));
     }
 
     fn poll(&mut self, live: &mut LiveTarget) -> Result<()> {
-        let window = self.guarded_at.elapsed();
-        let Some(guard) = self.guard.as_mut().filter(|_| window >= POLL_EVERY / 2) else {
-            return Ok(());
-        };
-        let counted = |number: u32| {
-            self.functions.get(number as usize).filter(|each| !each.points.is_empty())
-        };
-        let mut hits = live.ebpf.programs.map("CALL_HEAT")?.sparse_entries()?;
-        hits.retain(|&(number, _)| counted(number).is_some());
-        self.guarded_at = Instant::now();
-        let cpus = live.processes().living_threads().take(self.cpus).count().max(1);
-        let is_stepped = |number| counted(number).is_some_and(|each| !each.function.is_emulated);
-        for number in guard.too_hot(hits, window, cpus, is_stepped) {
-            let number = number as usize;
-            self.give_up(number..number + 1, Shortfall::TooHot);
-            self.announce(number..number + 1);
-            self.stale
-                .extend(self.batches.iter().position(|batch| batch.functions.contains(&number)));
-        }
-        self.replace_stale_links(live)
+        self.probes.guard(live, &mut self.functions)
     }
 
     fn stop(&mut self, live: &LiveTarget) {
+        self.agents.iter().for_each(|agents| agents.stop(&mut self.functions));
         for (pattern, _) in self.patterns.iter().filter(|(_, has_matched)| !has_matched) {
             live.diagnostics.note(pattern.explain(self.modules.values().map(|module| &**module)));
         }
@@ -249,19 +181,24 @@ impl Instrumenter for CallProbes {
         let stub: Stub = match source {
             OverheadSource::CallProbes => stubs::emulated_call,
             OverheadSource::SteppedCallProbes => stubs::stepped_call,
+            OverheadSource::CallAgent => {
+                let table = std::cell::RefCell::new(OwnTable::new(Header::new(1, 1)));
+                return Some(Ok(time_ns(|| table.borrow_mut().count(0)).max(1)));
+            }
             _ => return None,
         };
-        self.retiring = None;
+        self.probes.finish_retiring();
         let Probe(cookie) = Probe::new(0, 0, true, Repeat::Never).in_generation(1);
         let link = Stubs::probe(&live.ebpf.uprobes, "call_enter", &[(stub, cookie)]);
         Some(link.map(|link| {
-            self.own_links.push(link);
+            self.links.push(link);
             cost_ns(stub)
         }))
     }
 
+    /// Dropping `self` waits until the patches are out.
     fn take_links(&mut self) -> Vec<Link> {
-        self.retiring = None;
-        self.batches.drain(..).map(|batch| batch.link).chain(self.own_links.drain(..)).collect()
+        self.agents.iter_mut().for_each(|agents| agents.copies.leave_all());
+        self.probes.take_links().into_iter().chain(self.links.drain(..)).collect()
     }
 }

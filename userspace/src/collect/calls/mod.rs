@@ -1,27 +1,40 @@
 //! Counts the calls of the functions that `--calls` names, by caller.
 
+mod agents;
+mod approach;
+mod callers;
+mod copies;
 mod edges;
+mod fallback;
+mod functions;
 mod guard;
 mod instrument;
 pub mod pattern;
+mod probes;
 mod select;
-mod tail;
 
 use std::sync::mpsc;
 
 use anyhow::Result;
 
 use self::edges::EdgeCollector;
-use self::instrument::CallProbes;
+use self::instrument::CallInstrumenter;
 use super::aggregate::Collector;
 use super::control::{Instrumenter, LiveTarget};
 use super::settings::CallSettings;
+use crate::target::agent::permission::Permission;
 
 pub(super) fn start(
     settings: &CallSettings,
+    permission: Permission,
     live: &LiveTarget,
 ) -> Result<(Box<dyn Instrumenter>, Box<dyn Collector>)> {
-    let ((sender, functions), edges) = (mpsc::channel(), live.ebpf.programs.map("CALL_EDGES")?);
-    let collector = EdgeCollector::new(Box::new(edges), functions, &live.diagnostics);
-    Ok((Box::new(CallProbes::new(settings.clone(), sender)), Box::new(collector)))
+    let ((sender, notices), edges) = (mpsc::channel(), live.ebpf.programs.map("CALL_EDGES")?);
+    let collector = EdgeCollector::new(Box::new(edges), notices, &live.diagnostics);
+    // With the whole system for a target, no process is held, so none could be patched before it runs.
+    let permission = Some(permission).filter(|_| settings.uses_agent && !live.is_system_wide());
+    Ok((
+        Box::new(CallInstrumenter::new(settings.clone(), permission, sender)?),
+        Box::new(collector),
+    ))
 }

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use globset::{Glob, GlobMatcher};
 
-use crate::symbols::names::{readable, unqualified};
+use crate::kernel::proc;
+use crate::symbols::names::{contained, readable, unqualified};
 use crate::symbols::table::{SymbolKind, Symbols};
 use crate::target::modules::Module;
 
@@ -48,23 +49,41 @@ impl Pattern {
         })
     }
 
+    pub fn names_library(&self) -> bool {
+        self.library.is_some()
+    }
+
     /// `libm`, `libm.so` and `libm.so.6` all name `/lib/libm.so.6`, and so does its path.
     pub fn applies_to(&self, module: &Module) -> bool {
         let Some(library) = &self.library else {
             return module.elf().is_some_and(|elf| elf.is_executable);
         };
+        if module.is_sonde() || module.path.as_os_str() == proc::VDSO {
+            return false;
+        }
         let name = module.file_name();
         let ends = name.match_indices(['.', '-']).map(|(at, _)| at).chain([name.len()]);
         ends.map(|end| &name[..end]).any(|start| library.is_match(start))
             || library.glob().glob().contains('/') && library.is_match(&module.path)
     }
 
-    /// By the symbol, the readable name, or that without its parameters.
+    pub fn matches_symbol(&self, symbol: &[u8]) -> bool {
+        self.function.is_match(&*String::from_utf8_lossy(symbol))
+    }
+
+    /// Tries the symbol, the readable name, that without its parameters, and that without its host.
     pub fn matches(&self, symbol: &[u8]) -> bool {
-        self.function.is_match(&*String::from_utf8_lossy(symbol)) || {
-            let name = readable(symbol);
-            self.function.is_match(&name) || self.function.is_match(unqualified(&name))
+        self.matches_symbol(symbol) || {
+            let (name, symbol) = (readable(symbol), String::from_utf8_lossy(symbol));
+            let names =
+                [Some(&*name), Some(unqualified(&name)), contained(&symbol).map(|(_, own)| own)];
+            names.into_iter().flatten().any(|name| self.function.is_match(name))
         }
+    }
+
+    /// Tells whether it may name a procedure by its host.
+    pub fn is_qualified(&self) -> bool {
+        self.function.glob().glob().contains("::")
     }
 
     /// Says that it matched nothing in `modules`, and what was probably meant.
@@ -82,7 +101,8 @@ impl Pattern {
             {
                 searched |= applies;
                 if !applies {
-                    let meant = self.function.is_match(&*String::from_utf8_lossy(symbol));
+                    let meant = !wanted.is_empty()
+                        && self.function.is_match(&*String::from_utf8_lossy(symbol));
                     near.extend(meant.then(|| {
                         (2.0, format!("{}:{}", module.file_name(), self.function.glob()))
                     }));

@@ -57,6 +57,9 @@ pub trait Instrumenter {
         Ok(())
     }
 
+    /// All is in place, and the recording begins.
+    fn begin(&mut self) {}
+
     /// This is called every [`POLL_EVERY`](crate::collect::POLL_EVERY).
     fn poll(&mut self, _: &mut LiveTarget) -> Result<()> {
         Ok(())

@@ -24,7 +24,7 @@ use crate::kernel::programs::Ring;
 use crate::kernel::system::now_ns;
 use crate::kernel::uprobes::{Link, Point, Scope};
 use crate::symbols::elf::Elf;
-use crate::target::modules::Module;
+use crate::target::modules::{Module, ModuleId};
 use crate::target::processes::ProcessTable;
 use crate::target::tracker::Tracker;
 
@@ -44,6 +44,10 @@ pub struct LiveTarget {
     /// The agent has just begun to count the MPI calls of these processes. The later instrumenters see
     /// that in the same round.
     pub new_ranks: Vec<Pid>,
+    /// Each of these loaders and static programs has had the probes that hold its processes since that time.
+    pub early_holds: HashMap<ModuleId, u64>,
+    /// The threads that were held by this time are released at the end of this round.
+    pub(super) round_ns: u64,
     sideband: Sideband,
     notices: Ring,
     pause: Duration,
@@ -74,6 +78,8 @@ impl LiveTarget {
             ebpf: ebpf.clone(),
             diagnostics: diagnostics.clone(),
             new_ranks: Vec::new(),
+            early_holds: HashMap::new(),
+            round_ns: 0,
             sideband: Sideband::new(SIDEBAND_BYTES)?,
             notices: ebpf.programs.ring("NOTICES")?,
             pause: SHORTEST_PAUSE,
@@ -170,6 +176,15 @@ impl LiveTarget {
         self.enrolled.get(pid).is_some_and(|process| process.held_thread != 0)
     }
 
+    /// Gives the address at which a thread of the process is held, early or not, if all that it has done before
+    /// has been passed on.
+    pub fn held_at(&self, pid: Pid) -> Option<u64> {
+        self.enrolled
+            .get(pid)
+            .filter(|own| (1..=self.round_ns).contains(&own.held_ns))
+            .map(|own| own.held_at)
+    }
+
     /// Tells whether probes that have just gone into `elf` were in before any of its code ran.
     pub fn was_in_time_for(&self, elf: &Elf, origin: ModuleOrigin) -> bool {
         let has_loader = !elf.is_executable || elf.interpreter.is_some();
@@ -216,21 +231,26 @@ impl LiveTarget {
         link
     }
 
-    /// Gives the addresses of the functions of `module` that must not be probed, since a process of the
-    /// target has patches in them. A uprobe puts back the file's byte when it goes, which could break a
-    /// patch. The profile gets a note if there are any.
-    pub fn patched_functions(&self, module: &Arc<Module>, finders: &[PatchFinder]) -> HashSet<u64> {
-        let users = self.processes().living().flat_map(|pid| {
+    /// Lists the processes that have mapped `module`, each with the bias of its copy.
+    pub fn users(&self, module: &Module) -> Vec<(Pid, u64)> {
+        let copies = |pid| {
             let binaries =
                 self.processes().alive(pid).map(|own| own.binaries()).unwrap_or_default();
             binaries
                 .into_iter()
                 .filter(|(own, _)| own.id == module.id)
                 .map(move |(_, bias)| (pid, bias))
-        });
-        let users: Vec<_> = users.collect();
-        let finders = finders.iter().filter(|_| !users.is_empty());
-        let patched: HashSet<_> = finders.flat_map(|find| find(module, &users)).collect();
+        };
+        self.processes().living().flat_map(copies).collect()
+    }
+
+    /// Gives the addresses of the functions of `module` that must not be probed, since a process of the
+    /// target has patches in them. A uprobe puts back the file's byte when it goes, which could break a
+    /// patch. The profile gets a note if there are any.
+    pub fn patched_functions(&self, module: &Arc<Module>, find: PatchFinder) -> HashSet<u64> {
+        let users = self.users(module);
+        let patched =
+            HashSet::from_iter(if users.is_empty() { Vec::new() } else { find(module, &users) });
         if !patched.is_empty() {
             self.diagnostics.note(format!(
                 "{} functions of {} are not probed, so their calls are not counted: another recording or tool has patched them",

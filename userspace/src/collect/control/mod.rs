@@ -74,7 +74,7 @@ impl Controller {
         client: &Client,
         settings: &Settings,
     ) -> Result<(Self, Feed)> {
-        let holds = Holds::new(&live, settings.has_probes());
+        let holds = Holds::new(&live, settings);
         let members = Members::attach(target, client, &mut live, &mut instrumenters)?;
         let logger = settings.logs_programs.then(|| live.ebpf.programs.logger()).transpose()?;
         let loses_new_cpus = members.are_open_ended() || settings.counters.is_some();
@@ -106,7 +106,8 @@ impl Controller {
         self.catch_up()
     }
 
-    pub fn begin_counting(&self) -> Result<()> {
+    pub fn begin_counting(&mut self) -> Result<()> {
+        self.instrumenters.iter_mut().for_each(|each| each.begin());
         self.live.ebpf.set(State::Stopped, 0)
     }
 
@@ -154,6 +155,7 @@ impl Controller {
     /// Deals with all that the target has done, and releases the threads that wait for that.
     fn catch_up(&mut self) -> Result<()> {
         let (time_ns, mut events) = (self.live.refresh(), Vec::new());
+        self.live.round_ns = time_ns;
         self.members.end_hidden(&mut self.live);
         self.pass_on_events(&mut events);
         let included = self.live.include_stragglers();

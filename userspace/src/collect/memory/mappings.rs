@@ -5,6 +5,7 @@ use sonde_common::task::Pid;
 
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
+use crate::profile::code::SONDE_MODULE;
 use crate::profile::memory::ObjectKind;
 
 /// A reading is trusted for this long, or for the second time once the mappings have changed. A miss
@@ -57,6 +58,7 @@ pub fn describe(mapped: &Mapped, stack: u64) -> (ObjectKind, String) {
     let kind = match &*path {
         "" if mapped.range.contains(&stack) => return (ObjectKind::Stack, THREAD_STACKS.into()),
         "" => return (ObjectKind::Mapping, format!("{start:#x}")),
+        _ if path.starts_with("/memfd:sonde-") => return (ObjectKind::Shared, SONDE_MODULE.into()),
         "[heap]" => ObjectKind::Heap,
         "[stack]" => ObjectKind::Stack,
         _ if mapped.shared && SHARED_MEMORY.iter().any(|start| path.starts_with(start)) => {

@@ -25,7 +25,7 @@ use anyhow::Result;
 use self::collector::MemoryCollector;
 use self::heap::heaps::{Heaps, Others};
 use self::heap::instrument::HeapInstrumenter;
-pub(super) use self::heap::patched::patched_functions;
+pub(super) use self::heap::patched::patch_sites;
 use self::instrument::{MappingCosts, add_samplers};
 use self::probes::AllocatorProbes;
 use self::resident::ResidentCollector;

@@ -38,7 +38,7 @@ impl Instrumenter for AllocatorProbes {
         // Few binaries call this one, and one that defines the others defines it too.
         if self.given_up.is_some()
             || !elf.mentions("posix_memalign\0")
-            || !live.patched_functions(module, &[patched_functions]).is_empty()
+            || !live.patched_functions(module, patched_functions).is_empty()
         {
             return Ok(());
         }

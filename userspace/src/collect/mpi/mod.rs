@@ -30,7 +30,7 @@ use sonde_common::mpi::frames::ThreadRegisters;
 
 use self::collector::MpiCollector;
 use self::instrument::MpiInstrumenter;
-pub(super) use self::instrument::patched::patched_functions;
+pub(super) use self::instrument::patched::{patch_sites, patched_functions};
 use super::aggregate::Collector;
 use super::control::{Instrumenter, LiveTarget};
 use super::settings::{MpiSettings, Sampling};

@@ -44,6 +44,8 @@ pub enum Scope<'a> {
     /// The processes of these threads, and all that descend from them. No other process pays for
     /// the probes.
     Family(&'a [Pid]),
+    /// This is like a family, but only [`Link::extend`] adds to it.
+    Branch(&'a [Pid]),
     /// The collector's own process, and those that are given to [`Link::reach`].
     Chosen,
 }
@@ -85,7 +87,7 @@ impl Link {
         Ok(events)
     }
 
-    /// Adds `threads` to a [`Scope::Family`].
+    /// Adds `threads` to a [`Scope::Family`] or a [`Scope::Branch`].
     pub fn extend(&self, threads: &[Pid]) -> Result<()> {
         self.families.iter().try_for_each(|family| family.extend(threads))
     }
@@ -241,19 +243,17 @@ impl Uprobes {
             Scope::File => PerfEventFd::open(attributes, Subject::Everyone, Some(0)),
             Scope::Chosen => PerfEventFd::open(attributes, Subject::Thread(own), None),
             // Any thread will do, even after its exit, but its process gets the breakpoints.
-            Scope::Family(threads) => {
+            Scope::Family(threads) | Scope::Branch(threads) => {
                 let open = |thread| PerfEventFd::open(attributes, Subject::Thread(thread), None);
                 threads.iter().find_map(|&thread| open(thread).ok()).map_or_else(|| open(own), Ok)
             }
         })?;
         let running = carrier.link(program.fd.as_fd(), shared)?;
-        if let Scope::Family(threads) = scope {
+        if let Scope::Family(threads) | Scope::Branch(threads) = scope {
             let family = Arc::new(Family::new(attributes));
             family.extend(threads)?;
-            self.families
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .push(Arc::downgrade(&family));
+            let listed = matches!(scope, Scope::Family(_)).then(|| Arc::downgrade(&family));
+            self.families.lock().unwrap_or_else(PoisonError::into_inner).extend(listed);
             link.families.push(family);
         }
         link.links.0.push(running);

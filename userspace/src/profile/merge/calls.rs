@@ -21,10 +21,13 @@ impl MergedCalls {
         whole.incomplete |= incomplete;
         let callees = Renumbering::of(callees, |callee| {
             let (entry, shortfall) = (ids.locations.get(callee.entry), callee.shortfall);
+            let Callee { by_agent, by_probes, .. } = callee;
             let known = self.callees.entry((entry, callee.alias.clone()));
             let id = *known.or_insert_with(|| whole.callees.add(Callee { entry, ..callee }));
             // A count that is a lower bound on one host makes the sum one too.
             whole.callees[id].shortfall = whole.callees[id].shortfall.or(shortfall);
+            whole.callees[id].by_agent |= by_agent;
+            whole.callees[id].by_probes |= by_probes;
             id
         });
         for Edge { caller, callee, calls } in edges {

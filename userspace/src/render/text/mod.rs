@@ -247,7 +247,16 @@ fn caveats<'a>(analysis: &'a Analysis<'a>) -> Vec<String> {
     let lost =
         |row| format!("Lost: {} {}.", cell_text(row, Col::Count), cell_text(row, Col::Cause));
     let note = |row| format!("Note: {}.", cell_text(row, Col::Text));
-    losses.rows().map(lost).chain(notes.rows().map(note)).collect()
+    let calls = analysis.table(TableId::CallSummary);
+    let counted = |row| {
+        let [all, agent, probes, neither] =
+            [Col::Matched, Col::ByAgent, Col::ByProbes, Col::Uncounted]
+                .map(|col| cell_text(row, col));
+        format!(
+            "Functions that --calls matched: {all}. Counted by the agent: {agent}, by probes: {probes}, not at all: {neither}."
+        )
+    };
+    calls.rows().map(counted).chain(losses.rows().map(lost)).chain(notes.rows().map(note)).collect()
 }
 
 /// Returns sentences that say how the figures came about.

@@ -2,7 +2,7 @@
 //!
 //! A thread must come to the stub at a moment when it may call `dlopen`, as it may at the start of
 //! any function outside the C library and the loader. So any such function can be a trigger: its
-//! patch leads to a thunk, which calls the stub and then does what the patch replaced.
+//! patch leads to a thunk, which is a [link](crate::arch::link) that calls the stub.
 //!
 //! No memory can be mapped yet. The stub and the thunks go in the unused ends of the last pages of
 //! code, and the mailbox in that of a page of variables. They stay there.
@@ -12,11 +12,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
 
-use super::heap::allocator::Family;
 use super::heap::copy::Anchor;
+use super::room::{Room, Tail};
 use super::stub::{LibcFunctions, OpenStub};
 use crate::arch::FUNCTION_ALIGNMENT;
 use crate::arch::entry_stub::{self, Mailbox};
+use crate::arch::link::LinkKind;
 use crate::arch::patch::Site;
 use crate::arch::trampoline::Assembly;
 use crate::kernel::memory::Memory;
@@ -24,15 +25,9 @@ use crate::kernel::proc;
 use crate::symbols::table::Symbols;
 use crate::target::modules::{Module, ModuleId};
 
-/// This is room for the stub, and for the thunks of an allocator's main functions.
-const HEAP_TAIL_BYTES: usize = 1024;
-
 /// Remembers what was read from each binary, for the next process that has it.
 #[derive(Default)]
 pub struct Catalog(HashMap<ModuleId, BinaryFacts>);
-
-/// The address of some unused bytes, and what they are mapped with.
-type Tail = (u64, Vec<u8>);
 
 #[derive(Default)]
 struct BinaryFacts {
@@ -46,8 +41,12 @@ struct BinaryFacts {
 }
 
 impl BinaryFacts {
+    fn is_libc(&self) -> bool {
+        self.name == b"libc.so.6"
+    }
+
     fn read(module: &Module) -> Option<Self> {
-        let (elf, page_bytes) = (module.elf()?, rustix::param::page_size() as u64);
+        let elf = module.elf()?;
         let name = elf.soname().unwrap_or_else(|| module.file_name().into_bytes());
         let is_system = [&b"libc.so"[..], b"libdl.so", b"libc.musl"]
             .iter()
@@ -59,15 +58,9 @@ impl BinaryFacts {
                 functions.extend(symbols.find(name).map(|found| (name, found.address)));
             }
         }
+        let Room { code_tail, heap_tail, data_tail, .. } = Room::of(elf);
         let needed = elf.needed();
-        // The loader, which needs nothing, takes its first heap from the end of its variables.
-        let data_tail = elf.data_tail(page_bytes).filter(|_| !needed.is_empty());
-        let mut code_tail = elf.code_tail(page_bytes);
-        let serves_heap = name.starts_with(b"ld-") || Family::of(elf).is_some();
-        let heap_tail = code_tail.as_mut().filter(|_| serves_heap).map(|(start, bytes)| {
-            let own = bytes.split_off(bytes.len().saturating_sub(HEAP_TAIL_BYTES));
-            (*start + bytes.len() as u64, own)
-        });
+        let data_tail = data_tail.filter(|_| !needed.is_empty());
         Some(Self { name, needed, code_tail, heap_tail, data_tail, functions })
     }
 }
@@ -106,10 +99,15 @@ impl Catalog {
             .filter(|(id, facts, _)| facts.heap_tail.is_some() || is_program(*id))
             .collect();
         lasting.sort_by_key(|(_, facts, _)| facts.functions.is_empty());
-        let room = 2 * size_of::<Mailbox>() + size_of::<Anchor>();
+        // The C library's variables are left to this way in. In any other binary, MPI's mailbox may come last.
+        let room = size_of::<Anchor>() + size_of::<Mailbox>();
+        let libc: Vec<_> =
+            lasting.iter().copied().filter(|(_, facts, _)| facts.is_libc()).collect();
+        let anchor = end_of_variables(&libc, room)
+            .or_else(|_| end_of_variables(&lasting, room + size_of::<Mailbox>()))?;
         Ok(Entrance {
             functions: libc_functions(&all)?,
-            mailbox: end_of_variables(&lasting, room)? + size_of::<Anchor>() as u64,
+            mailbox: anchor + size_of::<Anchor>() as u64,
             tails: tails(&lasting, |facts| &facts.heap_tail),
         })
     }
@@ -138,9 +136,11 @@ impl Catalog {
         lasting.sort_by_key(|(_, facts, _)| !facts.functions.is_empty());
         let entrance = || {
             let dlopen = function(&loaded, "dlopen")?;
+            let owners = [own].into_iter().chain(lasting.iter().copied());
+            let owners: Vec<_> = owners.filter(|(_, facts, _)| !facts.is_libc()).collect();
             Ok(Entrance {
                 functions: LibcFunctions { dlopen, ..libc_functions(&loaded)? },
-                mailbox: end_of_variables(&[&[own], &lasting[..]].concat(), size_of::<Mailbox>())?,
+                mailbox: end_of_variables(&owners, size_of::<Mailbox>())?,
                 tails: tails(&lasting, |facts| &facts.code_tail),
             })
         };
@@ -195,7 +195,7 @@ impl Entrance {
         let (code, mut thunks, mut stub) =
             (entry_stub::code(self.mailbox), vec![None; sites.len()], None);
         for (start, original) in &self.tails {
-            let mut tail = Assembly::at(*start);
+            let (mut tail, mut exits) = (Assembly::at(*start), Vec::new());
             tail.align(FUNCTION_ALIGNMENT);
             if stub.is_none() && tail.bytes.len() + code.len() <= original.len() {
                 stub = Some(tail.end());
@@ -207,19 +207,27 @@ impl Entrance {
                 sites.iter().zip(&mut thunks).filter(|(_, placed)| placed.is_none())
             {
                 let mut thunk = Assembly::at(tail.end().wrapping_sub(bias));
-                if thunk.call_stub(site, slot.wrapping_sub(bias)).is_none() {
+                let Some(link) =
+                    thunk.link_to_stub(LinkKind::Loading, site, slot.wrapping_sub(bias))
+                else {
                     continue;
-                }
+                };
                 if tail.bytes.len() + thunk.bytes.len() > original.len() {
                     break;
                 }
-                *placed = Some(thunk.start);
+                *placed = Some(link.start);
+                let offset =
+                    |address: u64| address.wrapping_add(bias).wrapping_sub(*start) as usize;
+                exits.push(offset(link.exit)..offset(link.resumption()));
                 tail.bytes.extend(thunk.bytes);
             }
             tail.bytes.truncate(original.len());
             let found =
                 memory.bytes(*start, tail.bytes.len()).context("its code cannot be read")?;
-            if found != tail.bytes {
+            // Where the thunks are there already, their exits may lead anywhere.
+            let mut known = tail.bytes.clone();
+            exits.into_iter().for_each(|exit| known[exit.clone()].copy_from_slice(&found[exit]));
+            if found != known {
                 ensure!(original.starts_with(&found), NO_ROOM);
                 memory
                     .write(*start, &tail.bytes)

@@ -7,21 +7,19 @@ use std::ffi::CStr;
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{SealFlags, fcntl_add_seals, fcntl_get_seals};
+use rustix::fs::{SealFlags, fcntl_get_seals};
 use sonde_common::agent::{FILE_BYTES, SHARED_FILE_NAME, State};
 use sonde_common::task::Pid;
 
 use super::image::{self, memory_file_name};
+use super::memory_file::{self, seal};
 use super::patches::Patches;
 use super::plan::{Hook, Plan};
 use super::stub::OpenStub;
 use crate::kernel::memory::Memory;
 use crate::kernel::proc;
-use crate::kernel::system::path_of;
-use crate::target::user::Handle;
 
 /// The agent in one process.
 pub struct Agent<'a> {
@@ -127,8 +125,7 @@ impl<'a> Agent<'a> {
             .find(|mapped| mapped.range.contains(&address))
             .context("it has ended")?
             .range;
-        let link = format!("/proc/{}/map_files/{:x}-{:x}", self.pid.0, range.start, range.end);
-        open_memory_file(self.pid, Path::new(&link), &name.to_string_lossy())
+        memory_file::of_mapping(self.pid, range, &name.to_string_lossy())
     }
 
     /// Opens the shared file, and lets the agent use it.
@@ -145,22 +142,12 @@ impl<'a> Agent<'a> {
     }
 }
 
-fn descriptors_of_agent(pid: Pid) -> Vec<u64> {
-    let entries = fs::read_dir(format!("/proc/{}/fd", pid.0)).into_iter().flatten().flatten();
-    let is_agent = |path: PathBuf| memory_file_name(&path) == Some(&image::NAME);
-    let entries = entries.filter(|entry| entry.path().read_link().is_ok_and(is_agent));
-    let mut numbers: Vec<_> =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    numbers.sort_unstable();
-    numbers
-}
-
 /// Leaves the process with exactly one descriptor of a memfd for the agent, and returns its number.
 fn create_file(pid: Pid, stub: &OpenStub) -> Result<u64> {
     /// Programs count on getting the lowest free numbers, and some pick fixed ones of their own.
     /// This is below the usual limit of 1024.
     const HIGH_DESCRIPTOR: u64 = 987;
-    if descriptors_of_agent(pid).is_empty() {
+    if memory_file::descriptors(pid, &image::NAME).is_empty() {
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         stub.system_call(
             libc::SYS_memfd_create,
@@ -168,14 +155,14 @@ fn create_file(pid: Pid, stub: &OpenStub) -> Result<u64> {
             &image::NAME,
         )?;
     }
-    if let [low @ ..HIGH_DESCRIPTOR] = descriptors_of_agent(pid)[..] {
+    if let [low @ ..HIGH_DESCRIPTOR] = memory_file::descriptors(pid, &image::NAME)[..] {
         stub.system_call(
             libc::SYS_fcntl,
             &[low, libc::F_DUPFD_CLOEXEC as u64, HIGH_DESCRIPTOR],
             "",
         )?;
     }
-    let mut descriptors = descriptors_of_agent(pid);
+    let mut descriptors = memory_file::descriptors(pid, &image::NAME);
     let highest = descriptors.pop().context("it has no memory or descriptor to spare")?;
     for lower in descriptors {
         stub.system_call(libc::SYS_close, &[lower], "")?;
@@ -185,8 +172,7 @@ fn create_file(pid: Pid, stub: &OpenStub) -> Result<u64> {
 
 /// Writes the agent into the process's memfd, and seals that so that nobody can change it.
 fn fill_file(pid: Pid, descriptor: u64) -> Result<File> {
-    let link = format!("/proc/{}/fd/{descriptor}", pid.0);
-    let file = open_memory_file(pid, Path::new(&link), &image::NAME)?;
+    let file = memory_file::of_descriptor(pid, descriptor, &image::NAME)?;
     if !fcntl_get_seals(&file)?.contains(SealFlags::WRITE) {
         file.write_all_at(image::bytes(), 0).context("cannot write the agent's file")?;
     }
@@ -195,27 +181,6 @@ fn fill_file(pid: Pid, descriptor: u64) -> Result<File> {
     file.read_exact_at(&mut found, 0)?;
     ensure!(found == image::bytes(), "the agent's file was changed before it was sealed");
     Ok(file)
-}
-
-fn seal(file: &File, seals: SealFlags) -> Result<()> {
-    let _ = fcntl_add_seals(file, seals | SealFlags::SEAL);
-    ensure!(fcntl_get_seals(file)?.contains(seals), "a file of the agent's cannot be sealed");
-    Ok(())
-}
-
-/// Opens a link in `/proc` for writing, if it leads to a memfd of this name that the process owns.
-/// The process decides where `link` leads, and must not get root to write elsewhere.
-fn open_memory_file(pid: Pid, link: &Path, name: &str) -> Result<File> {
-    let handle = Handle::to(link).context("sonde cannot open its files in /proc")?;
-    let (path, owner) =
-        (path_of(&handle), proc::status(pid).and_then(|status| status.uids.first().copied()));
-    let metadata = fs::metadata(&path)?;
-    let is_own = memory_file_name(&path.read_link()?) == Some(name)
-        && metadata.nlink() == 0
-        && Some(metadata.uid()) == owner
-        && nix::sys::statfs::statfs(&path)?.filesystem_type() == nix::sys::statfs::TMPFS_MAGIC;
-    ensure!(is_own, "a file of the agent's has been replaced");
-    Ok(File::options().read(true).write(true).open(path)?)
 }
 
 /// Returns the path by which the process finds its descriptor. With `self` in it, a debugger would

@@ -14,12 +14,18 @@ pub const HEAP: u64 = 1;
 /// All collectors that read the table of heap blocks share this lock.
 pub const HEAP_USERS: u64 = 2;
 
+/// Whoever has this lock may change [chains](super::chain), and the links in the tails of code.
+pub const CHAINS: u64 = 3;
+
+/// Whoever has this lock may have the process map memory for counting calls.
+pub const MAPPING: u64 = 4;
+
 /// A collector waits this long for another.
 pub const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns the address of the lock whose holder may patch a library.
 pub fn library(plan: &Plan, bias: u64) -> u64 {
-    plan.extent.start.wrapping_add(bias).max(HEAP_USERS + 1)
+    plan.extent.start.wrapping_add(bias).max(MAPPING + 1)
 }
 
 /// Returns the address of the lock that all collectors share who have yet to attach to a library.

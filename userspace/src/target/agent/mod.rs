@@ -5,19 +5,23 @@
 //! changed to lead to the agent's trampolines ([`plan`], [`patches`]), and the agent counts in a
 //! [`slot`] of shared memory. [`attachment`] takes a process through those steps.
 //!
-//! [`heap`] does the like for the functions of allocators.
+//! [`heap`] does the like for the functions of allocators, and [`counting`] for those whose calls are counted.
 
 pub mod attachment;
+mod chain;
 pub mod clock;
+pub mod counting;
 pub mod entrance;
 pub mod heap;
 pub mod image;
 mod loading;
 mod locks;
+mod memory_file;
 pub mod patches;
 pub mod permission;
 pub mod plan;
 mod quiescence;
+mod room;
 pub mod slot;
 mod stub;
 pub mod worker_thread;

@@ -9,7 +9,7 @@ use sonde_common::mpi::layout::Layout;
 use sonde_common::mpi::recipe::Recipe;
 
 use crate::arch::patch::{self, JUMP_BYTES, SHORT_JUMP_REACH, Site};
-use crate::arch::trampoline::{Assembly, Filter, REACH};
+use crate::arch::trampoline::{Assembly, Equivalent, Filter, REACH};
 use crate::arch::{CACHE_LINE_BYTES, FUNCTION_ALIGNMENT, PAGE_BYTES};
 use crate::symbols::elf::Elf;
 use crate::target::launch::digest;
@@ -82,12 +82,10 @@ pub struct Plan<H: Hook = MpiHook> {
     /// The link-time addresses of the library.
     pub extent: Range<u64>,
     pub functions: Vec<PlannedFunction<H>>,
-    /// The padding that jumps may go in, each with its bytes in the file.
-    pub padding: Vec<(u64, Vec<u8>)>,
     /// The size of the area, which has the trampolines.
     pub area_bytes: u64,
-    /// Offsets in the area, each with an address in the library at which the stack looks the same.
-    pub equivalents: Vec<(u64, u64)>,
+    /// The addresses of these are offsets in the area.
+    pub equivalents: Arc<[Equivalent]>,
     contents: String,
 }
 
@@ -104,9 +102,8 @@ impl<H: Hook> Plan<H> {
             settings,
             extent: elf.extent(),
             functions: Vec::new(),
-            padding: Vec::new(),
             area_bytes: 0,
-            equivalents: Vec::new(),
+            equivalents: Arc::default(),
             contents: String::new(),
         };
         ensure!(plan.extent.end - plan.extent.start < REACH / 2, "the library is too large");
@@ -117,8 +114,7 @@ impl<H: Hook> Plan<H> {
         for (function, trampolines) in plan.functions.iter_mut().zip(trampolines) {
             function.trampolines = trampolines;
         }
-        let offset = |&(own, original): &(u64, u64)| (own - area.start, original);
-        plan.equivalents = area.equivalents.iter().map(offset).collect();
+        plan.equivalents = area.equivalent_offsets().into();
         plan.area_bytes = (area.bytes.len() as u64).next_multiple_of(PAGE_BYTES);
         // Another recording may have other settings, and still uses the same area.
         plan.contents = digest(&area.bytes[H::header(&plan.settings, 0, 0).len()..]);
@@ -151,10 +147,10 @@ impl<H: Hook> Plan<H> {
             let Range { start, end } = self.functions[index].wanted.code;
             let function =
                 patch::Function::decode(&code, start, (end - start).min(code.len() as u64));
-            let Some(site) = function.short_site(&self.free_padding(elf, start..end)) else {
+            let Some(mut site) = function.short_site(&self.free_padding(elf, start..end)) else {
                 continue;
             };
-            self.padding.push((site.jump_address, elf.read(site.jump_address, JUMP_BYTES)));
+            site.gap = elf.read(site.jump_address, JUMP_BYTES);
             let planned = &mut self.functions[index];
             planned.head = code[..planned.head.len().max(site.code.len())].to_vec();
             planned.sites.push(site);
@@ -167,12 +163,15 @@ impl<H: Hook> Plan<H> {
         let earlier = before.find_map(|address| self.module.frames().function(address));
         let start = earlier.map_or(function.start, |earlier| earlier.start);
         let mut gaps = patch::dead_padding(&elf.read(start, function.end - start), start);
-        let sites = || self.functions.iter().flat_map(|function| &function.sites);
         gaps.retain(|gap| {
             let is_within = |address: u64| gap.contains(&address);
-            !sites().any(|site| is_within(site.jump_address) || is_within(site.end() - 1))
+            !self.sites().any(|site| is_within(site.jump_address) || is_within(site.end() - 1))
         });
         gaps
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.functions.iter().flat_map(|function| &function.sites)
     }
 
     /// Returns the key under which the agent lists this library's area, where it is loaded with

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use hashbrown::HashSet;
 use sonde_common::task::Pid;
 
 use crate::arch::PAGE_BYTES;
@@ -18,7 +19,7 @@ const PROGRESS_NS: u64 = 2_000_000;
 const SIGNAL_FRAME_PAGES: u64 = 16;
 
 /// Waits for a short while, and returns false if a thread may still be at one of `addresses`.
-pub fn wait(pid: Pid, memory: &Memory, addresses: &[u64]) -> bool {
+pub fn wait(pid: Pid, memory: &Memory, addresses: &HashSet<u64>) -> bool {
     let is_on_stack = |stack: u64| {
         let pages = (0..SIGNAL_FRAME_PAGES)
             .map(|page| (stack / PAGE_BYTES + page).wrapping_mul(PAGE_BYTES));

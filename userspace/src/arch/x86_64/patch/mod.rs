@@ -7,65 +7,21 @@
 //! A few functions have no instruction that is long enough. Where no thread can be running them,
 //! the jump replaces several. Otherwise a short jump leads to a long one in padding nearby.
 
+mod site;
+
 use std::ops::Range;
 
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
 };
 
-use super::{ARGUMENTS, CACHE_LINE_BYTES, decode, direct_target};
-
-pub const JUMP_BYTES: u64 = 5;
-const SHORT_JUMP_BYTES: u64 = 2;
-
-/// A short jump reaches back this far.
-pub const SHORT_JUMP_REACH: u64 = 128;
+pub use self::site::{JUMP_BYTES, SHORT_JUMP_REACH, Site, jump, jump_target};
+use self::site::{SHORT_JUMP_BYTES, keeps_prefix};
+pub(super) use self::site::{can_displace, is_in_one_line, is_padding, may_fault};
+use super::{ARGUMENTS, decode, direct_target};
 
 const CALLEE_SAVED: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
-
-/// A place for a patch: the start of a function, up to and including the instructions that are
-/// replaced.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
-    pub entry: u64,
-    /// The address of the first instruction that is replaced.
-    pub address: u64,
-    /// The code from the entry to the end of the last instruction that is replaced.
-    pub code: Vec<u8>,
-    /// The long jump goes here: over the replaced instructions, or in padding.
-    pub jump_address: u64,
-    /// A thread that is in the function as this patch goes in could crash. Taking it out is safe.
-    pub needs_idle_code: bool,
-    /// The function needs the flags or r11 as they are at `address`. Code that changes them undoes the
-    /// prologue, and runs it again.
-    pub(super) is_redone: bool,
-    /// The stack pointer has moved down this far between the entry and `address`.
-    pub frame_bytes: u32,
-    /// The caller's registers that have changed, and how far above the stack pointer each was saved.
-    pub(super) saved: Vec<(Register, u32)>,
-}
-
-impl Site {
-    pub fn end(&self) -> u64 {
-        self.entry + self.code.len() as u64
-    }
-
-    /// Returns the code that the patch replaces.
-    pub fn displaced(&self) -> &[u8] {
-        &self.code[(self.address - self.entry) as usize..]
-    }
-
-    /// Returns the short jump that goes at [`Self::address`], if the long one is in padding.
-    pub fn short_jump(&self) -> Option<[u8; 2]> {
-        let distance = self.jump_address.wrapping_sub(self.address + SHORT_JUMP_BYTES);
-        (!(self.address..self.end()).contains(&self.jump_address)).then_some([0xeb, distance as u8])
-    }
-}
-
-fn is_in_one_line(address: u64, bytes: u64) -> bool {
-    address % CACHE_LINE_BYTES + bytes <= CACHE_LINE_BYTES
-}
 
 /// What a function has done so far.
 #[derive(Default)]
@@ -150,13 +106,11 @@ impl Prologue {
         let saved = self.pushed.iter().filter(|(register, _)| self.changed.contains(register));
         Some(Site {
             entry: function.entry,
-            address: displaced.start,
             code: function.code.get(..(displaced.end - function.entry) as usize)?.to_vec(),
-            jump_address: displaced.start,
-            needs_idle_code: false,
             is_redone: self.has_set_flags || self.changed.contains(&Register::R11),
             frame_bytes: self.frame_bytes,
             saved: saved.map(|&(register, depth)| (register, self.frame_bytes - depth)).collect(),
+            ..Site::plain(displaced.start, Vec::new())
         })
     }
 }
@@ -204,16 +158,13 @@ impl<'a> Function<'a> {
 
     /// Finds the best kind of site: one instruction that has room for the jump.
     pub fn long_site(&self) -> Option<Site> {
-        const FS: u8 = 0x64;
         let fits = |site: &Site| {
             site.jump_address + JUMP_BYTES <= site.end()
                 && is_in_one_line(site.jump_address, JUMP_BYTES)
         };
-        // A prefix that means nothing before a jump can stay. Then a debugger or a uprobe, which
-        // saves the first byte of an instruction and writes it back later, cannot damage the patch.
         let prefixed = self.candidates().into_iter().filter_map(|site| {
-            let has_prefix = matches!(site.displaced().first()?, 0x40..=0x4f | &FS);
-            has_prefix.then_some(Site { jump_address: site.address + 1, ..site })
+            keeps_prefix(site.displaced())
+                .then_some(Site { jump_address: site.address + 1, ..site })
         });
         // Otherwise the last candidate is best, since such tools are most likely to be at the
         // entry.
@@ -267,10 +218,6 @@ impl<'a> Function<'a> {
 fn can_move(instruction: &Instruction) -> bool {
     instruction.flow_control() == FlowControl::Next && instruction.code() != Code::Endbr64
         || matches!(instruction.code(), Code::Jmp_rel32_64 | Code::Jmp_rel8_64 | Code::Retnq)
-}
-
-fn is_padding(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
 }
 
 /// Returns the padding that no thread ever runs, in `code` that begins with a function at `start`.

@@ -257,8 +257,11 @@ impl HeapInstrumenter {
         live.refresh();
         live.tracker.label_agent(pid, agent);
         for ((plan, _), range) in allocators.iter().zip(trampolines) {
-            let module =
-                || live.tracker.modules.trampolines(plan.module.clone(), plan.equivalents.clone());
+            let module = || {
+                live.tracker
+                    .modules
+                    .trampolines(Some(plan.module.clone()), plan.equivalents.clone())
+            };
             let module = self.trampolines.entry(plan.module.id).or_insert_with(module).clone();
             live.tracker.label(pid, range, module);
         }

@@ -1,9 +1,10 @@
-//! Keeps probes out of the functions of an allocator that another recording has patched.
+//! Tells the other measurements where the agent patches an allocator.
 
 use std::sync::Arc;
 
 use sonde_common::task::Pid;
 
+use crate::arch::patch::Site;
 use crate::kernel::memory::Memory;
 use crate::target::agent::heap::{allocator, entry};
 use crate::target::modules::Module;
@@ -19,4 +20,11 @@ pub fn patched_functions(module: &Arc<Module>, users: &[(Pid, u64)]) -> Vec<u64>
         Some(changed.map(|function| function.wanted.code.start).collect::<Vec<_>>())
     };
     users.iter().filter_map(patched).flatten().collect()
+}
+
+pub fn patch_sites(module: &Arc<Module>) -> Vec<Site> {
+    allocator::plan(module)
+        .and_then(Result::ok)
+        .map(|plan| plan.sites().cloned().collect())
+        .unwrap_or_default()
 }

@@ -191,7 +191,7 @@ impl Agents {
                     let module = self.trampolines.entry(plan.module.id).or_insert_with(|| {
                         live.tracker
                             .modules
-                            .trampolines(plan.module.clone(), plan.equivalents.clone())
+                            .trampolines(Some(plan.module.clone()), plan.equivalents.clone())
                     });
                     live.tracker.label(pid, trampolines, module.clone());
                     let binaries = live

@@ -135,7 +135,7 @@ impl Counting {
             )
         } else {
             let (functions, patched) =
-                (library.counted(), live.patched_functions(module, &[patched_functions]));
+                (library.counted(), live.patched_functions(module, patched_functions));
             let free: Vec<_> = functions
                 .iter()
                 .filter(|function| !patched.contains(&function.code.start))

@@ -169,6 +169,11 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
+        table: TableId::CallShortfalls, summary_rows: 0, in_report: false,
+        title: "Functions whose counts fall short",
+        fields: &[(Column(Function), "Function"), (Column(Cause), "One of the")],
+    },
+    View {
         table: TableId::CallSites, summary_rows: 0, in_report: false,
         title: "Calls by line",
         fields: &[

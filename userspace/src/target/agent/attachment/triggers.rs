@@ -76,7 +76,7 @@ pub fn wait_for_thread<'a>(
         for (index, function) in
             plan.functions.iter().enumerate().filter(|(_, each)| is_wanted(each))
         {
-            let is_armed = patches.divert(function, is_idle, |site| Ok(thunks[&(index, site)]))?;
+            let is_armed = patches.divert(function, is_idle, |site| thunks[&(index, site)])?;
             covers_start_up &= is_armed || !is_start_up(function);
         }
         anyhow::Ok(covers_start_up)

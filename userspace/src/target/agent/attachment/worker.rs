@@ -180,13 +180,10 @@ impl Progress<'_> {
         let is_started = !self.library.is_early && has_world(patches);
         for function in &patches.plan.functions {
             // A start-up function will not be called again, so it matters only if it is a trigger.
-            if is_started
-                && is_start_up(function)
-                && patches.changes(function)?.patched_site.is_none()
-            {
+            if is_started && is_start_up(function) && !patches.changes(function)?.is_diverted {
                 continue;
             }
-            let trampoline = |site| Ok(patches.trampoline(function, site));
+            let trampoline = |site| patches.trampoline(function, site);
             if !patches.divert(function, self.library.is_idle, trampoline)? {
                 missed.push(function.wanted.name);
             }

@@ -15,10 +15,9 @@ use sonde_common::task::Pid;
 use super::allocator::HeapHook;
 use super::copy::HeapAgent;
 use super::table::Table;
-use crate::arch::patch::JUMP_BYTES;
-use crate::arch::trampoline;
 use crate::kernel::memory::{self, Memory};
 use crate::kernel::proc;
+use crate::target::agent::chain::Chain;
 use crate::target::agent::entrance::Entrance;
 use crate::target::agent::locks;
 use crate::target::agent::patches::Patches;
@@ -156,7 +155,7 @@ impl Request {
         let (thunks, stub) = (self.entrance.install(memory, &sites)?, self.entrance.open(memory)?);
         for ((patches, function, site), thunk) in triggers.zip(thunks) {
             patches.divert(function, false, |index| {
-                Ok(thunk.filter(|_| function.sites[index] == *site))
+                thunk.filter(|_| function.sites[index] == *site)
             })?;
         }
         control.let_process_resume();
@@ -192,7 +191,7 @@ fn patch(all: &[Patches<HeapHook>], is_idle: bool) -> Result<()> {
     for patches in all {
         for function in &patches.plan.functions {
             let divert = |is_idle| {
-                patches.divert(function, is_idle, |site| Ok(patches.trampoline(function, site)))
+                patches.divert(function, is_idle, |site| patches.trampoline(function, site))
             };
             // Replacing several instructions is the last resort, since another tool's probe could break that.
             let is_patched = divert(false)? || is_idle && divert(true)?;
@@ -237,10 +236,8 @@ pub fn found_patches<'a>(
     let mut sites =
         plan.functions.iter().flat_map(|function| function.sites.iter().zip(&function.trampolines));
     let area = sites.find_map(|(site, offset)| {
-        let address = site.jump_address.wrapping_add(bias);
-        let target =
-            trampoline::jump_target(&memory.bytes(address, JUMP_BYTES as usize).ok()?, address)?;
-        let area = target.wrapping_sub(*offset);
+        let area =
+            Chain::read(memory, site, bias).ok()??.end?.wrapping_add(bias).wrapping_sub(*offset);
         (memory.get::<Library>(area).ok()?.stamp == Library::STAMP).then_some(area)
     });
     Patches { memory, plan, bias, area }

@@ -1,0 +1,219 @@
+//! The memory that a process has for one recording's counting: a page with the counter, the table after it, and
+//! an area of links near each binary.
+//!
+//! A thread could be in any of it, so it is never unmapped. A later recording takes it over.
+
+use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytemuck::{Pod, Zeroable};
+use sonde_common::task::Pid;
+
+use super::doorway::Doorway;
+use super::plan::{AreaHeader, Plan};
+use super::table::{self, Area, Table, View};
+use crate::arch::counter::{self, Header};
+use crate::arch::{CACHE_LINE_BYTES, PAGE_BYTES};
+use crate::kernel::memory::Memory;
+use crate::kernel::proc;
+use crate::target::agent::image::memory_file_name;
+use crate::target::agent::memory_file;
+
+pub const FILE_NAME: &str = "sonde-calls";
+
+/// The counter starts this far into its page.
+pub const COUNTER_OFFSET: u64 = CACHE_LINE_BYTES;
+
+/// The target can write anything in its own memory, a ring of areas included.
+const MAX_AREAS: usize = 1 << 16;
+
+/// No area goes below this address, so that small offsets from a null pointer still fault.
+const LOWEST_ADDRESS: u64 = 1 << 20;
+
+const CODE: u64 = (libc::PROT_READ | libc::PROT_EXEC) as u64;
+const PRIVATE: u64 = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
+const UNWRITABLE: &str = "the kernel does not let sonde change its code";
+
+/// What the counter's page starts with. A forked child has a copy of its own.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Start {
+    /// This tells the page from whatever is at its address after an exec.
+    nonce: u64,
+    tag: u64,
+    last_area: u64,
+}
+
+#[derive(Clone)]
+pub struct Home {
+    pub address: u64,
+    pub table: Arc<Table>,
+    nonce: u64,
+}
+
+fn counter_code() -> Vec<u8> {
+    let distance = |offset: u64| offset as i32 - COUNTER_OFFSET as i32;
+    counter::code(distance(table::OFFSET), distance(offset_of!(Start, tag) as u64))
+}
+
+impl Home {
+    /// The table is switched off.
+    pub fn create(pid: Pid, memory: &Memory, doorway: &Doorway, header: Header) -> Result<Self> {
+        // A collector may have been killed in the middle of this.
+        for stale in memory_file::descriptors(pid, FILE_NAME) {
+            doorway.call(libc::SYS_close, &[stale])?;
+        }
+        let (bytes, flags) =
+            (table::OFFSET + header.table_bytes(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING);
+        let descriptor =
+            doorway.call(libc::SYS_memfd_create, &[doorway.text(FILE_NAME)?, flags.into()])?;
+        let descriptor = descriptor.context("it has no memory or descriptor to spare")?;
+        let map = || {
+            let table =
+                Table::create(memory_file::of_descriptor(pid, descriptor, FILE_NAME)?, header)?;
+            let old = abandoned(pid, memory, bytes);
+            // Threads may be running an old counter, so its page stays.
+            let (place, kept) = old
+                .map_or((0, 0), |(address, start)| (address, start.map_or(0, |_| table::OFFSET)));
+            let (access, fixed) =
+                (libc::PROT_READ | libc::PROT_WRITE, old.map_or(0, |_| libc::MAP_FIXED));
+            let flags = (libc::MAP_SHARED | fixed) as u64;
+            let start = doorway.call(
+                libc::SYS_mmap,
+                &[place + kept, bytes - kept, access as u64, flags, descriptor, kept],
+            )?;
+            anyhow::Ok((
+                table,
+                start.context("it has no addresses to spare")? - kept,
+                old.and_then(|(_, start)| start),
+            ))
+        };
+        let mapped = map();
+        doorway.call(libc::SYS_close, &[descriptor])?;
+        let (table, address, old) = mapped?;
+        if old.is_none() {
+            let page = doorway.call(
+                libc::SYS_mmap,
+                &[address, PAGE_BYTES, CODE, PRIVATE | libc::MAP_FIXED as u64],
+            )?;
+            page.context("it may not map memory for code")?;
+            memory.write(address + COUNTER_OFFSET, &counter_code()).context(UNWRITABLE)?;
+        }
+        // A core dump would fill every hole of the table.
+        doorway.call(
+            libc::SYS_madvise,
+            &[address + table::OFFSET, header.table_bytes(), libc::MADV_DONTDUMP as u64],
+        )?;
+        let start = Start {
+            nonce: fastrand::u64(1..),
+            tag: 0,
+            last_area: old.map_or(0, |old| old.last_area),
+        };
+        memory.set(address, start).context(UNWRITABLE)?;
+        Ok(Self { address, table: Arc::new(table), nonce: start.nonce })
+    }
+
+    /// Tells whether the process is still the program that this was made in.
+    pub fn is_in(&self, memory: &Memory) -> bool {
+        memory.get(self.address).is_ok_and(|start: Start| start.nonce == self.nonce)
+    }
+
+    /// Has the process tag its edges with a new view. It returns false if the table has too many.
+    pub fn set_view(&self, memory: &Memory, view: &Arc<View>) -> bool {
+        let Some(tag) = self.table.add_view(view) else { return false };
+        if self.is_in(memory) {
+            let _ =
+                memory.write_code(self.address + offset_of!(Start, tag) as u64, &tag.to_ne_bytes());
+        }
+        true
+    }
+
+    /// Finds or makes the area for a copy of a binary, and tells whether it is new.
+    pub fn area(
+        &self,
+        pid: Pid,
+        memory: &Memory,
+        doorway: &Doorway,
+        plan: &Arc<Plan>,
+        bias: u64,
+    ) -> Result<(Area, bool)> {
+        let (key, last) = (plan.key(bias), memory.get::<Start>(self.address)?.last_area);
+        let header = |&address: &u64| memory.get::<AreaHeader>(address).ok();
+        let mut areas = std::iter::successors(Some(last), |own| Some(header(own)?.next))
+            .take_while(|&own| own != 0);
+        let old = areas
+            .by_ref()
+            .take(MAX_AREAS)
+            .find(|own| header(own).is_some_and(|own| own.key == key));
+        let start = old.map_or_else(|| reserve(pid, doorway, plan, bias), Ok)?;
+        if old.is_none() {
+            let header = AreaHeader { counter: self.address + COUNTER_OFFSET, key, next: last };
+            let links = plan
+                .area(start.wrapping_sub(bias), header)
+                .context("its links are out of reach")?;
+            memory.write(start, &links).context(UNWRITABLE)?;
+            memory.set(self.address + offset_of!(Start, last_area) as u64, start)?;
+        }
+        let area = Area { plan: plan.clone(), bias, start };
+        self.table.add_area(&area);
+        Ok((area, old.is_none()))
+    }
+}
+
+/// Finds a home of this size that no collector uses. It comes with its start, if it has this version's counter.
+fn abandoned(pid: Pid, memory: &Memory, bytes: u64) -> Option<(u64, Option<Start>)> {
+    let code = counter_code();
+    proc::mappings(pid).into_iter().find_map(|mapped| {
+        let address = mapped.range.start.checked_sub(mapped.file_offset)?;
+        (memory_file_name(&mapped.path) == Some(FILE_NAME) && mapped.range.end - address == bytes)
+            .then_some(())?;
+        memory_file::of_mapping(pid, &mapped.range, FILE_NAME).ok()?.try_lock().ok()?;
+        if mapped.file_offset == 0 {
+            return Some((address, None));
+        }
+        let found = memory.bytes(address + COUNTER_OFFSET, code.len()).ok()?;
+        let is_blank = found.iter().all(|&byte| byte == 0);
+        (found == code || is_blank)
+            .then_some((address, memory.get(address).ok().filter(|_| !is_blank)))
+    })
+}
+
+/// Maps memory for the links of a binary, within their reach.
+fn reserve(pid: Pid, doorway: &Doorway, plan: &Plan, bias: u64) -> Result<u64> {
+    const TRIES: usize = 4;
+    let (bytes, range, binary) = (plan.area_bytes, plan.area_range(bias), plan.extent(bias));
+    let mut hint = Some(binary.start.saturating_sub(bytes)).filter(|&own| own >= LOWEST_ADDRESS);
+    for _ in 0..TRIES {
+        let wanted = hint.take().or_else(|| free_place(pid, &binary, &range, bytes)).unwrap_or(0);
+        let start = doorway.call(libc::SYS_mmap, &[wanted, bytes, CODE, PRIVATE])?;
+        let start = start.context("it may not map memory for code")?;
+        if range.contains(&start) && start + bytes < 1 << counter::TAG_SHIFT {
+            return Ok(start);
+        }
+        ensure!(
+            doorway.call(libc::SYS_munmap, &[start, bytes])?.is_some(),
+            "it may not unmap memory"
+        );
+    }
+    bail!("it has no free addresses near the code to patch")
+}
+
+/// Finds the nearest free addresses below a binary. Above a program is its heap, which must be able to grow, so
+/// there it takes the farthest.
+fn free_place(pid: Pid, binary: &Range<u64>, range: &Range<u64>, bytes: u64) -> Option<u64> {
+    // AddressSanitizer's shadow memory starts just below 2 GiB.
+    const MARGIN: u64 = 128 << 20;
+    let mappings = proc::mappings(pid);
+    let ends = [LOWEST_ADDRESS].into_iter().chain(mappings.iter().map(|own| own.range.end));
+    let places = ends
+        .zip(&mappings)
+        .filter(|(_, next)| next.path.as_os_str() != "[stack]")
+        .filter_map(|(free, next)| {
+            let start = next.range.start.checked_sub(bytes)?.min(range.end.saturating_sub(MARGIN))
+                & !(PAGE_BYTES - 1);
+            (start >= free.max(range.start)).then_some(start)
+        });
+    places.max_by_key(|&start| (start < binary.start, start))
+}

@@ -1,0 +1,56 @@
+//! The unused ends of a binary's last pages of code and of variables, and who may use which part.
+
+use std::ops::Range;
+
+use super::heap::allocator::Family;
+use crate::arch::mapping_stub::Reply;
+use crate::symbols::elf::Elf;
+
+/// This is room for the entry stub, and for the thunks of an allocator's main functions.
+const HEAP_TAIL_BYTES: usize = 1024;
+
+/// Counting calls takes half of a tail of code, within these bounds.
+const COUNTING_TAIL_BYTES: [usize; 2] = [384, 1024];
+
+/// The address of some unused bytes, and what they are mapped with.
+pub type Tail = (u64, Vec<u8>);
+
+pub struct Room {
+    /// These are for the ways in for MPI, for tracking the heap and for counting calls, which can all be in use
+    /// at once.
+    pub code_tail: Option<Tail>,
+    pub heap_tail: Option<Tail>,
+    pub counting_tail: Option<Tail>,
+    pub data_tail: Option<Range<u64>>,
+    /// This is the place for a [`Reply`], after `data_tail`.
+    pub reply: Option<u64>,
+}
+
+impl Room {
+    pub fn of(elf: &Elf) -> Self {
+        let page_bytes = rustix::param::page_size() as u64;
+        let mut code_tail = elf.code_tail(page_bytes);
+        let mut split = |share: &dyn Fn(usize) -> usize| {
+            let (start, bytes) = code_tail.as_mut()?;
+            let own = bytes.split_off(bytes.len().saturating_sub(share(bytes.len())));
+            Some((*start + bytes.len() as u64, own))
+        };
+        let counting_tail =
+            split(&|all| (all / 2).clamp(COUNTING_TAIL_BYTES[0], COUNTING_TAIL_BYTES[1]));
+        let serves_heap = is_loader(elf) || Family::of(elf).is_some();
+        let heap_tail = serves_heap.then(|| split(&|_| HEAP_TAIL_BYTES)).flatten();
+        // The loader takes its first heap from the end of its variables.
+        let whole = elf.data_tail(page_bytes).filter(|_| !is_loader(elf));
+        let reply = whole.as_ref().and_then(|(tail, _)| {
+            tail.end.checked_sub(size_of::<Reply>() as u64).filter(|&start| start >= tail.start)
+        });
+        let data_tail = whole
+            .zip(reply)
+            .and_then(|((tail, is_zeroed), reply)| is_zeroed.then_some(tail.start..reply));
+        Self { code_tail, heap_tail, counting_tail, data_tail, reply }
+    }
+}
+
+pub fn is_loader(elf: &Elf) -> bool {
+    elf.soname().is_some_and(|name| name.starts_with(b"ld-") || name.starts_with(b"libc.musl"))
+}
