@@ -10,6 +10,8 @@ KEPT static void implementation(void) { sink++; }
 static void (*resolve(void))(void) { return implementation; }
 void chosen(void) __attribute__((ifunc("resolve")));
 
+KEPT void locked(void) { __atomic_fetch_add(&sink, 1, __ATOMIC_SEQ_CST); }
+
 KEPT static void twin(void) { sink++; }
 void call_other_twin(void);
 
@@ -33,6 +35,7 @@ int main(void) {
     for (int i = 0; i < 17; i++) sizeless();
     for (int i = 0; i < 19; i++) loop_only(5);
     for (int i = 0; i < 23; i++) loop_with_push(5);
+    for (int i = 0; i < 29; i++) locked();
     call_other_twin();
     return 0;
 }

@@ -89,6 +89,13 @@ int main(int argc, char **argv) {
     self = argv[0];
 #define MODE(name) if (!strcmp(argv[1], name))
     MODE("plain") return ticks(5), 0;
+    /* This runs a command under a filter that forbids nothing. */
+    MODE("filtered") {
+        struct sock_filter rule = BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+        if (!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){1, &rule})) execv(argv[2], argv + 2);
+        return 1;
+    }
     ticks(101);
     MODE("vfork") for (int turn = 0; turn < 7; turn++) {
         if (vfork() == 0) execl(self, self, "plain", (char *)NULL), _exit(1);

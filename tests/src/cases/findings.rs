@@ -127,7 +127,10 @@ fn heavy_overhead_and_losses_are_warned_of(scratch: &Scratch) -> Result<()> {
     let record = |options: &[&str], calls| {
         scratch.record("none", options)?.arg(&program).arg(calls).succeed()
     };
-    record(&["--calls", "hot", "--calls", "calm", "--max-edges", "1"], "150000")?;
+    record(
+        &["--calls", "hot", "--calls", "calm", "--max-edges", "1", "--probes", "kernel"],
+        "150000",
+    )?;
     let report = scratch.report()?;
     report.one("findings", json!({"kind": "overhead", "seconds": null}))?;
     let losses = report.one("findings", json!({"kind": "losses"}))?;

@@ -1,4 +1,4 @@
-//! The two ways in which sonde counts MPI calls, and which one a profile came by.
+//! The two ways in which sonde counts calls, and which one a profile came by.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -35,11 +35,19 @@ impl Probes {
 }
 
 impl Report {
-    /// Checks that there are ranks, and that all of them were counted in this way.
+    /// Checks that there are ranks or counted functions, and that all of them were counted in this way.
     pub fn expect_probes(&self, probes: Probes) -> Result<()> {
         let (ranks, notes) = (self.rows("mpi_ranks")?, self.show("notes")?);
         ensure!(!notes.contains(FALLBACK), "a process fell back: {notes}");
-        ensure!(!ranks.is_empty(), "the profile has no rank: {notes}");
+        let calls = self.rows("call_summary")?;
+        ensure!(
+            !ranks.is_empty() || !calls.is_empty(),
+            "the profile has no rank and no calls: {notes}"
+        );
+        for functions in calls {
+            let other = if probes == Probes::Agent { "by_probes" } else { "by_agent" };
+            ensure!(functions.whole(other)? == 0, "{}\n{notes}", self.show("call_summary")?);
+        }
         for rank in ranks {
             let process = json!({"pid": rank.value("pid")?, "probes": probes.name()});
             let is_counted_so = !self.select("processes", process.clone())?.is_empty();

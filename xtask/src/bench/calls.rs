@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use super::lab::Lab;
+use super::mpi_job::Job;
 use super::outcome::Outcome;
 use super::pairing::interleave;
 use super::perf;
@@ -15,10 +16,62 @@ use crate::process::{Run, as_root};
 /// How many calls call_cost.c makes: its ROUNDS times its CALLS.
 const CALLS: u64 = 100_000;
 
-/// How many functions the program of `startup` has, besides `main`.
-const FUNCTIONS: usize = 5_000;
+/// How many calls each thread of counted_calls.c makes under sonde, and under uftrace, which stores each.
+const THREAD_CALLS: [u64; 2] = [20_000_000, 1_000_000];
 
 pub fn cost(lab: &Lab) -> Result<Vec<Row>> {
+    lab.compile("gcc", "counted_calls", &["-pthread"])?;
+    let mut rows = Vec::new();
+    for threads in [1, 2] {
+        let [many, few] = THREAD_CALLS
+            .map(|calls| ["./counted_calls".into(), threads.to_string(), calls.to_string()]);
+        let (many, few) = (many.each_ref().map(String::as_str), few.each_ref().map(String::as_str));
+        let mut sonde = || {
+            let (outcome, profile) = Profile::record(lab, &["--calls", "counted"], &many)?;
+            let calls = profile.calls_by_callee().get("counted").copied();
+            ensure!(calls == Some(threads * THREAD_CALLS[0]), "the profile has {calls:?} calls");
+            outcome.number_after("ns a call")
+        };
+        let mut uftrace = || {
+            let options =
+                ["record", "--no-libcall", "--no-event", "-d", "trace", "-P", "^counted$"];
+            let outcome = Outcome::of(lab.command("uftrace").args(options).args(few))?;
+            let report = lab.command("uftrace").args(["report", "-d", "trace"]).read()?;
+            let calls = (threads * THREAD_CALLS[1]).to_string();
+            ensure!(
+                report.split_whitespace().any(|word| word == calls),
+                "uftrace lacks calls:\n{report}"
+            );
+            lab.remove("trace")?;
+            outcome.number_after("ns a call")
+        };
+        let mut plain =
+            || Outcome::of(lab.command(many[0]).args(&many[1..]))?.number_after("ns a call");
+        let [sonde, uftrace, plain] = interleave(
+            lab.rounds,
+            [("sonde", &mut sonde), ("uftrace", &mut uftrace), ("plain", &mut plain)],
+        )?;
+        let row = Row::compare(&sonde.less(&plain), &uftrace.less(&plain), "ns", Some(0.1));
+        rows.push(row.about(&format!("added, in {threads} threads")));
+    }
+    Ok(rows)
+}
+
+pub fn lammps(lab: &Lab) -> Result<Vec<Row>> {
+    lab.copy_input("melt.lammps")?;
+    let job = Job::new(lab, "-np 2 lmp -in melt.lammps -log none");
+    let mut sonde = || {
+        let (outcome, profile) = job.recorded(&["--calls", "liblammps*:*"])?;
+        let functions = profile.calls_by_callee().len();
+        ensure!(functions > 500, "the profile has the calls of {functions} functions");
+        outcome.number_after("Loop time of")
+    };
+    let mut plain = || job.plain()?.number_after("Loop time of");
+    let [sonde, plain] = interleave(lab.rounds, [("sonde", &mut sonde), ("plain", &mut plain)])?;
+    Ok(vec![Row::compare(&sonde, &plain, "s", Some(1.15))])
+}
+
+pub fn probes(lab: &Lab) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     // Some distributions' gcc has -fcf-protection on by default.
     for (flag, build, targets) in
@@ -42,24 +95,38 @@ pub fn cost(lab: &Lab) -> Result<Vec<Row>> {
 }
 
 pub fn startup(lab: &Lab) -> Result<Vec<Row>> {
-    let names: Vec<_> = (0..FUNCTIONS).map(|number| format!("function_{number}")).collect();
-    fs::write(lab.folder().join("many.c"), program_calling(&names))?;
-    lab.command("gcc").args(["-g", "-O2", "-o", "many", "many.c"]).run_aside()?;
-    let mut sonde = || {
-        let (outcome, profile) = Profile::record(lab, &["--calls", "*"], &["./many"])?;
+    for functions in [5_000, 10_000, 100_000] {
+        fs::write(lab.folder().join("many.s"), program_calling(functions))?;
+        lab.command("gcc").args(["-o", &format!("many{functions}"), "many.s"]).run_aside()?;
+    }
+    let sonde = |functions: usize, probes| {
+        let options = ["--probes", probes, "--calls", "*"];
+        let (outcome, profile) = Profile::record(lab, &options, &[&format!("./many{functions}")])?;
         let calls = profile.calls_by_callee();
-        let wrong = names.iter().filter(|name| calls.get(name.as_str()) != Some(&1)).count();
-        ensure!(wrong == 0, "{wrong} of {FUNCTIONS} functions lack their one call in the profile");
+        let wrong =
+            (0..functions).filter(|number| calls.get(&*format!("f{number}")) != Some(&1)).count();
+        ensure!(wrong == 0, "{wrong} of {functions} functions lack their one call in the profile");
         Ok(outcome.seconds)
     };
-    let mut perf = || Ok(perf::record(lab, &[], &["./many"])?.0.seconds);
-    let [sonde, perf] = interleave(lab.rounds, [("sonde", &mut sonde), ("perf", &mut perf)])?;
-    Ok(vec![Row::compare(&sonde, &perf, "s", Some(1.0))])
+    let [most, fewer, probed, perf] = interleave(
+        lab.rounds,
+        [
+            ("100,000 functions", &mut || sonde(100_000, "auto")),
+            ("10,000", &mut || sonde(10_000, "auto")),
+            ("5,000 with probes", &mut || sonde(5_000, "kernel")),
+            ("perf", &mut || Ok(perf::record(lab, &[], &["./many100000"])?.0.seconds)),
+        ],
+    )?;
+    Ok(vec![
+        Row::compare(&most, &perf, "s", Some(3.0)),
+        Row::compare(&most, &fewer, "s", Some(10.0)),
+        Row::compare(&probed, &perf, "s", Some(1.0)),
+    ])
 }
 
 /// The nanoseconds of one call.
 fn call_under_sonde(lab: &Lab, function: &str) -> Result<f64> {
-    let options = ["--collect", "none", "--no-guard", "--calls", function];
+    let options = ["--collect", "none", "--probes", "kernel", "--no-guard", "--calls", function];
     let (outcome, profile) = Profile::record(lab, &options, &["./call_cost"])?;
     let calls = profile.calls_by_callee().get(function).copied().unwrap_or(0);
     ensure!(calls == CALLS, "the profile has {calls} calls of {function}, not {CALLS}");
@@ -82,12 +149,17 @@ fn call_under_bpftrace(lab: &Lab, function: &str) -> Result<f64> {
     outcome.number_after(function)
 }
 
-/// The C source of a program that calls each function once and exits.
-fn program_calling(names: &[String]) -> String {
-    let (mut functions, mut calls) = (String::new(), String::new());
-    for (number, name) in names.iter().enumerate() {
-        functions += &format!("__attribute__((noipa)) void {name}(void) {{ sink = {number}; }}\n");
-        calls += &format!("    {name}();\n");
-    }
-    format!("static volatile int sink;\n{functions}int main(void) {{\n{calls}}}\n")
+/// The assembly source of a program that calls each function once and exits.
+fn program_calling(functions: usize) -> String {
+    let function = |name: &str, body: &str| {
+        format!(
+            ".globl {name}\n.type {name}, @function\n.p2align 4\n{name}:\n.cfi_startproc\npush %rbx\n\
+             .cfi_def_cfa_offset 16\n{body}pop %rbx\n.cfi_def_cfa_offset 8\nret\n.cfi_endproc\n.size {name}, . - {name}\n"
+        )
+    };
+    let callees = (0..functions)
+        .map(|number| function(&format!("f{number}"), &format!("lea {number}(%rdi), %eax\n")));
+    let calls: String = (0..functions).map(|number| format!("call f{number}\n")).collect();
+    let main = function("main", &format!("{calls}xor %eax, %eax\n"));
+    callees.chain([main, ".section .note.GNU-stack, \"\", @progbits\n".into()]).collect()
 }

@@ -39,6 +39,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("libtcmalloc-minimal4", &[Test]),
     ("linux-perf", &[Test]),
     ("lld", &[Test]),
+    ("mold", &[Test]),
     ("mount", &[DistCheck, Test]),
     ("mpich", &[Test]),
     ("mypy", &[Test]),

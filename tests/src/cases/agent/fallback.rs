@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::user::{self, User};
-use crate::harness::{FALLBACK, Mpi, Report, Run, Scratch, Suite, line_of, record_words};
+use crate::harness::{FALLBACK, Mpi, Report, Run, Scratch, Suite, Workload, line_of, record_words};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each(
@@ -90,18 +90,19 @@ fn a_set_uid_program_under_sudo(scratch: &Scratch) -> Result<()> {
 }
 
 fn a_rank_that_hangs_is_reported_in_its_call(scratch: &Scratch) -> Result<()> {
-    let mut record = scratch.record("mpi", &["--calls", "libmpich*:PMPI_Bcast"])?;
+    let mut record = scratch.record("mpi", &[])?;
     // The ranks are loaded one by one, since two that wait on one CPU may get their probes late.
     let in_turn = r#"until [ $PMI_RANK = 0 ] || [ -e loaded.$((PMI_RANK - 1)) ]; do sleep 0.01; done
-        exec "$1""#;
+        exec "$1" filtered "$2""#;
     record.args(Mpi::Mpich.launch(3, scratch.script("in-turn", in_turn)?)?);
+    record.arg(Workload::new("gcc", "oddities.c").build()?);
     let mut job = record.arg(Mpi::Mpich.workload("hang.c").build()?).start()?;
     (0..3).try_for_each(|rank| job.wait_for_file(&scratch.path(&format!("ready.{rank}"))))?;
     scratch.wait_for_profile(|report| report.expect_rows("mpi_in_flight", 3))?;
     job.press_ctrl_c()?;
     job.finish()?.exited()?;
     let report = scratch.report()?;
-    report.note("MPI_Bcast has a probe")?;
+    report.note("seccomp filter")?;
     report.one("mpi_ops", json!({"op": "Bcast", "calls": 15, "exact": true}))?;
     for (rank, op) in ["Recv", "Barrier", "Ssend"].into_iter().enumerate() {
         report.one("mpi_in_flight", json!({"rank": rank, "op": op, "function": "stall"}))?;

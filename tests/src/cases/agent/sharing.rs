@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
 fn probing(kind: &str) -> &'static [&'static str] {
     match kind {
         "kernel" => &["--collect", "mpi", "--probes", "kernel"],
-        _ => &["--collect", "none", "--calls", "libmpi*:PMPI_Send"],
+        _ => &["--collect", "none", "--probes", "kernel", "--calls", "libmpi*:PMPI_Send"],
     }
 }
 

@@ -29,7 +29,8 @@ pub fn register(suite: &mut Suite) {
             suite.add_for_each(HOST, flags, with_gcc);
         }
     }
-    suite.add(HOST, with_lld);
+    suite.add_for_each(HOST, ["lld", "mold"], with_the_linker);
+    suite.add_for_each(HOST, ["-static", "-static-pie"], with_gcc);
     suite.add(EVERYWHERE, each_call_line_has_its_count);
     suite.add(HOST, a_tail_call_is_credited_to_the_function_that_jumped);
     suite.add(HOST, a_cold_part_is_no_function);
@@ -41,9 +42,9 @@ fn with_gcc(scratch: &Scratch, flags: &str) -> Result<()> {
 }
 
 /// lld puts code at addresses that differ from its offsets in the file.
-fn with_lld(scratch: &Scratch) -> Result<()> {
-    machine::program("ld.lld")?;
-    with_gcc(scratch, "-fuse-ld=lld")
+fn with_the_linker(scratch: &Scratch, name: &str) -> Result<()> {
+    machine::program(&format!("ld.{name}"))?;
+    with_gcc(scratch, &format!("-fuse-ld={name}"))
 }
 
 fn each_call_line_has_its_count(scratch: &Scratch) -> Result<()> {

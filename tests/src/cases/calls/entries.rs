@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::count;
-use crate::cases::HOST;
+use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Report, Scratch, Suite, Workload, source};
 
 pub fn register(suite: &mut Suite) {
@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_symbol_of_size_0_is_a_callee_and_a_caller);
     suite.add(HOST, two_static_functions_with_one_name_stay_apart);
     suite.add(HOST, a_loop_at_the_entry_counts_once_a_call);
+    suite.add(EVERYWHERE, a_function_that_starts_with_lock_is_counted);
 }
 
 fn an_alias_has_the_name_that_was_asked_for(scratch: &Scratch) -> Result<()> {
@@ -51,6 +52,10 @@ fn two_static_functions_with_one_name_stay_apart(scratch: &Scratch) -> Result<()
 fn a_loop_at_the_entry_counts_once_a_call(scratch: &Scratch) -> Result<()> {
     let edges = [("main", "loop_only", 19), ("main", "loop_with_push", 23)];
     count_odd(scratch, "loop_*")?.expect_edges(&edges)
+}
+
+fn a_function_that_starts_with_lock_is_counted(scratch: &Scratch) -> Result<()> {
+    count_odd(scratch, "locked")?.expect_edges(&[("main", "locked", 29)])
 }
 
 fn count_odd(scratch: &Scratch, pattern: &str) -> Result<Report> {

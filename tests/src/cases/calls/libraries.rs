@@ -15,7 +15,11 @@ const EDGES: &[Edge] = &[("main", "part_outer", 7), ("part_outer", "part_inner",
 pub fn register(suite: &mut Suite) {
     suite.add_for_each(HOST, ["libparts", "libparts-2.so", "libp*ts*"], a_library_is_named_by);
     suite.add(HOST, a_library_is_named_by_its_path);
-    suite.add_for_each(HOST, ["-Wl,-z,lazy", "-Wl,-z,now", "-fno-plt"], an_ifunc_of_libc);
+    suite.add_for_each(
+        HOST,
+        ["-Wl,-z,lazy", "-Wl,-z,now", "-fno-plt", "-fuse-ld=mold"],
+        an_ifunc_of_libc,
+    );
     suite.add(HOST, a_pattern_without_a_library_is_for_the_executable);
 }
 

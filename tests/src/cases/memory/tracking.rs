@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each(HOST, ALLOCATORS, a_program_sees_what_it_would_alone);
     suite.add_for_each(HOST, ["prctl", "syscall"], a_later_seccomp_filter_ends_it);
     suite.add(HOST, a_low_limit_on_file_sizes_is_kept);
+    suite.add(HOST, a_program_whose_variables_fill_their_page_is_tracked);
     suite.add(HOST, a_static_program_has_its_mappings_and_a_note);
     suite.add(EVERYWHERE, the_c_library_gets_no_breakpoint);
     suite.add(HOST, another_process_is_patched_only_on_request);
@@ -52,6 +53,14 @@ fn a_low_limit_on_file_sizes_is_kept(scratch: &Scratch) -> Result<()> {
     let (report, _) =
         record(scratch, &[], "sh", &["-c", r#"ulimit -f 1; exec "$0" turns"#, &program])?;
     report.note("a low limit on file sizes").map(drop)
+}
+
+/// Debian's shell leaves under 150 bytes, and its C library hardly more.
+fn a_program_whose_variables_fill_their_page_is_tracked(scratch: &Scratch) -> Result<()> {
+    scratch.record("memory", &[])?.args(["sh", "-c", "words=$(seq 9999)"]).succeed()?;
+    let report = scratch.report()?;
+    ensure!(report.note("known only by their mappings").is_err(), report.show("notes")?);
+    Ok(())
 }
 
 fn a_static_program_has_its_mappings_and_a_note(scratch: &Scratch) -> Result<()> {

@@ -64,9 +64,10 @@ impl Survivor {
         self.expect_no_change_of(|_| true)
     }
 
-    /// The patches that lead to the agent, in MPI and the allocator, may outlast a collector that is killed.
+    /// The patches that lead to the agent, in MPI, the allocator and counted functions, may outlast a collector that is killed.
     pub fn expect_unharmed_but_for_patches(&self) -> Result<()> {
-        let is_patched = |path: &str| [LIBRARY, "/libc.so"].iter().any(|name| path.contains(name));
+        let is_patched =
+            |path: &str| [LIBRARY, "/libc.so", "/survivor"].iter().any(|name| path.contains(name));
         self.expect_no_change_of(|change| !is_patched(&change.path))
     }
 

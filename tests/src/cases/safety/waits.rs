@@ -25,7 +25,7 @@ fn install(scratch: &Scratch) -> Result<PathBuf> {
 }
 
 fn libraries_load_while_the_guard_removes_a_probe(scratch: &Scratch) -> Result<()> {
-    let mut sonde = scratch.record("none", &CALLS)?;
+    let mut sonde = scratch.record("none", &[&CALLS[..], &["--probes", "kernel"]].concat())?;
     let uses = sonde.arg(install(scratch)?).arg("while-hot").succeed()?.stdout;
     let report = scratch.report()?;
     report.one("call_edges", json!({"callee": "hot", "exact": false}))?;
