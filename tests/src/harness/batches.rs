@@ -25,7 +25,11 @@ impl<'a> Batches<'a> {
 
     /// `command` runs the [`program`](Self::program).
     pub fn start_by(scratch: &'a Scratch, command: &mut Command) -> Result<Self> {
-        let mut running = command.start()?;
+        Self::when_ready(scratch, command.start()?)
+    }
+
+    /// Waits until the program, which has been started already, is ready for its first batch.
+    pub fn when_ready(scratch: &'a Scratch, mut running: Running) -> Result<Self> {
         let pid = running.wait_for_pid(&scratch.path("ready.0"))?;
         Ok(Self { scratch, running, pid, done: 0 })
     }

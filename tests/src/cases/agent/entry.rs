@@ -1,6 +1,6 @@
 //! Which processes get the agent, and what it changes in them.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, bail, ensure};
@@ -10,7 +10,7 @@ use crate::cases::HOST;
 use crate::harness::image::{self, AGENT};
 use crate::harness::user::{self, User};
 use crate::harness::{
-    Batches, Mpi, PROFILE, Probes, Run, Scratch, Suite, ledger, machine, record_words,
+    Batches, Mpi, PROFILE, Probes, Run, Scratch, Suite, eventually, ledger, machine, record_words,
 };
 
 const NEW_PIDS: [&str; 4] = ["--pid", "--fork", "--kill-child", "--mount-proc"];
@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
         suite.add_for_each_mpi(HOST, an_ordinary_users_job_gets_it_through_sudo);
         suite.add(HOST, a_job_with_its_own_pids_and_mounts_gets_it);
         suite.add(HOST, a_running_process_with_its_own_pids_and_mounts_gets_it);
+        suite.add(HOST, a_process_that_is_found_before_it_has_libc_gets_it);
     });
 }
 
@@ -98,5 +99,24 @@ fn a_running_process_with_its_own_pids_and_mounts_gets_it(scratch: &Scratch) -> 
     job.run_one()?;
     sonde.interrupt()?;
     job.finish()?;
+    Batches::expect(&scratch.report()?, 1)
+}
+
+/// The loader waits for a pipe that has the C library's name, and then passes over the 32-bit header in it.
+fn a_process_that_is_found_before_it_has_libc_gets_it(scratch: &Scratch) -> Result<()> {
+    let pipe = scratch.path("libc.so.6");
+    scratch.command("mkfifo").arg(&pipe).succeed()?;
+    let mut command = scratch.command("env");
+    let running = command.arg("LD_LIBRARY_PATH=.").arg(Batches::program()?).start()?;
+    let pid = running.pid();
+    eventually("it has mapped MPI", || Ok(image::mappings(pid)?.contains("/libmpich")))?;
+    let mut sonde = scratch.attach("mpi", &["-p", &pid.to_string()])?.start()?;
+    sonde.wait_for_file(&scratch.path(PROFILE))?;
+    fs::write(&pipe, [&b"\x7fELF\x01"[..], &[0; 123]].concat())?;
+    fs::remove_file(&pipe)?;
+    let mut batches = Batches::when_ready(scratch, running)?;
+    batches.run_one()?;
+    sonde.interrupt()?;
+    batches.finish()?;
     Batches::expect(&scratch.report()?, 1)
 }

@@ -72,6 +72,8 @@ struct Pending {
     library: ModuleId,
     since_ns: u64,
     origin: Origin,
+    /// The dynamic loader was still mapping the process's libraries when it was last seen.
+    is_loading: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -157,7 +159,8 @@ impl Counting {
         let loaded = self.loaded.entry(pid).or_default();
         loaded.extend((!loaded.contains(&library)).then_some(library));
         if !self.pending.iter().any(|pending| (pending.pid, pending.library) == (pid, library)) {
-            self.pending.push(Pending { pid, library, since_ns: now_ns(), origin });
+            let is_loading = origin == Origin::Mapped;
+            self.pending.push(Pending { pid, library, since_ns: now_ns(), origin, is_loading });
         }
     }
 
@@ -196,7 +199,10 @@ impl Counting {
         self.poll_timers.retain(|(_, bursts)| !bursts.has_ended());
         self.fallback.attend(live);
         let (mut entered, mut refusals) = (Vec::new(), Vec::new());
-        for pending in std::mem::take(&mut self.pending) {
+        for mut pending in std::mem::take(&mut self.pending) {
+            if pending.origin == Origin::Adopted && awaits_libc(live, pending.pid) {
+                (pending.is_loading, pending.since_ns) = (true, now_ns());
+            }
             match self.start(live, &pending, &rules.bindings) {
                 Ok(true) => entered.push(pending.pid),
                 Ok(false) => self.pending.push(pending),
@@ -228,7 +234,7 @@ impl Counting {
         pending: &Pending,
         bindings: &Bindings,
     ) -> Result<bool> {
-        let &Pending { pid, library, since_ns, origin } = pending;
+        let &Pending { pid, library, since_ns, origin, is_loading } = pending;
         let age_ns = now_ns() - since_ns;
         let is_held = origin == Origin::Mapped && live.is_held(pid);
         let is_due = match origin {
@@ -245,7 +251,7 @@ impl Counting {
             }
             _ if origin == Origin::Hidden => anyhow::bail!("it is set-uid or unreadable"),
             Way::Agent(plan) => {
-                let is_complete = origin != Origin::Mapped || age_ns > PATIENCE_NS;
+                let is_complete = !is_loading || age_ns > PATIENCE_NS;
                 let arrival = Arrival { is_held, is_new: origin != Origin::Adopted, is_complete };
                 self.agents.enter(live, pid, plan, bindings, arrival)
             }
@@ -316,4 +322,14 @@ impl Counting {
         self.poll_timers.iter_mut().for_each(|(_, bursts)| bursts.cancel());
         std::mem::take(&mut self.probes.links)
     }
+}
+
+/// Tells whether a process has been found so early that its loader has yet to map the C library.
+fn awaits_libc(live: &LiveTarget, pid: Pid) -> bool {
+    let binaries = live.processes().alive(pid).map(|own| own.binaries()).unwrap_or_default();
+    let has = |starts: &[&str]| {
+        let mut names = binaries.iter().map(|(module, _)| module.file_name());
+        names.any(|name| starts.iter().any(|start| name.starts_with(start)))
+    };
+    has(&["ld-"]) && !has(&["libc.so", "libc-", "ld-musl"])
 }
