@@ -31,7 +31,7 @@ impl Launch {
         Some(digest((launch.job.id, proxy_option(pid, "--pgid"))))
     }
 
-    /// Slurm's variables are tried after the MPI launchers', because `mpirun` starts its daemons
+    /// Slurm's variables are tried after the MPI launchers' and Flux's, because those start their daemons
     /// with `srun`, and ranks inherit their variables.
     fn of(pid: Pid, text: Variables) -> Option<Self> {
         let number = |name| text(name)?.parse::<u32>().ok();
@@ -44,11 +44,15 @@ impl Launch {
         }
         let rank = number("PMI_RANK").or(number("PMI_ID")).or(number("PMIX_RANK"));
         if let Some(rank) = rank.filter(|_| text("MPI_LOCALNRANKS").is_some()) {
-            let id = format!(
-                "hydra-{}",
-                digest((proxy_option(pid, "--control-port"), text("SLURM_JOB_ID")))
-            );
+            let marks = ["I_MPI_HYDRA_UUID", "PALS_APID", "SLURM_JOB_ID"].map(text);
+            let id = format!("hydra-{}", digest((proxy_option(pid, "--control-port"), marks)));
             return Some(Self { job: job(id, number("PMI_SIZE")), rank });
+        }
+        if let Some((id, rank)) = text("FLUX_JOB_ID").zip(number("FLUX_TASK_RANK")) {
+            // An id is unique within one instance of Flux, and instances nest.
+            let marks = ["FLUX_JOB_ID_PATH", "SLURM_JOB_ID", "SLURM_STEP_ID"].map(text);
+            let id = format!("flux-{}", digest((id, marks)));
+            return Some(Self { job: job(id, number("FLUX_JOB_SIZE")), rank });
         }
         let step = number("SLURM_STEP_ID").filter(|&step| step < FIRST_SPECIAL_STEP);
         if let Some((step, rank)) = step.zip(number("SLURM_PROCID")) {
@@ -59,6 +63,11 @@ impl Launch {
             let id = format!("slurm-{}.{step}{}", text("SLURM_JOB_ID")?, again.unwrap_or_default());
             let (nodes, node) = (text("SLURM_STEP_NODELIST"), text("SLURMD_NODENAME"));
             return (!is_shell).then_some(Self { job: Job { id, size, nodes, node }, rank });
+        }
+        // Slurm and Flux set these too on a Cray, so they come after those.
+        if let Some((id, rank)) = text("PALS_APID").zip(number("PALS_RANKID")) {
+            let id = format!("pals-{}", digest(id));
+            return Some(Self { job: job(id, number("PMI_SIZE")), rank });
         }
         let id =
             format!("pmi-{}", digest(["PMIX_NAMESPACE", "PMI_JOBID", "PMI_KVSNAME"].map(text)));
@@ -102,6 +111,28 @@ mod tests {
         assert_eq!(launch(&format!("{task} SLURM_STEP_ID=4294967290")), None);
         assert_eq!(launch(&format!("{task} SLURM_STEP_ID=2 SLURM_PTY_PORT=9")), None);
         assert_eq!(launch(&format!("{task} SLURM_STEP_ID=2")), Some(("slurm-7.2".into(), 0)));
+    }
+
+    #[test]
+    fn the_ranks_of_a_job_share_an_id_that_the_next_job_lacks() {
+        let launchers = [
+            ("hydra-", "MPI_LOCALNRANKS=2 I_MPI_HYDRA_UUID", "PMI_RANK"),
+            (
+                "flux-",
+                "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_STEP_ID=0 FLUX_JOB_ID",
+                "FLUX_TASK_RANK",
+            ),
+            ("pals-", "PALS_APID", "PALS_RANKID"),
+        ];
+        for (kind, job, rank) in launchers {
+            let [first, second, next] = [("a", 0), ("a", 1), ("b", 0)]
+                .map(|(id, number)| launch(&format!("{job}={id} {rank}={number}")).unwrap());
+            assert!(
+                first.0.starts_with(kind) && first.0 == second.0 && first.0 != next.0,
+                "{kind}"
+            );
+            assert_eq!([first.1, second.1], [0, 1]);
+        }
     }
 
     #[test]
