@@ -51,7 +51,7 @@ static void *scan_own_part(void *number) {
     volatile long *part = block + (long)number * WORDS;
     move_to((long)number ? 2 : 1);
     if (!bad) fill(part);
-    FOR_MS(1000) scan(part);
+    FOR_MS(2000) scan(part);
     return NULL;
 }
 

@@ -16,10 +16,10 @@ pub fn register(suite: &mut Suite) {
         ["imbalance", "tiny_messages", "stuck", "communication"],
         in_an_mpi_job,
     );
-    // These two are shares of a time that passes whether or not the program has a CPU.
+    // These three are shares of a time that passes whether or not the program has a CPU.
     suite.add_for_each(HOST.alone(), ["polling"], in_an_mpi_job);
-    suite.add_for_each(HOST.alone(), ["event_cost"], in_a_program);
-    suite.add_for_each(HOST, ["false_sharing", "oversubscription", "tiny_function"], in_a_program);
+    suite.add_for_each(HOST.alone(), ["event_cost", "oversubscription"], in_a_program);
+    suite.add_for_each(HOST, ["false_sharing", "tiny_function"], in_a_program);
     suite.add_for_each(GUEST, ["remote_memory", "node_moves"], on_two_nodes);
     suite.add(HOST.alone(), healthy_programs_get_none);
     suite.add(HOST, a_short_or_failed_run_is_not_called_healthy);
