@@ -101,6 +101,10 @@ pub struct LearnedPages {
     pub addresses: [u64; LEARNED_PAGES],
 }
 
+/// This bit of a learned address says that a signal has interrupted the thread there. Its handler may be on
+/// another stack, so the page is copied wherever it lies.
+pub const INTERRUPTED_PAGE: u64 = 1;
+
 /// A record lists this many pending returns. That covers an allocator's call inside an MPI call
 /// that the library has made inside the program's.
 pub const MAX_PENDING_RETURNS: usize = 4;

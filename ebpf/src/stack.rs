@@ -5,7 +5,8 @@ use core::ops::ControlFlow;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use sonde_common::sample::{
-    FAR_PAGE_BYTES, FarPage, LEARNED_PAGES, LearnedPages, STACK_PIECE, UserContext, near_pieces,
+    FAR_PAGE_BYTES, FarPage, INTERRUPTED_PAGE, LEARNED_PAGES, LearnedPages, STACK_PIECE,
+    UserContext, near_pieces,
 };
 use sonde_common::task::Pid;
 
@@ -67,8 +68,11 @@ impl Plan {
             _ => u64::from(limit / 4),
         };
         (plan.end, plan.pieces) = (start.wrapping_add(bytes), used.min(most) as u32);
-        if reach == Reach::Whole && used > most {
-            plan.far_pages = USUAL_PAGES + (learned(0) as u32).min(LEARNED_PAGES as u32);
+        if reach == Reach::Whole {
+            let count = (learned(0) as u32).min(LEARNED_PAGES as u32);
+            if used > most || count > 0 {
+                plan.far_pages = USUAL_PAGES + count;
+            }
         }
         plan
     }
@@ -122,12 +126,16 @@ impl Plan {
     #[inline(always)]
     fn far_page(&self, index: u32) -> u64 {
         const PAGE: u64 = FAR_PAGE_BYTES as u64;
-        let address = match index {
+        let wanted = match index {
             0 => self.end,
             1 => self.end - PAGE,
             2 => saved_frame_pointer(user_registers()),
             _ => learned(1 + index - USUAL_PAGES),
-        } & !(PAGE - 1);
+        };
+        let address = wanted & !(PAGE - 1);
+        if index >= USUAL_PAGES && wanted & INTERRUPTED_PAGE != 0 {
+            return address;
+        }
         let copied_end = self.start + u64::from(self.pieces * STACK_PIECE);
         if address + PAGE > copied_end && address <= self.end { address } else { 0 }
     }

@@ -36,12 +36,22 @@ KEPT static void read_zeros(void) {
         if (read(file, zeros, sizeof zeros) < 0) abort();
 }
 
+/* The handler's stack lies in the heap, or above the frames that the signal interrupts. */
+KEPT static void raise_elsewhere(int is_local) {
+    char local[1 << 16];
+    sigaltstack(&(stack_t){is_local ? local : malloc(sizeof local), 0, sizeof local}, 0);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handle, .sa_flags = SA_ONSTACK}, 0);
+    raise(SIGUSR1);
+    STAY();
+}
+
 KEPT static void enter(const char *way) {
     int numbers[64] = {0};
     signal(SIGUSR1, handle);
     if (!strcmp(way, "direct")) burn();
     if (!strcmp(way, "qsort")) qsort(numbers, 64, sizeof *numbers, compare);
     if (!strcmp(way, "signal")) raise(SIGUSR1);
+    if (!strcmp(way, "heap") || !strcmp(way, "local")) raise_elsewhere(!strcmp(way, "local"));
     if (!strcmp(way, "deep")) descend(30);
     if (!strcmp(way, "kernel")) read_zeros();
     STAY();

@@ -4,17 +4,21 @@
 //! It still takes a CPU that the job could use, so the DWARF of the system's libraries is left to
 //! the end.
 
+use std::fs::File;
 use std::mem::take;
+use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::aggregate::locations::Frame;
 use crate::profile::code::{self, Code, Function, Location, SONDE_MODULE};
 use crate::profile::{Id, Interner, List};
 use crate::symbols::full_names::{FullName, full_names};
 use crate::symbols::names::{self, readable};
+use crate::symbols::perf_map;
 use crate::symbols::source::{DwarfReader, Line, Question, SharedChild};
-use crate::target::modules::{Module, ModuleId};
+use crate::target::generated::{MAX_MAP_BYTES, read_map};
+use crate::target::modules::{ANONYMOUS, Module, ModuleId};
 
 /// The frames of the kernel are in a module of this name.
 const KERNEL_MODULE: &str = "[kernel]";
@@ -22,12 +26,16 @@ const KERNEL_MODULE: &str = "[kernel]";
 #[derive(Default)]
 pub struct Symbolizer {
     paths: Interner<String>,
+    /// The key is a source file as the DWARF names it.
+    files: HashMap<String, Id<String>>,
     functions: Interner<Function>,
     locations: List<Location>,
     /// Each binary that has been met has an entry, which is `None` if its code has no names.
     binaries: HashMap<ModuleId, Option<Binary>>,
     /// These locations have their symbols, and still lack their lines.
     postponed: Vec<(Id<Location>, Frame)>,
+    /// These locations are in generated code. A perf map grows until its process ends, so it is read last.
+    generated: HashMap<ModuleId, Generated>,
     shared_child: SharedChild,
     is_final: bool,
     pub notes: Vec<String>,
@@ -35,6 +43,14 @@ pub struct Symbolizer {
 
 struct Binary {
     source: Option<DwarfReader>,
+    has_noted_missing: bool,
+}
+
+struct Generated {
+    module: Arc<Module>,
+    /// The file is opened early, since a container's goes with its process.
+    map: Option<File>,
+    locations: Vec<Id<Location>>,
 }
 
 /// What is known of some addresses of one binary, beyond its symbols.
@@ -43,16 +59,29 @@ struct Described {
     lines: HashMap<u64, Vec<Line>>,
     /// The key is the start of a function.
     full_names: HashMap<u64, FullName>,
+    /// Some of the DWARF is missing, so a line may be that of an inlined function that has no frame.
+    is_partial: bool,
 }
 
 impl Symbolizer {
     /// The frames get the next location ids, in their order.
     pub fn add(&mut self, frames: &[Frame]) {
+        let mut grown = HashSet::new();
         for (frame, location) in frames.iter().zip(self.locate_all(frames)) {
             let id = self.locations.add(location);
-            if matches!(frame, Frame::Native { module, .. } if self.postpones(module)) {
+            let Frame::Native { module, .. } = frame else { continue };
+            if self.postpones(module) {
                 self.postponed.push((id, frame.clone()));
+            } else if module.is_generated() {
+                let new = || Generated { module: module.clone(), map: None, locations: Vec::new() };
+                self.generated.entry(module.id).or_insert_with(new).locations.push(id);
+                grown.insert(module.id);
             }
+        }
+        for id in grown {
+            self.generated.entry(id).and_modify(|own| {
+                own.map = own.map.take().or_else(|| own.module.open_perf_map());
+            });
         }
     }
 
@@ -67,6 +96,32 @@ impl Symbolizer {
         let old = take(&mut self.functions).list;
         for frame in self.locations.iter_mut().flat_map(|location| &mut location.frames) {
             frame.function = frame.function.map(|id| self.functions.id(old[id].clone()));
+        }
+    }
+
+    /// Names generated code from its perf maps. The last profile needs this, once it has all its frames.
+    pub fn name_generated_code(&mut self) {
+        /// Fewer addresses are trampolines, such as libffi's, and no compiler's work.
+        const WORTH_A_NOTE: usize = 20;
+        let mut unnamed = 0;
+        for Generated { module, map, locations } in take(&mut self.generated).into_values() {
+            let map = map.or_else(|| module.open_perf_map()).and_then(read_map);
+            let addresses: Vec<_> = locations.iter().map(|&id| self.locations[id].offset).collect();
+            unnamed = unnamed.max(if map.is_none() { addresses.len() } else { 0 });
+            let names = perf_map::names(&map.unwrap_or_default(), &addresses);
+            for (id, address) in locations.into_iter().zip(addresses) {
+                if let Some(name) = names.get(&address) {
+                    self.locations[id].frames = self.named(ANONYMOUS, name, None).frames;
+                }
+            }
+        }
+        if unnamed >= WORTH_A_NOTE {
+            self.notes.push(format!(
+                "code that was generated at run time has no names, since its process has left no \
+                 readable /tmp/perf-PID.map of up to {} GiB; node writes one with --perf-basic-prof, and \
+                 java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+                MAX_MAP_BYTES >> 30
+            ));
         }
     }
 
@@ -118,9 +173,9 @@ impl Symbolizer {
                 let source = module.source().transpose().inspect_err(|error| {
                     notes.push(format!("{path} has no source lines: {error}"));
                 });
-                return Some(Binary { source: source.ok().flatten() });
+                return Some(Binary { source: source.ok().flatten(), has_noted_missing: false });
             }
-            if module.path.is_absolute() && !module.path.starts_with("//anon") {
+            if module.path.is_absolute() && !module.path.starts_with(ANONYMOUS) {
                 let cause = if module.elf().is_some() {
                     "was overwritten"
                 } else {
@@ -148,18 +203,27 @@ impl Symbolizer {
         addresses.sort_unstable();
         addresses.dedup();
         let question = Question { lines_of: addresses, ..Question::default() };
-        let lines = source
-            .ask(&question, &mut self.shared_child)
-            .map(|answer| answer.lines)
-            .unwrap_or_else(|_| {
-                notes.push(format!(
+        let Ok(answer) = source.ask(&question, &mut self.shared_child) else {
+            notes.push(format!(
                 "the debug information of {path} is damaged or too costly to read, so its source \
                  lines are missing"
             ));
-                binary.source = None;
-                Vec::new()
-            });
-        Some(Described { lines: question.lines_of.into_iter().zip(lines).collect(), full_names })
+            binary.source = None;
+            return Some(Described { full_names, ..Described::default() });
+        };
+        if let Some(name) = source.missing.as_ref().filter(|_| !binary.has_noted_missing) {
+            notes.push(format!(
+                "the debug information of {path} needs {name}, which is missing or from another \
+                 build, so inlined functions lack their names; --debug-dir can say where it is"
+            ));
+            binary.has_noted_missing = true;
+        }
+        let lines = question.lines_of.into_iter().zip(answer.lines).collect();
+        Some(Described { lines, full_names, is_partial: answer.missing.is_some() })
+    }
+
+    fn file(&mut self, module: &Module, name: &str) -> Id<String> {
+        *self.files.entry_ref(name).or_insert_with(|| self.paths.id(module.source_path(name)))
     }
 
     fn locate(&mut self, module: &Module, offset: u64, described: Option<&Described>) -> Location {
@@ -200,34 +264,33 @@ impl Symbolizer {
         let symbol = symbols.at(address);
         let mut lines = described.lines.get(&address).cloned().unwrap_or_default();
         let full_name = symbol.and_then(|symbol| described.full_names.get(&symbol.address));
+        let own_file =
+            symbol.and_then(|own| described.lines.get(&own.address)?.last()?.file.as_ref());
         // The outermost is named after its symbol, so it reads the same with and without DWARF.
         if let Some(symbol) = symbol {
-            let outer = lines.pop().unwrap_or_default();
+            let is_inlined =
+                |line: &Line| line.function.is_none() && line.file.as_ref() != own_file;
+            let outer = lines.pop().filter(|line| !(described.is_partial && is_inlined(line)));
+            let outer = outer.unwrap_or_default();
             let name =
                 full_name.map_or_else(|| readable(symbols.name(symbol)), |own| own.text.clone());
             lines.push(Line { function: Some(name), ..outer });
         }
         let outermost = lines.len().checked_sub(1)?;
         let frames = lines.into_iter().enumerate().map(|(depth, line)| {
-            let file = line.file.map(|file| self.paths.id(file));
+            let file = line.file.map(|file| self.file(module, &file));
             let (home, address) = match symbol.filter(|_| depth == outermost) {
                 None => (file, None),
-                Some(symbol) => {
-                    match described
-                        .lines
-                        .get(&symbol.address)
-                        .and_then(|lines| lines.last()?.file.clone())
-                    {
-                        Some(home) => (Some(self.paths.id(home)), None),
-                        None => {
-                            let name = symbols.source_file(symbol).map(String::from_utf8_lossy);
-                            (
-                                name.map(|name| self.paths.id(name.into())),
-                                Some(symbols.hot_part(symbol).address),
-                            )
-                        }
+                Some(symbol) => match own_file {
+                    Some(home) => (Some(self.file(module, home)), None),
+                    None => {
+                        let name = symbols.source_file(symbol).map(String::from_utf8_lossy);
+                        (
+                            name.map(|name| self.paths.id(name.into())),
+                            Some(symbols.hot_part(symbol).address),
+                        )
                     }
-                }
+                },
             };
             let is_folded = depth == outermost && full_name.is_some_and(|own| own.is_folded);
             let function = line.function.map(|name| Function {

@@ -79,6 +79,9 @@ fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> 
                     symbolizer.stop_postponing();
                 }
                 symbolizer.add(&new_frames);
+                if last {
+                    symbolizer.name_generated_code();
+                }
                 profile.code = symbolizer.code();
                 profile.notes.extend_from_slice(&symbolizer.notes);
                 send(socket, &FromCollector::Profile { last }, &file::encode(&profile)?)?;

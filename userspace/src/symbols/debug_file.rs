@@ -6,12 +6,28 @@ use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use gimli::{EndianSlice, LittleEndian, Reader};
+use hashbrown::HashSet;
+use lzma_rust2::XzReader;
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
 use super::elf::{Elf, string_at};
+use crate::kernel::system::path_of;
 
 pub const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 
 /// A longer build id would not fit in a file name.
 const MAX_ID_BYTES: usize = 128;
+
+/// A file of split DWARF.
+#[derive(Serialize, Deserialize)]
+pub enum SplitFile {
+    /// The `.dwp` file has all the units of a binary.
+    Package,
+    /// The compiler, run in `directory`, has written one unit to `name`.
+    Object { directory: Vec<u8>, name: Vec<u8> },
+}
 
 pub struct Search<'a> {
     /// These directories are searched before [`SYSTEM_DIRECTORY`].
@@ -43,15 +59,64 @@ impl Search<'_> {
         )
     }
 
-    /// Finds the file in which `dwz` put what several debug files share.
-    pub fn supplement(&self, debug: &Elf, path: &Path) -> Option<Elf> {
-        let link = debug.section(".gnu_debugaltlink")?;
-        let name = string_at(&link, 0);
-        let id = link.get(name.len() + 1..)?;
-        let mut candidates = self.by_build_id(id);
-        candidates.push(path.parent()?.join(OsStr::from_bytes(name)));
-        let found = self.first(candidates, |found| build_id(found).as_deref() == Some(id));
-        found.map(|(elf, _)| elf)
+    /// Finds the file in which `dwz` put what several debug files share. If `debug` refers to one that is not
+    /// found, the error is its name.
+    pub fn supplement(&self, debug: &Elf, path: &Path) -> Result<Option<Elf>, PathBuf> {
+        let Some((name, id)) = supplement_link(debug) else { return Ok(None) };
+        let mut candidates = self.by_build_id(&id);
+        // A relative name starts from the file itself, and not from its link under `.build-id`.
+        let real_path = std::fs::read_link(path_of(&debug.file)).unwrap_or_default();
+        candidates
+            .extend([path, &real_path].iter().filter_map(|own| Some(own.parent()?.join(&name))));
+        // A package may have been unpacked elsewhere.
+        let shared: PathBuf = name.iter().skip_while(|&part| part != ".dwz").collect();
+        let inside =
+            [SYSTEM_DIRECTORY, "/"].into_iter().filter_map(|top| name.strip_prefix(top).ok());
+        for inside in inside.chain([&*shared]).chain(name.file_name().map(Path::new)) {
+            candidates.extend(self.roots().map(|root| root.join(inside)));
+        }
+        let is_it = |found: &Elf| {
+            let own = standard_link(found).filter(|(name, _)| name.as_os_str().is_empty());
+            own.map(|(_, checksum)| checksum).or_else(|| build_id(found)).as_ref() == Some(&id)
+        };
+        self.first(candidates, is_it).map(|(elf, _)| Some(elf)).ok_or(name)
+    }
+
+    /// Opens the files that may hold the split DWARF of a binary. `paths` are its own and its debug file's.
+    pub fn split_files(&self, wanted: &SplitFile, paths: &[PathBuf]) -> Vec<File> {
+        let (mut candidates, names): (_, Vec<_>) = match wanted {
+            SplitFile::Package => {
+                let packages: Vec<_> =
+                    paths.iter().map(|own| own.with_added_extension("dwp")).collect();
+                (packages.clone(), packages)
+            }
+            SplitFile::Object { directory, name } => {
+                let [directory, name] =
+                    [directory, name].map(|own| Path::new(OsStr::from_bytes(own)));
+                let homes = paths.iter().filter_map(|own| own.parent()).chain(self.roots());
+                // The folder of the build may have moved, with the binary in it or under `--debug-dir`.
+                let homes = [directory].into_iter().chain(homes);
+                (homes.map(|home| home.join(name)).collect(), vec![name.to_owned()])
+            }
+        };
+        let homes = paths.iter().filter_map(|own| own.parent()).chain(self.roots());
+        for home in homes {
+            candidates.extend(names.iter().filter_map(|own| Some(home.join(own.file_name()?))));
+        }
+        let mut seen = HashSet::new();
+        let opened = candidates
+            .into_iter()
+            .filter(|path| seen.insert(path.clone()))
+            .filter_map(|path| self.elf(&path));
+        // The name comes from the target's binary, so no other kind of file is handed on.
+        opened
+            .filter(|elf| elf.section_range(".debug_info.dwo").is_some())
+            .map(|elf| elf.file)
+            .collect()
+    }
+
+    fn elf(&self, path: &Path) -> Option<Elf> {
+        Elf::open((self.open)(path).ok()?).ok()
     }
 
     fn roots(&self) -> impl Iterator<Item = &Path> {
@@ -70,9 +135,38 @@ impl Search<'_> {
         candidates: impl IntoIterator<Item = PathBuf>,
         matches: impl Fn(&Elf) -> bool,
     ) -> Option<(Elf, PathBuf)> {
-        let open = |path: PathBuf| Some((Elf::open((self.open)(&path).ok()?).ok()?, path));
+        let open = |path: PathBuf| Some((self.elf(&path)?, path));
         candidates.into_iter().filter_map(open).find(|(elf, _)| matches(elf))
     }
+}
+
+/// Unpacks MiniDebugInfo: a small debug file inside the binary, with the symbols that it does not export.
+pub fn embedded(binary: &Elf) -> Option<Elf> {
+    /// This is enough for `xz -9`.
+    const MAX_MEMORY_KIB: u32 = 80 << 10;
+    const MAX_BYTES: u64 = 1 << 30;
+    let packed = binary.section(".gnu_debugdata")?;
+    let unpacked = XzReader::new_mem_limit(&packed[..], false, MAX_MEMORY_KIB);
+    let mut file = File::from(memfd_create("symbols", MemfdFlags::CLOEXEC).ok()?);
+    io::copy(&mut unpacked.take(binary.plausible_bytes().min(MAX_BYTES)), &mut file).ok()?;
+    Elf::open(file).ok()
+}
+
+/// Gives the name and the id of the supplement, from GNU's section or from DWARF 5's.
+fn supplement_link(debug: &Elf) -> Option<(PathBuf, Vec<u8>)> {
+    let Some(link) = debug.section(".gnu_debugaltlink") else { return standard_link(debug) };
+    let name = string_at(&link, 0);
+    Some((OsStr::from_bytes(name).into(), link.get(name.len() + 1..)?.to_vec()))
+}
+
+/// Reads `.debug_sup`. A supplement has one too, with no name.
+fn standard_link(elf: &Elf) -> Option<(PathBuf, Vec<u8>)> {
+    const VERSION_AND_FLAG: usize = 3;
+    let section = elf.section(".debug_sup")?;
+    let mut link = EndianSlice::new(section.get(VERSION_AND_FLAG..)?, LittleEndian);
+    let name = link.read_null_terminated_slice().ok()?.slice();
+    let length = link.read_uleb128_u16().ok()?;
+    Some((OsStr::from_bytes(name).into(), link.split(length.into()).ok()?.to_vec()))
 }
 
 fn build_id(elf: &Elf) -> Option<Vec<u8>> {

@@ -36,6 +36,8 @@ pub struct Elf {
     section_names: Vec<u8>,
     /// The address of the dynamic section.
     dynamic: Option<u64>,
+    /// The address of `.eh_frame_hdr`.
+    pub unwind_header: Option<u64>,
     pub interpreter: Option<PathBuf>,
     pub entry: u64,
     /// The file is a main program, and no library.
@@ -58,7 +60,8 @@ impl Elf {
         let header = FileHeader64::<LE>::parse(&data)?;
         ensure!(header.e_machine(LE) == MACHINE, "it is for another architecture");
         ensure!(header.phnum(LE, &data)? <= MAX_HEADERS as _, "it has too many segments");
-        let (mut segments, mut interpreter, mut dynamic) = (Vec::new(), None, None);
+        let (mut segments, mut interpreter, mut dynamic, mut unwind_header) =
+            (Vec::new(), None, None, None);
         for segment in header.program_headers(LE, &data)? {
             match segment.p_type(LE) {
                 elf::PT_LOAD => segments.push(Segment {
@@ -70,6 +73,7 @@ impl Elf {
                     is_writable: segment.p_flags(LE).contains(elf::PF_W),
                 }),
                 elf::PT_DYNAMIC => dynamic = Some(segment.p_vaddr(LE)),
+                elf::PT_GNU_EH_FRAME => unwind_header = Some(segment.p_vaddr(LE)),
                 elf::PT_INTERP if segment.p_filesz(LE) <= libc::PATH_MAX as u64 => {
                     let path = segment.interpreter(LE, &data).ok().flatten();
                     interpreter = path.map(|path| OsStr::from_bytes(path).into());
@@ -94,6 +98,7 @@ impl Elf {
             sections,
             section_names: Vec::new(),
             dynamic,
+            unwind_header,
             interpreter,
             entry,
             is_executable,

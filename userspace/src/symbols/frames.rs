@@ -1,21 +1,18 @@
-//! Call frame information: how to get from a function's registers to its caller's.
+//! Reads a binary's call frame information, which has the [`Rule`] for each address.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, EvaluationResult,
-    Expression, LittleEndian, Operation, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
 };
-use sonde_common::arch::{FOLLOWED_REGISTERS, FRAME_REGISTERS, RETURN_ADDRESS_OFFSET};
-use sonde_common::mpi::frames::Operand;
 
 use super::elf::Elf;
-use crate::arch::{FRAME_POINTER_SAVES, FRAME_POINTER_TO_CALLER, Registers};
+use super::rule::{Rule, ValueRule};
+use crate::arch::Registers;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
-
-const MAX_EXPRESSION_STEPS: u32 = 100;
 
 /// A CIE, an FDE or an expression is read again for every function or address, so one that is
 /// larger than these limits is taken for damage.
@@ -23,8 +20,8 @@ const MAX_COMMON_BYTES: u32 = 1 << 10;
 const MAX_ENTRY_BYTES: usize = 256 << 10;
 const MAX_EXPRESSION_BYTES: usize = 256;
 
-const ENCODING: gimli::Encoding =
-    gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+/// Hand-written code may have entries inside another one. The outer one is found past this many.
+const MAX_NESTED: usize = 16;
 
 /// The `.eh_frame` of a binary, and the `.debug_frame` that Go has in its place.
 #[derive(Default)]
@@ -43,48 +40,20 @@ struct FdeLocation {
     in_debug_frame: bool,
 }
 
-/// How to unwind one frame, at one address of its function.
-#[derive(Clone, Debug)]
-pub struct Rule {
-    /// This gives the canonical frame address, which is the caller's stack pointer.
-    base: ValueRule,
-    /// These give the caller's registers, by DWARF's numbers. A register that is not listed is
-    /// unchanged.
-    saved: Vec<(u16, ValueRule)>,
-    /// The function starts a thread, and has no caller.
-    pub is_outermost: bool,
-    /// The frame is a signal's, so the one above it was interrupted and made no call.
-    pub is_signal: bool,
-}
-
-#[derive(Clone, Debug)]
-enum ValueRule {
-    Register(u16, i64),
-    /// The value is in memory, this far from the base.
-    Slot(i64),
-    Base(i64),
-    Expression {
-        code: Box<[u8]>,
-        is_address: bool,
-    },
-    Lost,
-}
-
 impl Frames {
     pub fn read(elf: &Elf, debug: Option<&Elf>) -> Self {
         let start = |name| elf.section_range(name).map_or(0, |range| range.start);
+        let named = elf.section(".eh_frame").map(|bytes| (start(".eh_frame"), bytes));
+        let (address, eh_frame) = named.or_else(|| unnamed_eh_frame(elf)).unwrap_or_default();
         let mut frames = Self {
-            eh_frame: elf.section(".eh_frame").unwrap_or_default(),
+            eh_frame,
             debug_frame: debug.unwrap_or(elf).section(".debug_frame").unwrap_or_default(),
-            bases: BaseAddresses::default()
-                .set_eh_frame(start(".eh_frame"))
-                .set_text(start(".text")),
+            bases: BaseAddresses::default().set_eh_frame(address).set_text(start(".text")),
             entries: Vec::new(),
         };
         let mut entries = frames.index(&frames.debug_frame(), true);
         entries.extend(frames.index(&frames.eh_frame(), false));
-        entries.sort_by_key(|entry| entry.code.start);
-        frames.entries = entries;
+        frames.entries = searchable(entries);
         frames
     }
 
@@ -120,7 +89,7 @@ impl Frames {
     fn entry(&self, address: u64) -> Option<&FdeLocation> {
         let before =
             &self.entries[..self.entries.partition_point(|entry| entry.code.start <= address)];
-        before.last().filter(|entry| entry.code.contains(&address))
+        before.iter().rev().take(1 + MAX_NESTED).find(|entry| entry.code.contains(&address))
     }
 
     /// Returns the extent of the function at `address`, even in stripped code.
@@ -190,150 +159,23 @@ impl Frames {
     }
 }
 
-impl Rule {
-    /// Returns the rule of a function that keeps a frame pointer. It is the guess for code without
-    /// frame information.
-    pub fn of_frame_pointer() -> Self {
-        let saved =
-            FRAME_POINTER_SAVES.map(|(register, at)| (register, ValueRule::Slot(at))).into();
-        Self {
-            base: ValueRule::Register(Registers::FRAME_POINTER, FRAME_POINTER_TO_CALLER),
-            saved,
-            is_outermost: false,
-            is_signal: false,
-        }
-    }
-
-    /// Returns the rule of code that saves nothing, and whose stack pointer is at its return address.
-    pub fn of_entry() -> Self {
-        Self {
-            base: ValueRule::Register(Registers::SP, -RETURN_ADDRESS_OFFSET),
-            saved: vec![(Registers::IP, ValueRule::Slot(RETURN_ADDRESS_OFFSET))],
-            ..Self::of_frame_pointer()
-        }
-    }
-
-    /// Adapts the rule to a stack pointer that is this much lower.
-    pub fn lowered_by(mut self, bytes: u32) -> Self {
-        if let ValueRule::Register(Registers::SP, offset) = &mut self.base {
-            *offset = offset.saturating_add(bytes.into());
-        }
-        self
-    }
-
-    /// Computes the caller's registers. `read` gives a word of the stack.
-    pub fn apply(&self, own: &Registers, read: &impl Fn(u64) -> Option<u64>) -> Option<Registers> {
-        let base = self.base.value(own, None, read)?;
-        let mut caller = *own;
-        caller.set(Registers::SP, Some(base));
-        for (register, source) in &self.saved {
-            caller.set(*register, source.value(own, Some(base), read));
-        }
-        Some(caller)
-    }
-
-    /// Converts the rule to the form that the MPI accounting evaluates, if it is simple enough.
-    pub fn operands(&self) -> Option<[Operand; FRAME_REGISTERS]> {
-        let source = |register| {
-            self.saved.iter().find(|(own, _)| *own == register).map(|(_, source)| source)
-        };
-        let operand = |index: usize| {
-            let own = FOLLOWED_REGISTERS[index];
-            let unchanged = ValueRule::Register(own, 0);
-            let source = if index == 0 { &self.base } else { source(own).unwrap_or(&unchanged) };
-            let (register, offset, is_address) = source.simplified()?;
-            let register = match register {
-                None if index > 0 => 0,
-                // The accounting works in place, so it has overwritten the registers before `index`
-                // by then.
-                _ => {
-                    (index..FRAME_REGISTERS).find(|&at| Some(FOLLOWED_REGISTERS[at]) == register)?
-                }
-            };
-            Some(Operand {
-                offset: offset.try_into().ok()?,
-                register: register as u16,
-                is_address: is_address.into(),
-            })
-        };
-        let operands = (0..FRAME_REGISTERS).map(operand).collect::<Option<Vec<_>>>()?;
-        let returns_as_usual =
-            matches!(source(Registers::IP), Some(ValueRule::Slot(RETURN_ADDRESS_OFFSET)));
-        operands.try_into().ok().filter(|_| returns_as_usual)
-    }
+/// Sorts the entries, with an outer one before those inside it. For code that it has discarded, a linker
+/// leaves an entry that is empty or at the address 0, and those go.
+fn searchable(mut entries: Vec<FdeLocation>) -> Vec<FdeLocation> {
+    entries.retain(|entry| entry.code.start != 0 && !entry.code.is_empty());
+    entries.sort_by_key(|entry| (entry.code.start, Reverse(entry.code.end)));
+    entries
 }
 
-impl ValueRule {
-    /// Reduces the rule to a register (`None` for the base), an offset, and whether their sum is
-    /// the value's address rather than the value.
-    fn simplified(&self) -> Option<(Option<u16>, i64, bool)> {
-        match *self {
-            Self::Register(register, offset) => Some((Some(register), offset, false)),
-            Self::Slot(offset) => Some((None, offset, true)),
-            Self::Base(offset) => Some((None, offset, false)),
-            // GCC writes these for a function that realigns its stack.
-            Self::Expression { ref code, is_address } => {
-                let mut steps = Expression(Slice::new(code, LittleEndian)).operations(ENCODING);
-                let Operation::RegisterOffset { register, offset, .. } = steps.next().ok()?? else {
-                    return None;
-                };
-                match (steps.next().ok()?, steps.next().ok()?) {
-                    (None, _) => Some((Some(register.0), offset, is_address)),
-                    (Some(Operation::Deref { size: 8, .. }), None) if !is_address => {
-                        Some((Some(register.0), offset, true))
-                    }
-                    _ => None,
-                }
-            }
-            Self::Lost => None,
-        }
-    }
-
-    fn value(
-        &self,
-        own: &Registers,
-        base: Option<u64>,
-        read: &impl Fn(u64) -> Option<u64>,
-    ) -> Option<u64> {
-        match *self {
-            Self::Register(register, offset) => {
-                Some(own.get(register)?.wrapping_add_signed(offset))
-            }
-            Self::Slot(offset) => read(base?.wrapping_add_signed(offset)),
-            Self::Base(offset) => Some(base?.wrapping_add_signed(offset)),
-            Self::Expression { ref code, is_address } => {
-                let value = evaluate(code, own, base, read)?;
-                if is_address { read(value) } else { Some(value) }
-            }
-            Self::Lost => None,
-        }
-    }
-}
-
-fn evaluate(
-    code: &[u8],
-    own: &Registers,
-    base: Option<u64>,
-    read: &impl Fn(u64) -> Option<u64>,
-) -> Option<u64> {
-    let mut machine = Expression(Slice::new(code, LittleEndian)).evaluation(ENCODING);
-    machine.set_max_iterations(MAX_EXPRESSION_STEPS);
-    if let Some(base) = base {
-        machine.set_initial_value(base);
-    }
-    let mut state = machine.evaluate();
-    loop {
-        state = match state.ok()? {
-            EvaluationResult::Complete => return machine.value_result()?.to_u64(u64::MAX).ok(),
-            EvaluationResult::RequiresRegister { register, .. } => {
-                machine.resume_with_register(gimli::Value::Generic(own.get(register.0)?))
-            }
-            EvaluationResult::RequiresMemory { address, size: 8, .. } => {
-                machine.resume_with_memory(gimli::Value::Generic(read(address)?))
-            }
-            _ => return None,
-        };
-    }
+/// Finds `.eh_frame` as the C++ runtime does, in a binary without section headers. It gives its address, and
+/// the bytes from there to the end of the segment.
+fn unnamed_eh_frame(elf: &Elf) -> Option<(u64, Vec<u8>)> {
+    let address = elf.unwind_header?;
+    let (bytes, bases) =
+        (elf.read(address, u64::MAX), BaseAddresses::default().set_eh_frame_hdr(address));
+    let header = EhFrameHdr::new(&bytes, LittleEndian).parse(&bases, 8).ok()?;
+    let start = header.eh_frame_ptr().direct().ok()?;
+    Some((start, elf.read(start, u64::MAX)))
 }
 
 #[cfg(test)]
@@ -341,6 +183,15 @@ mod tests {
     use sonde_common::heap::cfi;
 
     use super::*;
+
+    #[test]
+    fn empty_discarded_and_nested_entries_hide_no_function() {
+        let entry = |code| FdeLocation { code, offset: 0, in_debug_frame: false };
+        let entries = [100..110, 100..200, 100..100, 0..500, 120..130, 150..150].map(entry);
+        let frames = Frames { entries: searchable(entries.into()), ..Frames::default() };
+        let expected = [None, Some(100..110), Some(120..130), Some(100..200), None];
+        assert_eq!([50, 100, 125, 160, 200].map(|address| frames.function(address)), expected);
+    }
 
     /// This test's own code is Rust's and C's, and the C library has hand-written frames too.
     #[test]

@@ -13,6 +13,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::debug_file::SplitFile;
 use super::dwarf::DwarfContext;
 pub use super::dwarf::{Answer, Line, Question};
 use super::elf::Elf;
@@ -25,7 +26,18 @@ const SMALL_BYTES: u64 = 64 << 10;
 const REQUESTS_A_CHILD: u32 = 500;
 
 /// The collector's handle on one binary's DWARF.
-pub enum DwarfReader {
+pub struct DwarfReader {
+    host: Host,
+    find_split: FindSplit,
+    /// This names a file that the DWARF refers to, and that has not been found.
+    pub missing: Option<String>,
+}
+
+/// This opens the files that may be the wanted one.
+pub type FindSplit = Box<dyn Fn(SplitFile) -> Vec<File> + Send>;
+
+/// A large binary has a child to itself.
+enum Host {
     Large(Sandbox),
     Small(File),
 }
@@ -35,20 +47,28 @@ pub enum DwarfReader {
 pub struct SharedChild(Option<(Sandbox, u32)>);
 
 impl DwarfReader {
-    pub fn start(debug: &Elf, supplement: Option<&Elf>) -> io::Result<Self> {
+    pub fn start(debug: &Elf, supplement: Option<&Elf>, find_split: FindSplit) -> io::Result<Self> {
         let file = debug.file.try_clone()?;
-        if supplement.is_none() && file.metadata()?.len() <= SMALL_BYTES {
-            return Ok(Self::Small(file));
-        }
-        let supplement = supplement.map(|elf| elf.file.try_clone()).transpose()?;
-        let files = [file.into(), supplement.map_or_else(Stdio::null, Stdio::from)];
-        Sandbox::start("dwarf", files).map(Self::Large)
+        let host = if supplement.is_none() && file.metadata()?.len() <= SMALL_BYTES {
+            Host::Small(file)
+        } else {
+            let supplement = supplement.map(|elf| elf.file.try_clone()).transpose()?;
+            let files = [file.into(), supplement.map_or_else(Stdio::null, Stdio::from)];
+            Host::Large(Sandbox::start("dwarf", files)?)
+        };
+        Ok(Self { host, find_split, missing: None })
     }
 
     pub fn ask(&mut self, question: &Question, shared: &mut SharedChild) -> io::Result<Answer> {
-        let file = match self {
-            Self::Large(child) => return child.request(question),
-            Self::Small(file) => file,
+        let answer = self.request(question, shared)?;
+        self.missing = self.missing.take().or_else(|| answer.missing.clone());
+        Ok(answer)
+    }
+
+    fn request(&mut self, question: &Question, shared: &mut SharedChild) -> io::Result<Answer> {
+        let file = match &mut self.host {
+            Host::Large(child) => return child.request_with_files(question, &self.find_split),
+            Host::Small(file) => file,
         };
         let mut bytes = vec![0; file.metadata()?.len().min(SMALL_BYTES) as usize];
         file.read_exact_at(&mut bytes, 0)?;
@@ -56,7 +76,7 @@ impl DwarfReader {
             Some((child, requests @ ..REQUESTS_A_CHILD)) => (child, requests),
             _ => (Sandbox::start("dwarf", [Stdio::null(), Stdio::null()])?, 0),
         };
-        let answer: Option<_> = child.request((bytes, question))?;
+        let answer: Option<_> = child.request_with_files((bytes, question), &self.find_split)?;
         shared.0 = Some((child, requests + 1));
         answer.ok_or(io::ErrorKind::InvalidData.into())
     }
@@ -68,13 +88,15 @@ pub fn serve() -> Result<()> {
     let (debug, supplement) = (open(&io::stdout()), open(&io::stderr()));
     let mib: u64 = debug.iter().chain(&supplement).map(|elf| elf.stored_bytes >> 20).sum();
     sandbox::confine(512 + 64 * mib, 20 + 4 * mib)?;
+    let fetch = |wanted: &SplitFile| sandbox::fetch(wanted).unwrap_or_default();
     let Some(debug) = debug else {
         return sandbox::serve(|(bytes, question): (Vec<u8>, _)| {
             let mut file = File::from(memfd_create("binary", MemfdFlags::CLOEXEC).ok()?);
             file.write_all(&bytes).ok()?;
-            Some(DwarfContext::read(&Elf::open(file).ok()?, None)?.answer(question))
+            Some(DwarfContext::read(&Elf::open(file).ok()?, None, fetch)?.answer(question))
         });
     };
-    let context = DwarfContext::read(&debug, supplement.as_ref()).context("it is no DWARF")?;
+    let context =
+        DwarfContext::read(&debug, supplement.as_ref(), fetch).context("it is no DWARF")?;
     sandbox::serve(|question| context.answer(question))
 }

@@ -1,6 +1,7 @@
 //! What is profiled: starting it, and following its processes and their mappings.
 
 pub mod agent;
+pub mod generated;
 pub mod job;
 pub mod launch;
 mod layout;

@@ -7,24 +7,30 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use hashbrown::HashMap;
 use sonde_common::task::Pid;
 
 use super::agent::image;
+use super::generated::Generator;
 use super::user::{self, Handle, User};
 use crate::arch::survey::Survey;
 use crate::arch::trampoline::Equivalent;
 use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
 use crate::profile::code::SONDE_MODULE;
-use crate::symbols::debug_file::{SYSTEM_DIRECTORY, Search};
+use crate::symbols::debug_file::{self, SYSTEM_DIRECTORY, Search};
 use crate::symbols::elf::Elf;
-use crate::symbols::frames::{Frames, Rule};
+use crate::symbols::frames::Frames;
+use crate::symbols::rule::Rule;
 use crate::symbols::source::DwarfReader;
+use crate::symbols::source_path;
 use crate::symbols::survey::survey;
 use crate::symbols::table::{Symbol, SymbolKind, Symbols, import_slots};
+
+/// The kernel's records give anonymous memory this name.
+pub const ANONYMOUS: &str = "//anon";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleId(usize);
@@ -41,6 +47,8 @@ pub struct Module {
     survey: OnceLock<Survey>,
     /// This is set if the module consists of trampolines.
     patched: Option<Patched>,
+    /// This is set if the module is the code that one process has generated. Its addresses are run-time ones.
+    generator: Option<Generator>,
 }
 
 impl PartialEq for Module {
@@ -79,6 +87,13 @@ pub struct Access {
     pub reads_all_mapped: bool,
 }
 
+impl Access {
+    fn search<T>(&self, find: impl FnOnce(Search) -> T) -> T {
+        let open = |path: &Path| user::open(path, self.user.as_ref());
+        find(Search { directories: &self.debug_directories, open: &open })
+    }
+}
+
 /// A size and a time, which change when a file is written over in place.
 type Stamp = (u64, i64, i64);
 
@@ -105,8 +120,11 @@ impl Module {
 
     /// Gives the symbols of the binary together with those of its debug file.
     pub fn symbols(&self) -> &Symbols {
-        let files = || self.elf().into_iter().chain(self.debug().map(|(elf, _)| elf));
-        self.symbols.get_or_init(|| Symbols::read(files()))
+        self.symbols.get_or_init(|| {
+            let debug = self.debug().map(|(elf, _)| elf);
+            let embedded = self.elf().filter(|_| debug.is_none()).and_then(debug_file::embedded);
+            Symbols::read(self.elf().into_iter().chain(debug).chain(&embedded))
+        })
     }
 
     pub fn frames(&self) -> &Frames {
@@ -160,7 +178,28 @@ impl Module {
     pub fn source(&self) -> Option<io::Result<DwarfReader>> {
         let (elf, path) = self.debug().or(self.elf().map(|elf| (elf, &*self.path)))?;
         elf.section_range(".debug_info")?;
-        Some(DwarfReader::start(elf, self.search(|search| search.supplement(elf, path)).as_ref()))
+        let supplement = self.access.search(|search| search.supplement(elf, path));
+        let (access, paths) = (self.access.clone(), [self.path.clone(), path.to_owned()]);
+        let find_split = move |wanted| access.search(|search| search.split_files(&wanted, &paths));
+        let found = supplement.as_ref().ok().and_then(Option::as_ref);
+        Some(DwarfReader::start(elf, found, Box::new(find_split)).map(|mut reader| {
+            reader.missing = supplement.err().map(|name| name.to_string_lossy().into_owned());
+            reader
+        }))
+    }
+
+    /// Gives the one name of a source file that the module's DWARF mentions.
+    pub fn source_path(&self, path: &str) -> String {
+        let user = self.access.user.as_ref();
+        source_path::resolve(path, |path| user::with_rights(user, || path.canonicalize()).ok())
+    }
+
+    pub fn is_generated(&self) -> bool {
+        self.generator.is_some()
+    }
+
+    pub fn open_perf_map(&self) -> Option<File> {
+        self.generator.as_ref()?.open_map(self.access.user.as_ref())
     }
 
     /// Tells whether the module is a library that has come with the distribution.
@@ -179,13 +218,8 @@ impl Module {
 
     fn debug(&self) -> Option<(&Elf, &Path)> {
         let lacking = || self.elf().filter(|elf| elf.section_range(".debug_info").is_none());
-        let find = || self.search(|search| search.debug_file(lacking()?, &self.path));
+        let find = || self.access.search(|search| search.debug_file(lacking()?, &self.path));
         self.debug.get_or_init(find).as_ref().map(|(elf, path)| (elf, &**path))
-    }
-
-    fn search<T>(&self, find: impl FnOnce(Search) -> T) -> T {
-        let open = |path: &Path| user::open(path, self.access.user.as_ref());
-        find(Search { directories: &self.access.debug_directories, open: &open })
     }
 }
 
@@ -198,12 +232,22 @@ pub struct Modules {
     by_inode: HashMap<(u64, u64), Arc<Module>>,
     unreadable: HashMap<PathBuf, Arc<Module>>,
     agent: Option<Arc<Module>>,
+    /// The key is the serial number of a process.
+    generated: HashMap<u64, Weak<Module>>,
 }
 
 impl Modules {
     pub fn new(access: Access) -> Self {
-        let (by_mapping, by_inode, unreadable, agent) = Default::default();
-        Self { access: Arc::new(access), count: 0, by_mapping, by_inode, unreadable, agent }
+        let (by_mapping, by_inode, unreadable, agent, generated) = Default::default();
+        Self {
+            access: Arc::new(access),
+            count: 0,
+            by_mapping,
+            by_inode,
+            unreadable,
+            agent,
+            generated,
+        }
     }
 
     /// Opens a file that the user has named.
@@ -235,6 +279,17 @@ impl Modules {
         let module = self.opened(file, path);
         self.by_mapping.insert(key, module.clone());
         module
+    }
+
+    /// Gives the module of all the code that a process has in anonymous memory.
+    pub fn generated(&mut self, pid: Pid, serial: u64) -> Arc<Module> {
+        self.generated.get(&serial).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let generator = Generator::of(pid);
+            let module = Arc::new(Module { generator, ..self.add(Path::new(ANONYMOUS), None) });
+            self.generated.retain(|_, module| module.strong_count() > 0);
+            self.generated.insert(serial, Arc::downgrade(&module));
+            module
+        })
     }
 
     /// Gives the module of this version's agent.
@@ -291,6 +346,7 @@ impl Modules {
             imports: OnceLock::new(),
             survey: OnceLock::new(),
             patched: None,
+            generator: None,
         }
     }
 }

@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use sonde_common::task::Pid;
 
 use super::agent::image;
-use super::modules::{Module, Modules};
+use super::modules::{ANONYMOUS, Module, Modules};
 use super::processes::{ProcessChange, ProcessEvent, ProcessTable, TrackedProcess};
 use crate::kernel::perf::sideband::{Change, Mapped, Record};
 use crate::kernel::proc;
@@ -169,8 +169,12 @@ impl Tracker {
 
     fn map(&mut self, pid: Pid, mapped: &Mapped, since_ns: u64) {
         let Some(process) = self.table.alive(pid).filter(|_| mapped.executable) else { return };
-        let module = self.modules.mapped(pid, mapped);
-        let (range, file_offset) = (mapped.range.clone(), mapped.file_offset);
+        let (range, name) = (mapped.range.clone(), mapped.path.to_string_lossy());
+        let is_anonymous = name.is_empty() || name == ANONYMOUS || name.starts_with("[anon:");
+        let (module, file_offset) = match mapped.inode == 0 && is_anonymous {
+            true => (self.modules.generated(pid, process.serial), range.start),
+            false => (self.modules.mapped(pid, mapped), mapped.file_offset),
+        };
         // A compiler at run time makes the same memory executable again and again.
         if mapped.inode == 0 && process.has_mapped(&range, &module) {
             return;

@@ -20,6 +20,8 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     // This has `script`.
     ("bsdutils", &[Test]),
     ("chromium", &[Test]),
+    ("clang", &[Test]),
+    ("dwz", &[Test]),
     ("g++", &[Test]),
     ("gcc", &[Demo, Test]),
     ("gdb", &[Test]),
@@ -39,6 +41,8 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("libtcmalloc-minimal4", &[Test]),
     ("linux-perf", &[Test]),
     ("lld", &[Test]),
+    // This has `llvm-dwp`.
+    ("llvm", &[Test]),
     ("mold", &[Test]),
     ("mount", &[DistCheck, Test]),
     ("mpich", &[Test]),
@@ -54,6 +58,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     // This has `setarch` and `setpriv`. All else that a guest needs is unpacked into the cache.
     ("util-linux", &[Test]),
     ("valgrind", &[Test]),
+    ("xz-utils", &[Test]),
     ("zlib1g-dev", &[Test]),
 ];
 

@@ -11,6 +11,7 @@ use crate::harness::{Mpi, PROFILE, Report, Run, Scratch, Suite, Workload};
 pub fn register(suite: &mut Suite) {
     suite.add(HOST, through_libc);
     suite.add(HOST, through_a_signal_handler);
+    suite.add_for_each(HOST, ["heap", "local"], through_a_handler_on_its_own_stack);
     suite.add_for_each_mpi(HOST, through_a_probed_mpi_call);
     suite.add(HOST, from_a_system_call);
     suite.add(EVERYWHERE, the_kernel_opens_into_its_functions);
@@ -29,6 +30,17 @@ fn through_a_signal_handler(scratch: &Scratch) -> Result<()> {
     expect_under(&record(scratch, &[], ["signal", "300"])?, "burn", &["handle", "enter", "main"])
 }
 
+/// The first samples show which pages of the interrupted stack are needed, and lack their outer callers.
+fn through_a_handler_on_its_own_stack(scratch: &Scratch, place: &str) -> Result<()> {
+    let report = record(scratch, &[], [place, "1500"])?;
+    let samples =
+        report.function("handle")?.within("total_samples", 50.0..)?.real("total_samples")?;
+    for caller in ["raise_elsewhere", "enter", "main"] {
+        report.function(caller)?.within("total_samples", 0.8 * samples..)?;
+    }
+    Ok(())
+}
+
 /// The probe that times the call replaces its return address.
 fn through_a_probed_mpi_call(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     scratch.record("mpi,cpu", &[])?.args(mpi.job(2, "slow_reduction.c")?).succeed()?;
@@ -45,8 +57,9 @@ fn from_a_system_call(scratch: &Scratch) -> Result<()> {
     expect_under(&report, "read_zeros", &["enter", "main"])
 }
 
+/// The run is long, since an emulated kernel also takes many samples to start the program.
 fn the_kernel_opens_into_its_functions(scratch: &Scratch) -> Result<()> {
-    let report = record(scratch, &[], ["kernel", "300"])?;
+    let report = record(scratch, &[], ["kernel", "1500"])?;
     let samples = report.function("[kernel]")?.real("self_samples")?;
     let reading = report.one("kernel_functions", json!({"function": "read_zero"}))?;
     reading.within("total_samples", 0.5 * samples..=samples)?;

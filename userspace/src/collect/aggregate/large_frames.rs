@@ -1,14 +1,22 @@
 //! Learns which pages of a large stack hold what unwinding needs, and asks for them in later samples.
 //!
-//! A sample that stops at a large frame shows one more such page. A program comes back to the same
+//! A sample that stops at a large frame, or at a signal handler's own stack, shows one more such page. A program comes back to the same
 //! depths again and again, so after a few samples its stacks are whole.
 
 use bytemuck::Zeroable;
 use hashbrown::HashMap;
-use sonde_common::sample::{FAR_PAGE_BYTES, LEARNED_PAGES, LearnedPages};
+use sonde_common::sample::{FAR_PAGE_BYTES, INTERRUPTED_PAGE, LEARNED_PAGES, LearnedPages};
 use sonde_common::task::Pid;
 
 use crate::kernel::map::Map;
+
+/// The address of a word for want of which a walk has stopped.
+#[derive(Clone, Copy)]
+pub enum Missed {
+    PastLargeFrame(u64),
+    /// The word is on the stack that a signal has interrupted, and the handler may have another.
+    PastSignal(u64),
+}
 
 pub struct LargeFrames {
     /// The eBPF programs read this. A test has none.
@@ -23,9 +31,15 @@ impl LargeFrames {
         Self { requests, learned: HashMap::new(), has_learned: false }
     }
 
-    /// A sample of the thread has lacked the word at this address.
-    pub(super) fn learn(&mut self, thread: (Pid, Pid), address: u64) {
-        let page = address - address % FAR_PAGE_BYTES as u64;
+    pub(super) fn learn(&mut self, thread: (Pid, Pid), missed: Missed) {
+        let page = |address: u64| address - address % FAR_PAGE_BYTES as u64;
+        match missed {
+            Missed::PastLargeFrame(address) => self.request(thread, page(address)),
+            Missed::PastSignal(address) => self.request(thread, page(address) | INTERRUPTED_PAGE),
+        }
+    }
+
+    fn request(&mut self, thread: (Pid, Pid), page: u64) {
         let pages = self.learned.entry(thread).or_insert_with(LearnedPages::zeroed);
         if pages.addresses.contains(&page) {
             return;

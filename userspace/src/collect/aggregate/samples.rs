@@ -179,7 +179,7 @@ impl Interpreter {
             }
             _ => Walk::default(),
         };
-        walk.missed.into_iter().for_each(|address| self.large_frames.learn(ids, address));
+        walk.missed.into_iter().for_each(|missed| self.large_frames.learn(ids, missed));
         let mut found = Classification::default();
         if matches!(record.body, Body::Tick(_) | Body::Wait(_)) {
             found = self.classifier.classify(&walk.frames, Some(record));

@@ -6,15 +6,19 @@ use hashbrown::HashMap;
 use sonde_common::arch::{is_clone, is_in_exec, may_be_return_trampoline, return_address_slot};
 use sonde_common::sample::{FAR_PAGE_BYTES, ThreadState};
 
+use super::large_frames::Missed;
 use super::locations::Locations;
 use crate::arch::{Registers, is_stepping_slot};
 use crate::collect::sources::records::{Body, Record};
 use crate::profile::Id;
 use crate::profile::code::Location;
-use crate::symbols::frames::Rule;
+use crate::symbols::rule::Rule;
 use crate::target::processes::{ModuleAddress, TrackedProcess};
 
 const MAX_DEPTH: usize = 4096;
+
+/// An address that is further than this above a stack pointer may be no part of that stack.
+const USUAL_STACK_BYTES: u64 = 8 << 20;
 
 /// The kernel maps this page into a process whose probes need a trampoline, or single-stepping.
 const PROBE_PAGE: &str = "[uprobes]";
@@ -31,8 +35,9 @@ pub struct Walk<'a> {
     pub frames: Vec<ModuleAddress<'a>>,
     /// The walk did not reach the start of the thread.
     pub is_truncated: bool,
-    /// The walk has crossed a large frame, and then stopped for want of the word at this address.
-    pub missed: Option<u64>,
+    pub missed: Option<Missed>,
+    /// The walk has crossed a signal, which had interrupted the thread at this stack pointer.
+    pub interrupted_at: Option<u64>,
     /// The thread is in one of the stubs by which the agent comes in, which have no frames.
     pub is_in_stub: bool,
 }
@@ -74,12 +79,16 @@ impl Unwinder {
         }
         let (last, has_leapt, missed) =
             (Cell::new(header.stack_start), Cell::new(false), Cell::new(None));
+        let highest_lacked = Cell::new(None);
         let read = |address: u64| {
             let leap = address.saturating_sub(last.replace(address));
             has_leapt.set(has_leapt.get() || leap > FAR_PAGE_BYTES as u64);
             let word = stack.word(header.stack_start, address);
             if word.is_none() && has_leapt.get() && !stack.far_pages.is_empty() {
                 missed.set(missed.get().or(Some(address)));
+            }
+            if word.is_none() {
+                highest_lacked.set(highest_lacked.get().max(Some(address)));
             }
             let word = word?;
             let replaced = context.pending_returns.iter().find(|call| {
@@ -103,6 +112,9 @@ impl Unwinder {
             return walk;
         }
         let walk = self.walk(registers, has_returned, &read, at, locations);
+        let past_signal = highest_lacked.get().zip(walk.interrupted_at).and_then(|(lacked, sp)| {
+            (lacked.wrapping_sub(sp) < USUAL_STACK_BYTES).then_some(Missed::PastSignal(lacked))
+        });
         // A thread that is in the kernel for a probe points one byte past its breakpoint.
         if walk.is_truncated && header.state != ThreadState::USER {
             registers.set(Registers::IP, Some(ip.wrapping_sub(1)));
@@ -111,7 +123,8 @@ impl Unwinder {
                 return retried;
             }
         }
-        Walk { missed: missed.get().filter(|_| walk.is_truncated), ..walk }
+        let missed = past_signal.or(missed.get().map(Missed::PastLargeFrame));
+        Walk { missed: missed.filter(|_| walk.is_truncated), ..walk }
     }
 
     /// `read` gives a word of the stack.
@@ -123,7 +136,7 @@ impl Unwinder {
         (process, time_ns): (&'a TrackedProcess, u64),
         locations: &mut Locations,
     ) -> Walk<'a> {
-        let mut frames = Vec::new();
+        let (mut frames, mut interrupted_at) = (Vec::new(), None);
         let mut walk = || {
             // A return address may belong to the next line, or the next function.
             let (mut back, mut by_pointer) = (u64::from(at_return_address), false);
@@ -152,12 +165,15 @@ impl Unwinder {
                 if caller.get(Registers::SP) <= registers.get(Registers::SP) && !rule.is_signal {
                     return None;
                 }
+                if rule.is_signal {
+                    interrupted_at = caller.get(Registers::SP);
+                }
                 (registers, back) = (caller, (!rule.is_signal).into());
             }
             None
         };
         let is_truncated = walk().is_none();
         let (ids, frames) = frames.into_iter().unzip();
-        Walk { locations: ids, frames, is_truncated, ..Walk::default() }
+        Walk { locations: ids, frames, is_truncated, interrupted_at, ..Walk::default() }
     }
 }

@@ -1,18 +1,20 @@
 //! Looks addresses up in DWARF. This runs in a process of its own: see [`super::source`].
 
-use std::rc::Rc;
+#![expect(clippy::arc_with_non_send_sync, reason = "addr2line takes no other pointer")]
+
+mod sections;
+mod split;
+
 use std::sync::Arc;
 
-use gimli::{
-    AttributeValue, DebuggingInformationEntry, DwAt, Dwarf, EndianRcSlice, LittleEndian, UnitRef,
-};
+use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, Dwarf, UnitRef};
 use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
+use self::sections::{Discarded, Reader};
+use self::split::{Fetch, SplitUnits};
 use super::elf::{Elf, MAX_NAME_BYTES};
 use super::names::readable;
-
-type Reader = EndianRcSlice<LittleEndian>;
 
 /// Deeper inlining than this is taken for damage.
 const MAX_INLINED: usize = 256;
@@ -40,31 +42,29 @@ pub struct Answer {
     pub hosts: Vec<Option<String>>,
     /// These names have definitions of their own.
     pub defined: Vec<String>,
+    /// This names a file of split DWARF that was needed and not found.
+    pub missing: Option<String>,
 }
 
-pub struct DwarfContext(addr2line::Context<Reader>, Arc<Dwarf<Reader>>);
+pub struct DwarfContext {
+    lookup: addr2line::Context<Reader>,
+    dwarf: Arc<Dwarf<Reader>>,
+    split: SplitUnits,
+}
 
 impl DwarfContext {
-    pub fn read(debug: &Elf, supplement: Option<&Elf>) -> Option<Self> {
-        let load = |elf: &Elf| {
-            Dwarf::load(|id| {
-                // The location lists are large, and only say where variables are.
-                let unused =
-                    matches!(id, gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists);
-                let bytes = match elf.section_range(id.name()) {
-                    Some(_) if !unused => elf.section(id.name()).ok_or(())?,
-                    _ => Vec::new(),
-                };
-                Ok::<_, ()>(Reader::new(Rc::from(bytes), LittleEndian))
-            })
-        };
+    pub fn read(debug: &Elf, supplement: Option<&Elf>, fetch: Fetch) -> Option<Self> {
+        let in_entries = Discarded::default();
+        let load = |elf: &Elf| Dwarf::load(|id| sections::of_binary(elf, id, &in_entries));
         let mut dwarf = load(debug).ok()?;
         if let Some(Ok(supplement)) = supplement.map(load) {
             dwarf.set_sup(supplement);
         }
-        #[expect(clippy::arc_with_non_send_sync, reason = "addr2line takes no other pointer")]
         let dwarf = Arc::new(dwarf);
-        Some(Self(addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?, dwarf))
+        let lookup = addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?;
+        // The units' own entries have been read by now. Their address 0 is a base for offsets, and must stay.
+        in_entries.set_to_that_of(debug);
+        Some(Self { lookup, dwarf, split: SplitUnits::new(fetch) })
     }
 
     pub fn answer(&self, Question { lines_of, hosts_of, mut names }: Question) -> Answer {
@@ -74,12 +74,13 @@ impl DwarfContext {
             lines: lines_of.into_iter().map(|address| self.lines(address)).collect(),
             hosts: hosts_of.into_iter().map(|address| self.host(address)).collect(),
             defined: names,
+            missing: self.split.missing.get().cloned(),
         }
     }
 
     /// Names the modules and procedures around the procedure that starts at `address`.
     fn host(&self, address: u64) -> Option<String> {
-        let unit = self.0.find_dwarf_and_unit(address).skip_all_loads()?;
+        let unit = self.split.complete(self.lookup.find_dwarf_and_unit(address))?;
         let (mut entries, mut around, mut hosts, mut wanted) =
             (unit.entries(), Vec::new(), HashMap::new(), None);
         while let Some(entry) = entries.next_dfs().ok()? {
@@ -91,8 +92,10 @@ impl DwarfContext {
                 Some(AttributeValue::UnitRef(origin)) => origin,
                 _ => entry.offset(),
             };
-            let mut ranges = unit.die_ranges(entry).ok()?;
-            if std::iter::from_fn(|| ranges.next().ok()?).any(|range| range.begin == address) {
+            let mut ranges = unit.die_ranges(entry).ok();
+            if std::iter::from_fn(|| ranges.as_mut()?.next().ok()?)
+                .any(|range| range.begin == address)
+            {
                 wanted = Some(origin);
             }
             hosts.insert(entry.offset(), around.iter().map(|&(_, own)| own).collect::<Vec<_>>());
@@ -105,10 +108,15 @@ impl DwarfContext {
 
     /// Gives the symbols of the functions that are defined outside any other.
     fn defined_functions(&self) -> HashSet<String> {
-        let (mut defined, mut headers) = (HashSet::new(), self.1.units());
+        let (mut defined, mut headers) = (HashSet::new(), self.dwarf.units());
         let mut add = |header| {
-            let unit = self.1.unit(header).ok()?;
-            let (unit, mut entries) = (unit.unit_ref(&self.1), unit.entries());
+            let mut unit = self.dwarf.unit(header).ok()?;
+            let split = self.split.of_skeleton(&self.dwarf, &unit);
+            if let Some(split) = &split {
+                unit = split.unit(split.units().next().ok()??).ok()?;
+            }
+            let dwarf = split.as_ref().unwrap_or(&self.dwarf);
+            let (unit, mut entries) = (unit.unit_ref(dwarf), unit.entries());
             entries.next_dfs().ok()?;
             let mut next = entries.next_dfs().ok()?;
             while let Some(entry) = next {
@@ -129,7 +137,7 @@ impl DwarfContext {
     }
 
     fn lines(&self, address: u64) -> Vec<Line> {
-        let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else {
+        let Ok(mut frames) = self.split.complete(self.lookup.find_frames(address)) else {
             return Vec::new();
         };
         let frames = std::iter::from_fn(|| frames.next().ok()?).take(MAX_INLINED);
@@ -137,7 +145,7 @@ impl DwarfContext {
         let lines = frames.map(|frame| {
             let file = frame.location.as_ref().and_then(|at| at.file);
             Line {
-                function: frame.function.map(|function| name(function.name.bytes())),
+                function: frame.function.map(|function| name(function.name.inner().bytes())),
                 file: file.filter(|path| path.len() <= MAX_NAME_BYTES).map(str::to_owned),
                 line: frame.location.and_then(|at| at.line),
             }
@@ -152,7 +160,9 @@ fn name_of(
     attribute: DwAt,
 ) -> Option<String> {
     Some(
-        String::from_utf8_lossy(unit.attr_string(entry.attr_value(attribute)?).ok()?.bytes())
-            .into_owned(),
+        String::from_utf8_lossy(
+            unit.attr_string(entry.attr_value(attribute)?).ok()?.inner().bytes(),
+        )
+        .into_owned(),
     )
 }
