@@ -14,6 +14,8 @@ int main(void) {
 }
 
 #define ALL_CODE ".quad 1, 0x7fffffff\n"
+/* A function that starts below all code is taken for a discarded one, and is not read. */
+#define FROM_BURN ".quad burn, 0x7fffffff\n"
 
 __asm__(".pushsection .debug_abbrev\n"
         /* A number, a tag, whether it has children, and pairs of an attribute and a form. */
@@ -28,12 +30,12 @@ __asm__(".pushsection .debug_abbrev\n"
         "1: .short 4; .long 0; .byte 8\n"
         ".byte 1\n" ALL_CODE
 #if defined deep
-        ".byte 2\n" ALL_CODE ".fill 1000000, 1, 3\n"
+        ".byte 2\n" FROM_BURN ".fill 1000000, 1, 3\n"
         ".fill 1000001, 1, 0\n"
 #elif defined wide
         ".fill 100000, 5, 4\n"
 #elif defined cyclic
-        "3: .byte 5; .long 3b - 0b\n" ALL_CODE
+        "3: .byte 5; .long 3b - 0b\n" FROM_BURN
 #endif
         ".byte 0\n"
         "2: .section .debug_ranges\n"

@@ -22,7 +22,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each(HOST, ["false_sharing", "tiny_function"], in_a_program);
     suite.add_for_each(GUEST, ["remote_memory", "node_moves"], on_two_nodes);
     suite.add(HOST.alone(), healthy_programs_get_none);
-    suite.add(HOST, a_short_or_failed_run_is_not_called_healthy);
+    suite.add(HOST.alone(), a_short_or_failed_run_is_not_called_healthy);
     suite.add(HOST, they_open_the_summary_and_the_report);
     suite.add(HOST, heavy_overhead_and_losses_are_warned_of);
 }
