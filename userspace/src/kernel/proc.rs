@@ -46,6 +46,8 @@ pub struct Status {
     pub peak_resident_bytes: Option<u64>,
     /// It has a handler for a signal other than the two that glibc keeps for its threads.
     pub handles_signals: bool,
+    /// It blocks every signal that can be blocked, even those two.
+    pub blocks_all_signals: bool,
 }
 
 /// Reads the status of a process or a thread.
@@ -76,6 +78,7 @@ pub fn status(id: Pid) -> Option<Status> {
         },
         inner_ids: numbers(b"NSpid:"),
         handles_signals: u64::from_str_radix(field(b"SigCgt:")?, 16).ok()? & !(3 << 31) != 0,
+        blocks_all_signals: field(b"SigBlk:") == Some("fffffffffffbfeff"),
         peak_resident_bytes: field(b"VmHWM:")
             .and_then(|size| size.strip_suffix(" kB")?.parse().ok())
             .map(|kib: u64| kib << 10),
