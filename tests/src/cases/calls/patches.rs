@@ -20,7 +20,8 @@ pub fn register(suite: &mut Suite) {
         suite.add(HOST, plug_ins_at_one_address_keep_their_own_calls);
         suite.add(HOST, a_program_that_moves_its_code_survives);
         suite.add(HOST, mpi_and_the_allocator_are_counted_and_wrapped);
-        suite.add(HOST, one_recording_inside_another_has_the_same_edges);
+        // The inner recording attaches probes while its job waits, and another case's could keep them out.
+        suite.add(HOST.alone(), one_recording_inside_another_has_the_same_edges);
         suite.add(HOST, a_function_with_no_place_for_a_patch_is_named);
     });
     suite.add(HOST.alone(), only_a_process_with_a_seccomp_filter_gets_probes);
