@@ -2,7 +2,7 @@
 void _start(void) {
     static const char text[] = "the end\n";
     int result;
-    for (volatile int turn = 0; turn < 30000000; turn = turn + 1) continue;
+    for (volatile int turn = 0; turn < 150000000; turn = turn + 1) continue;
     __asm__ volatile("int $0x80" : "=a"(result) : "a"(4), "b"(1), "c"(text), "d"(8) : "memory");
     __asm__ volatile("int $0x80" : : "a"(1), "b"(result == 8 ? 42 : 1));
 }

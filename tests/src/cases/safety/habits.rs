@@ -20,7 +20,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(EVERYWHERE, a_32_bit_program_runs_and_has_a_note);
     suite.add(HOST, two_recordings_of_one_target);
     suite.with_probes(Probes::BOTH, |suite| {
-        suite.add(suite.with_late_library(HOST), one_recording_inside_another);
+        // The inner recording attaches probes while its job waits, and another case's could keep them out.
+        suite.add(HOST.alone(), one_recording_inside_another);
     });
     suite.add_for_each_mpi(HOST, with_entry_probes_only_calls_and_bytes_are_counted);
     suite.add(HOST, with_entry_probes_only_an_exception_passes_through_mpi);
