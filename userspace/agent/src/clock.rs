@@ -12,6 +12,10 @@ use crate::{arch, system};
 /// drift apart, and the product of ticks and scale fits in a word.
 const MAX_TICKS: u64 = 1 << 22;
 
+/// Reading the kernel's clock takes fewer ticks than this, and an interrupt takes more.
+const UNINTERRUPTED_TICKS: u64 = 600;
+const ATTEMPTS: u32 = 4;
+
 /// The address of the vDSO's `clock_gettime`, or 0.
 static VDSO: AtomicU64 = AtomicU64::new(0);
 
@@ -45,15 +49,19 @@ impl Anchor {
     #[cold]
     #[inline(never)]
     fn renew(&self, clock: &Shared<Clock>) -> u64 {
-        // A thread that is interrupted between the two clocks would be off by that much. With the
-        // ticks read last it is behind the kernel, so it never names a time that is yet to come.
-        self.time_ns.set(kernel_ns(clock));
-        // Where ticks are no clock, every reading is too far from the anchor.
-        self.ticks.set(arch::ticks().wrapping_add(if clock.scale.get() == 0 {
-            1 << 63
-        } else {
-            0
-        }));
+        // With the ticks read last the anchor is behind the kernel, so it never names a time that is yet
+        // to come. An interrupt between the two clocks would put it far behind, so that calls for another try.
+        for _ in 0..ATTEMPTS {
+            let before = arch::ticks();
+            self.time_ns.set(kernel_ns(clock));
+            let after = arch::ticks();
+            // Where ticks are no clock, every reading is too far from the anchor.
+            let has_ticks = clock.scale.get() != 0;
+            self.ticks.set(after.wrapping_add(if has_ticks { 0 } else { 1 << 63 }));
+            if !has_ticks || after.wrapping_sub(before) < UNINTERRUPTED_TICKS {
+                break;
+            }
+        }
         self.time_ns.get()
     }
 }
