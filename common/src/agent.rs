@@ -14,6 +14,7 @@ use crate::mpi::layout::Layout;
 use crate::mpi::recipe::Recipe;
 use crate::mpi::tables::Table;
 use crate::mpi::{Activity, Options};
+use crate::python::Interpreter;
 use crate::shared::{shareable, shareable_as_whole};
 use crate::task::Process;
 
@@ -139,6 +140,8 @@ shareable! {
         pub options: Options,
         pub clock: Clock,
         pub process: Process,
+        /// The collector sets this before it first tells of the interpreter's loop.
+        pub python: Interpreter,
         /// This is non-zero if a site takes more than the return address: the depth is over 1, or
         /// the process has code between its own and MPI's, such as Fortran's bindings.
         pub needs_callers: u32,
@@ -155,6 +158,7 @@ shareable! {
         pub used: u32,
         /// How many more records of each kind there may be.
         pub room: [i32; KINDS],
+        pub reserved: u32,
         /// One more than the slot's [`Header::answers`] when a request last timed out, or else 0. The
         /// agent makes no request while the collector has answered nothing since.
         pub silent_since: u64,

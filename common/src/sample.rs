@@ -1,8 +1,8 @@
 //! The records of the ring buffers `SAMPLES` and `MPI_SAMPLES`.
 //!
 //! A record is a [`Header`], and then the [`Payload`] that the header's kind names. Where
-//! [`Payload::HAS_STACK`] is set, a [`UserContext`] follows, then its [`FarPage`]s, and then a copy of
-//! the innermost part of the thread's stack.
+//! [`Payload::HAS_STACK`] is set, a [`UserContext`] follows. Then come the marks of its Python frames, its
+//! [`FarPage`]s, and a copy of the innermost part of the thread's stack.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -23,6 +23,11 @@ pub const fn near_pieces(limit: u32) -> u32 {
 /// The collector can ask for this many [`FarPage`]s of each thread's stack.
 pub const LEARNED_PAGES: usize = 32;
 pub const FAR_PAGE_BYTES: usize = 4096;
+
+/// A record of a Python process has room for this many marks, or for the second number if it needs only
+/// the innermost frames.
+pub const PYTHON_MARKS: u32 = 256;
+pub const NEAR_PYTHON_MARKS: u32 = 24;
 
 /// A clock sample has up to this many of the kernel's frames.
 pub const KERNEL_FRAMES: usize = 64;
@@ -80,7 +85,9 @@ pub struct UserContext {
     pub stepped: u64,
     /// The thread's innermost calls that have a return probe. Unused entries are zero.
     pub pending_returns: [PendingReturn; MAX_PENDING_RETURNS],
-    pub far_pages: u64,
+    /// The record has room for this many marks and far pages.
+    pub marks: u32,
+    pub far_pages: u32,
 }
 
 /// A part of a stack that is too large to copy whole. Large frames hold arrays, and all that unwinding

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use sonde_common::arch::{file_use, first_argument, system_call};
 use sonde_common::files::{FileKey, FileTotals, FileUse};
 use sonde_common::loss::Loss;
-use sonde_common::mpi::digest::digest;
+use sonde_common::digest::digest;
 use sonde_common::sample::FileName;
 
 use crate::arch::saved_entry_registers;

@@ -20,6 +20,7 @@ mod maps;
 mod memory;
 mod mpi;
 mod notices;
+mod python;
 mod returns;
 mod samples;
 mod scheduler;

@@ -108,7 +108,7 @@ fn submit<P: Payload>(
     let process = tasks::current()?;
     let is_held = process.held_thread.get() == u64::from(thread_id());
     let state = if is_held { ThreadState::HELD } else { state };
-    let stack = Plan::new(if P::HAS_STACK { reach } else { Reach::Nothing });
+    let stack = Plan::new(process, if P::HAS_STACK { reach } else { Reach::Nothing });
 
     // The collector also looks on a timer, so it is woken only before the ring overflows.
     let is_filling = ring.query(BPF_RB_AVAIL_DATA.into()) > ring.query(BPF_RB_RING_SIZE.into()) / 4;
@@ -126,7 +126,7 @@ fn submit<P: Payload>(
         (header.cpu, header.stack_start) = (cpu(), stack.start);
         read_thread_name(&mut header.thread_name);
         fill_payload(record.part(size_of::<Header>() as u32)?);
-        if P::HAS_STACK { stack.copy(record, stack_offset) } else { Some(()) }
+        if P::HAS_STACK { stack.copy(process, record, stack_offset) } else { Some(()) }
     };
     let bytes = stack_offset + if P::HAS_STACK { stack.bytes() } else { 0 };
     let submitted = RingRecord::submit(ring, bytes, wakeup.into(), fill);

@@ -10,7 +10,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use sonde_common::arch::{status_in_call, system_call, wait_signature};
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
-use sonde_common::mpi::digest::digest;
+use sonde_common::digest::digest;
 use sonde_common::sample::{ThreadState, Wait};
 use sonde_common::task::Role;
 use sonde_common::waits::{PLACES, Place, Status, ThreadTimes};

@@ -4,11 +4,14 @@ use core::ops::ControlFlow;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
+use sonde_common::python::Mark;
 use sonde_common::sample::{
+    NEAR_PYTHON_MARKS, PYTHON_MARKS,
     FAR_PAGE_BYTES, FarPage, INTERRUPTED_PAGE, LEARNED_PAGES, LearnedPages, STACK_PIECE,
     UserContext, near_pieces,
 };
-use sonde_common::task::Pid;
+use sonde_common::shared::Shared;
+use sonde_common::task::{Pid, Process};
 
 use crate::arch::{RED_ZONE, saved_frame_pointer, saved_stack_pointer};
 use crate::helpers::{
@@ -16,7 +19,7 @@ use crate::helpers::{
 };
 use crate::maps::{growing, read_word};
 use crate::state::config;
-use crate::{returns, tasks};
+use crate::{python, returns, tasks};
 
 /// A coroutine's stack has no known end, and looks at least this large.
 const LARGEST_STACK: u64 = 1 << 36;
@@ -42,6 +45,7 @@ pub struct Plan {
     pub start: u64,
     end: u64,
     pieces: u32,
+    marks: u32,
     far_pages: u32,
 }
 
@@ -49,12 +53,12 @@ impl Plan {
     /// The first thread's stack ends where its arguments begin, and another thread's at its control
     /// block.
     #[inline(always)]
-    pub fn new(reach: Reach) -> Self {
+    pub fn new(process: &Shared<Process>, reach: Reach) -> Self {
         let task = current_task();
         let memory: u64 = field(task, config!(offsets.task_mm));
         let sp = if memory == 0 { 0 } else { saved_stack_pointer(user_registers()) };
         let start = sp.saturating_sub(RED_ZONE) & !u64::from(STACK_PIECE - 1);
-        let mut plan = Self { start, end: start, pieces: 0, far_pages: 0 };
+        let mut plan = Self { start, end: start, pieces: 0, marks: 0, far_pages: 0 };
         if reach == Reach::Nothing || start == 0 {
             return plan;
         }
@@ -68,6 +72,9 @@ impl Plan {
             _ => u64::from(limit / 4),
         };
         (plan.end, plan.pieces) = (start.wrapping_add(bytes), used.min(most) as u32);
+        if python::interpreter(process).is_some() {
+            plan.marks = if reach == Reach::Near { NEAR_PYTHON_MARKS } else { PYTHON_MARKS };
+        }
         if reach == Reach::Whole {
             let count = (learned(0) as u32).min(LEARNED_PAGES as u32);
             if used > most || count > 0 {
@@ -84,12 +91,17 @@ impl Plan {
     }
 
     #[inline(always)]
-    fn pieces_offset(&self) -> u32 {
-        size_of::<UserContext>() as u32 + self.far_pages * size_of::<FarPage>() as u32
+    fn pages_offset(&self) -> u32 {
+        size_of::<UserContext>() as u32 + self.marks * size_of::<Mark>() as u32
     }
 
     #[inline(always)]
-    pub fn copy(&self, record: &mut RingRecord, offset: u32) -> Option<()> {
+    fn pieces_offset(&self) -> u32 {
+        self.pages_offset() + self.far_pages * size_of::<FarPage>() as u32
+    }
+
+    #[inline(always)]
+    pub fn copy(&self, process: &Shared<Process>, record: &mut RingRecord, offset: u32) -> Option<()> {
         let (task, user): (_, &mut UserContext) = (current_task(), record.part(offset)?);
         read_kernel(&mut user.registers, user_registers());
         if self.start == 0 {
@@ -99,10 +111,14 @@ impl Plan {
         let utask = field(task, config!(offsets.task_utask));
         user.stepped = field(utask, config!(offsets.utask_vaddr));
         returns::list(utask, &mut user.pending_returns);
-        user.far_pages = self.far_pages.into();
+        (user.marks, user.far_pages) = (self.marks, self.far_pages);
 
+        if self.marks != 0 {
+            let at = offset + size_of::<UserContext>() as u32;
+            python::write_marks(process, record, at, self.marks);
+        }
         repeat(self.far_pages, |index| {
-            let at = size_of::<UserContext>() as u32 + index * size_of::<FarPage>() as u32;
+            let at = self.pages_offset() + index * size_of::<FarPage>() as u32;
             let address = self.far_page(index);
             if let Some(page) = record.part::<FarPage>(offset + at) {
                 page.address = address;

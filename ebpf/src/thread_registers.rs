@@ -5,7 +5,8 @@ use aya_ebpf::helpers::generated::{bpf_seq_write, bpf_task_pt_regs};
 use bytemuck::Zeroable;
 use sonde_common::mpi::frames::ThreadRegisters;
 
-use crate::helpers::read_kernel;
+use crate::helpers::{field, read_kernel};
+use crate::state::config;
 use crate::tasks;
 
 /// The kernel's `bpf_iter__task`. The first field of `meta` is the file to write to.
@@ -33,6 +34,7 @@ pub extern "C" fn thread_registers(context: &TaskIterator) -> i32 {
     {
         let mut record =
             ThreadRegisters { pid: process.pid.get(), thread, ..ThreadRegisters::zeroed() };
+        record.thread_pointer = field(task, config!(offsets.task_thread_pointer));
         read_kernel(&mut record.registers, registers);
         // SAFETY: the context holds the iterator's file.
         unsafe {

@@ -14,6 +14,7 @@ use core::ffi::CStr;
 use bytemuck::{Pod, Zeroable};
 
 use crate::agent::Clock;
+use crate::python::{Interpreter, Mark};
 use crate::shared::shareable;
 
 pub const FILE_NAME: &CStr = c"sonde-heap";
@@ -35,6 +36,9 @@ pub const UNMARKED_BITS: u32 = 4;
 
 /// A site is known by this many return addresses.
 pub const MAX_CALLERS: usize = 16;
+
+/// Under Python it is also known by this many marks.
+pub const MAX_MARKS: usize = 12;
 
 pub const MAX_BINARIES: usize = 4096;
 
@@ -62,6 +66,7 @@ shareable! {
         /// The collector raises this when code is mapped where other code was.
         pub remaps: u64,
         pub clock: Clock,
+        pub python: Interpreter,
     }
 }
 
@@ -139,9 +144,11 @@ pub enum Kind {
     Thread,
     /// An unwind rule, by its return address.
     Rule,
+    /// A [`Line`](crate::python::Line), by its id.
+    PythonLine,
 }
 
-pub const KINDS: usize = Kind::Rule as usize + 1;
+pub const KINDS: usize = Kind::PythonLine as usize + 1;
 
 shareable! {
     pub struct Header {
@@ -156,6 +163,7 @@ shareable! {
         /// The offset of the last listed node of each kind. Rules are not listed, and a site is once it has
         /// had [`LARGE_BYTES`].
         pub newest: [u32; KINDS],
+        pub reserved: u32,
         /// This many blocks found no room in the table.
         pub lost: u64,
         /// This is non-zero once the allowance for small blocks has been used up.
@@ -263,6 +271,7 @@ shareable! {
         pub is_small: u64,
         /// The innermost comes first. The list ends at a 0.
         pub callers: [u64; MAX_CALLERS],
+        pub marks: [Mark; MAX_MARKS],
     }
 }
 

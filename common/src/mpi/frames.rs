@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::{FRAME_REGISTERS, REGISTER_WORDS};
+use crate::python::{Cursor, Interpreter, Line};
 use crate::shared::{shareable, shareable_as_whole};
 use crate::task::{Image, Pid};
 
@@ -46,12 +47,24 @@ shareable! {
         pub registers: [Operand; FRAME_REGISTERS],
         /// This is zero at the outermost frame, and where the rule is not known.
         pub has_caller: u32,
-        /// This is non-zero in a language binding, whose frames are no part of a site.
-        pub is_binding: u32,
+        pub part: Part,
     }
 }
 
-/// Return addresses, innermost first, then zeroes. The value of `MPI_STACKS`.
+/// What part a function plays in a site.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Part(u32);
+
+impl Part {
+    pub const CALLER: Self = Self(0);
+    /// It is in a language binding or an interpreter, whose frames are no part of a site.
+    pub const BINDING: Self = Self(1);
+    /// It is the loop of Python's interpreter, and the frames that it runs take its place.
+    pub const PYTHON_LOOP: Self = Self(2);
+}
+
+/// Return addresses and the marks of Python frames, innermost first, then zeroes. The value of `MPI_STACKS`.
 pub type Callers = [u64; MAX_DEPTH];
 
 /// The key of `MPI_STACKS`.
@@ -59,6 +72,15 @@ pub type Callers = [u64; MAX_DEPTH];
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct StackKey {
     pub digest: u64,
+    pub image: Image,
+    pub reserved: u32,
+}
+
+/// The key of `MPI_PYTHON_LINES`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct LineKey {
+    pub id: u64,
     pub image: Image,
     pub reserved: u32,
 }
@@ -73,6 +95,21 @@ pub struct Walk {
     pub callers: Callers,
     pub depth: u64,
     pub digest: u64,
+    pub python: PythonWalk,
+}
+
+/// The part of a [`Walk`] that goes through Python frames.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PythonWalk {
+    /// This is non-zero once the walk has met the interpreter's loop, and has set the fields below.
+    pub has_started: u32,
+    /// This is non-zero while the next frame is a Python one.
+    pub is_in_run: u32,
+    pub interpreter: Interpreter,
+    pub cursor: Cursor,
+    /// A new line is put together here.
+    pub line: Line,
 }
 
 /// What the task iterator writes for each thread of the target.
@@ -83,6 +120,7 @@ pub struct ThreadRegisters {
     pub thread: Pid,
     /// The registers as they were when the thread last entered the kernel.
     pub registers: [u64; REGISTER_WORDS],
+    pub thread_pointer: u64,
 }
 
-shareable_as_whole!(UnwindRequest, Operand);
+shareable_as_whole!(UnwindRequest, Operand, Part);

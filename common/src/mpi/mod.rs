@@ -2,7 +2,6 @@
 
 pub mod abi;
 pub mod accounting;
-pub mod digest;
 pub mod frames;
 pub mod layout;
 pub mod operations;
@@ -12,7 +11,6 @@ pub mod traffic;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use self::digest::digest;
 use crate::shared::{shareable, shareable_as_whole};
 use crate::task::{Image, Pid};
 

@@ -3,11 +3,12 @@
 
 use bytemuck::Pod;
 
-use super::frames::{Callers, StackKey, UnwindKey, UnwindRule};
+use super::frames::{Callers, LineKey, StackKey, UnwindKey, UnwindRule};
 use super::traffic::{
     Comm, CommKey, CommMembership, Message, MessageTotals, PeerKey, RequestKey, SizeKey,
 };
 use super::{Rank, RankKey, SiteKey, SiteSums, Snapshot, SnapshotKey};
+use crate::python::Line;
 use crate::shared::Shareable;
 use crate::task::Image;
 
@@ -64,4 +65,5 @@ tables! {
     Snapshots: SnapshotKey => Snapshot, "MPI_SNAPSHOTS";
     UnwindRules: UnwindKey => UnwindRule, "MPI_UNWIND_RULES";
     Stacks: StackKey => Callers, "MPI_STACKS";
+    PythonLines: LineKey => Line, "MPI_PYTHON_LINES";
 }

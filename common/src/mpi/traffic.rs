@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::digest::digest;
+use crate::digest::digest;
 use crate::shared::{shareable, shareable_as_whole};
 use crate::task::Image;
 

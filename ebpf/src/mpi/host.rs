@@ -8,16 +8,18 @@ use bytemuck::Pod;
 use sonde_common::config::State;
 use sonde_common::loss::Loss;
 use sonde_common::mpi::accounting::Host;
-use sonde_common::mpi::frames::{StackKey, UnwindKey, UnwindRequest, UnwindRule};
+use sonde_common::mpi::frames::{LineKey, StackKey, UnwindKey, UnwindRequest, UnwindRule};
 use sonde_common::mpi::layout::Memory;
 use sonde_common::mpi::tables::{Key, Table};
 use sonde_common::mpi::traffic::{CommKey, CommMembership, PeerKey, RequestKey, SizeKey};
 use sonde_common::mpi::{Options, RankKey, SiteKey, SnapshotKey};
+use sonde_common::python::{Interpreter, Reader};
 use sonde_common::shared::{Field, Shared};
+use sonde_common::task::Process;
 
 use crate::maps::{self, Entries, growing};
 use crate::state::{self, config};
-use crate::{helpers, wait};
+use crate::{helpers, python, wait};
 
 macro_rules! tables {
     ($($table:ident: $map:ident, $key:ty;)*) => {
@@ -49,6 +51,7 @@ tables! {
     Snapshots: MPI_SNAPSHOTS, SnapshotKey;
     UnwindRules: MPI_UNWIND_RULES, UnwindKey;
     Stacks: MPI_STACKS, StackKey;
+    PythonLines: MPI_PYTHON_LINES, LineKey;
 }
 
 #[map]
@@ -61,6 +64,18 @@ impl Memory for Kernel {
     #[inline(always)]
     fn read<T: Pod>(self, address: u64) -> Option<T> {
         helpers::read_user(address)
+    }
+}
+
+impl Reader for Kernel {
+    #[inline(never)]
+    fn word(self, address: u64) -> u64 {
+        helpers::read_user(address).unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn repeat(rounds: u32, body: impl FnMut(u32) -> ControlFlow<()>) {
+        helpers::repeat(rounds, body);
     }
 }
 
@@ -129,6 +144,20 @@ impl Host for Kernel {
         MPI_UNWIND_REQUESTS.output::<UnwindRequest>(request, 0).ok()?;
         wait::until(stack, move || MPI_UNWIND_RULES.entry(&request.key).is_some() || is_in_vain());
         MPI_UNWIND_RULES.entry(&request.key)
+    }
+
+    #[inline(always)]
+    fn find_python(self, process: &Shared<Process>, own: &mut Interpreter) -> u64 {
+        match python::interpreter(process) {
+            Some(known) => *own = *known,
+            None => own.list = 0,
+        }
+        python::thread_pointer()
+    }
+
+    #[inline(always)]
+    fn python_reader(self) -> impl Reader {
+        self
     }
 
     #[inline(always)]

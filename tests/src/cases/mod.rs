@@ -16,6 +16,7 @@ mod memory;
 mod mpi;
 mod mpip;
 mod privileges;
+mod python;
 mod record;
 mod report;
 mod safety;
@@ -58,6 +59,7 @@ pub fn register(suite: &mut Suite) {
     counters::register(suite);
     costs::register(suite);
     symbols::register(suite);
+    python::register(suite);
     targets::register(suite);
     hosts::register(suite);
 }

@@ -13,7 +13,8 @@ use sonde_common::mpi::frames::{UnwindRequest, UnwindRule};
 use sonde_common::mpi::layout::Memory;
 use sonde_common::mpi::tables::{Key, Table};
 use sonde_common::shared::{Field, Shareable, Shared};
-use sonde_common::task::Pid;
+use sonde_common::python::{Interpreter, Reader};
+use sonde_common::task::{Pid, Process};
 
 use crate::arena::Arena;
 use crate::setup::Root;
@@ -242,6 +243,17 @@ impl Host for Agent {
         }
         let rule = unwind_rules::request((self.slot(), self.arena.slot()?), self.thread, request)?;
         self.find_or(&request.key, &rule)
+    }
+
+    #[inline(always)]
+    fn find_python(self, _: &Shared<Process>, python: &mut Interpreter) -> u64 {
+        *python = self.slot().python.get();
+        arch::thread_pointer()
+    }
+
+    #[inline(always)]
+    fn python_reader(self) -> impl Reader {
+        &self.thread().python
     }
 
     fn new_epoch(self) -> u32 {

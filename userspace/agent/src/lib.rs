@@ -18,6 +18,8 @@ mod heap;
 mod host;
 mod leave;
 mod memo;
+mod pages;
+mod python;
 mod setup;
 mod system;
 mod thread;

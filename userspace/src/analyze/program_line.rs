@@ -7,7 +7,8 @@ use crate::profile::{Id, Profile};
 
 /// Binaries and functions whose names start with these allocate or fill memory on behalf of their
 /// callers.
-const LIBRARIES: [&str; 12] = [
+const LIBRARIES: [&str; 13] = [
+    "libffi",
     "libucm",
     "libc.so",
     "libc-",
@@ -64,6 +65,17 @@ const RUNTIMES: [&str; 11] = [
     "libiomp",
 ];
 
+/// These packages of Python work on behalf of their callers, as its standard library does.
+const PACKAGES: [&str; 8] = ["numpy", "scipy", "pandas", "mpi4py", "h5py", "netCDF4", "xarray", "torch"];
+
+/// Tells whether a source file or a binary is part of Python's standard library, or of one of [`PACKAGES`].
+fn is_python_library(path: &str) -> bool {
+    match path.rsplit_once("-packages/") {
+        Some((_, inside)) => inside.split(['/', '.']).next().is_some_and(|own| PACKAGES.contains(&own)),
+        None => path.starts_with("<frozen ") || ["/lib/python3", "/lib64/python3"].iter().any(|own| path.contains(own)),
+    }
+}
+
 /// Returns the innermost line of a stack that is the program's own, and not an allocator's or a
 /// standard library's.
 pub fn program_line(profile: &Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'_>> {
@@ -98,6 +110,7 @@ fn innermost_outside<'a>(
             || LIBRARIES.iter().chain(binaries).any(|start| binary.starts_with(start))
             || FUNCTIONS.iter().any(|start| name.starts_with(start))
             || C_FUNCTIONS.contains(&name)
+            || source_line.line.is_none() && binary.contains(".cpython-3")
             || source_line.file.is_some_and(|file| {
                 ["/include/c++/", "/include/x86_64-linux-gnu/", "/rustc/"]
                     .iter()
@@ -110,7 +123,9 @@ fn innermost_outside<'a>(
             .locations(stack)
             .flat_map(|location| SourceLine::all(&profile.code, location))
     };
-    source_lines()
-        .find(|source_line| !is_foreign(source_line) && !is_passed(source_line))
+    let outside = || source_lines().filter(|own| !is_foreign(own) && !is_passed(own));
+    outside()
+        .find(|source_line| !source_line.module.is_some_and(is_python_library))
+        .or_else(|| outside().next())
         .or_else(|| source_lines().next())
 }

@@ -18,6 +18,7 @@ mod diagnostics;
 pub mod memory;
 pub mod mpi;
 pub mod options;
+mod python;
 mod recording;
 pub mod request;
 pub mod settings;

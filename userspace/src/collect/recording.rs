@@ -12,6 +12,7 @@ use super::aggregate::{Aggregator, AggregatorThread, Collector, Draft, Resolver,
 use super::control::{Controller, Instrumenter, LiveTarget, Samplers};
 use super::counters::events::OpenEvents;
 use super::diagnostics::Diagnostics;
+use super::python::PythonInstrumenter;
 use super::request::{Client, Launcher, Progress, Request};
 use super::settings::Settings;
 use super::sources::ebpf::Ebpf;
@@ -61,7 +62,8 @@ impl Recording {
         let live = LiveTarget::new(tracker, &ebpf, &diagnostics, target == Target::System)?;
 
         // Each measurement adds a collector, and an instrumenter if it puts anything in the target.
-        let mut instrumenters: Vec<Box<dyn Instrumenter>> = Vec::new();
+        let mut instrumenters: Vec<Box<dyn Instrumenter>> =
+            vec![Box::new(PythonInstrumenter::new(&live)?)];
         let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
         let permission = client.agent_permission(&target);
         if let Some(wanted) = &settings.calls {
@@ -104,7 +106,8 @@ impl Recording {
         let (mut controller, feed) =
             Controller::attach(live, instrumenters, target, client, &settings)?;
         let samples = sample_reader(&ebpf, client, &diagnostics)?;
-        let resolver = Resolver::new(feed, settings.sampling.max_stacks);
+        let mut resolver = Resolver::new(feed, settings.sampling.max_stacks);
+        resolver.locations.python.read_from(ebpf.programs.ring("PYTHON_LINES")?);
         let max_ended = settings.max_ended.unwrap_or(if is_open_ended { 1000 } else { 1 << 16 });
         let aggregator =
             Aggregator::new(resolver, samples, collectors, max_ended, &diagnostics).spawn()?;

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 
 use super::aggregate::locations::Frame;
+use super::sources::python_lines::PythonFrame;
 use crate::profile::code::{self, Code, Function, Location, SONDE_MODULE};
 use crate::profile::{Id, Interner, List};
 use crate::symbols::full_names::{FullName, full_names};
@@ -153,8 +154,8 @@ impl Symbolizer {
                     self.locate(module, *address, described.get(&module.id))
                 }
                 Frame::Kernel { function } => self.named(KERNEL_MODULE, function, None),
-                Frame::Interpreted { function, file, line } => {
-                    self.named(file, function, Some(*line))
+                Frame::Python(PythonFrame { function, file, line }) => {
+                    self.named(file, function, *line)
                 }
             }));
         }
@@ -330,7 +331,7 @@ mod tests {
         symbolizer.add(&[
             Frame::Native { module, address },
             Frame::Kernel { function: "futex_wait".into() },
-            Frame::Interpreted { function: "solve".into(), file: "heat.py".into(), line: 12 },
+            Frame::Python(PythonFrame { function: "solve".into(), file: "heat.py".into(), line: Some(12) }),
             Frame::Unknown,
         ]);
         let code = symbolizer.code();

@@ -11,6 +11,7 @@ pub mod frames;
 pub mod full_names;
 pub mod names;
 pub mod perf_map;
+pub mod python;
 pub mod rule;
 mod sandbox;
 pub mod source;

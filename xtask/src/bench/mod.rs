@@ -16,6 +16,7 @@ mod outcome;
 mod pairing;
 mod perf;
 mod profile;
+mod python;
 mod soak;
 mod table;
 
@@ -59,6 +60,8 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "defaults-bystander", packages: &[], run: kernel::bystander },
     Benchmark { name: "defaults-nothing", packages: &["linux-perf"], run: kernel::nothing },
     Benchmark { name: "defaults-libraries", packages: &[], run: kernel::libraries },
+    Benchmark { name: "python-loop", packages: &["python3"], run: python::pure },
+    Benchmark { name: "python-mpi-call", packages: &["python3-mpi4py"], run: python::mpi_call },
     Benchmark { name: "costs-cache", packages: &[], run: costs::cache },
     Benchmark { name: "costs-page-fault", packages: &[], run: costs::page_fault },
     Benchmark { name: "soak", packages: &[], run: soak::run },

@@ -117,6 +117,14 @@ impl Profile {
         self.rows("mpi_site_ranks").filter(|row| row["op"] == op && is_timed(row)).count()
     }
 
+    /// Checks that a table has a line of this function, in a file of this name.
+    pub fn expect_row(&self, table: &str, function: &str, file: &str) -> Result<()> {
+        let is_in_file = |row: &Value| row["file"].as_str().is_some_and(|own| own.ends_with(file));
+        let has_it = self.rows(table).any(|row| row["function"] == function && is_in_file(row));
+        ensure!(has_it, "the profile's {table} lack {function} of {file}");
+        Ok(())
+    }
+
     pub fn expect_ranks(&self, expected: usize) -> Result<()> {
         let ranks = self.rows("mpi_ranks").count();
         ensure!(ranks == expected, "the profile has {ranks} ranks, not {expected}");

@@ -1,4 +1,4 @@
-//! What the tests use and Debian does not have: newer MPI libraries and mpi4py, and an older glibc.
+//! What the tests use and Debian does not have: other MPI libraries and Pythons, and an older glibc.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,9 +14,21 @@ pub fn tools_folder() -> Result<PathBuf> {
     cache::path("tools")
 }
 
-pub fn newer_mpi() -> Result<()> {
+pub fn other_mpi() -> Result<()> {
     from_conda_forge("openmpi5", &["openmpi=5"])?;
-    from_conda_forge("mpich5", &["mpich=5"])
+    from_conda_forge("mpich5", &["mpich=5"])?;
+    from_conda_forge("mvapich", &["mvapich=4"])?;
+    from_pypi("intel", &["impi-rt", "impi-devel"])
+}
+
+/// Installs each version that sonde reads, the one before those, and a build without the global lock.
+pub fn pythons() -> Result<()> {
+    for minor in 8..=15 {
+        from_conda_forge(&format!("python3.{minor}"), &[&format!("python=3.{minor}")])?;
+    }
+    from_conda_forge("python3.14t", &["python=3.14=*_cp314t"])?;
+    from_pypi("py-spy", &["py-spy"])?;
+    from_pypi("venv", &["mpi4py>=4.1,<5"])
 }
 
 /// The folder with the loader and the libraries of this glibc.
@@ -26,10 +38,10 @@ pub fn old_glibc(version: &str) -> Result<PathBuf> {
     Ok(tools_folder()?.join(name).join("x86_64-conda-linux-gnu/sysroot/lib64"))
 }
 
-pub fn virtual_environment() -> Result<()> {
-    install("venv", |folder| {
+fn from_pypi(name: &str, wanted: &[&str]) -> Result<()> {
+    install(name, |folder| {
         Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder).run()?;
-        Command::new(folder.join("bin/pip")).args(["install", "--quiet", "mpi4py>=4.1,<5"]).run()
+        Command::new(folder.join("bin/pip")).args(["install", "--quiet"]).args(wanted).run()
     })
 }
 

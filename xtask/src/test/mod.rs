@@ -33,8 +33,8 @@ pub fn run(workspace: &Workspace, filter: Option<&str>) -> ExitCode {
             build.stdout(Stdio::null()).stderr(Stdio::null()).status()
         });
         summary.step("packages", || setup::packages(Purpose::Test));
-        summary.step("Open MPI 5 and MPICH 5", setup::newer_mpi);
-        summary.step("mpi4py", setup::virtual_environment);
+        summary.step("other MPI libraries", setup::other_mpi);
+        summary.step("Pythons", setup::pythons);
         let slurm = summary.step("Slurm", setup::slurm);
         summary.step("LLVM", setup::llvm);
         summary.step("rustfmt", || lint::rustfmt(workspace));

@@ -7,7 +7,9 @@ use crate::mpi::Options;
 use crate::mpi::frames::{UnwindRequest, UnwindRule};
 use crate::mpi::layout::Memory;
 use crate::mpi::tables::Key;
+use crate::python::{Interpreter, Reader};
 use crate::shared::{Field, Shared};
+use crate::task::Process;
 
 /// A clock, the memory of the calling process, and storage for the tables.
 ///
@@ -46,6 +48,11 @@ pub trait Host: Memory {
         request: &UnwindRequest,
         stack: u64,
     ) -> Option<&'static Shared<UnwindRule>>;
+
+    /// Says where the process has Python, and returns the calling thread's thread pointer.
+    fn find_python(self, process: &Shared<Process>, python: &mut Interpreter) -> u64;
+
+    fn python_reader(self) -> impl Reader;
 
     /// Returns a number that no epoch of this process has had, and that is higher than all of
     /// theirs.

@@ -6,6 +6,7 @@
 
 mod blocks;
 mod memo;
+mod python;
 mod setup;
 mod sites;
 mod table;

@@ -3,12 +3,13 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use sonde_common::arch::{FRAME_REGISTERS, return_address_slot};
-use sonde_common::heap::{Binary, Kind, LARGE_BYTES, MAX_CALLERS, Pending, Site, UNLIMITED, cfi};
-use sonde_common::mpi::digest::digest;
-use sonde_common::mpi::frames::UnwindRule;
+use sonde_common::heap::{Binary, Kind, LARGE_BYTES, MAX_CALLERS, MAX_MARKS, Pending, Site, UNLIMITED, cfi};
+use sonde_common::digest::digest;
+use sonde_common::mpi::frames::{Part, UnwindRule};
 use sonde_common::shared::Shared;
 
 use super::memo::Memo;
+use super::python;
 use super::setup::{binaries, settings};
 use super::table::Table;
 use super::thread::Thread;
@@ -17,8 +18,15 @@ use crate::{atomic, system};
 /// A thread adds its pending bytes to their site once they are this many.
 const BATCH_BYTES: u64 = 64 << 10;
 
-/// The site of a small block that nobody has asked for has this many callers.
+/// The site of a small block that nobody has asked for has this many callers, and marks.
 const FEW_CALLERS: usize = 6;
+const FEW_MARKS: usize = 4;
+
+/// In a process that has Python, a walk goes on this far to see whether that has made the call.
+const FRAMES_TO_PYTHON: usize = 64;
+
+/// A site's offset comes with this bit if Python's interpreter is on its stack.
+const UNDER_PYTHON: u64 = 1;
 
 /// Returns the offset of the site of a block of this size, whose allocator was called with `registers`.
 #[inline(always)]
@@ -32,7 +40,17 @@ pub fn find(
         (registers[0], settings().remaps.get() << 1 | u64::from(bytes < LARGE_BYTES));
     let memo = thread.memos.of(frame, thread.read_stack(return_address_slot(frame))?);
     let known = memo.site(frame, seed, |address| thread.read_stack(address));
-    known.or_else(|| walk(table, thread, registers, seed, memo))
+    let site = known.or_else(|| walk(table, thread, registers, seed, memo))?;
+    if site & UNDER_PYTHON == 0 {
+        return Some(site);
+    }
+    let marks = if is_unasked(seed) { FEW_MARKS } else { MAX_MARKS };
+    python::site(table, thread, site - UNDER_PYTHON, marks)
+}
+
+#[inline(always)]
+fn is_unasked(seed: u64) -> bool {
+    seed & 1 != 0 && settings().allowance.get() != UNLIMITED
 }
 
 #[inline(never)]
@@ -44,15 +62,22 @@ fn walk(
     memo: &Memo,
 ) -> Option<u64> {
     let (frame, remaps, is_small) = (registers[0], seed >> 1, seed & 1);
-    let is_unasked = is_small != 0 && settings().allowance.get() != UNLIMITED;
-    let (mut callers, mut key) = ([0; MAX_CALLERS], seed);
-    let wanted = callers.iter_mut().take(if is_unasked { FEW_CALLERS } else { MAX_CALLERS });
-    wanted.enumerate().try_for_each(|(depth, caller)| {
+    let [python_start, python_end] = settings().python.get().extent;
+    let (wanted, most) = match is_unasked(seed) {
+        true => (FEW_CALLERS, FEW_CALLERS),
+        false => (MAX_CALLERS, if python_end == 0 { MAX_CALLERS } else { FRAMES_TO_PYTHON }),
+    };
+    let (mut callers, mut key, mut is_under_python) = ([0; MAX_CALLERS], seed, false);
+    (0..most).try_for_each(|depth| {
         let slot = return_address_slot(registers[0]);
-        *caller = thread.read_stack(slot)?;
-        memo.note(depth, slot, *caller);
-        key = digest(key, *caller);
-        let rule = rule(table, *caller, remaps).filter(|rule| rule.has_caller.get() != 0)?;
+        let caller = thread.read_stack(slot)?;
+        is_under_python |= (python_start..python_end).contains(&caller);
+        if let Some(own) = callers.get_mut(depth) {
+            (*own, key) = (caller, digest(key, caller));
+            memo.note(depth, slot, caller);
+        }
+        (depth + 1 < wanted || !is_under_python).then_some(())?;
+        let rule = rule(table, caller, remaps).filter(|rule| rule.has_caller.get() != 0)?;
         for index in 0..FRAME_REGISTERS {
             let operand = rule.registers[index].get();
             let base = registers.get(usize::from(operand.register))?;
@@ -68,7 +93,7 @@ fn walk(
         site.is_small.set(is_small);
         Some(())
     };
-    let site = table.find_or_add(Kind::Site, key, fill)?.0.into();
+    let site = u64::from(table.find_or_add(Kind::Site, key, fill)?.0) | u64::from(is_under_python);
     memo.finish(frame, seed, site);
     Some(site)
 }
@@ -101,7 +126,7 @@ fn learn_rule(table: Table, key: u64, address: u64) -> Option<&'static Shared<Un
     };
     let fill = |rule: &Shared<UnwindRule>| {
         if let Some(registers) = cfi::rule(&read, binary.frame_index[0], address) {
-            rule.set(UnwindRule { registers, has_caller: 1, is_binding: 0 });
+            rule.set(UnwindRule { registers, has_caller: 1, part: Part::CALLER });
         }
         Some(())
     };

@@ -136,7 +136,7 @@ impl Table {
                 break;
             }
         }
-        if matches!(kind, Kind::Leaf | Kind::Thread) {
+        if matches!(kind, Kind::Leaf | Kind::Thread | Kind::PythonLine) {
             self.list(kind, offset);
         }
         Some((offset, value))

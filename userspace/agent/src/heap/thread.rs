@@ -10,7 +10,8 @@ use super::memo::Memos;
 use super::setup::settings;
 use super::table::Table;
 use crate::clock::Anchor;
-use crate::thread::ReadablePages;
+use crate::pages::ReadablePages;
+use crate::python::PythonMemory;
 use crate::{arch, atomic};
 
 const FIRST_RING_CAPACITY: u32 = 64;
@@ -27,8 +28,11 @@ pub struct Thread {
     /// The frame of the allocator's call that the thread is in, or 0.
     pub running: Field<u64>,
     anchor: Anchor,
-    stack_pages: ReadablePages,
+    stack_pages: ReadablePages<16>,
     pub memos: Memos,
+    pub python: PythonMemory,
+    /// See [`Cursor::state`](sonde_common::python::Cursor::state).
+    pub python_state: Field<u64>,
 }
 
 impl Thread {
@@ -45,9 +49,7 @@ impl Thread {
     /// Reads a word, unless a wrong unwind rule has led to where there is none.
     #[inline(always)]
     pub fn read_stack(&self, address: u64) -> Option<u64> {
-        let is_readable = address.is_multiple_of(8) && self.stack_pages.cover(address, 1);
-        // SAFETY: the word is aligned, and its page has been found readable.
-        is_readable.then(|| unsafe { *(address as *const u64) })
+        self.stack_pages.word(address)
     }
 
     /// Notes a freed block, for the samples that the collector has yet to read.

@@ -3,6 +3,7 @@
 use std::task::Context;
 
 use anyhow::Result;
+use sonde_common::mpi::frames::Part;
 
 use super::compaction::{Compaction, Work};
 use super::locations::Locations;
@@ -72,8 +73,10 @@ pub struct Sample<'a> {
     pub process: &'a TrackedProcess,
     pub process_id: Id<Process>,
     pub thread: Id<Thread>,
-    /// The innermost frame comes first.
+    /// These are the native frames, with the innermost first.
     pub frames: &'a [ModuleAddress<'a>],
+    /// This is the innermost Python frame.
+    pub python_line: Option<Id<Location>>,
     pub stack: Option<Id<Stack>>,
     /// The outer callers are missing from `stack`.
     pub is_truncated: bool,
@@ -91,6 +94,15 @@ pub struct Sample<'a> {
     pub region: Option<Id<Location>>,
     /// The record is being read at about this time.
     pub read_ns: u64,
+}
+
+impl Sample<'_> {
+    /// Gives the location of one of the thread's instructions. Those of Python's interpreter belong to the
+    /// line that it is running.
+    pub fn locate(&self, code: Option<ModuleAddress>, locations: &mut Locations) -> Id<Location> {
+        let is_python = |_: &_| code.is_some_and(|code| code.python_part() != Part::CALLER);
+        self.python_line.filter(is_python).unwrap_or_else(|| locations.native(code))
+    }
 }
 
 /// A row of the overhead table in the making.

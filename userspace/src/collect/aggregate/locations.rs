@@ -4,8 +4,10 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use sonde_common::python::Line;
 
 use super::stacks::Stacks;
+use crate::collect::sources::python_lines::{Lines, PythonFrame};
 use crate::profile::Id;
 use crate::profile::code::Location;
 use crate::target::modules::Module;
@@ -22,20 +24,20 @@ pub enum Frame {
     Native { module: Arc<Module>, address: u64 },
     /// This is a function of the kernel. The kernel's addresses are a secret, so no profile has them.
     Kernel { function: Arc<str> },
-    /// This is a line that an interpreter is running.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no source reads an interpreter's stack"))]
-    Interpreted { function: Arc<str>, file: Arc<str>, line: u32 },
+    Python(PythonFrame),
 }
 
 pub struct Locations {
     pub stacks: Stacks,
+    pub python: Lines,
     ids: HashMap<Frame, Id<Location>>,
     new: Vec<Frame>,
 }
 
 impl Locations {
     pub fn new(max_stacks: u32) -> Self {
-        Self { stacks: Stacks::new(max_stacks), ids: HashMap::new(), new: Vec::new() }
+        let (python, ids, new) = Default::default();
+        Self { stacks: Stacks::new(max_stacks), python, ids, new }
     }
 
     pub fn id(&mut self, frame: Frame) -> Id<Location> {
@@ -51,6 +53,17 @@ impl Locations {
         let native =
             |ModuleAddress { module, address }| Frame::Native { module: module.clone(), address };
         self.id(code.map_or(Frame::Unknown, native))
+    }
+
+    /// `line` is `None` for a Python frame whose names could not be read.
+    pub fn python(&mut self, line: Option<&Line>) -> Id<Location> {
+        self.id(Frame::Python(line.map(PythonFrame::of).unwrap_or_default()))
+    }
+
+    /// Gives the location of a line that the eBPF programs have sent.
+    pub fn sent_line(&mut self, id: u64) -> Id<Location> {
+        let frame = self.python.find(id).unwrap_or_default();
+        self.id(Frame::Python(frame))
     }
 
     pub fn sonde(&mut self) -> Id<Location> {

@@ -9,6 +9,7 @@ pub mod kernel_frames;
 pub mod large_frames;
 pub mod locations;
 mod openers;
+pub mod python;
 pub mod registry;
 #[cfg(test)]
 pub mod replay;
@@ -159,6 +160,7 @@ impl Aggregator {
 
     fn poll(&mut self) {
         self.resolver.catch_up();
+        self.resolver.locations.python.receive();
         self.samples.drain(&mut self.resolver, &mut self.collectors);
         for collector in &mut self.collectors {
             self.diagnostics.tolerate(collector.poll(&mut self.resolver));
@@ -211,6 +213,7 @@ impl Aggregator {
 
     fn finish(&mut self) -> Draft {
         self.resolver.catch_up();
+        self.samples.note_lacking_frames();
         for collector in &mut self.collectors {
             collector.stop();
         }

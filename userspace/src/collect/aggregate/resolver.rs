@@ -51,5 +51,6 @@ impl Resolver {
     pub(super) fn forget_before(&mut self, time_ns: u64) {
         self.processes.forget_before(time_ns);
         self.tasks.forget_all_but(&self.processes);
+        self.locations.python.forget_all_but(&self.processes);
     }
 }

@@ -6,6 +6,7 @@ use std::task::Context;
 use std::time::{Duration, Instant};
 
 use sonde_common::loss::Loss;
+use sonde_common::mpi::frames::Part;
 use sonde_common::sample::ThreadState;
 use sonde_common::task::Pid;
 
@@ -49,6 +50,8 @@ struct Interpreter {
     weights: Weights,
     /// This many samples of the clock fell into sonde's hooks, and they weigh this much.
     in_hooks: (u64, u64),
+    /// This many were in Python's interpreter, and so many of those lack its frames.
+    in_python: (u64, u64),
 }
 
 impl SampleReader {
@@ -58,7 +61,7 @@ impl SampleReader {
         kernel_frames: KernelFrames,
         diagnostics: &Arc<Diagnostics>,
     ) -> Self {
-        let (unwinder, classifier, openers, stalls, weights, in_hooks) = Default::default();
+        let (unwinder, classifier, openers, stalls, weights, in_hooks, in_python) = Default::default();
         Self {
             source,
             interpreter: Interpreter {
@@ -70,6 +73,7 @@ impl SampleReader {
                 stalls,
                 weights,
                 in_hooks,
+                in_python,
             },
             diagnostics: diagnostics.clone(),
             memory_events: 0,
@@ -119,6 +123,18 @@ impl SampleReader {
         self.busy += start.elapsed().saturating_sub(waited);
     }
 
+    /// A few samples lack their Python frames in any run, such as the first of a forked child.
+    pub(super) fn note_lacking_frames(&self) {
+        let (all, lacking) = self.interpreter.in_python;
+        if lacking >= 20 && lacking >= all / 20 {
+            self.diagnostics.note(
+                "some samples in Python have native frames only: their thread was not found in the \
+                 interpreter's memory"
+                    .into(),
+            );
+        }
+    }
+
     pub(super) fn memory_events(&self) -> u64 {
         self.memory_events
     }
@@ -154,6 +170,13 @@ impl SampleReader {
 }
 
 impl Interpreter {
+    fn count_python(&mut self, walk: &Walk) {
+        let is_in_loop = || walk.frames.iter().any(|code| code.python_part() == Part::PYTHON_LOOP);
+        let is_lacking = !walk.has_python() && is_in_loop();
+        self.in_python.0 += u64::from(walk.has_python() || is_lacking);
+        self.in_python.1 += u64::from(is_lacking);
+    }
+
     /// An error says what has been lost: the whole record, or only its callers.
     fn show(
         &mut self,
@@ -192,9 +215,11 @@ impl Interpreter {
         let (mut weight_ns, mut stall, mut cause, mut in_kernel) = Default::default();
         if let Body::Tick(tick) = record.body {
             weight_ns = self.weights.of(ids, tick);
+            self.count_python(&walk);
             // The interrupt comes after the instruction that has stalled, which may be on the line before.
             stall = self.stalls.find(record, process);
-            if let Some((stall, innermost)) = stall.zip(walk.locations.first_mut()) {
+            let is_native = walk.frame_of(0) == Some(0);
+            if let Some((stall, innermost)) = stall.zip(walk.locations.first_mut()).filter(|_| is_native) {
                 *innermost = locations.native(Some(stall.code));
             }
             // A thread that is exiting has no memory of its own left, and so no secrets.
@@ -221,6 +246,7 @@ impl Interpreter {
             process_id,
             thread,
             frames: &walk.frames,
+            python_line: walk.python_line(),
             stack,
             is_truncated: walk.is_truncated || interned.is_err(),
             weight_ns,

@@ -4,12 +4,15 @@ use std::cell::Cell;
 
 use hashbrown::HashMap;
 use sonde_common::arch::{is_clone, is_in_exec, may_be_return_trampoline, return_address_slot};
+use sonde_common::mpi::frames::ThreadRegisters;
 use sonde_common::sample::{FAR_PAGE_BYTES, ThreadState};
 
 use super::large_frames::Missed;
 use super::locations::Locations;
+use super::python::{Level, Runs};
 use crate::arch::{Registers, is_stepping_slot};
 use crate::collect::sources::records::{Body, Record};
+use crate::kernel::memory::Memory;
 use crate::profile::Id;
 use crate::profile::code::Location;
 use crate::symbols::rule::Rule;
@@ -31,8 +34,12 @@ pub struct Unwinder {
 /// The frames of a stack, with the innermost first.
 #[derive(Default)]
 pub struct Walk<'a> {
+    /// These have the Python frames too.
     pub locations: Vec<Id<Location>>,
+    /// These are the native frames alone.
     pub frames: Vec<ModuleAddress<'a>>,
+    /// This says what each location is. It is empty if they are just those of `frames`.
+    levels: Vec<Level>,
     /// The walk did not reach the start of the thread.
     pub is_truncated: bool,
     pub missed: Option<Missed>,
@@ -40,6 +47,49 @@ pub struct Walk<'a> {
     pub interrupted_at: Option<u64>,
     /// The thread is in one of the stubs by which the agent comes in, which have no frames.
     pub is_in_stub: bool,
+}
+
+impl Walk<'_> {
+    pub fn add_python(&mut self, runs: Runs) {
+        if runs.is_empty() {
+            return;
+        }
+        self.is_truncated |= runs.is_truncated;
+        self.levels = runs.weave(&Vec::from_iter(self.frames.iter().map(ModuleAddress::python_part)));
+        let locate = |level: &Level| match *level {
+            Level::Native(index) => self.locations[index],
+            Level::Python(location) => location,
+        };
+        self.locations = self.levels.iter().map(locate).collect();
+    }
+
+    pub fn has_python(&self) -> bool {
+        !self.levels.is_empty()
+    }
+
+    /// Gives the index in `frames` of a location, unless that is a Python frame.
+    pub fn frame_of(&self, location: usize) -> Option<usize> {
+        match self.levels.get(location) {
+            Some(&Level::Native(index)) => Some(index),
+            Some(Level::Python(_)) => None,
+            None => Some(location),
+        }
+    }
+
+    /// Gives the index in `locations` of the native frame with this index, or of what takes its place.
+    pub fn location_of(&self, frame: usize) -> usize {
+        let is_inner = |level: &Level| matches!(*level, Level::Native(own) if own < frame);
+        let own = self.levels.iter().position(|level| matches!(*level, Level::Native(own) if own == frame));
+        let after_inner = || self.levels.iter().rposition(is_inner).map_or(0, |last| last + 1);
+        if self.has_python() { own.unwrap_or_else(after_inner) } else { frame }
+    }
+
+    pub fn python_line(&self) -> Option<Id<Location>> {
+        self.levels.iter().find_map(|level| match *level {
+            Level::Python(location) => Some(location),
+            Level::Native(_) => None,
+        })
+    }
 }
 
 impl Default for Unwinder {
@@ -50,6 +100,32 @@ impl Default for Unwinder {
 
 impl Unwinder {
     pub fn unwind<'a>(
+        &mut self,
+        record: &Record,
+        process: &'a TrackedProcess,
+        locations: &mut Locations,
+    ) -> Walk<'a> {
+        let mut walk = self.unwind_native(record, process, locations);
+        let marks = record.stack.map_or(&[][..], |stack| stack.marks);
+        walk.add_python(Runs::of(marks, |id| locations.sent_line(id)));
+        walk
+    }
+
+    /// Walks the stack of a thread that is not running, in the memory of its process.
+    pub fn unwind_in_place<'a>(
+        &mut self,
+        saved: &ThreadRegisters,
+        (process, time_ns): (&'a TrackedProcess, u64),
+        locations: &mut Locations,
+    ) -> Option<Walk<'a>> {
+        let (memory, registers) = (Memory::open(saved.thread).ok()?, Registers::of_sample(&saved.registers));
+        let read = |address| memory.get(address).ok();
+        let mut walk = self.walk(registers, false, &read, (process, time_ns), locations);
+        walk.add_python(Runs::read(process, &memory, saved.thread_pointer, locations));
+        Some(walk)
+    }
+
+    fn unwind_native<'a>(
         &mut self,
         record: &Record,
         process: &'a TrackedProcess,
@@ -128,7 +204,7 @@ impl Unwinder {
     }
 
     /// `read` gives a word of the stack.
-    pub fn walk<'a>(
+    fn walk<'a>(
         &mut self,
         mut registers: Registers,
         at_return_address: bool,

@@ -104,7 +104,7 @@ impl MemoryCollector {
         let found =
             found.or_else(|| (!is_approximate).then(|| self.objects.unknown(sample.process_id)))?;
         let (thread, cpu, location) =
-            (sample.thread, self.cpu(sample), locations.native(Some(code)));
+            (sample.thread, self.cpu(sample), sample.locate(Some(code), locations));
         let access =
             Access { thread, cpu, node: None, object: found.object, location, writes, level: None };
         // Without the element there is no page, and so neither a node nor a cache line.

@@ -1,5 +1,5 @@
 //! Knows the code that stands between a program and the C functions that are counted: the bindings
-//! of Fortran, and tools that wrap MPI by its profiling interface.
+//! of Fortran and Python, and tools that wrap MPI by its profiling interface.
 
 use hashbrown::HashMap;
 
@@ -11,6 +11,9 @@ use crate::target::processes::ModuleAddress;
 /// Every binding has one of these. A program may have its own `mpi_init_`, but never the `p` form.
 const MARKS: [&str; 4] = ["pmpi_init_", "pmpi_init_f08_", "pmpir_init_f08_", "mpi_init_f08_"];
 
+/// Python calls this to import mpi4py's module.
+const MPI4PY: &str = "PyInit_MPI";
+
 /// Each module that has bindings is listed, with whether it has other code too.
 #[derive(Clone, Default)]
 pub struct Bindings(HashMap<ModuleId, bool>);
@@ -18,12 +21,16 @@ pub struct Bindings(HashMap<ModuleId, bool>);
 impl Bindings {
     /// Remembers the module if it has bindings, and tells whether it has.
     pub fn examine(&mut self, module: &Module, is_library: bool) -> bool {
-        let hints = ["_init_\0", "_init_f08_\0", "PMPI_"];
+        let hints = ["_init_\0", "_init_f08_\0", "PMPI_", MPI4PY];
         let Some(elf) = module.elf().filter(|elf| hints.iter().any(|hint| elf.mentions(hint)))
         else {
             return false;
         };
         let symbols = Symbols::read([elf]);
+        if !elf.is_executable && symbols.find(MPI4PY).is_some() {
+            self.0.insert(module.id, false);
+            return true;
+        }
         let is_fortran = MARKS.iter().any(|mark| symbols.find(mark).is_some());
         // A tool defines an MPI function, and passes the call on under the function's other name.
         let wraps = |(name, symbol): (&[u8], &Symbol)| {

@@ -100,7 +100,7 @@ impl Estimates {
                 }
                 let walk = self.unwinder.unwind(record, process, &mut resolver.locations);
                 let sighting = sighting::find(
-                    walk.frames,
+                    &walk,
                     bindings,
                     &mut ranks.sites,
                     &mut resolver.locations,

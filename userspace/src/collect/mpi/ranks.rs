@@ -6,9 +6,10 @@ use std::time::SystemTime;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use hashbrown::{HashMap, HashSet};
-use sonde_common::mpi::frames::StackKey;
+use sonde_common::mpi::frames::{LineKey, StackKey};
 use sonde_common::mpi::traffic::{self, PeerKey, SizeKey};
 use sonde_common::mpi::{self as raw, Activity, Meter, SiteKey, SnapshotKey};
+use sonde_common::python::Mark;
 use sonde_common::task::{Image, Pid};
 
 use super::operations::OPERATIONS;
@@ -318,13 +319,16 @@ impl Ranks {
         let stack = (key.callers != 0).then(|| source.stack(stack)).flatten();
         let addresses =
             stack.as_ref().map_or(std::slice::from_ref(&key.return_address), |stack| stack);
-        let addresses = addresses.iter().take_while(|&&address| address != 0);
-        let callers: Vec<_> =
-            addresses.map(|address| process.code_at(address - 1, time_ns)).collect();
-        *running.resolved.entry(identity).or_insert(self.sites.id(
-            operation,
-            &callers,
-            &mut resolver.locations,
-        ))
+        let code = |&word: &u64| process.code_at(word.wrapping_sub(1), time_ns);
+        let locate = |word: &u64| match Mark::of(*word).and_then(Mark::line) {
+            Some(id) => {
+                let line = source.python_line(LineKey { id, image: key.image, reserved: 0 });
+                resolver.locations.python(line.as_ref())
+            }
+            None => resolver.locations.native(code(word)),
+        };
+        let callers = addresses.iter().take_while(|&&word| word != 0).map(locate);
+        let site = self.sites.id(operation, addresses.first().and_then(code), callers);
+        *running.resolved.entry(identity).or_insert(site)
     }
 }

@@ -1,10 +1,13 @@
 //! Finds the MPI call that a thread is in on its stack.
 
+use sonde_common::mpi::frames::Part;
+
 use super::bindings::Bindings;
 use super::operations::{self, Operation};
 use super::sites::Sites;
 use crate::arch::flow::{Target, called_before};
 use crate::collect::aggregate::locations::Locations;
+use crate::collect::aggregate::unwind::Walk;
 use crate::profile::Id;
 use crate::profile::mpi::Site;
 use crate::target::processes::ModuleAddress;
@@ -17,23 +20,28 @@ pub struct Sighting {
     pub depth: usize,
 }
 
-/// `frames` has the innermost first.
 pub fn find(
-    frames: Vec<ModuleAddress>,
+    walk: &Walk,
     bindings: &Bindings,
     sites: &mut Sites,
     locations: &mut Locations,
 ) -> Option<Sighting> {
+    let frames = &walk.frames;
     // A return probe, of whatever tool, replaces the return address. Then the stack ends here.
     if let Some(operation) = frames.last().and_then(operation_at) {
-        let site = sites.id(operation, &[None], locations)?;
+        let site = sites.id(operation, None, [locations.native(None)])?;
         return Some(Sighting { operation, site, depth: frames.len() - 1 });
     }
     let mut calls = frames.windows(2).enumerate().rev();
     let (depth, operation) =
         calls.find_map(|(inner, pair)| Some((inner, called(&pair[0], &pair[1])?)))?;
-    let callers = frames.into_iter().skip(depth + 1).filter(|code| !bindings.contain(code));
-    let site = sites.id(operation, &callers.map(Some).collect::<Vec<_>>(), locations)?;
+    let frame = |index: usize| walk.frame_of(index).map(|own| frames[own]);
+    let is_caller = |&index: &usize| {
+        frame(index).is_none_or(|code| !bindings.contain(&code) && code.python_part() == Part::CALLER)
+    };
+    let callers: Vec<_> = (walk.location_of(depth) + 1..walk.locations.len()).filter(is_caller).collect();
+    let innermost = callers.first().and_then(|&index| frame(index));
+    let site = sites.id(operation, innermost, callers.iter().map(|&index| walk.locations[index]))?;
     Some(Sighting { operation, site, depth })
 }
 

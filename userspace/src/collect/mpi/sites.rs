@@ -4,7 +4,7 @@ use hashbrown::HashSet;
 use sonde_common::mpi::recipe::{OperationKind, Volume};
 
 use super::operations::Operation;
-use crate::collect::aggregate::locations::Locations;
+use crate::profile::code::Location;
 use crate::profile::mpi::{self, Site};
 use crate::profile::{Id, Interner};
 use crate::target::modules::ModuleId;
@@ -23,14 +23,14 @@ impl Sites {
     }
 
     /// The library's own calls get no site. Those of progress threads, and those inside calls that are
-    /// not probed, have no outer call to hide them.
+    /// not probed, have no outer call to hide them. `innermost` is the first of the callers, if that is native.
     pub fn id(
         &mut self,
         operation: &Operation,
-        callers: &[Option<ModuleAddress>],
-        locations: &mut Locations,
+        innermost: Option<ModuleAddress>,
+        callers: impl IntoIterator<Item = Id<Location>>,
     ) -> Option<Id<Site>> {
-        if let Some(Some(ModuleAddress { module, .. })) = callers.first()
+        if let Some(ModuleAddress { module, .. }) = innermost
             && (self.internal.contains(&module.id) || module.file_name().starts_with("mca_"))
         {
             return None;
@@ -44,7 +44,7 @@ impl Sites {
                 Volume::Rma => Some(mpi::Volume::Rma),
             },
             stack:
-                callers.iter().take(self.depth).map(|&caller| locations.native(caller)).collect(),
+                callers.into_iter().take(self.depth).collect(),
             polls: operation.recipe.kind == OperationKind::Poll,
             collective: operation.is_blocking_collective,
         }))

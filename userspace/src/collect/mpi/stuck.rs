@@ -14,11 +14,9 @@ use super::ranks::Ranks;
 use super::sighting;
 use super::sites::Sites;
 use super::worlds::Membership;
-use crate::arch::Registers;
 use crate::collect::aggregate::Resolver;
 use crate::collect::aggregate::unwind::Unwinder;
 use crate::collect::diagnostics::Diagnostics;
-use crate::kernel::memory::Memory;
 use crate::kernel::proc;
 use crate::profile::mpi::{InFlight, Rank, Site};
 use crate::profile::{Id, Process};
@@ -267,18 +265,10 @@ impl Stuck {
         sites: &mut Sites,
         bindings: &Bindings,
     ) -> Option<(Option<Id<Site>>, bool)> {
-        let (time_ns, memory) = (resolver.known_ns(), Memory::open(saved.thread).ok()?);
+        let time_ns = resolver.known_ns();
         let process = resolver.processes.at(saved.pid, time_ns)?;
-        let (registers, read) =
-            (Registers::of_sample(&saved.registers), |address| memory.get(address).ok());
-        let walk = self.unwinder.walk(
-            registers,
-            false,
-            &read,
-            (process, time_ns),
-            &mut resolver.locations,
-        );
-        let sighting = sighting::find(walk.frames, bindings, sites, &mut resolver.locations);
+        let walk = self.unwinder.unwind_in_place(saved, (process, time_ns), &mut resolver.locations)?;
+        let sighting = sighting::find(&walk, bindings, sites, &mut resolver.locations);
         let site = sighting
             .filter(|seen| seen.operation.recipe.kind != OperationKind::Poll)
             .map(|seen| seen.site);

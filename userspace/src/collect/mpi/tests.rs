@@ -3,9 +3,10 @@
 use anyhow::Result;
 use bytemuck::Zeroable;
 use hashbrown::HashSet;
-use sonde_common::mpi::frames::{Callers, StackKey};
+use sonde_common::mpi::frames::{Callers, LineKey, StackKey};
 use sonde_common::mpi::tables::{Key, Table};
 use sonde_common::mpi::{self as raw, Activity, Call, SiteKey, SiteSums};
+use sonde_common::python::Line;
 use sonde_common::task::Image;
 
 use super::operations::OPERATIONS;
@@ -50,6 +51,10 @@ impl RankSource for Recorded {
     }
 
     fn stack(&mut self, _: StackKey) -> Option<Callers> {
+        None
+    }
+
+    fn python_line(&mut self, _: LineKey) -> Option<Line> {
         None
     }
 

@@ -1,7 +1,7 @@
 //! Tells which ranks share an `MPI_COMM_WORLD`, by what their launcher has told them.
 
 use hashbrown::HashMap;
-use sonde_common::mpi::digest;
+use sonde_common::digest::digest;
 use sonde_common::task::Pid;
 
 use crate::kernel::proc::Environment;

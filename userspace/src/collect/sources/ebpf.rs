@@ -105,6 +105,7 @@ fn capacities(settings: &Settings) -> Result<Vec<(&'static str, u32)>> {
     let either = |is_used: bool, used: u32, unused: u32| if is_used { used } else { unused };
     let uses_agent = mpi.is_some_and(|mpi| mpi.method == MpiMethod::Agent);
     let functions = calls.as_ref().map_or(1, |calls| calls.max_functions);
+    let line_bytes = (sampling.buffer_bytes / 8).max(1 << 16);
     let mut capacities = vec![
         // The collector and its client are in this map too.
         ("PROCESSES", tasks + 2),
@@ -114,6 +115,8 @@ fn capacities(settings: &Settings) -> Result<Vec<(&'static str, u32)>> {
         ("COUNTER_SUMS", either(counters.is_some(), 4 * tasks, 1)),
         ("COUNTERS", counter_slot(present_cpus()?.last().map_or(1, |last| last + 1), 0)),
         ("STACK_PAGES", either(settings.takes_samples(), MAX_LARGE_STACKS, 1)),
+        ("PYTHON_PROCESSES", *tasks),
+        ("PYTHON_LINES", either(settings.takes_samples() || uses_agent, line_bytes, 4096)),
         ("DISPLACED", either(counters.is_some(), *tasks, 1)),
         ("THREAD_TIMES", either(settings.times_waits, *tasks, 1)),
         ("ENDED_THREADS", either(settings.times_waits, *tasks, 1)),

@@ -6,6 +6,7 @@
 //! [`TableSource`], or from a trait of the measurement's own where one table is not enough.
 
 pub mod ebpf;
+pub(super) mod python_lines;
 pub(super) mod records;
 
 use anyhow::Result;

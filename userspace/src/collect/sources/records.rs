@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 use std::task::{Context, Poll};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, try_cast_slice};
+use sonde_common::python::Mark;
 use sonde_common::sample::{
     Access, Allocation, Events, Exit, FarPage, Fault, FileName, Free, Header, Mmap, Mremap, Munmap,
     Payload, Tick, UserContext, Wait,
@@ -40,6 +41,8 @@ pub struct StackCopy<'a> {
     /// The bytes begin at [`Header::stack_start`]. Those that could not be read are zero.
     pub bytes: &'a [u8],
     pub far_pages: &'a [FarPage],
+    /// These are the Python frames, with the innermost first. A [`Mark::NONE`] ends them, unless there are more.
+    pub marks: &'a [Mark],
 }
 
 impl StackCopy<'_> {
@@ -93,9 +96,10 @@ pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
 
 fn decode_stack(bytes: &[u8]) -> Option<StackCopy<'_>> {
     let (context, rest) = split::<UserContext>(bytes)?;
-    let far_bytes = usize::try_from(context.far_pages).ok()?.checked_mul(size_of::<FarPage>())?;
-    let (far_pages, bytes) = rest.split_at_checked(far_bytes)?;
-    Some(StackCopy { context, bytes, far_pages: bytemuck::try_cast_slice(far_pages).ok()? })
+    let (marks, rest) = rest.split_at_checked(context.marks as usize * size_of::<Mark>())?;
+    let (far_pages, bytes) = rest.split_at_checked(context.far_pages as usize * size_of::<FarPage>())?;
+    let (marks, far_pages) = (try_cast_slice(marks).ok()?, try_cast_slice(far_pages).ok()?);
+    Some(StackCopy { context, bytes, far_pages, marks })
 }
 
 fn decode(bytes: &[u8]) -> Option<Record<'_>> {

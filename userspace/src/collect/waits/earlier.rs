@@ -7,12 +7,10 @@ use hashbrown::HashMap;
 use sonde_common::mpi::frames::ThreadRegisters;
 use sonde_common::waits::ThreadTimes;
 
-use crate::arch::Registers;
 use crate::collect::aggregate::Resolver;
 use crate::collect::aggregate::activity::Classifier;
 use crate::collect::aggregate::unwind::Unwinder;
 use crate::collect::sources::TableSource;
-use crate::kernel::memory::Memory;
 use crate::profile::Id;
 use crate::profile::stack::Stack;
 use crate::profile::waits::Activity;
@@ -35,11 +33,7 @@ impl EarlierWaits {
         let time_ns = resolver.catch_up();
         let walk = |saved: &ThreadRegisters| {
             let process = resolver.processes.at(saved.pid, time_ns)?;
-            let (memory, registers) =
-                (Memory::open(saved.thread).ok()?, Registers::of_sample(&saved.registers));
-            let read = |address| memory.get(address).ok();
-            let walk =
-                unwinder.walk(registers, false, &read, (process, time_ns), &mut resolver.locations);
+            let walk = unwinder.unwind_in_place(saved, (process, time_ns), &mut resolver.locations)?;
             let within = classifier.classify(&walk.frames, None).activity;
             Some((
                 saved.thread,

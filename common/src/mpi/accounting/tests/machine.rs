@@ -14,10 +14,12 @@ use bytemuck::{Pod, Zeroable};
 use crate::loss::Loss;
 use crate::mpi::Options;
 use crate::mpi::accounting::Host;
-use crate::mpi::frames::{Operand, UnwindRequest, UnwindRule};
+use crate::mpi::frames::{Operand, Part, UnwindRequest, UnwindRule};
 use crate::mpi::layout::Memory;
 use crate::mpi::tables::{Key, Table};
+use crate::python::{Interpreter, Reader};
 use crate::shared::{Field, Shareable, Shared};
+use crate::task::Process;
 
 type Entries = HashMap<(Table, Vec<u8>), &'static dyn Any>;
 
@@ -43,6 +45,12 @@ impl Memory for &Machine {
         let bytes =
             (address..).take(size_of::<T>()).map(|at| self.memory.borrow().get(&at).copied());
         Some(bytemuck::pod_read_unaligned(&bytes.collect::<Option<Vec<_>>>()?))
+    }
+}
+
+impl Reader for &Machine {
+    fn word(self, address: u64) -> u64 {
+        self.read(address).unwrap_or(0)
     }
 }
 
@@ -110,9 +118,18 @@ impl Host for &Machine {
         let rule = UnwindRule {
             registers,
             has_caller: (address != 0x900).into(),
-            is_binding: (address < 0x100).into(),
+            part: if address < 0x100 { Part::BINDING } else { Part::CALLER },
         };
         self.find_or(&request.key, &rule)
+    }
+
+    fn find_python(self, _: &Shared<Process>, python: &mut Interpreter) -> u64 {
+        *python = Interpreter::zeroed();
+        0
+    }
+
+    fn python_reader(self) -> impl Reader {
+        self
     }
 
     fn new_epoch(self) -> u32 {

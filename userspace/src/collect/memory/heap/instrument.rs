@@ -229,6 +229,7 @@ impl HeapInstrumenter {
             allowance: if self.tracks_all { UNLIMITED } else { ALLOWANCE },
             clock: clock::of(pid),
             binaries: listed(&binaries),
+            python: live.processes().alive(pid).and_then(|own| own.python()),
         };
         let (inbox, patched) = (self.inbox.clone(), Some((request.entrance.anchor(), allocators)));
         let worker = WorkerThread::start(move |control| {
@@ -286,6 +287,7 @@ impl Process {
             let all = live.processes().alive(pid).map(|own| own.binaries()).unwrap_or_default();
             agent.replace_binaries(&listed(&all))?;
         }
+        agent.set_python(live.processes().alive(pid).and_then(|own| own.python()))?;
         if is_remapped { agent.remapped() } else { Ok(()) }
     }
 }

@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 use sonde_common::heap::{Block, LARGE_BYTES};
+use sonde_common::mpi::frames::Part;
 
 use super::freed::{Freed, holds};
 use crate::collect::aggregate::Sample;
 use crate::collect::aggregate::locations::Locations;
+use crate::collect::aggregate::python::{Level, Runs};
 use crate::collect::memory::series::Series;
 use crate::collect::sources::records::Body;
 use crate::profile::Id;
 use crate::profile::memory::{HISTORY_POINTS, HeapUse};
 use crate::profile::stack::Stack;
 use crate::target::agent::heap::table::Table;
-use crate::target::processes::TrackedProcess;
+use crate::target::processes::{ModuleAddress, TrackedProcess};
 
 /// A site with fewer bytes has no history.
 const LEAST_FOLLOWED_BYTES: u64 = 64 << 10;
@@ -80,7 +82,15 @@ impl TrackedHeap {
             let callers = site.callers.iter().take_while(|&&address| address != 0);
             let code = callers.map(|address| process.code_at(address - 1, site.first_ns));
             let frames = code.filter(|code| code.is_none_or(|own| !own.module.is_sonde()));
-            let frames: Vec<_> = frames.map(|code| locations.native(code)).collect();
+            let native: Vec<_> = frames.collect();
+            let part = |code: &Option<ModuleAddress>| code.map_or(Part::CALLER, |own| own.python_part());
+            let runs = Runs::of(&site.marks, |id| locations.python(self.table.python_line(id).as_ref()));
+            let levels = runs.weave(&Vec::from_iter(native.iter().map(part))).into_iter();
+            let locate = |level| match level {
+                Level::Native(index) => locations.native(native[index]),
+                Level::Python(location) => location,
+            };
+            let frames: Vec<_> = levels.map(locate).collect();
             locations.stacks.intern(&frames).unwrap_or_else(|innermost| innermost)
         })
     }

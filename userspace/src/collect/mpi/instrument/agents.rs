@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow};
 use bytemuck::Zeroable;
 use hashbrown::HashMap;
 use sonde_common::agent::{self, KINDS};
+use sonde_common::mpi::frames::Part;
 use sonde_common::mpi::tables::Table;
 use sonde_common::task::{Image, Pid, Process, Role};
 
@@ -218,7 +219,16 @@ impl Agents {
                 }
                 Report::UnwindRequest => {
                     if let Some(tables) = &mut entered.tables {
-                        tables.answer_requests(|request| rules.find(live, request));
+                        let slot = tables.slot.clone();
+                        tables.answer_requests(|request| {
+                            let rule = rules.find(live, request);
+                            let process = live.processes().alive(pid);
+                            let python = process.filter(|_| rule.part == Part::PYTHON_LOOP);
+                            if let Some(python) = python.and_then(|process| process.python()) {
+                                slot.write(offset_of!(agent::Slot, python), python);
+                            }
+                            rule
+                        });
                     }
                 }
             }

@@ -6,7 +6,7 @@ use std::task::Context;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use sonde_common::config::State;
-use sonde_common::mpi::frames::{UnwindKey, UnwindRequest, UnwindRule};
+use sonde_common::mpi::frames::{Part, UnwindKey, UnwindRequest, UnwindRule};
 
 use crate::collect::control::LiveTarget;
 use crate::collect::mpi::bindings::Bindings;
@@ -53,13 +53,15 @@ impl UnwindRules {
         let Some(call) = call else { return UnwindRule::zeroed() };
         // The agent's frame is among the callers only where the thread has lost track of an outer call.
         let is_binding = self.bindings.contain(&call) || call.module.is_sonde();
+        let part = if is_binding { Part::BINDING } else { call.python_part() };
         // At a depth of 1 the program's own frame information need never be read.
-        let rule = (is_binding || self.depth > 1).then(|| call.module.rule(call.address)).flatten();
+        let is_wanted = part != Part::CALLER || self.depth > 1;
+        let rule = is_wanted.then(|| call.module.rule(call.address)).flatten();
         let registers = rule.and_then(|rule| rule.operands());
         UnwindRule {
             registers: registers.unwrap_or(Zeroable::zeroed()),
             has_caller: registers.is_some().into(),
-            is_binding: is_binding.into(),
+            part,
         }
     }
 }

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
-use sonde_common::mpi::frames::{Callers, StackKey};
+use sonde_common::mpi::frames::{Callers, LineKey, StackKey};
 use sonde_common::mpi::tables::Key;
 use sonde_common::mpi::{Activity, Rank};
+use sonde_common::python::Line;
 use sonde_common::task::Image;
 
 use super::{Entry, Maps, RankSource, SharedTables};
@@ -107,6 +108,13 @@ impl RankSource for AllSources {
         match self.agents.get_mut(&key.image) {
             Some(tables) => tables.stack(key.digest),
             None => self.maps.as_mut()?.stack(key),
+        }
+    }
+
+    fn python_line(&mut self, key: LineKey) -> Option<Line> {
+        match self.agents.get_mut(&key.image) {
+            Some(tables) => tables.python_line(key.id),
+            None => self.maps.as_mut()?.python_line(key),
         }
     }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use hashbrown::HashSet;
 use sonde_common::config::State;
-use sonde_common::mpi::frames::{Callers, StackKey, UnwindKey};
+use sonde_common::mpi::frames::{Callers, LineKey, StackKey, UnwindKey};
 use sonde_common::mpi::tables::Key;
 use sonde_common::mpi::traffic::{CommKey, RequestKey};
 use sonde_common::mpi::{Activity, Rank, RankKey, Thread};
+use sonde_common::python::Line;
 use sonde_common::task::Image;
 
 use super::cached_keys::CachedKeys;
@@ -76,6 +77,10 @@ impl RankSource for Maps {
         table(&self.ebpf.programs).ok()?.get(key)
     }
 
+    fn python_line(&mut self, key: LineKey) -> Option<Line> {
+        table(&self.ebpf.programs).ok()?.get(key)
+    }
+
     fn forget(&mut self, ended: &HashSet<Image>) -> Result<()> {
         for &image in ended {
             self.ranks.map.remove(RankKey { image, reserved: 0 });
@@ -88,6 +93,7 @@ impl RankSource for Maps {
         self.sweep::<CommKey>(ended)?;
         self.sweep::<RequestKey>(ended)?;
         self.sweep::<StackKey>(ended)?;
+        self.sweep::<LineKey>(ended)?;
         self.sweep::<UnwindKey>(ended)?;
         // There may be room for new unwind rules now, so threads are to ask for them again.
         self.ebpf.set(State::NoAnswers, 0)

@@ -7,9 +7,10 @@ mod shared;
 
 use anyhow::Result;
 use hashbrown::HashSet;
-use sonde_common::mpi::frames::{Callers, StackKey};
+use sonde_common::mpi::frames::{Callers, LineKey, StackKey};
 use sonde_common::mpi::tables::Key;
 use sonde_common::mpi::{Activity, Rank};
+use sonde_common::python::Line;
 use sonde_common::task::Image;
 
 pub use self::all::AllSources;
@@ -31,6 +32,8 @@ pub trait RankSource {
     fn release<K: Key>(&mut self, entry: &mut Entry<K>) -> Result<()>;
 
     fn stack(&mut self, key: StackKey) -> Option<Callers>;
+
+    fn python_line(&mut self, key: LineKey) -> Option<Line>;
 
     /// Lists the images that can add nothing more, even if their process lives on.
     fn closed(&self) -> Vec<Image> {

@@ -7,9 +7,10 @@ use std::mem::offset_of;
 
 use hashbrown::HashMap;
 use sonde_common::agent::{self, Record, THREAD_KIND};
-use sonde_common::mpi::frames::{Callers, StackKey, UnwindRequest, UnwindRule};
+use sonde_common::mpi::frames::{Callers, LineKey, StackKey, UnwindRequest, UnwindRule};
 use sonde_common::mpi::tables::{Key, Table};
 use sonde_common::mpi::{Activity, Rank, RankKey};
+use sonde_common::python::Line;
 use sonde_common::task::{Image, Pid};
 
 use super::Entry;
@@ -32,12 +33,13 @@ pub struct SharedTables {
     rank: Option<usize>,
     threads: Vec<usize>,
     stacks: HashMap<u64, Callers>,
+    lines: HashMap<u64, Option<Line>>,
 }
 
 impl SharedTables {
     pub fn new(slot: Slot, pid: Pid, image: Image, since_ns: u64) -> Self {
-        let (newcomers, rank, threads, stacks) = Default::default();
-        Self { slot, pid, image, since_ns, newcomers, rank, threads, stacks }
+        let (newcomers, rank, threads, stacks, lines) = Default::default();
+        Self { slot, pid, image, since_ns, newcomers, rank, threads, stacks, lines }
     }
 
     pub fn entries<K: Key>(&self) -> Vec<Entry<K>> {
@@ -103,6 +105,14 @@ impl SharedTables {
         }
         // A stack that is missing gets an entry too, so that it is not searched for again.
         Some(*self.stacks.entry(digest).or_default()).filter(|callers| callers[0] != 0)
+    }
+
+    pub fn python_line(&mut self, id: u64) -> Option<Line> {
+        if !self.lines.contains_key(&id) {
+            let entries = self.entries::<LineKey>().into_iter();
+            self.lines.extend(entries.map(|entry| (entry.key.id, Some(entry.value))));
+        }
+        *self.lines.entry(id).or_default()
     }
 
     pub fn answer_requests(&mut self, mut answer: impl FnMut(&UnwindRequest) -> UnwindRule) {

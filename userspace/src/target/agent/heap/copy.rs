@@ -4,8 +4,10 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use bytemuck::Zeroable;
 use sonde_common::agent::Clock;
 use sonde_common::heap::{Binary, FILE_NAME, MAX_BINARIES, Settings};
+use sonde_common::python::Interpreter;
 use sonde_common::task::Pid;
 
 use super::table::Table;
@@ -94,6 +96,10 @@ impl<'a> HeapAgent<'a> {
     pub fn configure(&self, granule_bits: u32, clock: Clock) -> Result<()> {
         self.set(offset_of!(Settings, granule_bits), granule_bits)?;
         self.set(offset_of!(Settings, clock), clock)
+    }
+
+    pub fn set_python(&self, python: Option<Interpreter>) -> Result<()> {
+        self.set(offset_of!(Settings, python), python.unwrap_or(Interpreter::zeroed()))
     }
 
     /// Has the agent track this many small blocks from now on.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sonde_common::agent::Clock;
 use sonde_common::heap::{Binary, Library, UNLIMITED};
+use sonde_common::python::Interpreter;
 use sonde_common::task::Pid;
 
 use super::allocator::HeapHook;
@@ -41,6 +42,7 @@ pub struct Request {
     pub allowance: u32,
     pub clock: Clock,
     pub binaries: Vec<Binary>,
+    pub python: Option<Interpreter>,
 }
 
 pub struct Entered {
@@ -178,6 +180,7 @@ impl Request {
         own.configure(self.granule_bits, self.clock)?;
         own.allow(self.allowance)?;
         own.replace_binaries(&self.binaries)?;
+        own.set_python(self.python)?;
         if let Some(table) = own.table()? {
             // A killed recording leaves the agent at work, and a thread may be in the middle of it.
             std::thread::sleep(Duration::from_millis(settings.is_on.min(1).into()));

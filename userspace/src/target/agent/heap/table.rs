@@ -15,6 +15,7 @@ use sonde_common::heap::{
     Block, FIRST_NODE, FreedBlock, Grid, Header, KINDS, Kind, MAX_RING_CAPACITY, Node, Place, Site,
     Thread,
 };
+use sonde_common::python::Line;
 
 use crate::kernel::system::now_ns;
 
@@ -30,6 +31,8 @@ pub struct Table {
     pub header: Header,
     /// The offset of each leaf, by its key.
     leaves: HashMap<u64, u32>,
+    /// The offset of each line of Python, by its id.
+    lines: HashMap<u64, u32>,
     /// The offsets of the listed nodes of sites and of threads. New ones are added at the end.
     pub sites: Vec<u32>,
     pub threads: Vec<u32>,
@@ -37,8 +40,8 @@ pub struct Table {
 
 impl Table {
     pub(super) fn new(file: File) -> Self {
-        let (leaves, sites, threads) = Default::default();
-        Self { file, header: Header::zeroed(), leaves, sites, threads }
+        let (leaves, lines, sites, threads) = Default::default();
+        Self { file, header: Header::zeroed(), leaves, lines, sites, threads }
     }
 
     pub(super) fn empty(&self, granule_bits: u32) -> Result<()> {
@@ -96,6 +99,18 @@ impl Table {
 
     pub fn site(&self, node: u32) -> Option<Site> {
         self.value(node)
+    }
+
+    pub fn python_line(&mut self, id: u64) -> Option<Line> {
+        if !self.lines.contains_key(&id) {
+            let newest = self.read::<Header>(0, 1)?.pop()?.newest[Kind::PythonLine as usize];
+            let mut offset = Some(newest);
+            while let Some(at) = offset.filter(|&at| at >= FIRST_NODE && self.lines.len() < MAX_NODES) {
+                let node: Node = self.read(at.into(), 1)?.pop()?;
+                offset = self.lines.insert(node.key, at).is_none().then_some(node.older);
+            }
+        }
+        self.value(*self.lines.get(&id)?)
     }
 
     pub fn thread(&self, node: u32) -> Option<Thread> {

@@ -1,4 +1,4 @@
-//! The hash by which stacks and communicators are named.
+//! The hash by which stacks, communicators and the like are named.
 
 /// Mixes `word` into `sum`, so that different lists of words all but never end in the same.
 #[inline(always)]

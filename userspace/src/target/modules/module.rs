@@ -1,5 +1,4 @@
-//! The binaries that the target has mapped. Each is opened at once and kept open, so it can be read
-//! after it was deleted, replaced or unloaded.
+//! One binary, and what has been read from it.
 
 use std::fs::{File, Metadata};
 use std::hash::{Hash, Hasher};
@@ -7,33 +6,30 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
-use sonde_common::task::Pid;
 
-use super::agent::image;
-use super::generated::Generator;
-use super::user::{self, Handle, User};
 use crate::arch::survey::Survey;
 use crate::arch::trampoline::Equivalent;
-use crate::kernel::perf::sideband::Mapped;
-use crate::kernel::proc;
 use crate::profile::code::SONDE_MODULE;
 use crate::symbols::debug_file::{self, SYSTEM_DIRECTORY, Search};
 use crate::symbols::elf::Elf;
 use crate::symbols::frames::Frames;
+use crate::symbols::python::{Python, Unsupported};
 use crate::symbols::rule::Rule;
 use crate::symbols::source::DwarfReader;
 use crate::symbols::source_path;
 use crate::symbols::survey::survey;
 use crate::symbols::table::{Symbol, SymbolKind, Symbols, import_slots};
+use crate::target::generated::Generator;
+use crate::target::user::{self, User};
 
 /// The kernel's records give anonymous memory this name.
 pub const ANONYMOUS: &str = "//anon";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ModuleId(usize);
+pub struct ModuleId(pub(super) usize);
 
 pub struct Module {
     pub id: ModuleId,
@@ -45,10 +41,11 @@ pub struct Module {
     frames: OnceLock<Frames>,
     imports: OnceLock<HashMap<u64, Vec<u8>>>,
     survey: OnceLock<Survey>,
+    python: OnceLock<Option<Result<Python, Unsupported>>>,
     /// This is set if the module consists of trampolines.
-    patched: Option<Patched>,
+    pub(super) patched: Option<Patched>,
     /// This is set if the module is the code that one process has generated. Its addresses are run-time ones.
-    generator: Option<Generator>,
+    pub(super) generator: Option<Generator>,
 }
 
 impl PartialEq for Module {
@@ -66,10 +63,10 @@ impl Hash for Module {
 }
 
 /// The patched library that some trampolines are for.
-struct Patched {
+pub(super) struct Patched {
     /// Without one, the code is a function by itself.
-    library: Option<Arc<Module>>,
-    equivalents: Arc<[Equivalent]>,
+    pub library: Option<Arc<Module>>,
+    pub equivalents: Arc<[Equivalent]>,
 }
 
 impl Patched {
@@ -95,13 +92,19 @@ impl Access {
 }
 
 /// A size and a time, which change when a file is written over in place.
-type Stamp = (u64, i64, i64);
+pub(super) type Stamp = (u64, i64, i64);
 
-fn stamp(metadata: &Metadata) -> Stamp {
+pub(super) fn stamp(metadata: &Metadata) -> Stamp {
     (metadata.len(), metadata.mtime(), metadata.mtime_nsec())
 }
 
 impl Module {
+    pub(super) fn new(id: ModuleId, path: &Path, elf: Option<(Elf, Stamp)>, access: Arc<Access>) -> Self {
+        let (debug, symbols, frames, imports, survey, python, patched, generator) = Default::default();
+        let path = path.to_owned();
+        Self { id, path, elf, access, debug, symbols, frames, imports, survey, python, patched, generator }
+    }
+
     /// This is `None` if the file is no binary that sonde can read.
     pub fn elf(&self) -> Option<&Elf> {
         self.elf.as_ref().map(|(elf, _)| elf)
@@ -154,6 +157,12 @@ impl Module {
     pub fn survey(&self) -> &Survey {
         let read = |elf| survey(elf, self.symbols(), self.frames());
         self.survey.get_or_init(|| self.elf().map(read).unwrap_or_default())
+    }
+
+    /// This is `None` unless the binary has CPython in it.
+    pub fn python(&self) -> Option<Result<&Python, &Unsupported>> {
+        let recognise = || Python::recognise(self.elf()?, &self.file_name(), || self.frames());
+        self.python.get_or_init(recognise).as_ref().map(Result::as_ref)
     }
 
     /// Tells whether the module is the agent, or trampolines that lead there.
@@ -223,152 +232,3 @@ impl Module {
     }
 }
 
-pub struct Modules {
-    access: Arc<Access>,
-    count: usize,
-    /// The key is the device and the inode in the kernel's records. On overlayfs and btrfs, `stat`
-    /// gives others.
-    by_mapping: HashMap<((u32, u32), u64), Arc<Module>>,
-    by_inode: HashMap<(u64, u64), Arc<Module>>,
-    unreadable: HashMap<PathBuf, Arc<Module>>,
-    agent: Option<Arc<Module>>,
-    /// The key is the serial number of a process.
-    generated: HashMap<u64, Weak<Module>>,
-}
-
-impl Modules {
-    pub fn new(access: Access) -> Self {
-        let (by_mapping, by_inode, unreadable, agent, generated) = Default::default();
-        Self {
-            access: Arc::new(access),
-            count: 0,
-            by_mapping,
-            by_inode,
-            unreadable,
-            agent,
-            generated,
-        }
-    }
-
-    /// Opens a file that the user has named.
-    pub fn named(&mut self, path: &Path) -> io::Result<Arc<Module>> {
-        Ok(self.opened(user::open(path, self.access.user.as_ref())?, path))
-    }
-
-    pub fn mapped(&mut self, pid: Pid, mapped: &Mapped) -> Arc<Module> {
-        // The kernel's own library is the same in every 64-bit process, and has no inode.
-        let is_vdso = mapped.inode == 0
-            && mapped.path == Path::new(proc::VDSO)
-            && mapped.range.start >> 32 != 0;
-        // Each process has its own file of this version's agent.
-        if image::memory_file_name(&mapped.path) == Some(&image::NAME) {
-            return self.agent();
-        }
-        let key = (mapped.device, if is_vdso { u64::MAX } else { mapped.inode });
-        if let Some(module) = self.by_mapping.get(&key).filter(|module| module.is_intact()) {
-            return module.clone();
-        }
-        let path = mapped.path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
-        let path = path.map_or(&*mapped.path, Path::new);
-        let is_agent =
-            image::memory_file_name(path).is_some_and(|name| name.starts_with(image::NAME_PREFIX));
-        let path = if is_agent { Path::new(SONDE_MODULE) } else { path };
-        let user = self.access.user.as_ref().filter(|_| !self.access.reads_all_mapped);
-        let file = if is_vdso { proc::copy_vdso() } else { open_mapped(pid, mapped, user) };
-        let Some(file) = file else { return self.without_file(path) };
-        let module = self.opened(file, path);
-        self.by_mapping.insert(key, module.clone());
-        module
-    }
-
-    /// Gives the module of all the code that a process has in anonymous memory.
-    pub fn generated(&mut self, pid: Pid, serial: u64) -> Arc<Module> {
-        self.generated.get(&serial).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let generator = Generator::of(pid);
-            let module = Arc::new(Module { generator, ..self.add(Path::new(ANONYMOUS), None) });
-            self.generated.retain(|_, module| module.strong_count() > 0);
-            self.generated.insert(serial, Arc::downgrade(&module));
-            module
-        })
-    }
-
-    /// Gives the module of this version's agent.
-    pub fn agent(&mut self) -> Arc<Module> {
-        let path = Path::new(SONDE_MODULE);
-        if self.agent.is_none() {
-            self.agent = image::copy().map(|file| self.opened(file, path));
-        }
-        self.agent.clone().unwrap_or_else(|| self.without_file(path))
-    }
-
-    /// Makes a module of the trampolines of a patched `library`. Its addresses are offsets from the
-    /// first trampoline.
-    pub fn trampolines(
-        &mut self,
-        library: Option<Arc<Module>>,
-        equivalents: Arc<[Equivalent]>,
-    ) -> Arc<Module> {
-        Arc::new(Module {
-            patched: Some(Patched { library, equivalents }),
-            ..self.add(Path::new(SONDE_MODULE), None)
-        })
-    }
-
-    fn opened(&mut self, file: File, path: &Path) -> Arc<Module> {
-        let Ok(metadata) = file.metadata() else { return self.without_file(path) };
-        let key = (metadata.dev(), metadata.ino());
-        if let Some(module) = self.by_inode.get(&key).filter(|module| module.is_intact()) {
-            return module.clone();
-        }
-        let Ok(elf) = Elf::open(file) else { return self.without_file(path) };
-        let module = Arc::new(self.add(path, Some((elf, stamp(&metadata)))));
-        self.by_inode.insert(key, module.clone());
-        module
-    }
-
-    pub(super) fn without_file(&mut self, path: &Path) -> Arc<Module> {
-        let module =
-            self.unreadable.get(path).cloned().unwrap_or_else(|| Arc::new(self.add(path, None)));
-        self.unreadable.insert(path.to_owned(), module.clone());
-        module
-    }
-
-    fn add(&mut self, path: &Path, elf: Option<(Elf, Stamp)>) -> Module {
-        self.count += 1;
-        Module {
-            id: ModuleId(self.count),
-            path: path.to_owned(),
-            elf,
-            access: self.access.clone(),
-            debug: OnceLock::new(),
-            symbols: OnceLock::new(),
-            frames: OnceLock::new(),
-            imports: OnceLock::new(),
-            survey: OnceLock::new(),
-            patched: None,
-            generator: None,
-        }
-    }
-}
-
-/// The process may have unmapped it or exited by now, and its name may be another file's.
-fn open_mapped(pid: Pid, mapped: &Mapped, user: Option<&User>) -> Option<File> {
-    let inside = mapped.path.strip_prefix("/").ok().filter(|_| mapped.inode != 0)?;
-    let (process, range) = (PathBuf::from(format!("/proc/{}", pid.0)), &mapped.range);
-    let link = process.join(format!("map_files/{:x}-{:x}", range.start, range.end));
-    // Only root may follow the link. It leads past closed folders, so the process must be the
-    // user's; whether the user may read the file itself is decided when it is opened.
-    let is_users = || user.is_none_or(|user| proc::is_open_to(pid, user.uid.as_raw()));
-    let linked = Handle::to(&link).ok().filter(|_| is_users());
-    let is_it = |handle: &Handle| handle.inode() == Some(mapped.inode);
-    // Older overlayfs reports the inode of a lower layer, so the link's name has to do.
-    let has_its_name = || link.read_link().is_ok_and(|path| path == mapped.path);
-    let linked = linked.filter(|handle| has_its_name() || is_it(handle));
-    user::with_rights(user, || {
-        let paths = [process.join("root").join(inside), mapped.path.clone()];
-        let named = paths.iter().filter_map(|path| Handle::to(path).ok()).filter(is_it);
-        let file = linked.into_iter().chain(named).find_map(|handle| handle.open().ok());
-        file.ok_or_else(|| io::ErrorKind::NotFound.into())
-    })
-    .ok()
-}
