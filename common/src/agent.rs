@@ -158,7 +158,6 @@ shareable! {
         pub used: u32,
         /// How many more records of each kind there may be.
         pub room: [i32; KINDS],
-        pub reserved: u32,
         /// One more than the slot's [`Header::answers`] when a request last timed out, or else 0. The
         /// agent makes no request while the collector has answered nothing since.
         pub silent_since: u64,

@@ -5,9 +5,9 @@ use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use bytemuck::{Pod, Zeroable};
 use sonde_common::arch::{file_use, first_argument, system_call};
+use sonde_common::digest::digest;
 use sonde_common::files::{FileKey, FileTotals, FileUse};
 use sonde_common::loss::Loss;
-use sonde_common::digest::digest;
 use sonde_common::sample::FileName;
 
 use crate::arch::saved_entry_registers;

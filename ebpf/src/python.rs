@@ -94,11 +94,16 @@ pub fn write_marks(process: &Shared<Process>, record: &mut RingRecord, offset: u
 fn send_once(id: u64, process: &Shared<Process>, python: &Interpreter, at: &Cursor) -> Option<()> {
     let index = (id >> 32) as u32 % (1 << SENT_BITS);
     let sent = slot(&PYTHON_SENT, index).filter(|sent| sent.get() != id)?;
-    RingRecord::submit(&PYTHON_LINES, size_of::<Line>() as u32, BPF_RB_NO_WAKEUP.into(), |record| {
-        let line: &mut Line = record.part(0)?;
-        (line.id, line.pid) = (id, process.pid.get());
-        line.fill(Peeker, &python.layout, at)
-    })?;
+    RingRecord::submit(
+        &PYTHON_LINES,
+        size_of::<Line>() as u32,
+        BPF_RB_NO_WAKEUP.into(),
+        |record| {
+            let line: &mut Line = record.part(0)?;
+            (line.id, line.pid) = (id, process.pid.get());
+            line.fill(Peeker, &python.layout, at)
+        },
+    )?;
     sent.set(id);
     Some(())
 }

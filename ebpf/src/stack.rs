@@ -6,9 +6,8 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use sonde_common::python::Mark;
 use sonde_common::sample::{
-    NEAR_PYTHON_MARKS, PYTHON_MARKS,
-    FAR_PAGE_BYTES, FarPage, INTERRUPTED_PAGE, LEARNED_PAGES, LearnedPages, STACK_PIECE,
-    UserContext, near_pieces,
+    FAR_PAGE_BYTES, FarPage, INTERRUPTED_PAGE, LEARNED_PAGES, LearnedPages, NEAR_PYTHON_MARKS,
+    PYTHON_MARKS, STACK_PIECE, UserContext, near_pieces,
 };
 use sonde_common::shared::Shared;
 use sonde_common::task::{Pid, Process};
@@ -101,7 +100,12 @@ impl Plan {
     }
 
     #[inline(always)]
-    pub fn copy(&self, process: &Shared<Process>, record: &mut RingRecord, offset: u32) -> Option<()> {
+    pub fn copy(
+        &self,
+        process: &Shared<Process>,
+        record: &mut RingRecord,
+        offset: u32,
+    ) -> Option<()> {
         let (task, user): (_, &mut UserContext) = (current_task(), record.part(offset)?);
         read_kernel(&mut user.registers, user_registers());
         if self.start == 0 {

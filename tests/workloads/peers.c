@@ -1,23 +1,28 @@
 /* Sends through every kind of communicator. Run it on 4 ranks.
  *
  * For each message a rank prints its own world rank, the one that the library says the peer has, and
- * the bytes. The peer is -1 where a profiler cannot know it.
+ * the bytes. The peer is -1 on an intercommunicator if the first argument is `unasked`. If that is `late`,
+ * it makes some communicators, waits for the file `go`, and only uses those.
  */
 #include <mpi.h>
 #include <stdio.h>
+#include <string.h>
+
+#include "cues.h"
 
 #define WORLD MPI_COMM_WORLD
 
-static int me;
+static int me, is_unasked;
 static char out[4096], in[4096];
 
 static void note(MPI_Comm comm, int peer, int bytes) {
     MPI_Group group, world;
     int inter, to = -1;
     MPI_Comm_test_inter(comm, &inter);
-    MPI_Comm_group(comm, &group);
+    if (inter) MPI_Comm_remote_group(comm, &group);
+    else MPI_Comm_group(comm, &group);
     MPI_Comm_group(WORLD, &world);
-    if (!inter) MPI_Group_translate_ranks(group, 1, &peer, world, &to);
+    if (!inter || !is_unasked) MPI_Group_translate_ranks(group, 1, &peer, world, &to);
     printf("%d %d %d\n", me, to, bytes);
 }
 
@@ -52,11 +57,29 @@ static void use_up(MPI_Comm comm) {
     if (comm != MPI_COMM_NULL) MPI_Comm_free(&comm);
 }
 
+static int use_old_ones(void) {
+    MPI_Comm backwards, half, inter, comm;
+    MPI_Comm_split(WORLD, 0, -me, &backwards);
+    MPI_Comm_split(backwards, me % 2, 0, &half);
+    MPI_Intercomm_create(half, 0, WORLD, me % 2 ? 2 : 3, 2, &inter);
+    announce("ready", me);
+    for (int go = 0; !go; usleep(20000)) {
+        go = !access("go", F_OK);
+        MPI_Bcast(&go, 1, MPI_INT, 0, WORLD);
+    }
+    ring(backwards), ring(inter), use_up(half);
+    MPI_Comm_split(backwards, me / 2, 0, &comm), use_up(comm);
+    return MPI_Finalize();
+}
+
 int main(int argc, char **argv) {
     MPI_Comm comm, backwards, half, grid, inter;
     MPI_Group world, some;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &me);
+    const char *mode = argc > 1 ? argv[1] : "";
+    is_unasked = !strcmp(mode, "unasked");
+    if (!strcmp(mode, "late")) return use_old_ones();
     ring(WORLD);
     ring(MPI_COMM_SELF);
     MPI_Send(out, 9, MPI_CHAR, MPI_PROC_NULL, 0, WORLD);

@@ -1,5 +1,6 @@
 //! The constants of the standard ABI of MPI 5.
 
+pub const COMM_NULL: u64 = 0x100;
 pub const COMM_WORLD: u64 = 0x101;
 pub const COMM_SELF: u64 = 0x102;
 

@@ -44,8 +44,34 @@ pub struct Chain {
     pub from_handle: u16,
 }
 
-/// A chain for each kind of MPICH handle: builtin, direct, indirect. Open MPI has only the first.
-pub type Query = [Chain; 3];
+/// How to get the answer of a function such as `MPI_Comm_rank`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Query {
+    /// There is one for each kind of MPICH handle: builtin, direct, indirect. Open MPI has only the first.
+    pub chains: [Chain; 3],
+    /// The link-time address of the function, or 0. The agent calls that if no chain is known.
+    pub function: u64,
+}
+
+impl Query {
+    #[inline(always)]
+    pub fn has_chain(&self) -> bool {
+        self.chains.iter().any(|chain| chain.length != 0)
+    }
+}
+
+/// The link-time addresses of the other functions that the agent may call. Each is 0 if it is missing.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Functions {
+    pub initialized: u64,
+    pub finalized: u64,
+    pub comm_group: u64,
+    pub comm_remote_group: u64,
+    pub group_translate_ranks: u64,
+    pub group_free: u64,
+}
 
 /// What kind of handles a library has.
 #[repr(transparent)]
@@ -59,6 +85,10 @@ impl Handles {
     pub const INTEGERS: Self = Self(1);
     /// Under the standard ABI, an MPICH handle is a constant or a pointer to the integer.
     pub const BOXED: Self = Self(2);
+    /// Of another library's handles under that ABI, only the constants are known.
+    pub const STANDARD: Self = Self(3);
+    /// Not even their size is known, so no argument of a call is looked at.
+    pub const OPAQUE: Self = Self(4);
 }
 
 /// How to read the objects of one MPI library. It is the value of `MPI_LIBRARIES`.
@@ -73,6 +103,9 @@ pub struct Layout {
     /// `MPI_COMM_WORLD`: the handle itself for MPICH, a link-time address for Open MPI.
     pub world: u64,
     pub in_place: u64,
+    /// `MPI_COMM_NULL`, or 0 if that is no constant. Then the functions of the queries are not called.
+    pub comm_null: u64,
+    pub functions: Functions,
     /// This is non-zero if `world` is the address of a slot that holds the handle.
     pub world_is_slot: u32,
     pub handles: Handles,
@@ -95,7 +128,7 @@ impl Layout {
     /// Returns whether the library has set up `MPI_COMM_WORLD`, which it does in the middle of Init.
     /// Where that cannot be read, the answer is yes.
     pub fn has_world(&self, memory: impl Memory, bias: u64) -> bool {
-        self.comm_size[0].length == 0
+        self.comm_size.chains[0].length == 0
             || self.query(memory, bias, &self.comm_size, self.world(memory, bias)) > 0
     }
 
@@ -103,6 +136,7 @@ impl Layout {
     /// answer may be [`UNKNOWN`].
     #[inline(always)]
     pub fn query(&self, memory: impl Memory, bias: u64, query: &Query, handle: u64) -> i64 {
+        let query = &query.chains;
         let integer = match (self.handles, handle) {
             (Handles::BOXED, abi::COMM_WORLD) => mpich::COMM_WORLD,
             (Handles::BOXED, abi::COMM_SELF) => mpich::COMM_WORLD + 1,
@@ -149,6 +183,7 @@ pub mod mpich {
 
     /// The handle of `MPI_COMM_SELF` is one higher.
     pub const COMM_WORLD: u32 = 0x4400_0000;
+    pub const COMM_NULL: u32 = 0x0400_0000;
 
     pub fn kind(handle: u32) -> u32 {
         handle >> 30

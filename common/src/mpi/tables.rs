@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use super::frames::{Callers, LineKey, StackKey, UnwindKey, UnwindRule};
 use super::traffic::{
     Comm, CommKey, CommMembership, Message, MessageTotals, PeerKey, RequestKey, SizeKey,
+    Translation, TranslationKey,
 };
 use super::{Rank, RankKey, SiteKey, SiteSums, Snapshot, SnapshotKey};
 use crate::python::Line;
@@ -65,5 +66,6 @@ tables! {
     Snapshots: SnapshotKey => Snapshot, "MPI_SNAPSHOTS";
     UnwindRules: UnwindKey => UnwindRule, "MPI_UNWIND_RULES";
     Stacks: StackKey => Callers, "MPI_STACKS";
+    Translations: TranslationKey => Translation, "MPI_TRANSLATIONS";
     PythonLines: LineKey => Line, "MPI_PYTHON_LINES";
 }

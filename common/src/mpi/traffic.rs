@@ -72,6 +72,8 @@ shareable! {
         pub children: u32,
         /// This is 0 if the communicator's size is unknown.
         pub size: u32,
+        /// This goes up each time that the handle is given to a new communicator.
+        pub serial: u64,
         pub topology: Topology,
     }
 }
@@ -85,6 +87,24 @@ shareable! {
         /// The rank's Cartesian coordinates, each cut to `coordinate_bits`; the first is lowest.
         pub coordinates: u64,
         pub coordinate_bits: u64,
+    }
+}
+
+/// The key of the table of peers that the library has been asked about. Only the agent fills that.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct TranslationKey {
+    pub comm: u64,
+    pub image: Image,
+    pub peer: u32,
+}
+
+shareable! {
+    pub struct Translation {
+        /// The answer holds for the communicator with this [`Comm::serial`].
+        pub serial: u64,
+        /// The peer's rank in `MPI_COMM_WORLD`, or a negative number if it has none.
+        pub rank: i64,
     }
 }
 

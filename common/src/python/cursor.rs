@@ -101,7 +101,8 @@ impl Cursor {
             return Mark::NONE;
         }
         (self.passed, self.next) = (frame, field(reader, frame, layout.frame_previous));
-        let kind = if layout.minor < 11 { 1 } else { field(reader, frame, layout.frame_kind) as u8 };
+        let kind =
+            if layout.minor < 11 { 1 } else { field(reader, frame, layout.frame_kind) as u8 };
         if layout.minor > 11 && kind >= FIRST_OWN_KIND {
             return Mark(Mark::IS_MARK | Mark::ENDS_RUN);
         }

@@ -187,14 +187,16 @@ impl Line {
             scan.reached = scan.reached.wrapping_add(u32::from(byte % 8 + 1) * INSTRUCTION_BYTES);
             let form = u32::from(byte >> 3 & 15);
             // The forms 10 to 12 have the step in the lines in themselves, and 13 and 14 after them.
-            self.number = self.number.wrapping_add(if form < 13 { form.saturating_sub(10) } else { 0 });
+            self.number =
+                self.number.wrapping_add(if form < 13 { form.saturating_sub(10) } else { 0 });
             (scan.partial, scan.next_bit) = (0, matches!(form, 13 | 14).into());
         } else if scan.next_bit != 0 {
             scan.partial |= u32::from(byte % GOES_ON).wrapping_mul(scan.next_bit);
             scan.next_bit = scan.next_bit.wrapping_mul((byte & GOES_ON).into());
             if scan.next_bit == 0 {
                 let (step, is_back) = (scan.partial / 2, scan.partial % 2 == 1);
-                self.number = self.number.wrapping_add(if is_back { step.wrapping_neg() } else { step });
+                self.number =
+                    self.number.wrapping_add(if is_back { step.wrapping_neg() } else { step });
             }
         }
         ControlFlow::Continue(())

@@ -11,7 +11,9 @@ use sonde_common::mpi::accounting::Host;
 use sonde_common::mpi::frames::{LineKey, StackKey, UnwindKey, UnwindRequest, UnwindRule};
 use sonde_common::mpi::layout::Memory;
 use sonde_common::mpi::tables::{Key, Table};
-use sonde_common::mpi::traffic::{CommKey, CommMembership, PeerKey, RequestKey, SizeKey};
+use sonde_common::mpi::traffic::{
+    CommKey, CommMembership, PeerKey, RequestKey, SizeKey, TranslationKey,
+};
 use sonde_common::mpi::{Options, RankKey, SiteKey, SnapshotKey};
 use sonde_common::python::{Interpreter, Reader};
 use sonde_common::shared::{Field, Shared};
@@ -51,6 +53,7 @@ tables! {
     Snapshots: MPI_SNAPSHOTS, SnapshotKey;
     UnwindRules: MPI_UNWIND_RULES, UnwindKey;
     Stacks: MPI_STACKS, StackKey;
+    Translations: MPI_TRANSLATIONS, TranslationKey;
     PythonLines: MPI_PYTHON_LINES, LineKey;
 }
 

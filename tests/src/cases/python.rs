@@ -99,7 +99,12 @@ fn in_debians_stripped_executable(scratch: &Scratch) -> Result<()> {
 
 fn in_a_stripped_executable_with_a_loop_for_each_frame(scratch: &Scratch) -> Result<()> {
     let (home, copy) = (machine::tool("python3.9")?, scratch.path("python"));
-    scratch.command(machine::program("strip")?).arg(python("3.9")?).arg("-o").arg(&copy).succeed()?;
+    scratch
+        .command(machine::program("strip")?)
+        .arg(python("3.9")?)
+        .arg("-o")
+        .arg(&copy)
+        .succeed()?;
     check(scratch, scratch.record(ALL, &[])?.env("PYTHONHOME", home).arg(copy))
 }
 
@@ -108,13 +113,19 @@ fn in_a_library_that_is_loaded_late(scratch: &Scratch) -> Result<()> {
     let mut record = scratch.record(ALL, &[])?;
     record.env("PYTHONHOME", &home).arg(host.build()?).arg(home.join("lib/libpython3.12.so"));
     check(scratch, &mut record)?;
-    let outer = scratch.report()?.one("functions", json!({"function": "main", "file": source("embedded_python.c")}))?.real("total_ns")?;
+    let outer = scratch
+        .report()?
+        .one("functions", json!({"function": "main", "file": source("embedded_python.c")}))?
+        .real("total_ns")?;
     ensure!(outer > 4e8, "the program's own main has only {outer} ns");
     Ok(())
 }
 
 fn in_a_virtual_environment(scratch: &Scratch) -> Result<()> {
-    scratch.command(python("3.13")?).args(["-m", "venv", "--without-pip", "--copies", "own"]).succeed()?;
+    scratch
+        .command(python("3.13")?)
+        .args(["-m", "venv", "--without-pip", "--copies", "own"])
+        .succeed()?;
     check(scratch, scratch.record(ALL, &[])?.arg("own/bin/python"))
 }
 
@@ -167,7 +178,10 @@ fn a_long_path_keeps_its_end_and_a_long_function_its_lines(scratch: &Scratch) ->
     for version in ["3.9", "3.10", "3.14"] {
         scratch.record("cpu", &[])?.arg(python(version)?).arg(folder.join("long.py")).succeed()?;
         let report = scratch.report()?;
-        let file = report.one("lines", json!({"line": 5003}))?.within("total_ns", 1.5e8..)?.text("file")?;
+        let file = report
+            .one("lines", json!({"line": 5003}))?
+            .within("total_ns", 1.5e8..)?
+            .text("file")?;
         ensure!(file.starts_with('…') && file.ends_with("zz/long.py"), "the file is {file}");
     }
     Ok(())
@@ -192,7 +206,20 @@ fn the_shares_agree_with_py_spys(scratch: &Scratch) -> Result<()> {
     let pid = job.wait_for_pid(&scratch.path("ready"))?.to_string();
     let sonde = scratch.attach("cpu", &["--duration", "9s", "-p", &pid])?.start()?;
     let mut spy = scratch.command(machine::tool("py-spy/bin/py-spy")?);
-    spy.args(["record", "--nonblocking", "-f", "raw", "-o", "spy", "-r", "199", "-d", "9", "-p", &pid]);
+    spy.args([
+        "record",
+        "--nonblocking",
+        "-f",
+        "raw",
+        "-o",
+        "spy",
+        "-r",
+        "199",
+        "-d",
+        "9",
+        "-p",
+        &pid,
+    ]);
     spy.succeed()?;
     sonde.finish()?.exited_with(0)?;
     let (mut samples, mut all) = (HashMap::<_, f64>::new(), 0.0);
@@ -204,9 +231,9 @@ fn the_shares_agree_with_py_spys(scratch: &Scratch) -> Result<()> {
         all += count.parse::<f64>()?;
     }
     let report = scratch.report()?;
-    for (theirs, ours) in [("light", "light"), ("schwer_und_größer", "Solver.schwer_und_größer"), ("工人", "工人")] {
-        let percent = 100.0 * samples.get(&Some(theirs)).context("py-spy lacks a function")? / all;
-        report.function(ours)?.within("self_percent", percent - 5.0..percent + 5.0)?;
+    for name in ["light", "Solver.schwer_und_größer", "工人"] {
+        let percent = 100.0 * samples.get(&Some(name)).context("py-spy lacks a function")? / all;
+        report.function(name)?.within("self_percent", percent - 5.0..percent + 5.0)?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The MPI libraries: Debian's two, and their newer versions.
+//! The MPI libraries: Debian's two, their newer versions, and MPICH's descendants.
 
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::{Run, Workload, machine};
 
 /// The environment of every command.
-pub const SETTINGS: [(&str, &str); 13] = [
+pub const SETTINGS: [(&str, &str); 17] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     // There may be more ranks than CPUs.
@@ -22,6 +22,10 @@ pub const SETTINGS: [(&str, &str); 13] = [
     // Jobs use shared memory and loopback only. A search for other hardware is slow in a guest, too.
     ("HWLOC_PLUGINS_PATH", "/none"),
     ("HYDRA_IFACE", "lo"),
+    ("I_MPI_FABRICS", "shm"),
+    ("I_MPI_HYDRA_BOOTSTRAP", "fork"),
+    ("I_MPI_HYDRA_IFACE", "lo"),
+    ("I_MPI_PIN", "0"),
     ("OMPI_MCA_btl", "self,vader"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ("OMPI_MCA_osc", "^ucx"),
@@ -47,11 +51,15 @@ pub enum Mpi {
     Mpich5,
     /// MPICH 5 with the standard MPI ABI.
     Abi,
+    Intel,
+    IntelAbi,
+    Mvapich,
 }
 
 impl Mpi {
     pub const DEBIAN: &[Self] = &[Self::Open, Self::Mpich];
     pub const ALL: &[Self] = &[Self::Open, Self::Mpich, Self::Open5, Self::Mpich5, Self::Abi];
+    pub const DESCENDANTS: &[Self] = &[Self::Intel, Self::IntelAbi, Self::Mvapich];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -60,6 +68,9 @@ impl Mpi {
             Self::Open5 => "openmpi5",
             Self::Mpich5 => "mpich5",
             Self::Abi => "abi",
+            Self::Intel => "intel",
+            Self::IntelAbi => "intel_abi",
+            Self::Mvapich => "mvapich",
         }
     }
 
@@ -69,6 +80,8 @@ impl Mpi {
             Self::Open | Self::Mpich => return format!("{name}.{}", self.name()),
             Self::Abi if name == "mpicc" => "mpich5/bin/mpicc_abi".into(),
             Self::Abi => format!("mpich5/bin/{name}"),
+            Self::Intel | Self::IntelAbi if name == "mpirun" => "intel/bin/mpiexec".into(),
+            Self::IntelAbi => format!("intel/bin/{name}"),
             _ => format!("{}/bin/{name}", self.name()),
         };
         machine::tool(&name).map_or(name, |path| path.display().to_string())
@@ -80,17 +93,26 @@ impl Mpi {
             Some("F90") => "mpif90",
             _ => "mpicc",
         };
-        let is_mpich_5 = matches!(self, Self::Mpich5 | Self::Abi);
-        let libraries = machine::tool("mpich5/lib").ok().filter(|_| is_mpich_5);
-        Workload::new(&self.program(compiler), name)
-            .flags(libraries.map(|path| format!("-Wl,-rpath,{}", path.display())))
+        let home = match self {
+            Self::Mpich5 | Self::Abi => machine::tool("mpich5").ok(),
+            Self::Intel | Self::IntelAbi => machine::tool("intel").ok(),
+            Self::Mvapich => machine::tool("mvapich").ok(),
+            _ => None,
+        };
+        let path = home.map(|home| format!("-Wl,-rpath,{}/lib", home.display()));
+        let abi = matches!(self, Self::IntelAbi).then_some("-mpi-abi");
+        Workload::new(&self.program(compiler), name).flags(path).flags(abi)
     }
 
     /// The words that start a program on this many ranks.
     pub fn launch(self, ranks: u32, program: impl Into<OsString>) -> Result<[OsString; 4]> {
         let launcher = machine::program(&self.program("mpirun"))?;
-        let launcher =
-            if matches!(self, Self::Open5) { in_own_network(&launcher)? } else { launcher };
+        let launcher = if matches!(self, Self::Open5 | Self::Intel | Self::IntelAbi | Self::Mvapich)
+        {
+            in_own_network(&launcher)?
+        } else {
+            launcher
+        };
         Ok([launcher.into(), "-np".into(), ranks.to_string().into(), program.into()])
     }
 
@@ -107,7 +129,7 @@ impl Mpi {
     }
 }
 
-/// A script that runs `launcher`: Open MPI 5 keeps to loopback only where there is nothing else.
+/// A script that runs `launcher`: some libraries keep to loopback only where there is nothing else.
 fn in_own_network(launcher: &Path) -> Result<PathBuf> {
     // Each case has its own script, so that none is rewritten while another case runs it.
     let script = machine::shared()?.join(format!("mpirun-{}", std::process::id()));

@@ -70,6 +70,8 @@ impl Workload {
             let staged = staging.path().join(stem);
             let mut command = Command::new(compiler);
             command.envs(mpi::COMPILERS);
+            // Intel's wrapper does not know where it has been installed.
+            command.envs(machine::tool("intel").map(|home| ("I_MPI_ROOT", home)));
             // Go wants its source last, and a linker wants libraries after the source.
             if self.compiler == "go" {
                 command.args(["build", "-o"]).arg(&staged).args(&self.flags).arg(&self.source);

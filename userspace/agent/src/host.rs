@@ -12,8 +12,8 @@ use sonde_common::mpi::accounting::Host;
 use sonde_common::mpi::frames::{UnwindRequest, UnwindRule};
 use sonde_common::mpi::layout::Memory;
 use sonde_common::mpi::tables::{Key, Table};
-use sonde_common::shared::{Field, Shareable, Shared};
 use sonde_common::python::{Interpreter, Reader};
+use sonde_common::shared::{Field, Shareable, Shared};
 use sonde_common::task::{Pid, Process};
 
 use crate::arena::Arena;
@@ -184,6 +184,16 @@ impl Memory for Agent {
 }
 
 impl Host for Agent {
+    const MAY_CALL: bool = true;
+
+    unsafe fn call(self, function: u64, [a, b, c, d, e]: [u64; 5]) -> bool {
+        // A memo cannot tell whether the library would give the same answer again.
+        self.thread().trace.invalidate();
+        type Function = extern "C" fn(u64, u64, u64, u64, u64) -> i32;
+        // SAFETY: the caller vouches for the function, whose arguments all travel in registers.
+        unsafe { core::mem::transmute::<u64, Function>(function)(a, b, c, d, e) == 0 }
+    }
+
     #[inline(always)]
     fn now_ns(self) -> u64 {
         self.thread().anchor.now_ns(&self.slot().clock)

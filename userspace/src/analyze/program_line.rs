@@ -51,9 +51,10 @@ const C_FUNCTIONS: [&str; 9] = [
 ];
 
 /// These binaries are parts of MPI libraries and OpenMP runtimes.
-const RUNTIMES: [&str; 11] = [
+const RUNTIMES: [&str; 12] = [
     "libmpi",
     "libopen-",
+    "libopen_mpi",
     "libpmi",
     "mca_",
     "libucp",
@@ -66,13 +67,19 @@ const RUNTIMES: [&str; 11] = [
 ];
 
 /// These packages of Python work on behalf of their callers, as its standard library does.
-const PACKAGES: [&str; 8] = ["numpy", "scipy", "pandas", "mpi4py", "h5py", "netCDF4", "xarray", "torch"];
+const PACKAGES: [&str; 8] =
+    ["numpy", "scipy", "pandas", "mpi4py", "h5py", "netCDF4", "xarray", "torch"];
 
 /// Tells whether a source file or a binary is part of Python's standard library, or of one of [`PACKAGES`].
 fn is_python_library(path: &str) -> bool {
     match path.rsplit_once("-packages/") {
-        Some((_, inside)) => inside.split(['/', '.']).next().is_some_and(|own| PACKAGES.contains(&own)),
-        None => path.starts_with("<frozen ") || ["/lib/python3", "/lib64/python3"].iter().any(|own| path.contains(own)),
+        Some((_, inside)) => {
+            inside.split(['/', '.']).next().is_some_and(|own| PACKAGES.contains(&own))
+        }
+        None => {
+            path.starts_with("<frozen ")
+                || ["/lib/python3", "/lib64/python3"].iter().any(|own| path.contains(own))
+        }
     }
 }
 

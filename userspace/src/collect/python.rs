@@ -27,7 +27,9 @@ impl PythonInstrumenter {
     fn set(&mut self, pid: Pid, python: Option<Interpreter>) {
         match python {
             // The map is as large as that of all processes, whose overflow is counted.
-            Some(python) if self.map.insert(pid, python).is_ok() => drop(self.known.insert(pid, python)),
+            Some(python) if self.map.insert(pid, python).is_ok() => {
+                drop(self.known.insert(pid, python))
+            }
             _ => self.known.remove(&pid).into_iter().for_each(|_| self.map.remove(pid)),
         }
     }
@@ -36,7 +38,9 @@ impl PythonInstrumenter {
 impl Instrumenter for PythonInstrumenter {
     fn changed(&mut self, event: &ProcessEvent) {
         match event.change {
-            ProcessChange::Forked { parent } => self.set(event.pid, self.known.get(&parent).copied()),
+            ProcessChange::Forked { parent } => {
+                self.set(event.pid, self.known.get(&parent).copied())
+            }
             ProcessChange::Exec { .. } | ProcessChange::Ended => self.set(event.pid, None),
             _ => {}
         }

@@ -190,7 +190,7 @@ impl MpiSettings {
         match table {
             Table::Sites | Table::Peers => self.max_sites,
             Table::Ranks => self.max_tasks,
-            Table::Sizes | Table::Requests => part_of_sites(4),
+            Table::Sizes | Table::Requests | Table::Translations => part_of_sites(4),
             Table::Comms | Table::Memberships | Table::Snapshots => part_of_sites(16),
             Table::PythonLines => part_of_sites(4),
             Table::UnwindRules | Table::Stacks => part_of_sites(if self.depth > 1 { 1 } else { 4 }),

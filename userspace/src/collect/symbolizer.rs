@@ -331,7 +331,11 @@ mod tests {
         symbolizer.add(&[
             Frame::Native { module, address },
             Frame::Kernel { function: "futex_wait".into() },
-            Frame::Python(PythonFrame { function: "solve".into(), file: "heat.py".into(), line: Some(12) }),
+            Frame::Python(PythonFrame {
+                function: "solve".into(),
+                file: "heat.py".into(),
+                line: Some(12),
+            }),
             Frame::Unknown,
         ]);
         let code = symbolizer.code();

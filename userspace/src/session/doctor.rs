@@ -10,7 +10,7 @@ use sonde_common::mpi::frames::ThreadRegisters;
 use sonde_common::task::Pid;
 
 use crate::collect::memory::hardware;
-use crate::collect::mpi::library::Library;
+use crate::collect::mpi::library::{self, Library};
 use crate::collect::options::Options;
 use crate::collect::settings::Settings;
 use crate::collect::sources::ebpf::{CounterLayout, Ebpf};
@@ -147,19 +147,14 @@ fn counters() -> Result<String> {
 
 /// Describes the libraries behind the MPI tools on the path.
 fn mpi() -> Result<String> {
-    let tools = ["ompi_info", "mpichversion", "mpivars"].map(Into::into);
+    let tools = ["ompi_info", "mpichversion", "mpivars", "IMB-MPI1"].map(Into::into);
     let describe = |path: &Path| {
         let elf = Elf::open(user::open(path, None).ok()?).ok()?;
-        let layout = match Library::recognise(&elf, path) {
-            Ok(library) => library?.layout(),
-            Err(error) => return Some(format!("{error:#}")),
-        };
-        let sized = layout.type_size.iter().any(|chain| chain.length > 0);
-        Some(format!(
-            "{}: {}",
-            path.display(),
-            if sized { "calls, times and bytes" } else { "calls and times" }
-        ))
+        let figures = library::lacking(&Library::recognise(&elf)?.layout(), true)
+            .map_or("calls, times and bytes".into(), |lacking| {
+                format!("calls and times, but no {lacking}")
+            });
+        Some(format!("{}: {figures}", path.display()))
     };
     let found: Vec<_> =
         predict_libraries(&tools).iter().filter_map(|path| describe(path)).collect();

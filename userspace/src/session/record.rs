@@ -14,7 +14,6 @@ use super::coordinator::{host_file, rendezvous};
 use super::privileges;
 use super::protocol::Arrival;
 use crate::collect::calls::pattern::Pattern;
-use crate::collect::mpi::library::Library;
 use crate::collect::options::Options;
 use crate::collect::request::Request;
 use crate::collect::settings::Settings;
@@ -23,12 +22,11 @@ use crate::costs::pricing::Overrides;
 use crate::kernel::signals::{ENDING, FOR_A_JOB, Signals};
 use crate::kernel::witness::Witness;
 use crate::store::output::{Output, PRIVATE};
-use crate::symbols::elf::Elf;
 use crate::target::job::Job;
 use crate::target::launch::Launch;
 use crate::target::predict::predict_libraries;
 use crate::target::running::Target;
-use crate::target::user::{self, User};
+use crate::target::user::User;
 
 /// A rank tries again if it meets a coordinator whose own ranks have all ended.
 const MAX_COORDINATORS: u32 = 16;
@@ -178,11 +176,6 @@ fn request(invocation: &Invocation, user: Option<&User>) -> Result<Request> {
 
     let predicted =
         if settings.has_probes() { predict_libraries(subject.command()) } else { Vec::new() };
-    for path in predicted.iter().filter(|_| settings.mpi.is_some()) {
-        if let Ok(Ok(elf)) = user::open(path, None).map(Elf::open) {
-            Library::recognise(&elf, path)?;
-        }
-    }
     let (target, command) = match subject {
         Subject::System => (Target::System, vec!["the whole system".into()]),
         Subject::Cgroup(path) => {

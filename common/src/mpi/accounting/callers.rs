@@ -7,8 +7,8 @@ use core::ops::ControlFlow;
 
 use super::host::Host;
 use crate::arch::return_address_slot;
-use crate::loss::Loss;
 use crate::digest::digest;
+use crate::loss::Loss;
 use crate::mpi::frames::{LineKey, MAX_DEPTH, Part, PythonWalk, StackKey, UnwindKey, Walk};
 use crate::python::Mark;
 use crate::shared::Shared;
@@ -66,7 +66,10 @@ fn unwind_frame(host: impl Host, process: &Shared<Process>, walk: &mut Walk) -> 
     if rule.is_none() {
         host.lose(Loss::MpiCallers);
     }
-    match rule.filter(|rule| rule.has_caller.get() != 0).map_or(Part::CALLER, |rule| rule.part.get()) {
+    match rule
+        .filter(|rule| rule.has_caller.get() != 0)
+        .map_or(Part::CALLER, |rule| rule.part.get())
+    {
         Part::BINDING => {}
         Part::PYTHON_LOOP => enter_run(host, process, &mut walk.python),
         _ => note(walk, walk.at.key.return_address),

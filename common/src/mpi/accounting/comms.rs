@@ -22,6 +22,12 @@ pub fn find(view: &CallView<impl Host>, comm: u64) -> Option<&'static Shared<Com
     view.host.find(&key(view, comm))
 }
 
+/// Like [`find`], but a communicator whose constructor was not seen gets an entry that says nothing.
+#[inline(always)]
+pub fn find_or_add(view: &CallView<impl Host>, comm: u64) -> Option<&'static Shared<Comm>> {
+    view.host.find_or(&key(view, comm), &Comm { topology: topology::NONE, ..Comm::zeroed() })
+}
+
 /// Notes `MPI_COMM_WORLD`. A rank that was probed `late` has missed constructors and could not
 /// agree with the others on names, so it names nothing that is made from its world.
 #[inline(always)]
@@ -53,6 +59,7 @@ pub fn learn<H: Host>(view: &CallView<H>, process: &Shared<Process>) {
     });
     let Some(handle) = view.handle_in(view.recipe.result_at, 0) else { return };
     let Some(comm) = view.host.find_or(&key(view, handle), CommKey::EMPTY) else { return };
+    let serial = comm.serial.get().wrapping_add(1);
     let (mut lineage, is_traced) = (inherited.derive(child.into()), inherited != Group::UNKNOWN);
     if kind == OperationKind::Duplicate {
         // A duplicate may not be complete yet, so the library is not asked about it.
@@ -61,9 +68,9 @@ pub fn learn<H: Host>(view: &CallView<H>, process: &Shared<Process>) {
         let topology =
             parent.filter(|_| size != 0).map_or(topology::NONE, |parent| parent.topology.get());
         let lineage = if is_traced { lineage } else { Group::UNKNOWN };
-        return comm.set(Comm { group, lineage, children: 0, size, topology });
+        return comm.set(Comm { group, lineage, children: 0, size, serial, topology });
     }
-    comm.set(Comm { topology: topology::NONE, ..Comm::zeroed() });
+    comm.set(Comm { serial, topology: topology::NONE, ..Comm::zeroed() });
     let (rank, size) =
         (view.query(&view.layout.comm_rank, handle), view.query(&view.layout.comm_size, handle));
     let rank = if rank < size { rank } else { -1 };

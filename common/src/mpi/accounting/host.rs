@@ -15,6 +15,19 @@ use crate::task::Process;
 ///
 /// No function here returns more than a word, since an eBPF function has one register for that.
 pub trait Host: Memory {
+    /// The host runs in the calling thread, and has [`Self::call`].
+    const MAY_CALL: bool = false;
+
+    /// Calls a function of the MPI library, and tells whether that has succeeded.
+    ///
+    /// # Safety
+    ///
+    /// The function takes these arguments or fewer, and the standard allows the call now.
+    #[expect(unsafe_code, reason = "it runs the library's code")]
+    unsafe fn call(self, _function: u64, _arguments: [u64; 5]) -> bool {
+        false
+    }
+
     /// Returns the time by the collector's `CLOCK_MONOTONIC`.
     fn now_ns(self) -> u64;
 

@@ -4,6 +4,7 @@
 //! returns, or [`count_entry`] or [`count_poll`] at once. The `inline` attributes are for eBPF's
 //! verifier, which allows small stacks and five arguments.
 
+mod asking;
 mod bytes;
 pub mod callers;
 mod comms;
@@ -18,7 +19,7 @@ mod view;
 
 pub use self::host::Host;
 pub use self::view::CallView;
-use super::layout::UNKNOWN;
+use super::layout::{Handles, UNKNOWN};
 use super::recipe::{Class, OperationKind, Volume};
 use super::traffic::MessageTotals;
 use super::{Call, Meter, SiteSums};
@@ -70,6 +71,7 @@ pub fn end<H: Host>(
         match recipe.kind {
             OperationKind::Init => rank::begin(view, process, false),
             OperationKind::Finalize | OperationKind::Pcontrol => {}
+            _ if view.layout.handles == Handles::OPAQUE => bytes = opaque_bytes(view),
             OperationKind::Plain
                 if recipe.volume == Volume::None && recipe.class == Class::Other => {}
             OperationKind::Plain | OperationKind::Persistent => {
@@ -85,6 +87,11 @@ pub fn end<H: Host>(
     }
     count_timed(view.host, view.call, meter, end_ns, bytes);
     bytes
+}
+
+#[inline(always)]
+fn opaque_bytes(view: &CallView<impl Host>) -> i64 {
+    if view.recipe.volume == Volume::None { 0 } else { UNKNOWN }
 }
 
 /// Adds a call that has ended to its site. One that an exception has ended has moved no bytes.
@@ -127,6 +134,7 @@ pub fn repeat<H: Host>(host: H, call: &Call, meter: &Shared<Meter>, end_ns: u64,
 #[inline(always)]
 pub fn count_entry<H: Host>(view: &CallView<H>, meter: &Shared<Meter>) {
     let bytes = match view.recipe.kind {
+        _ if view.layout.handles == Handles::OPAQUE => opaque_bytes(view),
         OperationKind::Plain => bytes::of(view),
         OperationKind::Start | OperationKind::Startall => UNKNOWN,
         _ => 0,

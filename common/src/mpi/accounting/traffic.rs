@@ -2,9 +2,9 @@
 
 use core::ops::ControlFlow;
 
-use super::comms;
 use super::host::Host;
 use super::view::CallView;
+use super::{asking, comms};
 use crate::loss::Loss;
 use crate::mpi::layout::UNKNOWN;
 use crate::mpi::recipe::{Class, OperationKind};
@@ -19,7 +19,7 @@ fn request(view: &CallView<impl Host>, handle: u64) -> RequestKey {
 /// Counts the message of a call that has sent `bytes`. For a persistent request, it keeps the
 /// message until that is started.
 #[inline(never)]
-pub fn sent(view: &CallView<impl Host>, bytes: i64, time_ns: u64) {
+pub fn sent<H: Host>(view: &CallView<H>, bytes: i64, time_ns: u64) {
     let (recipe, layout, comm) = (view.recipe, view.layout, view.comm());
     let peer = view.int(recipe.peer_at);
     let class = if recipe.class == Class::Message && peer == layout.proc_null {
@@ -38,6 +38,12 @@ pub fn sent(view: &CallView<impl Host>, bytes: i64, time_ns: u64) {
         }
         if message.ranks == 1 && view.query(&layout.comm_is_inter, comm) == 0 {
             message.group = Group::SELF;
+        }
+        if H::MAY_CALL
+            && (class, message.group) == (Class::Message, Group::UNKNOWN)
+            && let Some(rank) = asking::world_rank(view, comm, message.peer)
+        {
+            (message.group, message.peer) = (Group::WORLD, rank);
         }
     }
     if recipe.kind != OperationKind::Persistent {

@@ -1,5 +1,6 @@
 //! A call's arguments, and what its library would say about them.
 
+use super::asking;
 use super::host::Host;
 use crate::mpi::layout::{Handles, Layout, Query, UNKNOWN, mpich};
 use crate::mpi::recipe::Recipe;
@@ -55,10 +56,12 @@ impl<H: Host> CallView<'_, H> {
             Handles::INTEGERS if mpich::kind(handle as u32) == mpich::BUILTIN => {
                 mpich::builtin_type_size(handle as u32).into()
             }
-            Handles::BOXED if abi::is_settable(handle) && self.host.has_own_fortran_sizes() => {
+            Handles::BOXED | Handles::STANDARD
+                if abi::is_settable(handle) && self.host.has_own_fortran_sizes() =>
+            {
                 UNKNOWN
             }
-            Handles::BOXED if handle < abi::FIRST_USER_HANDLE => {
+            Handles::BOXED | Handles::STANDARD if handle < abi::FIRST_USER_HANDLE => {
                 abi::type_size(handle).map_or(UNKNOWN, i64::from)
             }
             _ => self.query(&self.layout.type_size, handle),
@@ -68,6 +71,9 @@ impl<H: Host> CallView<'_, H> {
     /// Returns what the library would answer about a handle, or [`UNKNOWN`]. See [`Layout::query`].
     #[inline(never)]
     pub fn query(&self, query: &Query, handle: u64) -> i64 {
+        if H::MAY_CALL && !query.has_chain() {
+            return asking::answer(self, query, handle).unwrap_or(UNKNOWN);
+        }
         self.layout.query(self.host, self.call.bias, query, handle)
     }
 

@@ -66,7 +66,7 @@ fn two_hosts_count_as_one_does(scratch: &Scratch, mpi: Mpi) -> Result<()> {
             .env("OMPI_MCA_btl", "self,tcp")
             .env("OMPI_MCA_oob_tcp_if_include", "wire")
             .env("OMPI_MCA_plm_rsh_agent", agent),
-        Mpi::Mpich | Mpi::Mpich5 | Mpi::Abi => command
+        _ => command
             .envs([("HYDRA_IFACE", "wire"), ("UCX_TLS", "self,sm,tcp")])
             .args(["-launcher", "rsh", "-launcher-exec"])
             .arg(agent),

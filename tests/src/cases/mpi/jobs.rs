@@ -12,6 +12,8 @@ use crate::harness::{Mpi, Run, Scratch, Suite, machine, source};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(EVERYWHERE, ring);
+    suite.add_for_these(HOST, Mpi::DESCENDANTS, ring);
+    suite.add(HOST, intels_benchmarks_count_the_same);
     suite.add(HOST, lammps);
 }
 
@@ -54,6 +56,44 @@ fn ring(scratch: &Scratch, mpi: Mpi) -> Result<()> {
         punctual.whole("time_ns")? >= late.whole("time_ns")? + 150_000_000,
         "rank 0 should wait 300 ms for rank 1:\n{punctual}\n{late}"
     );
+    Ok(())
+}
+
+/// The benchmarks print each size with its repetitions. They make that many calls on a line of their own,
+/// after some for warming up, whose number a run with half the repetitions takes out.
+fn intels_benchmarks_count_the_same(scratch: &Scratch) -> Result<()> {
+    let run = |repetitions: &str| {
+        let mut record = scratch.record("mpi", &[])?;
+        record.env("LD_LIBRARY_PATH", machine::tool("intel/lib")?);
+        record.args(Mpi::Intel.launch(2, machine::tool("intel/bin/IMB-MPI1")?)?);
+        record.args([
+            "PingPong",
+            "-msglog",
+            "8:12",
+            "-iter",
+            repetitions,
+            "-iter_policy",
+            "off",
+            "-time",
+            "99",
+        ]);
+        Ok::<_, anyhow::Error>((record.succeed()?.stdout, scratch.report()?))
+    };
+    let ((few_table, few), (table, many)) = (run("50")?, run("100")?);
+    let sizes = |table: &str| -> Vec<(u64, u64)> {
+        let numbers = |line: &str| {
+            let mut words = line.split_whitespace().map(|word| word.parse().ok());
+            words.next()?.zip(words.next()?)
+        };
+        table.lines().filter_map(numbers).filter(|&(bytes, _)| bytes > 0).collect()
+    };
+    ensure!(sizes(&table).len() == 5, "expected five sizes in {table}");
+    for ((bytes, repetitions), (_, fewer)) in sizes(&table).into_iter().zip(sizes(&few_table)) {
+        let (bin, calls) = (json!({"op": "Send", "bytes_from": bytes}), 2 * (repetitions - fewer));
+        let before = few.one("mpi_sizes", bin.clone())?.whole("calls")?;
+        let all = json!({"calls": before + calls, "bytes": (before + calls) * bytes});
+        many.one("mpi_sizes", bin)?.expect(all)?;
+    }
     Ok(())
 }
 

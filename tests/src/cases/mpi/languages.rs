@@ -83,7 +83,9 @@ fn check_python(scratch: &Scratch, python: PathBuf) -> Result<()> {
             .expect(json!({"calls": calls, "sent_bytes": bytes, "exact": true}))?;
     }
     let line = line_of("messages.py", "world.Bcast")?;
-    report.one("mpi_sites", json!({"op": "Bcast"}))?.expect(json!({"function": "<module>", "line": line}))?;
+    report
+        .one("mpi_sites", json!({"op": "Bcast"}))?
+        .expect(json!({"function": "<module>", "line": line}))?;
     report.one("mpi_peers", json!({}))?.expect(json!({"from": 0, "to": 1, "bytes": pickled}))?;
     report.expect_rows("mpi_ranks", 2)
 }
@@ -98,7 +100,8 @@ fn a_python_site_has_its_callers(scratch: &Scratch) -> Result<()> {
     }
     let site = report.one("mpi_sites", json!({"op": "Barrier", "calls": 36}))?.value("site")?;
     for (level, mark) in ["the barrier", "the call through C", "the loop"].into_iter().enumerate() {
-        report.one("mpi_site_frames", json!({"site": site, "level": level, "line": line(mark)?}))?;
+        report
+            .one("mpi_site_frames", json!({"site": site, "level": level, "line": line(mark)?}))?;
     }
     report.expect_rows("losses", 0)
 }

@@ -34,6 +34,7 @@ pub fn register(suite: &mut Suite) {
         hangs::register(suite);
         worlds::register(suite);
     });
+    suite.with_probes(&[Probes::Agent], traffic::register_for_the_agent);
 }
 
 /// Records a workload, and checks the profile against its ledger.

@@ -1,28 +1,45 @@
 //! Messages by peer and by size.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::cases::{EVERYWHERE, HOST};
-use crate::harness::{Mpi, Run, Scratch, Suite};
+use crate::harness::{Mpi, Probes, Report, Run, Scratch, Suite};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_all_mpi(HOST, peers_are_world_ranks);
+    suite.add_for_these(HOST, Mpi::DESCENDANTS, peers_are_world_ranks);
     suite.add(EVERYWHERE, calls_are_binned_by_communicator_and_message_size);
     suite.add(HOST, peers_that_do_not_fit_are_counted_as_lost);
 }
 
+/// Only the agent can ask the library.
+pub fn register_for_the_agent(suite: &mut Suite) {
+    let libraries = [Mpi::Open, Mpi::Mpich, Mpi::Abi, Mpi::Intel];
+    suite.add_for_these(HOST, &libraries, communicators_made_before_an_attach_have_their_peers);
+}
+
+/// The messages and the bytes that one rank has sent to another.
+type Pairs = BTreeMap<(i64, i64), (u64, u64)>;
+
 /// Each rank's lines go to a file, since a launcher may cut lines apart.
-fn record_peers(
-    scratch: &Scratch,
-    mpi: Mpi,
-    options: &[&str],
-) -> Result<BTreeMap<(i64, i64), (u64, u64)>> {
-    let script = scratch.script("each", r#"exec "$1" >sent.$$"#)?;
+fn job(scratch: &Scratch, mpi: Mpi, mode: &str) -> Result<Vec<OsString>> {
+    let script = scratch.script("each", r#"exec "$@" >sent.$$"#)?;
     let program = mpi.workload("peers.c").build()?;
-    scratch.record("mpi", options)?.args(mpi.launch(4, script)?).arg(program).succeed()?;
+    Ok([&mpi.launch(4, script)?[..], &[program.into(), mode.into()]].concat())
+}
+
+fn record_peers(scratch: &Scratch, mpi: Mpi, options: &[&str]) -> Result<Pairs> {
+    let mode = if scratch.probes == Some(Probes::Kernel) { "unasked" } else { "asked" };
+    scratch.record("mpi", options)?.args(job(scratch, mpi, mode)?).succeed()?;
+    printed_pairs(scratch)
+}
+
+fn printed_pairs(scratch: &Scratch) -> Result<Pairs> {
     let mut pairs = BTreeMap::<_, (u64, u64)>::new();
     for line in scratch.read_all("sent")?.lines() {
         let [from, to, bytes] = line.split(' ').collect::<Vec<_>>()[..] else { bail!("{line}") };
@@ -33,8 +50,25 @@ fn record_peers(
 }
 
 fn peers_are_world_ranks(scratch: &Scratch, mpi: Mpi) -> Result<()> {
-    let (pairs, report) = (record_peers(scratch, mpi, &[])?, scratch.report()?);
-    for (&(from, to), (messages, bytes)) in &pairs {
+    expect_pairs(&record_peers(scratch, mpi, &[])?, &scratch.report()?)
+}
+
+fn communicators_made_before_an_attach_have_their_peers(scratch: &Scratch, mpi: Mpi) -> Result<()> {
+    let mut job = scratch.command("env").args(job(scratch, mpi, "late")?).start()?;
+    (0..4).try_for_each(|rank| job.wait_for_file(&scratch.path(&format!("ready.{rank}"))))?;
+    let sonde = scratch.attach("mpi", &["-p", &job.pid().to_string()])?.start()?;
+    scratch.wait_for_profile(|report| {
+        report.one("mpi_sites", json!({"op": "Bcast", "ranks": 4})).map(drop)
+    })?;
+    fs::write(scratch.path("go"), "")?;
+    job.finish()?.exited_with(0)?;
+    sonde.finish()?.exited_with(0)?;
+    expect_pairs(&printed_pairs(scratch)?, &scratch.report()?)
+}
+
+fn expect_pairs(pairs: &Pairs, report: &Report) -> Result<()> {
+    ensure!(!pairs.is_empty(), "the job has sent nothing");
+    for (&(from, to), (messages, bytes)) in pairs {
         let row = report.one("mpi_peers", json!({"from": from, "to": u32::try_from(to).ok()}))?;
         row.expect(json!({"messages": messages, "bytes": bytes, "unsized_calls": 0}))?;
     }

@@ -3,8 +3,10 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use sonde_common::arch::{FRAME_REGISTERS, return_address_slot};
-use sonde_common::heap::{Binary, Kind, LARGE_BYTES, MAX_CALLERS, MAX_MARKS, Pending, Site, UNLIMITED, cfi};
 use sonde_common::digest::digest;
+use sonde_common::heap::{
+    Binary, Kind, LARGE_BYTES, MAX_CALLERS, MAX_MARKS, Pending, Site, UNLIMITED, cfi,
+};
 use sonde_common::mpi::frames::{Part, UnwindRule};
 use sonde_common::shared::Shared;
 

@@ -3,6 +3,7 @@
 //! Every path is taken. Those that report an error store nothing, or a constant, and drop out.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use hashbrown::{HashMap, HashSet};
 use iced_x86::{
@@ -10,6 +11,7 @@ use iced_x86::{
     Register,
 };
 
+use super::symbolic::{BOX, SymbolicState, extend, width};
 pub use super::term::{Root, Term};
 use super::{ARGUMENTS, MAX_INSTRUCTION_BYTES, decode, direct_target};
 use crate::arch::Binary;
@@ -18,35 +20,23 @@ const MAX_STEPS: usize = 20_000;
 const MAX_CALL_DEPTH: usize = 3;
 const MAX_LEAF_BYTES: u64 = 48;
 
-/// A boxed handle is taken to point here. No constant of an ABI is as large.
-const BOX: u64 = 0x7000_0000_0000;
-
-/// `None` is a value about which nothing is known.
-type Value = Option<Term>;
-
 /// Runs the accessor functions of one library.
 pub struct Accessors<'a> {
     binary: &'a dyn Binary,
+    constants: Range<u64>,
     instructions: HashMap<u64, Option<Instruction>>,
     facts: InstructionInfoFactory,
 }
 
-/// The state of the processor on one path through a function.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct SymbolicState {
-    ip: u64,
-    registers: [Value; 16],
-    stack: BTreeMap<i64, Term>,
-    returns: Vec<u64>,
-    /// The value that is stored at [`BOX`].
-    boxed: Value,
-    /// The two values whose difference set the flags, and their width in bytes.
-    compared: Option<(Term, u64, usize)>,
-}
-
 impl<'a> Accessors<'a> {
     pub fn new(binary: &'a dyn Binary) -> Self {
-        Self { binary, instructions: HashMap::new(), facts: InstructionInfoFactory::new() }
+        let constants = binary.section_range(".rodata").unwrap_or_default();
+        Self {
+            binary,
+            constants,
+            instructions: HashMap::new(),
+            facts: InstructionInfoFactory::new(),
+        }
     }
 
     /// Returns the simplest answer that the function at `address` gives, or `None` if two are as
@@ -121,6 +111,11 @@ impl<'a> Accessors<'a> {
                 Some(false) => {}
                 None => open.push_back(SymbolicState { ip: target, ..state.clone() }),
             },
+            (FlowControl::IndirectBranch, _) => {
+                let target = state.operand(at, 0).and_then(|term| term.offset_from(Root::Bias));
+                let Some(target) = target else { return };
+                state.ip = target as u64;
+            }
             (FlowControl::Call, Some(target)) if self.is_worth_entering(&state, target) => {
                 state.push(None);
                 state.returns.push(std::mem::replace(&mut state.ip, target));
@@ -159,7 +154,7 @@ impl<'a> Accessors<'a> {
         open: &mut VecDeque<SymbolicState>,
     ) {
         use Mnemonic::*;
-        let operand = |index| state.operand(at, index);
+        let operand = |index| state.operand(at, index).map(|term| self.settled(term));
         let number = |index| operand(index).and_then(Term::as_number);
         let signed = |index| Some(extend(number(index)?, width(at, index)));
         let numbers =
@@ -244,6 +239,13 @@ impl<'a> Accessors<'a> {
         open.push_back(state);
     }
 
+    /// Replaces a load of a constant, such as an entry of the table of a `switch`, by its value.
+    fn settled(&self, term: Term) -> Term {
+        let is_constant = |at: &i64| self.constants.contains(&(*at as u64));
+        let is_loaded = term.equals == 0 && term.loads().first().is_some_and(is_constant);
+        is_loaded.then(|| self.initial_value(term)).flatten().map_or(term, Term::number)
+    }
+
     /// Returns a number, or the value that a variable has in the file. MPICH keeps the size of its
     /// objects in a variable that never changes.
     fn initial_value(&self, term: Term) -> Option<u64> {
@@ -253,128 +255,4 @@ impl<'a> Accessors<'a> {
         let value = u64::from_le_bytes(*self.binary.read(address as u64, 8).first_chunk()?);
         Some(value & term.mask)
     }
-}
-
-impl SymbolicState {
-    fn get(&self, register: Register) -> Value {
-        self.registers[slot(register)?]?.masked(ones(register.size()))
-    }
-
-    /// Writing a register's low byte is taken to clear the rest: compilers see to that.
-    fn set(&mut self, register: Register, value: Value) {
-        if let Some(slot) = slot(register.full_register()) {
-            let value = value.filter(|_| !is_high_byte(register));
-            self.registers[slot] = value.and_then(|term| term.masked(ones(register.size())));
-        }
-    }
-
-    fn address(&self, at: &Instruction) -> Value {
-        let displacement = at.memory_displacement64();
-        if at.is_ip_rel_memory_operand() {
-            return Some(Term::new(Root::Bias, displacement as i64));
-        }
-        let part = |register| match register {
-            Register::None => Some(Term::number(0)),
-            register => self.get(register),
-        };
-        let index = match (part(at.memory_index())?, at.memory_index_scale()) {
-            (index, 1) => index,
-            (index, scale) => Term::number(index.as_number()?.wrapping_mul(scale.into())),
-        };
-        let address = part(at.memory_base())?.plus(index)?.plus(Term::number(displacement));
-        address.filter(|_| !at.has_segment_prefix())
-    }
-
-    fn operand(&self, at: &Instruction, index: u32) -> Value {
-        let value = match at.op_kind(index) {
-            OpKind::Register => return self.get(at.op_register(index)),
-            OpKind::Memory => match self.address(at)?.offset_from(Root::Stack) {
-                Some(offset) => *self.stack.get(&offset)?,
-                None if self.address(at)? == Term::number(BOX) => self.boxed?,
-                None => self.address(at)?.loaded()?,
-            },
-            _ => Term::number(at.try_immediate(index).ok()?),
-        };
-        value.masked(ones(width(at, index)))
-    }
-
-    fn store(&mut self, at: &Instruction, value: Value) {
-        if at.op0_kind() == OpKind::Register {
-            self.set(at.op0_register(), value);
-        } else {
-            self.spill(self.address(at), value.and_then(|term| term.masked(ones(width(at, 0)))));
-        }
-    }
-
-    fn spill(&mut self, address: Value, value: Value) {
-        match (address.and_then(|address| address.offset_from(Root::Stack)), value) {
-            (Some(offset), Some(term)) => drop(self.stack.insert(offset, term)),
-            (Some(offset), None) => drop(self.stack.remove(&offset)),
-            (None, _) => {}
-        }
-    }
-
-    fn push(&mut self, value: Value) {
-        let top = self.get(Register::RSP).and_then(|top| top.plus(Term::number(-8i64 as u64)));
-        self.set(Register::RSP, top);
-        self.spill(top, value);
-    }
-
-    fn pop(&mut self) -> Value {
-        let top = self.get(Register::RSP)?;
-        self.set(Register::RSP, top.plus(Term::number(8)));
-        self.stack.remove(&top.offset_from(Root::Stack)?)
-    }
-
-    /// Returns the value that `at` stores through the second argument, if it is such a store.
-    fn answer_stored(&self, at: &Instruction) -> Option<Value> {
-        let stores = at.mnemonic() == Mnemonic::Mov && at.op0_kind() == OpKind::Memory;
-        (stores && self.address(at)?.offset_from(Root::Answer) == Some(0))
-            .then(|| self.operand(at, 1))
-    }
-
-    /// Returns whether the condition of `at` holds, where that is known.
-    fn decides(&self, at: &Instruction) -> Option<bool> {
-        let (left, right, bytes) = self.compared?;
-        let (left, right) = (left.as_number()? & ones(bytes), right & ones(bytes));
-        let (unsigned, signed) = (left.cmp(&right), extend(left, bytes).cmp(&extend(right, bytes)));
-        Some(match at.condition_code() {
-            ConditionCode::e => unsigned.is_eq(),
-            ConditionCode::ne => unsigned.is_ne(),
-            ConditionCode::b => unsigned.is_lt(),
-            ConditionCode::be => unsigned.is_le(),
-            ConditionCode::a => unsigned.is_gt(),
-            ConditionCode::ae => unsigned.is_ge(),
-            ConditionCode::l => signed.is_lt(),
-            ConditionCode::le => signed.is_le(),
-            ConditionCode::g => signed.is_gt(),
-            ConditionCode::ge => signed.is_ge(),
-            _ => return None,
-        })
-    }
-}
-
-fn is_high_byte(register: Register) -> bool {
-    (Register::AH..=Register::BH).contains(&register)
-}
-
-fn slot(register: Register) -> Option<usize> {
-    (register.is_gpr() && !is_high_byte(register)).then(|| register.full_register().number())
-}
-
-fn width(at: &Instruction, operand: u32) -> usize {
-    match at.op_kind(operand) {
-        OpKind::Register => at.op_register(operand).size(),
-        OpKind::Memory => at.memory_size().size(),
-        _ => 8,
-    }
-}
-
-fn ones(bytes: usize) -> u64 {
-    u64::MAX >> (64 - 8 * bytes.clamp(1, 8))
-}
-
-fn extend(value: u64, bytes: usize) -> i64 {
-    let unused = 64 - 8 * bytes.clamp(1, 8);
-    (value as i64) << unused >> unused
 }

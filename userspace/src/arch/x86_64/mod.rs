@@ -14,6 +14,7 @@ pub mod placement;
 mod registers;
 pub mod stubs;
 pub mod survey;
+mod symbolic;
 mod term;
 pub mod timing;
 pub mod trampoline;

@@ -21,9 +21,14 @@ pub enum Frame {
     /// The thread is in the kernel on sonde's account: in a hook, at a probe, or waiting for the collector.
     Sonde,
     /// This is machine code of the target. See [`ModuleAddress`].
-    Native { module: Arc<Module>, address: u64 },
+    Native {
+        module: Arc<Module>,
+        address: u64,
+    },
     /// This is a function of the kernel. The kernel's addresses are a secret, so no profile has them.
-    Kernel { function: Arc<str> },
+    Kernel {
+        function: Arc<str>,
+    },
     Python(PythonFrame),
 }
 

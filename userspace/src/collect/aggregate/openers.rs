@@ -47,15 +47,18 @@ impl Openers {
         match (found.team, self.0.get_mut(&process.serial)) {
             _ if walk.is_truncated => {}
             (Some(TeamRole::Opener(index)), _) => {
-                let (team, callers) =
-                    (self.0.entry(process.serial).or_default(), &walk.locations[walk.location_of(index)..]);
+                let (team, callers) = (
+                    self.0.entry(process.serial).or_default(),
+                    &walk.locations[walk.location_of(index)..],
+                );
                 team.by_region.extend(region.map(|region| (region, callers.to_vec())));
                 (team.opener, team.open) = (thread, Some(callers.to_vec()));
             }
             (Some(TeamRole::Worker(index)), Some(team)) => {
                 // An opener that has no work in a region is seen only as it waits for the others.
-                let is_free =
-                    |open: &&Callers| team.by_region.values().all(|own| own.first() != open.first());
+                let is_free = |open: &&Callers| {
+                    team.by_region.values().all(|own| own.first() != open.first())
+                };
                 let open = team.open.as_ref().filter(|open| region.is_none() || is_free(open));
                 if let Some(callers) =
                     region.and_then(|region| team.by_region.get(&region)).or(open)

@@ -35,7 +35,8 @@ impl Runs {
     pub fn of(marks: &[Mark], mut locate: impl FnMut(u64) -> Id<Location>) -> Self {
         let end = marks.iter().position(|&mark| mark == Mark::NONE);
         let runs = marks[..end.unwrap_or(marks.len())].split_inclusive(|mark| mark.ends_run());
-        let lines = |run: &[Mark]| run.iter().filter_map(|mark| mark.line()).map(&mut locate).collect();
+        let lines =
+            |run: &[Mark]| run.iter().filter_map(|mark| mark.line()).map(&mut locate).collect();
         let mut runs: Vec<Vec<_>> = runs.map(lines).collect();
         // From 3.15 on, each thread has an outermost frame that no loop runs.
         while runs.pop_if(|run| run.is_empty()).is_some() {}
@@ -78,9 +79,13 @@ impl Runs {
         let loops = parts.iter().filter(|&&part| part == Part::PYTHON_LOOP).count();
         let is_idle = parts.first() == Some(&Part::PYTHON_LOOP) && loops == self.runs.len() + 1;
         let (mut runs, mut levels) = (self.runs.into_iter(), Vec::new());
-        for (index, &part) in parts.iter().enumerate().skip(usize::from(is_idle && !self.is_truncated)) {
+        for (index, &part) in
+            parts.iter().enumerate().skip(usize::from(is_idle && !self.is_truncated))
+        {
             match part {
-                Part::PYTHON_LOOP => levels.extend(runs.next().into_iter().flatten().map(Level::Python)),
+                Part::PYTHON_LOOP => {
+                    levels.extend(runs.next().into_iter().flatten().map(Level::Python))
+                }
                 Part::BINDING => {}
                 _ => levels.push(Level::Native(index)),
             }

@@ -61,7 +61,8 @@ impl SampleReader {
         kernel_frames: KernelFrames,
         diagnostics: &Arc<Diagnostics>,
     ) -> Self {
-        let (unwinder, classifier, openers, stalls, weights, in_hooks, in_python) = Default::default();
+        let (unwinder, classifier, openers, stalls, weights, in_hooks, in_python) =
+            Default::default();
         Self {
             source,
             interpreter: Interpreter {
@@ -219,7 +220,9 @@ impl Interpreter {
             // The interrupt comes after the instruction that has stalled, which may be on the line before.
             stall = self.stalls.find(record, process);
             let is_native = walk.frame_of(0) == Some(0);
-            if let Some((stall, innermost)) = stall.zip(walk.locations.first_mut()).filter(|_| is_native) {
+            if let Some((stall, innermost)) =
+                stall.zip(walk.locations.first_mut()).filter(|_| is_native)
+            {
                 *innermost = locations.native(Some(stall.code));
             }
             // A thread that is exiting has no memory of its own left, and so no secrets.

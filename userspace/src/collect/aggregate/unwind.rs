@@ -55,7 +55,8 @@ impl Walk<'_> {
             return;
         }
         self.is_truncated |= runs.is_truncated;
-        self.levels = runs.weave(&Vec::from_iter(self.frames.iter().map(ModuleAddress::python_part)));
+        self.levels =
+            runs.weave(&Vec::from_iter(self.frames.iter().map(ModuleAddress::python_part)));
         let locate = |level: &Level| match *level {
             Level::Native(index) => self.locations[index],
             Level::Python(location) => location,
@@ -79,7 +80,10 @@ impl Walk<'_> {
     /// Gives the index in `locations` of the native frame with this index, or of what takes its place.
     pub fn location_of(&self, frame: usize) -> usize {
         let is_inner = |level: &Level| matches!(*level, Level::Native(own) if own < frame);
-        let own = self.levels.iter().position(|level| matches!(*level, Level::Native(own) if own == frame));
+        let own = self
+            .levels
+            .iter()
+            .position(|level| matches!(*level, Level::Native(own) if own == frame));
         let after_inner = || self.levels.iter().rposition(is_inner).map_or(0, |last| last + 1);
         if self.has_python() { own.unwrap_or_else(after_inner) } else { frame }
     }
@@ -118,7 +122,8 @@ impl Unwinder {
         (process, time_ns): (&'a TrackedProcess, u64),
         locations: &mut Locations,
     ) -> Option<Walk<'a>> {
-        let (memory, registers) = (Memory::open(saved.thread).ok()?, Registers::of_sample(&saved.registers));
+        let (memory, registers) =
+            (Memory::open(saved.thread).ok()?, Registers::of_sample(&saved.registers));
         let read = |address| memory.get(address).ok();
         let mut walk = self.walk(registers, false, &read, (process, time_ns), locations);
         walk.add_python(Runs::read(process, &memory, saved.thread_pointer, locations));

@@ -86,7 +86,8 @@ impl Places {
         };
         let caller = sample.frames.iter().copied().find(|frame| !is_system_library(frame.module));
         let code = caller.filter(|_| matches!(body, Body::Events(_))).or_else(own);
-        let location = if sample.is_for_sonde { locations.sonde() } else { sample.locate(code, locations) };
+        let location =
+            if sample.is_for_sonde { locations.sonde() } else { sample.locate(code, locations) };
         let sums = self.counts.entry(location).or_default();
         for (sum, method) in sums.iter_mut().zip(&self.methods) {
             *sum = sum.saturating_add(match (*method, body) {

@@ -38,7 +38,10 @@ impl Bindings {
             operation.is_some_and(|operation| {
                 let shifted = format!("PMPI_{}", operation.name);
                 let own = symbols.find_function(shifted.as_bytes());
-                own.map_or_else(|| symbols.imports(&shifted), |own| own.address != symbol.address)
+                own.map_or_else(
+                    || symbols.imports(&shifted) || symbols.imports("dlsym"),
+                    |own| own.address != symbol.address,
+                )
             })
         };
         let is_tool = !is_fortran && symbols.iter().any(wraps);

@@ -99,12 +99,8 @@ impl Estimates {
                     (probed.first_epoch, probed.sampled_ns) = (rank.first_epoch, HashMap::new());
                 }
                 let walk = self.unwinder.unwind(record, process, &mut resolver.locations);
-                let sighting = sighting::find(
-                    &walk,
-                    bindings,
-                    &mut ranks.sites,
-                    &mut resolver.locations,
-                );
+                let sighting =
+                    sighting::find(&walk, bindings, &mut ranks.sites, &mut resolver.locations);
                 // A thread that is in the kernel at the very start of the function is in its probe.
                 let sighting = sighting.filter(|seen| {
                     seen.operation.recipe.kind.is_counted()

@@ -1,12 +1,9 @@
 //! Recognises an MPI library by its symbols, and learns its layout from its code.
 
-use std::path::Path;
-
-use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use hashbrown::{HashMap, HashSet};
 use sonde_common::mpi::abi;
-use sonde_common::mpi::layout::{Chain, Handles, Layout, Query, mpich};
+use sonde_common::mpi::layout::{Chain, Functions, Handles, Layout, Query, mpich};
 
 use super::operations::{OPERATIONS, Operation};
 use crate::arch::accessor::{Accessors, Root, Term};
@@ -27,6 +24,9 @@ enum Family {
     Mpich,
     /// This is MPICH under the standard ABI of MPI 5.
     MpichAbi,
+    /// This is any other library under that ABI, such as Open MPI 6's.
+    StandardAbi,
+    Unknown,
 }
 
 pub struct Library<'a> {
@@ -38,35 +38,36 @@ pub struct Library<'a> {
 }
 
 impl<'a> Library<'a> {
-    /// Gives `None` if the binary is no MPI library, and an error if it is one that sonde does not know.
-    pub fn recognise(elf: &'a Elf, path: &Path) -> Result<Option<Self>> {
+    /// Gives `None` if the binary is no MPI library.
+    pub fn recognise(elf: &'a Elf) -> Option<Self> {
         // A static link has only the functions that the program calls.
         const STARTS: [&str; 3] = ["MPI_Init", "MPI_Init_thread", "MPI_Session_init"];
         if !(elf.mentions("MPI_Init") || elf.mentions("MPI_Session_init")) {
-            return Ok(None);
+            return None;
         }
         let symbols = Symbols::read([elf]);
         // A profiling layer defines MPI_Init too, but passes the call on.
         let is_defined = |start: &str| {
             let shifted = format!("P{start}");
-            let is_layer = elf.is_executable || symbols.imports(&shifted);
+            let is_layer =
+                elf.is_executable || symbols.imports(&shifted) || symbols.imports("dlsym");
             symbols.find(&shifted).is_some() || !is_layer && symbols.find(start).is_some()
         };
         if !STARTS.into_iter().any(is_defined) {
-            return Ok(None);
+            return None;
         }
         let world = symbols.find(OPEN_MPI_WORLD).copied();
-        let family = if world.is_some() {
-            Family::OpenMpi
-        } else if symbols.iter().any(|(name, _)| name.starts_with(b"MPIR_")) {
-            // The standard fixes the library's name.
-            if elf.mentions("libmpi_abi.so") { Family::MpichAbi } else { Family::Mpich }
-        } else {
-            bail!(
-                "{} is an MPI library that sonde does not know: it profiles Open MPI, MPICH and \
-                 their descendants. To record without MPI calls, leave mpi out of --collect",
-                path.display()
-            );
+        let is_mpich = symbols.iter().any(|(name, _)| name.starts_with(b"MPIR_"));
+        // The standard fixes the name of a library that has its ABI.
+        let is_abi = elf.soname().is_some_and(|name| name.starts_with(b"libmpi_abi.so"));
+        // From version 6 on, Open MPI's objects are in another library than its functions.
+        let is_open_mpi = world.is_some() || symbols.imports(OPEN_MPI_WORLD);
+        let family = match (is_abi, is_open_mpi, is_mpich) {
+            (true, false, true) => Family::MpichAbi,
+            (true, ..) => Family::StandardAbi,
+            (false, true, _) => Family::OpenMpi,
+            (false, false, true) => Family::Mpich,
+            (false, false, false) => Family::Unknown,
         };
         let mut functions = HashMap::new();
         // Where there are several, the later prefix wins: all calls end up at PMPI_.
@@ -79,7 +80,7 @@ impl<'a> Library<'a> {
                 }
             }
         }
-        Ok(Some(Self { elf, family, functions, world }))
+        Some(Self { elf, family, functions, world })
     }
 
     fn function(&self, name: &str) -> Option<&Symbol> {
@@ -104,18 +105,31 @@ impl<'a> Library<'a> {
 
     pub fn layout(&self) -> Layout {
         let mut accessors = Accessors::new(self.elf);
+        let address = |name: &str| self.function(name).map_or(0, |symbol| symbol.address);
         let mut query = |names: &[&str], object| {
             let mut found =
-                names.iter().filter_map(|name| self.query(&mut accessors, name, object));
-            found.find(|query| *query != Query::default()).unwrap_or_default()
+                names.iter().filter_map(|name| self.chains(&mut accessors, name, object));
+            let chains =
+                found.find(|chains| *chains != <[Chain; 3]>::default()).unwrap_or_default();
+            let function =
+                names.iter().map(|name| address(name)).find(|&own| own != 0).unwrap_or(0);
+            Query { chains, function }
         };
         let queries = Layout {
             // A type may be larger than an `int` can say.
-            type_size: query(&["Type_size_x", "Type_size"], MPICH_DATATYPE),
+            type_size: query(&["Type_size_x", "Type_size_c", "Type_size"], MPICH_DATATYPE),
             comm_rank: query(&["Comm_rank"], MPICH_COMM),
             comm_size: query(&["Comm_size"], MPICH_COMM),
             comm_remote_size: query(&["Comm_remote_size"], MPICH_COMM),
             comm_is_inter: query(&["Comm_test_inter"], MPICH_COMM),
+            functions: Functions {
+                initialized: address("Initialized"),
+                finalized: address("Finalized"),
+                comm_group: address("Comm_group"),
+                comm_remote_group: address("Comm_remote_group"),
+                group_translate_ranks: address("Group_translate_ranks"),
+                group_free: address("Group_free"),
+            },
             ..Layout::zeroed()
         };
         match self.family {
@@ -127,22 +141,29 @@ impl<'a> Library<'a> {
                 let (world, world_is_slot) = (world.unwrap_or(0), slot.is_some().into());
                 Layout { world, world_is_slot, in_place: 1, proc_null: -2, root: -4, ..queries }
             }
-            Family::Mpich => Layout {
-                world: mpich::COMM_WORLD.into(),
-                // Without a single answer, its handles may not be MPICH's own kind at all.
-                handles: if queries.comm_size[0].length + queries.type_size[1].length > 0 {
-                    Handles::INTEGERS
-                } else {
-                    Handles::POINTERS
-                },
-                in_place: u64::MAX,
-                proc_null: -1,
-                root: -3,
-                ..queries
-            },
-            Family::MpichAbi => Layout {
+            // Without a single answer, its handles may not be MPICH's own kind at all.
+            Family::Mpich if queries.comm_size.has_chain() || queries.type_size.has_chain() => {
+                Layout {
+                    world: mpich::COMM_WORLD.into(),
+                    comm_null: mpich::COMM_NULL.into(),
+                    handles: Handles::INTEGERS,
+                    in_place: u64::MAX,
+                    proc_null: -1,
+                    root: -3,
+                    ..queries
+                }
+            }
+            Family::Mpich | Family::Unknown => {
+                Layout { handles: Handles::OPAQUE, ..Layout::zeroed() }
+            }
+            Family::MpichAbi | Family::StandardAbi => Layout {
                 world: abi::COMM_WORLD,
-                handles: Handles::BOXED,
+                comm_null: abi::COMM_NULL,
+                handles: if self.family == Family::MpichAbi {
+                    Handles::BOXED
+                } else {
+                    Handles::STANDARD
+                },
                 in_place: 1,
                 proc_null: -3,
                 root: -4,
@@ -151,7 +172,8 @@ impl<'a> Library<'a> {
         }
     }
 
-    fn query(&self, accessors: &mut Accessors, function: &str, object: u32) -> Option<Query> {
+    fn chains(&self, accessors: &mut Accessors, function: &str, object: u32) -> Option<[Chain; 3]> {
+        (!matches!(self.family, Family::StandardAbi | Family::Unknown)).then_some(())?;
         let address = self.function(function)?.address;
         let mut ask =
             |handle| accessors.answer(address, handle, self.family == Family::MpichAbi).map(chain);
@@ -179,6 +201,23 @@ impl<'a> Library<'a> {
             [mpich::BUILTIN, mpich::DIRECT, mpich::INDIRECT]
                 .map(|kind| of_kind(kind).unwrap_or_default()),
         )
+    }
+}
+
+/// Says which figures a library with this layout does not give, if any. `has_agent` tells whether it can
+/// be asked.
+pub fn lacking(layout: &Layout, has_agent: bool) -> Option<&'static str> {
+    let is_known = |query: &Query| {
+        query.has_chain() || has_agent && layout.comm_null != 0 && query.function != 0
+    };
+    let has_ranks = is_known(&layout.comm_rank) && is_known(&layout.comm_size);
+    match (layout.handles, is_known(&layout.type_size), has_ranks) {
+        (_, true, true) => None,
+        (_, true, false) => Some("peers"),
+        (Handles::OPAQUE | Handles::POINTERS, false, false) => Some("bytes or peers"),
+        (Handles::POINTERS, false, true) => Some("bytes"),
+        (_, false, false) => Some("peers, or bytes for derived types"),
+        (_, false, true) => Some("bytes for derived types"),
     }
 }
 

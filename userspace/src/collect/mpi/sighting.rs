@@ -37,11 +37,14 @@ pub fn find(
         calls.find_map(|(inner, pair)| Some((inner, called(&pair[0], &pair[1])?)))?;
     let frame = |index: usize| walk.frame_of(index).map(|own| frames[own]);
     let is_caller = |&index: &usize| {
-        frame(index).is_none_or(|code| !bindings.contain(&code) && code.python_part() == Part::CALLER)
+        frame(index)
+            .is_none_or(|code| !bindings.contain(&code) && code.python_part() == Part::CALLER)
     };
-    let callers: Vec<_> = (walk.location_of(depth) + 1..walk.locations.len()).filter(is_caller).collect();
+    let callers: Vec<_> =
+        (walk.location_of(depth) + 1..walk.locations.len()).filter(is_caller).collect();
     let innermost = callers.first().and_then(|&index| frame(index));
-    let site = sites.id(operation, innermost, callers.iter().map(|&index| walk.locations[index]))?;
+    let site =
+        sites.id(operation, innermost, callers.iter().map(|&index| walk.locations[index]))?;
     Some(Sighting { operation, site, depth })
 }
 

@@ -43,8 +43,7 @@ impl Sites {
                 Volume::Io => Some(mpi::Volume::Io),
                 Volume::Rma => Some(mpi::Volume::Rma),
             },
-            stack:
-                callers.into_iter().take(self.depth).collect(),
+            stack: callers.into_iter().take(self.depth).collect(),
             polls: operation.recipe.kind == OperationKind::Poll,
             collective: operation.is_blocking_collective,
         }))

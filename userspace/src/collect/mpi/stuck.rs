@@ -267,7 +267,8 @@ impl Stuck {
     ) -> Option<(Option<Id<Site>>, bool)> {
         let time_ns = resolver.known_ns();
         let process = resolver.processes.at(saved.pid, time_ns)?;
-        let walk = self.unwinder.unwind_in_place(saved, (process, time_ns), &mut resolver.locations)?;
+        let walk =
+            self.unwinder.unwind_in_place(saved, (process, time_ns), &mut resolver.locations)?;
         let sighting = sighting::find(&walk, bindings, sites, &mut resolver.locations);
         let site = sighting
             .filter(|seen| seen.operation.recipe.kind != OperationKind::Poll)

@@ -8,9 +8,17 @@ use crate::kernel::proc::Environment;
 use crate::target::launch::Launch;
 
 /// These variables give a rank's number where sonde cannot get it from the library.
-const RANK_VARIABLES: [&str; 5] =
-    ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID"];
-const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
+const RANK_VARIABLES: [&str; 7] = [
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMI_ID",
+    "PMIX_RANK",
+    "FLUX_TASK_RANK",
+    "SLURM_PROCID",
+    "PALS_RANKID",
+];
+const SIZE_VARIABLES: [&str; 4] =
+    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "FLUX_JOB_SIZE", "SLURM_NTASKS"];
 
 #[derive(Default)]
 pub struct Worlds {

@@ -30,7 +30,8 @@ impl Default for PythonFrame {
 impl PythonFrame {
     pub fn of(line: &Line) -> Self {
         let string = |text: Text| {
-            String::from_iter(text.is_cut.then_some('…').into_iter().chain(text.characters())).into()
+            String::from_iter(text.is_cut.then_some('…').into_iter().chain(text.characters()))
+                .into()
         };
         line.function().zip(line.file()).map_or_else(Self::default, |(function, file)| Self {
             function: string(function),
@@ -59,7 +60,8 @@ impl Lines {
         while let Some(bytes) = ring.get_mut().next() {
             let Ok(line) = bytemuck::try_from_bytes::<Line>(&bytes) else { continue };
             let PythonFrame { function, file, line: number } = PythonFrame::of(line);
-            let [function, file] = [function, file].map(|name| self.names.get_or_insert(name).clone());
+            let [function, file] =
+                [function, file].map(|name| self.names.get_or_insert(name).clone());
             self.by_id.insert(line.id, (line.pid, PythonFrame { function, file, line: number }));
         }
     }

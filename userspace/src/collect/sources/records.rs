@@ -97,7 +97,8 @@ pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
 fn decode_stack(bytes: &[u8]) -> Option<StackCopy<'_>> {
     let (context, rest) = split::<UserContext>(bytes)?;
     let (marks, rest) = rest.split_at_checked(context.marks as usize * size_of::<Mark>())?;
-    let (far_pages, bytes) = rest.split_at_checked(context.far_pages as usize * size_of::<FarPage>())?;
+    let (far_pages, bytes) =
+        rest.split_at_checked(context.far_pages as usize * size_of::<FarPage>())?;
     let (marks, far_pages) = (try_cast_slice(marks).ok()?, try_cast_slice(far_pages).ok()?);
     Some(StackCopy { context, bytes, far_pages, marks })
 }

@@ -33,7 +33,8 @@ impl EarlierWaits {
         let time_ns = resolver.catch_up();
         let walk = |saved: &ThreadRegisters| {
             let process = resolver.processes.at(saved.pid, time_ns)?;
-            let walk = unwinder.unwind_in_place(saved, (process, time_ns), &mut resolver.locations)?;
+            let walk =
+                unwinder.unwind_in_place(saved, (process, time_ns), &mut resolver.locations)?;
             let within = classifier.classify(&walk.frames, None).activity;
             Some((
                 saved.thread,

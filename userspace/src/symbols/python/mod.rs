@@ -47,7 +47,9 @@ impl Python {
         };
         let is_own = |name: &[u8]| FUNCTIONS.iter().any(|start| name.starts_with(start.as_bytes()));
         let functions = (!BINARIES.iter().any(|start| file_name.starts_with(start))).then(|| {
-            let own = symbols.iter().filter(|(name, own)| own.kind == SymbolKind::Function && is_own(name));
+            let own = symbols
+                .iter()
+                .filter(|(name, own)| own.kind == SymbolKind::Function && is_own(name));
             let mut functions: Vec<_> = own.map(|(_, symbol)| symbol.range()).collect();
             functions.sort_unstable_by_key(|code| code.start);
             functions

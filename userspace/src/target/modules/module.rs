@@ -99,10 +99,29 @@ pub(super) fn stamp(metadata: &Metadata) -> Stamp {
 }
 
 impl Module {
-    pub(super) fn new(id: ModuleId, path: &Path, elf: Option<(Elf, Stamp)>, access: Arc<Access>) -> Self {
-        let (debug, symbols, frames, imports, survey, python, patched, generator) = Default::default();
+    pub(super) fn new(
+        id: ModuleId,
+        path: &Path,
+        elf: Option<(Elf, Stamp)>,
+        access: Arc<Access>,
+    ) -> Self {
+        let (debug, symbols, frames, imports, survey, python, patched, generator) =
+            Default::default();
         let path = path.to_owned();
-        Self { id, path, elf, access, debug, symbols, frames, imports, survey, python, patched, generator }
+        Self {
+            id,
+            path,
+            elf,
+            access,
+            debug,
+            symbols,
+            frames,
+            imports,
+            survey,
+            python,
+            patched,
+            generator,
+        }
     }
 
     /// This is `None` if the file is no binary that sonde can read.
@@ -231,4 +250,3 @@ impl Module {
         self.debug.get_or_init(find).as_ref().map(|(elf, path)| (elf, &**path))
     }
 }
-

@@ -152,7 +152,8 @@ impl TrackedProcess {
 
     /// Finds the interpreter of Python. Of several, the lowest is the executable's own.
     pub fn python(&self) -> Option<Interpreter> {
-        let loaded = |(module, bias): (Arc<Module>, _)| Some(module.python()?.ok()?.loaded_at(bias));
+        let loaded =
+            |(module, bias): (Arc<Module>, _)| Some(module.python()?.ok()?.loaded_at(bias));
         self.binaries().into_iter().find_map(loaded)
     }
 

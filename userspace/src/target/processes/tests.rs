@@ -23,10 +23,7 @@ fn mapped(module: Arc<Module>) -> ProcessChange {
 /// Names the process that had the id at the time, and the module that it had at the address 150.
 fn at(table: &ProcessTable, pid: u32, time_ns: u64) -> Option<(&str, Option<&str>)> {
     let process = table.at(Pid(pid), time_ns)?;
-    Some((
-        &process.name,
-        process.code_at(150, time_ns).and_then(|code| code.module.path.to_str()),
-    ))
+    Some((&process.name, process.code_at(150, time_ns).and_then(|code| code.module.path.to_str())))
 }
 
 #[test]

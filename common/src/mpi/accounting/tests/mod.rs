@@ -13,7 +13,7 @@ use self::machine::Machine;
 use super::*;
 use crate::loss::Loss;
 use crate::mpi::frames::{StackKey, Walk};
-use crate::mpi::layout::{Chain, Layout, Load};
+use crate::mpi::layout::{Chain, Layout, Load, Query};
 use crate::mpi::operations::{Form, ROWS};
 use crate::mpi::tables::Table;
 use crate::mpi::traffic::{CommMembership, Group, MAX_GROUPS, PeerKey, SizeKey};
@@ -39,7 +39,8 @@ fn make_call(
 ) -> u64 {
     let field = |offset| {
         let loads = [Load { offset, ..Load::default() }; _];
-        [Chain { loads, mask: u64::MAX, equals: 0, length: 1, from_handle: 1 }; _]
+        let chain = Chain { loads, mask: u64::MAX, equals: 0, length: 1, from_handle: 1 };
+        Query { chains: [chain; _], function: 0 }
     };
     let layout = Layout {
         type_size: field(0),

@@ -83,8 +83,10 @@ impl TrackedHeap {
             let code = callers.map(|address| process.code_at(address - 1, site.first_ns));
             let frames = code.filter(|code| code.is_none_or(|own| !own.module.is_sonde()));
             let native: Vec<_> = frames.collect();
-            let part = |code: &Option<ModuleAddress>| code.map_or(Part::CALLER, |own| own.python_part());
-            let runs = Runs::of(&site.marks, |id| locations.python(self.table.python_line(id).as_ref()));
+            let part =
+                |code: &Option<ModuleAddress>| code.map_or(Part::CALLER, |own| own.python_part());
+            let runs =
+                Runs::of(&site.marks, |id| locations.python(self.table.python_line(id).as_ref()));
             let levels = runs.weave(&Vec::from_iter(native.iter().map(part))).into_iter();
             let locate = |level| match level {
                 Level::Native(index) => locations.native(native[index]),

@@ -16,7 +16,7 @@ use super::probes::Probes;
 use super::unwind_rules::UnwindRules;
 use crate::collect::control::LiveTarget;
 use crate::collect::mpi::bindings::Bindings;
-use crate::collect::mpi::library::Library;
+use crate::collect::mpi::library::{self, Library};
 use crate::collect::mpi::notice::Notifier;
 use crate::collect::settings::{MpiMethod, MpiSettings, Sampling};
 use crate::kernel::system::now_ns;
@@ -119,6 +119,12 @@ impl Counting {
     ) -> Result<()> {
         let (elf, layout) = (module.elf().context("it cannot be read")?, library.layout());
         log::debug!("{}: {layout:x?}", module.path.display());
+        if let Some(lacking) = library::lacking(&layout, self.method == MpiMethod::Agent) {
+            let path = module.path.display();
+            live.diagnostics.note(format!(
+                "sonde cannot read the handles of {path}, so its calls have counts, times and sites, but no {lacking}"
+            ));
+        }
         let way = if self.method == MpiMethod::Agent {
             // A static program has no loader to be held in, so it is held at its first instruction.
             let start = elf
@@ -298,8 +304,7 @@ impl Counting {
             anyhow::ensure!(!is_patched, "a function that is patched must not be probed");
         }
         if known.entries.is_none() {
-            let library =
-                Library::recognise(elf, &module.path)?.context("its library has changed")?;
+            let library = Library::recognise(elf).context("its library has changed")?;
             let functions = library.counted();
             let points = self.probes.prepare(
                 live,

@@ -54,7 +54,7 @@ impl MpiInstrumenter {
 
     fn examine(&mut self, live: &mut LiveTarget, module: &Arc<Module>) -> Result<()> {
         let Some(elf) = module.elf() else { return Ok(()) };
-        let library = Library::recognise(elf, &module.path)?;
+        let library = Library::recognise(elf);
         if self.rules.bindings.examine(module, library.is_some()) {
             self.collector.send(Notice::Bindings(self.rules.bindings.clone()));
             live.ebpf.set(State::HasBindings, 1)?;

@@ -24,6 +24,6 @@ pub fn patch_sites(module: &Arc<Module>) -> Vec<Site> {
 }
 
 fn plan(module: &Arc<Module>) -> Option<Plan> {
-    let library = Library::recognise(module.elf()?, &module.path).ok()??;
+    let library = Library::recognise(module.elf()?)?;
     Plan::new(module, library.layout(), library.counted()).ok()
 }

@@ -105,7 +105,9 @@ impl Table {
         if !self.lines.contains_key(&id) {
             let newest = self.read::<Header>(0, 1)?.pop()?.newest[Kind::PythonLine as usize];
             let mut offset = Some(newest);
-            while let Some(at) = offset.filter(|&at| at >= FIRST_NODE && self.lines.len() < MAX_NODES) {
+            while let Some(at) =
+                offset.filter(|&at| at >= FIRST_NODE && self.lines.len() < MAX_NODES)
+            {
                 let node: Node = self.read(at.into(), 1)?.pop()?;
                 offset = self.lines.insert(node.key, at).is_none().then_some(node.older);
             }
