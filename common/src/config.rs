@@ -83,6 +83,12 @@ pub struct Offsets {
     pub task_forced_switches: u32,
     pub sample_flags: u32,
     pub signal_peak_rss: u32,
+    pub vma_file: u32,
+    pub inode_number: u32,
+    pub inode_system: u32,
+    pub system_device: u32,
+    pub system_magic: u32,
+    pub reserved: u32,
 }
 
 /// The slots of the array `STATE`.
@@ -96,6 +102,8 @@ pub enum State {
     /// This is non-zero once holds are no use: the collector is gone, or has kept a thread waiting
     /// too long.
     NoHolds,
+    /// This is non-zero once no more threads are held in the loader, though the collector is well.
+    SkipsHolds,
     /// This is non-zero while the collector is blocked, perhaps by the very threads that wait for
     /// it.
     Stalled,

@@ -15,7 +15,7 @@ pub mod files;
 pub mod generic_events;
 pub mod heap;
 pub mod holds;
-pub mod kernel_names;
+pub mod lookups;
 pub mod loss;
 pub mod mpi;
 pub mod python;

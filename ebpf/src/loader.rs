@@ -29,7 +29,8 @@ pub fn loader_reports(context: ProbeContext) {
         process.epoch.set(serial());
         fetch_add_u32(&process.unloads, 1);
     }
-    if (pages > before || kind != 0) && state::get(State::NoHolds) == 0 {
+    let may_hold = state::get(State::NoHolds) | state::get(State::SkipsHolds) == 0;
+    if (pages > before || kind != 0) && may_hold {
         // The thread is noted before the time is taken, so the collector sees it before it ends this
         // wait.
         let registers = Registers::of(&context);

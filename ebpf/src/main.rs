@@ -1,4 +1,4 @@
-//! sonde's eBPF programs. `calls`, `counters`, `events`, `files`, `kernel_names`, `loader`, `memory`,
+//! sonde's eBPF programs. `calls`, `counters`, `events`, `files`, `loader`, `lookups`, `memory`,
 //! `mpi`, `samples`, `scheduler`, `tasks` and `thread_registers` have the programs, and the others have
 //! what those share.
 
@@ -14,8 +14,8 @@ mod counters;
 mod events;
 mod files;
 mod helpers;
-mod kernel_names;
 mod loader;
+mod lookups;
 mod maps;
 mod memory;
 mod mpi;

@@ -43,7 +43,7 @@ def sort_in_c() -> None:
     ctypes.CDLL(None).qsort(pair, 2, 4, Comparison(compare))  # the line that calls C
 
 
-def allocate() -> int:
+def fill_blocks() -> int:
     small = bytearray(8 << 20)  # the small block
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
@@ -60,7 +60,7 @@ def main() -> None:
     light()
     Solver().schwer_und_größer()
     sort_in_c()
-    allocate()
+    fill_blocks()
     time.sleep(2 * UNIT_S)  # the line that sleeps
 
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #ifdef OBJECTS
-struct object ompi_mpi_comm_world, ompi_mpi_double = {.size = 8};
+struct object ompi_mpi_comm_world, ompi_mpi_double = {.size = 8}, ompi_mpi_others[500];
 #else
 
 #define DEFINE(name, ...) \

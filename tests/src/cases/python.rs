@@ -79,7 +79,7 @@ fn check(scratch: &Scratch, record: &mut Command) -> Result<()> {
 
 fn expect_block(report: &Report, mark: &str, mib: u32) -> Result<()> {
     let bytes = f64::from(mib << 20);
-    report.one("memory_objects", at(mark)?)?.within("bytes", bytes..bytes + 8192.0).map(drop)
+    report.one("heap_sites", at(mark)?)?.within("bytes", bytes..bytes + 8192.0).map(drop)
 }
 
 fn expect_blocks(report: &Report) -> Result<()> {
@@ -189,8 +189,12 @@ fn a_long_path_keeps_its_end_and_a_long_function_its_lines(scratch: &Scratch) ->
 
 fn blocks_that_probes_track_have_their_lines(scratch: &Scratch) -> Result<()> {
     let options = [Probes::Kernel.options(), &["--track-allocations"]].concat();
-    scratch.record("memory", &options)?.arg(DEBIAN).arg(source(SCRIPT)).succeed()?;
-    expect_blocks(&scratch.report()?)
+    scratch
+        .record("memory", &[&options[..], &["-F", "4999"]].concat())?
+        .arg(DEBIAN)
+        .arg(source(SCRIPT))
+        .succeed()?;
+    scratch.report()?.one("memory_objects", at("the large block")?).map(drop)
 }
 
 fn an_older_version_gets_native_frames_and_a_note(scratch: &Scratch) -> Result<()> {

@@ -45,15 +45,20 @@ impl<'a> User<'a> {
 
     /// A command line to add to, for which `sudo` runs sonde and nothing else.
     pub fn with_sudo(&self) -> Result<Command> {
-        self.with_sudoers(&format!("#{ID} ALL=(root) {}\n", self.sonde.display()))
+        self.with_sudo_after("true")
+    }
+
+    /// Like [`Self::with_sudo`], but root first runs a shell command in the user's own mount namespace.
+    pub fn with_sudo_after(&self, setup: &str) -> Result<Command> {
+        self.with_sudoers(&format!("#{ID} ALL=(root) {}\n", self.sonde.display()), setup)
     }
 
     /// A command line to add to, for which `sudo` runs nothing.
     pub fn with_refusing_sudo(&self) -> Result<Command> {
-        self.with_sudoers("")
+        self.with_sudoers("", "true")
     }
 
-    fn with_sudoers(&self, rules: &str) -> Result<Command> {
+    fn with_sudoers(&self, rules: &str, setup: &str) -> Result<Command> {
         machine::program("sudo")?;
         let sudoers = self.system.path("sudoers");
         fs::write(&sudoers, [SUDO_DEFAULTS, rules].concat())?;
@@ -63,7 +68,9 @@ impl<'a> User<'a> {
         let command = || {
             let mut command = self.scratch.command(&unshare);
             command.args(["--mount", "--propagation=private", "sh", "-c"]);
-            command.arg(r#"mount --bind "$0" /etc/sudoers && exec "$@""#).arg(&sudoers);
+            command
+                .arg(format!(r#"{setup} && mount --bind "$0" /etc/sudoers && exec "$@""#))
+                .arg(&sudoers);
             command.arg(&setpriv).args(identity());
             command
         };

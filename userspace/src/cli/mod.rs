@@ -22,10 +22,12 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
 use clap::{CommandFactory, Parser};
+use sonde_common::task::Pid;
 
 use crate::console::{FAILED, say};
 use crate::session::{coordinator, doctor, privileges};
 use crate::symbols::{demangle, source};
+use crate::target::modules::fuse;
 
 /// Finds where a program's time goes, with no rebuild and no preload.
 #[derive(Parser)]
@@ -61,6 +63,9 @@ enum Command {
     /// Demangles C++ names; the collector starts it
     #[command(hide = true)]
     Demangle,
+    /// Copies a binary from a FUSE mount, with the ids of a process; the collector starts it
+    #[command(hide = true)]
+    Copy { pid: u32 },
 }
 
 pub fn main() -> ExitCode {
@@ -85,6 +90,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Man => printing(manual::man(&Command::command())),
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
         Command::Coordinator => block_on(coordinator::run()),
+        Command::Copy { pid } => fuse::serve(Pid(pid)).map(|()| 0),
         Command::Demangle => privileges::drop_all().and_then(|()| demangle::serve()).map(|()| 0),
         Command::Dwarf => privileges::drop_all().and_then(|()| source::serve()).map(|()| 0),
     }

@@ -28,7 +28,7 @@ impl PythonInstrumenter {
         match python {
             // The map is as large as that of all processes, whose overflow is counted.
             Some(python) if self.map.insert(pid, python).is_ok() => {
-                drop(self.known.insert(pid, python))
+                self.known.insert(pid, python);
             }
             _ => self.known.remove(&pid).into_iter().for_each(|_| self.map.remove(pid)),
         }

@@ -14,7 +14,7 @@ use super::counters::events::OpenEvents;
 use super::diagnostics::Diagnostics;
 use super::python::PythonInstrumenter;
 use super::request::{Client, Launcher, Progress, Request};
-use super::settings::Settings;
+use super::settings::{MpiMethod, Settings};
 use super::sources::ebpf::Ebpf;
 use super::{calls, counters, cpu, memory, mpi, waits};
 use crate::kernel::system::{has_descriptors, host_name, kernel_release, now_ns, online_cpus};
@@ -46,7 +46,7 @@ struct Heading {
 impl Recording {
     /// Returns once everything is in place for the target to start, and is counting.
     pub fn start(request: Request, client: &Client) -> Result<Self> {
-        let Request { settings: options, target, command, predicted, pricing, job } = request;
+        let Request { settings: options, target, command, predicted, pricing, job, .. } = request;
         let settings = Settings::new(&options)?;
         ensure!(
             has_descriptors(FEWEST_DESCRIPTORS),
@@ -57,9 +57,12 @@ impl Recording {
         let events = settings.counters.as_deref().map(OpenEvents::new).transpose()?;
         let ebpf = Ebpf::load(&settings, events.as_ref().map(|open| open.layout))?;
         let diagnostics = Arc::new(Diagnostics::new(ebpf.programs.map("LOSSES")?));
-        let modules = Modules::new(client.file_access(&target, &options.debug_dir));
+        let (mut modules, own) =
+            (Modules::new(client.file_access(&target, &options.debug_dir)), ebpf.clone());
+        modules.overlays = Some(Box::new(move |file| own.real_inode(file)));
         let tracker = Tracker::new(modules, client.pid);
-        let live = LiveTarget::new(tracker, &ebpf, &diagnostics, target == Target::System)?;
+        let mut live = LiveTarget::new(tracker, &ebpf, &diagnostics, target == Target::System)?;
+        live.may_skip_holds = settings.mpi.is_none_or(|mpi| mpi.method == MpiMethod::Agent);
 
         // Each measurement adds a collector, and an instrumenter if it puts anything in the target.
         let mut instrumenters: Vec<Box<dyn Instrumenter>> =

@@ -26,6 +26,8 @@ pub struct Request {
     pub predicted: Vec<OsString>,
     /// This is set if a launcher such as `mpirun` has started sonde.
     pub job: Option<Job>,
+    /// The client can fetch debug files into this folder.
+    pub debuginfod_cache: Option<OsString>,
 }
 
 /// The `sonde record` that a collector works for. The kernel vouches for all of this.
@@ -43,6 +45,7 @@ impl Client {
         let has_others = |user: &User| !target.belongs_to(user.uid.as_raw());
         Access {
             debug_directories: debug_directories.iter().map(Into::into).collect(),
+            debuginfod_cache: None,
             user: self.user.clone(),
             reads_all_mapped: self.may_see_all && self.user.as_ref().is_some_and(has_others),
         }

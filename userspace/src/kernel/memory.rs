@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -125,6 +126,17 @@ pub fn map_and_unmap() {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the kernel picks a free address, and refuses to unmap the result of a failure.
     unsafe { libc::munmap(libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ, flags, -1, 0), 1) };
+}
+
+/// Maps the first page of a file while `work` runs, which gets its address. The page cannot be read.
+pub fn with_mapped<T>(file: &File, work: impl FnOnce(u64) -> T) -> Option<T> {
+    let (nowhere, fd) = (std::ptr::null_mut(), file.as_raw_fd());
+    // SAFETY: the kernel picks a free address.
+    let page = unsafe { libc::mmap(nowhere, 1, libc::PROT_NONE, libc::MAP_PRIVATE, fd, 0) };
+    let result = (page != libc::MAP_FAILED).then(|| work(page.addr() as u64))?;
+    // SAFETY: the page has just been mapped, and nothing refers to it.
+    unsafe { libc::munmap(page, 1) };
+    Some(result)
 }
 
 /// Returns whether two processes have the very same memory, as after `vfork`.

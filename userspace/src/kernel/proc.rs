@@ -129,6 +129,12 @@ pub fn is_open_to(Pid(pid): Pid, uid: u32) -> bool {
     uid == 0 || fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() == uid)
 }
 
+/// Counts the machine's threads that are running or could be.
+pub fn runnable_threads() -> usize {
+    let text = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    text.split([' ', '/']).nth(3).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
 pub fn processes() -> Vec<Pid> {
     numbered("/proc")
 }

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow};
 use hashbrown::HashSet;
 use nix::sys::signal::Signal;
 
+use super::debuginfod::{Downloads, Event};
 use super::status::StatusLine;
 use crate::analyze::Analysis;
 use crate::collect::request::Request;
@@ -30,6 +31,7 @@ pub struct Connection {
     /// file.
     output: Option<Output>,
     status: StatusLine,
+    downloads: Downloads,
     /// These messages have been printed, so the summary does not repeat them.
     said: HashSet<String>,
     outcome: Outcome,
@@ -59,9 +61,10 @@ impl Connection {
     /// Asks the collector at the other end of `socket` to start recording.
     pub fn open(socket: UnixStream, request: Request, output: Output) -> Result<Self> {
         let status = StatusLine::new(request.target == Target::Command);
+        let downloads = Downloads::new(request.debuginfod_cache.clone().map(Into::into));
         // If the collector has just died, sending fails, and `until_ready` finds the inbox closed.
         let _ = protocol::send(&socket, &ToCollector::Record(Box::new(request)), &[]);
-        Self::new(socket, Some(output), status)
+        Ok(Self { downloads, ..Self::new(socket, Some(output), status)? })
     }
 
     /// Asks the host's coordinator to add this rank to its recording.
@@ -78,6 +81,7 @@ impl Connection {
             socket,
             output,
             status,
+            downloads: Downloads::new(None),
             said: HashSet::new(),
             outcome: Outcome::Pending,
             is_open: true,
@@ -114,9 +118,22 @@ impl Connection {
         }
     }
 
+    /// Stops the recording, or else the fetching of debug files after it.
+    pub fn interrupt(&mut self) {
+        self.stop(false);
+        self.downloads.give_up();
+    }
+
     /// Waits for the peer's next message, and acts on it.
     pub async fn handle_next(&mut self) {
-        let Some((message, bytes)) = self.inbox.recv().await else {
+        let received = tokio::select! {
+            received = self.inbox.recv() => received,
+            event = self.downloads.next() => return match event {
+                Event::Message(text) => self.say(text),
+                Event::Done => drop(protocol::send(&self.socket, &ToCollector::Fetched, &[])),
+            },
+        };
+        let Some((message, bytes)) = received else {
             if matches!(self.outcome, Outcome::Pending) {
                 self.say(format!("{DIED}; {GOES_ON}"));
             }
@@ -131,6 +148,7 @@ impl Connection {
                 let _ = anstream::stderr().write_all(summary.as_bytes());
                 self.is_open = false;
             }
+            FromCollector::Wants(files) => self.downloads.start(files),
             FromCollector::Progress(progress) => self.status.show(&progress),
             FromCollector::Notice(text) => self.say(text),
             FromCollector::Failed(text) => {

@@ -8,6 +8,7 @@
 pub mod client;
 pub mod collector;
 pub mod coordinator;
+mod debuginfod;
 pub mod doctor;
 pub mod privileges;
 pub mod protocol;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::collect::request::{Launcher, Progress, Request};
+use crate::collect::symbolizer::WantedFile;
 
 /// This leaves room for the longest command line, written as JSON.
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -43,6 +44,8 @@ pub enum ToCollector {
     Stop {
         has_failed: bool,
     },
+    /// This answers [`FromCollector::Wants`].
+    Fetched,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,6 +63,8 @@ pub enum FromCollector {
         refusal: Option<String>,
     },
     SnapshotSent,
+    /// The last profile waits for these debug files. One without them has just been sent.
+    Wants(Vec<WantedFile>),
     /// A coordinator says this when the rank may exit.
     Done {
         summary: String,

@@ -11,8 +11,8 @@ use nix::unistd::Uid;
 
 use super::client::{Connection, Start};
 use super::coordinator::{host_file, rendezvous};
-use super::privileges;
 use super::protocol::Arrival;
+use super::{debuginfod, privileges};
 use crate::collect::calls::pattern::Pattern;
 use crate::collect::options::Options;
 use crate::collect::request::Request;
@@ -95,7 +95,7 @@ pub async fn run(invocation: Invocation) -> Result<u8> {
                         (status, job) = (code, None);
                         connection.stop(code != 0);
                     },
-                    None if ENDING.contains(&received.signal) => connection.stop(false),
+                    None if ENDING.contains(&received.signal) => connection.interrupt(),
                     None => {}
                 }
             }
@@ -196,5 +196,6 @@ fn request(invocation: &Invocation, user: Option<&User>) -> Result<Request> {
         pricing,
         predicted: predicted.into_iter().map(Into::into).collect(),
         job: None,
+        debuginfod_cache: debuginfod::cache(user).map(Into::into),
     })
 }

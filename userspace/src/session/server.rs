@@ -26,7 +26,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 /// Records for the `client` at the other end of `socket`.
 pub async fn serve(socket: UnixStream, client: Client) -> Result<()> {
-    let mut inbox = protocol::inbox(&socket)?;
+    let inbox = protocol::inbox(&socket)?;
     let (writer, thread) = Writer::start(socket)?;
     let _ = log::set_boxed_logger(Box::new(writer.clone()));
     std::panic::set_hook(Box::new(|panic| log::error!("the collector {panic}")));
@@ -35,7 +35,7 @@ pub async fn serve(socket: UnixStream, client: Client) -> Result<()> {
         writer.close();
         let _ = thread.take().map(JoinHandle::join);
     };
-    if let Err(error) = record(&mut inbox, &writer, client, &mut close).await {
+    if let Err(error) = record(inbox, &writer, client, &mut close).await {
         writer.send(FromCollector::Failed(format!("{error:#}")));
     }
     close();
@@ -44,7 +44,7 @@ pub async fn serve(socket: UnixStream, client: Client) -> Result<()> {
 
 /// `close` returns once the writer has sent all. Taking the last probes out would delay its children.
 async fn record(
-    inbox: &mut Inbox<ToCollector>,
+    mut inbox: Inbox<ToCollector>,
     writer: &Writer,
     client: Client,
     close: impl FnOnce(),
@@ -54,7 +54,10 @@ async fn record(
     };
     let debug = request.settings.debug;
     log::set_max_level(if debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn });
-    let is_launched = request.job.is_some();
+    let (is_launched, cache) = (request.job.is_some(), request.debuginfod_cache.clone());
+    if let Some(cache) = cache {
+        writer.use_debuginfod(cache.into());
+    }
     // Slurm signals every process of a step. The collector ends with its client instead.
     for ending in ENDING.into_iter().filter(|_| is_launched) {
         drop(signal(SignalKind::from_raw(ending as i32))?);
@@ -106,5 +109,6 @@ async fn record(
             },
         }
     }
+    writer.hand_over(inbox);
     recording.finish(writer.expect_draft(), close)
 }

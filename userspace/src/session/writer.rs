@@ -4,15 +4,16 @@
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use anyhow::Result;
 
-use super::protocol::{FromCollector, send};
+use super::protocol::{FromCollector, Inbox, ToCollector, send};
 use crate::collect::Draft;
-use crate::collect::symbolizer::Symbolizer;
+use crate::collect::symbolizer::{Symbolizer, WantedFile};
 use crate::store::file;
 
 const SHORT_RUN_NS: u64 = 50_000_000;
@@ -20,6 +21,8 @@ const SHORT_RUN_NS: u64 = 50_000_000;
 enum Task {
     Send(FromCollector),
     Finish(Box<Draft>),
+    Debuginfod(PathBuf),
+    Inbox(Inbox<ToCollector>),
     Close,
 }
 
@@ -49,6 +52,16 @@ impl Writer {
         let _ = self.tasks.send(Task::Send(message));
     }
 
+    /// Has the client fetch the debug files that the last profile lacks into `cache`.
+    pub fn use_debuginfod(&self, cache: PathBuf) {
+        let _ = self.tasks.send(Task::Debuginfod(cache));
+    }
+
+    /// The client's messages are for the writer from now on.
+    pub fn hand_over(&self, inbox: Inbox<ToCollector>) {
+        let _ = self.tasks.send(Task::Inbox(inbox));
+    }
+
     /// Tells whether the previous profile is still on its way.
     pub fn is_busy(&self) -> bool {
         self.busy.load(Ordering::Relaxed)
@@ -68,7 +81,7 @@ impl Writer {
 }
 
 fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> Result<()> {
-    let mut symbolizer = Symbolizer::default();
+    let (mut symbolizer, mut inbox) = (Symbolizer::default(), None);
     for task in queue {
         match task {
             Task::Send(message) => send(socket, &message, &[])?,
@@ -82,15 +95,34 @@ fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> 
                 if last {
                     symbolizer.name_generated_code();
                 }
-                profile.code = symbolizer.code();
-                profile.notes.extend_from_slice(&symbolizer.notes);
-                send(socket, &FromCollector::Profile { last }, &file::encode(&profile)?)?;
+                let notes = profile.notes.len();
+                let mut deliver = |symbolizer: &Symbolizer, last| {
+                    profile.code = symbolizer.code();
+                    profile.notes.splice(notes.., symbolizer.notes.iter().cloned());
+                    send(socket, &FromCollector::Profile { last }, &file::encode(&profile)?)
+                };
+                if let Some(inbox) =
+                    inbox.as_mut().filter(|_| last && symbolizer.lacks_debug_files())
+                {
+                    // Nothing is lost if sonde is killed while it waits for a server.
+                    deliver(&symbolizer, false)?;
+                    symbolizer.fetch_debug_files(|wanted| fetch(socket, inbox, wanted));
+                }
+                deliver(&symbolizer, last)?;
                 busy.store(false, Ordering::Relaxed);
             }
+            Task::Debuginfod(cache) => symbolizer.expect_debug_files(cache),
+            Task::Inbox(own) => inbox = Some(own),
             Task::Close => break,
         }
     }
     Ok(())
+}
+
+/// Returns once the client has answered, or has gone.
+fn fetch(socket: &UnixStream, inbox: &mut Inbox<ToCollector>, wanted: Vec<WantedFile>) {
+    let _ = send(socket, &FromCollector::Wants(wanted), &[]);
+    while !matches!(inbox.blocking_recv(), None | Some((ToCollector::Fetched, _))) {}
 }
 
 /// The collector has no streams of its own.

@@ -32,6 +32,8 @@ pub enum SplitFile {
 pub struct Search<'a> {
     /// These directories are searched before [`SYSTEM_DIRECTORY`].
     pub directories: &'a [PathBuf],
+    /// This folder of debuginfod's is searched last.
+    pub cache: Option<&'a Path>,
     pub open: &'a dyn Fn(&Path) -> io::Result<File>,
 }
 
@@ -124,10 +126,11 @@ impl Search<'_> {
     }
 
     fn by_build_id(&self, id: &[u8]) -> Vec<PathBuf> {
-        let id = Some(id).filter(|id| id.len() <= MAX_ID_BYTES).unwrap_or_default();
-        let Some((first, rest)) = id.split_first() else { return Vec::new() };
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        self.roots().map(|root| root.join(format!(".build-id/{first:02x}/{rest}.debug"))).collect()
+        let Some(id) = hexadecimal(id) else { return Vec::new() };
+        let (first, rest) = id.split_at(2);
+        let installed =
+            self.roots().map(|root| root.join(format!(".build-id/{first}/{rest}.debug")));
+        installed.chain(self.cache.map(|cache| cached_path(cache, &id))).collect()
     }
 
     fn first(
@@ -138,6 +141,18 @@ impl Search<'_> {
         let open = |path: PathBuf| Some((self.elf(&path)?, path));
         candidates.into_iter().filter_map(open).find(|(elf, _)| matches(elf))
     }
+}
+
+/// Spells out a build id, unless it could name no file.
+pub fn hexadecimal(id: &[u8]) -> Option<String> {
+    (1..=MAX_ID_BYTES)
+        .contains(&id.len())
+        .then(|| id.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// Gives the place of a debug file in the cache of debuginfod's clients.
+pub fn cached_path(cache: &Path, build_id: &str) -> PathBuf {
+    cache.join(build_id).join("debuginfo")
 }
 
 /// Unpacks MiniDebugInfo: a small debug file inside the binary, with the symbols that it does not export.
@@ -153,7 +168,7 @@ pub fn embedded(binary: &Elf) -> Option<Elf> {
 }
 
 /// Gives the name and the id of the supplement, from GNU's section or from DWARF 5's.
-fn supplement_link(debug: &Elf) -> Option<(PathBuf, Vec<u8>)> {
+pub fn supplement_link(debug: &Elf) -> Option<(PathBuf, Vec<u8>)> {
     let Some(link) = debug.section(".gnu_debugaltlink") else { return standard_link(debug) };
     let name = string_at(&link, 0);
     Some((OsStr::from_bytes(name).into(), link.get(name.len() + 1..)?.to_vec()))
@@ -169,7 +184,7 @@ fn standard_link(elf: &Elf) -> Option<(PathBuf, Vec<u8>)> {
     Some((OsStr::from_bytes(name).into(), link.split(length.into()).ok()?.to_vec()))
 }
 
-fn build_id(elf: &Elf) -> Option<Vec<u8>> {
+pub fn build_id(elf: &Elf) -> Option<Vec<u8>> {
     const NOTE_HEADER_AND_NAME: usize = 16;
     Some(elf.section(".note.gnu.build-id")?.get(NOTE_HEADER_AND_NAME..)?.to_vec())
 }

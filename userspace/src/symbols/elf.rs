@@ -318,6 +318,12 @@ impl Elf {
         Some(header.sh_addr(LE)..header.sh_addr(LE).checked_add(header.sh_size(LE))?)
     }
 
+    /// Returns the bytes of the file that a section takes.
+    pub fn section_in_file(&self, name: &str) -> Option<Range<u64>> {
+        let header = self.header(name)?;
+        Some(header.sh_offset(LE)..header.sh_offset(LE).checked_add(header.sh_size(LE))?)
+    }
+
     pub fn section(&self, name: &str) -> Option<Vec<u8>> {
         self.contents(self.header(name)?)
     }

@@ -146,6 +146,7 @@ impl Tracker {
     fn emit(&mut self, time_ns: u64, pid: Pid, change: ProcessChange) {
         let event = ProcessEvent { time_ns, pid, change };
         self.table.apply(&event);
+        self.modules.copies.follow(&event);
         self.events.push(event);
     }
 

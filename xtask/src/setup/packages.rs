@@ -19,9 +19,13 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("bpftool", &[Test]),
     // This has `script`.
     ("bsdutils", &[Test]),
+    ("bubblewrap", &[Test]),
     ("chromium", &[Test]),
     ("clang", &[Test]),
+    ("default-jdk-headless", &[Test]),
     ("dwz", &[Test]),
+    ("fuse-overlayfs", &[Test]),
+    ("fuse3", &[Test]),
     ("g++", &[Test]),
     ("gcc", &[Demo, Test]),
     ("gdb", &[Test]),
@@ -54,6 +58,8 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("python3-pip", &[Dist]),
     ("python3-venv", &[Test]),
     ("shellcheck", &[Test]),
+    ("squashfs-tools", &[Test]),
+    ("squashfuse", &[Test]),
     ("sudo", &[Test]),
     // This has `setarch` and `setpriv`. All else that a guest needs is unpacked into the cache.
     ("util-linux", &[Test]),

@@ -17,6 +17,8 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, leave_a_whole_profile_after_an_abort);
     suite.add_for_each_mpi(HOST, get_the_launchers_signal_once);
     suite.add_for_each_mpi(HOST, of_a_second_job_are_another_job);
+    suite.add_for_these(HOST, &[Mpi::Intel], share_one_file_and_one_summary);
+    suite.add_for_these(HOST, &[Mpi::Intel], of_a_second_job_are_another_job);
     suite.add(HOST, that_start_together_lose_nothing);
     suite.add(HOST, write_a_directory_by_default);
 }

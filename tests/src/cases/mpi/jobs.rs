@@ -59,42 +59,25 @@ fn ring(scratch: &Scratch, mpi: Mpi) -> Result<()> {
     Ok(())
 }
 
-/// The benchmarks print each size with its repetitions. They make that many calls on a line of their own,
-/// after some for warming up, whose number a run with half the repetitions takes out.
+/// The benchmark prints each size with its repetitions. Both ranks send that often, in a trial and then in
+/// the run that it times.
 fn intels_benchmarks_count_the_same(scratch: &Scratch) -> Result<()> {
-    let run = |repetitions: &str| {
-        let mut record = scratch.record("mpi", &[])?;
-        record.env("LD_LIBRARY_PATH", machine::tool("intel/lib")?);
-        record.args(Mpi::Intel.launch(2, machine::tool("intel/bin/IMB-MPI1")?)?);
-        record.args([
-            "PingPong",
-            "-msglog",
-            "8:12",
-            "-iter",
-            repetitions,
-            "-iter_policy",
-            "off",
-            "-time",
-            "99",
-        ]);
-        Ok::<_, anyhow::Error>((record.succeed()?.stdout, scratch.report()?))
+    let mut record = scratch.record("mpi", &[])?;
+    record.env("LD_LIBRARY_PATH", machine::tool("intel/lib")?);
+    record.args(Mpi::Intel.launch(2, machine::tool("intel/bin/IMB-MPI1")?)?);
+    record.args("PingPong -msglog 8:18 -iter 90 -iter_policy off -warm_up off -time 99".split(' '));
+    let (table, report) = (record.succeed()?.stdout, scratch.report()?);
+    let numbers = |line: &str| {
+        let mut words = line.split_whitespace().map(|word| word.parse::<u64>().ok());
+        words.next()?.zip(words.next()?)
     };
-    let ((few_table, few), (table, many)) = (run("50")?, run("100")?);
-    let sizes = |table: &str| -> Vec<(u64, u64)> {
-        let numbers = |line: &str| {
-            let mut words = line.split_whitespace().map(|word| word.parse().ok());
-            words.next()?.zip(words.next()?)
-        };
-        table.lines().filter_map(numbers).filter(|&(bytes, _)| bytes > 0).collect()
-    };
-    ensure!(sizes(&table).len() == 5, "expected five sizes in {table}");
-    for ((bytes, repetitions), (_, fewer)) in sizes(&table).into_iter().zip(sizes(&few_table)) {
-        let (bin, calls) = (json!({"op": "Send", "bytes_from": bytes}), 2 * (repetitions - fewer));
-        let before = few.one("mpi_sizes", bin.clone())?.whole("calls")?;
-        let all = json!({"calls": before + calls, "bytes": (before + calls) * bytes});
-        many.one("mpi_sizes", bin)?.expect(all)?;
+    let rows: Vec<_> = table.lines().filter_map(numbers).collect();
+    ensure!(rows.len() == 12, "expected 12 sizes in {table}");
+    for (bytes, repetitions) in rows {
+        let bin = report.one("mpi_sizes", json!({"op": "Send", "bytes_from": bytes}))?;
+        bin.expect(json!({"calls": 4 * repetitions, "bytes": 4 * repetitions * bytes}))?;
     }
-    Ok(())
+    report.expect_rows("notes", 0)
 }
 
 /// Adds the words of the job to `command`. Its ranks get the `variables`.

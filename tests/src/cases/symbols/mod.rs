@@ -2,6 +2,7 @@
 
 mod builds;
 mod debug_files;
+mod debuginfod;
 mod generated;
 mod languages;
 
@@ -10,6 +11,7 @@ use crate::harness::Suite;
 pub fn register(suite: &mut Suite) {
     builds::register(suite);
     debug_files::register(suite);
+    debuginfod::register(suite);
     generated::register(suite);
     languages::register(suite);
 }

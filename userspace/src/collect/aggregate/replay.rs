@@ -140,8 +140,7 @@ impl Replay {
 pub fn own_mapping() -> ProcessChange {
     let mappings = proc::mappings(Pid(std::process::id()));
     let code = mappings.iter().find(|mapped| mapped.range.contains(&address_of(callee))).unwrap();
-    let access = Access { debug_directories: Vec::new(), user: None, reads_all_mapped: false };
-    let module = Modules::new(access).named(Path::new("/proc/self/exe")).unwrap();
+    let module = Modules::new(Access::default()).named(Path::new("/proc/self/exe")).unwrap();
     let (range, file_offset) = (code.range.clone(), code.file_offset);
     ProcessChange::Mapped { range, file_offset, module, replaces_code: false }
 }

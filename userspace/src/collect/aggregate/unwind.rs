@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use hashbrown::HashMap;
 use sonde_common::arch::{is_clone, is_in_exec, may_be_return_trampoline, return_address_slot};
-use sonde_common::mpi::frames::ThreadRegisters;
+use sonde_common::mpi::frames::{Part, ThreadRegisters};
 use sonde_common::sample::{FAR_PAGE_BYTES, ThreadState};
 
 use super::large_frames::Missed;
@@ -55,8 +55,15 @@ impl Walk<'_> {
             return;
         }
         self.is_truncated |= runs.is_truncated;
-        self.levels =
-            runs.weave(&Vec::from_iter(self.frames.iter().map(ModuleAddress::python_part)));
+        let mut parts = Vec::from_iter(self.frames.iter().map(ModuleAddress::python_part));
+        // An interpreter in a library has the loader find its thread's variables all the time.
+        if let ([innermost, ..], [own, Part::BINDING | Part::PYTHON_LOOP, ..]) =
+            (&self.frames[..], &mut parts[..])
+            && innermost.module.file_name().starts_with("ld-")
+        {
+            *own = Part::BINDING;
+        }
+        self.levels = runs.weave(&parts);
         let locate = |level: &Level| match *level {
             Level::Native(index) => self.locations[index],
             Level::Python(location) => location,

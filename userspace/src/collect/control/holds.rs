@@ -7,6 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use sonde_common::holds::{ALWAYS, EARLY};
 use sonde_common::task::Pid;
 
+use super::instrumenter::ModuleOrigin;
 use super::live_target::LiveTarget;
 use crate::arch::ahead::before_system_call;
 use crate::arch::placement::after_branches_to;
@@ -54,7 +55,12 @@ impl Holds {
         self.pins.remove(&pid);
     }
 
-    pub fn mapped(&mut self, live: &mut LiveTarget, module: &Module) -> Result<()> {
+    pub fn mapped(
+        &mut self,
+        live: &mut LiveTarget,
+        module: &Module,
+        origin: ModuleOrigin,
+    ) -> Result<()> {
         let Some(elf) = module.elf().filter(|_| self.is_on && self.seen.insert(module.id)) else {
             return Ok(());
         };
@@ -65,6 +71,9 @@ impl Holds {
             points.extend(early.into_iter().flatten().filter_map(point));
             self.links.push(live.attach("loader_reports", elf, &points)?);
             live.early_holds.insert(module.id, now_ns());
+            if matches!(origin, ModuleOrigin::MappedBy(_)) {
+                live.late_loader_ns = now_ns();
+            }
         }
         Ok(())
     }

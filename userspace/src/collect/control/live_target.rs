@@ -3,6 +3,7 @@
 //! A new thread inherits its parent's probes and its entry in the map `PROCESSES`. A thread that
 //! started before its parent had them is a straggler, and is given them here.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,10 +22,10 @@ use crate::kernel::perf::Subject;
 use crate::kernel::perf::sideband::{Change, Sideband};
 use crate::kernel::proc;
 use crate::kernel::programs::Ring;
-use crate::kernel::system::now_ns;
+use crate::kernel::system::{now_ns, online_cpus};
 use crate::kernel::uprobes::{Link, Point, Scope};
 use crate::symbols::elf::Elf;
-use crate::target::modules::{Module, ModuleId};
+use crate::target::modules::{Module, ModuleId, NewCopy};
 use crate::target::processes::ProcessTable;
 use crate::target::tracker::Tracker;
 
@@ -33,6 +34,10 @@ const SIDEBAND_BYTES: usize = 512 << 10;
 /// One change mostly brings more, such as the libraries after an exec, and not all come with a notice.
 /// So the side-band is read again after this time, and then ever more rarely.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+
+/// Past this many copies of loaders, each rank is taken to have a mount of its own. Giving every thread the probes of
+/// all would slow each context switch.
+const SHARED_LOADERS: u32 = 4;
 
 /// Finds the patched functions of one kind of library in some processes, each of which has its bias.
 type PatchFinder = fn(&Arc<Module>, &[(Pid, u64)]) -> Vec<u64>;
@@ -46,6 +51,12 @@ pub struct LiveTarget {
     pub new_ranks: Vec<Pid>,
     /// Each of these loaders and static programs has had the probes that hold its processes since that time.
     pub early_holds: HashMap<ModuleId, u64>,
+    /// A loader has last got its probes at this time when a process had mapped it already.
+    pub(super) late_loader_ns: u64,
+    /// Only the agent counts, and that can come into a process that has not been held.
+    pub may_skip_holds: bool,
+    /// The loaders have had this many copies.
+    loader_copies: u32,
     /// The threads that were held by this time are released at the end of this round.
     pub(super) round_ns: u64,
     sideband: Sideband,
@@ -79,6 +90,9 @@ impl LiveTarget {
             diagnostics: diagnostics.clone(),
             new_ranks: Vec::new(),
             early_holds: HashMap::new(),
+            late_loader_ns: 0,
+            may_skip_holds: false,
+            loader_copies: 0,
             round_ns: 0,
             sideband: Sideband::new(SIDEBAND_BYTES)?,
             notices: ebpf.programs.ring("NOTICES")?,
@@ -133,6 +147,9 @@ impl LiveTarget {
                 _ => {}
             }
             self.tracker.read(record);
+            if std::mem::take(&mut self.tracker.modules.has_asked_fuse) {
+                self.spare_daemons();
+            }
         }
         if self.tracker.has_events() {
             self.pause = SHORTEST_PAUSE;
@@ -144,6 +161,22 @@ impl LiveTarget {
         self.stragglers.retain(|&(pid, _)| !self.tracker.is_own(pid));
         self.extended_ns.clear();
         self.refreshed_ns
+    }
+
+    /// The collector has just waited for the daemon of a FUSE mount, which gets no more of a CPU than any
+    /// process does. On a crowded machine each answer takes long, and held threads would spin meanwhile.
+    fn spare_daemons(&mut self) {
+        const CROWDED: usize = 4;
+        let cpus = online_cpus().map_or(1, |all| all.len());
+        if self.may_skip_holds && !self.skips_holds() && proc::runnable_threads() > CROWDED * cpus {
+            self.tracker.modules.spares_fuse = self.ebpf.set(State::SkipsHolds, 1).is_ok();
+            let _ = self.ebpf.set(State::CaughtUp, now_ns());
+        }
+    }
+
+    /// Tells whether processes are no longer held, and the collector must not wait for them either.
+    pub fn skips_holds(&self) -> bool {
+        self.tracker.modules.spares_fuse
     }
 
     /// Refreshes the tracker, unless it knows the target up to `time_ns` already.
@@ -168,7 +201,20 @@ impl LiveTarget {
 
     /// Tells whether a process that loads code still waits for the control thread.
     pub fn can_hold(&self) -> bool {
-        !self.is_system_wide && self.ebpf.get(State::NoHolds) == 0
+        !self.is_system_wide && !self.skips_holds() && self.ebpf.get(State::NoHolds) == 0
+    }
+
+    /// Tells whether a process that mapped code at this time may have got past the loader's probes, as the
+    /// first one in a new container can. If it is held now, that may be for a later load.
+    pub fn may_have_missed_hold(&self, time_ns: u64) -> bool {
+        self.skips_holds() || time_ns < self.late_loader_ns
+    }
+
+    /// Tells whether it is worth waiting for a process that mapped code at this time to be held.
+    pub fn expects_hold(&self, time_ns: u64) -> bool {
+        self.can_hold()
+            && !self.may_have_missed_hold(time_ns)
+            && self.loader_copies <= SHARED_LOADERS
     }
 
     /// Tells whether a thread of the process is waiting in the dynamic loader now.
@@ -223,12 +269,46 @@ impl LiveTarget {
 
     /// Probes `elf` in every process of the target, present and future, and in no other.
     pub fn attach(&mut self, program: &'static str, elf: &Elf, points: &[Point]) -> Result<Link> {
-        let threads = self.processes().living_threads().chain(self.tracker.launchers());
-        let threads: Vec<_> = threads.collect();
+        let threads = self.family();
         let scope = if self.is_system_wide { Scope::File } else { Scope::Family(&threads) };
         let link = self.ebpf.uprobes.attach(program, &elf.file, points, scope);
         self.attached_ns = self.attached_ns.max(now_ns());
         link
+    }
+
+    /// Gives the copies of binaries that have just been mapped their probes.
+    pub(super) fn probe_copies(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for NewCopy { module, file, mapped_by } in
+            std::mem::take(&mut self.tracker.modules.copies.new)
+        {
+            let Some(elf) = module.elf() else { continue };
+            let is_loader = self.early_holds.contains_key(&module.id);
+            if is_loader && self.skips_holds() {
+                continue;
+            }
+            self.loader_copies += u32::from(is_loader);
+            let (all, own) = (OnceCell::new(), OnceCell::new());
+            let scope = |program: &str| match program {
+                "loader_reports" if self.loader_copies > SHARED_LOADERS => {
+                    Scope::Branch(own.get_or_init(|| proc::threads(mapped_by)).as_slice())
+                }
+                _ => Scope::Family(all.get_or_init(|| self.family()).as_slice()),
+            };
+            outcome = outcome.and(self.ebpf.uprobes.add_copy(&elf.file, &file, scope));
+            if all.get().is_some() {
+                self.attached_ns = self.attached_ns.max(now_ns());
+            }
+            if is_loader {
+                self.late_loader_ns = now_ns();
+                self.early_holds.insert(module.id, self.late_loader_ns);
+            }
+        }
+        outcome
+    }
+
+    fn family(&self) -> Vec<Pid> {
+        self.processes().living_threads().chain(self.tracker.launchers()).collect()
     }
 
     /// Lists the processes that have mapped `module`, each with the bias of its copy.
@@ -269,6 +349,10 @@ impl LiveTarget {
         let mut outcome = Ok(());
         for (pid, thread) in std::mem::take(&mut self.stragglers) {
             outcome = outcome.and(self.include(pid, &[thread]));
+            // It has only now got the probes of a loader that came late.
+            if self.late_loader_ns >= self.attached_ns {
+                self.late_loader_ns = now_ns();
+            }
         }
         self.attached_ns = self.attached_ns.min(now_ns());
         outcome

@@ -178,7 +178,8 @@ impl Controller {
     fn pass_on_events(&mut self, all: &mut Vec<ProcessEvent>) {
         let mut events = self.live.tracker.take_events();
         while !events.is_empty() {
-            let mut adopted = Vec::new();
+            let (mut adopted, probed) = (Vec::new(), self.live.probe_copies());
+            self.live.diagnostics.tolerate(probed);
             for event in &events {
                 let outcome = self.pass_on(event, &mut adopted);
                 self.live.diagnostics.tolerate(outcome);
@@ -217,7 +218,7 @@ impl Controller {
     }
 
     fn mapped(&mut self, module: &Arc<Module>, origin: ModuleOrigin) -> Result<()> {
-        let mut outcome = self.holds.mapped(&mut self.live, module);
+        let mut outcome = self.holds.mapped(&mut self.live, module, origin);
         for instrumenter in &mut self.instrumenters {
             outcome = outcome.and(instrumenter.mapped(&mut self.live, module, origin));
         }

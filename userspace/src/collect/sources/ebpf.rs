@@ -1,17 +1,20 @@
 //! sonde's eBPF programs and maps, loaded and sized for one recording.
 
 use std::ffi::CStr;
+use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytemuck::Zeroable;
 use sonde_common::config::{Config, State};
 use sonde_common::counters::counter_slot;
-use sonde_common::kernel_names::KernelName;
+use sonde_common::lookups::{KernelName, RealInode};
 use sonde_common::mpi::tables::Table;
 
 use crate::collect::settings::{MpiMethod, Settings};
 use crate::kernel::map::Map;
+use crate::kernel::memory::with_mapped;
 use crate::kernel::programs::Programs;
 use crate::kernel::system::present_cpus;
 use crate::kernel::uprobes::Uprobes;
@@ -58,6 +61,22 @@ impl Ebpf {
         self.programs.run("name_kernel_address", address)?;
         let name = self.programs.map::<u32, KernelName>("KERNEL_NAME")?.get(0).unwrap_or([0; _]);
         Ok(CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned())
+    }
+
+    /// Finds the file that an overlay shows as `file`. Only one thread may use this.
+    pub fn real_inode(&self, file: &File) -> Option<RealInode> {
+        // The program does not wait for another thread that is changing the collector's mappings.
+        const TRIES: usize = 1000;
+        let answer = self.programs.map::<u32, RealInode>("REAL_INODE").ok()?;
+        answer.insert(0, RealInode::zeroed()).ok()?;
+        let look = |address| {
+            self.programs.run("find_real_inode", address).ok()?;
+            answer.get(0).filter(|real| real.number != 0).or_else(|| {
+                std::thread::sleep(Duration::from_micros(20));
+                None
+            })
+        };
+        with_mapped(file, |address| (0..TRIES).find_map(|_| look(address)))?
     }
 
     pub fn get(&self, state: State) -> u64 {

@@ -1,5 +1,6 @@
 //! Attaches programs to user code, many probes at a time.
 
+mod copies;
 mod family;
 mod keeper;
 mod multi;
@@ -17,6 +18,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use sonde_common::config::{CookieKey, SHARED_COOKIE};
 use sonde_common::task::Pid;
 
+use self::copies::{Copies, Replicas};
 use self::family::Family;
 pub use self::family::pin;
 pub use self::keeper::{Kept, keepers};
@@ -59,10 +61,13 @@ pub struct Link {
     events: Kept<PerfEventFd>,
     trace_events: Vec<TraceEvent>,
     cookies: Vec<Cookies>,
+    replicas: Arc<Replicas>,
     /// The file offsets of the instructions that the kernel would not probe.
     pub refused: Vec<u64>,
     /// The link's probes are in code that only sonde runs.
     pub is_own: bool,
+    /// The link of a copy keeps that known, so that it is not probed twice.
+    _copy: Option<Arc<File>>,
 }
 
 impl Link {
@@ -84,12 +89,14 @@ impl Link {
             Ok(())
         })
         .context("cannot open a uprobe event")?;
+        self.replicas.try_for_each(|link| Ok(events.0.append(&mut link.reach(pid)?.0)))?;
         Ok(events)
     }
 
     /// Adds `threads` to a [`Scope::Family`] or a [`Scope::Branch`].
     pub fn extend(&self, threads: &[Pid]) -> Result<()> {
-        self.families.iter().try_for_each(|family| family.extend(threads))
+        self.families.iter().try_for_each(|family| family.extend(threads))?;
+        self.replicas.try_for_each(|link| link.extend(threads))
     }
 
     pub fn is_for_family(&self) -> bool {
@@ -113,6 +120,7 @@ impl Drop for Cookies {
 
 pub struct Uprobes {
     families: Mutex<Vec<Weak<Family>>>,
+    copies: Mutex<Copies>,
     loader: Arc<Loader>,
     cookies: Map<CookieKey, u64>,
     shared_cookies: AtomicU64,
@@ -124,6 +132,7 @@ impl Uprobes {
     pub(super) fn new(loader: Arc<Loader>, cookies: Map<CookieKey, u64>) -> Self {
         Self {
             families: Mutex::default(),
+            copies: Mutex::default(),
             loader,
             cookies,
             shared_cookies: AtomicU64::new(SHARED_COOKIE),
@@ -153,9 +162,8 @@ impl Uprobes {
         self.tracefs().map(drop)
     }
 
-    /// Attaches `program` to `points` of a file, in their order. Points that the kernel refuses are
-    /// listed in [`Link::refused`].
-    pub fn attach(
+    /// Attaches `program` to `points` of just this file, in their order.
+    fn attach_to_one(
         &self,
         program: &'static str,
         file: &File,
@@ -270,7 +278,9 @@ impl Uprobes {
 }
 
 /// Closes links side by side, since each waits for a grace period.
-pub fn detach(links: Vec<Link>) {
+pub fn detach(mut links: Vec<Link>) {
+    let replicas: Vec<_> = links.iter().flat_map(|link| link.replicas.take()).collect();
+    links.extend(replicas);
     std::thread::scope(|scope| {
         for link in links {
             // If no thread can be had, dropping the closure closes the link here.

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use self::host_file::HostFile;
 use self::ranks::{Rank, RankEvent, Ranks, Ticket};
 use super::client::{DIED, GOES_ON, summary};
+use super::debuginfod::{Downloads, Event};
 use super::privileges;
 use crate::collect::request::{Launcher, Request};
 use crate::kernel::signals::{ENDING, Signals};
@@ -71,6 +72,7 @@ struct HostCoordinator {
     collector: UnixStream,
     inbox: Inbox<FromCollector>,
     file: HostFile,
+    downloads: Downloads,
     request: Request,
     /// The summary names the output directory in this form, which is how the user typed it.
     directory: PathBuf,
@@ -117,6 +119,7 @@ impl HostCoordinator {
             collector,
             inbox,
             file,
+            downloads: Downloads::new(request.debuginfod_cache.clone().map(Into::into)),
             request,
             directory: first.directory.clone().into(),
             present: std::mem::take(present),
@@ -144,6 +147,10 @@ impl HostCoordinator {
                     RankEvent::Said(ToCoordinator::Arrive(arrival)) => self.admit(ticket, *arrival),
                     RankEvent::Said(ToCoordinator::Leave { has_failed }) => self.leave(ticket, has_failed),
                     RankEvent::Went => self.leave(ticket, false),
+                },
+                event = self.downloads.next() => match event {
+                    Event::Message(text) => self.say(text),
+                    Event::Done => self.ask(&ToCollector::Fetched),
                 },
                 received = self.inbox.recv() => match received {
                     Some((message, bytes)) => self.hear(message, bytes),
@@ -224,6 +231,7 @@ impl HostCoordinator {
                     .for_each(|rank| rank.tell(FromCollector::Ready));
             }
             FromCollector::Notice(text) => self.say(text),
+            FromCollector::Wants(files) => self.downloads.start(files),
             FromCollector::Failed(text) => {
                 self.say(format!("{text}; {GOES_ON}"));
                 self.outcome = Some(None);

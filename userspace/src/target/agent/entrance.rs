@@ -32,6 +32,7 @@ pub struct Catalog(HashMap<ModuleId, BinaryFacts>);
 #[derive(Default)]
 struct BinaryFacts {
     name: Vec<u8>,
+    is_program: bool,
     needed: Vec<Vec<u8>>,
     code_tail: Option<Tail>,
     /// The way in for tracking the heap has this part of the tail to itself.
@@ -61,7 +62,15 @@ impl BinaryFacts {
         let Room { code_tail, heap_tail, data_tail, .. } = Room::of(elf);
         let needed = elf.needed();
         let data_tail = data_tail.filter(|_| !needed.is_empty());
-        Some(Self { name, needed, code_tail, heap_tail, data_tail, functions })
+        Some(Self {
+            name,
+            is_program: elf.is_executable,
+            needed,
+            code_tail,
+            heap_tail,
+            data_tail,
+            functions,
+        })
     }
 }
 
@@ -88,15 +97,10 @@ impl Catalog {
 
     /// Plans the way in for tracking the heap. That can be in use together with the one for MPI.
     pub fn heap_entrance(&mut self, loaded: &[(Arc<Module>, u64)]) -> Result<Entrance> {
-        let is_program = |id| {
-            loaded
-                .iter()
-                .any(|(own, _)| own.id == id && own.elf().is_some_and(|elf| elf.is_executable))
-        };
         let all = self.facts(loaded);
         let mut lasting: Vec<_> = all
             .iter()
-            .filter(|(id, facts, _)| facts.heap_tail.is_some() || is_program(*id))
+            .filter(|(_, facts, _)| facts.heap_tail.is_some() || facts.is_program)
             .collect();
         lasting.sort_by_key(|(_, facts, _)| facts.functions.is_empty());
         // The C library's variables are left to this way in. In any other binary, MPI's mailbox may come last.
@@ -128,7 +132,9 @@ impl Catalog {
         // behind. The C library's is the last resort.
         let mut lasting = Vec::new();
         for name in &own.1.needed {
-            let found = loaded.iter().find(|(_, facts, _)| facts.name == *name);
+            // A library without a name of its own is needed by its path.
+            let name = name.rsplit(|&byte| byte == b'/').next().unwrap_or(name);
+            let found = loaded.iter().find(|(_, facts, _)| facts.name == name);
             (found.is_some() || is_complete).then_some(())?;
             lasting.extend(found);
         }
@@ -136,7 +142,8 @@ impl Catalog {
         lasting.sort_by_key(|(_, facts, _)| !facts.functions.is_empty());
         let entrance = || {
             let dlopen = function(&loaded, "dlopen")?;
-            let owners = [own].into_iter().chain(lasting.iter().copied());
+            let program = loaded.iter().filter(|(_, facts, _)| facts.is_program);
+            let owners = [own].into_iter().chain(lasting.iter().copied()).chain(program);
             let owners: Vec<_> = owners.filter(|(_, facts, _)| !facts.is_libc()).collect();
             Ok(Entrance {
                 functions: LibcFunctions { dlopen, ..libc_functions(&loaded)? },

@@ -76,8 +76,10 @@ impl Patched {
 }
 
 /// Where debug files are looked for, and with whose rights any file is read.
+#[derive(Clone, Default)]
 pub struct Access {
     pub debug_directories: Vec<PathBuf>,
+    pub debuginfod_cache: Option<PathBuf>,
     pub user: Option<User>,
     /// The target has other users' processes, which takes the right to see the whole machine. That
     /// covers what they map.
@@ -87,7 +89,8 @@ pub struct Access {
 impl Access {
     fn search<T>(&self, find: impl FnOnce(Search) -> T) -> T {
         let open = |path: &Path| user::open(path, self.user.as_ref());
-        find(Search { directories: &self.debug_directories, open: &open })
+        let cache = self.debuginfod_cache.as_deref();
+        find(Search { directories: &self.debug_directories, cache, open: &open })
     }
 }
 
@@ -138,6 +141,10 @@ impl Module {
         let unchanged =
             |(elf, old): &(Elf, Stamp)| elf.file.metadata().is_ok_and(|new| stamp(&new) == *old);
         self.elf.as_ref().is_some_and(unchanged)
+    }
+
+    pub(super) fn has_stamp(&self, stamp: Stamp) -> bool {
+        self.elf.as_ref().is_some_and(|&(_, own)| own == stamp)
     }
 
     /// Gives the symbols of the binary together with those of its debug file.
@@ -214,6 +221,31 @@ impl Module {
             reader.missing = supplement.err().map(|name| name.to_string_lossy().into_owned());
             reader
         }))
+    }
+
+    pub fn build_id(&self) -> Option<String> {
+        debug_file::hexadecimal(&debug_file::build_id(self.elf()?)?)
+    }
+
+    /// Tells whether a server could have debug information that the machine lacks.
+    pub fn lacks_debug_file(&self) -> bool {
+        let is_bare = self.elf().is_some_and(|elf| elf.section_range(".debug_info").is_none());
+        is_bare && self.path.is_absolute() && self.debug().is_none() && self.build_id().is_some()
+    }
+
+    /// Gives the build id of the file that the module's debug file needs, if that is not found.
+    pub fn lacking_supplement(&self) -> Option<String> {
+        let (elf, path) = self.debug()?;
+        self.access.search(|search| search.supplement(elf, path)).err()?;
+        debug_file::hexadecimal(&debug_file::supplement_link(elf)?.1)
+    }
+
+    /// Gives the module as it is when its debug files are looked for in debuginfod's cache too.
+    pub fn with_cache(&self, cache: &Path) -> Option<Self> {
+        let (elf, stamp) = self.elf.as_ref()?;
+        let access = Access { debuginfod_cache: Some(cache.into()), ..Access::clone(&self.access) };
+        let elf = Elf::open(elf.file.try_clone().ok()?).ok()?;
+        Some(Self::new(self.id, &self.path, Some((elf, *stamp)), Arc::new(access)))
     }
 
     /// Gives the one name of a source file that the module's DWARF mentions.

@@ -11,8 +11,7 @@ fn replay(events: impl IntoIterator<Item = (u64, u32, ProcessChange)>) -> Proces
 }
 
 fn modules<const N: usize>(names: [&str; N]) -> [Arc<Module>; N] {
-    let access = Access { debug_directories: Vec::new(), user: None, reads_all_mapped: false };
-    let mut modules = Modules::new(access);
+    let mut modules = Modules::new(Access::default());
     names.map(|name| modules.without_file(name.as_ref()))
 }
 

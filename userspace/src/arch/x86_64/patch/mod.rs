@@ -120,7 +120,7 @@ pub struct Function<'a> {
     code: &'a [u8],
     entry: u64,
     /// The instructions that are reached only by way of the entry, each with its end. That of a
-    /// last `ret` is the end of the padding after it.
+    /// last `ret` or jump is the end of the padding after it.
     start: Vec<(Instruction, u64)>,
 }
 
@@ -134,9 +134,11 @@ impl<'a> Function<'a> {
         let first_target = targets.min().unwrap_or(u64::MAX);
         let start = body.into_iter().take_while(|at| at.ip() < first_target && !at.is_invalid());
         let with_end = |at: Instruction| {
-            let is_last_return = at.code() == Code::Retnq && at.next_ip() - entry == size;
-            let after = if is_last_return { &code[size as usize..] } else { &[] };
-            let padding = decode(after, at.next_ip()).take_while(is_padding);
+            let leaves = matches!(at.code(), Code::Retnq | Code::Jmp_rel8_64);
+            let after =
+                if leaves && at.next_ip() - entry == size { &code[size as usize..] } else { &[] };
+            let is_dead = |own: &Instruction| is_padding(own) && own.next_ip() <= first_target;
+            let padding = decode(after, at.next_ip()).take_while(is_dead);
             (at, padding.last().unwrap_or(at).next_ip())
         };
         Self { code, entry, start: start.take(MAX_START).map(with_end).collect() }

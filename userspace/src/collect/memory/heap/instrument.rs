@@ -32,6 +32,9 @@ const SPARE_DESCRIPTORS: usize = 64;
 /// A process has this many of its small blocks tracked unasked. Open MPI makes 50,000 as it starts.
 const ALLOWANCE: u32 = 100_000;
 
+/// Even on a crowded machine, a process has mapped its C library after this long.
+const LOADING_NS: u64 = 20_000_000_000;
+
 /// An allocator's plan, or the reason why it has none.
 type Planned = Result<Arc<Plan<HeapHook>>, String>;
 
@@ -195,7 +198,8 @@ impl HeapInstrumenter {
         let (heap, age_ns) = (process.heap.clone(), now_ns().saturating_sub(process.heap.since_ns));
         let is_brief =
             !self.tracks_all && process.program.is_some_and(|own| self.brevity.is_brief(own));
-        let is_late = age_ns >= BRIEF_NS && (is_brief || process.is_running || !live.can_hold());
+        let will_be_held = live.expects_hold(heap.since_ns);
+        let is_late = age_ns >= BRIEF_NS && (is_brief || process.is_running || !will_be_held);
         let is_held = !is_late && !is_brief && !process.is_running && live.is_held(pid);
         if !is_held && !is_late {
             return Ok(false);
@@ -215,7 +219,7 @@ impl HeapInstrumenter {
         };
         if !families().any(|family| family == allocator::Family::Glibc) {
             let has_musl = binaries.iter().any(|(module, _)| module.file_name().contains("musl"));
-            ensure!(!is_late && !has_musl, "its C library is not glibc");
+            ensure!(age_ns < LOADING_NS && !has_musl, "its C library is not glibc");
             return Ok(false);
         }
         ensure!(has_descriptors(SPARE_DESCRIPTORS), "sonde has too few file descriptors");
@@ -345,7 +349,7 @@ impl Instrumenter for HeapInstrumenter {
                 // A process that has gone meanwhile needs no list.
                 Some(Ok(entry)) => drop(process.list_binaries(live, entry.anchor)),
                 None if process.worker.is_none() => match self.enter(live, pid) {
-                    Ok(true) => started.push(pid),
+                    Ok(true) => started.extend((!live.skips_holds()).then_some(pid)),
                     Ok(false) => self.due.push(pid),
                     Err(error) => drop(heap.outcome.set(Err(format!("{error:#}")))),
                 },

@@ -43,6 +43,8 @@ pub struct Counting {
     /// Each process has mapped these libraries.
     loaded: HashMap<Pid, Vec<ModuleId>>,
     pending: Vec<Pending>,
+    /// The event that is being passed on has happened at this time.
+    pub event_ns: u64,
     pub agents: Agents,
     pub probes: Probes,
     fallback: Fallback,
@@ -71,6 +73,7 @@ struct Pending {
     pid: Pid,
     library: ModuleId,
     since_ns: u64,
+    mapped_ns: u64,
     origin: Origin,
     /// The dynamic loader was still mapping the process's libraries when it was last seen.
     is_loading: bool,
@@ -100,6 +103,7 @@ impl Counting {
             libraries,
             loaded,
             pending,
+            event_ns: 0,
             agents: Agents::new(settings, permission, collector),
             probes: Probes::new(collector),
             fallback: Fallback::new(sampling.period_ns, collector),
@@ -166,7 +170,14 @@ impl Counting {
         loaded.extend((!loaded.contains(&library)).then_some(library));
         if !self.pending.iter().any(|pending| (pending.pid, pending.library) == (pid, library)) {
             let is_loading = origin == Origin::Mapped;
-            self.pending.push(Pending { pid, library, since_ns: now_ns(), origin, is_loading });
+            self.pending.push(Pending {
+                pid,
+                library,
+                since_ns: now_ns(),
+                mapped_ns: self.event_ns,
+                origin,
+                is_loading,
+            });
         }
     }
 
@@ -221,7 +232,7 @@ impl Counting {
                 }
             }
         }
-        entered.into_iter().for_each(|pid| self.agents.wait(pid));
+        entered.into_iter().filter(|_| !live.skips_holds()).for_each(|pid| self.agents.wait(pid));
         refusals.extend(self.agents.attend(live, rules));
         for refusal in refusals.into_iter().filter(|refusal| !proc::is_exiting(refusal.pid)) {
             if let Err(error) = self.fall_back(live, rules, &refusal) {
@@ -240,11 +251,13 @@ impl Counting {
         pending: &Pending,
         bindings: &Bindings,
     ) -> Result<bool> {
-        let &Pending { pid, library, since_ns, origin, is_loading } = pending;
+        let &Pending { pid, library, since_ns, mapped_ns, origin, is_loading } = pending;
         let age_ns = now_ns() - since_ns;
-        let is_held = origin == Origin::Mapped && live.is_held(pid);
+        let is_waiting = origin == Origin::Mapped && live.is_held(pid);
+        let is_held = is_waiting && !live.may_have_missed_hold(mapped_ns);
         let is_due = match origin {
-            Origin::Mapped => is_held || !live.can_hold() || age_ns > PATIENCE_NS,
+            Origin::Mapped if live.expects_hold(mapped_ns) => is_waiting || age_ns > PATIENCE_NS,
+            Origin::Mapped => is_waiting || !live.can_hold() || age_ns > SETTLE_NS,
             Origin::Adopted | Origin::Hidden => true,
             Origin::Forked(parent) => age_ns > SETTLE_NS && !memory::is_shared(pid, parent),
         };

@@ -11,7 +11,7 @@ mod unwind_rules;
 use std::sync::Arc;
 use std::task;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hashbrown::HashSet;
 use sonde_common::config::State;
 
@@ -53,7 +53,11 @@ impl MpiInstrumenter {
     }
 
     fn examine(&mut self, live: &mut LiveTarget, module: &Arc<Module>) -> Result<()> {
-        let Some(elf) = module.elf() else { return Ok(()) };
+        let Some(elf) = module.elf() else {
+            let (is_mpi, path) = (module.file_name().starts_with("libmpi"), module.path.display());
+            ensure!(!is_mpi, "{path} cannot be read, so the calls of it are not counted");
+            return Ok(());
+        };
         let library = Library::recognise(elf);
         if self.rules.bindings.examine(module, library.is_some()) {
             self.collector.send(Notice::Bindings(self.rules.bindings.clone()));
@@ -98,6 +102,7 @@ impl Instrumenter for MpiInstrumenter {
 
     fn changed(&mut self, event: &ProcessEvent) {
         let pid = event.pid;
+        self.counting.event_ns = event.time_ns;
         match event.change {
             ProcessChange::Forked { parent } if self.counting.forked(pid, parent) => {
                 self.collector.send(Notice::Inherited { child: pid, parent });

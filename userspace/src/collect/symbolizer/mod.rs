@@ -4,12 +4,16 @@
 //! It still takes a CPU that the job could use, so the DWARF of the system's libraries is left to
 //! the end.
 
+mod fetched;
+
 use std::fs::File;
 use std::mem::take;
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
+use self::fetched::Lacking;
+pub use self::fetched::WantedFile;
 use super::aggregate::locations::Frame;
 use super::sources::python_lines::PythonFrame;
 use crate::profile::code::{self, Code, Function, Location, SONDE_MODULE};
@@ -37,6 +41,8 @@ pub struct Symbolizer {
     postponed: Vec<(Id<Location>, Frame)>,
     /// These locations are in generated code. A perf map grows until its process ends, so it is read last.
     generated: HashMap<ModuleId, Generated>,
+    /// This is set if debug files can be fetched.
+    lacking: Option<Lacking>,
     shared_child: SharedChild,
     is_final: bool,
     pub notes: Vec<String>,
@@ -71,6 +77,9 @@ impl Symbolizer {
         for (frame, location) in frames.iter().zip(self.locate_all(frames)) {
             let id = self.locations.add(location);
             let Frame::Native { module, .. } = frame else { continue };
+            if let Some(lacking) = &mut self.lacking {
+                lacking.add(id, frame);
+            }
             if self.postpones(module) {
                 self.postponed.push((id, frame.clone()));
             } else if module.is_generated() {
@@ -89,7 +98,12 @@ impl Symbolizer {
     /// Finds the lines that have been left to the end. The last profile needs this.
     pub fn stop_postponing(&mut self) {
         self.is_final = true;
-        let (ids, frames): (Vec<_>, Vec<_>) = take(&mut self.postponed).into_iter().unzip();
+        let postponed = take(&mut self.postponed);
+        self.locate_again(postponed);
+    }
+
+    fn locate_again(&mut self, all: Vec<(Id<Location>, Frame)>) {
+        let (ids, frames): (Vec<_>, Vec<_>) = all.into_iter().unzip();
         for (id, location) in ids.into_iter().zip(self.locate_all(&frames)) {
             self.locations[id] = location;
         }
@@ -320,34 +334,4 @@ impl Symbolizer {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::collect::aggregate::replay;
-
-    #[test]
-    fn native_kernel_and_interpreted_frames_get_their_names() {
-        let (module, address) = replay::own_code(replay::callee);
-        let mut symbolizer = Symbolizer::default();
-        symbolizer.add(&[
-            Frame::Native { module, address },
-            Frame::Kernel { function: "futex_wait".into() },
-            Frame::Python(PythonFrame {
-                function: "solve".into(),
-                file: "heat.py".into(),
-                line: Some(12),
-            }),
-            Frame::Unknown,
-        ]);
-        let code = symbolizer.code();
-        let describe = |location: &Location| {
-            let frame = location.frames.last()?;
-            let module = code.paths[location.module?].rsplit('/').next()?;
-            Some((code.functions[frame.function?].name.rsplit("::").next()?, module, frame.line))
-        };
-        let found: Vec<_> = code.locations.iter().map(describe).collect();
-        assert_eq!(found[0].map(|(function, ..)| function), Some("callee"));
-        let others =
-            [Some(("futex_wait", "[kernel]", None)), Some(("solve", "heat.py", Some(12))), None];
-        assert_eq!(found[1..], others);
-    }
-}
+mod tests;
