@@ -78,7 +78,7 @@ fn an_unknown_one_has_counts_times_and_sites(scratch: &Scratch) -> Result<()> {
 }
 
 fn one_with_its_objects_in_another_library_has_all_figures(scratch: &Scratch) -> Result<()> {
-    let objects = model().flags(["-DSPLIT", "-DOBJECTS"]).build()?;
+    let objects = model().flags(["-DSPLIT", "-DOBJECTS", "-Wl,--no-as-needed"]).build()?;
     let library = model().flags(["-DSPLIT"]).flags([&objects]);
     let program = model_program("-DSPLIT", &library.build()?).flags([objects]);
     expect_bytes_and_peers(&record_ring(scratch, program, None)?)

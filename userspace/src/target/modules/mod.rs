@@ -132,6 +132,7 @@ impl Modules {
             // This is a mount that is closed to root.
             None => {
                 handle().filter(|handle| magic(handle) == Some(fuse::MAGIC)).and_then(|handle| {
+                    fuse::act_for(pid);
                     let copy =
                         |own: &mut Self| Some(own.opened(fuse::copy_as(pid, &handle).ok()?, path));
                     let module = self.same_as(path, is_same).or_else(|| copy(self))?;
