@@ -128,10 +128,11 @@ impl Line {
         R::repeat(kept.div_ceil(8) as u32, move |index| {
             let word = reader.word(start.wrapping_add(8 * u64::from(index)));
             let first = if IS_FILE { self.file.first_word } else { 0 };
-            match self.text.get_mut(usize::from(first) + index as usize) {
-                Some(own) => ControlFlow::Continue(*own = word),
-                None => ControlFlow::Break(()),
-            }
+            // The verifier of older kernels must see the bounds check on the very value that is the index.
+            let place = core::hint::black_box(usize::from(first) + index as usize);
+            let Some(own) = self.text.get_mut(place) else { return ControlFlow::Break(()) };
+            *own = word;
+            ControlFlow::Continue(())
         });
         Some(())
     }

@@ -103,7 +103,7 @@ impl Catalog {
             .filter(|(_, facts, _)| facts.heap_tail.is_some() || facts.is_program)
             .collect();
         lasting.sort_by_key(|(_, facts, _)| facts.functions.is_empty());
-        // The C library's variables are left to this way in. In any other binary, MPI's mailbox may come last.
+        // The end of the C library's variables is left to this way in. In any other binary, MPI's mailbox may come last.
         let room = size_of::<Anchor>() + size_of::<Mailbox>();
         let libc: Vec<_> =
             lasting.iter().copied().filter(|(_, facts, _)| facts.is_libc()).collect();
@@ -145,9 +145,13 @@ impl Catalog {
             let program = loaded.iter().filter(|(_, facts, _)| facts.is_program);
             let owners = [own].into_iter().chain(lasting.iter().copied()).chain(program);
             let owners: Vec<_> = owners.filter(|(_, facts, _)| !facts.is_libc()).collect();
+            let libc: Vec<_> = loaded.iter().filter(|(_, facts, _)| facts.is_libc()).collect();
             Ok(Entrance {
                 functions: LibcFunctions { dlopen, ..libc_functions(&loaded)? },
-                mailbox: end_of_variables(&owners, size_of::<Mailbox>())?,
+                // The last resort is just below what the way in for the heap has in the C library.
+                mailbox: end_of_variables(&owners, size_of::<Mailbox>()).or_else(|_| {
+                    end_of_variables(&libc, size_of::<(Anchor, Mailbox, Mailbox)>())
+                })?,
                 tails: tails(&lasting, |facts| &facts.code_tail),
             })
         };
