@@ -48,6 +48,8 @@ const SYSTEM_CALL: usize = 15;
 const CODE_SEGMENT: usize = 17;
 const STACK_POINTER: usize = 19;
 
+const CODE_OF_64_BITS: u16 = 0x33;
+
 /// Gathers just the registers that the eBPF programs look at. `word` and `selector` read 64 and 16
 /// bits at an offset in `pt_regs`.
 #[inline(always)]
@@ -97,7 +99,6 @@ static IS_IO: [u64; 8] = {
 /// fault or an interrupt, and `u64::MAX` for a call of a 32-bit program, which has other numbers.
 #[inline(always)]
 pub fn system_call(registers: &[u64; REGISTER_WORDS]) -> Option<u64> {
-    const CODE_OF_64_BITS: u16 = 0x33;
     let is_native = registers[CODE_SEGMENT] as u16 == CODE_OF_64_BITS;
     let number = registers[SYSTEM_CALL];
     (number as i64 >= 0).then_some(if is_native { number } else { u64::MAX })
@@ -184,10 +185,74 @@ pub fn first_argument(registers: &[u64; REGISTER_WORDS]) -> u64 {
     registers[FIRST_ARGUMENT]
 }
 
+pub fn stack_pointer(registers: &[u64; REGISTER_WORDS]) -> u64 {
+    registers[STACK_POINTER]
+}
+
 /// Returns a number that is the same for waits at one depth of the stack and in one system call.
 #[inline(always)]
 pub fn wait_signature(registers: &[u64; REGISTER_WORDS]) -> u64 {
     registers[STACK_POINTER] ^ system_call(registers).unwrap_or(1023) << 48
+}
+
+/// Makes a system call. On failure the result is the negated `errno`.
+///
+/// # Safety
+///
+/// The arguments are valid for that system call.
+#[inline(always)]
+#[cfg(target_arch = "x86_64")]
+#[expect(unsafe_code, reason = "the libraries in the target import nothing")]
+pub unsafe fn make_system_call(number: u64, arguments: [u64; 6]) -> i64 {
+    let result;
+    // SAFETY: the caller vouches for the call, and the kernel changes only these registers.
+    unsafe {
+        core::arch::asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") arguments[0],
+            in("rsi") arguments[1],
+            in("rdx") arguments[2],
+            in("r10") arguments[3],
+            in("r8") arguments[4],
+            in("r9") arguments[5],
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// perf gives the user registers that this mask names. These are their indexes in `pt_regs`, in its order.
+pub const SAMPLED_REGISTERS: u64 = 0xff_0fff;
+pub const SAMPLED_WORDS: [usize; 20] =
+    [10, 5, 11, 12, 13, 14, 4, 19, 16, 18, 17, 20, 9, 8, 7, 6, 3, 2, 1, 0];
+
+/// Gives the `pt_regs` of a sample by perf, which does not say what system call the thread is in.
+pub fn sampled_registers(values: [u64; SAMPLED_WORDS.len()]) -> [u64; REGISTER_WORDS] {
+    let mut registers = [0; REGISTER_WORDS];
+    SAMPLED_WORDS.into_iter().zip(values).for_each(|(index, value)| registers[index] = value);
+    registers[SYSTEM_CALL] = u64::MAX;
+    registers
+}
+
+/// Gives the `pt_regs` of a blocked thread, as far as `/proc` shows them. The others are 0.
+pub fn blocked_registers(
+    number: u64,
+    arguments: &[u64],
+    stack: u64,
+    next: u64,
+) -> [u64; REGISTER_WORDS] {
+    const ARGUMENTS: [usize; 6] = [FIRST_ARGUMENT, SECOND_ARGUMENT, THIRD_ARGUMENT, 7, 9, 8];
+    const INSTRUCTION_POINTER: usize = 16;
+    let mut registers = [0; REGISTER_WORDS];
+    ARGUMENTS.into_iter().zip(arguments).for_each(|(index, &value)| registers[index] = value);
+    // Any result but 0 tells a parent in `clone` from its child.
+    (registers[SYSTEM_CALL], registers[RESULT], registers[CODE_SEGMENT]) =
+        (number, 1, CODE_OF_64_BITS.into());
+    (registers[STACK_POINTER], registers[INSTRUCTION_POINTER]) = (stack, next);
+    registers
 }
 
 #[cfg(test)]

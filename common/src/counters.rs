@@ -25,7 +25,7 @@ pub struct Reading {
 
 /// The key of `COUNTER_SUMS`.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Key {
     pub image: Image,
     /// This is 0 while no thread of the target is on the CPU.

@@ -18,6 +18,7 @@ pub mod holds;
 pub mod lookups;
 pub mod loss;
 pub mod mpi;
+pub mod preload;
 pub mod python;
 pub mod sample;
 pub mod shared;

@@ -58,5 +58,6 @@ losses! {
     Stacks => "samples that lost their callers: too many stacks" raise "--max-stacks",
     Sideband => "forks, mappings and exits that came too fast",
     BusyRing => "hardware samples that came while another was being written",
+    PerfRing => "samples and context switches that found the kernel's buffer full" raise "ulimit -l",
     NewCpu => "CPUs that came online: nothing is counted on them, nor sampled by -a and --cgroup",
 }

@@ -1,4 +1,4 @@
-//! Builds the agent. It is checked in, so that building sonde takes nothing but cargo.
+//! Builds the libraries that run in a target. They are checked in, so that building sonde takes nothing but cargo.
 
 use std::fs;
 use std::process::Command;
@@ -9,8 +9,24 @@ use crate::process::Run;
 use crate::setup;
 use crate::workspace::Workspace;
 
-pub const PACKAGE: &str = "sonde-agent";
-const LIBRARY: &str = "userspace/src/target/agent/sonde-agent.elf";
+pub struct Library {
+    pub package: &'static str,
+    path: &'static str,
+    flags: &'static [&'static str],
+}
+
+pub const AGENT: Library = Library {
+    package: "sonde-agent",
+    path: "userspace/src/target/agent/sonde-agent.elf",
+    flags: &[],
+};
+
+pub const PRELOAD: Library = Library {
+    package: "sonde-preload",
+    path: "userspace/src/target/preload/sonde-preload.elf",
+    flags: &["-Clink-arg=-zinitfirst"],
+};
+
 pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 const RUSTFLAGS: &[&str] = &[
@@ -25,35 +41,39 @@ const RUSTFLAGS: &[&str] = &[
     "-Cforce-unwind-tables=yes",
 ];
 
-/// Rebuilds the checked-in library.
+/// Rebuilds the checked-in libraries.
 pub fn update(workspace: &Workspace) -> Result<()> {
-    let (built, path) = (build(workspace)?, workspace.root.join(LIBRARY));
-    // Writing it again would make cargo rebuild sonde.
-    if fs::read(&path).is_ok_and(|old| old == built) {
-        eprintln!("{LIBRARY} is up to date");
-        return Ok(());
+    for library @ Library { path, .. } in [AGENT, PRELOAD] {
+        let (built, file) = (build(workspace, &library)?, workspace.root.join(path));
+        // Writing it again would make cargo rebuild sonde.
+        if fs::read(&file).is_ok_and(|old| old == built) {
+            eprintln!("{path} is up to date");
+            continue;
+        }
+        fs::write(&file, &built).with_context(|| format!("cannot write {path}"))?;
+        eprintln!("wrote {path} ({} bytes)", built.len());
     }
-    fs::write(&path, &built).with_context(|| format!("cannot write {}", path.display()))?;
-    eprintln!("wrote {LIBRARY} ({} bytes)", built.len());
     Ok(())
 }
 
-/// Fails unless the sources build to the checked-in library.
+/// Fails unless the sources build to the checked-in libraries.
 pub fn check(workspace: &Workspace) -> Result<()> {
-    let built = build(workspace)?;
-    ensure!(
-        fs::read(workspace.root.join(LIBRARY)).is_ok_and(|old| old == built),
-        "{LIBRARY} is not what the sources build to; run `cargo xtask agent` and commit the result"
-    );
+    for library @ Library { path, .. } in [AGENT, PRELOAD] {
+        let built = build(workspace, &library)?;
+        ensure!(
+            fs::read(workspace.root.join(path)).is_ok_and(|old| old == built),
+            "{path} is not what the sources build to; run `cargo xtask agent` and commit the result"
+        );
+    }
     Ok(())
 }
 
-/// A cargo subcommand, such as `build` or `clippy`, on the agent.
-pub fn cargo(workspace: &Workspace, subcommand: &str) -> Result<Command> {
+/// A cargo subcommand, such as `rustc` or `clippy`, on one library.
+pub fn cargo(workspace: &Workspace, subcommand: &str, library: &Library) -> Result<Command> {
     setup::library_sources()?;
     let mut cargo = workspace.cargo();
     cargo
-        .args([subcommand, "--package", PACKAGE, "--profile=agent", "--target", TARGET])
+        .args([subcommand, "--package", library.package, "--profile=agent", "--target", TARGET])
         // This lets a stable toolchain take the -Z options.
         .env("RUSTC_BOOTSTRAP", "1")
         // The agent brings its own `memcpy`, since it imports nothing.
@@ -65,8 +85,9 @@ pub fn cargo(workspace: &Workspace, subcommand: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-fn build(workspace: &Workspace) -> Result<Vec<u8>> {
-    cargo(workspace, "build")?.run()?;
-    let path = workspace.target.join(TARGET).join("agent/libsonde_agent.so");
+fn build(workspace: &Workspace, library: &Library) -> Result<Vec<u8>> {
+    cargo(workspace, "rustc", library)?.arg("--").args(library.flags).run()?;
+    let name = format!("agent/lib{}.so", library.package.replace('-', "_"));
+    let path = workspace.target.join(TARGET).join(name);
     fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
 }

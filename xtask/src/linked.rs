@@ -12,7 +12,7 @@ pub const PLATFORM: &str = "x86_64-unknown-linux-gnu";
 
 /// Each part of the binary, and the target that it is built for.
 const PARTS: [(&str, &str); 3] =
-    [("sonde", PLATFORM), (ebpf::PACKAGE, ebpf::TARGET), (agent::PACKAGE, agent::TARGET)];
+    [("sonde", PLATFORM), (ebpf::PACKAGE, ebpf::TARGET), (agent::AGENT.package, agent::TARGET)];
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Crate {

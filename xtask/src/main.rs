@@ -60,7 +60,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Rebuild the checked-in agent
+    /// Rebuild the checked-in agent and preloaded library
     Agent {
         /// Write nothing, and fail if the checked-in agent is stale
         #[arg(long)]

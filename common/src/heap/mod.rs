@@ -54,7 +54,8 @@ shareable! {
         /// This many more small blocks may be tracked. A program makes those that last, such as its tables of
         /// coefficients, as it starts; to track all the others would cost too much.
         pub allowance: u32,
-        pub reserved: u32,
+        /// If this is non-zero, the process keeps a descriptor of its table for the collector to open.
+        pub keeps_open: u32,
         /// See [`Grid`].
         pub granule_bits: u32,
         /// The agent tracks blocks only while this is non-zero.

@@ -19,6 +19,7 @@ mod privileges;
 mod python;
 mod record;
 mod report;
+mod rootless;
 mod safety;
 mod session;
 mod symbols;
@@ -27,7 +28,7 @@ mod terminal;
 mod untrusted;
 mod waits;
 
-use crate::harness::{Needs, Place, Suite};
+use crate::harness::{Needs, Place, Suite, machine};
 
 const HOST: Needs = Needs::root_on(&[Place::Host]);
 const GUEST: Needs = Needs::root_on(&[Place::Guest]);
@@ -36,6 +37,10 @@ const EVERYWHERE: Needs = Needs::root_on(&[Place::Host, Place::Guest]);
 const USER: Needs = Needs { root: false, ..HOST };
 
 pub fn register(suite: &mut Suite) {
+    rootless::register(suite);
+    if !machine::has_ebpf() {
+        return;
+    }
     findings::register(suite);
     terminal::register(suite);
     doctor::register(suite);

@@ -19,8 +19,8 @@ pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, without_root_the_job_keeps_its_own_paths);
     suite.add(HOST, without_root_input_and_status_pass_through);
     suite.add(HOST, without_root_ctrl_c_still_gives_a_profile);
-    suite.add(USER, without_sudo_the_job_does_not_start);
-    suite.add(HOST, when_sudo_refuses_the_job_does_not_start);
+    suite.add(USER, if_root_is_required_and_there_is_no_sudo_the_job_does_not_start);
+    suite.add(HOST, if_root_is_required_and_sudo_refuses_the_job_does_not_start);
 }
 
 fn under_sudo_the_job_and_the_profile_are_the_users(scratch: &Scratch, mpi: Mpi) -> Result<()> {
@@ -103,14 +103,19 @@ fn without_root_ctrl_c_still_gives_a_profile(scratch: &Scratch) -> Result<()> {
     expect_the_users_profile(scratch)
 }
 
-fn without_sudo_the_job_does_not_start(scratch: &Scratch) -> Result<()> {
+fn if_root_is_required_and_there_is_no_sudo_the_job_does_not_start(
+    scratch: &Scratch,
+) -> Result<()> {
     let mut command = scratch.command("env");
-    command.arg("PATH=/none").arg(machine::sonde()?).args(record_words("mpi", &[]));
+    command
+        .args(["PATH=/none", "SONDE_PRIVILEGES=require"])
+        .arg(machine::sonde()?)
+        .args(record_words("mpi", &[]));
     command.args(["/bin/sh", "-c", ": > started"]).finish()?.refused("sudo")?;
     expect_no_start(scratch)
 }
 
-fn when_sudo_refuses_the_job_does_not_start(scratch: &Scratch) -> Result<()> {
+fn if_root_is_required_and_sudo_refuses_the_job_does_not_start(scratch: &Scratch) -> Result<()> {
     let user = User::new(scratch)?;
     let mut command = user.with_refusing_sudo()?;
     command.arg(&user.sonde).args(record_words("mpi", &[]));

@@ -22,6 +22,11 @@ pub fn place() -> Place {
     }
 }
 
+/// One guest has a kernel that is too old for sonde's eBPF programs.
+pub fn has_ebpf() -> bool {
+    env::var_os("SONDE_TEST_NO_EBPF").is_none()
+}
+
 /// How long a command may take before it is taken to hang.
 pub fn patience() -> Duration {
     Duration::from_secs(match place() {

@@ -103,6 +103,10 @@ impl Scratch {
         if self.binds_ranks {
             command.envs(mpi::BINDING);
         }
+        // A fault in the eBPF programs must not pass unseen because sonde can do without them.
+        if self.runs_as_root() && machine::has_ebpf() {
+            command.env("SONDE_PRIVILEGES", "require");
+        }
         if let Some(id) = self.user {
             command.uid(id).gid(id);
         }

@@ -43,7 +43,8 @@ impl<'a> User<'a> {
         Ok(command)
     }
 
-    /// A command line to add to, for which `sudo` runs sonde and nothing else.
+    /// A command line to add to, for which `sudo` runs sonde and nothing else. Like all here, it has
+    /// `SONDE_PRIVILEGES` set to `require`.
     pub fn with_sudo(&self) -> Result<Command> {
         self.with_sudo_after("true")
     }
@@ -81,6 +82,7 @@ impl<'a> User<'a> {
     }
 }
 
-fn identity() -> [String; 3] {
+/// The options with which `setpriv` becomes the user.
+pub fn identity() -> [String; 3] {
     [format!("--reuid={ID}"), format!("--regid={ID}"), "--clear-groups".into()]
 }

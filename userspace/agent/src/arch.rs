@@ -26,6 +26,7 @@ pub mod number {
     pub const RT_SIGPROCMASK: u64 = 14;
     pub const MREMAP: u64 = 25;
     pub const MADVISE: u64 = 28;
+    pub const FCNTL: u64 = 72;
     pub const FTRUNCATE: u64 = 77;
     pub const GETTID: u64 = 186;
     pub const FUTEX: u64 = 202;
@@ -294,31 +295,4 @@ pub fn thread_pointer() -> u64 {
     // SAFETY: the ABI makes the first word of a thread's control block point at itself.
     unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
     pointer
-}
-
-/// Makes a system call. On failure the result is the negated `errno`.
-///
-/// # Safety
-///
-/// The arguments are valid for that system call.
-#[inline(always)]
-pub unsafe fn system_call(number: u64, arguments: [u64; 6]) -> i64 {
-    let result;
-    // SAFETY: the caller vouches for the call, and the kernel changes only these registers.
-    unsafe {
-        asm!(
-            "syscall",
-            inlateout("rax") number => result,
-            in("rdi") arguments[0],
-            in("rsi") arguments[1],
-            in("rdx") arguments[2],
-            in("r10") arguments[3],
-            in("r8") arguments[4],
-            in("r9") arguments[5],
-            lateout("rcx") _,
-            lateout("r11") _,
-            options(nostack),
-        );
-    }
-    result
 }

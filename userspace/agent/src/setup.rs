@@ -57,11 +57,11 @@ pub fn generation(header: &Shared<Header>, slot: usize) -> u32 {
 /// The file is still empty, so nothing may touch it until the collector has given it its size. The
 /// agent cannot, since a limit on file sizes would kill the process.
 #[unsafe(no_mangle)]
-extern "C" fn sonde_agent_share(clock: u64) -> u64 {
-    share(clock).is_some().into()
+extern "C" fn sonde_agent_share(clock: u64, keeps_open: u64) -> u64 {
+    share(clock, keeps_open != 0).is_some().into()
 }
 
-fn share(clock: u64) -> Option<()> {
+fn share(clock: u64, keeps_open: bool) -> Option<()> {
     let (root, address) = (&ROOT, (&raw const ROOT) as u64);
     system::wipe_on_fork(address)?;
     // SAFETY: one thread at a time is here.
@@ -69,6 +69,9 @@ fn share(clock: u64) -> Option<()> {
     let file = MemoryFile::create(SHARED_FILE_NAME)?;
     for (slot, views) in root.views.iter().enumerate() {
         views.start(file.map(slot_offset(slot), FIRST_VIEW_BYTES.into())?);
+    }
+    if keeps_open {
+        file.keep_open();
     }
     clock::use_vdso(clock);
     root.mapped_header.store(file.map(0, PAGE_BYTES)?, Ordering::Release);

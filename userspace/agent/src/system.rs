@@ -3,7 +3,10 @@
 use core::ffi::CStr;
 use core::sync::atomic::AtomicU32;
 
-use crate::arch::{PAGE_BYTES, number, system_call};
+use sonde_common::arch::make_system_call as system_call;
+use sonde_common::preload::LOWEST_DESCRIPTOR;
+
+use crate::arch::{PAGE_BYTES, number};
 
 const READ_WRITE: u64 = 3;
 pub const READ_EXECUTE: u64 = 5;
@@ -72,6 +75,14 @@ impl MemoryFile {
         let arguments = [name.as_ptr() as u64, CLOEXEC_AND_ALLOW_SEALING, 0, 0, 0, 0];
         // SAFETY: the name ends in a zero.
         success(unsafe { system_call(number::MEMFD_CREATE, arguments) }).map(Self)
+    }
+
+    /// Leaves a copy of the descriptor open. Only root can open the file by its mapping.
+    pub fn keep_open(&self) {
+        const F_DUPFD_CLOEXEC: u64 = 1030;
+        let arguments = [self.0, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR.into(), 0, 0, 0];
+        // SAFETY: it takes no addresses, and replaces no descriptor.
+        unsafe { system_call(number::FCNTL, arguments) };
     }
 
     pub fn resize(&self, bytes: u64) -> Option<()> {

@@ -151,6 +151,7 @@ columns! {
     IoBytes => "io_bytes", Bytes;
     IoNs => "io_ns", Nanoseconds;
     Job => "job", Plain;
+    Method => "method", Plain;
     Kernel => "kernel", Plain;
     KernelSamples => "kernel_samples", Count;
     Kind => "kind", Plain;

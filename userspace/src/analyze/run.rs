@@ -26,6 +26,7 @@ pub fn runs<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
         .column(Col::OverheadPercent, move |(id, _)| shares[id.index()]?.percent)
         .column(Col::Failed, |(_, run)| run.failed)
         .column(Col::Job, |(_, run)| run.job_id())
+        .column(Col::Method, |(_, run)| run.method.name())
         .build()
 }
 

@@ -10,6 +10,7 @@ mod export;
 mod inputs;
 mod manual;
 mod pricing;
+mod privileges;
 mod record;
 mod report;
 mod selection;
@@ -25,7 +26,7 @@ use clap::{CommandFactory, Parser};
 use sonde_common::task::Pid;
 
 use crate::console::{FAILED, say};
-use crate::session::{coordinator, doctor, privileges};
+use crate::session::{self, coordinator, doctor};
 use crate::symbols::{demangle, source};
 use crate::target::modules::fuse;
 
@@ -46,7 +47,7 @@ enum Command {
     /// Measure what events cost on this machine, for later runs to use
     Calibrate(calibrate::Arguments),
     /// Say what this machine can measure, and how to fix what it cannot
-    Doctor,
+    Doctor(privileges::Flag),
     /// Print the script with which a shell completes sonde's commands
     Completions(manual::Completions),
     /// Print the man page
@@ -83,7 +84,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Cost(arguments) => printing(cost::run(&arguments)),
         Command::Cache(arguments) => printing(cache::run(&arguments)),
         Command::Calibrate(arguments) => printing(calibrate::run(&arguments)),
-        Command::Doctor => printing(block_on(doctor::run())),
+        Command::Doctor(flag) => printing(block_on(doctor::run(flag.privileges))),
         Command::Completions(arguments) => {
             printing(manual::completions(&arguments, &Command::command()))
         }
@@ -91,8 +92,12 @@ fn run(command: Command) -> Result<u8> {
         Command::Collector(arguments) => block_on(collector::run(&arguments)),
         Command::Coordinator => block_on(coordinator::run()),
         Command::Copy { pid } => fuse::serve(Pid(pid)).map(|()| 0),
-        Command::Demangle => privileges::drop_all().and_then(|()| demangle::serve()).map(|()| 0),
-        Command::Dwarf => privileges::drop_all().and_then(|()| source::serve()).map(|()| 0),
+        Command::Demangle => {
+            session::privileges::drop_all().and_then(|()| demangle::serve()).map(|()| 0)
+        }
+        Command::Dwarf => {
+            session::privileges::drop_all().and_then(|()| source::serve()).map(|()| 0)
+        }
     }
 }
 

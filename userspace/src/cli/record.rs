@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::pricing::Prices;
+use super::privileges;
 use super::settings::Flags;
 use crate::session::record::{self, Invocation};
 
@@ -18,6 +19,8 @@ pub struct Arguments {
     /// Stop recording after this long, such as 500ms, 2s or 5m; the target goes on
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
+    #[command(flatten)]
+    rights: privileges::Flag,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -44,7 +47,7 @@ struct Subject {
 }
 
 pub async fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments { output, duration, subject, settings, prices } = arguments;
+    let Arguments { output, duration, rights, subject, settings, prices } = arguments;
     let subject = match subject {
         Subject { all: true, .. } => record::Subject::System,
         Subject { cgroup: Some(path), .. } => record::Subject::Cgroup(path),
@@ -57,6 +60,7 @@ pub async fn run(arguments: Arguments) -> Result<u8> {
         subject,
         options: settings.into(),
         prices: prices.overrides(),
+        privileges: rights.privileges,
     })
     .await
 }

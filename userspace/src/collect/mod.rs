@@ -1,4 +1,4 @@
-//! The privileged half of `sonde record`: it instruments the target, and makes profiles of what the
+//! The collector's half of `sonde record`: it instruments the target, and makes profiles of what the
 //! probes, the agents and the samplers find. [`Recording::start`] shows how it is all put together.
 //!
 //! Two threads do the work. A process that has mapped new code waits for the [`control`] thread, so
@@ -16,6 +16,7 @@ pub mod counters;
 mod cpu;
 mod diagnostics;
 pub mod memory;
+pub mod method;
 pub mod mpi;
 pub mod options;
 mod python;

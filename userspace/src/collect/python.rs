@@ -14,23 +14,25 @@ use crate::target::modules::Module;
 use crate::target::processes::{ProcessChange, ProcessEvent};
 
 pub struct PythonInstrumenter {
-    map: Map<Pid, Interpreter>,
+    map: Option<Map<Pid, Interpreter>>,
     /// This is a copy of the map, which spares each fork and exit a system call.
     known: HashMap<Pid, Interpreter>,
 }
 
 impl PythonInstrumenter {
     pub fn new(live: &LiveTarget) -> Result<Self> {
-        Ok(Self { map: live.ebpf.programs.map("PYTHON_PROCESSES")?, known: HashMap::new() })
+        let map = live.ebpf().ok().map(|ebpf| ebpf.programs.map("PYTHON_PROCESSES"));
+        Ok(Self { map: map.transpose()?, known: HashMap::new() })
     }
 
     fn set(&mut self, pid: Pid, python: Option<Interpreter>) {
+        let Some(map) = &self.map else { return };
         match python {
             // The map is as large as that of all processes, whose overflow is counted.
-            Some(python) if self.map.insert(pid, python).is_ok() => {
+            Some(python) if map.insert(pid, python).is_ok() => {
                 self.known.insert(pid, python);
             }
-            _ => self.known.remove(&pid).into_iter().for_each(|_| self.map.remove(pid)),
+            _ => self.known.remove(&pid).into_iter().for_each(|_| map.remove(pid)),
         }
     }
 }

@@ -3,29 +3,26 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use sonde_common::task::Pid;
 
 use super::aggregate::kernel_frames::KernelFrames;
 use super::aggregate::large_frames::LargeFrames;
 use super::aggregate::{Aggregator, AggregatorThread, Collector, Draft, Resolver, SampleReader};
-use super::control::{Controller, Instrumenter, LiveTarget, Samplers};
-use super::counters::events::OpenEvents;
+use super::control::{Controller, Instrumenter, LiveTarget, Preloaded, Samplers};
 use super::diagnostics::Diagnostics;
+use super::method::Means;
 use super::python::PythonInstrumenter;
 use super::request::{Client, Launcher, Progress, Request};
 use super::settings::{MpiMethod, Settings};
-use super::sources::ebpf::Ebpf;
+use super::sources::Source;
 use super::{calls, counters, cpu, memory, mpi, waits};
-use crate::kernel::system::{has_descriptors, host_name, kernel_release, now_ns, online_cpus};
+use crate::kernel::system::{host_name, kernel_release, now_ns, online_cpus};
 use crate::profile::counters::Pricing;
-use crate::profile::{Id, Run};
+use crate::profile::{Id, Method, Run};
 use crate::target::modules::Modules;
 use crate::target::running::Target;
 use crate::target::tracker::Tracker;
-
-/// The maps, the programs and the events of a small machine take this many. Each binary takes another.
-const FEWEST_DESCRIPTORS: usize = 110;
 
 /// It must stay on the thread that has started it, which is the control thread.
 pub struct Recording {
@@ -46,29 +43,46 @@ struct Heading {
 impl Recording {
     /// Returns once everything is in place for the target to start, and is counting.
     pub fn start(request: Request, client: &Client) -> Result<Self> {
-        let Request { settings: options, target, command, predicted, pricing, job, .. } = request;
-        let settings = Settings::new(&options)?;
-        ensure!(
-            has_descriptors(FEWEST_DESCRIPTORS),
-            "sonde needs {FEWEST_DESCRIPTORS} free file descriptors, and may not raise its limit; raise ulimit -Hn"
-        );
+        let needs_ebpf = request.needs_root();
+        let Request {
+            settings: options,
+            target,
+            command,
+            predicted,
+            pricing,
+            job,
+            without_root,
+            ..
+        } = request;
+        let mut settings = Settings::new(&options)?;
 
-        // The programs are loaded, and the table of processes is still empty.
-        let events = settings.counters.as_deref().map(OpenEvents::new).transpose()?;
-        let ebpf = Ebpf::load(&settings, events.as_ref().map(|open| open.layout))?;
-        let diagnostics = Arc::new(Diagnostics::new(ebpf.programs.map("LOSSES")?));
-        let (mut modules, own) =
-            (Modules::new(client.file_access(&target, &options.debug_dir)), ebpf.clone());
-        modules.overlays = Some(Box::new(move |file| own.real_inode(file)));
+        // The sources are ready, and the table of processes is still empty.
+        let Means { method, source, changes, diagnostics, events, shortfall } =
+            Means::open(&mut settings, needs_ebpf, without_root.as_deref())?;
+        if let Some(shortfall) = shortfall {
+            diagnostics.tolerate(Err(anyhow!(shortfall)));
+        }
+        let (mut modules, permission) = (
+            Modules::new(client.file_access(&target, &options.debug_dir)),
+            client.agent_permission(&target),
+        );
+        if let Source::Ebpf(ebpf) = source.clone() {
+            modules.overlays = Some(Box::new(move |file| ebpf.real_inode(file)));
+        }
         let tracker = Tracker::new(modules, client.pid);
-        let mut live = LiveTarget::new(tracker, &ebpf, &diagnostics, target == Target::System)?;
+        let mut live =
+            LiveTarget::new(tracker, &source, changes, &diagnostics, target == Target::System)?;
         live.may_skip_holds = settings.mpi.is_none_or(|mpi| mpi.method == MpiMethod::Agent);
+        if method != Method::Ebpf && target == Target::Command && settings.has_probes() {
+            let preloaded =
+                Preloaded::start(client.user.clone(), permission, &mut live.tracker, &diagnostics);
+            live.preloaded = Some(preloaded?);
+        }
 
         // Each measurement adds a collector, and an instrumenter if it puts anything in the target.
         let mut instrumenters: Vec<Box<dyn Instrumenter>> =
             vec![Box::new(PythonInstrumenter::new(&live)?)];
         let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
-        let permission = client.agent_permission(&target);
         if let Some(wanted) = &settings.calls {
             let (instrumenter, collector) = calls::start(wanted, permission, &live)?;
             instrumenters.push(instrumenter);
@@ -80,26 +94,31 @@ impl Recording {
             instrumenters.push(instrumenter);
             collectors.push(collector);
         }
-        let mut samplers = Samplers::new(settings.sampling, &ebpf);
-        if let Some((wanted, open)) = settings.counters.as_ref().zip(events) {
-            collectors.push(counters::start(wanted, open, &ebpf, &mut samplers, &diagnostics)?);
+        let mut samplers = Samplers::new(settings.sampling, &live);
+        if let Some(wanted) = &settings.counters {
+            collectors.push(counters::start(wanted, events, &live, &mut samplers)?);
         }
         if settings.samples_cpu {
             collectors.push(cpu::start(settings.sampling));
         }
         let mut adopter = None;
-        if settings.times_waits {
-            let adopts = target != Target::Command;
-            let own;
-            (own, adopter) = waits::start(&ebpf, adopts, settings.max_files, &diagnostics)?;
-            collectors.extend(own);
+        let adopts = target != Target::Command;
+        match &source {
+            _ if !settings.times_waits => {}
+            Source::Ebpf(ebpf) => {
+                let own;
+                (own, adopter) = waits::start(ebpf, adopts, settings.max_files, &diagnostics)?;
+                collectors.extend(own);
+            }
+            Source::Rings(rings) => collectors.push(waits::start_with(rings, &diagnostics)?),
         }
         if let Some(wanted) = settings.memory {
             let (more, own) = memory::start(wanted, permission, &mut samplers, &live)?;
             instrumenters.extend(more);
             collectors.extend(own);
         }
-        if settings.samples_cpu || settings.counters.is_some() {
+        // Without eBPF, only a sample tells where a running thread is.
+        if settings.samples_cpu || settings.counters.is_some() || method != Method::Ebpf && adopts {
             samplers.add_clock()?;
         }
         instrumenters.push(Box::new(samplers));
@@ -108,9 +127,11 @@ impl Recording {
         let is_open_ended = matches!(target, Target::Cgroup(_) | Target::System);
         let (mut controller, feed) =
             Controller::attach(live, instrumenters, target, client, &settings)?;
-        let samples = sample_reader(&ebpf, client, &diagnostics)?;
+        let samples = sample_reader(&source, client, &diagnostics)?;
         let mut resolver = Resolver::new(feed, settings.sampling.max_stacks);
-        resolver.locations.python.read_from(ebpf.programs.ring("PYTHON_LINES")?);
+        if let Source::Ebpf(ebpf) = &source {
+            resolver.locations.python.read_from(ebpf.programs.ring("PYTHON_LINES")?);
+        }
         let max_ended = settings.max_ended.unwrap_or(if is_open_ended { 1000 } else { 1 << 16 });
         let aggregator =
             Aggregator::new(resolver, samples, collectors, max_ended, &diagnostics).spawn()?;
@@ -124,12 +145,13 @@ impl Recording {
             started_s: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             nonce: fastrand::u64(..),
             job,
+            method,
             ..Run::default()
         };
         let heading = Heading { run, pricing, start_ns: now_ns() };
         controller.begin_counting()?;
         if let Some(adopter) = adopter {
-            adopter.adopt_threads(&ebpf)?;
+            adopter.adopt_threads(source.ebpf()?)?;
         }
         Ok(Self { controller, aggregator, diagnostics, heading })
     }
@@ -145,6 +167,11 @@ impl Recording {
         self.controller.follow(Pid(launcher.pid), &launcher.predicted).await?;
         self.heading.run.ranks.push(launcher.rank);
         Ok(())
+    }
+
+    /// Gives the socket at which a command gets the preloaded library, if it is to.
+    pub fn holds_at(&self) -> Option<String> {
+        self.controller.holds_at()
     }
 
     pub fn note_failure(&mut self) {
@@ -188,10 +215,23 @@ impl Recording {
 }
 
 fn sample_reader(
-    ebpf: &Arc<Ebpf>,
+    source: &Source,
     client: &Client,
     diagnostics: &Arc<Diagnostics>,
 ) -> Result<SampleReader> {
+    let ebpf = match source {
+        Source::Ebpf(ebpf) => ebpf,
+        Source::Rings(rings) => {
+            let (pages, kernel_frames) =
+                (LargeFrames::new(None), KernelFrames::new(Box::new(|_| None), false));
+            return Ok(SampleReader::new(
+                Box::new(rings.clone()),
+                pages,
+                kernel_frames,
+                diagnostics,
+            ));
+        }
+    };
     let (ring, pages) = (ebpf.programs.ring("SAMPLES")?, ebpf.programs.map("STACK_PAGES")?);
     let own = ebpf.clone();
     let namer = Box::new(move |address| own.kernel_function(address).ok());
@@ -202,6 +242,7 @@ fn sample_reader(
 impl Heading {
     fn add_to(self, draft: &mut Draft) {
         draft.profile.counters.pricing = self.pricing;
+        draft.profile.counters.lacks_some_cycles = self.run.method == Method::PerfUser;
         draft.profile.runs.add(Run {
             duration_ns: draft.time_ns.saturating_sub(self.start_ns),
             partial: !draft.is_last,

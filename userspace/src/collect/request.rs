@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 
+use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 use sonde_common::task::Pid;
 
-use super::options::Options;
+use super::options::{Options, Probes};
 use crate::kernel::system::kernel_is_open_to_all;
 use crate::profile::counters::Pricing;
 use crate::profile::job::Job;
@@ -28,12 +29,41 @@ pub struct Request {
     pub job: Option<Job>,
     /// The client can fetch debug files into this folder.
     pub debuginfod_cache: Option<OsString>,
+    pub privileges: Privileges,
+    /// This says why the collector has been started without root.
+    pub without_root: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Privileges {
+    /// Call sudo for a member of sudo, wheel or admin, or if the target needs root; else record without
+    Auto,
+    /// Call sudo, and fail without root or eBPF
+    Require,
+    /// Never call sudo
+    None,
+}
+
+impl Request {
+    /// Names what cannot be had without root and eBPF.
+    pub fn needs_root(&self) -> Option<&'static str> {
+        match self.target {
+            Target::System => Some("-a"),
+            Target::Cgroup(_) => Some("--cgroup"),
+            _ if !self.target.belongs_to(Uid::effective().as_raw()) => {
+                Some("another user's process")
+            }
+            _ if self.settings.entry_only => Some("--entry-only"),
+            _ if self.settings.probes == Probes::Kernel => Some("--probes kernel"),
+            _ => (self.privileges == Privileges::Require).then_some("--privileges require"),
+        }
+    }
 }
 
 /// The `sonde record` that a collector works for. The kernel vouches for all of this.
 pub struct Client {
     pub pid: Pid,
-    /// This is `None` for root.
+    /// This is `None` if the client has the collector's own rights.
     pub user: Option<User>,
     /// The user may record other users' processes too.
     pub may_see_all: bool,

@@ -12,13 +12,16 @@ use nix::unistd::{Pid, setsid};
 pub fn detach(command: &mut Command) {
     let mut anywhere = CpuSet::new();
     let _ = (0..CpuSet::count()).try_for_each(|cpu| anywhere.set(cpu));
+    let mut inherited = super::proc::own_descriptors();
+    inherited.retain(|&descriptor| descriptor > 2);
     let leave = move || {
         setsid()?;
         let _ = sched_setaffinity(Pid::from_raw(0), &anywhere);
-        // SAFETY: the call takes no addresses, and closes nothing before the exec.
-        let marked =
-            unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-        if marked == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+        for &descriptor in &inherited {
+            // SAFETY: the call takes no addresses, and closes nothing before the exec.
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+        Ok(())
     };
     // SAFETY: `leave` makes only system calls, which are safe between fork and exec.
     unsafe { command.pre_exec(leave) };

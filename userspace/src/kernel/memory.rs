@@ -42,6 +42,14 @@ impl Memory {
         self.0.read_exact_at(&mut bytes, address).map(|()| bytes)
     }
 
+    /// Reads up to the first byte that is not mapped.
+    pub fn bytes_up_to(&self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        let length = self.0.read_at(&mut bytes, address).unwrap_or(0);
+        bytes.truncate(length);
+        bytes
+    }
+
     pub fn get<T: Pod>(&self, address: u64) -> io::Result<T> {
         let mut value = T::zeroed();
         self.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).map(|()| value)

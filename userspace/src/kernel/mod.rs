@@ -20,6 +20,7 @@ pub mod processor;
 pub mod programs;
 pub mod signals;
 pub mod system;
+pub mod thread;
 pub mod ticks;
 pub mod uprobes;
 pub mod witness;

@@ -18,7 +18,7 @@ pub fn read() -> Result<(Offsets, HookIds)> {
     let btf = Btf::parse(&bytes).with_context(|| format!("cannot parse {KERNEL_BTF}"))?;
     let field = |structure: &str, name: &str| {
         btf.offset_of(structure, name).with_context(|| {
-            format!("this kernel has no field {structure}.{name}; is it built with CONFIG_UPROBE_EVENTS?")
+            format!("this kernel has no field {structure}.{name}; it is older than Linux 6.1, or lacks CONFIG_UPROBE_EVENTS")
         })
     };
     let offsets = Offsets {

@@ -160,9 +160,14 @@ pub fn threads(Pid(pid): Pid) -> Vec<Pid> {
     numbered(&format!("/proc/{pid}/task"))
 }
 
-/// Lists the processes that a thread of this process has started.
-pub fn own_children(Pid(thread): Pid) -> Vec<Pid> {
-    let list = fs::read_to_string(format!("/proc/self/task/{thread}/children")).unwrap_or_default();
+pub fn own_descriptors() -> Vec<i32> {
+    numbered("/proc/self/fd").into_iter().map(|Pid(number)| number as i32).collect()
+}
+
+/// Lists the processes that a thread has started.
+pub fn children(Pid(thread): Pid) -> Vec<Pid> {
+    let list = fs::read_to_string(format!("/proc/{thread}/task/{thread}/children"));
+    let list = list.unwrap_or_default();
     list.split_whitespace().filter_map(|child| child.parse().ok().map(Pid)).collect()
 }
 
@@ -222,9 +227,18 @@ pub fn stack_start(pid: Pid) -> Option<u64> {
     stat_field(pid, 28)
 }
 
-/// Reads a numeric field of `stat`, numbered as in its manual page.
+/// Returns how long the kernel has worked for a thread, to a hundredth of a second.
+pub fn kernel_time_ns(thread: Pid) -> Option<u64> {
+    let ticks = field_of(&read(thread, &format!("task/{}/stat", thread.0))?, 15)?;
+    Some(ticks.saturating_mul(1_000_000_000 / rustix::param::clock_ticks_per_second()))
+}
+
 fn stat_field(id: Pid, number: usize) -> Option<u64> {
-    let stat = read(id, "stat")?;
+    field_of(&read(id, "stat")?, number)
+}
+
+/// Reads a numeric field of `stat`, numbered as in its manual page.
+fn field_of(stat: &[u8], number: usize) -> Option<u64> {
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     after_name.split_whitespace().nth(number - 3)?.parse().ok()
 }

@@ -40,15 +40,22 @@ impl Programs {
     /// Creates the maps, with the given `capacities`. Each program is verified at its first use.
     /// The fields of `config` that describe the kernel are filled in here.
     pub fn load(mut config: Config, capacities: &[(&str, u32)]) -> Result<Self> {
-        let reading = std::thread::Builder::new().spawn(offsets::read)?;
+        let mut reading = Some(std::thread::Builder::new().spawn(offsets::read)?);
+        let mut read = || {
+            let read = reading
+                .take()
+                .map(|thread| thread.join().ok().context("cannot read the kernel's BTF")?);
+            read.transpose()
+        };
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc")?;
         config.pid_namespace = namespace.ino() as u32;
         let mut hooks = HookIds::new();
         let loader = Loader::new(object(), capacities, || {
-            (config.offsets, hooks) =
-                reading.join().ok().context("cannot read the kernel's BTF")??;
+            (config.offsets, hooks) = read()?.context("the kernel's BTF has been read already")?;
             Ok(config)
-        })?;
+        });
+        // An old kernel refuses the maps too, but its BTF tells the real reason.
+        let loader = loader.or_else(|error| read().and(Err(error)))?;
         Ok(Self { loader: Arc::new(loader), hooks, tracepoints: Mutex::default() })
     }
 

@@ -51,10 +51,13 @@ pub fn own_thread() -> Pid {
 
 /// Tells whether any user may profile the kernel, by the rule that perf follows.
 pub fn kernel_is_open_to_all() -> bool {
-    let level =
-        |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok();
-    level("perf_event_paranoid").is_some_and(|level: i32| level <= 1)
-        && level("kptr_restrict") == Some(0)
+    setting("perf_event_paranoid").is_some_and(|level| level <= 1)
+        && setting("kptr_restrict") == Some(0)
+}
+
+/// Reads the number that `sysctl` calls `kernel.NAME`.
+pub fn setting(name: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
 pub fn host_name() -> String {

@@ -26,8 +26,8 @@ pub struct Counters {
     /// Counts from `perf stat` have no rows, and are here instead. Each is scaled already, and
     /// comes with the share of the time for which it was counted.
     pub totals: Vec<Option<(u64, f64)>>,
-    /// `perf stat` has counted the cycles of user space alone, or those of the kernel.
-    #[serde(skip)]
+    /// Only the cycles of user space were counted, or only those of the kernel.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lacks_some_cycles: bool,
     /// Samples have put this much of each event at each location. Only the proportions matter.
     pub by_location: Vec<(Id<Location>, Vec<u64>)>,

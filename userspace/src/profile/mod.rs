@@ -24,6 +24,8 @@ pub mod stack;
 pub mod waits;
 pub mod worlds;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::id::{Id, List};
@@ -86,6 +88,32 @@ pub struct Run {
     /// This and `ranks` are set if a launcher such as mpirun started sonde.
     pub job: Option<job::Job>,
     pub ranks: Vec<u32>,
+    pub method: Method,
+}
+
+/// How a run was recorded. Each way sees less than the one before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    #[default]
+    Ebpf,
+    /// Plain perf events have stood in for eBPF.
+    Perf,
+    /// Those could not see what the kernel did for the target.
+    PerfUser,
+    /// There were no perf events either.
+    Agent,
+}
+
+impl Method {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ebpf => "ebpf",
+            Self::Perf => "perf",
+            Self::PerfUser => "perf_user",
+            Self::Agent => "agent",
+        }
+    }
 }
 
 impl Run {
@@ -120,6 +148,11 @@ pub struct Thread {
 impl Profile {
     pub fn host_of(&self, process: Id<Process>) -> &str {
         &self.runs[self.processes[process].run].host
+    }
+
+    /// Lists the ways in which the runs were recorded, each once.
+    pub fn methods(&self) -> BTreeSet<Method> {
+        self.runs.iter().map(|run| run.method).collect()
     }
 
     /// Tells whether every id refers to an item of its list, so that indexing cannot fail.

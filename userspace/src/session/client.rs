@@ -44,7 +44,9 @@ pub struct Connection {
 
 /// The wait for a recording to start can end in these ways.
 pub enum Start {
-    Ready,
+    Ready {
+        holds_at: Option<String>,
+    },
     Interrupted(Signal),
     /// The peer closed the connection without giving a reason.
     Closed,
@@ -94,7 +96,7 @@ impl Connection {
         loop {
             tokio::select! {
                 message = self.inbox.recv() => match message.map(|(message, _)| message) {
-                    Some(FromCollector::Ready) => return Ok(Start::Ready),
+                    Some(FromCollector::Ready { holds_at }) => return Ok(Start::Ready { holds_at }),
                     Some(FromCollector::Notice(text)) => self.say(text),
                     Some(FromCollector::Failed(text)) => return Err(anyhow!(text)),
                     _ => return Ok(Start::Closed),
@@ -141,7 +143,7 @@ impl Connection {
             return self.status.clear();
         };
         match message {
-            FromCollector::Ready
+            FromCollector::Ready { .. }
             | FromCollector::Following { .. }
             | FromCollector::SnapshotSent => {}
             FromCollector::Done { summary } => {

@@ -1,4 +1,4 @@
-//! `sonde collector`: the part of a recording that runs as root.
+//! `sonde collector`: the part of a recording that runs as root, where that can be had.
 //!
 //! The process that sudo starts binds a socket, hands it to a copy of itself, and exits. The copy
 //! does the recording. So sudo ends and gives the terminal back before the job starts, and no key
@@ -11,7 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Uid;
 use sonde_common::task::Pid;
@@ -28,7 +28,6 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Binds the socket `name` and starts the copy. In the copy, `is_listening` is true and standard
 /// input is that socket, so this serves the client instead.
 pub async fn run(name: &str, may_see_all: bool, is_listening: bool) -> Result<u8> {
-    ensure!(Uid::effective().is_root(), "the collector must run as root");
     if !is_listening {
         let listener = UnixListener::bind_addr(&privileges::address(name)?)?;
         let mut copy = Command::new(std::env::current_exe()?);
@@ -54,7 +53,7 @@ pub async fn run(name: &str, may_see_all: bool, is_listening: bool) -> Result<u8
     Ok(0)
 }
 
-/// Waits for a connection from root or from `user`, and gives it with the id of its process. Other
+/// Waits for a connection from this process's user or from `user`, and gives it with the id of its process. Other
 /// connections are dropped, since anyone can connect to an abstract socket.
 async fn accept(user: Option<&User>) -> Result<(UnixStream, Pid)> {
     let listener = UnixListener::from(stdin().as_fd().try_clone_to_owned()?);
@@ -63,8 +62,8 @@ async fn accept(user: Option<&User>) -> Result<(UnixStream, Pid)> {
     loop {
         let (socket, _) = listener.accept().await?;
         let peer = socket.peer_cred()?;
-        let is_allowed =
-            peer.uid() == 0 || user.is_some_and(|user| user.uid.as_raw() == peer.uid());
+        let is_allowed = peer.uid() == Uid::effective().as_raw()
+            || user.is_some_and(|user| user.uid.as_raw() == peer.uid());
         if let Some(pid) = peer.pid().filter(|&pid| pid > 0 && is_allowed) {
             let socket = socket.into_std()?;
             socket.set_nonblocking(false)?;

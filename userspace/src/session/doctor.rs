@@ -4,21 +4,26 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::unistd::Uid;
+use rustix::thread::{CapabilitySet, capabilities};
 use sonde_common::mpi::frames::ThreadRegisters;
 use sonde_common::task::Pid;
 
+use super::privileges::{NO_ADMINISTRATOR, is_administrator};
 use crate::collect::memory::hardware;
+use crate::collect::method;
 use crate::collect::mpi::library::{self, Library};
 use crate::collect::options::Options;
+use crate::collect::request::Privileges;
 use crate::collect::settings::Settings;
 use crate::collect::sources::ebpf::{CounterLayout, Ebpf};
 use crate::kernel::numa::{self, Topology};
 use crate::kernel::perf::sideband::Sideband;
 use crate::kernel::perf::{PerfEventFd, Subject, named};
 use crate::kernel::pmu;
-use crate::kernel::system::kernel_release;
+use crate::kernel::system::{kernel_release, setting};
+use crate::profile::Method;
 use crate::render::words::inert;
 use crate::symbols::elf::Elf;
 use crate::target::predict::predict_libraries;
@@ -50,13 +55,21 @@ fn wanted(subject: &'static str, outcome: Result<String>) -> Check {
 }
 
 /// Exits with 1 if recording cannot work.
-pub async fn run() -> Result<u8> {
-    let mut checks = vec![needed("privileges", privileges())];
-    if Uid::effective().is_root() {
-        checks.extend(kernel()?);
-    } else {
-        let text = "not tried without root; run `sudo sonde doctor`".into();
-        checks.push(Check { verdict: Verdict::Limited, subject: "eBPF", text });
+pub async fn run(privileges: Privileges) -> Result<u8> {
+    let (mut checks, needs_ebpf) = (vec![rights(privileges)], privileges == Privileges::Require);
+    match Uid::effective().is_root().then(programs) {
+        Some(Ok(more)) => checks.extend(more),
+        Some(Err(error)) if needs_ebpf => checks.push(needed("eBPF", Err(error))),
+        Some(Err(error)) => {
+            checks.extend([wanted("eBPF", Err(error))].into_iter().chain(without_ebpf()?))
+        }
+        None => {
+            checks.push(wanted(
+                "eBPF",
+                Err(anyhow!("not tried without root; run `sudo sonde doctor`")),
+            ));
+            checks.extend(if needs_ebpf { Vec::new() } else { without_ebpf()? });
+        }
     }
     checks.push(wanted("MPI", mpi()));
     checks.push(wanted("counters", counters()));
@@ -90,16 +103,55 @@ pub async fn run() -> Result<u8> {
     Ok(checks.iter().any(|check| matches!(check.verdict, Verdict::Broken)).into())
 }
 
-fn privileges() -> Result<String> {
-    if Uid::effective().is_root() {
-        return Ok("running as root".into());
+fn rights(privileges: Privileges) -> Check {
+    const ASKS: &str = "`sonde record` will ask sudo to start its collector";
+    let without = |reason| {
+        wanted("privileges", Err(anyhow!("{reason}, so `sonde record` runs without root")))
+    };
+    match (privileges, which::which("sudo").is_ok()) {
+        _ if Uid::effective().is_root() => needed("privileges", Ok("running as root".into())),
+        (Privileges::Require, true) => needed("privileges", Ok(ASKS.into())),
+        (Privileges::Require, false) => needed(
+            "privileges",
+            Err(anyhow!("root is required, and there is no sudo; run sonde as root")),
+        ),
+        (Privileges::None, _) => without("--privileges is none"),
+        (Privileges::Auto, false) => without("there is no sudo"),
+        (Privileges::Auto, true) if is_administrator() => {
+            needed("privileges", Ok(format!("{ASKS}, and runs without root if that fails")))
+        }
+        (Privileges::Auto, true) => without(NO_ADMINISTRATOR),
     }
-    which::which("sudo").ok().context("not root, and there is no sudo; run sonde as root")?;
-    Ok("`sonde record` will ask sudo to start its collector".into())
 }
 
-fn kernel() -> Result<Vec<Check>> {
-    let perf = needed("perf events", Sideband::new(0).map(|_| "available".into()));
+/// Says what a recording gets from this process's own rights.
+fn without_ebpf() -> Result<Vec<Check>> {
+    let mut settings = Settings::new(&Options::default())?;
+    let (rings, _changes, refusal) = method::open_rings(&mut settings, &Arc::default())?;
+    let stacks = format!("stacks of up to {} KiB", rings.stack_bytes() >> 10);
+    let events = match (refusal, rings.method()) {
+        (Some(refusal), _) => Err(anyhow!("no samples and no counters, since {refusal}")),
+        (None, Method::PerfUser) => {
+            Err(anyhow!("samples and counters of user space alone, with {stacks}"))
+        }
+        (None, _) => Ok(format!("samples and counters, with {stacks}")),
+    };
+    let may_trace = capabilities(None)?.effective.contains(CapabilitySet::SYS_PTRACE);
+    let agent = match setting("yama/ptrace_scope").filter(|&scope| !may_trace || scope > 2) {
+        None | Some(0) => Ok("MPI calls, heap blocks and --calls".into()),
+        Some(1) => Err(anyhow!(
+            "MPI calls, heap blocks and --calls in a command, but not with -p: kernel.yama.ptrace_scope is 1"
+        )),
+        Some(scope) => Err(anyhow!(
+            "no MPI calls, heap blocks or --calls: kernel.yama.ptrace_scope is {scope}"
+        )),
+    };
+    Ok(vec![wanted("perf events", events), wanted("agent", agent)])
+}
+
+/// An error means that there is no eBPF to record with.
+fn programs() -> Result<Vec<Check>> {
+    let perf = needed("perf events", Ok(Sideband::new(0).map(|_| "available".into())?));
     let load = |ebpf: Arc<Ebpf>| {
         ["clock_sample", "fault_sample", "access_sample"]
             .into_iter()
@@ -107,13 +159,8 @@ fn kernel() -> Result<Vec<Check>> {
         ebpf.programs.each_task::<ThreadRegisters>("thread_registers")?;
         Ok(ebpf)
     };
-    let ebpf =
-        match Ebpf::load(&Settings::new(&Options::default())?, Some(CounterLayout::default()))
-            .and_then(load)
-        {
-            Ok(ebpf) => ebpf,
-            Err(error) => return Ok(vec![perf, needed("eBPF", Err(error))]),
-        };
+    let settings = Settings::new(&Options::default())?;
+    let ebpf = Ebpf::load(&settings, Some(CounterLayout::default())).and_then(load)?;
     let uprobes = &ebpf.uprobes;
     let programs = [
         "loader_reports",

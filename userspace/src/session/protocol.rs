@@ -50,7 +50,10 @@ pub enum ToCollector {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromCollector {
-    Ready,
+    /// The command may start. It gets the preloaded library at this socket, if there is one.
+    Ready {
+        holds_at: Option<String>,
+    },
     Progress(Progress),
     Notice(String),
     Failed(String),

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal::SIGCHLD;
-use nix::unistd::Uid;
 
 use super::client::{Connection, Start};
 use super::coordinator::{host_file, rendezvous};
@@ -15,7 +14,7 @@ use super::protocol::Arrival;
 use super::{debuginfod, privileges};
 use crate::collect::calls::pattern::Pattern;
 use crate::collect::options::Options;
-use crate::collect::request::Request;
+use crate::collect::request::{Privileges, Request};
 use crate::collect::settings::Settings;
 use crate::console::{FAILED, say};
 use crate::costs::pricing::Overrides;
@@ -38,6 +37,7 @@ pub struct Invocation {
     pub subject: Subject,
     pub options: Options,
     pub prices: Overrides,
+    pub privileges: Privileges,
 }
 
 pub enum Subject {
@@ -61,14 +61,14 @@ pub async fn run(invocation: Invocation) -> Result<u8> {
         Some(launch) => join_host(&invocation, user.as_ref(), launch).await?,
         None => start_collector(&invocation, user.as_ref()).await?,
     };
-    match start {
-        Start::Ready => {}
+    let holds_at = match start {
+        Start::Ready { holds_at } => holds_at,
         Start::Interrupted(signal) => return Ok(128 + signal as u8),
         Start::Closed => bail!("the collector ended before it was ready"),
-    }
+    };
     let mut job = None;
     if let Some((program, rest)) = invocation.subject.command().split_first() {
-        match Job::start(program, rest, user.as_ref(), &signals) {
+        match Job::start(program, rest, user.as_ref(), &signals, holds_at.as_deref()) {
             Ok(started) => job = Some(started),
             Err(error) => {
                 say(&format!("cannot run {}: {error}", program.display()));
@@ -119,13 +119,13 @@ fn take_signals(invocation: &Invocation) -> Result<(Signals, Option<Witness>)> {
 async fn start_collector(invocation: &Invocation, user: Option<&User>) -> Result<Started> {
     // Root is given up before anything is read or written, so the collector has to come first.
     // Without root it comes last: nobody should type a password only to hear of a typing error.
-    let give_up_root =
-        |user: &User| privileges::connect(true).and_then(|socket| user.assume().map(|()| socket));
+    let give_up_root = |user: &User| {
+        privileges::connect(true, false).and_then(|socket| user.assume().map(|()| socket))
+    };
     let early = user.map(give_up_root).transpose()?;
     let output = Output::check(&invocation.output, PRIVATE)?;
-    let request = request(invocation, user)?;
-    let whole_machine = !request.target.belongs_to(Uid::effective().as_raw());
-    let socket = early.map_or_else(|| privileges::connect(whole_machine), Ok)?;
+    let mut request = request(invocation, user)?;
+    let socket = early.map_or_else(|| privileges::connect_for(&mut request), Ok)?;
 
     let signals = take_signals(invocation)?;
     let mut connection = Connection::open(socket, request, output)?;
@@ -197,5 +197,7 @@ fn request(invocation: &Invocation, user: Option<&User>) -> Result<Request> {
         predicted: predicted.into_iter().map(Into::into).collect(),
         job: None,
         debuginfod_cache: debuginfod::cache(user).map(Into::into),
+        privileges: invocation.privileges,
+        without_root: None,
     })
 }

@@ -65,7 +65,7 @@ async fn record(
     let mut recording = Recording::start(*request, &client)?;
     // From here on, threads spin until this one has seen to them.
     run_first();
-    writer.send(FromCollector::Ready);
+    writer.send(FromCollector::Ready { holds_at: recording.holds_at() });
 
     let [mut progress, mut snapshots] = [PROGRESS_EVERY, SNAPSHOT_EVERY].map(|period| {
         let mut timer = interval_at(Instant::now() + period, period);

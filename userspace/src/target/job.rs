@@ -9,6 +9,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
+use super::preload::client::add_library;
 use super::user::User;
 use crate::kernel::signals::{self, Received, Signals};
 use crate::kernel::witness::Witness;
@@ -16,18 +17,21 @@ use crate::kernel::witness::Witness;
 pub struct Job(Child);
 
 impl Job {
-    /// Starts the job, which shares sonde's streams, terminal and process group.
+    /// Starts the job, which shares sonde's streams, terminal and process group. It gets the preloaded library
+    /// if the collector has a socket that it `holds_at`.
     pub fn start(
         program: &OsStr,
         arguments: &[OsString],
         user: Option<&User>,
         signals: &Signals,
+        holds_at: Option<&str>,
     ) -> io::Result<Self> {
         let mut command = Command::new(program);
         signals.restore_in(command.args(arguments));
         if let Some(user) = user {
             user.restore_environment(&mut command);
         }
+        let _library = holds_at.and_then(|socket| add_library(&mut command, socket));
         command.spawn().map(Self)
     }
 

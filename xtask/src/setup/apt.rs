@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::Once;
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
 use super::Unavailable;
 use crate::cache;
@@ -30,13 +31,6 @@ pub fn install(packages: &[&str]) -> Result<()> {
         .with_context(|| format!("cannot install {names}; install them by hand, then try again"))
 }
 
-/// The names of the packages on offer that match the regular expression `pattern`.
-pub fn search(pattern: &str) -> Result<Vec<String>> {
-    refresh();
-    let found = tool("apt-cache")?.args(["search", "--names-only", pattern]).read()?;
-    Ok(found.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())
-}
-
 /// `package`, and what apt would install with it on this machine.
 pub fn with_missing_dependencies(package: &str) -> Result<Vec<String>> {
     refresh();
@@ -46,17 +40,70 @@ pub fn with_missing_dependencies(package: &str) -> Result<Vec<String>> {
     Ok(planned_installs(&plan))
 }
 
-/// Unpacks `packages` under `folder`. The system's own packages stay as they are.
-pub fn unpack(packages: &[impl AsRef<str>], folder: &Path) -> Result<()> {
-    let packages: Vec<&str> = packages.iter().map(AsRef::as_ref).collect();
-    eprintln!("setup: downloading {}", packages.join(" "));
-    refresh();
-    let downloads = cache::scratch()?;
-    tool("apt-get")?.arg("download").args(packages).current_dir(&downloads).read()?;
-    for archive in fs::read_dir(&downloads)? {
-        tool("dpkg-deb")?.arg("--extract").arg(archive?.path()).arg(folder).run()?;
+/// Where packages are found that are only to be unpacked.
+pub struct Source {
+    /// This folder has the package lists, unless they are the system's.
+    lists: Option<TempDir>,
+}
+
+impl Source {
+    pub fn system() -> Self {
+        refresh();
+        Self { lists: None }
     }
-    Ok(())
+
+    /// Another release of Debian, from the mirror that the system uses.
+    pub fn release(name: &str) -> Result<Self> {
+        refresh();
+        let mirrors = tool("apt-get")?
+            .args(["indextargets", "--format=$(REPO_URI)", "Label: Debian"])
+            .read()?;
+        let mirror = mirrors
+            .lines()
+            .next()
+            .ok_or_else(|| Unavailable("no apt source is Debian's".into()))?;
+        let folder = cache::scratch()?;
+        let key = "/usr/share/keyrings/debian-archive-keyring.gpg";
+        fs::write(
+            folder.path().join("sources.list"),
+            format!("deb [signed-by={key}] {mirror} {name} main\n"),
+        )?;
+        fs::create_dir_all(folder.path().join("lists/partial"))?;
+        let source = Self { lists: Some(folder) };
+        source.tool("apt-get")?.args(["update", "-qq"]).read()?;
+        Ok(source)
+    }
+
+    fn tool(&self, name: &str) -> Result<Command> {
+        let mut command = tool(name)?;
+        for folder in self.lists.iter().map(|folder| folder.path().display()) {
+            command.args([
+                format!("-oDir::Etc::SourceList={folder}/sources.list"),
+                format!("-oDir::Etc::SourceParts={folder}/none"),
+                format!("-oDir::State::Lists={folder}/lists"),
+                format!("-oDir::Cache={folder}"),
+            ]);
+        }
+        Ok(command)
+    }
+
+    /// The names of the packages on offer that match the regular expression `pattern`.
+    pub fn search(&self, pattern: &str) -> Result<Vec<String>> {
+        let found = self.tool("apt-cache")?.args(["search", "--names-only", pattern]).read()?;
+        Ok(found.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())
+    }
+
+    /// Unpacks `packages` under `folder`. The system's own packages stay as they are.
+    pub fn unpack(&self, packages: &[impl AsRef<str>], folder: &Path) -> Result<()> {
+        let packages: Vec<&str> = packages.iter().map(AsRef::as_ref).collect();
+        eprintln!("setup: downloading {}", packages.join(" "));
+        let downloads = cache::scratch()?;
+        self.tool("apt-get")?.arg("download").args(packages).current_dir(&downloads).read()?;
+        for archive in fs::read_dir(&downloads)? {
+            tool("dpkg-deb")?.arg("--extract").arg(archive?.path()).arg(folder).run()?;
+        }
+        Ok(())
+    }
 }
 
 fn missing<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {

@@ -52,7 +52,7 @@ fn llvm_prefix(major: &str) -> Result<PathBuf> {
     }
     let package = format!("llvm-{major}-dev");
     ensure!(
-        !apt::search(&format!("^{package}$"))?.is_empty(),
+        !apt::Source::system().search(&format!("^{package}$"))?.is_empty(),
         Unavailable(format!(
             "building eBPF needs LLVM {major}, like rustc, and no apt source offers {package}; \
              add the LLVM project's apt repository, or put another build's `{config}` on PATH"

@@ -22,7 +22,7 @@ pub fn qemu() -> Result<Command> {
         return Ok(command);
     }
     let root = cache::entry("qemu", |root| {
-        apt::unpack(&apt::with_missing_dependencies("qemu-system-x86")?, root)
+        apt::Source::system().unpack(&apt::with_missing_dependencies("qemu-system-x86")?, root)
     })?;
     let libraries = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|lib| root.join(lib));
     command
@@ -39,7 +39,8 @@ pub fn qemu() -> Result<Command> {
 
 /// A static BusyBox. Installing it would replace the dynamic one that many systems boot with.
 pub fn busybox() -> Result<PathBuf> {
-    let root = cache::entry("busybox", |root| apt::unpack(&["busybox-static"], root))?;
+    let root =
+        cache::entry("busybox", |root| apt::Source::system().unpack(&["busybox-static"], root))?;
     let merged = root.join("usr/bin/busybox");
     Ok(if merged.exists() { merged } else { root.join("bin/busybox") })
 }

@@ -6,11 +6,15 @@ use std::{fmt, fs};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use super::{Unavailable, apt};
+use super::Unavailable;
+use super::apt::Source;
 use crate::cache;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Series {
+    /// It cannot load sonde's eBPF programs
+    #[value(name = "5.10")]
+    V5_10,
     #[value(name = "6.1")]
     V6_1,
     #[value(name = "6.12")]
@@ -30,8 +34,13 @@ pub struct Kernel {
 }
 
 pub fn kernel(series: Series) -> Result<Kernel> {
-    let root =
-        cache::entry(&format!("linux-{series}"), |root| apt::unpack(&[package(series)?], root))?;
+    let root = cache::entry(&format!("linux-{series}"), |root| {
+        let source = match series {
+            Series::V5_10 => Source::release("bullseye")?,
+            Series::V6_1 | Series::V6_12 => Source::system(),
+        };
+        source.unpack(&[package(series, &source)?], root)
+    })?;
     // Debian 13 moved the modules under /usr.
     let release = only_entry(&root.join("lib/modules"))
         .or_else(|_| only_entry(&root.join("usr/lib/modules")))?;
@@ -39,15 +48,14 @@ pub fn kernel(series: Series) -> Result<Kernel> {
     Ok(Kernel { image: root.join(format!("boot/vmlinuz-{name}")), modules: release.join("kernel") })
 }
 
-fn package(series: Series) -> Result<String> {
+fn package(series: Series, source: &Source) -> Result<String> {
     let version = series.to_string().replace('.', r"\.");
     // The pattern matches 6.1.0-50-amd64 and 6.12.90+deb12-amd64, but not the cloud and real-time
     // flavours.
     let pattern = format!(r"^linux-image-{version}\.[0-9]+[-+][0-9a-z+.]+-amd64(-unsigned)?$");
-    let package = newest(apt::search(&pattern)?).ok_or_else(|| {
+    let package = newest(source.search(&pattern)?).ok_or_else(|| {
         Unavailable(format!(
-            "no apt source offers Debian's Linux {series} (linux-image-{series}.*-amd64); \
-             Debian 12 has it"
+            "no apt source offers Debian's Linux {series} (linux-image-{series}.*-amd64)"
         ))
     })?;
     Ok(package)

@@ -50,6 +50,7 @@ const PACKAGES: &[(&str, &[Purpose])] = &[
     ("mold", &[Test]),
     ("mount", &[DistCheck, Test]),
     ("mpich", &[Test]),
+    ("musl-tools", &[Test]),
     ("mypy", &[Test]),
     ("openmpi-bin", &[Demo, DistCheck, Test]),
     ("patchelf", &[DistCheck]),

@@ -17,6 +17,6 @@ pub fn slurm() -> Result<PathBuf> {
         let mut packages = plans.into_iter().collect::<Result<Vec<_>>>()?.concat();
         packages.sort();
         packages.dedup();
-        apt::unpack(&packages, root)
+        apt::Source::system().unpack(&packages, root)
     })
 }

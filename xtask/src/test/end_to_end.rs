@@ -74,6 +74,7 @@ impl<'a> Suite<'a> {
         // QEMU translates code anew for each address that it is loaded at.
         let words = ["setarch", "--addr-no-randomize", "env", "SONDE_TEST_GUEST=1"];
         let mut command = Vec::from(words.map(OsString::from));
+        command.extend(matches!(series, Series::V5_10).then(|| "SONDE_TEST_NO_EBPF=1".into()));
         command.extend(self.env_arguments());
         let status =
             Guest::new(series).run(self.workspace, &self.workspace.root, &command, Some(log))?;

@@ -15,7 +15,7 @@ use crate::{agent, ebpf};
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 /// The release profile shares build scripts and macros with the other steps.
-const CLIPPY: [&str; 11] = [
+const CLIPPY: [&str; 13] = [
     "clippy",
     "--release",
     "--all-targets",
@@ -23,7 +23,9 @@ const CLIPPY: [&str; 11] = [
     "--exclude",
     ebpf::PACKAGE,
     "--exclude",
-    agent::PACKAGE,
+    agent::AGENT.package,
+    "--exclude",
+    agent::PRELOAD.package,
     "--",
     "-D",
     "warnings",
@@ -72,7 +74,8 @@ pub fn clippy_ebpf(workspace: &Workspace) -> Result<()> {
 
 pub fn clippy_agent(workspace: &Workspace) -> Result<()> {
     setup::linters()?;
-    agent::cargo(workspace, "clippy")?.args(DENY_WARNINGS).run()
+    let lint = |library| agent::cargo(workspace, "clippy", library)?.args(DENY_WARNINGS).run();
+    [agent::AGENT, agent::PRELOAD].iter().try_for_each(lint)
 }
 
 pub fn shellcheck(workspace: &Workspace) -> Result<()> {

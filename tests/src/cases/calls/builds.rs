@@ -7,7 +7,7 @@ use super::count;
 use crate::cases::{EVERYWHERE, HOST};
 use crate::harness::{Edge, Run, Scratch, Suite, Workload, line_of, machine, source};
 
-const GRAPH: &[Edge] = &[
+pub const GRAPH: &[Edge] = &[
     ("main", "leaf", 3 + 5),
     ("main", "branch", 7),
     ("branch", "leaf", 7 * 11),

@@ -1,6 +1,6 @@
 //! Call edges.
 
-mod builds;
+pub(super) mod builds;
 mod callgrind;
 mod entries;
 mod escapes;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
@@ -40,7 +40,7 @@ fn busy_threads_are_patched_and_restored_again_and_again(scratch: &Scratch) -> R
         eventually("no collector is left", || Ok(collectors().is_empty()))?;
         scratch.attach("none", &options)?.args(["--duration", "100ms"]).succeed()?;
         let report = scratch.report()?;
-        report.one("call_summary", json!({"by_agent": 33}))?;
+        report.one("call_summary", json!({"by_agent": 33})).context(report.show("notes")?)?;
         let rounds = report.function("round_of_calls")?.within("calls", 100.0..)?.real("calls")?;
         for edge in report.select("call_edges", json!({"caller": "round_of_calls"}))? {
             // Each thread is in the middle of a round at both ends.

@@ -11,10 +11,12 @@ use serde_json::json;
 use super::cluster::Host;
 use super::{expect_plain_counts, files, final_report, recorder};
 use crate::cases::HOST;
-use crate::harness::{Mpi, Run, Running, Scratch, Suite, machine, retry};
+use crate::harness::user::{self, User};
+use crate::harness::{Mpi, Run, Running, Scratch, Suite, machine, record_words, retry};
 
 pub fn register(suite: &mut Suite) {
     suite.add_for_each_mpi(HOST, a_step_counts_as_a_plain_run_does);
+    suite.add(HOST, a_step_without_root_counts_the_same);
     suite.add(HOST, a_terminated_step_leaves_a_whole_profile);
     suite.add(HOST, an_aborted_step_leaves_its_last_snapshot);
     suite.add(HOST, a_task_may_be_mpirun);
@@ -114,6 +116,23 @@ fn a_step_counts_as_a_plain_run_does(scratch: &Scratch, mpi: Mpi) -> Result<()> 
 }
 
 /// Cancelling a job ends it as its time limit does: SIGTERM to every process, and SIGKILL later.
+fn a_step_without_root_counts_the_same(scratch: &Scratch) -> Result<()> {
+    let (slurm, mpi) = (Slurm::start(scratch)?, Mpi::Mpich);
+    let (own, program) =
+        (User::new(scratch)?, scratch.copy(&mpi.workload("ring.c").build()?, "ring")?);
+    let mut command = slurm.command("bin/srun");
+    // Slurm's own files may be closed to the user, so each task gives up root.
+    command.args(["--mpi=pmi2", "-n", "3", "setpriv"]).args(user::identity());
+    command.env("SONDE_PRIVILEGES", "auto").arg(&own.sonde);
+    command
+        .args(record_words("mpi,cpu,waits,memory,counters", &["-F", "99"]))
+        .arg(program)
+        .succeed()?;
+    let report = scratch.report()?;
+    report.note("recording without root")?;
+    expect_plain_counts(&report, mpi, 3)
+}
+
 fn a_terminated_step_leaves_a_whole_profile(scratch: &Scratch) -> Result<()> {
     let (slurm, mpi) = (Slurm::start(scratch)?, Mpi::Mpich);
     let mut running = slurm.srun(mpi, 2)?.arg(mpi.workload("steady.c").build()?).start()?;

@@ -107,6 +107,9 @@ fn make_table() -> Option<()> {
     let file = MemoryFile::create(FILE_NAME)?;
     file.resize(capacity)?;
     let address = file.map(0, FIRST_VIEW_BYTES.into())?;
+    if settings().keeps_open.get() != 0 {
+        file.keep_open();
+    }
     ROOT.capacity.store(capacity as u32, Ordering::Relaxed);
     ROOT.views.start(address);
     // SAFETY: the view has just been mapped, and stays.

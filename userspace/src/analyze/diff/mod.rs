@@ -14,6 +14,7 @@ use self::waiting::Waiting;
 use super::Analysis;
 use super::columns::{Col, Unit};
 use super::table::{Cell, Table};
+use crate::profile::{Method, Profile};
 
 const SIDES: [&str; 2] = ["BEFORE", "AFTER"];
 
@@ -86,6 +87,8 @@ struct Comparison<'a> {
     /// This says for each compared column and each side whether a row that the side lacks has a
     /// zero there.
     lacking_is_zero: HashMap<Col, [bool; 2]>,
+    /// The two sides were recorded in ways that see different things here. Only calls are counted alike.
+    is_unlike: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -168,6 +171,14 @@ impl<'a> Diff<'a> {
             );
         }
         let [before, after] = self.sides.map(|side| side.profile);
+        if before.methods() != after.methods() {
+            let [before, after] = [before, after].map(|side| {
+                side.methods().into_iter().map(Method::name).collect::<Vec<_>>().join(" and ")
+            });
+            notes.push(format!(
+                "BEFORE was recorded by the method {before} and AFTER by {after}, so the times of functions, objects and events are not compared"
+            ));
+        }
         let sampled = [before, after].map(|profile| profile.memory.source.is_some());
         if sampled == [true; 2] && !specs::sample_memory_alike(before, after) {
             notes.push("memory was sampled in different ways, so objects have no impact".into());
@@ -198,10 +209,14 @@ impl<'a> Comparison<'a> {
         let baselines = (spec.baselines)(sides[0].0, sides[1].0.profile);
         let profiles = [sides[0].0.profile, sides[1].0.profile];
         let figures = spec.figures.iter().chain(&spec.judged);
+        let is_unlike = spec.depends_on_method && profiles[0].methods() != profiles[1].methods();
+        let holds =
+            |test: fn(&Profile) -> bool| profiles.map(|profile| test(profile) && !is_unlike);
         let lacking_is_zero =
-            figures.map(|figure| (figure.column, profiles.map(figure.lacking_is_zero))).collect();
-        let is_complete = profiles.map(spec.is_complete);
-        let mut comparison = Self { spec, sides, rows: Vec::new(), is_complete, lacking_is_zero };
+            figures.map(|figure| (figure.column, holds(figure.lacking_is_zero))).collect();
+        let is_complete = holds(spec.is_complete);
+        let mut comparison =
+            Self { spec, sides, rows: Vec::new(), is_complete, lacking_is_zero, is_unlike };
 
         // What is renamed or inlined seems to vanish in one row and to grow in another.
         let judged = spec.judged();
@@ -261,6 +276,7 @@ impl<'a> Comparison<'a> {
     }
 
     fn change(&self, pair: Pair, figure: &Figure) -> Option<f64> {
+        (!self.is_unlike || figure.column == Col::Calls).then_some(())?;
         // The difference of two lower bounds bounds nothing, and that of two estimates is noise.
         let is_bound = |side| self.cell(pair, side, Col::Exact) == Cell::Flag(false);
         let is_counted = matches!(figure.column.unit(), Unit::Count | Unit::Bytes);

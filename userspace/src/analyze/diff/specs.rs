@@ -32,6 +32,8 @@ pub struct TableSpec {
     /// Tells whether a row that a profile's table lacks did not happen, as opposed to not being
     /// measured.
     pub is_complete: fn(&Profile) -> bool,
+    /// The rows or their figures differ with the [`Method`](crate::profile::Method) of the recording.
+    pub depends_on_method: bool,
     pub identities: for<'a> fn(&'a Analysis<'a>, &Table) -> Vec<RowIdentity>,
     /// Gives the waiting in each row's judged figure. A table that has none gives no rows.
     pub waiting: for<'a> fn(&'a Analysis<'a>, &Table) -> Vec<Waiting>,
@@ -94,6 +96,7 @@ pub const SPECS: &[TableSpec] = &[
         judged: None,
         effective_samples: Some(Col::EffectiveSamples),
         is_complete: never,
+        depends_on_method: false,
         identities: |_, table| named(table, Col::Total),
         waiting: |analysis, table| {
             let of = |row| match text(row, Col::Total) == Total::Cpu.name() {
@@ -127,6 +130,7 @@ pub const SPECS: &[TableSpec] = &[
         judged: Some(figure(Col::MpiNs, has_all_times)),
         effective_samples: Some(Col::EffectiveSamples),
         is_complete: has_all_sites,
+        depends_on_method: false,
         identities: sites,
         waiting: |_, table| table.rows().map(|row| Waiting::exposed(row, Col::MpiNs)).collect(),
         baselines: |before, _| one_baseline(Some(before.mpi().app_ns as f64)),
@@ -144,6 +148,7 @@ pub const SPECS: &[TableSpec] = &[
         judged: None,
         effective_samples: Some(Col::SelfSamples),
         is_complete: |profile| is_sampled(profile) || !profile.calls.callees.is_empty(),
+        depends_on_method: true,
         identities: functions,
         waiting: waiting::in_functions,
         baselines: |before, _| {
@@ -164,6 +169,7 @@ pub const SPECS: &[TableSpec] = &[
         judged: None,
         effective_samples: Some(Col::Samples),
         is_complete: has_memory,
+        depends_on_method: true,
         identities: objects,
         waiting: |_, _| Vec::new(),
         baselines: |before, after| {
@@ -188,6 +194,7 @@ pub const SPECS: &[TableSpec] = &[
         judged: None,
         effective_samples: Some(Col::Count),
         is_complete: never,
+        depends_on_method: true,
         identities: |_, table| named(table, Col::Event),
         waiting: |_, _| Vec::new(),
         baselines: |before, after| {

@@ -11,6 +11,8 @@ pub mod link;
 pub mod mapping_stub;
 pub mod patch;
 pub mod placement;
+pub mod preload;
+pub mod prologue;
 mod registers;
 pub mod stubs;
 pub mod survey;
@@ -50,6 +52,9 @@ pub const BREAKPOINT: u8 = 0xcc;
 
 /// The field of the kernel's `thread_struct` that holds a thread's pointer to its own storage.
 pub const THREAD_POINTER_FIELD: &str = "fsbase";
+
+/// glibc keeps a thread's list of robust mutexes this far above the thread's pointer.
+pub const ROBUST_LIST_OFFSET: u64 = 0x2e0;
 
 /// In a function that keeps a frame pointer, the caller's stack pointer is this far above it.
 pub const FRAME_POINTER_TO_CALLER: i64 = 16;

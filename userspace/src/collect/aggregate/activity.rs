@@ -97,13 +97,16 @@ impl Classifier {
     }
 
     fn is_in_io(&mut self, record: &Record, frames: &[ModuleAddress], owners: &[Owner]) -> bool {
-        match (record.header.state, &record.stack, frames.first()) {
-            (ThreadState::KERNEL, Some(stack), _) => {
-                let registers = &stack.context.registers;
-                system_call(registers)
-                    .is_some_and(|number| status_in_call(number, registers) == Status::IO)
+        let registers = record.stack.as_ref().map(|stack| &stack.context.registers);
+        let call = registers.and_then(|registers| Some((system_call(registers)?, registers)));
+        match (record.header.state, call, frames.first()) {
+            (ThreadState::KERNEL, Some((number, registers)), _) => {
+                status_in_call(number, registers) == Status::IO
             }
-            (ThreadState::USER, _, Some(frame)) if owners.first() == Some(&Owner::System) => {
+            // A plain perf event does not tell the system call.
+            (ThreadState::USER | ThreadState::KERNEL, _, Some(frame))
+                if owners.first() == Some(&Owner::System) =>
+            {
                 let known = self.io_functions.entry(frame.module.id).or_insert_with(|| {
                     let find = |name| Some(frame.module.symbols().find(name)?.range());
                     IO_FUNCTIONS.into_iter().filter_map(find).collect()

@@ -19,7 +19,7 @@ pub enum Missed {
 }
 
 pub struct LargeFrames {
-    /// The eBPF programs read this. A test has none.
+    /// The eBPF programs read this, if there are any.
     requests: Option<Map<Pid, LearnedPages>>,
     /// The key is a process and one of its threads. The count goes on once the oldest pages make room.
     learned: HashMap<(Pid, Pid), LearnedPages>,

@@ -128,11 +128,10 @@ impl SampleReader {
     pub(super) fn note_lacking_frames(&self) {
         let (all, lacking) = self.interpreter.in_python;
         if lacking >= 20 && lacking >= all / 20 {
-            self.diagnostics.note(
-                "some samples in Python have native frames only: their thread was not found in the \
-                 interpreter's memory"
-                    .into(),
-            );
+            self.diagnostics.note(String::from(match self.source.has_python_frames() {
+                true => "some samples in Python have native frames only: their thread was not found in the interpreter's memory",
+                false => "without eBPF, the samples and waits in Python have native frames only",
+            }));
         }
     }
 
@@ -200,6 +199,12 @@ impl Interpreter {
         let mut walk = match &record.stack {
             Some(stack) if !stack.bytes.is_empty() => {
                 self.unwinder.unwind(record, process, locations)
+            }
+            // This stands for time in user space that no clock has sampled.
+            Some(_)
+                if matches!(record.body, Body::Tick(_)) && header.state == ThreadState::USER =>
+            {
+                Walk::unknown()
             }
             _ => Walk::default(),
         };

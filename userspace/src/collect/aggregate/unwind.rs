@@ -10,6 +10,7 @@ use sonde_common::sample::{FAR_PAGE_BYTES, ThreadState};
 use super::large_frames::Missed;
 use super::locations::Locations;
 use super::python::{Level, Runs};
+use crate::arch::prologue::frame_pointer_height;
 use crate::arch::{Registers, is_stepping_slot};
 use crate::collect::sources::records::{Body, Record};
 use crate::kernel::memory::Memory;
@@ -50,6 +51,10 @@ pub struct Walk<'a> {
 }
 
 impl Walk<'_> {
+    pub fn unknown() -> Self {
+        Self { is_truncated: true, ..Self::default() }
+    }
+
     pub fn add_python(&mut self, runs: Runs) {
         if runs.is_empty() {
             return;
@@ -248,7 +253,15 @@ impl Unwinder {
                 }
                 by_pointer = rule.is_none();
                 let rule = rule.as_ref().unwrap_or(&self.frame_pointer);
-                let caller = rule.apply(&registers, read)?;
+                let mut caller = rule.apply(&registers, read).or_else(|| {
+                    let pointer = lost_frame_pointer(&registers, code).filter(|_| !by_pointer)?;
+                    registers.set(Registers::FRAME_POINTER, Some(pointer));
+                    rule.apply(&registers, read)
+                })?;
+                // A function that is returning has taken the frame pointer back from below the stack pointer.
+                if frames.len() == 1 && caller.get(Registers::FRAME_POINTER).is_none() {
+                    caller.set(Registers::FRAME_POINTER, registers.get(Registers::FRAME_POINTER));
+                }
                 // A signal handler may have a stack of its own.
                 if caller.get(Registers::SP) <= registers.get(Registers::SP) && !rule.is_signal {
                     return None;
@@ -264,4 +277,14 @@ impl Unwinder {
         let (ids, frames) = frames.into_iter().unzip();
         Walk { locations: ids, frames, is_truncated, interrupted_at, ..Walk::default() }
     }
+}
+
+/// `/proc` does not give a blocked thread's frame pointer, so that is worked out from the function's first instructions.
+fn lost_frame_pointer(registers: &Registers, code: ModuleAddress) -> Option<u64> {
+    const PROLOGUE_BYTES: u64 = 128;
+    (registers.get(Registers::FRAME_POINTER) == Some(0)).then_some(())?;
+    let start = code.module.frames().function(code.address)?.start;
+    let prologue =
+        code.module.elf()?.read(start, code.address.checked_sub(start)?.min(PROLOGUE_BYTES));
+    registers.get(Registers::SP)?.checked_add(frame_pointer_height(&prologue, start)?)
 }

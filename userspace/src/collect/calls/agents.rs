@@ -101,17 +101,11 @@ impl Agents {
             &*services.live,
             self.copies.processes.get_mut(&pid).filter(|own| !own.pending.is_empty())?,
         );
-        let (held_at, binaries) = (live.held_at(pid), live.processes().alive(pid)?.binaries());
-        let lacks_loader = matches!(&binaries[..], [(only, _)] if only.elf().is_some_and(|elf| elf.interpreter.is_some()));
+        live.processes().alive(pid)?;
+        let held_at = live.held_at(pid);
         let is_watched = |copy: &Copy| {
-            let was_probed = |mapped_ns| {
-                binaries.iter().any(|(own, _)| {
-                    live.early_holds.get(&own.id).is_some_and(|&since| since < mapped_ns)
-                })
-            };
-            live.can_hold()
-                && !has_gap
-                && copy.mapped_ns.is_some_and(|mapped_ns| lacks_loader || was_probed(mapped_ns))
+            let was_watched = |mapped_ns| live.is_watched(pid, &copy.binary.module, mapped_ns);
+            live.can_hold() && !has_gap && copy.mapped_ns.is_some_and(was_watched)
         };
         let waits = |copy: &Copy| {
             held_at.is_none()

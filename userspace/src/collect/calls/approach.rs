@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sonde_common::mpi::frames::ThreadRegisters;
 use sonde_common::task::Pid;
 
 use crate::arch::{Registers, ahead};
@@ -18,7 +17,7 @@ use crate::target::processes::{ModuleAddress, TrackedProcess};
 const MAX_ENTRIES: usize = 12;
 
 /// Threads that run are looked at up to this often. Their registers are saved at each tick of the scheduler.
-const LOOKS: usize = 8;
+const LOOKS: usize = 24;
 const PAUSE: Duration = Duration::from_millis(4);
 
 /// A thread of the process is held at `address`.
@@ -60,7 +59,7 @@ pub fn running(
     }
     let before = ahead.len();
     for look in (0..LOOKS).take_while(|_| !running.is_empty()) {
-        let all = live.ebpf.programs.each_task::<ThreadRegisters>("thread_registers")?;
+        let all = live.source.registers(&running)?;
         let own = all.iter().filter(|saved| running.contains(&saved.thread));
         for address in
             own.filter_map(|saved| Registers::of_sample(&saved.registers).get(Registers::IP))
@@ -77,7 +76,8 @@ pub fn running(
             };
             ahead.extend(entries.clone().find(is_in_it));
         }
-        if few.is_some() || look > 0 && ahead.len() > before {
+        // Without perf events, nothing tells where a running thread is.
+        if few.is_some() || look > 0 && ahead.len() > before || look > LOOKS / 3 && all.is_empty() {
             break;
         }
         std::thread::sleep(PAUSE);
@@ -94,8 +94,8 @@ fn after(process: &TrackedProcess, address: u64, is_held: bool) -> Option<(Vec<T
     let ModuleAddress { module, address: own } = process.code_at(address, u64::MAX)?;
     // Just anywhere, a goroutine may have no stack to spare, and a restartable sequence must not be left.
     let is_delicate = |name| module.elf().is_some_and(|elf| elf.section_range(name).is_some());
-    let is_safe = !module.is_sonde()
-        && (is_held || ![".gopclntab", "__rseq_cs"].into_iter().any(is_delicate));
+    let is_safe =
+        is_held || !module.is_sonde() && ![".gopclntab", "__rseq_cs"].into_iter().any(is_delicate);
     let (sites, has_all) = ahead::sites(module.elf().filter(|_| is_safe)?, own, is_held);
     let trigger = |site| Trigger { site, module: module.clone(), bias: address.wrapping_sub(own) };
     Some((sites.into_iter().map(trigger).collect(), has_all))

@@ -36,7 +36,9 @@ pub fn prepare(
         // A loader has the probes that hold its process.
         let is_holder = live.early_holds.contains_key(&binary.module.id);
         ensure!(!found.has_breakpoint || is_holder, "a function has a probe or a breakpoint");
-        if !found.has_idle_patches {
+        if !found.has_idle_patches && live.ebpf().is_err() {
+            functions.fall_short(binary.part(Part::Rest), Shortfall::Unpatchable);
+        } else if !found.has_idle_patches {
             let outcome = probes.give(live, functions, (binary, Part::Rest), Some(pid));
             live.diagnostics.tolerate(outcome);
         }
@@ -56,6 +58,11 @@ pub fn fall_back(
     reason: &str,
 ) {
     let Some(name) = proc::name(pid).filter(|_| !proc::is_exiting(pid)) else { return };
+    if let Err(error) = live.ebpf() {
+        live.diagnostics
+            .note(format!("the calls in {name} are not counted: {reason}, and {error}"));
+        return functions.fall_short(binary.numbers.clone(), Shortfall::Unprobed);
+    }
     live.diagnostics.note(format!("the calls in {name} are counted by entry probes: {reason}"));
     for part in [Part::Patchable, Part::Rest] {
         let outcome = probes.give(live, functions, (binary, part), Some(pid));

@@ -116,7 +116,9 @@ impl CallInstrumenter {
         let plan =
             Plan::new(&module, &numbered, &shared).map(Arc::new).map_err(|error| error.to_string());
         agents.copies.add(Binary { module: module.clone(), numbers, plan });
-        if let Some(file_offset) = elf.code_offset_of(elf.entry).filter(|_| is_held_at_entry) {
+        let entry =
+            elf.code_offset_of(elf.entry).filter(|_| is_held_at_entry && live.ebpf().is_ok());
+        if let Some(file_offset) = entry {
             self.links.push(live.attach(
                 "loader_reports",
                 elf,
@@ -189,7 +191,7 @@ impl Instrumenter for CallInstrumenter {
         };
         self.probes.finish_retiring();
         let Probe(cookie) = Probe::new(0, 0, true, Repeat::Never).in_generation(1);
-        let link = Stubs::probe(&live.ebpf.uprobes, "call_enter", &[(stub, cookie)]);
+        let link = Stubs::probe(&live.ebpf().ok()?.uprobes, "call_enter", &[(stub, cookie)]);
         Some(link.map(|link| {
             self.links.push(link);
             cost_ns(stub)

@@ -22,6 +22,7 @@ use self::instrument::CallInstrumenter;
 use super::aggregate::Collector;
 use super::control::{Instrumenter, LiveTarget};
 use super::settings::CallSettings;
+use super::sources::{NoTable, TableSource};
 use crate::target::agent::permission::Permission;
 
 pub(super) fn start(
@@ -29,8 +30,12 @@ pub(super) fn start(
     permission: Permission,
     live: &LiveTarget,
 ) -> Result<(Box<dyn Instrumenter>, Box<dyn Collector>)> {
-    let ((sender, notices), edges) = (mpsc::channel(), live.ebpf.programs.map("CALL_EDGES")?);
-    let collector = EdgeCollector::new(Box::new(edges), notices, &live.diagnostics);
+    let edges: Box<dyn TableSource<_, _>> = match live.ebpf() {
+        Ok(ebpf) => Box::new(ebpf.programs.map("CALL_EDGES")?),
+        Err(_) => Box::new(NoTable),
+    };
+    let (sender, notices) = mpsc::channel();
+    let collector = EdgeCollector::new(edges, notices, &live.diagnostics);
     // With the whole system for a target, no process is held, so none could be patched before it runs.
     let permission = Some(permission).filter(|_| settings.uses_agent && !live.is_system_wide());
     Ok((

@@ -226,7 +226,7 @@ impl Probes {
         let link = match self.audiences.get(&key).and_then(Option::as_ref) {
             Some(audience) => {
                 let threads: Vec<_> = audience.keys().flat_map(|&pid| proc::threads(pid)).collect();
-                live.ebpf.uprobes.attach(
+                live.ebpf()?.uprobes.attach(
                     "call_enter",
                     &elf.file,
                     &points,
@@ -253,7 +253,7 @@ impl Probes {
         else {
             return Ok(());
         };
-        let mut hits = live.ebpf.programs.map("CALL_HEAT")?.sparse_entries()?;
+        let mut hits = live.ebpf()?.programs.map("CALL_HEAT")?.sparse_entries()?;
         hits.retain(|(number, _)| self.points.contains_key(number));
         self.guarded_at = Instant::now();
         let cpus = live.processes().living_threads().take(self.cpus).count().max(1);
@@ -276,8 +276,8 @@ impl Probes {
         functions: &mut Functions,
     ) -> Result<()> {
         if self.retiring.take_if(|old| old.is_done()).is_some() {
-            live.ebpf.set(State::RetiringLink, 0)?;
-            let marks = live.ebpf.programs.map::<u32, u64>("CALL_MARKS")?;
+            live.ebpf()?.set(State::RetiringLink, 0)?;
+            let marks = live.ebpf()?.programs.map::<u32, u64>("CALL_MARKS")?;
             marks.entries()?.into_iter().for_each(|(thread, _)| marks.remove(thread));
         }
         let Some(index) = self.stale.first().copied().filter(|_| self.retiring.is_none()) else {
@@ -285,7 +285,7 @@ impl Probes {
         };
         let Batch { key, functions: ref numbers, generation, .. } = self.batches[index];
         let numbers = numbers.clone();
-        live.ebpf.set(State::RetiringLink, generation.into())?;
+        live.ebpf()?.set(State::RetiringLink, generation.into())?;
         self.stale.remove(&index);
         let (old, outcome) = match self.attach(live, functions, key, numbers.clone()) {
             Ok(new) => (std::mem::replace(&mut self.batches[index], new).link, Ok(())),

@@ -19,9 +19,7 @@ use crate::kernel::uprobes::{self, Link, Point};
 use crate::symbols::elf::Elf;
 use crate::symbols::table::Symbols;
 use crate::target::modules::{Module, ModuleId};
-
-/// The loader calls this empty function after each change, for debuggers to break on.
-const REPORT: &str = "_dl_debug_state";
+use crate::target::preload::hooks::REPORT;
 
 pub struct Holds {
     is_on: bool,
@@ -41,7 +39,7 @@ impl Holds {
         let is_for_each_library =
             patched.is_some_and(|calls| calls.patterns.iter().any(Pattern::names_library));
         // With the whole system for a target, the probes would hold everything that starts.
-        let is_on = settings.has_probes() && !live.is_system_wide();
+        let is_on = settings.has_probes() && !live.is_system_wide() && live.ebpf().is_ok();
         Self { is_on, is_early: patched.is_some(), is_for_each_library, seen, pins, links }
     }
 

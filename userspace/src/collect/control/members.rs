@@ -13,6 +13,7 @@ use sonde_common::task::{Pid, Role};
 use super::instrumenter::Instrumenter;
 use super::live_target::LiveTarget;
 use crate::collect::request::Client;
+use crate::collect::sources::Source;
 use crate::kernel::perf::Subject;
 use crate::kernel::proc;
 use crate::kernel::system::now_ns;
@@ -171,7 +172,7 @@ fn watch(
     subject: Subject,
 ) -> Result<()> {
     instrumenters.iter_mut().try_for_each(|each| each.watch(subject))?;
-    live.watch(subject)
+    live.changes.watch(subject)
 }
 
 fn watch_launcher(
@@ -181,6 +182,9 @@ fn watch_launcher(
 ) -> Result<()> {
     live.tracker.add_launcher(pid);
     live.enrol(pid, Role::LAUNCHER);
+    if let Source::Rings(rings) = &live.source {
+        rings.add_launcher(pid);
+    }
     watch(live, instrumenters, Subject::Thread(pid))
 }
 

@@ -5,11 +5,13 @@
 //! with the number of samples or counts.
 
 pub mod calibration;
+mod changes;
 mod holds;
 mod inbox;
 mod instrumenter;
 mod live_target;
 mod members;
+mod preloaded;
 mod samplers;
 mod switches;
 mod watchdog;
@@ -26,17 +28,20 @@ use sonde_common::loss::Loss;
 use sonde_common::task::Pid;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
+pub use self::changes::Changes;
 use self::holds::Holds;
 pub use self::inbox::Inbox;
 pub use self::instrumenter::{Instrumenter, ModuleOrigin};
 pub use self::live_target::LiveTarget;
 use self::members::Members;
+pub use self::preloaded::Preloaded;
 pub use self::samplers::Samplers;
 use self::watchdog::Watchdog;
 use super::POLL_EVERY;
 use super::aggregate::{Cost, Feed, Feeder, feed};
 use super::request::Client;
 use super::settings::Settings;
+use super::sources::Source;
 use crate::arch::SYSTEM_LOADER;
 use crate::kernel::programs::Logger;
 use crate::kernel::system::online_cpus;
@@ -63,6 +68,7 @@ pub struct Controller {
     online: Option<Vec<u32>>,
     /// Some of those events cannot be opened later.
     loses_new_cpus: bool,
+    closed: Option<preloaded::Closed>,
 }
 
 impl Controller {
@@ -76,9 +82,11 @@ impl Controller {
     ) -> Result<(Self, Feed)> {
         let holds = Holds::new(&live, settings);
         let members = Members::attach(target, client, &mut live, &mut instrumenters)?;
-        let logger = settings.logs_programs.then(|| live.ebpf.programs.logger()).transpose()?;
+        let ebpf = live.ebpf().ok();
+        let logger =
+            ebpf.filter(|_| settings.logs_programs).map(|own| own.programs.logger()).transpose()?;
         let loses_new_cpus = members.are_open_ended() || settings.counters.is_some();
-        let has_cpu_events = loses_new_cpus || settings.takes_samples();
+        let has_cpu_events = ebpf.is_some() && (loses_new_cpus || settings.takes_samples());
         let online = has_cpu_events.then(online_cpus).transpose()?;
         let mut polls = interval_at(Instant::now() + POLL_EVERY, POLL_EVERY);
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -94,13 +102,15 @@ impl Controller {
             polls,
             online,
             loses_new_cpus,
+            closed: None,
         };
         Ok((controller, feed))
     }
 
     /// Instruments the binaries that the target has mapped, and those that it is expected to.
     pub fn start(&mut self, predicted: &[OsString], aggregator: Pid) -> Result<()> {
-        self.watchdog = Some(Watchdog::start(self.live.ebpf.clone(), aggregator)?);
+        let ebpf = self.live.ebpf().ok().cloned();
+        self.watchdog = ebpf.map(|ebpf| Watchdog::start(ebpf, aggregator)).transpose()?;
         self.prepare_for(predicted)?;
         self.prepare_for(&[SYSTEM_LOADER.into()])?;
         self.catch_up()
@@ -108,14 +118,29 @@ impl Controller {
 
     pub fn begin_counting(&mut self) -> Result<()> {
         self.instrumenters.iter_mut().for_each(|each| each.begin());
-        self.live.ebpf.set(State::Stopped, 0)
+        match &self.live.source {
+            Source::Ebpf(ebpf) => ebpf.set(State::Stopped, 0)?,
+            Source::Rings(rings) => rings.begin(),
+        }
+        Ok(())
+    }
+
+    /// Tells the eBPF programs, if there are any.
+    fn set(&self, state: State, value: u64) -> Result<()> {
+        self.live.ebpf().map_or(Ok(()), |ebpf| ebpf.set(state, value))
+    }
+
+    /// Gives the socket at which a command gets the preloaded library, if it is to.
+    pub fn holds_at(&self) -> Option<String> {
+        Some(self.live.preloaded.as_ref()?.socket().into())
     }
 
     /// Takes on the children of `launcher`, which waits for this before it starts its command.
     pub async fn follow(&mut self, launcher: Pid, predicted: &[OsString]) -> Result<()> {
-        if self.members.follow(launcher, &mut self.live, &mut self.instrumenters)? {
+        if self.members.follow(launcher, &mut self.live, &mut self.instrumenters)?
+            && let Source::Ebpf(ebpf) = self.live.source.clone()
+        {
             // This needs a lock whose owner may be waiting for the ranks that are held meanwhile.
-            let ebpf = self.live.ebpf.clone();
             let extend = move || ebpf.uprobes.extend_families_from_exec(launcher);
             tokio::select! {
                 extended = tokio::task::spawn_blocking(extend) => extended??,
@@ -154,10 +179,14 @@ impl Controller {
 
     /// Deals with all that the target has done, and releases the threads that wait for that.
     fn catch_up(&mut self) -> Result<()> {
+        if let Some(preloaded) = &mut self.live.preloaded {
+            preloaded.admit(&mut self.live.changes);
+        }
         let (time_ns, mut events) = (self.live.refresh(), Vec::new());
         self.live.round_ns = time_ns;
         self.members.end_hidden(&mut self.live);
         self.pass_on_events(&mut events);
+        self.live.preloaded.iter_mut().for_each(|own| own.install_hooks(&self.live.tracker));
         let included = self.live.include_stragglers();
         self.live.diagnostics.tolerate(included);
         for instrumenter in &mut self.instrumenters {
@@ -165,7 +194,8 @@ impl Controller {
             self.live.diagnostics.tolerate(outcome);
         }
         self.live.new_ranks.clear();
-        self.live.ebpf.set(State::CaughtUp, time_ns)?;
+        self.set(State::CaughtUp, time_ns)?;
+        self.live.preloaded.iter_mut().for_each(Preloaded::release);
         self.pass_on_events(&mut events);
         self.feeder.send(events, time_ns);
         if let Some(logger) = &mut self.logger {
@@ -193,6 +223,11 @@ impl Controller {
     fn pass_on(&mut self, event: &ProcessEvent, adopted: &mut Vec<Pid>) -> Result<()> {
         for instrumenter in &mut self.instrumenters {
             instrumenter.changed(event);
+        }
+        self.live.preloaded.iter_mut().for_each(|own| own.changed(event, &self.live.tracker));
+        if let (Source::Rings(rings), Changes::Scanner(_)) = (&self.live.source, &self.live.changes)
+        {
+            rings.follow(event);
         }
         let pid = event.pid;
         match &event.change {
@@ -226,6 +261,7 @@ impl Controller {
     }
 
     fn poll(&mut self) {
+        self.live.changes.scanner().into_iter().for_each(|scanner| scanner.poll(false));
         self.notice_new_cpus();
         self.members.find_newcomers(&mut self.live);
         for instrumenter in &mut self.instrumenters {
@@ -261,23 +297,32 @@ impl Controller {
     /// Ends all counting at once. From now on, neither the target nor the aggregator waits for this
     /// thread.
     pub fn stop(&mut self) -> Result<()> {
-        self.live.ebpf.set(State::Stopped, 1)?;
+        self.set(State::Stopped, 1)?;
+        self.live.changes.scanner().into_iter().for_each(|scanner| scanner.poll(true));
         self.catch_up()?;
+        if let Source::Rings(rings) = &self.live.source {
+            rings.stop();
+            // The processes that this has read of must be known.
+            self.catch_up()?;
+        }
+        self.closed = self.live.preloaded.take().map(Preloaded::close);
         for instrumenter in &mut self.instrumenters {
             instrumenter.stop(&self.live);
         }
         self.feeder.close();
-        self.live.ebpf.set(State::CaughtUp, u64::MAX)?;
-        self.live.ebpf.set(State::NoHolds, 1)
+        self.set(State::CaughtUp, u64::MAX)?;
+        self.set(State::NoHolds, 1)
     }
 
     /// Makes the profile's overhead table. Where a collector has left the cost of a hit open, the
     /// instrumenter that knows the probe measures it on sonde's own code.
     pub fn measure(&mut self, mut costs: Vec<Cost>) -> Result<Vec<Overhead>> {
-        let ebpf = &self.live.ebpf;
-        let (waits, waited_ns) = (ebpf.get(State::Waits), ebpf.get(State::WaitedNs));
-        costs.push(Cost::of_total(OverheadSource::Waiting, waits, waited_ns));
-        ebpf.set(State::Calibrating, 1)?;
+        costs.extend(self.closed.as_mut().and_then(|closed| closed.cost.take()));
+        if let Source::Ebpf(ebpf) = &self.live.source {
+            let (waits, waited_ns) = (ebpf.get(State::Waits), ebpf.get(State::WaitedNs));
+            costs.push(Cost::of_total(OverheadSource::Waiting, waits, waited_ns));
+            ebpf.set(State::Calibrating, 1)?;
+        }
         let mut rows = Vec::new();
         for Cost { source, hits, each_ns } in costs.into_iter().filter(|cost| cost.hits > 0) {
             let measured = || match source {
@@ -308,6 +353,7 @@ impl Controller {
         uprobes::detach(active);
         // Dropping the MPI instrumenter waits until the patched code has been put back.
         self.instrumenters.clear();
+        self.closed.iter().for_each(|closed| closed.remove_hooks(&self.live.tracker));
         release();
         uprobes::detach(idle);
     }

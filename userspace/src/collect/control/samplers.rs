@@ -1,59 +1,88 @@
-//! The perf events that take samples. Each runs an eBPF program, which writes to the ring `SAMPLES`.
+//! The perf events that take samples. Each runs an eBPF program that writes to the ring `SAMPLES`, or else writes
+//! to a perf ring itself.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use sonde_common::sample::EventKind;
 use sonde_common::task::Pid;
 
 use super::instrumenter::Instrumenter;
 use super::live_target::LiveTarget;
+use crate::collect::diagnostics::Diagnostics;
 use crate::collect::settings::Sampling;
+use crate::collect::sources::Source;
 use crate::collect::sources::ebpf::Ebpf;
+use crate::collect::sources::rings::Purpose;
 use crate::kernel::perf::sampler::{self, Sampler};
-use crate::kernel::perf::{Attributes, Subject};
+use crate::kernel::perf::{Attributes, Subject, records};
 use crate::profile::OverheadSource;
 
 pub struct Samplers {
     pub sampling: Sampling,
-    ebpf: Arc<Ebpf>,
-    /// Each part of the target gets all these groups of events, each with its program.
-    groups: Vec<(Vec<Attributes>, OwnedFd)>,
+    source: Source,
+    diagnostics: Arc<Diagnostics>,
+    /// Each part of the target gets all these groups of events.
+    groups: Vec<(Vec<Attributes>, Purpose)>,
     clocks: Vec<Sampler>,
     open: Vec<Sampler>,
 }
 
+fn open(
+    ebpf: &Ebpf,
+    group: &[Attributes],
+    purpose: Purpose,
+    subject: Subject,
+) -> Result<Vec<Sampler>> {
+    let program = ebpf.programs.perf_program(match purpose {
+        Purpose::Clock => "clock_sample",
+        Purpose::Touches => "fault_sample",
+        Purpose::Accesses => "access_sample",
+        Purpose::Events(EventKind::MINOR_FAULT) => "minor_fault_event",
+        Purpose::Events(EventKind::MAJOR_FAULT) => "major_fault_event",
+        Purpose::Events(_) => "fault_event",
+    })?;
+    Sampler::open(group, subject, program.as_fd()).context("cannot sample the target")
+}
+
 impl Samplers {
-    pub fn new(sampling: Sampling, ebpf: &Arc<Ebpf>) -> Self {
-        Self {
-            sampling,
-            ebpf: ebpf.clone(),
-            groups: Vec::new(),
-            clocks: Vec::new(),
-            open: Vec::new(),
+    pub fn new(sampling: Sampling, live: &LiveTarget) -> Self {
+        let (groups, clocks, open) = Default::default();
+        let (source, diagnostics) = (live.source.clone(), live.diagnostics.clone());
+        Self { sampling, source, diagnostics, groups, clocks, open }
+    }
+
+    /// The last event of the group is sampled.
+    pub fn add(&mut self, group: Vec<Attributes>, purpose: Purpose) {
+        self.groups.push((group, purpose));
+    }
+
+    /// Fails if the kernel refuses the group.
+    pub fn check(&self, group: &[Attributes], purpose: Purpose, subject: Subject) -> Result<()> {
+        match &self.source {
+            Source::Ebpf(ebpf) => open(ebpf, group, purpose, subject).map(drop),
+            Source::Rings(_) => Ok(records::try_group(group)?),
         }
     }
 
-    /// The last event of the group runs the program.
-    pub fn add(&mut self, group: Vec<Attributes>, program: &'static str) -> Result<()> {
-        self.groups.push((group, self.ebpf.programs.perf_program(program)?));
-        Ok(())
-    }
-
     /// All measurements that want clock samples share one clock.
-    pub fn add_clock(&mut self) -> Result<()> {
-        if self.clocks.is_empty() { self.open_clocks() } else { Ok(()) }
-    }
-
-    /// Each CPU has a clock, whose program skips all threads but the target's. A thread's own clock
+    ///
+    /// With eBPF each CPU has a clock, whose program skips all threads but the target's. A thread's own clock
     /// would never tick in a short thread, and would be stopped and set at each context switch.
-    fn open_clocks(&mut self) -> Result<()> {
-        let program = self.ebpf.programs.perf_program("clock_sample")?;
-        let clock = [sampler::clock(self.sampling.period_ns)];
-        self.clocks.clear();
-        self.clocks = Sampler::open(&clock, Subject::Everyone, program.as_fd())
-            .context("cannot sample the target")?;
+    pub fn add_clock(&mut self) -> Result<()> {
+        let clock = vec![sampler::clock(self.sampling.period_ns)];
+        match &self.source {
+            Source::Ebpf(ebpf) if self.clocks.is_empty() => {
+                self.clocks = open(ebpf, &clock, Purpose::Clock, Subject::Everyone)?;
+            }
+            // It comes first, since its records tell of the threads.
+            Source::Rings(_) if self.groups.first().is_none_or(|own| own.1 != Purpose::Clock) => {
+                self.groups.insert(0, (clock, Purpose::Clock));
+            }
+            _ => {}
+        }
         Ok(())
     }
 
@@ -61,8 +90,12 @@ impl Samplers {
     fn interruption_ns(&self) -> Result<u64> {
         const PERIOD: Duration = Duration::from_micros(250);
         let clock = [sampler::clock(PERIOD.as_nanos() as u64)];
-        let program = self.ebpf.programs.perf_program("clock_sample")?;
-        let _samplers = Sampler::open(&clock, Subject::Thread(Pid(0)), program.as_fd())?;
+        let _samplers = match &self.source {
+            Source::Ebpf(ebpf) => open(ebpf, &clock, Purpose::Clock, Subject::Thread(Pid(0)))?,
+            Source::Rings(rings) => {
+                rings.watch(Pid(0), &[(clock.into(), Purpose::Clock)]).map(|()| Vec::new())?
+            }
+        };
         let mut gaps = [(); 21].map(|()| {
             let (start, mut longest) = (Instant::now(), Duration::ZERO);
             let mut last = start;
@@ -72,6 +105,9 @@ impl Samplers {
             }
             longest
         });
+        if let Source::Rings(rings) = &self.source {
+            rings.stop();
+        }
         gaps.sort_unstable();
         Ok(gaps[gaps.len() / 2].as_nanos() as u64)
     }
@@ -79,15 +115,23 @@ impl Samplers {
 
 impl Instrumenter for Samplers {
     fn watch(&mut self, subject: Subject) -> Result<()> {
-        for (group, program) in &self.groups {
-            let samplers = Sampler::open(group, subject, program.as_fd());
-            self.open.extend(samplers.context("cannot sample the target")?);
+        match (&self.source, subject) {
+            (Source::Ebpf(ebpf), _) => {
+                for (group, purpose) in &self.groups {
+                    self.open.extend(open(ebpf, group, *purpose, subject)?);
+                }
+            }
+            // A rank that is refused would end its job, so it runs without its samples.
+            (Source::Rings(rings), Subject::Thread(thread)) => {
+                self.diagnostics.tolerate(rings.watch(thread, &self.groups));
+            }
+            (Source::Rings(_), _) => anyhow::bail!("-a and --cgroup need eBPF"),
         }
         Ok(())
     }
 
     fn cpus_added(&mut self) -> Result<()> {
-        if self.clocks.is_empty() { Ok(()) } else { self.open_clocks() }
+        if std::mem::take(&mut self.clocks).is_empty() { Ok(()) } else { self.add_clock() }
     }
 
     fn stop(&mut self, _: &LiveTarget) {

@@ -26,11 +26,12 @@ pub fn added_ns(live: &mut LiveTarget, instrumenters: &mut [Box<dyn Instrumenter
     })?;
     let own = ready.1.recv()?;
     instrumenters.iter_mut().try_for_each(|each| each.watch(Subject::Thread(own)))?;
-    live.watch(Subject::Thread(own))?;
-    let _probes = live.ebpf.uprobes.imitate_families(own)?;
+    live.changes.watch(Subject::Thread(own))?;
+    let ebpf = live.ebpf().ok();
+    let _probes = ebpf.map(|ebpf| ebpf.uprobes.imitate_families(own)).transpose()?;
     equipped.0.send(())?;
     let traced_ns = traced.join().ok().context("a thread has failed")??;
-    live.ebpf.programs.detach_from(&["sched_switch", "sched_wakeup"]);
+    ebpf.inspect(|ebpf| ebpf.programs.detach_from(&["sched_switch", "sched_wakeup"]));
     let plain = thread::Builder::new().spawn(switch_ns)?;
     Ok(traced_ns.saturating_sub(plain.join().ok().context("a thread has failed")??))
 }

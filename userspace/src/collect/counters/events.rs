@@ -1,4 +1,4 @@
-//! The perf events that are counted: which they are, and opening them on each CPU.
+//! The perf events that are counted: which they are, and opening them.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -8,10 +8,15 @@ use anyhow::{Result, ensure};
 use hashbrown::HashMap;
 use perf_event_open_sys::bindings::*;
 use sonde_common::counters::{MAX_EVENTS, counter_slot};
+use sonde_common::sample::EventKind;
 
+use crate::collect::control::Samplers;
 use crate::collect::sources::ebpf::CounterLayout;
+use crate::collect::sources::rings::{Purpose, Rings};
 use crate::kernel::perf::named::{self, Named};
-use crate::kernel::perf::{Attributes, PerfEventFd, Subject, sampler, with_times};
+use crate::kernel::perf::{
+    Attributes, PerfEventFd, Subject, may_count_kernel, records, sampler, with_times,
+};
 use crate::kernel::programs::Programs;
 use crate::kernel::system::present_cpus;
 use crate::kernel::{pmu, processor};
@@ -83,11 +88,37 @@ pub fn parse(lists: &[String]) -> Result<Vec<Named>> {
 
 impl OpenEvents {
     /// Opens each event on every CPU that has it. An event that no CPU has is listed with the reason.
-    pub fn new(wanted: &[Named]) -> Result<Self> {
+    pub fn on_cpus(wanted: &[Named]) -> Result<Self> {
+        let cpus = present_cpus()?;
+        Ok(Self::new(wanted, |open, event| open.add_counter(event, &cpus)))
+    }
+
+    /// Has each event opened on the target's own threads, which needs no eBPF.
+    pub(super) fn on_threads(wanted: &[Named], rings: &Rings, samplers: &mut Samplers) -> Self {
+        Self::new(wanted, |open, event| {
+            let index = open.layout.all as usize;
+            let period = if software(event) == Some(PERF_COUNT_SW_CPU_MIGRATIONS) {
+                rings.count_migrations(index);
+                None
+            } else {
+                for form in usable_forms(event)? {
+                    samplers.add(vec![form], Purpose::Events(EventKind::overflow(index as u32)));
+                }
+                Some(1)
+            };
+            open.layout.all += 1;
+            Ok(Source::Counter { index, period })
+        })
+    }
+
+    fn new(
+        wanted: &[Named],
+        mut add_counter: impl FnMut(&mut Self, &Named) -> io::Result<Source>,
+    ) -> Self {
         let listed = |event: &Named| CountedEvent { name: event.name.clone(), missing: None };
         let (events, sources) =
             (wanted.iter().map(listed).collect(), vec![Source::Missing; wanted.len()]);
-        let (mut open, cpus) = (Self { events, sources, ..Self::default() }, present_cpus()?);
+        let mut open = Self { events, sources, ..Self::default() };
         let mut wanted: Vec<_> = wanted.iter().enumerate().collect();
         wanted.sort_by_key(|(_, event)| software(event).is_none());
         for (at, event) in wanted {
@@ -95,7 +126,7 @@ impl OpenEvents {
             let source = match software(event) {
                 Some(PERF_COUNT_SW_CPU_CLOCK | PERF_COUNT_SW_TASK_CLOCK) => Ok(Source::Time),
                 Some(PERF_COUNT_SW_CONTEXT_SWITCHES) if counts_kernel => Ok(Source::Turns),
-                _ => open.add_counter(event, &cpus),
+                _ => add_counter(&mut open, event),
             };
             match source {
                 Ok(source) => open.sources[at] = source,
@@ -103,7 +134,7 @@ impl OpenEvents {
             }
         }
         open.layout.samples_switches = open.sources.contains(&Source::Turns);
-        Ok(open)
+        open
     }
 
     fn add_counter(&mut self, event: &Named, cpus: &[u32]) -> io::Result<Source> {
@@ -144,9 +175,28 @@ impl OpenEvents {
 
     /// Gives how long each counter was enabled, and how long it had a register.
     pub(super) fn times_ns(&self) -> HashMap<(usize, u32), (u64, u64)> {
-        let times = |(&at, counter): (_, &PerfEventFd)| Some((at, counter.times_ns().ok()?));
+        let times = |(&at, counter): (_, &PerfEventFd)| {
+            counter.reading().ok().map(|own| (at, (own.enabled_ns, own.running_ns)))
+        };
         self.counters.iter().filter_map(times).collect()
     }
+}
+
+/// Gives the forms of an event that this process may sample in its own threads.
+fn usable_forms(event: &Named) -> io::Result<Vec<Attributes>> {
+    // A first touch costs so much that this many come a few thousand times a second at most.
+    const FAULTS: u64 = 127;
+    let is_rare = software(event) == Some(PERF_COUNT_SW_PAGE_FAULTS_MAJ);
+    let period = period(event).unwrap_or(if is_rare { 1 } else { FAULTS });
+    let (mut forms, mut refusal) = (Vec::new(), io::ErrorKind::PermissionDenied.into());
+    for &form in event.forms.iter().filter(|form| form.exclude_user() == 0 || may_count_kernel()) {
+        let form = sampler::with_period(form, period);
+        match records::try_group(&[form]) {
+            Ok(()) => forms.push(form),
+            Err(error) => refusal = error,
+        }
+    }
+    if forms.is_empty() { Err(refusal) } else { Ok(forms) }
 }
 
 /// Returns the number of a software event.

@@ -18,10 +18,9 @@ use super::aggregate::locations::Locations;
 use super::aggregate::{
     Collector, Compaction, Cost, LAST_TURN_NS, Resolver, Sample, TaskRows, Work, idlest, rekey,
 };
-use super::control::Samplers;
+use super::control::{LiveTarget, Samplers};
 use super::diagnostics::Diagnostics;
-use super::sources::TableSource;
-use super::sources::ebpf::Ebpf;
+use super::sources::{self, TableSource};
 use crate::kernel::perf::named::Named;
 use crate::profile::Profile;
 use crate::profile::counters::{Owner, Reading};
@@ -71,21 +70,30 @@ impl Totals {
     }
 }
 
+/// With eBPF, the events have been opened on each CPU already.
 pub(super) fn start(
     wanted: &[Named],
     mut open: OpenEvents,
-    ebpf: &Ebpf,
+    live: &LiveTarget,
     samplers: &mut Samplers,
-    diagnostics: &Arc<Diagnostics>,
 ) -> Result<Box<dyn Collector>> {
-    open.connect(&ebpf.programs)?;
+    let (source, lacks_times): (Box<dyn TableSource<_, _>>, _) = match &live.source {
+        sources::Source::Ebpf(ebpf) => {
+            open.connect(&ebpf.programs)?;
+            (Box::new(ebpf.programs.map("COUNTER_SUMS")?), ebpf.reads_counts_only)
+        }
+        sources::Source::Rings(rings) => {
+            open = OpenEvents::on_threads(wanted, rings, samplers);
+            (Box::new(rings.clone()), false)
+        }
+    };
     let (ended_threads, settled, totals) = Default::default();
     Ok(Box::new(CounterCollector {
-        places: Places::new(wanted, &open.sources, samplers)?,
-        source: Box::new(ebpf.programs.map("COUNTER_SUMS")?),
+        places: Places::new(wanted, &open.sources, samplers),
+        source,
         open,
-        lacks_times: ebpf.reads_counts_only,
-        diagnostics: diagnostics.clone(),
+        lacks_times,
+        diagnostics: live.diagnostics.clone(),
         ended_threads,
         settled,
         totals,

@@ -1,6 +1,5 @@
 //! Finds the instructions that events are credited to.
 
-use anyhow::Result;
 use hashbrown::HashMap;
 use perf_event_open_sys::bindings::*;
 use sonde_common::counters::MAX_EVENTS;
@@ -13,16 +12,17 @@ use crate::collect::aggregate::activity::is_system_library;
 use crate::collect::aggregate::locations::Locations;
 use crate::collect::control::Samplers;
 use crate::collect::sources::records::Body;
+use crate::collect::sources::rings::Purpose;
 use crate::kernel::perf::named::Named;
 use crate::kernel::perf::sampler;
 use crate::profile::Id;
 use crate::profile::code::Location;
 
-/// Each of these faults has a kind of record, and a program that writes it.
-const FAULTS: [(u32, EventKind, &str); 3] = [
-    (PERF_COUNT_SW_PAGE_FAULTS, EventKind::FAULT, "fault_event"),
-    (PERF_COUNT_SW_PAGE_FAULTS_MIN, EventKind::MINOR_FAULT, "minor_fault_event"),
-    (PERF_COUNT_SW_PAGE_FAULTS_MAJ, EventKind::MAJOR_FAULT, "major_fault_event"),
+/// Each of these faults has a kind of record.
+const FAULTS: [(u32, EventKind); 3] = [
+    (PERF_COUNT_SW_PAGE_FAULTS, EventKind::FAULT),
+    (PERF_COUNT_SW_PAGE_FAULTS_MIN, EventKind::MINOR_FAULT),
+    (PERF_COUNT_SW_PAGE_FAULTS_MAJ, EventKind::MAJOR_FAULT),
 ];
 
 /// How an event gets its places.
@@ -46,7 +46,7 @@ fn method(event: &Named, source: Source) -> Method {
         (Source::Counter { index, period: Some(period) }, _) => {
             all(EventKind::overflow(index as u32), period)
         }
-        (Source::Counter { .. }, Some((&(_, kind, _), form))) => {
+        (Source::Counter { .. }, Some((&(_, kind), form))) => {
             let (in_user, in_kernel) = (form.exclude_user() == 0, form.exclude_kernel() == 0);
             Method::Records { kind, each: 1, in_user, in_kernel }
         }
@@ -61,18 +61,18 @@ pub struct Places {
 
 impl Places {
     /// Adds the samplers that the events need.
-    pub fn new(events: &[Named], sources: &[Source], samplers: &mut Samplers) -> Result<Self> {
+    pub fn new(events: &[Named], sources: &[Source], samplers: &mut Samplers) -> Self {
         let methods = events.iter().zip(sources).map(|(event, &source)| method(event, source));
         let methods: Vec<_> = methods.collect();
-        for (config, own, program) in FAULTS {
+        for (config, own) in FAULTS {
             if methods
                 .iter()
                 .any(|each| matches!(each, Method::Records { kind, .. } if *kind == own))
             {
-                samplers.add(vec![sampler::each_event(config)], program)?;
+                samplers.add(vec![sampler::each_event(config)], Purpose::Events(own));
             }
         }
-        Ok(Self { methods, counts: HashMap::new() })
+        Self { methods, counts: HashMap::new() }
     }
 
     pub fn add(&mut self, sample: &Sample, locations: &mut Locations) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use perf_event_open_sys::bindings::*;
 
-use crate::kernel::perf::Attributes;
+use crate::kernel::perf::{Attributes, sampler};
 use crate::kernel::pmu::Pmu;
 use crate::profile::memory::Level;
 
@@ -18,9 +18,7 @@ pub fn groups(devices: &Path, frequency: u32) -> Result<Vec<Vec<Attributes>>> {
         event.sample_type =
             (PERF_SAMPLE_IP | PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_WEIGHT).into();
         // With a fixed period, the kernel may batch PEBS records and run eBPF for only the last.
-        event.set_freq(1);
-        event.__bindgen_anon_1.sample_freq = frequency.into();
-        event
+        sampler::with_frequency(event, frequency)
     };
     let in_user_space = |mut event: Attributes| {
         event.set_exclude_kernel(1);

@@ -1,6 +1,5 @@
 //! Has accesses and page faults sampled.
 
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -13,8 +12,9 @@ use crate::collect::control::calibration::time_ns;
 use crate::collect::control::{Instrumenter, LiveTarget, Samplers};
 use crate::collect::options::MemorySource;
 use crate::collect::settings::Sampling;
+use crate::collect::sources::rings::Purpose;
 use crate::kernel::memory::{map_and_unmap, unmap_nothing};
-use crate::kernel::perf::sampler::{self, Sampler};
+use crate::kernel::perf::sampler;
 use crate::kernel::perf::{Attributes, Subject};
 use crate::kernel::pmu;
 use crate::profile::OverheadSource;
@@ -26,28 +26,29 @@ pub fn add_samplers(
     samplers: &mut Samplers,
     live: &LiveTarget,
 ) -> Result<AccessSource> {
-    let in_hardware = || hardware_groups(samplers.sampling.frequency, live);
+    let in_hardware = || hardware_groups(samplers, live);
     let groups = match wanted {
         MemorySource::Timer => Vec::new(),
         MemorySource::Hardware => in_hardware().context("cannot use --memory-source hardware")?,
         MemorySource::Auto => in_hardware().unwrap_or_default(),
     };
-    samplers.add(vec![sampler::faults()], "fault_sample")?;
+    samplers.add(vec![sampler::faults()], Purpose::Touches);
     samplers.add_clock()?;
     if groups.is_empty() {
         return Ok(AccessSource::Timer);
     }
-    groups.into_iter().try_for_each(|group| samplers.add(group, "access_sample"))?;
+    groups.into_iter().for_each(|group| samplers.add(group, Purpose::Accesses));
     Ok(AccessSource::Hardware)
 }
 
 /// A virtual machine may list these events and still refuse them, so they are tried.
-fn hardware_groups(frequency: u32, live: &LiveTarget) -> Result<Vec<Vec<Attributes>>> {
-    let groups = hardware::groups(Path::new(pmu::DEVICES), frequency)?;
-    let program = live.ebpf.programs.perf_program("access_sample")?;
+fn hardware_groups(samplers: &Samplers, live: &LiveTarget) -> Result<Vec<Vec<Attributes>>> {
+    let groups = hardware::groups(Path::new(pmu::DEVICES), samplers.sampling.frequency)?;
     let subject = if live.is_system_wide() { Subject::Everyone } else { Subject::Thread(Pid(0)) };
     for group in &groups {
-        Sampler::open(group, subject, program.as_fd()).context("the kernel refuses the events")?;
+        samplers
+            .check(group, Purpose::Accesses, subject)
+            .context("the kernel refuses the events")?;
     }
     Ok(groups)
 }
@@ -66,9 +67,10 @@ impl MappingCosts {
 
 impl Instrumenter for MappingCosts {
     fn measure(&mut self, live: &LiveTarget, source: &OverheadSource) -> Option<Result<u64>> {
+        let ebpf = live.ebpf().ok()?;
         let added_ns = |work: fn()| {
-            let [plain_ns, reported_ns] = [0, 1]
-                .map(|is_on| live.ebpf.set(State::Calibrating, is_on).map(|()| time_ns(work)));
+            let [plain_ns, reported_ns] =
+                [0, 1].map(|is_on| ebpf.set(State::Calibrating, is_on).map(|()| time_ns(work)));
             anyhow::Ok(reported_ns?.saturating_sub(plain_ns?))
         };
         // Only the record of a mapping has a stack.

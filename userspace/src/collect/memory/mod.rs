@@ -71,5 +71,8 @@ pub(super) fn start(
         Heaps::new(announced, others, &live.diagnostics),
     );
     let collector = MemoryCollector::new(source, topology, heaps, &live.diagnostics);
-    Ok((instrumenters, [Box::new(collector), Box::new(ResidentCollector::default())]))
+    Ok((
+        instrumenters,
+        [Box::new(collector), Box::new(ResidentCollector::new(live.ebpf().is_ok()))],
+    ))
 }

@@ -15,9 +15,17 @@ pub struct ResidentCollector {
     growths: HashMap<Id<Process>, u64>,
     /// These are the readings of the living processes.
     readings: HashMap<Id<Process>, Series<u64>>,
+    /// No record tells a process's peak as it ends, so the peaks are read again at this time.
+    peaks_due_ns: Option<u64>,
 }
 
+const PEAKS_EVERY_NS: u64 = 80_000_000;
+
 impl ResidentCollector {
+    pub fn new(sees_exits: bool) -> Self {
+        Self { peaks_due_ns: (!sees_exits).then_some(0), ..Self::default() }
+    }
+
     fn raise(&mut self, process: Id<Process>, bytes: u64) {
         let peak = self.peaks.entry(process).or_default();
         *peak = bytes.max(*peak);
@@ -44,6 +52,10 @@ impl Collector for ResidentCollector {
                 self.growths.extend(halfway.map(|&before| (id, bytes.saturating_sub(before))));
                 series.add(time_ns, bytes);
             }
+        }
+        if self.peaks_due_ns.is_some_and(|due_ns| due_ns <= time_ns) {
+            self.peaks_due_ns = Some(time_ns + PEAKS_EVERY_NS);
+            self.harvest(resolver)?;
         }
         Ok(())
     }

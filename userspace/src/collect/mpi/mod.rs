@@ -26,7 +26,7 @@ mod waiting;
 mod worlds;
 
 use anyhow::Result;
-use sonde_common::mpi::frames::ThreadRegisters;
+use sonde_common::task::Pid;
 
 use self::collector::MpiCollector;
 use self::instrument::MpiInstrumenter;
@@ -42,9 +42,8 @@ pub(super) fn start(
     permission: Permission,
     live: &LiveTarget,
 ) -> Result<(Box<dyn Instrumenter>, Box<dyn Collector>)> {
-    let ((notifier, notices), ebpf) = (notice::channel(), live.ebpf.clone());
-    let registers =
-        Box::new(move || ebpf.programs.each_task::<ThreadRegisters>("thread_registers"));
+    let ((notifier, notices), source) = (notice::channel(), live.source.clone());
+    let registers = Box::new(move |threads: &[Pid]| source.registers(threads));
     let instrumenter = MpiInstrumenter::new(settings, sampling, permission, notifier, live)?;
     let collector = MpiCollector::new(settings, notices, registers, &live.diagnostics);
     Ok((Box::new(instrumenter), Box::new(collector)))

@@ -31,8 +31,8 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(1);
 /// After this many polls, a thread whose stack cannot be walked is left to the harvests.
 const MAX_POLLS: u32 = 50;
 
-/// Gives the registers that the kernel has last saved for each thread of the target.
-pub type RegisterSource = Box<dyn FnMut() -> Result<Vec<ThreadRegisters>> + Send>;
+/// Gives the registers that the kernel has last saved for these threads, and perhaps for others.
+pub type RegisterSource = Box<dyn FnMut(&[Pid]) -> Result<Vec<ThreadRegisters>> + Send>;
 
 pub struct Stuck {
     registers: RegisterSource,
@@ -233,12 +233,14 @@ impl Stuck {
                 break;
             }
             resolver.catch_up();
-            let all = (self.registers)().unwrap_or_else(|error| {
-                self.diagnostics.note(format!(
-                    "MPI calls that began before the recording are not shown: {error:#}"
-                ));
-                Vec::new()
-            });
+            let all = (self.registers)(&Vec::from_iter(threads.iter().copied())).unwrap_or_else(
+                |error| {
+                    self.diagnostics.note(format!(
+                        "MPI calls that began before the recording are not shown: {error:#}"
+                    ));
+                    Vec::new()
+                },
+            );
             let wanted: Vec<_> =
                 all.iter().filter(|saved| threads.contains(&saved.thread)).collect();
             threads.clear();

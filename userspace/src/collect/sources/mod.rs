@@ -8,11 +8,42 @@
 pub mod ebpf;
 pub(super) mod python_lines;
 pub(super) mod records;
+pub mod rings;
 
-use anyhow::Result;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
 use bytemuck::Pod;
+use sonde_common::mpi::frames::ThreadRegisters;
+use sonde_common::task::Pid;
 
+use self::ebpf::Ebpf;
+use self::rings::Rings;
 use crate::kernel::map::Map;
+
+/// What watches the target from the kernel's side.
+#[derive(Clone)]
+pub enum Source {
+    Ebpf(Arc<Ebpf>),
+    Rings(Rings),
+}
+
+impl Source {
+    pub fn ebpf(&self) -> Result<&Arc<Ebpf>> {
+        match self {
+            Self::Ebpf(ebpf) => Ok(ebpf),
+            Self::Rings(_) => bail!("probes need root and eBPF"),
+        }
+    }
+
+    /// Gives the registers that these threads were last seen with. It may give those of others too.
+    pub fn registers(&self, threads: &[Pid]) -> Result<Vec<ThreadRegisters>> {
+        match self {
+            Self::Ebpf(ebpf) => ebpf.programs.each_task("thread_registers"),
+            Self::Rings(rings) => Ok(rings.registers(threads)),
+        }
+    }
+}
 
 /// A table of sums that somebody else keeps adding to.
 pub(super) trait TableSource<K, V>: Send {
@@ -30,4 +61,15 @@ impl<K: Pod, V: Pod> TableSource<K, V> for Map<K, V> {
     fn release(&self, key: K) {
         self.remove(key);
     }
+}
+
+/// A table that stays empty.
+pub(super) struct NoTable;
+
+impl<K, V> TableSource<K, V> for NoTable {
+    fn read(&self) -> Result<Vec<(K, V)>> {
+        Ok(Vec::new())
+    }
+
+    fn release(&self, _: K) {}
 }

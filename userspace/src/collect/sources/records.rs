@@ -65,6 +65,10 @@ pub trait RecordSource: Send {
 
     /// Whether the source must be drained ahead of time. If not, it wakes `context` when it must.
     fn is_filling(&self, context: &mut Context) -> bool;
+
+    fn has_python_frames(&self) -> bool {
+        true
+    }
 }
 
 impl RecordSource for Ring {

@@ -19,6 +19,7 @@ use self::files::FileCollector;
 use super::aggregate::Collector;
 use super::diagnostics::Diagnostics;
 use super::sources::ebpf::Ebpf;
+use super::sources::rings::{Ended, Living, Rings};
 use crate::kernel::system::present_cpus;
 
 const ADOPTER: &str = "adopt_threads";
@@ -49,6 +50,16 @@ pub(super) fn start(
         WaitCollector::new(living, ended, present_cpus()?, EarlierWaits(earlier), diagnostics);
     let files = FileCollector::new(files, max_files, diagnostics);
     Ok(([Box::new(waits), Box::new(files)], adopts.then_some(Adopter(adopter))))
+}
+
+/// Plain perf events tell nothing of files.
+pub(super) fn start_with(
+    rings: &Rings,
+    diagnostics: &Arc<Diagnostics>,
+) -> Result<Box<dyn Collector>> {
+    let (living, ended) = (Box::new(Living(rings.clone())), Box::new(Ended(rings.clone())));
+    let earlier = EarlierWaits(mpsc::channel().1);
+    Ok(Box::new(WaitCollector::new(living, ended, present_cpus()?, earlier, diagnostics)))
 }
 
 pub(super) struct Adopter(mpsc::Sender<Vec<ThreadRegisters>>);

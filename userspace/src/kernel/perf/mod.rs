@@ -2,18 +2,23 @@
 //! caller.
 
 pub mod named;
+pub mod records;
 mod ring;
 pub mod sampler;
 pub mod sideband;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::LazyLock;
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
+use bytemuck::Zeroable;
 pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
 use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+use sonde_common::counters::Reading;
 use sonde_common::task::Pid;
 
+pub use self::ring::Ring;
 use super::bpf;
 
 /// The tasks that an event counts.
@@ -36,14 +41,32 @@ pub fn dummy() -> Attributes {
     attributes(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_DUMMY.into())
 }
 
-/// Has an event report the times that [`PerfEventFd::times_ns`] reads.
+/// Tells whether this process may count what the kernel does for its own threads.
+pub fn may_count_kernel() -> bool {
+    static MAY: LazyLock<bool> =
+        LazyLock::new(|| PerfEventFd::open(dummy(), Subject::Thread(Pid(0)), None).is_ok());
+    *MAY
+}
+
+/// Returns an event that counts nothing, that any user may open, and whose records end in their time.
+pub fn stamped() -> Attributes {
+    let mut attributes = dummy();
+    attributes.sample_type = bindings::PERF_SAMPLE_TIME.into();
+    attributes.set_exclude_kernel(1);
+    attributes.set_sample_id_all(1);
+    attributes.set_use_clockid(1);
+    attributes.clockid = libc::CLOCK_MONOTONIC;
+    attributes
+}
+
+/// Has an event report the times that [`PerfEventFd::reading`] reads.
 pub fn with_times(attributes: Attributes) -> Attributes {
     let both = bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING;
     Attributes { read_format: both.into(), ..attributes }
 }
 
 /// Returns whether an error means that the thread has exited, or that the CPU is offline.
-fn is_absent(error: &io::Error) -> bool {
+pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV))
 }
 
@@ -53,7 +76,7 @@ impl PerfEventFd {
         Self::open_in_group(attributes, subject, cpu, None)
     }
 
-    fn open_in_group(
+    pub fn open_in_group(
         mut attributes: Attributes,
         subject: Subject,
         cpu: Option<u32>,
@@ -93,12 +116,21 @@ impl PerfEventFd {
         Ok(u64::from_ne_bytes(count))
     }
 
-    /// Returns how long the event was enabled, and how long it had a counter. It must have been
-    /// opened [`with_times`].
-    pub fn times_ns(&self) -> io::Result<(u64, u64)> {
-        let mut words = [0u64; 3];
-        rustix::io::read(self, bytemuck::bytes_of_mut(&mut words))?;
-        Ok((words[1], words[2]))
+    /// The event must have been opened [`with_times`].
+    pub fn reading(&self) -> io::Result<Reading> {
+        let mut reading = Reading::zeroed();
+        rustix::io::read(self, bytemuck::bytes_of_mut(&mut reading))?;
+        Ok(reading)
+    }
+
+    /// Returns the number by which the event's records name it.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the kernel writes one word.
+        match unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) } {
+            0 => Ok(id),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 
     /// Runs `program` at each overflow, for as long as the returned link is open.
@@ -112,7 +144,7 @@ impl PerfEventFd {
     }
 
     /// Sends this event's records to the ring of `owner`, which is on the same CPU.
-    fn share_ring(&self, owner: &Self) -> io::Result<()> {
+    pub fn share_ring(&self, owner: &Self) -> io::Result<()> {
         // SAFETY: the request takes a descriptor, and no memory.
         match unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) } {
             0 => Ok(()),

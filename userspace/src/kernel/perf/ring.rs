@@ -9,8 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
+use sonde_common::task::Pid;
 
-use super::PerfEventFd;
+use super::{PerfEventFd, Subject, stamped};
+use crate::kernel::system::present_cpus;
 
 pub struct Ring {
     pub event: PerfEventFd,
@@ -19,15 +21,40 @@ pub struct Ring {
     bytes: usize,
 }
 
+// SAFETY: the mapping is this value's own, and any thread may read or unmap it.
+unsafe impl Send for Ring {}
+
 impl Ring {
-    pub fn new(event: PerfEventFd, bytes: usize) -> Result<Self> {
+    /// Gives each CPU a ring, which wakes its reader when it is an eighth full. The rings are halved until they
+    /// fit into the memory that this user may lock. They work for as long as the calling thread lives.
+    pub fn on_each_cpu(mut bytes: usize) -> Result<Vec<(u32, Self)>> {
+        loop {
+            let mut owner = stamped();
+            owner.set_watermark(1);
+            owner.__bindgen_anon_2.wakeup_watermark = bytes as u32 / 8;
+            let open =
+                |cpu| Ok((cpu, PerfEventFd::open(owner, Subject::Thread(Pid(0)), Some(cpu))?));
+            let events = present_cpus()?.into_iter().map(open).collect::<std::io::Result<Vec<_>>>();
+            let events = events.context("the kernel refuses perf events")?.into_iter();
+            match events.map(|(cpu, event)| Ok((cpu, Self::new(event, bytes)?))).collect() {
+                Err(_) if bytes > rustix::param::page_size() => bytes /= 2,
+                rings => return rings,
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn new(event: PerfEventFd, bytes: usize) -> Result<Self> {
         let page = rustix::param::page_size();
         let bytes = bytes.next_power_of_two().max(page);
         let length = NonZeroUsize::MIN.saturating_add(page + bytes - 1);
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the kernel picks a free address.
         let memory = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, &event, 0) }
-            .context("cannot map a perf ring buffer")?;
+            .context("cannot lock a perf ring into memory; raise ulimit -l or kernel.perf_event_mlock_kb")?;
         Ok(Self { event, memory, page, bytes })
     }
 

@@ -1,4 +1,4 @@
-//! Perf events that run an eBPF program every so often.
+//! Perf events that fire every so often, and can run an eBPF program then.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -25,6 +25,19 @@ pub fn clock(period_ns: u64) -> Attributes {
 /// Has an event fire once for each `period` of its count.
 pub fn with_period(mut event: Attributes, period: u64) -> Attributes {
     event.__bindgen_anon_1.sample_period = period;
+    event
+}
+
+/// It is `None` if the kernel tunes the period.
+pub fn fixed_period(event: &Attributes) -> Option<u64> {
+    // SAFETY: both fields of the union are whole words.
+    (event.freq() == 0).then_some(unsafe { event.__bindgen_anon_1.sample_period })
+}
+
+/// Has the kernel tune an event's period so that it fires about this often a second.
+pub fn with_frequency(mut event: Attributes, frequency: u32) -> Attributes {
+    event.set_freq(1);
+    event.__bindgen_anon_1.sample_freq = frequency.into();
     event
 }
 

@@ -14,9 +14,9 @@ use sonde_common::task::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::ring::Ring;
-use super::{Attributes, PerfEventFd, Subject, dummy};
-use crate::kernel::system::{now_ns, present_cpus};
+use super::records::{Header, each, split};
+use super::{PerfEventFd, Ring, Subject, stamped};
+use crate::kernel::system::now_ns;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {
@@ -71,18 +71,12 @@ pub struct Sideband {
 impl Sideband {
     /// `bytes` is the size of each CPU's ring.
     pub fn new(bytes: usize) -> Result<Self> {
-        let ring = |cpu| {
-            let mut owner = stamped();
-            owner.set_watermark(1);
-            owner.__bindgen_anon_2.wakeup_watermark = bytes as u32 / 8;
-            let event = PerfEventFd::open(owner, Subject::Thread(Pid(0)), Some(cpu))
-                .context("the kernel refuses perf events; in a container, allow perf_event_open")?;
-            let ring = Ring::new(event, bytes)?;
+        let register = |(cpu, ring)| {
             // SAFETY: the ring owns its descriptor, which so stays open while it is registered.
             let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
             Ok((cpu, ring.map_err(std::io::Error::from)?))
         };
-        let rings = present_cpus()?.into_iter().map(ring).collect::<Result<_>>()?;
+        let rings = Ring::on_each_cpu(bytes)?.into_iter().map(register).collect::<Result<_>>()?;
         Ok(Self { rings, events: Vec::new(), held_back: Vec::new() })
     }
 
@@ -136,24 +130,6 @@ impl Sideband {
     }
 }
 
-/// Each record of such an event ends in its time.
-fn stamped() -> Attributes {
-    let mut attributes = dummy();
-    attributes.sample_type = PERF_SAMPLE_TIME.into();
-    attributes.set_sample_id_all(1);
-    attributes.set_use_clockid(1);
-    attributes.clockid = libc::CLOCK_MONOTONIC;
-    attributes
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Header {
-    kind: u32,
-    misc: u16,
-    size: u16,
-}
-
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Mmap2 {
@@ -169,23 +145,12 @@ struct Mmap2 {
     flags: i32,
 }
 
-fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
-    let (first, rest) = bytes.split_at_checked(size_of::<T>())?;
-    Some((bytemuck::pod_read_unaligned(first), rest))
+fn parse(bytes: &[u8]) -> impl Iterator<Item = Record> {
+    each(bytes).filter_map(|(header, body)| parse_one(header, body))
 }
 
-fn parse(mut bytes: &[u8]) -> impl Iterator<Item = Record> {
-    let records = std::iter::from_fn(move || {
-        let (header, rest) = split::<Header>(bytes)?;
-        let length = usize::from(header.size).checked_sub(size_of::<Header>())?;
-        let body;
-        (body, bytes) = rest.split_at_checked(length)?;
-        Some(parse_one(header, body))
-    });
-    records.flatten()
-}
-
-fn parse_one(header: Header, body: &[u8]) -> Option<Record> {
+/// `body` must end in the record's time.
+pub(super) fn parse_one(header: Header, body: &[u8]) -> Option<Record> {
     let (body, time) = body.split_last_chunk()?;
     let text = |bytes| std::ffi::CStr::from_bytes_until_nul(bytes).ok();
     let (pid, change) = match header.kind {

@@ -37,7 +37,7 @@ pub fn run<T: Send>(mut calls: impl FnMut() -> io::Result<T> + Send) -> io::Resu
 pub fn keepers() -> Vec<task::Pid> {
     let threads = proc::threads(task::Pid(std::process::id())).into_iter();
     let lenders = threads.filter(|&thread| proc::name(thread).is_some_and(|name| name == NAME));
-    lenders.flat_map(proc::own_children).collect()
+    lenders.flat_map(proc::children).collect()
 }
 
 /// Runs `work` in a new process, which takes this thread's name, signal mask and thread-local

@@ -27,13 +27,14 @@ impl MergedCounters {
             events,
             rows,
             totals: _,
-            lacks_some_cycles: _,
+            lacks_some_cycles,
             by_location,
             queued_ns,
             pricing,
         } = part;
         self.counters.queued_ns =
             self.counters.queued_ns.into_iter().chain(queued_ns).reduce(u64::saturating_add);
+        self.counters.lacks_some_cycles |= lacks_some_cycles;
         let has_events = !events.is_empty();
         let note = (has_events && self.parts > 0 && pricing.cpu != self.counters.pricing.cpu)
             .then(|| "events are priced for another host's model of processor".into());

@@ -165,6 +165,9 @@ impl Merger {
             });
         }
         whole.notes.extend(self.counters.partly_counted());
+        if whole.methods().len() > 1 {
+            whole.notes.push("the hosts were recorded in different ways, so a difference in their samples, waits or events may be sonde's".into());
+        }
         whole.losses =
             self.losses.into_iter().map(|(cause, count)| Loss { cause, count }).collect();
         (whole.code, whole.stacks) = self.code.finish();

@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use hashbrown::HashSet;
-use nix::unistd::Uid;
 use tokio::time::timeout;
 
 use self::host_file::HostFile;
@@ -74,6 +73,7 @@ struct HostCoordinator {
     file: HostFile,
     downloads: Downloads,
     request: Request,
+    holds_at: Option<String>,
     /// The summary names the output directory in this form, which is how the user typed it.
     directory: PathBuf,
     /// These ranks have connected, and have not left.
@@ -101,26 +101,27 @@ impl HostCoordinator {
     /// Starts the collector with the `first` rank's request. It takes the `present` ranks only if
     /// it succeeds, so that the caller can tell them of a failure.
     async fn start(first: &Arrival, present: &mut BTreeMap<Ticket, Rank>) -> Result<Self> {
-        let request = first.request.clone();
+        let mut request = first.request.clone();
         let file = HostFile::open(Path::new(&first.file), request.job.as_ref())?;
-        let collector = privileges::connect(!request.target.belongs_to(Uid::effective().as_raw()))?;
+        let collector = privileges::connect_for(&mut request)?;
         // If the collector has just died, sending fails, and the loop below finds the inbox closed.
         let _ = protocol::send(&collector, &ToCollector::Record(Box::new(request.clone())), &[]);
         let (mut inbox, mut notices) = (protocol::inbox(&collector)?, Vec::new());
-        loop {
+        let holds_at = loop {
             match inbox.recv().await.map(|(message, _)| message) {
-                Some(FromCollector::Ready) => break,
+                Some(FromCollector::Ready { holds_at }) => break holds_at,
                 Some(FromCollector::Notice(text)) => notices.push(text),
                 Some(FromCollector::Failed(text)) => return Err(anyhow!(text)),
                 _ => bail!("the collector ended before it was ready"),
             }
-        }
+        };
         let mut coordinator = Self {
             collector,
             inbox,
             file,
             downloads: Downloads::new(request.debuginfod_cache.clone().map(Into::into)),
             request,
+            holds_at,
             directory: first.directory.clone().into(),
             present: std::mem::take(present),
             awaiting: Default::default(),
@@ -225,10 +226,9 @@ impl HostCoordinator {
         match message {
             FromCollector::Following { ticket, refusal: Some(text) } => self.refuse(ticket, text),
             FromCollector::Following { ticket, refusal: None } => {
-                self.present
-                    .get(&ticket)
-                    .into_iter()
-                    .for_each(|rank| rank.tell(FromCollector::Ready));
+                self.present.get(&ticket).into_iter().for_each(|rank| {
+                    rank.tell(FromCollector::Ready { holds_at: self.holds_at.clone() })
+                });
             }
             FromCollector::Notice(text) => self.say(text),
             FromCollector::Wants(files) => self.downloads.start(files),

@@ -7,6 +7,7 @@
 //! No memory can be mapped yet. The stub and the thunks go in the unused ends of the last pages of
 //! code, and the mailbox in that of a page of variables. They stay there.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -37,7 +38,8 @@ struct BinaryFacts {
     code_tail: Option<Tail>,
     /// The way in for tracking the heap has this part of the tail to itself.
     heap_tail: Option<Tail>,
-    data_tail: Option<std::ops::Range<u64>>,
+    data_tail: Option<Range<u64>>,
+    unclean_tail: Option<Range<u64>>,
     functions: HashMap<&'static str, u64>,
 }
 
@@ -59,7 +61,7 @@ impl BinaryFacts {
                 functions.extend(symbols.find(name).map(|found| (name, found.address)));
             }
         }
-        let Room { code_tail, heap_tail, data_tail, .. } = Room::of(elf);
+        let Room { code_tail, heap_tail, data_tail, unclean_tail, .. } = Room::of(elf);
         let needed = elf.needed();
         let data_tail = data_tail.filter(|_| !needed.is_empty());
         Some(Self {
@@ -69,6 +71,7 @@ impl BinaryFacts {
             code_tail,
             heap_tail,
             data_tail,
+            unclean_tail,
             functions,
         })
     }
@@ -103,7 +106,7 @@ impl Catalog {
             .filter(|(_, facts, _)| facts.heap_tail.is_some() || facts.is_program)
             .collect();
         lasting.sort_by_key(|(_, facts, _)| facts.functions.is_empty());
-        // The end of the C library's variables is left to this way in. In any other binary, MPI's mailbox may come last.
+        // The C library's variables are left to this way in. In any other binary, MPI's mailbox may come last.
         let room = size_of::<Anchor>() + size_of::<Mailbox>();
         let libc: Vec<_> =
             lasting.iter().copied().filter(|(_, facts, _)| facts.is_libc()).collect();
@@ -145,12 +148,10 @@ impl Catalog {
             let program = loaded.iter().filter(|(_, facts, _)| facts.is_program);
             let owners = [own].into_iter().chain(lasting.iter().copied()).chain(program);
             let owners: Vec<_> = owners.filter(|(_, facts, _)| !facts.is_libc()).collect();
-            let libc: Vec<_> = loaded.iter().filter(|(_, facts, _)| facts.is_libc()).collect();
             Ok(Entrance {
                 functions: LibcFunctions { dlopen, ..libc_functions(&loaded)? },
-                // The last resort is just below what the way in for the heap has in the C library.
                 mailbox: end_of_variables(&owners, size_of::<Mailbox>()).or_else(|_| {
-                    end_of_variables(&libc, size_of::<(Anchor, Mailbox, Mailbox)>())
+                    end_of(&owners, size_of::<Mailbox>(), |facts| &facts.unclean_tail)
                 })?,
                 tails: tails(&lasting, |facts| &facts.code_tail),
             })
@@ -177,8 +178,16 @@ fn libc_functions(loaded: &[Loaded]) -> Result<LibcFunctions> {
 
 /// Returns the address of the last `bytes` of the first page of variables that has so many to spare.
 fn end_of_variables(binaries: &[&Loaded], bytes: usize) -> Result<u64> {
+    end_of(binaries, bytes, |facts| &facts.data_tail)
+}
+
+fn end_of(
+    binaries: &[&Loaded],
+    bytes: usize,
+    part: impl Fn(&BinaryFacts) -> &Option<Range<u64>>,
+) -> Result<u64> {
     let found = binaries.iter().find_map(|(_, facts, bias)| {
-        let tail = facts.data_tail.as_ref()?;
+        let tail = part(facts).as_ref()?;
         let start = tail.end.checked_sub(bytes as u64)?;
         (start >= tail.start).then_some(start.wrapping_add(*bias))
     });

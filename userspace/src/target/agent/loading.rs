@@ -87,7 +87,8 @@ impl<'a> Agent<'a> {
     /// Has the agent map what it lacks to count the calls of the plan's library.
     pub fn prepare(&self, stub: &OpenStub, plan: &Plan, bias: u64) -> Result<()> {
         if self.header().is_none() {
-            stub.call(self.symbol("sonde_agent_share")?, &[stub.functions.clock_gettime], "")?;
+            let arguments = [stub.functions.clock_gettime, memory_file::needs_descriptors().into()];
+            stub.call(self.symbol("sonde_agent_share")?, &arguments, "")?;
         }
         self.reserve(stub, plan, bias)
     }
@@ -120,12 +121,8 @@ impl<'a> Agent<'a> {
     /// Opens the memfd of this name that the agent has mapped at `address`.
     pub fn file_at(&self, address: u64, name: &CStr) -> Result<File> {
         let mappings = proc::mappings(self.pid);
-        let range = &mappings
-            .iter()
-            .find(|mapped| mapped.range.contains(&address))
-            .context("it has ended")?
-            .range;
-        memory_file::of_mapping(self.pid, range, &name.to_string_lossy())
+        let mapped = mappings.iter().find(|mapped| mapped.range.contains(&address));
+        memory_file::of_mapping(self.pid, mapped.context("it has ended")?, &name.to_string_lossy())
     }
 
     /// Opens the shared file, and lets the agent use it.

@@ -1,15 +1,16 @@
 //! Opens the files in memory that sonde has had a process make.
 
 use std::fs::{self, File};
-use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{SealFlags, fcntl_add_seals, fcntl_get_seals};
 use sonde_common::task::Pid;
 
 use super::image::memory_file_name;
+use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
 use crate::kernel::system::path_of;
 use crate::target::user::Handle;
@@ -29,12 +30,24 @@ pub fn of_descriptor(pid: Pid, descriptor: u64, name: &str) -> Result<File> {
     open(pid, Path::new(&format!("/proc/{}/fd/{descriptor}", pid.0)), name)
 }
 
-pub fn of_mapping(pid: Pid, range: &Range<u64>, name: &str) -> Result<File> {
-    open(
-        pid,
-        Path::new(&format!("/proc/{}/map_files/{:x}-{:x}", pid.0, range.start, range.end)),
-        name,
-    )
+/// Tells whether a process must keep a descriptor of a file that it has mapped, for this collector to open that.
+pub fn needs_descriptors() -> bool {
+    static NEEDS: LazyLock<bool> = LazyLock::new(|| {
+        let mut own = fs::read_dir("/proc/self/map_files").into_iter().flatten().flatten();
+        !own.any(|entry| entry.path().exists())
+    });
+    *NEEDS
+}
+
+pub fn of_mapping(pid: Pid, Mapped { range, inode, .. }: &Mapped, name: &str) -> Result<File> {
+    if needs_descriptors() {
+        let mut files =
+            descriptors(pid, name).into_iter().flat_map(|own| of_descriptor(pid, own, name));
+        let found = files.find(|file| file.metadata().is_ok_and(|own| own.ino() == *inode));
+        return found.context("it has no descriptor of the agent's file");
+    }
+    let link = format!("/proc/{}/map_files/{:x}-{:x}", pid.0, range.start, range.end);
+    open(pid, Path::new(&link), name)
 }
 
 /// Opens a link in `/proc` for writing, if it leads to a memfd of this name that the process owns.

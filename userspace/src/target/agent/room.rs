@@ -22,7 +22,9 @@ pub struct Room {
     pub heap_tail: Option<Tail>,
     pub counting_tail: Option<Tail>,
     pub data_tail: Option<Range<u64>>,
-    /// This is the place for a [`Reply`], after `data_tail`.
+    /// A small library has this in place of `data_tail`. It starts with whatever follows in the file.
+    pub unclean_tail: Option<Range<u64>>,
+    /// This is the place for a [`Reply`], after either.
     pub reply: Option<u64>,
 }
 
@@ -44,10 +46,11 @@ impl Room {
         let reply = whole.as_ref().and_then(|(tail, _)| {
             tail.end.checked_sub(size_of::<Reply>() as u64).filter(|&start| start >= tail.start)
         });
-        let data_tail = whole
-            .zip(reply)
-            .and_then(|((tail, is_zeroed), reply)| is_zeroed.then_some(tail.start..reply));
-        Self { code_tail, heap_tail, counting_tail, data_tail, reply }
+        let [data_tail, unclean_tail] = [true, false].map(|wants_zeroes| {
+            let (tail, _) = whole.as_ref().filter(|&&(_, is_zeroed)| is_zeroed == wants_zeroes)?;
+            Some(tail.start..reply?)
+        });
+        Self { code_tail, heap_tail, counting_tail, data_tail, unclean_tail, reply }
     }
 }
 

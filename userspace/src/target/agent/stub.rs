@@ -42,6 +42,11 @@ impl<'a> OpenStub<'a> {
     pub(super) fn open(memory: &'a Memory, mailbox: u64, functions: LibcFunctions) -> Result<Self> {
         let stub =
             Self { memory, mailbox, functions, lease: Cell::new(0), has_lapsed: Cell::new(false) };
+        // A mailbox that has never been used may hold anything.
+        let found: Mailbox = memory.get(mailbox).context("it has ended")?;
+        if found.errno_location != functions.errno_location {
+            stub.set(0, bytemuck::zeroed::<Mailbox>())?;
+        }
         // An earlier collector may have posted a call that no thread was left to take.
         if stub.poll()?.state == Mailbox::POSTED {
             stub.set(offset_of!(Mailbox, state), Mailbox::EMPTY)?;

@@ -23,6 +23,7 @@ use self::module::{Patched, Stamp, stamp};
 use self::open::{find_handle, magic, open_mapped};
 use super::agent::image;
 use super::generated::Generator;
+use super::preload::library;
 use super::user;
 use crate::arch::trampoline::Equivalent;
 use crate::kernel::perf::sideband::Mapped;
@@ -107,14 +108,17 @@ impl Modules {
         }
         let inode = (mapped.device, if is_vdso { u64::MAX } else { mapped.inode });
         let key = (inode, mapped.path.clone());
-        let known = self.by_mapping.get(&key).filter(|module| module.is_intact()).cloned();
+        let is_preloaded = image::memory_file_name(&mapped.path) == Some(library::NAME);
+        let known =
+            self.by_mapping.get(&key).or(self.by_inode.get(&inode).filter(|_| is_preloaded));
+        let known = known.filter(|module| module.is_intact()).cloned();
         if let Some(module) = known.or_else(|| self.copies.find(inode, pid)) {
             return module;
         }
         let path = mapped.path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
         let path = path.map_or(&*mapped.path, Path::new);
-        let is_agent =
-            image::memory_file_name(path).is_some_and(|name| name.starts_with(image::NAME_PREFIX));
+        let is_agent = image::memory_file_name(path)
+            .is_some_and(|name| name.starts_with(image::NAME_PREFIX) || name == library::NAME);
         let path = if is_agent { Path::new(SONDE_MODULE) } else { path };
         let user = self.access.user.clone().filter(|_| !self.access.reads_all_mapped);
         let handle = || find_handle(pid, mapped, user.as_ref());
@@ -230,6 +234,11 @@ impl Modules {
             self.agent = image::copy().map(|file| self.opened(file, path));
         }
         self.agent.clone().unwrap_or_else(|| self.without_file(path))
+    }
+
+    /// Makes the preloaded library known. No process keeps a descriptor of it.
+    pub fn add_preloaded(&mut self, file: File) {
+        self.opened(file, Path::new(SONDE_MODULE));
     }
 
     /// Makes a module of the trampolines of a patched `library`. Its addresses are offsets from the

@@ -198,9 +198,9 @@ impl HeapInstrumenter {
         let (heap, age_ns) = (process.heap.clone(), now_ns().saturating_sub(process.heap.since_ns));
         let is_brief =
             !self.tracks_all && process.program.is_some_and(|own| self.brevity.is_brief(own));
-        let will_be_held = live.expects_hold(heap.since_ns);
+        let will_be_held = live.expects_hold(pid, heap.since_ns);
         let is_late = age_ns >= BRIEF_NS && (is_brief || process.is_running || !will_be_held);
-        let is_held = !is_late && !is_brief && !process.is_running && live.is_held(pid);
+        let is_held = !is_late && !is_brief && !process.is_running && live.is_held_alone(pid);
         if !is_held && !is_late {
             return Ok(false);
         }

@@ -134,7 +134,9 @@ impl Counting {
             let start = elf
                 .code_offset_of(elf.entry)
                 .filter(|_| elf.is_executable && elf.interpreter.is_none());
-            if let Some(file_offset) = start.filter(|_| !live.is_system_wide()) {
+            if let Some(file_offset) =
+                start.filter(|_| !live.is_system_wide() && live.ebpf().is_ok())
+            {
                 self.probes.links.push(live.attach(
                     "loader_reports",
                     elf,
@@ -254,9 +256,11 @@ impl Counting {
         let &Pending { pid, library, since_ns, mapped_ns, origin, is_loading } = pending;
         let age_ns = now_ns() - since_ns;
         let is_waiting = origin == Origin::Mapped && live.is_held(pid);
-        let is_held = is_waiting && !live.may_have_missed_hold(mapped_ns);
+        let is_held = is_waiting && !live.may_have_missed_hold(pid, mapped_ns);
         let is_due = match origin {
-            Origin::Mapped if live.expects_hold(mapped_ns) => is_waiting || age_ns > PATIENCE_NS,
+            Origin::Mapped if live.expects_hold(pid, mapped_ns) => {
+                is_waiting || age_ns > PATIENCE_NS
+            }
             Origin::Mapped => is_waiting || !live.can_hold() || age_ns > SETTLE_NS,
             Origin::Adopted | Origin::Hidden => true,
             Origin::Forked(parent) => age_ns > SETTLE_NS && !memory::is_shared(pid, parent),
@@ -280,7 +284,7 @@ impl Counting {
                     // Measuring what a return probe costs would keep the job waiting.
                     const RETURN_NS: u64 = 1000;
                     let (processes, steady) =
-                        (live.ebpf.programs.map("PROCESSES")?, Arc::default());
+                        (live.ebpf()?.programs.map("PROCESSES")?, Arc::default());
                     let request = bursts::Request {
                         pid,
                         steady,
@@ -305,6 +309,7 @@ impl Counting {
         rules: &mut UnwindRules,
         refusal: &Refusal,
     ) -> Result<()> {
+        live.ebpf()?;
         let &Refusal { pid, library: ref module, .. } = refusal;
         let (elf, known) = module
             .elf()
@@ -328,7 +333,7 @@ impl Counting {
             known.entries = Some(points.entries_for_chosen(live, elf)?);
         }
         let links = known.entries.clone().unwrap_or_default();
-        let probes = (links, known.layout, self.probes.costs(&live.ebpf)?);
+        let probes = (links, known.layout, self.probes.costs(live.ebpf()?)?);
         self.fallback.add(live, rules, refusal, probes)
     }
 

@@ -67,7 +67,7 @@ impl Fallback {
             pid,
             steady,
             frequent,
-            processes: live.ebpf.programs.map("PROCESSES")?,
+            processes: live.ebpf()?.programs.map("PROCESSES")?,
             hit_ns: costs.entry_ns,
             stepping_ns: costs.stepping_ns,
             budget: BUDGET,
@@ -108,9 +108,9 @@ impl Fallback {
         let program = match &self.program {
             Some(program) => program,
             None => {
-                let program = live.ebpf.programs.perf_program("mpi_sample")?;
+                let program = live.ebpf()?.programs.perf_program("mpi_sample")?;
                 self.collector
-                    .send(Notice::Samples(Box::new(live.ebpf.programs.ring("MPI_SAMPLES")?)));
+                    .send(Notice::Samples(Box::new(live.ebpf()?.programs.ring("MPI_SAMPLES")?)));
                 self.program.insert(program)
             }
         };

@@ -61,7 +61,7 @@ impl MpiInstrumenter {
         let library = Library::recognise(elf);
         if self.rules.bindings.examine(module, library.is_some()) {
             self.collector.send(Notice::Bindings(self.rules.bindings.clone()));
-            live.ebpf.set(State::HasBindings, 1)?;
+            live.ebpf().map_or(Ok(()), |ebpf| ebpf.set(State::HasBindings, 1))?;
         }
         let Some(library) = library else { return Ok(()) };
         // The library's own calls are not the program's, unless both were linked into one file.
@@ -134,7 +134,7 @@ impl Instrumenter for MpiInstrumenter {
             OverheadSource::MpiStepped => |costs| costs.stepping_ns,
             _ => return None,
         };
-        Some(self.counting.probes.costs(&live.ebpf).map(part))
+        Some(self.counting.probes.costs(live.ebpf().ok()?).map(part))
     }
 
     fn take_links(&mut self) -> Vec<Link> {

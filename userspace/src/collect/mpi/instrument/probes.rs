@@ -66,7 +66,8 @@ impl Points {
             )
         };
         let attach = |points: Vec<Point>| {
-            let link = live.ebpf.uprobes.attach("mpi_enter", &elf.file, &points, Scope::Chosen)?;
+            let link =
+                live.ebpf()?.uprobes.attach("mpi_enter", &elf.file, &points, Scope::Chosen)?;
             self.note_refusals(live, &link);
             anyhow::Ok(Arc::new(link))
         };
@@ -92,16 +93,16 @@ impl Probes {
             "{MAX_LIBRARIES} libraries are the limit"
         );
         if self.libraries == 0 {
-            let recipes = live.ebpf.programs.map("MPI_RECIPES")?;
+            let recipes = live.ebpf()?.programs.map("MPI_RECIPES")?;
             (0u32..)
                 .zip(&*OPERATIONS)
                 .try_for_each(|(index, each)| recipes.insert(index, each.recipe))?;
-            live.ebpf.programs.attach_raw_tracepoint("mpi_thread_exit", "sched_process_exit")?;
-            self.collector.send(Notice::Maps(Box::new(Maps::open(&live.ebpf)?)));
+            live.ebpf()?.programs.attach_raw_tracepoint("mpi_thread_exit", "sched_process_exit")?;
+            self.collector.send(Notice::Maps(Box::new(Maps::open(live.ebpf()?)?)));
         }
         let number = self.libraries;
         self.libraries += 1;
-        live.ebpf.programs.map("MPI_LIBRARIES")?.insert(u32::from(number), layout)?;
+        live.ebpf()?.programs.map("MPI_LIBRARIES")?.insert(u32::from(number), layout)?;
         let point = |Wanted { name, code, hook: MpiHook { operation, recipe } }: &Wanted| {
             let needs =
                 Needs { arguments: recipe.arguments.into(), frame_bytes: 0, counts_repeats: false };
@@ -137,7 +138,7 @@ impl Probes {
         // The return probes go in first, so that no call is entered and never left.
         if has_returns {
             self.links.push(live.attach("mpi_return", elf, &returns(false))?);
-            polls = Some(Arc::new(live.ebpf.uprobes.attach(
+            polls = Some(Arc::new(live.ebpf()?.uprobes.attach(
                 "mpi_poll_return",
                 &elf.file,
                 &returns(true),

@@ -19,27 +19,30 @@ pub struct UnwindRules {
     pub bindings: Bindings,
     depth: u32,
     /// The eBPF programs ask through this ring, and find the answers in this map.
-    requests: Ring,
-    answers: Map<UnwindKey, UnwindRule>,
+    programs: Option<(Ring, Map<UnwindKey, UnwindRule>)>,
 }
 
 impl UnwindRules {
     pub fn new(depth: u32, live: &LiveTarget) -> Result<Self> {
-        let programs = &live.ebpf.programs;
-        let (requests, answers) = (programs.ring("MPI_UNWIND_REQUESTS")?, table(programs)?);
-        Ok(Self { bindings: Bindings::default(), depth, requests, answers })
+        let programs = match live.ebpf().map(|ebpf| &ebpf.programs) {
+            Ok(programs) => Some((programs.ring("MPI_UNWIND_REQUESTS")?, table(programs)?)),
+            Err(_) => None,
+        };
+        Ok(Self { bindings: Bindings::default(), depth, programs })
     }
 
     pub fn are_wanted(&self, context: &mut Context) -> bool {
-        has_woken(&self.requests, context)
+        self.programs.as_ref().is_some_and(|(requests, _)| has_woken(requests, context))
     }
 
     pub fn answer_programs(&mut self, live: &mut LiveTarget) -> Result<()> {
         let read = |bytes: &[u8]| bytemuck::try_pod_read_unaligned::<UnwindRequest>(bytes).ok();
-        while let Some(request) = self.requests.get_mut().next().and_then(|bytes| read(&bytes)) {
+        while let Some((requests, answers)) = &mut self.programs
+            && let Some(request) = requests.get_mut().next().and_then(|bytes| read(&bytes))
+        {
             // The collector clears the flag when it has made room in the map.
-            if self.answers.insert(request.key, self.find(live, &request)).is_err() {
-                live.ebpf.set(State::NoAnswers, 1)?;
+            if answers.clone().insert(request.key, self.find(live, &request)).is_err() {
+                live.ebpf()?.set(State::NoAnswers, 1)?;
             }
         }
         Ok(())

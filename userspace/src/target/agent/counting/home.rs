@@ -5,10 +5,12 @@
 
 use std::mem::offset_of;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable};
+use sonde_common::preload::LOWEST_DESCRIPTOR;
 use sonde_common::task::Pid;
 
 use super::doorway::Doorway;
@@ -17,6 +19,7 @@ use super::table::{self, Area, Table, View};
 use crate::arch::counter::{self, Header};
 use crate::arch::{CACHE_LINE_BYTES, PAGE_BYTES};
 use crate::kernel::memory::Memory;
+use crate::kernel::perf::sideband::Mapped;
 use crate::kernel::proc;
 use crate::target::agent::image::memory_file_name;
 use crate::target::agent::memory_file;
@@ -62,9 +65,7 @@ impl Home {
     /// The table is switched off.
     pub fn create(pid: Pid, memory: &Memory, doorway: &Doorway, header: Header) -> Result<Self> {
         // A collector may have been killed in the middle of this.
-        for stale in memory_file::descriptors(pid, FILE_NAME) {
-            doorway.call(libc::SYS_close, &[stale])?;
-        }
+        close_unused(pid, doorway)?;
         let (bytes, flags) =
             (table::OFFSET + header.table_bytes(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING);
         let descriptor =
@@ -91,7 +92,11 @@ impl Home {
             ))
         };
         let mapped = map();
-        doorway.call(libc::SYS_close, &[descriptor])?;
+        if memory_file::needs_descriptors() {
+            let copy = [descriptor, libc::F_DUPFD_CLOEXEC as u64, LOWEST_DESCRIPTOR.into()];
+            doorway.call(libc::SYS_fcntl, &copy)?;
+        }
+        close_unused(pid, doorway)?;
         let (table, address, old) = mapped?;
         if old.is_none() {
             let page = doorway.call(
@@ -162,6 +167,23 @@ impl Home {
     }
 }
 
+/// Closes the process's descriptors of tables, but for those by which a collector without root finds a mapped one.
+fn close_unused(pid: Pid, doorway: &Doorway) -> Result<()> {
+    for descriptor in memory_file::descriptors(pid, FILE_NAME) {
+        let is_mapped = || {
+            let inode =
+                memory_file::of_descriptor(pid, descriptor, FILE_NAME).ok()?.metadata().ok()?.ino();
+            let is_it =
+                |own: &Mapped| own.inode == inode && memory_file_name(&own.path) == Some(FILE_NAME);
+            proc::mappings(pid).into_iter().find(is_it)
+        };
+        if descriptor < LOWEST_DESCRIPTOR.into() || is_mapped().is_none() {
+            doorway.call(libc::SYS_close, &[descriptor])?;
+        }
+    }
+    Ok(())
+}
+
 /// Finds a home of this size that no collector uses. It comes with its start, if it has this version's counter.
 fn abandoned(pid: Pid, memory: &Memory, bytes: u64) -> Option<(u64, Option<Start>)> {
     let code = counter_code();
@@ -169,7 +191,7 @@ fn abandoned(pid: Pid, memory: &Memory, bytes: u64) -> Option<(u64, Option<Start
         let address = mapped.range.start.checked_sub(mapped.file_offset)?;
         (memory_file_name(&mapped.path) == Some(FILE_NAME) && mapped.range.end - address == bytes)
             .then_some(())?;
-        memory_file::of_mapping(pid, &mapped.range, FILE_NAME).ok()?.try_lock().ok()?;
+        memory_file::of_mapping(pid, &mapped, FILE_NAME).ok()?.try_lock().ok()?;
         if mapped.file_offset == 0 {
             return Some((address, None));
         }

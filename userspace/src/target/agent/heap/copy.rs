@@ -12,9 +12,9 @@ use sonde_common::task::Pid;
 
 use super::table::Table;
 use crate::kernel::memory::Memory;
-use crate::target::agent::image;
 use crate::target::agent::loading::Agent;
 use crate::target::agent::stub::OpenStub;
+use crate::target::agent::{image, memory_file};
 use crate::target::modules::Module;
 
 /// What a process has in the unused end of a page of variables, once it has the agent. A forked child
@@ -95,6 +95,7 @@ impl<'a> HeapAgent<'a> {
 
     pub fn configure(&self, granule_bits: u32, clock: Clock) -> Result<()> {
         self.set(offset_of!(Settings, granule_bits), granule_bits)?;
+        self.set(offset_of!(Settings, keeps_open), u32::from(memory_file::needs_descriptors()))?;
         self.set(offset_of!(Settings, clock), clock)
     }
 
