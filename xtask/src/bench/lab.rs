@@ -15,6 +15,8 @@ pub struct Lab {
     pub rounds: usize,
     pub sonde: PathBuf,
     pub mpip: Option<PathBuf>,
+    /// If this is false, sonde records as a user without sudo does.
+    pub is_privileged: bool,
     workloads: PathBuf,
     folder: TempDir,
 }
@@ -28,7 +30,7 @@ impl Lab {
         };
         let workloads = workspace.root.join("tests/workloads");
         let folder = TempDir::new_in(workspace.output_folder("bench")?)?;
-        Ok(Self { rounds, sonde, mpip, workloads, folder })
+        Ok(Self { rounds, sonde, mpip, is_privileged: true, workloads, folder })
     }
 
     pub fn folder(&self) -> &Path {

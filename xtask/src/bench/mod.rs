@@ -38,6 +38,9 @@ struct Benchmark {
 
 const PACKAGES: &[&str] = &["gcc", "libc6-dev", "libopenmpi-dev", "openmpi-bin"];
 
+/// The benchmarks whose names start like this record without root.
+const ROOTLESS: &str = "rootless-";
+
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "mpi-call", packages: &["eztrace"], run: mpi_calls::call },
     Benchmark { name: "mpi-idle-ranks", packages: &["eztrace"], run: mpi_calls::idle_ranks },
@@ -62,6 +65,12 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "defaults-libraries", packages: &[], run: kernel::libraries },
     Benchmark { name: "python-loop", packages: &["python3"], run: python::pure },
     Benchmark { name: "python-mpi-call", packages: &["python3-mpi4py"], run: python::mpi_call },
+    Benchmark { name: "rootless-call", packages: &["eztrace"], run: mpi_calls::call },
+    Benchmark { name: "rootless-idle-ranks", packages: &["eztrace"], run: mpi_calls::idle_ranks },
+    Benchmark { name: "rootless-ping-pong", packages: &["eztrace"], run: mpi_calls::ping_pong },
+    Benchmark { name: "rootless-hpcc", packages: &["hpcc"], run: mpi::hpcc },
+    Benchmark { name: "rootless-lammps", packages: &["lammps"], run: mpi::lammps },
+    Benchmark { name: "rootless-defaults", packages: &["lammps"], run: costs::defaults },
     Benchmark { name: "costs-cache", packages: &[], run: costs::cache },
     Benchmark { name: "costs-page-fault", packages: &[], run: costs::page_fault },
     Benchmark { name: "soak", packages: &[], run: soak::run },
@@ -78,11 +87,12 @@ pub fn run(workspace: &Workspace, filter: &str, rounds: NonZeroUsize) -> Result<
     );
     let packages = chosen.iter().flat_map(|bench| bench.packages).chain(PACKAGES);
     apt::install(&packages.copied().collect::<Vec<_>>())?;
-    let lab = Lab::new(workspace, rounds.get())?;
+    let mut lab = Lab::new(workspace, rounds.get())?;
 
     let (mut rows, mut failed) = (Vec::new(), Vec::new());
     for bench in chosen {
         eprintln!("\n==> {}", bench.name);
+        lab.is_privileged = !bench.name.starts_with(ROOTLESS);
         match (bench.run)(&lab) {
             Ok(results) => rows.extend(results.into_iter().map(|row| (bench.name, row))),
             Err(error) => {

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::lab::Lab;
 use super::outcome::Outcome;
-use crate::process::Run;
+use crate::process::{Run, is_root};
 
 /// Where `sonde record` is to write, in the scratch folder.
 const FILE: &str = "bench.sonde";
@@ -31,7 +31,13 @@ impl Profile {
 
     /// `sonde record`, which still needs its options and its target.
     pub fn command(lab: &Lab) -> Command {
-        let mut sonde = lab.command(&lab.sonde);
+        // Root without its capabilities gets from the kernel what any user gets.
+        let disarms = is_root() && !lab.is_privileged;
+        let mut sonde = if disarms { lab.command("setpriv") } else { lab.command(&lab.sonde) };
+        if disarms {
+            sonde.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(&lab.sonde);
+        }
+        sonde.env("SONDE_PRIVILEGES", if lab.is_privileged { "require" } else { "none" });
         sonde.args(["record", "-o", FILE]);
         sonde
     }
@@ -41,7 +47,13 @@ impl Profile {
         let bytes = fs::metadata(lab.folder().join(FILE)).context("sonde left no profile")?.len();
         let report = lab.command(&lab.sonde).args(["report", FILE, "--format", "json"]).read()?;
         let tables = serde_json::from_str(&report).context("sonde's report is not JSON")?;
-        Ok(Self { tables, bytes })
+        let profile = Self { tables, bytes };
+        let method = if lab.is_privileged { "ebpf" } else { "perf_user" };
+        ensure!(
+            profile.rows("runs").all(|run| run["method"] == method),
+            "the profile was not recorded by the method {method}"
+        );
+        Ok(profile)
     }
 
     /// Reads `FILE` and removes it, so that it cannot vouch for a later run.

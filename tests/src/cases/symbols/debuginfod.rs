@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -49,7 +49,10 @@ impl Server {
                     .strip_prefix("GET /buildid/")
                     .and_then(|rest| rest.split_once("/debuginfo "));
                 let id = id.map_or("", |(id, _)| id);
-                requests.lock().unwrap().push((id.into(), folder.join("ended").exists()));
+                requests
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push((id.into(), folder.join("ended").exists()));
                 let (status, body) =
                     fs::read(folder.join(id)).map_or((404, Vec::new()), |body| (200, body));
                 let head = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n", body.len());
@@ -63,7 +66,7 @@ impl Server {
     }
 
     fn requests(&self) -> Vec<(String, bool)> {
-        self.requests.lock().unwrap().clone()
+        self.requests.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 

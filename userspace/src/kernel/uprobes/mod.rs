@@ -89,7 +89,8 @@ impl Link {
             Ok(())
         })
         .context("cannot open a uprobe event")?;
-        self.replicas.try_for_each(|link| Ok(events.0.append(&mut link.reach(pid)?.0)))?;
+        self.replicas
+            .try_for_each(|link| link.reach(pid).map(|mut more| events.0.append(&mut more.0)))?;
         Ok(events)
     }
 

@@ -103,7 +103,7 @@ impl Examiner {
         let age_ns = looked_ns.saturating_sub(times.left_ns);
         let is_due = match age_ns {
             0 => true,
-            ..YOUTH_NS => time_ns >= looked_ns + age_ns,
+            1..YOUTH_NS => time_ns >= looked_ns + age_ns,
             _ => false,
         };
         self.is_alone || times.pool_ns > pool_ns || times.sums.status.is_blocked() && is_due
