@@ -17,10 +17,12 @@ mod mpi;
 mod mpip;
 mod privileges;
 mod python;
+mod reading;
 mod record;
 mod report;
 mod rootless;
 mod safety;
+mod scaling;
 mod session;
 mod symbols;
 mod targets;
@@ -43,6 +45,8 @@ pub fn register(suite: &mut Suite) {
     }
     findings::register(suite);
     terminal::register(suite);
+    reading::register(suite);
+    scaling::register(suite);
     doctor::register(suite);
     install::register(suite);
     safety::register(suite);

@@ -54,7 +54,7 @@ impl Browser {
             session: None,
             last_id: 0,
             complaints: Vec::new(),
-            address: format!("file://{}", scratch.path(page).display()),
+            address: String::new(),
             is_loaded: false,
             _process: process,
         };
@@ -64,15 +64,20 @@ impl Browser {
         for domain in ["Page", "Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}))?;
         }
-        browser.call("Page.navigate", json!({"url": browser.address}))?;
-        // The blank page's load event may come first.
-        while !browser.is_loaded
-            || browser.evaluate("location.protocol == 'file:' && document.readyState")?
-                != "complete"
-        {
-            browser.receive()?;
-        }
+        browser.go_to(scratch, page)?;
         Ok(browser)
+    }
+
+    pub fn go_to(&mut self, scratch: &Scratch, page: &str) -> Result<()> {
+        (self.address, self.is_loaded) =
+            (format!("file://{}", scratch.path(page).display()), false);
+        self.call("Page.navigate", json!({"url": self.address}))?;
+        // The blank page's load event may come first.
+        let state = format!("location.href == {} && document.readyState", json!(self.address));
+        while !self.is_loaded || self.evaluate(&state)? != "complete" {
+            self.receive()?;
+        }
+        Ok(())
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Result<Value> {

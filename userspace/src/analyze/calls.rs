@@ -134,7 +134,7 @@ struct FunctionRow<'a> {
 }
 
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let (profile, code) = (analysis.shown(), &analysis.shown().code);
     let shares = cpu::by_routine(profile).into_iter();
     let mut functions: HashMap<_, _> = shares
         .map(|(routine, samples)| (routine, FunctionRow { samples, ..FunctionRow::default() }))

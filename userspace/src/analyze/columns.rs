@@ -131,6 +131,8 @@ columns! {
     EventsPerAccess => "events_per_access", Ratio;
     Evidence => "evidence", Plain;
     Exact => "exact", Plain;
+    EfficiencyPercent => "efficiency_percent", Percent;
+    ExcessNs => "excess_ns", Nanoseconds;
     Failed => "failed", Plain;
     File => "file", Plain;
     FirstTouchCpu => "first_touch_cpu", Plain;
@@ -147,6 +149,7 @@ columns! {
     Guessed => "guessed", Plain;
     Hits => "hits", Count;
     Host => "host", Plain;
+    IdealNs => "ideal_ns", Nanoseconds;
     ImpactPercent => "impact_percent", Percent;
     IoBytes => "io_bytes", Bytes;
     IoNs => "io_ns", Nanoseconds;
@@ -231,9 +234,11 @@ columns! {
     SentBytes => "sent_bytes", Bytes;
     Sharing => "sharing", Plain;
     Site => "site", Plain;
+    Size => "size", Count;
     SleepNs => "sleep_ns", Nanoseconds;
     SondeNs => "sonde_ns", Nanoseconds;
     Source => "source", Plain;
+    Speedup => "speedup", Ratio;
     StartNs => "start_ns", Nanoseconds;
     StartedS => "started_s", Plain;
     Status => "status", Plain;

@@ -10,6 +10,7 @@ use super::routine::Routine;
 use super::source_line::SourceLine;
 use super::table::{Table, TableBuilder, percent, total};
 use crate::profile::Profile;
+use crate::profile::code::Location;
 use crate::profile::cpu::Sample;
 
 /// The samples of a function or a line: those in which it is innermost, and those that have it
@@ -63,7 +64,7 @@ pub fn by_routine(profile: &Profile) -> HashMap<Routine, SampleCounts> {
 
 /// Builds the table of the functions that `[kernel]` stands for.
 pub fn kernel_functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let (profile, code) = (analysis.shown(), &analysis.shown().code);
     let frames = |sample: Sample| profile.stacks.locations(sample.kernel_stack);
     let mut rows =
         Vec::from_iter(shares(profile, |sample| frames(sample).map(|at| Routine::at(code, at))));
@@ -72,6 +73,30 @@ pub fn kernel_functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
     });
     let table = Table::of(rows).column(Col::Function, |(routine, _)| routine.name(code));
     sample_columns(table, profile, |(_, share)| share).build()
+}
+
+/// Builds the table of CPU time by binary.
+pub fn libraries<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    let (profile, code) = (analysis.shown(), &analysis.shown().code);
+    let library = |location: &'a Location| {
+        // The module of one of Python's frames is its source file.
+        let is_python = location
+            .frames
+            .first()
+            .is_some_and(|own| own.file.is_some() && own.file == location.module);
+        location
+            .module
+            .map_or("[unknown]", |path| if is_python { "[python]" } else { &code.paths[path] })
+    };
+    let mut rows = Vec::from_iter(shares(profile, |sample| {
+        let stack = profile.stacks.locations(sample.stack).map(|at| library(&code.locations[at]));
+        sample.in_kernel.then_some("[kernel]").into_iter().chain(stack)
+    }));
+    rows.sort_by_key(|&(path, share)| (Reverse((share.self_samples, share.total_samples)), path));
+    sample_columns(Table::of(rows).column(Col::Module, |(path, _)| path), profile, |(_, share)| {
+        share
+    })
+    .build()
 }
 
 /// Adds the columns of self time and total time. They are null in a profile without samples.
@@ -93,7 +118,7 @@ pub fn sample_columns<'a, R: Copy + 'a>(
 
 /// Builds the table of CPU time by line. Time in the kernel goes to the line that entered it.
 pub fn lines<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let (profile, code) = (analysis.shown(), &analysis.shown().code);
     let (mut source_lines, mut numbers) = (Vec::new(), HashMap::new());
     let mut number = |source_line: SourceLine<'a>| {
         *numbers.entry(source_line.key()).or_insert_with(|| {
@@ -166,7 +191,7 @@ fn totals_columns<'a, K: Copy + 'a>(
 }
 
 pub fn summary<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let profile = analysis.profile;
+    let profile = analysis.shown();
     let table =
         Table::of(totals_by(profile, |_| ())).column(Col::PeriodNs, |_| profile.cpu.period_ns);
     totals_columns(table, profile)

@@ -19,13 +19,18 @@ pub mod diff;
 mod findings;
 #[cfg(test)]
 pub mod fixtures;
+pub mod focus;
+mod folding;
+pub mod listing;
 mod memory;
 mod mpi;
 mod overhead;
 pub mod paths;
 mod program_line;
-mod routine;
+pub mod routine;
 mod run;
+pub mod runtime;
+pub mod scaling;
 mod source_line;
 pub mod table;
 #[cfg(test)]
@@ -46,6 +51,7 @@ pub struct Analysis<'p> {
     pub profile: &'p Profile,
     /// If this is set, the MPI tables have only the world with this number.
     pub only_world: Option<usize>,
+    folded: Option<Profile>,
     mpi: OnceCell<mpi::MpiSummary<'p>>,
     wall: OnceCell<wall::WallTime<'p>>,
 }
@@ -111,6 +117,7 @@ tables! {
     CallTree => "call_tree", tree::call_tree;
     KernelFunctions => "kernel_functions", cpu::kernel_functions;
     Lines => "lines", cpu::lines;
+    Libraries => "libraries", cpu::libraries;
     CpuSummary => "cpu_summary", cpu::summary;
     CpuProcesses => "cpu_processes", cpu::processes;
     CpuThreads => "cpu_threads", cpu::threads;
@@ -146,7 +153,23 @@ tables! {
 
 impl<'p> Analysis<'p> {
     pub fn new(profile: &'p Profile) -> Self {
-        Self { profile, only_world: None, mpi: OnceCell::new(), wall: OnceCell::new() }
+        Self {
+            profile,
+            only_world: None,
+            folded: None,
+            mpi: OnceCell::new(),
+            wall: OnceCell::new(),
+        }
+    }
+
+    /// Makes the analysis for people, in which [runtimes' internals are folded](folding).
+    pub fn folded(profile: &'p Profile) -> Self {
+        Self { folded: Some(folding::fold(profile)), ..Self::new(profile) }
+    }
+
+    /// Returns the profile behind the tables by function, line, library and data object.
+    pub fn shown(&self) -> &Profile {
+        self.folded.as_ref().unwrap_or(self.profile)
     }
 
     pub fn of_world(profile: &'p Profile, number: usize) -> Self {

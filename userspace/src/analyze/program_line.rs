@@ -1,5 +1,6 @@
 //! Finds the program's own line in a stack that ends in a library.
 
+use super::runtime::Runtime;
 use super::source_line::SourceLine;
 use crate::profile::code::SONDE_MODULE;
 use crate::profile::stack::Stack;
@@ -50,22 +51,6 @@ const C_FUNCTIONS: [&str; 9] = [
     "posix_memalign",
 ];
 
-/// These binaries are parts of MPI libraries and OpenMP runtimes.
-const RUNTIMES: [&str; 12] = [
-    "libmpi",
-    "libopen-",
-    "libopen_mpi",
-    "libpmi",
-    "mca_",
-    "libucp",
-    "libuct",
-    "libucs",
-    "libfabric",
-    "libgomp",
-    "libomp",
-    "libiomp",
-];
-
 /// These packages of Python work on behalf of their callers, as its standard library does.
 const PACKAGES: [&str; 8] =
     ["numpy", "scipy", "pandas", "mpi4py", "h5py", "netCDF4", "xarray", "torch"];
@@ -86,7 +71,14 @@ fn is_python_library(path: &str) -> bool {
 /// Returns the innermost line of a stack that is the program's own, and not an allocator's or a
 /// standard library's.
 pub fn program_line(profile: &Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'_>> {
-    innermost_outside(profile, stack, &[], |_| false)
+    program_line_beyond(profile, stack, |_| false)
+}
+
+/// Like [`program_line`], but in MPI or an OpenMP runtime it gives the line that has called that.
+pub fn calling_line(profile: &Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'_>> {
+    program_line_beyond(profile, stack, |line| {
+        matches!(line.module.and_then(Runtime::of_binary), Some(Runtime::Mpi | Runtime::Openmp))
+    })
 }
 
 /// Like [`program_line`], but it also passes over the lines that `is_passed` accepts.
@@ -95,26 +87,12 @@ pub fn program_line_beyond<'a>(
     stack: Option<Id<Stack>>,
     is_passed: impl Fn(&SourceLine) -> bool,
 ) -> Option<SourceLine<'a>> {
-    innermost_outside(profile, stack, &[], is_passed)
-}
-
-/// Like [`program_line`], but in MPI or an OpenMP runtime it gives the line that has called that.
-pub fn calling_line(profile: &Profile, stack: Option<Id<Stack>>) -> Option<SourceLine<'_>> {
-    innermost_outside(profile, stack, &RUNTIMES, |_| false)
-}
-
-fn innermost_outside<'a>(
-    profile: &'a Profile,
-    stack: Option<Id<Stack>>,
-    binaries: &[&str],
-    is_passed: impl Fn(&SourceLine) -> bool,
-) -> Option<SourceLine<'a>> {
     let is_foreign = |source_line: &SourceLine| {
         let binary =
             source_line.module.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         let name = source_line.function.unwrap_or_default();
         binary == SONDE_MODULE
-            || LIBRARIES.iter().chain(binaries).any(|start| binary.starts_with(start))
+            || LIBRARIES.iter().any(|start| binary.starts_with(start))
             || FUNCTIONS.iter().any(|start| name.starts_with(start))
             || C_FUNCTIONS.contains(&name)
             || source_line.line.is_none() && binary.contains(".cpython-3")

@@ -64,6 +64,17 @@ impl<'a> Table<'a> {
         self.columns.iter().find(|column| column.key == key)
     }
 
+    /// Keeps the rows that `is_wanted` accepts.
+    pub fn only(self, is_wanted: impl Fn(Row<'_, 'a>) -> bool) -> Self {
+        let kept: Rc<[usize]> =
+            self.rows().filter(|&row| is_wanted(row)).map(|row| row.index).collect();
+        let narrow = |Column { key, cell }: Column<'a>| {
+            let kept = kept.clone();
+            Column { key, cell: Box::new(move |row| cell(kept[row])) }
+        };
+        Self { row_count: kept.len(), columns: self.columns.into_iter().map(narrow).collect() }
+    }
+
     pub fn row(&self, index: usize) -> Row<'_, 'a> {
         Row { table: self, index }
     }

@@ -76,7 +76,7 @@ fn nodes(profile: &Profile) -> Vec<Node> {
 }
 
 pub fn call_tree<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let (profile, code) = (analysis.shown(), &analysis.shown().code);
     let table = Table::of(nodes(profile).into_iter().enumerate())
         .column(Col::Node, |(number, _)| number)
         .column(Col::Parent, |(_, node)| node.parent)

@@ -14,7 +14,7 @@ use self::plan::Plan;
 use self::walk::{LatencyMeter, link};
 use crate::kernel::chase::Buffer;
 use crate::kernel::numa::{self, Topology};
-use crate::kernel::proc;
+use crate::kernel::{proc, processor, system};
 use crate::profile::cache::{Cache, Point};
 
 pub fn allowed_cpus() -> Result<Vec<u32>> {
@@ -82,7 +82,9 @@ pub fn run(plan: &Plan, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Cach
         }
         tools.map(|_| (points, proc::own_waiting_share().unwrap_or(0.0)))
     })?;
+    let processor = processor::info("model name").map(|name| format!(", {name}"));
     Ok(Cache {
+        machine: system::host_name() + &processor.unwrap_or_default(),
         cpus: plan.cpus.clone(),
         level_bytes: plan.level_bytes.clone(),
         event: plan.event.as_ref().map(|event| event.name.clone()),

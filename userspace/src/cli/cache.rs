@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::show::ShowOptions;
+use super::tables::{TableOptions, offer};
 use crate::analyze::TableId;
 use crate::cache::plan::{Options, Plan};
 use crate::cache::{self, node_latencies};
@@ -14,21 +14,22 @@ use crate::profile::cache::Cache;
 use crate::render::cache::{papi, papi_name};
 use crate::store::output::{DEFAULT_MODE, Output};
 
+const TABLES: &[TableId] = &[TableId::CachePoints, TableId::CacheLevels, TableId::CacheNodes];
+
 #[derive(clap::Args)]
+#[command(mut_arg("table", offer(TABLES)))]
 pub struct Arguments {
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
-    show: ShowOptions,
+    show: TableOptions<TableId>,
     /// Also write PAPI's EVENT.data.reads and EVENT.data.writes into this directory
     #[arg(long, value_name = "DIR")]
     papi: Option<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let presenter = arguments
-        .show
-        .check(&[TableId::CachePoints, TableId::CacheLevels, TableId::CacheNodes], &[])?;
+    let presenter = arguments.show.check(TABLES, &[])?;
     let plan = Plan::new(&arguments.options)?;
     let named =
         Cache { event: plan.event.as_ref().map(|event| event.name.clone()), ..Cache::default() };

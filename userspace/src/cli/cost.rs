@@ -8,7 +8,7 @@ use std::slice;
 use anyhow::{Context, Result};
 
 use super::pricing::Prices;
-use super::show::ShowOptions;
+use super::tables::{TableOptions, offer};
 use crate::analyze::TableId;
 use crate::costs::perf_stat::{self, Counts};
 use crate::costs::pricing::read_text;
@@ -18,7 +18,17 @@ use crate::target::user::User;
 
 const MAX_BYTES: u64 = 256 << 20;
 
+/// The first three are shown by default.
+const TABLES: &[TableId] = &[
+    TableId::Counters,
+    TableId::Statistics,
+    TableId::CostBasis,
+    TableId::Findings,
+    TableId::Notes,
+];
+
 #[derive(clap::Args)]
+#[command(mut_arg("table", offer(TABLES)))]
 pub struct Arguments {
     /// What `perf stat` wrote, as text or with -x or -j; - for standard input
     #[arg(default_value = "-")]
@@ -27,7 +37,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "file")]
     print_table: bool,
     #[command(flatten)]
-    show: ShowOptions,
+    show: TableOptions<TableId>,
     #[command(flatten)]
     prices: Prices,
 }
@@ -39,10 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         write!(io::stdout(), "{}", pricing.costs)?;
         return Ok(0);
     }
-    let presenter = arguments.show.check(
-        &[TableId::Counters, TableId::Statistics, TableId::CostBasis],
-        slice::from_ref(&arguments.file),
-    )?;
+    let presenter = arguments.show.check(&TABLES[..3], slice::from_ref(&arguments.file))?;
     let is_piped = arguments.file == Path::new("-");
     let read = || {
         let text = if is_piped {

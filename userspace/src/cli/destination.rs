@@ -3,9 +3,11 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use crate::render::text::Palette;
 use crate::store::output::{DEFAULT_MODE, Output};
 
 const DEFAULT_ROWS: usize = 20;
@@ -49,6 +51,13 @@ pub enum Sink {
 }
 
 impl Sink {
+    pub fn palette(&self) -> Palette {
+        let is_standard = matches!(self, Self::Standard);
+        Palette {
+            has_colour: is_standard && AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+        }
+    }
+
     pub fn write(&self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         match self {
             Self::File(output) => output.write(contents),

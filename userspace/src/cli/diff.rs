@@ -52,6 +52,9 @@ pub struct Arguments {
     table: Vec<DiffTableId>,
     #[command(flatten)]
     destination: Destination,
+    /// In text, show the insides of MPI, OpenMP and the C library, and the launcher's processes
+    #[arg(long)]
+    internals: bool,
     /// Refuse a file that unpacks to more than this
     #[arg(long, value_name = "BYTES", default_value_t = file::MAX_BYTES)]
     max_size: u64,
@@ -87,6 +90,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         after.counters.pricing = before.counters.pricing.clone();
     }
     let sides = [Analysis::new(&before), Analysis::new(&after)];
+    let folds = format == Format::Text && !arguments.internals;
+    let folded = folds.then(|| [Analysis::folded(&before), Analysis::folded(&after)]);
     let diff = Diff::of(sides.each_ref(), arguments.fail_above);
     let verdict = arguments.fail_above.map(|_| {
         diff.regressions().context(
@@ -95,10 +100,16 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     });
     let regressions = verdict.transpose()?.unwrap_or(0);
 
+    let folded_diff = folded.as_ref().map(|sides| Diff::of(sides.each_ref(), arguments.fail_above));
+    // The exit status is the same for every format, and the text must show its cause.
+    let folded_diff = folded_diff.filter(|own| (own.regressions() > Some(0)) == (regressions > 0));
+    let diff = folded_diff.as_ref().unwrap_or(&diff);
+    let regressions = diff.regressions().unwrap_or(0);
+
     let rows = arguments.destination.most_rows(chosen);
     let render = |out: &mut dyn Write| match format {
-        Format::Text => render::diff::write(&diff, &tables, rows, out),
-        Format::Json => json::write_diff(&diff, &tables, out),
+        Format::Text => render::diff::write(diff, &tables, rows, out),
+        Format::Json => json::write_diff(diff, &tables, out),
         Format::Csv => tables.iter().try_for_each(|&id| render::csv::write(&diff.table(id), out)),
     };
     // A reader that closes the pipe early must not hide the exit status.

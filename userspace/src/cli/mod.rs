@@ -11,11 +11,14 @@ mod inputs;
 mod manual;
 mod pricing;
 mod privileges;
+mod reading;
 mod record;
 mod report;
+mod scaling;
 mod selection;
 mod settings;
 pub mod show;
+mod tables;
 
 use std::io;
 use std::process::ExitCode;
@@ -30,7 +33,7 @@ use crate::session::{self, coordinator, doctor};
 use crate::symbols::{demangle, source};
 use crate::target::modules::fuse;
 
-/// Finds where a program's time goes, with no rebuild and no preload.
+/// Finds where a program's time goes, with no rebuild.
 #[derive(Parser)]
 #[command(name = "sonde", version)]
 enum Command {
@@ -40,6 +43,8 @@ enum Command {
     Report(report::Arguments),
     /// Show what changed between two profiles, and fail past a threshold
     Diff(diff::Arguments),
+    /// Show the speed-up of runs at several sizes, and what does not scale
+    Scaling(scaling::Arguments),
     /// Turn the counts of `perf stat -x` or `-j` into seconds
     Cost(cost::Arguments),
     /// Measure the latency of each cache level and NUMA node; needs no root
@@ -81,6 +86,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Record(arguments) => block_on(record::run(arguments)),
         Command::Report(arguments) => printing(report::run(&arguments)),
         Command::Diff(arguments) => diff::run(&arguments),
+        Command::Scaling(arguments) => printing(scaling::run(&arguments)),
         Command::Cost(arguments) => printing(cost::run(&arguments)),
         Command::Cache(arguments) => printing(cache::run(&arguments)),
         Command::Calibrate(arguments) => printing(calibrate::run(&arguments)),

@@ -10,11 +10,12 @@ use super::pricing::Prices;
 use super::privileges;
 use super::settings::Flags;
 use crate::session::record::{self, Invocation};
+use crate::store::job_folder::DEFAULT_NAME;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Where to store the profile; under mpirun or srun, a directory with a file for each host
-    #[arg(short, long, value_name = "FILE", default_value = "sonde.profile")]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_NAME)]
     output: PathBuf,
     /// Stop recording after this long, such as 500ms, 2s or 5m; the target goes on
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]

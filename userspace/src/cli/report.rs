@@ -6,6 +6,7 @@ use super::inputs::Inputs;
 use super::pricing::Prices;
 use super::selection::Selection;
 use super::show::ShowOptions;
+use crate::render::words::quoted;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,12 +25,18 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let files = arguments.inputs.files()?;
-    let presenter = arguments.show.check(&[], &files)?;
+    let presenter = arguments.show.check(&files)?;
     let mut profile = arguments.inputs.load(&files)?;
     arguments.selection.apply(&mut profile)?;
     arguments.prices.overrides().apply(&mut profile.counters.pricing)?;
     if let Some(number) = arguments.snapshot {
         profile = profile.at_snapshot(number as usize)?;
     }
-    presenter.show(&profile)
+    let part =
+        arguments.selection.options().into_iter().map(|(name, list)| [format!("--{name}"), list]);
+    let snapshot = arguments.snapshot.map(|number| ["--snapshot".into(), number.to_string()]);
+    let words = arguments.inputs.words().into_iter().chain(part.chain(snapshot).flatten());
+    let command =
+        words.fold("sonde report".to_owned(), |line, word| format!("{line} {}", quoted(&word)));
+    presenter.show(profile, &command)
 }

@@ -46,6 +46,27 @@ fn names(words: &[String], id: u32, name: &str) -> bool {
 }
 
 impl Selection {
+    /// Returns the name and the value of each option that was given.
+    pub fn options(&self) -> Vec<(&'static str, String)> {
+        let spell = |range: &RangeInclusive<u32>| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        };
+        let [world, rank] =
+            [&self.world, &self.rank].map(|all| Vec::from_iter(all.iter().map(spell)));
+        let all = [
+            ("world", &world),
+            ("rank", &rank),
+            ("pid", &self.pid),
+            ("tid", &self.tid),
+            ("host", &self.host),
+        ];
+        all.into_iter()
+            .filter(|(_, list)| !list.is_empty())
+            .map(|(name, list)| (name, list.join(",")))
+            .collect()
+    }
+
     /// Narrows a profile to the processes and threads that match all of the given options.
     pub fn apply(&self, profile: &mut Profile) -> Result<()> {
         let Self { world, rank, pid, tid, host } = self;
@@ -78,6 +99,8 @@ impl Selection {
             "nothing in the profile matches; the tables mpi_ranks, processes and cpu_threads list what it has"
         );
         profile.narrow(processes, (!tid.is_empty()).then_some(&tids));
+        let parts = self.options().into_iter().map(|(name, list)| format!("{name} {list}"));
+        profile.part = Some(Vec::from_iter(parts).join(", "));
         Ok(())
     }
 }

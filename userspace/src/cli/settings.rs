@@ -57,6 +57,9 @@ pub struct Flags {
     /// Look for separate debug files here too; repeatable
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<OsString>,
+    /// Store the text of the source files in the profile
+    #[arg(long)]
+    keep_source: bool,
     /// The most processes, and the most threads, alive at once
     #[arg(long, value_name = "N", default_value_t = Options::default().max_tasks, value_parser = within(LIMITS), help_heading = "Limits")]
     max_tasks: u32,
@@ -106,6 +109,7 @@ impl From<Flags> for Options {
             start_disabled: flags.start_disabled,
             message_threshold: flags.message_threshold,
             debug_dir: flags.debug_dir,
+            keep_source: flags.keep_source,
             max_tasks: flags.max_tasks,
             max_ended: flags.max_ended,
             max_sites: flags.max_sites,

@@ -1,19 +1,19 @@
 //! The options that say how tables are shown, and where.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
-use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use super::destination::{Destination, Sink};
 use super::export::{Export, ExportOptions, format_named_by};
+use super::reading::{ReadingOptions, matching};
 use crate::analyze::{Analysis, TableId};
 use crate::console::say;
 use crate::profile::Profile;
-use crate::render::text::{self, Extent, Palette};
+use crate::render::text::{self, Extent};
 use crate::render::{self, json, mpip};
 
 const MPIP_HEADING: &str = "For mpiP's formats";
@@ -88,6 +88,8 @@ pub struct ShowOptions {
     #[command(flatten)]
     destination: Destination,
     #[command(flatten)]
+    reading: ReadingOptions,
+    #[command(flatten)]
     mpip: MpipOptions,
     #[command(flatten)]
     export: ExportOptions,
@@ -148,9 +150,8 @@ pub struct Presenter<'a> {
 }
 
 impl ShowOptions {
-    /// Checks the options before any work is done. `default_tables` lists the command's tables, or
-    /// is empty for all tables; CSV shows the first. The output may not replace any of `inputs`.
-    pub fn check(&self, default_tables: &[TableId], inputs: &[PathBuf]) -> Result<Presenter<'_>> {
+    /// Checks the options before any work is done. The output may not replace any of `inputs`.
+    pub fn check(&self, inputs: &[PathBuf]) -> Result<Presenter<'_>> {
         let output = self.destination.output.as_deref();
         let by_name = || format_named_by(output?).map(Format::from);
         let format =
@@ -158,14 +159,9 @@ impl ShowOptions {
         self.export.check(format.export(), output)?;
         let is_whole = self.table.is_empty() && self.destination.rows.is_none();
         if format.export().is_some() {
-            ensure!(
-                default_tables.is_empty(),
-                "only `sonde report` writes other profilers' formats"
-            );
             ensure!(is_whole, "this format has no tables; leave out --table and --rows");
         }
         if format.is_mpip() {
-            ensure!(default_tables.is_empty(), "only `sonde report` writes mpiP's formats");
             ensure!(is_whole, "mpiP's formats have fixed sections; leave out --table and --rows");
         } else {
             ensure!(
@@ -177,13 +173,17 @@ impl ShowOptions {
             format != Format::Html || is_whole,
             "the HTML page has fixed sections; leave out --table and --rows"
         );
-        let tables = match (&self.table[..], default_tables) {
-            ([], []) => TableId::ALL.to_vec(),
-            ([], _) => default_tables
-                [..if format == Format::Csv { 1 } else { default_tables.len() }]
-                .to_vec(),
-            (chosen, _) => TableId::ALL.iter().copied().filter(|id| chosen.contains(id)).collect(),
-        };
+        ensure!(
+            format == Format::Text || !self.reading.all && self.reading.function.is_none(),
+            "--all and --function are for --format text"
+        );
+        ensure!(
+            matches!(format, Format::Text | Format::Html)
+                || self.reading == ReadingOptions::default(),
+            "--internals, --source-dir and --no-source are for text and the page"
+        );
+        let is_wanted = |id: &TableId| self.table.is_empty() || self.table.contains(id);
+        let tables: Vec<_> = TableId::ALL.iter().copied().filter(is_wanted).collect();
         ensure!(
             format != Format::Csv || tables.len() == 1,
             "CSV holds one table; name it with --table"
@@ -193,28 +193,38 @@ impl ShowOptions {
 }
 
 impl Presenter<'_> {
-    pub fn show(&self, profile: &Profile) -> Result<u8> {
+    /// `command` is the start of the commands that the text suggests.
+    pub fn show(&self, mut profile: Profile, command: &str) -> Result<u8> {
         ensure!(
             !self.format.is_mpip() || !profile.mpi.ranks.is_empty(),
             "the profile has no MPI ranks for mpiP's format; --format text shows what it has"
         );
-        let analysis = Analysis::new(profile);
+        let reading = &self.show.reading;
+        if self.format == Format::Html || reading.function.is_some() {
+            reading.read_sources(&mut profile);
+        }
+        let analysis = match self.format {
+            Format::Text | Format::Html => reading.analysis(&profile),
+            _ => Analysis::new(&profile),
+        };
         if self.format.is_mpip() && analysis.has_several_worlds() {
             say("mpiP's format holds one MPI world, so this is the largest; --world N chooses");
         }
         let export = self.format.export();
         let exporter =
             export.map(|export| self.show.export.prepare(export, &analysis)).transpose()?;
-        let rows = self.show.destination.most_rows(&self.show.table);
-        let extent = match self.show.table.is_empty() {
-            true => Extent::Report { rows },
-            false => Extent::Tables { ids: &self.tables, rows },
+        let routines =
+            reading.function.as_deref().map(|glob| matching(&analysis, glob)).transpose()?;
+        let (rows, named) = (self.show.destination.rows, &self.show.table);
+        let extent = match &routines {
+            Some(routines) => Extent::Functions { routines, rows },
+            None if reading.all => Extent::Everything { rows: rows.unwrap_or(usize::MAX) },
+            None if named.is_empty() => Extent::Brief { rows, command },
+            None => Extent::Tables { ids: &self.tables, rows: rows.unwrap_or(usize::MAX) },
         };
-        let has_colour = matches!(self.sink, Sink::Standard)
-            && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
         let render = |out: &mut dyn Write| match self.format {
             Format::Html => render::html::write(&analysis, out),
-            Format::Text => text::write(&analysis, &extent, Palette { has_colour }, out),
+            Format::Text => text::write(&analysis, &extent, self.sink.palette(), out),
             Format::Json => json::write(&analysis, &self.tables, out),
             Format::Csv => {
                 self.tables.iter().try_for_each(|&id| render::csv::write(&analysis.table(id), out))

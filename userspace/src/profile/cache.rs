@@ -2,6 +2,8 @@
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cache {
+    /// This names the host and its processor.
+    pub machine: String,
     /// Each thread was pinned to one of these CPUs.
     pub cpus: Vec<u32>,
     /// These are the sizes of the cache levels, from the first on, as one thread has them.

@@ -13,6 +13,22 @@ pub struct Code {
     pub paths: List<String>,
     pub functions: List<Function>,
     pub locations: List<Location>,
+    /// These are the source files that could be read during the recording.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceFile {
+    pub path: Id<String>,
+    /// This is the SHA-256 of the file in Base64, or `None` if the file was newer than its code.
+    pub digest: Option<String>,
+    /// A stored profile has this only if the user has asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// This says why a report could not get the text.
+    #[serde(skip)]
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -63,5 +79,6 @@ impl Code {
             |at: &Frame| path(at.file) && at.function.is_none_or(|id| self.functions.has(id));
         self.functions.iter().all(|function| path(Some(function.module)) && path(function.file))
             && self.locations.iter().all(|at| path(at.module) && at.frames.iter().all(frame))
+            && self.sources.iter().all(|source| self.paths.has(source.path))
     }
 }

@@ -59,6 +59,9 @@ pub struct Profile {
     /// If this is set, the report has been narrowed to these processes.
     #[serde(skip)]
     pub only: Option<hashbrown::HashSet<Id<Process>>>,
+    /// This names that part of the job, as in `rank 0,4-7`.
+    #[serde(skip)]
+    pub part: Option<String>,
     /// This keeps the numbers that the worlds had before a report left ranks or timelines out.
     #[serde(skip)]
     pub world_numbers: Option<worlds::WorldNumbers>,

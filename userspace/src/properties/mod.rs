@@ -12,6 +12,7 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::analyze::TableId;
+use crate::analyze::scaling::{Point, Scaling};
 use crate::cli::show::ShowOptions;
 use crate::profile::Profile;
 use crate::store::file;
@@ -62,13 +63,20 @@ fn show_every_way(profile: &Profile) {
     let show = |words: &[&str]| {
         let words = [&["report", "-o", "/dev/null"], words].concat();
         let show = ShowOptions::from_arg_matches(&command.clone().get_matches_from(words))?;
-        show.check(&[], &[])?.show(profile)
+        show.check(&[])?.show(profile.clone(), "sonde report")
     };
     let option = command.get_arguments().find(|option| option.get_id() == "format").unwrap();
     for format in option.get_possible_values() {
         let outcome = show(&["--format", format.get_name()]);
         assert!(outcome.is_ok() || !["text", "json"].contains(&format.get_name()), "{outcome:?}");
     }
+    show(&["--all"]).unwrap();
+    let _ = show(&["--function", "*"]);
+    let point =
+        |size| Point::of(&crate::analyze::Analysis::folded(profile), "run".into(), Some(size));
+    let scaling = Scaling::of(vec![point(1), point(2)], false).unwrap();
+    let palette = crate::render::text::Palette { has_colour: false };
+    crate::render::text::scaling::write(&scaling, &[], 9, palette, &mut std::io::sink()).unwrap();
     let extras = "--fixed-point --large-messages --collective-histogram --point-to-point-histogram";
     let outcome = show(&[vec!["--format", "mpip"], extras.split(' ').collect()].concat());
     assert_eq!(outcome.is_ok(), !profile.mpi.ranks.is_empty());

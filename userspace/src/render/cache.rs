@@ -19,6 +19,7 @@ pub fn plot(cache: &Cache, out: &mut dyn Write) -> io::Result<()> {
         .as_ref()
         .map(|event| format!(", and {} for each", inert(event)))
         .unwrap_or_default();
+    writeln!(out, "{}", inert(&cache.machine))?;
     writeln!(out, "Latency of a random read by buffer size, on a log scale{counted}")?;
     for point in curve {
         let length =

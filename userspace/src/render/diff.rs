@@ -188,7 +188,7 @@ fn figure(row: Row, key: ColumnKey) -> String {
 /// Writes a row's file and line, such as `solver.c:12>15` for a line that has moved.
 fn source(row: Row) -> String {
     let file = [Col::File, Col::Module].into_iter().find_map(|column| match row.cell(column) {
-        Cell::Text(path) => path.rsplit('/').next().map(inert),
+        Cell::Text(path) if !path.starts_with('[') => path.rsplit('/').next().map(inert),
         _ => None,
     });
     let lines = match [Col::Line.before(), Col::Line.after()].map(|column| row.cell(column)) {

@@ -25,7 +25,7 @@ pub fn write_diff(diff: &Diff, tables: &[DiffTableId], out: &mut dyn Write) -> i
     write_tables(tables.iter().map(|&id| (id.name(), diff.table(id))), out)
 }
 
-fn write_tables<'a>(
+pub fn write_tables<'a>(
     tables: impl Iterator<Item = (&'static str, Table<'a>)>,
     out: &mut dyn Write,
 ) -> io::Result<()> {

@@ -17,7 +17,7 @@ fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String {
 
 /// Gives the text report, with one space between any two words.
 fn text_report(profile: &Profile) -> String {
-    let (extent, palette) = (Extent::Report { rows: 20 }, Palette { has_colour: false });
+    let (extent, palette) = (Extent::Everything { rows: 20 }, Palette { has_colour: false });
     let text = written(|out| text::write(&Analysis::new(profile), &extent, palette, out));
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -39,12 +39,65 @@ pub fn cell(cell: &Cell, unit: Unit) -> String {
     }
 }
 
+/// A compiler names its special copies of a function with these.
+const CLONES: [&str; 9] = [
+    " [clone ",
+    ".isra",
+    ".constprop",
+    ".part",
+    ".cold",
+    ".lto_priv",
+    ".llvm.",
+    "._omp_fn",
+    ".omp_outlined",
+];
+
 /// Shortens a function's name to at most `width` letters. It drops parameters and template
-/// arguments first, and then the start of the name.
+/// arguments first, then the suffix of a clone, and then the start of the name. A library keeps its
+/// start, and its offset.
 pub fn shortened(name: &str, width: usize) -> String {
     if name.chars().count() <= width {
         return name.to_owned();
     }
+    if let Some((binary, offset)) = name.rsplit_once("+0x")
+        && let Some(room @ 4..) = width.checked_sub(offset.len() + "..+0x".len())
+    {
+        return format!("{}..+0x{offset}", String::from_iter(binary.chars().take(room)));
+    }
+    if name.contains(".so") && !name.contains(['/', ':']) && width > 2 {
+        return name.chars().take(width - 2).chain("..".chars()).collect();
+    }
+    let mut short = without_parameters(name);
+    if short.chars().count() > width {
+        short = without_clone(&short).to_owned();
+    }
+    match short.chars().count().checked_sub(width) {
+        None | Some(0) => short,
+        Some(excess) => {
+            // The rest of a scope that was cut would only be noise.
+            let end: String = short.chars().skip(excess).collect();
+            let whole = end
+                .split_once("::")
+                .map(|(_, inner)| inner.to_owned())
+                .filter(|own| !own.is_empty());
+            format!("..{}", whole.unwrap_or_else(|| end.chars().skip(2).collect()))
+        }
+    }
+}
+
+/// Returns a function's name as a programmer says it.
+pub fn bare(name: &str) -> String {
+    without_clone(&without_parameters(name)).to_owned()
+}
+
+fn without_clone(name: &str) -> &str {
+    // A path or a line is no function.
+    let starts = CLONES.iter().filter(|_| !name.contains('/')).filter_map(|own| name.find(own));
+    let is_suffix = |&at: &usize| at > 0 && !name[at..].contains(':');
+    &name[..starts.filter(is_suffix).min().unwrap_or(name.len())]
+}
+
+fn without_parameters(name: &str) -> String {
     let name = name.replace("(anonymous namespace)::", "");
     let (mut short, mut depth) = (String::new(), 0usize);
     for letter in name.chars() {
@@ -58,11 +111,12 @@ pub fn shortened(name: &str, width: usize) -> String {
             _ => {}
         }
     }
-    let short = short.trim_end_matches(" const");
-    match short.chars().count().checked_sub(width) {
-        None | Some(0) => short.to_owned(),
-        Some(excess) => "..".chars().chain(short.chars().skip(excess + 2)).collect(),
-    }
+    short.replace(" const [clone ", " [clone ").trim_end_matches(" const").to_owned()
+}
+
+/// Quotes a word for a shell, after its control characters have been spelled out.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(&inert(word)).map(Into::into).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -92,5 +146,21 @@ mod tests {
         assert_eq!(shortened(name, 30), "grid::Halo::swap");
         assert_eq!(shortened(name, 12), "..Halo::swap");
         assert_eq!(shortened("Set::operator()(int, int, int)", 20), "Set::operator()");
+    }
+
+    #[test]
+    fn a_clones_suffix_goes_before_the_start() {
+        let name = "Grid::relax(int, double) const [clone .constprop.0] [clone .isra.0]";
+        assert_eq!(shortened(name, 12), "Grid::relax");
+        assert_eq!(shortened("relax_the_grid.constprop.0.isra.0", 14), "relax_the_grid");
+        assert_eq!(
+            shortened("solve(Grid&, int) [clone ._omp_fn.1]", 25),
+            "solve [clone ._omp_fn.1]"
+        );
+    }
+
+    #[test]
+    fn a_short_offset_keeps_its_binary() {
+        assert_eq!(shortened("libfftw3.so.3.6.10+0x4d50", 17), "libfftw3..+0x4d50");
     }
 }

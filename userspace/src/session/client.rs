@@ -15,9 +15,10 @@ use crate::collect::request::Request;
 use crate::console::say;
 use crate::kernel::signals::{ENDING, Signals};
 use crate::render::text::{self, Extent, Palette};
+use crate::render::words::quoted;
 use crate::session::protocol::{self, Arrival, FromCollector, Inbox, ToCollector, ToCoordinator};
-use crate::store::file;
 use crate::store::output::Output;
+use crate::store::{file, job_folder};
 use crate::target::running::Target;
 
 /// Messages about a failure during the recording are made of these two phrases.
@@ -161,7 +162,11 @@ impl Connection {
                 // A stream cannot be overwritten, so it gets only the final profile.
                 let output = self.output.as_ref().filter(|output| last || !output.is_stream);
                 let Some(output) = output else { return };
+                let moved = job_folder::set_aside(&output.path);
                 let stored = output.write(|file| file.write_all(&bytes));
+                if let Some(name) = moved {
+                    self.say(format!("the earlier job's directory is now {}", name.display()));
+                }
                 let message = stored.as_ref().err().map(|error| format!("{error:#}"));
                 if let Some(text) = message.filter(|text| last || !self.said.contains(text)) {
                     self.say(text);
@@ -189,7 +194,10 @@ impl Connection {
         let show = || -> Result<()> {
             let mut text = summary(&bytes, &self.said)?;
             if is_stored && !output.is_stream {
-                text += &format!("\nFor more: sonde report {}\n", output.path.display());
+                text += &format!(
+                    "\nFor more: sonde report {}\n",
+                    quoted(&output.path.to_string_lossy())
+                );
             }
             Ok(anstream::stderr().write_all(text.as_bytes())?)
         };
@@ -207,7 +215,7 @@ pub fn summary(bytes: &[u8], said: &HashSet<String>) -> Result<String> {
     profile.notes.retain(|note| !said.contains(note));
     let mut summary = vec![b'\n'];
     text::write(
-        &Analysis::new(&profile),
+        &Analysis::folded(&profile),
         &Extent::Summary,
         Palette { has_colour: true },
         &mut summary,

@@ -20,7 +20,7 @@ use crate::console::{FAILED, say};
 use crate::costs::pricing::Overrides;
 use crate::kernel::signals::{ENDING, FOR_A_JOB, Signals};
 use crate::kernel::witness::Witness;
-use crate::store::output::{Output, PRIVATE};
+use crate::store::output::Output;
 use crate::target::job::Job;
 use crate::target::launch::Launch;
 use crate::target::predict::predict_libraries;
@@ -123,7 +123,7 @@ async fn start_collector(invocation: &Invocation, user: Option<&User>) -> Result
         privileges::connect(true, false).and_then(|socket| user.assume().map(|()| socket))
     };
     let early = user.map(give_up_root).transpose()?;
-    let output = Output::check(&invocation.output, PRIVATE)?;
+    let output = Output::check_profile(&invocation.output)?;
     let mut request = request(invocation, user)?;
     let socket = early.map_or_else(|| privileges::connect_for(&mut request), Ok)?;
 

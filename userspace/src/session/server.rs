@@ -13,6 +13,7 @@ use super::protocol::{self, FromCollector, Inbox, ToCollector};
 use super::writer::Writer;
 use crate::collect::Recording;
 use crate::collect::request::Client;
+use crate::collect::symbolizer::Sources;
 use crate::kernel::signals::ENDING;
 use crate::kernel::system::run_first;
 
@@ -58,6 +59,7 @@ async fn record(
     if let Some(cache) = cache {
         writer.use_debuginfod(cache.into());
     }
+    writer.check_sources(Sources::new(&request, &client));
     // Slurm signals every process of a step. The collector ends with its client instead.
     for ending in ENDING.into_iter().filter(|_| is_launched) {
         drop(signal(SignalKind::from_raw(ending as i32))?);

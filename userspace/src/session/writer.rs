@@ -13,7 +13,7 @@ use anyhow::Result;
 
 use super::protocol::{FromCollector, Inbox, ToCollector, send};
 use crate::collect::Draft;
-use crate::collect::symbolizer::{Symbolizer, WantedFile};
+use crate::collect::symbolizer::{Sources, Symbolizer, WantedFile};
 use crate::store::file;
 
 const SHORT_RUN_NS: u64 = 50_000_000;
@@ -22,6 +22,7 @@ enum Task {
     Send(FromCollector),
     Finish(Box<Draft>),
     Debuginfod(PathBuf),
+    Sources(Box<Sources>),
     Inbox(Inbox<ToCollector>),
     Close,
 }
@@ -55,6 +56,10 @@ impl Writer {
     /// Has the client fetch the debug files that the last profile lacks into `cache`.
     pub fn use_debuginfod(&self, cache: PathBuf) {
         let _ = self.tasks.send(Task::Debuginfod(cache));
+    }
+
+    pub fn check_sources(&self, sources: Sources) {
+        let _ = self.tasks.send(Task::Sources(Box::new(sources)));
     }
 
     /// The client's messages are for the writer from now on.
@@ -112,6 +117,7 @@ fn work(socket: &UnixStream, queue: mpsc::Receiver<Task>, busy: &AtomicBool) -> 
                 busy.store(false, Ordering::Relaxed);
             }
             Task::Debuginfod(cache) => symbolizer.expect_debug_files(cache),
+            Task::Sources(sources) => symbolizer.check_sources(*sources),
             Task::Inbox(own) => inbox = Some(own),
             Task::Close => break,
         }

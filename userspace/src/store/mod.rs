@@ -2,5 +2,6 @@
 
 pub mod file;
 pub mod folder;
+pub mod job_folder;
 pub mod jobs;
 pub mod output;

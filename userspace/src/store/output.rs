@@ -10,6 +10,7 @@ use nix::unistd::Uid;
 use tempfile::NamedTempFile;
 
 use super::folder::Folder;
+use super::job_folder;
 use crate::kernel::system::path_of;
 
 /// Only its owner may read a profile, because it names the user's files and commands.
@@ -39,6 +40,18 @@ impl Output {
             _ => Ok(output.temporary_file(&output.place()?.0).map(drop)?),
         };
         check().with_context(|| output.error_context())?;
+        Ok(output)
+    }
+
+    /// Checks the output of a recording, which may [replace a job's directory](job_folder).
+    pub fn check_profile(path: &Path) -> Result<Self> {
+        let output = Self { path: path.to_owned(), mode: PRIVATE, is_stream: false };
+        let has_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        if has_slash || !job_folder::is_in_the_way(path).with_context(|| output.error_context())? {
+            return Self::check(path, PRIVATE);
+        }
+        let probe = || output.temporary_file(&output.place()?.0);
+        probe().with_context(|| output.error_context())?;
         Ok(output)
     }
 

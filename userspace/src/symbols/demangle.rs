@@ -75,7 +75,10 @@ pub fn serve() -> Result<()> {
 }
 
 fn cpp(name: &str) -> Option<String> {
-    let symbol = cpp_demangle::Symbol::new(name).ok()?;
+    // GCC mangles the types of some templates in a way that the crate cannot parse. Their name is before those.
+    let (symbol, rest) = cpp_demangle::Symbol::with_tail(name.as_bytes()).ok()?;
+    let is_template = name.as_bytes()[..name.len() - rest.len()].ends_with(b"E");
+    (rest.is_empty() || is_template).then_some(())?;
     BoundedString::fill(|out| symbol.structured_demangle(out, &Default::default()))
 }
 

@@ -125,6 +125,10 @@ mod tests {
             ("_ZN4grid4haloEi", "grid::halo(int)"),
             ("_ZN4grid4haloEi.isra.0.cold", "grid::halo(int)"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            (
+                "_ZSt4swapIdENSt9enable_ifIXsrSt6__and_IJSt6__not_ISt15__is_tuple_likeIT_EEEE5valueEvE4typeERS4_S9_",
+                "std::swap<double>",
+            ),
             ("__solver_MOD_relax", "solver::relax"),
             ("_QMsolverPrelax", "solver::relax"),
             ("solver_mp_relax_", "solver::relax"),

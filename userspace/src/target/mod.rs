@@ -11,5 +11,6 @@ pub mod preload;
 pub mod processes;
 pub mod running;
 pub mod scanner;
+pub mod source_file;
 pub mod tracker;
 pub mod user;

@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::process::Run;
+use crate::process::{Run, is_root};
 use crate::workspace::Workspace;
 
 pub struct Lab {
@@ -39,7 +39,12 @@ impl Lab {
 
     /// A command that runs in the scratch folder.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(&program);
+        // Root without its capabilities gets from the kernel what any user gets.
+        if is_root() && !self.is_privileged {
+            command = Command::new("setpriv");
+            command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(program);
+        }
         command.current_dir(self.folder());
         command
     }

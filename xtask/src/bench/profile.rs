@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::lab::Lab;
 use super::outcome::Outcome;
-use crate::process::{Run, is_root};
+use crate::process::Run;
 
 /// Where `sonde record` is to write, in the scratch folder.
 const FILE: &str = "bench.sonde";
@@ -31,12 +31,7 @@ impl Profile {
 
     /// `sonde record`, which still needs its options and its target.
     pub fn command(lab: &Lab) -> Command {
-        // Root without its capabilities gets from the kernel what any user gets.
-        let disarms = is_root() && !lab.is_privileged;
-        let mut sonde = if disarms { lab.command("setpriv") } else { lab.command(&lab.sonde) };
-        if disarms {
-            sonde.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(&lab.sonde);
-        }
+        let mut sonde = lab.command(&lab.sonde);
         sonde.env("SONDE_PRIVILEGES", if lab.is_privileged { "require" } else { "none" });
         sonde.args(["record", "-o", FILE]);
         sonde

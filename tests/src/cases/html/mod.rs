@@ -2,7 +2,9 @@
 
 mod names;
 mod pages;
+mod parts;
 mod scale;
+mod using;
 mod worlds;
 
 use std::fs;
@@ -19,6 +21,8 @@ const HEADER: &[u8] = b"\x53\x2a\x4d\x18\x0c\0\0\0sondepro\x01\0\0\0";
 pub fn register(suite: &mut Suite) {
     pages::register(suite);
     names::register(suite);
+    parts::register(suite);
+    using::register(suite);
     scale::register(suite);
     worlds::register(suite);
 }

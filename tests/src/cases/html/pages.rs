@@ -40,7 +40,7 @@ fn an_mpi_job_shows_its_findings_ranks_and_sortable_sites(scratch: &Scratch) -> 
 
     page.press("#timeline .cells", &["ArrowDown", "ArrowRight"])?;
     page.expect("#timeline .readout", "From 100 ms to 200 ms, rank 1: ")?;
-    page.expect("#timeline .readout", "% in MPI")?;
+    page.expect("#timeline .readout", "% of app time in MPI")?;
     page.press("#matrix .cells", &["ArrowDown"])?;
     // The rank sends 8000 bytes 101 times, and 104 bytes 7 times.
     page.expect("#matrix .readout", "From rank 1 to rank 0: 108 messages, 790 KiB")?;
@@ -104,6 +104,7 @@ fn the_flame_graph_zooms_and_leads_to_callers_and_callees(scratch: &Scratch) -> 
     expect_width(&mut page, "outer", total("outer")? / 100.0)?;
 
     page.click("#callers .link", "outer")?;
+    page.evaluate("new Promise(done => setTimeout(done))")?;
     page.expect("#neighbours h3", "outer")?;
     page.close()
 }
@@ -131,7 +132,7 @@ fn remote_memory_shows_in_the_node_matrix_and_its_object(scratch: &Scratch) -> R
     ensure!(page.texts("#nodes path.warm")?.len() == 1, "the cell is not marked as remote");
     let first_touch = format!("placement.c:{}", line_of("placement.c", "/* first touch */")?);
     expect_column(&mut page, "#objects", "First touch", &[&first_touch])?;
-    expect_column(&mut page, "#objects", "Remote", &["100.0%"])?;
+    expect_column(&mut page, "#objects", "Remote, of its samples", &["100.0%"])?;
     page.close()
 }
 

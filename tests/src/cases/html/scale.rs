@@ -98,7 +98,10 @@ fn a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler(scratch: &Scra
     }
 
     page.press("#timeline .cells", &["ArrowDown"; STRAGGLER as usize / 128])?;
-    page.expect("#timeline .readout", "ranks 7680–7807: >=39.7% in MPI (1.0% to 40.0%)")?;
+    page.expect(
+        "#timeline .readout",
+        "ranks 7680–7807: >=39.7% of app time in MPI (1.0% to 40.0%)",
+    )?;
     page.press("#matrix .cells", &[])?;
     // The cell holds 127 pairs of neighbours, in both directions.
     page.expect("#matrix .readout", "ranks 0–127 to ranks 0–127: 254,000 messages, 248 MiB")?;
@@ -111,7 +114,7 @@ fn a_huge_profile_is_reduced_and_keeps_its_sums_and_its_straggler(scratch: &Scra
     page.press(".flame", &["ArrowDown"])?;
     page.expect(
         "#flame .readout",
-        "50.0%, 100 s, 100,001 samples: solver::Grid<double>::step99999(",
+        "50.0% of CPU time, 100 s, 100,001 samples: solver::Grid<double>::step99999(",
     )?;
     page.press(".flame", &["ArrowRight"])?;
     page.expect("#flame .readout", "8 samples: 8 small frames")?;

@@ -269,7 +269,7 @@ pub fn ranks<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 /// Shares each event's total out among the functions, in the proportions that the clock samples
 /// found.
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (counters, code) = (&analysis.profile.counters, &analysis.profile.code);
+    let (counters, code) = (&analysis.shown().counters, &analysis.shown().code);
     let (all, mut rows) = (EventCounts::of_all(counters), Vec::new());
     for (index, event) in counters.events.iter().enumerate() {
         let mut parts = BTreeMap::<_, u64>::new();

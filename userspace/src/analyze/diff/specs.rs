@@ -106,7 +106,7 @@ pub const SPECS: &[TableSpec] = &[
             table.rows().map(of).collect()
         },
         baselines: |before, _| {
-            let (cpu_ns, app_ns) = (cpu_ns(before.profile), before.mpi().app_ns);
+            let (cpu_ns, app_ns) = (cpu_ns(before.shown()), before.mpi().app_ns);
             // Elapsed time and app time depend on the machine's load too, so they are not judged.
             Box::new(move |total| match total {
                 _ if total == Total::Cpu.name() => Some(cpu_ns as f64),
@@ -152,7 +152,7 @@ pub const SPECS: &[TableSpec] = &[
         identities: functions,
         waiting: waiting::in_functions,
         baselines: |before, _| {
-            let cpu_ns = cpu_ns(before.profile) as f64;
+            let cpu_ns = cpu_ns(before.shown()) as f64;
             Box::new(move |kind| (kind != SONDE_MODULE).then_some(cpu_ns))
         },
     },
@@ -173,7 +173,7 @@ pub const SPECS: &[TableSpec] = &[
         identities: objects,
         waiting: |_, _| Vec::new(),
         baselines: |before, after| {
-            let memory = &before.profile.memory;
+            let memory = &before.shown().memory;
             let samples = memory.accesses.iter().map(|(_, totals)| totals.samples);
             let all = total(samples.chain([memory.without_address]));
             // The timer's samples of memory are those of the functions over again.
@@ -201,7 +201,7 @@ pub const SPECS: &[TableSpec] = &[
             let events = before.table(TableId::Counters);
             let clock = events.rows().find(|&row| text(row, Col::Event) == TASK_CLOCK);
             let clock_ns = clock.and_then(|row| row.cell(Col::Count).number());
-            let seconds = clock_ns.unwrap_or(cpu_ns(before.profile) as f64) / 1e9;
+            let seconds = clock_ns.unwrap_or(cpu_ns(before.shown()) as f64) / 1e9;
             // A clock is the CPU time over again.
             let has_times = is_sampled(before.profile) && is_sampled(after);
             Box::new(move |event| (!(has_times && is_clock(event))).then_some(seconds))
@@ -272,12 +272,12 @@ fn one_baseline(whole: Option<f64>) -> Baselines {
 }
 
 fn totals<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, mpi) = (analysis.profile, analysis.mpi());
+    let (profile, job, mpi) = (analysis.profile, analysis.shown(), analysis.mpi());
     let has_ranks = !profile.mpi.ranks.is_empty();
     let sampled_ns = total(mpi.ops.iter().map(|op| op.all.sums.sampled_ns));
     let rows = [
         (Total::Elapsed, profile.runs.iter().map(|run| run.duration_ns).max(), None),
-        (Total::Cpu, is_sampled(profile).then(|| cpu_ns(profile)), Some(samples(profile) as f64)),
+        (Total::Cpu, is_sampled(profile).then(|| cpu_ns(job)), Some(samples(job) as f64)),
         (Total::App, has_ranks.then_some(mpi.app_ns), None),
         (
             Total::Mpi,

@@ -25,7 +25,7 @@ impl Waiting {
 
     pub fn in_all_samples(analysis: &Analysis) -> Self {
         let mut all = Self::default();
-        analysis.profile.cpu.samples.iter().for_each(|row| all.add(analysis, row));
+        analysis.shown().cpu.samples.iter().for_each(|row| all.add(analysis, row));
         all
     }
 
@@ -47,7 +47,7 @@ impl Waiting {
 
 /// Gives the waiting in each row of the table `functions`.
 pub fn in_functions<'a>(analysis: &'a Analysis<'a>, table: &Table) -> Vec<Waiting> {
-    let (profile, mut by_routine) = (analysis.profile, HashMap::<_, Waiting>::new());
+    let (profile, mut by_routine) = (analysis.shown(), HashMap::<_, Waiting>::new());
     for row @ (sample, _) in &profile.cpu.samples {
         let innermost =
             sample.stack.map(|stack| Routine::at(&profile.code, profile.stacks[stack].0));

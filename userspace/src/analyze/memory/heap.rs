@@ -48,7 +48,7 @@ pub fn processes<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn sites<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let catalogue = ObjectCatalogue::of(analysis.profile);
+    let catalogue = ObjectCatalogue::of(analysis.shown());
     let row = |object: &MergedObject<'a>| Some((object.source_line, object.bytes, object.heap?));
     let mut rows: Vec<_> = catalogue.all().filter_map(row).collect();
     rows.sort_by_key(|(_, bytes, heap)| Reverse((heap.bytes_at_peak, *bytes)));

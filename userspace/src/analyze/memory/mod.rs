@@ -194,7 +194,7 @@ pub fn levels<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let (profile, code) = (analysis.shown(), &analysis.shown().code);
     let table = Table::of(groups(profile, |access| Some(Routine::at(code, access.location))))
         .column(Col::Function, |(routine, ..)| routine.name(code))
         .column(Col::File, |(routine, ..)| routine.file(code))
@@ -203,7 +203,7 @@ pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn lines<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, code) = (analysis.profile, &analysis.profile.code);
+    let (profile, code) = (analysis.shown(), &analysis.shown().code);
     let rows = groups(profile, |access| Some(SourceLine::of(code, access.location).key()));
     finish(
         Table::of(rows).source_line(|(.., access)| SourceLine::of(code, access.location)),

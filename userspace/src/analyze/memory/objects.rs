@@ -15,6 +15,7 @@ use crate::analyze::program_line::program_line;
 use crate::analyze::routine::Routine;
 use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::{Table, TableBuilder, percent, total};
+use crate::profile::code::Location;
 use crate::profile::memory::{HeapUse, Object, ObjectKind, SharedLine, Touch};
 use crate::profile::{Id, Process, Profile, Thread};
 
@@ -167,8 +168,22 @@ fn identity<'a, R: Copy + 'a>(
 }
 
 pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, catalogue) = (analysis.profile, ObjectCatalogue::of(analysis.profile));
-    let sampled = groups(profile, |access| Some(catalogue.index(access.object)));
+    accessed_at(analysis.shown(), |_| true)
+}
+
+/// Builds the table of objects from the samples at the locations that `is_wanted` accepts.
+pub fn used_at<'a>(
+    analysis: &'a Analysis<'a>,
+    is_wanted: impl Fn(Id<Location>) -> bool,
+) -> Table<'a> {
+    accessed_at(analysis.shown(), is_wanted).only(|row| row.integer(Col::Samples) > Some(0))
+}
+
+fn accessed_at(profile: &Profile, is_wanted: impl Fn(Id<Location>) -> bool) -> Table<'_> {
+    let catalogue = ObjectCatalogue::of(profile);
+    let sampled = groups(profile, |access| {
+        is_wanted(access.location).then(|| catalogue.index(access.object))
+    });
     let is_large = |own: &MergedObject| own.heap.is_some() && own.bytes >= Some(LARGE_BYTES);
     let unsampled = catalogue.all().filter(|own| own.threads.is_empty() && is_large(own));
     let rows = (sampled.into_iter().map(|(_, sums, access)| (access.object, sums)))
@@ -203,7 +218,7 @@ pub fn objects<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
 }
 
 pub fn functions<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let (profile, catalogue) = (analysis.profile, ObjectCatalogue::of(analysis.profile));
+    let (profile, catalogue) = (analysis.shown(), ObjectCatalogue::of(analysis.shown()));
     let rows = groups(profile, |access| {
         Some((
             catalogue.indexes[access.object.index()],
@@ -238,7 +253,7 @@ pub fn is_true_sharing(line: &SharedLine) -> bool {
 }
 
 pub fn sharing<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
-    let profile = analysis.profile;
+    let profile = analysis.shown();
     let all = total(profile.memory.accesses.iter().map(|(_, totals)| totals.samples));
     let writer = |line: &SharedLine| {
         let busiest = line.writers.iter().max_by_key(|writer| writer.samples);

@@ -141,7 +141,7 @@ fn sample_steps<'a>(profile: &Profile, sample: &Sample) -> Vec<PathStep<'a>> {
 
 /// Gives the time of the working threads, on their CPUs and off them.
 pub fn wall<'a>(analysis: &'a Analysis<'a>) -> MetricSource<'a> {
-    let (profile, wall) = (analysis.profile, analysis.wall());
+    let (profile, wall) = (analysis.shown(), analysis.wall());
     let working = |thread| wall.thread(thread).filter(|own| own.is_working);
     let path = |thread, steps, time_ns| CallPath {
         steps,

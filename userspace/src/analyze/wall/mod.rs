@@ -11,16 +11,13 @@ use std::ops::{Index, IndexMut};
 use hashbrown::{HashMap, HashSet};
 
 use super::columns::Col;
+use super::runtime::is_launcher;
 use super::table::total;
 use crate::profile::waits::{Activity, ThreadTotals, Wait, WaitKind};
 use crate::profile::{Id, OverheadSource, Profile, Thread};
 
 /// A thread that ran for less than this share of the busiest thread's time only helps.
 const HELPER_SHARE: f64 = 0.1;
-
-/// The names of the processes that start a parallel job begin with these.
-const LAUNCHERS: [&str; 8] =
-    ["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "hydra_", "srun"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
@@ -190,9 +187,7 @@ fn switch_ns(profile: &Profile, thread: Id<Thread>) -> u64 {
 fn mark_working(profile: &Profile, threads: &mut [TimedThread]) {
     let ranks: HashSet<_> = profile.mpi.ranks.iter().map(|rank| rank.process).collect();
     let is_job = |id: Id<Thread>| match profile.threads[id].process {
-        process if ranks.is_empty() => {
-            !LAUNCHERS.iter().any(|start| profile.processes[process].name.starts_with(start))
-        }
+        process if ranks.is_empty() => !is_launcher(&profile.processes[process].name),
         process => ranks.contains(&process),
     };
     let busy_ns = |own: &TimedThread| own.totals.running_ns.saturating_sub(own.split[Part::Sonde]);

@@ -11,6 +11,8 @@ use crate::analyze::columns::Col;
 use crate::analyze::program_line::calling_line;
 use crate::analyze::source_line::SourceLine;
 use crate::analyze::table::{Table, percent};
+use crate::profile::code::Location;
+use crate::profile::stack::Stack;
 use crate::profile::waits::{Activity, FileTotals, WaitKind};
 use crate::profile::{Id, Process, Profile};
 
@@ -73,6 +75,14 @@ pub fn waiting_lines<'a>(
     analysis: &'a Analysis<'a>,
     is_wanted: impl Fn(&TimedThread) -> bool,
 ) -> Vec<WaitingLine<'a>> {
+    waiting_lines_of(analysis, is_wanted, |_| true)
+}
+
+fn waiting_lines_of<'a>(
+    analysis: &'a Analysis<'a>,
+    is_wanted: impl Fn(&TimedThread) -> bool,
+    is_wanted_stack: impl Fn(Option<Id<Stack>>) -> bool,
+) -> Vec<WaitingLine<'a>> {
     let (profile, wall) = (analysis.profile, analysis.wall());
     let wanted = |thread| wall.thread(thread).filter(|own| is_wanted(own));
     let blocked = profile.waits.places.iter().filter_map(|(wait, time_ns)| {
@@ -87,7 +97,9 @@ pub fn waiting_lines<'a>(
         Some((WaitKind::Io, sample.stack, time_ns, time_ns, false))
     });
     let (mut lines, mut of_stack) = (BTreeMap::new(), HashMap::new());
-    for (kind, stack, time_ns, running_ns, is_join) in blocked.chain(running) {
+    for (kind, stack, time_ns, running_ns, is_join) in
+        blocked.chain(running).filter(|row| is_wanted_stack(row.1))
+    {
         let source_line = *of_stack
             .entry(stack)
             .or_insert_with(|| calling_line(profile, stack).unwrap_or_default());
@@ -104,8 +116,23 @@ pub fn waiting_lines<'a>(
 /// Builds the table of waits. Those of the working threads come first, so that helpers which only
 /// idle do not lead it.
 pub fn waits<'a>(analysis: &'a Analysis<'a>) -> Table<'a> {
+    waits_of(analysis, |_| true)
+}
+
+/// Builds that table from the stacks that have a location which `is_wanted` accepts.
+pub fn waits_under<'a>(
+    analysis: &'a Analysis<'a>,
+    is_wanted: impl Fn(Id<Location>) -> bool,
+) -> Table<'a> {
+    waits_of(analysis, |stack| analysis.profile.stacks.locations(stack).any(&is_wanted))
+}
+
+fn waits_of<'a>(
+    analysis: &'a Analysis<'a>,
+    is_wanted: impl Fn(Option<Id<Stack>>) -> bool,
+) -> Table<'a> {
     let rows = [true, false].into_iter().flat_map(|is_working| {
-        let lines = waiting_lines(analysis, |own| own.is_working == is_working);
+        let lines = waiting_lines_of(analysis, |own| own.is_working == is_working, &is_wanted);
         lines.into_iter().map(move |line| (line, is_working))
     });
     Table::of(rows)

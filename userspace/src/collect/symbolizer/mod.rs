@@ -5,6 +5,7 @@
 //! the end.
 
 mod fetched;
+mod sources;
 
 use std::fs::File;
 use std::mem::take;
@@ -14,6 +15,7 @@ use hashbrown::{HashMap, HashSet};
 
 use self::fetched::Lacking;
 pub use self::fetched::WantedFile;
+pub use self::sources::Sources;
 use super::aggregate::locations::Frame;
 use super::sources::python_lines::PythonFrame;
 use crate::profile::code::{self, Code, Function, Location, SONDE_MODULE};
@@ -43,6 +45,7 @@ pub struct Symbolizer {
     generated: HashMap<ModuleId, Generated>,
     /// This is set if debug files can be fetched.
     lacking: Option<Lacking>,
+    sources: Option<Sources>,
     shared_child: SharedChild,
     is_final: bool,
     pub notes: Vec<String>,
@@ -173,6 +176,10 @@ impl Symbolizer {
                 }
             }));
         }
+        frames
+            .iter()
+            .zip(&locations)
+            .for_each(|(frame, location)| self.note_sources(frame, location));
         locations
     }
 
@@ -329,6 +336,7 @@ impl Symbolizer {
             paths: self.paths.list.clone(),
             functions: self.functions.list.clone(),
             locations: self.locations.clone(),
+            sources: self.sources.as_ref().map(Sources::list).unwrap_or_default(),
         }
     }
 }

@@ -77,6 +77,7 @@ impl Merger {
             waits,
             cache: _,
             only: _,
+            part: _,
             world_numbers: _,
         } = part;
         let whole = &mut self.whole;

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use hashbrown::HashMap;
 use serde_json::{Map, Value, json};
 
-use super::cells::object;
+use super::cells::{escaped_and_cut, object};
 use super::{functions, ranks, wall};
 use crate::analyze::columns::Col;
+use crate::analyze::scaling::{Scaling, ScalingTableId};
 use crate::analyze::table::{Row, Table, percent, total};
 use crate::analyze::{Analysis, TableId};
 
@@ -28,6 +29,7 @@ const EXCERPTS: &[(TableId, usize)] = &[
     (TableId::MpiWaits, MAX_ROWS),
     (TableId::MpiPeers, MAX_ROWS),
     (TableId::Lines, MAX_ROWS),
+    (TableId::Libraries, MAX_ROWS),
     (TableId::CpuSummary, 1),
     (TableId::MemorySummary, 1),
     (TableId::MemoryTraffic, 64 * 64),
@@ -60,6 +62,17 @@ pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
         "code": functions::of(analysis),
         "wall": wall::of(analysis),
     })
+}
+
+pub fn of_scaling(scaling: &Scaling) -> Value {
+    let [runs, notes] = [ScalingTableId::Runs, ScalingTableId::Notes].map(|id| scaling.table(id));
+    let [functions, sites] = [ScalingTableId::Functions, ScalingTableId::Sites].map(|id| {
+        // Less than this percentage of the run is noise.
+        let table = scaling.worst(id, 0.5);
+        excerpt(&table, table.rows().take(MAX_ROWS * runs.row_count))
+    });
+    let [runs, notes] = [runs, notes].map(|table| excerpt(&table, table.rows()));
+    json!({"is_weak": scaling.is_weak, "runs": runs, "functions": functions, "sites": sites, "notes": notes})
 }
 
 fn excerpt<'t, 'a: 't>(table: &Table, kept: impl Iterator<Item = Row<'t, 'a>>) -> Value {
@@ -105,7 +118,8 @@ fn totals<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Value {
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "hosts": runs.rows().map(|row| row.text(Col::Host)).collect::<BTreeSet<_>>().len(),
-        "is_part": analysis.profile.only.is_some(),
+        "part": analysis.profile.part.as_deref().map(escaped_and_cut),
+        "machine": escaped_and_cut(&analysis.profile.cache.machine),
         "processes": analysis.table(TableId::Processes).row_count,
         "duration_ns": runs.rows().filter_map(|row| row.integer(Col::DurationNs)).max(),
         "overhead_percent": overheads.reduce(f64::max),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::cells::escaped_and_cut;
 use super::flame::{self, MAX_FRAMES, Node};
 use super::links::{self, Link};
+use super::sources;
 use crate::analyze::columns::Col;
 use crate::analyze::table::Row;
 use crate::analyze::{Analysis, TableId};
@@ -39,7 +40,11 @@ impl<'t, 'a> Functions<'t, 'a> {
     }
 
     fn number(&mut self, row: Row<'_, 'a>, columns: [Col; 3]) -> usize {
-        *self.numbers.entry(columns.map(|column| row.text(column))).or_insert_with_key(|key| {
+        self.number_of(columns.map(|column| row.text(column)))
+    }
+
+    fn number_of(&mut self, key: Key<'a>) -> usize {
+        *self.numbers.entry(key).or_insert_with_key(|key| {
             self.all.push((key.clone(), None));
             self.all.len() - 1
         })
@@ -94,11 +99,16 @@ pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
     });
     let counted: Vec<_> = counted.collect();
 
+    let sources = if table.row_count > 0 { sources::of(analysis) } else { Vec::new() };
+    let sources = sources.into_iter().map(|(key, own)| (functions.number_of(key), own));
+    let sources: Vec<_> = sources.collect();
+
     let flame = flame::fold(&tree, MAX_FRAMES);
     let mut kept =
         [Col::SelfSamples, Col::TotalSamples, Col::Calls].map(|by| functions.top_by(by)).concat();
     kept.extend(flame.nodes.iter().map(|node| node.function));
     kept.extend(counted.iter().take(MAX_TOP_FUNCTIONS).flat_map(|link| [link.caller, link.callee]));
+    kept.extend(sources.iter().map(|&(number, _)| number));
     kept.sort_unstable();
     kept.dedup();
     let mut places = vec![None; functions.all.len()];
@@ -115,6 +125,7 @@ pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
         "folds": folds.collect::<Vec<_>>(),
         "all_frames": tree.len(),
         "sampled": links::reduced(links::sampled(&tree), &places),
+        "sources": Value::from_iter(sources.into_iter().map(|(number, own)| json!([places[number], own]))),
         "counted": links::reduced(counted, &places),
     })
 }

@@ -7,14 +7,18 @@ mod flame;
 mod functions;
 mod links;
 mod ranks;
+mod sources;
 mod wall;
 
 use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::analyze::Analysis;
+use crate::analyze::scaling::Scaling;
+use crate::profile::Profile;
 
 const STYLE: &str = include_str!("page.css");
 
@@ -27,20 +31,33 @@ const MODULES: &[&str] = &[
     include_str!("script/columns.js"),
     include_str!("script/table.js"),
     include_str!("script/heatmap.js"),
+    include_str!("script/plot.js"),
     include_str!("script/overview.js"),
     include_str!("script/ranks.js"),
     include_str!("script/sites.js"),
     include_str!("script/flame.js"),
+    include_str!("script/source.js"),
     include_str!("script/functions.js"),
     include_str!("script/wall.js"),
     include_str!("script/memory.js"),
     include_str!("script/costs.js"),
     include_str!("script/cache.js"),
+    include_str!("script/scaling.js"),
     include_str!("script/recording.js"),
     include_str!("script/main.js"),
 ];
 
 pub fn write<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<()> {
+    write_page(&data::of(analysis), out)
+}
+
+pub fn write_scaling(scaling: &Scaling, out: &mut dyn Write) -> io::Result<()> {
+    let mut data = data::of(&Analysis::new(&Profile::default()));
+    data["scaling"] = data::of_scaling(scaling);
+    write_page(&data, out)
+}
+
+fn write_page(data: &Value, out: &mut dyn Write) -> io::Result<()> {
     let script: String = MODULES.iter().flat_map(|module| without_imports(module)).collect();
     write!(
         out,
@@ -49,7 +66,7 @@ pub fn write<'a>(analysis: &'a Analysis<'a>, out: &mut dyn Write) -> io::Result<
         script_hash = hash(&script),
         style = STYLE,
         // Only a `<` can end the element that holds the data, and JSON has one only inside strings.
-        data = data::of(analysis).to_string().replace('<', "\\u003c"),
+        data = data.to_string().replace('<', "\\u003c"),
         script = script,
     )
 }

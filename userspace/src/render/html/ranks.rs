@@ -1,6 +1,6 @@
 //! The tables with a row for each rank and something else, reduced to pictures of a bounded size.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::{HashMap, HashSet};
 use serde::Serialize;
@@ -32,13 +32,17 @@ pub fn worlds<'a>(analysis: &'a Analysis<'a>, ranks: &Table) -> Vec<Value> {
     analysis.worlds_by_time().into_iter().take(MAX_WORLDS).map(pictures).collect()
 }
 
-/// Returns the heat map of ranks over time. Each cell has a row, a column, and the overall, least
-/// and greatest percentage in MPI.
+/// Returns the heat map of ranks over time. Each cell has a row, a column, the overall, least
+/// and greatest percentage in MPI, and the percentage of its time that was app time.
 fn timeline<'t, 'a: 't>(rows: impl Iterator<Item = Row<'t, 'a>> + Clone) -> Option<Value> {
     let width_ns = rows.clone().next()?.integer(Col::WidthNs)?;
     let bucket = |row: Row| row.integer(Col::StartNs)?.checked_div(width_ns);
     let ranks = Bins::of(rows.clone().map(|row| row.integer(Col::Rank)), RANK_BINS);
     let buckets = Bins::of(rows.clone().map(bucket), TIME_BINS);
+    let mut members = vec![0u64; ranks.count];
+    for rank in rows.clone().map(|row| row.integer(Col::Rank)).collect::<HashSet<_>>() {
+        members[ranks.index(rank)] += 1;
+    }
     let mut cells = BTreeMap::new();
     for row in rows {
         let [app_ns, mpi_ns] = [Col::AppNs, Col::MpiNs].map(|name| row.integer(name).unwrap_or(0));
@@ -50,7 +54,10 @@ fn timeline<'t, 'a: 't>(rows: impl Iterator<Item = Row<'t, 'a>> + Clone) -> Opti
     }
     let tenths = |share: f64| (share * 10.0).round() / 10.0;
     let cells = cells.into_iter().map(|((row, column), (app_ns, mpi_ns, least, most))| {
-        (row, column, percent(mpi_ns.min(app_ns), app_ns).map(tenths), tenths(least), tenths(most))
+        let whole_ns = width_ns.saturating_mul(buckets.width).saturating_mul(members[row]);
+        let [all, covered] =
+            [percent(mpi_ns.min(app_ns), app_ns), percent(app_ns.min(whole_ns), whole_ns)];
+        (row, column, all.map(tenths), tenths(least), tenths(most), covered.map(tenths))
     });
     let cells: Vec<_> = cells.collect();
     Some(json!({"ranks": ranks, "buckets": buckets, "width_ns": width_ns, "cells": cells}))
@@ -64,7 +71,9 @@ fn peers<'t, 'a: 't, 'r, 'b: 'r>(
 ) -> Option<Value> {
     let is_estimate = pairs.clone().any(|row| row.is(Col::CallsEstimated));
     let ends = pairs.clone().flat_map(|row| [row.integer(Col::From), row.integer(Col::To)]);
-    let bins = Bins::of(ends.chain(ranks.map(|row| row.integer(Col::Rank))), RANK_BINS);
+    let ranks: Vec<_> = ranks.map(|row| row.integer(Col::Rank)).collect();
+    let bins = Bins::of(ends.chain(ranks.iter().copied()), RANK_BINS);
+    let senders: BTreeSet<_> = ranks.iter().map(|&rank| bins.index(rank)).collect();
     let mut cells = BTreeMap::<_, [u64; 3]>::new();
     for row in pairs {
         let place = (bins.index(row.integer(Col::From)), bins.index(row.integer(Col::To)));
@@ -77,15 +86,16 @@ fn peers<'t, 'a: 't, 'r, 'b: 'r>(
         (from, to, messages, bytes, unsized_calls)
     });
     let cells: Vec<_> = cells.collect();
-    (!cells.is_empty()).then(|| json!({"ranks": bins, "cells": cells, "estimated": is_estimate}))
+    (!cells.is_empty()).then(
+        || json!({"ranks": bins, "senders": senders, "cells": cells, "estimated": is_estimate}),
+    )
 }
 
 /// One site's time, over the ranks of the world that spends the most there.
 #[derive(Serialize)]
 struct Spread {
     world: Option<u64>,
-    /// Each bin stands for this many ranks.
-    width: u64,
+    ranks: Bins,
     /// This and `most` each have a time, and the rank that took it.
     least: (u64, Option<u64>),
     most: (u64, Option<u64>),
@@ -119,13 +129,8 @@ pub fn spreads(table: &Table, ranks: &Table, sites: usize) -> Value {
     let mut spreads = BTreeMap::new();
     for (site, world, own) in timed.filter(|&(site, world, _)| chosen.contains(&(site, world))) {
         let (Some(bins), time_ns) = (bins.get(&world), own.0) else { continue };
-        let first = || Spread {
-            world,
-            width: bins.width,
-            least: own,
-            most: own,
-            bins: vec![None; bins.count],
-        };
+        let first =
+            || Spread { world, ranks: *bins, least: own, most: own, bins: vec![None; bins.count] };
         let spread = spreads.entry(site).or_insert_with(first);
         (spread.least, spread.most) = (spread.least.min(own), spread.most.max(own));
         let (least, most) = spread.bins[bins.index(own.1)].get_or_insert((time_ns, time_ns));

@@ -12,7 +12,7 @@ use crate::profile::Interner;
 
 /// The nodes' weights are nanoseconds.
 pub fn of<'a>(analysis: &'a Analysis<'a>) -> Value {
-    let (namer, mut functions) = (FrameNamer::new(analysis.profile), Interner::default());
+    let (namer, mut functions) = (FrameNamer::new(analysis.shown()), Interner::default());
     let (mut tree, mut children) = (Vec::<Node>::new(), HashMap::new());
     for path in paths::wall(analysis).paths() {
         path.steps.iter().rfold(None, |parent, &step| {

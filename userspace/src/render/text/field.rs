@@ -28,6 +28,8 @@ pub enum Field {
     FirstTouch,
     /// Shows the line that wrote a cache line most often.
     Writer,
+    /// Shows whether the sharing of a cache line is true or false.
+    KindOfSharing,
     /// Shows whichever of the three kinds of bytes an MPI call moves.
     MovedBytes,
 }
@@ -47,6 +49,7 @@ impl Field {
             }
             Self::FunctionOrModule => return cell_text(row, Col::Function),
             Self::SourceLine => return source_line(row),
+            Self::KindOfSharing => return format!("{} sharing", cell_text(row, Col::Sharing)),
             Self::FirstTouch => {
                 return line_or_function(
                     row,
@@ -105,12 +108,17 @@ pub fn cell_text(row: Row, col: Col) -> String {
     words::cell(&row.cell(col), col.unit())
 }
 
-/// Returns a row's file and line, or else its offset, its file or its binary.
+/// Returns a row's file and line, or else its offset in its binary, its file or its binary.
 pub fn source_line(row: Row) -> String {
     match (file_name(row, Col::File), row.integer(Col::Line), row.integer(Col::Offset)) {
         (Some(file), Some(line), _) => format!("{file}:{line}"),
-        (_, _, Some(offset)) => format!("+{offset:#x}"),
-        (file, ..) => file.or(file_name(row, Col::Module)).unwrap_or_default(),
+        (_, _, Some(offset @ 1..)) => {
+            format!("{}+{offset:#x}", file_name(row, Col::Module).unwrap_or_default())
+        }
+        // A name in brackets is no file, and the row's function has it already.
+        (file, ..) => file
+            .or(file_name(row, Col::Module).filter(|own| !own.starts_with('[')))
+            .unwrap_or_default(),
     }
 }
 

@@ -31,7 +31,7 @@ pub fn write(
     };
     let columns: Vec<_> =
         columns.iter().copied().filter(|&(field, _)| shown == 0 || has_values(field)).collect();
-    let mut texts: Vec<Vec<_>> = columns
+    let texts: Vec<Vec<_>> = columns
         .iter()
         .map(|&(field, heading)| {
             let cells = table.rows().take(shown).map(|row| field.text(row, marks));
@@ -39,46 +39,64 @@ pub fn write(
         })
         .collect();
 
-    let width =
-        |texts: &Vec<String>| texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
-    let mut widths: Vec<_> = texts.iter().map(width).collect();
     let is_number = |&(field, _): &(Field, _)| match field {
         Field::Column(col) => cells(col).any(|cell| cell.number().is_some()),
         _ => field == Field::MovedBytes,
     };
-    let is_number: Vec<_> = columns.iter().map(is_number).collect();
-    // The widest column of names shrinks a letter at a time, until the table fits. Sentences stay
-    // whole.
-    let is_name = |index: &usize| {
-        !is_number[*index]
-            && !matches!(
-                columns[*index].0,
-                Field::Column(Col::Text | Col::Cause | Col::Op | Col::Event)
-            )
+    let kind = |column: &(Field, _)| match column.0 {
+        _ if is_number(column) => Kind::Number,
+        Field::Column(Col::Text | Col::Cause | Col::Op | Col::Event) => Kind::Whole,
+        Field::Column(Col::Callers) => Kind::Name(first_part),
+        _ => Kind::Name(shortened),
     };
-    widths
-        .iter_mut()
-        .enumerate()
-        .filter(|(index, _)| is_name(index))
-        .for_each(|(_, width)| *width = WIDTH.min(*width));
+    lay_out(columns.iter().map(kind).zip(texts).collect(), palette, out)?;
+    if shown < table.row_count {
+        writeln!(out, "  and {} more", words::count((table.row_count - shown) as u64))?;
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Number,
+    /// The text is never cut.
+    Whole,
+    /// This function cuts the text to a width.
+    Name(fn(&str, usize) -> String),
+}
+
+/// Each column has its heading first, and all have equally many cells.
+pub fn lay_out(
+    mut columns: Vec<(Kind, Vec<String>)>,
+    palette: Palette,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let width = |(kind, texts): &(Kind, Vec<String>)| {
+        let most = texts.iter().map(|text| text.chars().count()).max().unwrap_or(0);
+        if matches!(kind, Kind::Name(_)) { most.min(WIDTH) } else { most }
+    };
+    let mut widths: Vec<_> = columns.iter().map(width).collect();
+    // The widest column of names shrinks a letter at a time, until the table fits.
+    let is_name = |index: &usize| matches!(columns[*index].0, Kind::Name(_));
     while widths.iter().sum::<usize>() + GAP * columns.len() > WIDTH
         && let Some(widest) = (0..columns.len()).filter(is_name).max_by_key(|&index| widths[index])
         && widths[widest] > MIN_NAME_WIDTH
     {
         widths[widest] -= 1;
     }
-    for index in (0..columns.len()).filter(is_name) {
-        let cut =
-            if columns[index].0 == Field::Column(Col::Callers) { first_part } else { shortened };
-        texts[index].iter_mut().skip(1).for_each(|name| *name = cut(name, widths[index]));
+    for ((kind, texts), width) in columns.iter_mut().zip(widths) {
+        if let Kind::Name(cut) = kind {
+            texts.iter_mut().skip(1).for_each(|name| *name = cut(name, width));
+        }
     }
 
-    let mut grid = comfy_table::Table::new();
+    let (mut grid, rows) =
+        (comfy_table::Table::new(), columns.first().map_or(0, |(_, texts)| texts.len()));
     grid.load_preset(presets::NOTHING);
-    grid.add_rows((0..=shown).map(|row| texts.iter().map(move |column| &column[row])));
-    for (column, is_number) in grid.column_iter_mut().zip(is_number) {
+    grid.add_rows((0..rows).map(|row| columns.iter().map(move |(_, texts)| &texts[row])));
+    for (column, (kind, _)) in grid.column_iter_mut().zip(&columns) {
         column.set_padding((GAP as u16, 0));
-        if is_number {
+        if matches!(kind, Kind::Number) {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
@@ -86,13 +104,10 @@ pub fn write(
         let line = line.trim_end();
         writeln!(out, "{}", if index == 0 { palette.headings(line) } else { line.into() })?;
     }
-    if shown < table.row_count {
-        writeln!(out, "  and {} more", words::count((table.row_count - shown) as u64))?;
-    }
     Ok(())
 }
 
-fn first_part(text: &str, width: usize) -> String {
+pub fn first_part(text: &str, width: usize) -> String {
     match text.chars().count() > width {
         true => text.chars().take(width - 2).chain("..".chars()).collect(),
         false => text.into(),

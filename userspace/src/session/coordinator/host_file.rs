@@ -10,9 +10,9 @@ use crate::kernel::system::host_name;
 use crate::profile::Profile;
 use crate::profile::job::Job;
 use crate::profile::merge::Merger;
-use crate::store::file;
 use crate::store::folder::Folder;
 use crate::store::output::{Output, PRIVATE};
+use crate::store::{file, job_folder};
 
 /// Creates `directory`, and gives the path of this host's profile in it. Every rank of every host
 /// may be doing the same at this moment.
@@ -26,8 +26,10 @@ pub fn prepare(directory: &Path) -> Result<PathBuf> {
         // to start. That takes a link and an unlink: a rename could move the directory that another
         // rank has just made.
         let is_file = || directory.symlink_metadata().is_ok_and(|found| found.is_file());
-        if is_file() && file::is_profile(directory) {
-            let aside = directory.with_added_extension("old");
+        if is_file()
+            && file::is_profile(directory)
+            && let Some(aside) = job_folder::names_aside(directory).find(|name| !name.is_dir())
+        {
             let is_kept = |aside: &Path| {
                 aside
                     .metadata()

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
 
@@ -141,6 +142,13 @@ impl Module {
         let unchanged =
             |(elf, old): &(Elf, Stamp)| elf.file.metadata().is_ok_and(|new| stamp(&new) == *old);
         self.elf.as_ref().is_some_and(unchanged)
+    }
+
+    /// Tells when the binary was last written.
+    pub fn modified(&self) -> Option<SystemTime> {
+        let &(_, (_, seconds, nanoseconds)) = self.elf.as_ref()?;
+        let since = Duration::new(seconds.try_into().ok()?, nanoseconds.try_into().ok()?);
+        SystemTime::UNIX_EPOCH.checked_add(since)
     }
 
     pub(super) fn has_stamp(&self, stamp: Stamp) -> bool {

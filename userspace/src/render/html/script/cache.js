@@ -2,113 +2,55 @@
 
 import { figure, word } from "./columns.js";
 import { tables } from "./data.js";
-import { abreast, html, panel, section, svg, swatch, views } from "./dom.js";
+import { abreast, panel, section, svg, views } from "./dom.js";
 import { nodeMatrix, ramp } from "./heatmap.js";
+import { ROUND_NUMBERS, linePlot } from "./plot.js";
 import { table } from "./table.js";
 import { bytes, latency } from "./words.js";
 /** @import { Row } from "./data.js" */
-
-const WIDTH = Math.max(520, Math.min(innerWidth - 64, 1232));
-const PLOT = { width: WIDTH, height: 400, left: 60, right: WIDTH - 16, top: 28, bottom: 370 };
+/** @import { Area, Scale } from "./plot.js" */
 
 /** @type {(point: Row) => string} */
 const walkName = ({ pages_per_block: pages, stride }) =>
   `${pages ? `random in ${pages} pages` : "sequential"}, stride ${stride} B`;
 
-/**
- * Returns a logarithmic scale that holds `values` between two coordinates.
- * @type {(values: number[], from: number, to: number) => {at: (value: number) => number, holds: (value: number) => boolean}}
- */
-function logScale(values, from, to) {
-  const low = values.reduce((a, b) => Math.min(a, b)) / 1.25;
-  const high = values.reduce((a, b) => Math.max(a, b)) * 1.25;
-  return {
-    at: (value) => from + ((to - from) * Math.log(value / low)) / Math.log(high / low),
-    holds: (value) => low <= value && value <= high,
-  };
-}
-
-/**
- * @typedef {ReturnType<typeof logScale>} Scale
- * @type {(x: Scale, y: Scale) => SVGElement[]}
- */
-function curveAxes(x, y) {
-  const { left, right, top, bottom } = PLOT;
-  const sizes = Array.from({ length: 22 }, (_, power) => 4 ** power).filter(x.holds);
-  const times = [0.1, 1, 10, 100, 1000].flatMap((ten) => [ten, 2 * ten, 5 * ten]).filter(y.holds);
+/** @type {(x: Scale, area: Area) => SVGElement[]} */
+function levelMarks(x, { left, right, top, bottom }) {
   let start = left;
-  const levels = tables.cache_levels.rows.flatMap(({ level, bytes: size }) => {
+  return tables.cache_levels.rows.flatMap(({ level, bytes: size }) => {
     const [from, to] = [start, x.holds(size) ? x.at(size) : right];
     start = to;
-    return from < to
-      ? [
-          svg("path", { class: "boundary", d: to < right ? `M${to} ${top - 20}V${bottom}` : "" }),
-          svg(
-            "text",
-            { class: "level", x: (from + to) / 2, y: top - 8, "text-anchor": "middle" },
-            level,
-          ),
-        ]
-      : [];
-  });
-  return [
-    ...times.flatMap((ns) => [
-      svg("path", { class: "grid", d: `M${left} ${y.at(ns)}H${right}` }),
-      svg("text", { x: left - 8, y: y.at(ns) + 4, "text-anchor": "end" }, `${ns} ns`),
-    ]),
-    ...sizes.map((size) =>
+    if (from >= to) return [];
+    return [
+      svg("path", { class: "boundary", d: to < right ? `M${to} ${top - 20}V${bottom}` : "" }),
       svg(
         "text",
-        { x: x.at(size), y: bottom + 20, "text-anchor": "middle" },
-        bytes(size).replace(/\.0+/, ""),
+        { class: "level", x: (from + to) / 2, y: top - 8, "text-anchor": "middle" },
+        level,
       ),
-    ),
-    ...levels,
-  ];
+    ];
+  });
 }
 
 /** @type {(points: Row[]) => HTMLElement} */
 function latencyCurves(points) {
-  const x = logScale(
-    points.map((point) => point.bytes),
-    PLOT.left,
-    PLOT.right,
-  );
-  const y = logScale(
-    points.map((point) => point.ns),
-    PLOT.bottom,
-    PLOT.top,
-  );
-  const walks = [...new Set(points.map(walkName))];
-  /** @type {(index: number) => string} */
-  const ink = (index) => `ink${index % 6}`;
-  const curves = walks.map((walk, index) => {
-    const own = points.filter((point) => walkName(point) === walk);
-    const dots = own.map(({ bytes: size, ns }) =>
-      svg(
-        "circle",
-        { cx: x.at(size), cy: y.at(ns), r: 3.5 },
-        svg("title", {}, `${bytes(size)}: ${latency(ns)}, ${walk}`),
-      ),
-    );
-    const line = svg("polyline", {
-      points: own.map((point) => `${x.at(point.bytes)},${y.at(point.ns)}`).join(" "),
-    });
-    return svg("g", { class: ink(index) }, line, ...dots);
+  const curves = [...new Set(points.map(walkName))].map((name) => ({
+    name,
+    dots: points
+      .filter((point) => walkName(point) === name)
+      .map(({ bytes: x, ns: y }) => ({ x, y, text: `${bytes(x)}: ${latency(y)}, ${name}` })),
+  }));
+  return linePlot({
+    label: "Latency by buffer size",
+    curves,
+    x: {
+      ticks: Array.from({ length: 22 }, (_, power) => 4 ** power),
+      spell: (size) => bytes(size).replace(/\.0+/, ""),
+    },
+    y: { ticks: ROUND_NUMBERS, spell: (ns) => `${ns} ns` },
+    height: 400,
+    backdrop: levelMarks,
   });
-  const attributes = {
-    class: "curves",
-    viewBox: `0 0 ${PLOT.width} ${PLOT.height}`,
-    role: "img",
-    "aria-label": "Latency by buffer size",
-  };
-  const plot = svg("svg", attributes, ...curveAxes(x, y), ...curves.reverse());
-  const legend = html(
-    "div",
-    { class: "legend" },
-    ...walks.map((walk, index) => swatch(ink(index), walk)),
-  );
-  return html("div", {}, html("div", { class: "scrolls" }, plot), legend);
 }
 
 function latencyMatrix() {
@@ -124,7 +66,7 @@ function latencyMatrix() {
         text: latency(ns),
         detail: () => latency(ns),
       }),
-      { empty: "not measured", legend: [ramp("0", "warm", latency(most))] },
+      { empty: () => "not measured", legend: [ramp("0", "warm", latency(most))] },
     )
   );
 }
@@ -152,7 +94,7 @@ export function cacheSection() {
     figure(`${points[0].event} for each`, "events_per_access", (value) => value.toFixed(4)),
   ]);
   const help =
-    "The time of one access, by the size of the buffer; both scales are logarithmic. Each step up is a cache that the buffer has outgrown.";
+    "The time of one access, by the size of the buffer; both scales are logarithmic. Each step up is a cache that the buffer has outgrown. A click on a walk's name hides it.";
   return section(
     "cache",
     "Latency",

@@ -2,7 +2,7 @@
 
 import { totals } from "./data.js";
 import { along, html, styled } from "./dom.js";
-import { baseName, brief, percent, place } from "./words.js";
+import { baseName, brief, duration, percent, place } from "./words.js";
 /** @import { Row } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 /** @import { Unit } from "./words.js" */
@@ -14,6 +14,7 @@ import { baseName, brief, percent, place } from "./words.js";
  * @property {(row: Row) => any} value Rows are sorted by this. It is `undefined` if unknown.
  * @property {(row: Row) => Child} show It is called only if the value is known.
  * @property {string} [help]
+ * @property {(row: Row) => string} [alias] The filter finds a row by this too.
  */
 
 /** @type {(title: string, key: string, unit: Unit, sign?: (row: Row) => string) => Column} */
@@ -75,6 +76,16 @@ export const FUNCTION = briefly(
   56,
   named("Function", (row) => row.function ?? `[${baseName(row.module ?? "unknown")}]`),
 );
+
+/** A function's or a line's own share of the CPU time, and that with its callees. */
+export const CPU_SHARES = [
+  explained("In its own code", share("Self, of CPU time", "self_percent")),
+  figure("Self time", "self_ns", duration),
+  explained("With all that it calls", share("Total, of CPU time", "total_percent")),
+];
+
+/** @type {Column} */
+export const CALL = { ...word("Call", "op"), alias: (row) => `PMPI_${row.op}` };
 
 export const SOURCE = named("Source", place, (row) => row.file ?? row.module);
 

@@ -50,7 +50,7 @@ export function costsSection() {
     costRange(rows),
     figure("Least", "min_s", seconds),
     figure("Most", "max_s", seconds),
-    ...(rows.some(isScaled) ? [figure("Counted", "counted_percent", percent)] : []),
+    ...(rows.some(isScaled) ? [figure("Counted, of the time", "counted_percent", percent)] : []),
   ]);
   const basis = tables.cost_basis.rows.map(({ cost_sources = "-", cpu = "-", mhz, mhz_source }) =>
     aside(

@@ -13,13 +13,14 @@
  */
 
 /**
- * @typedef {[row: number, column: number, all: number, least: number, most: number]} Moment
+ * @typedef {[row: number, column: number, all: number, least: number, most: number,
+ *   covered: number]} Moment
  * @typedef {{ranks: Bins, buckets: Bins, width_ns: number, cells: Moment[]}} Timeline
  * @typedef {[from: number, to: number, messages: number, bytes: number, unsized: number]} Traffic
- * @typedef {{ranks: Bins, cells: Traffic[], estimated: boolean}} Peers
+ * @typedef {{ranks: Bins, senders: number[], cells: Traffic[], estimated: boolean}} Peers
  * @typedef {{number: number, timeline: Timeline | null, peers: Peers | null}} World
  * @typedef {[ns: number, rank: number | null]} Extreme
- * @typedef {{world: number, width: number, least: Extreme, most: Extreme,
+ * @typedef {{world: number, ranks: Bins, least: Extreme, most: Extreme,
  *   bins: ([least: number, most: number] | null)[]}} Spread
  */
 
@@ -42,11 +43,18 @@
  * @property {number} all_functions
  * @property {Link[]} sampled
  * @property {Link[]} counted
+ * @property {[routine: number, listings: Listing[]][]} sources
+ */
+
+/**
+ * @typedef {{file: string, problem: string | null, lines: Row[]}} Listing
+ * @typedef {Record<"runs" | "functions" | "sites" | "notes", Excerpt> & {is_weak: boolean}} Scaling
  */
 
 /**
  * @typedef {object} Data
- * @property {{version: string, hosts: number, is_part: boolean, processes: number,
+ * @property {{version: string, hosts: number, part: string | null, machine: string,
+ *   processes: number,
  *   duration_ns: Maybe, overhead_percent: Maybe, partial: boolean, mpi_percent: Maybe,
  *   estimated: boolean, exact: boolean, calls_estimated: boolean, worlds: number,
  *   why_no_findings: string, built_in_costs: boolean}} totals
@@ -55,6 +63,7 @@
  * @property {Record<number, Spread | undefined>} spreads The keys are the sites' numbers.
  * @property {Code} code
  * @property {Wall} wall
+ * @property {Scaling} [scaling]
  */
 
 /** @type {Data} */
@@ -77,7 +86,6 @@ export const routines = data.code.functions.map(
     return {
       number,
       function: name,
-
       file: file === null ? undefined : data.code.paths[file],
       module: module === null ? undefined : data.code.paths[module],
       self_ns: times(own, sampling.period_ns),

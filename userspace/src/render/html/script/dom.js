@@ -50,12 +50,22 @@ export function button(label, act, attributes = {}) {
 }
 
 /**
- * Makes a search box. `find` is called with what was typed, in lower case.
+ * Calls `act` once `element` is in the page, where its width is known, and after each resize.
+ * @type {(element: Element, act: () => void) => void}
+ */
+export function whenSized(element, act) {
+  const run = () => element.isConnected && act();
+  queueMicrotask(run);
+  addEventListener("resize", run);
+}
+
+/**
+ * Makes a search box. `find` is called with what was typed, trimmed and in lower case.
  * @type {(label: string, find: (text: string) => void) => HTMLElement}
  */
 export function searchBox(label, find) {
   const box = html("input", { type: "search", placeholder: label, "aria-label": label });
-  box.addEventListener("input", () => find(box.value.toLowerCase()));
+  box.addEventListener("input", () => find(box.value.trim().toLowerCase()));
   return box;
 }
 

@@ -1,6 +1,6 @@
 // The flame graph: callers above, callees below, as wide as their time.
 
-import { along, aside, button, html, searchBox, styled, swatch } from "./dom.js";
+import { along, aside, button, html, searchBox, styled, swatch, whenSized } from "./dom.js";
 import { baseName, brief, count, counted, mark, percent } from "./words.js";
 /** @import { Row, Tree } from "./data.js" */
 
@@ -122,7 +122,10 @@ function neighbour(frame, key) {
 }
 
 /** @type {(source: Source, samples: number) => string} */
-const ofAll = (source, samples) => percent((100 * samples) / source.weight);
+function ofAll(source, samples) {
+  const share = (100 * samples) / source.weight;
+  return `${share < 0.05 ? "under 0.1%" : percent(share)} of ${source.name}`;
+}
 
 /** @type {(source: Source, frame: Frame) => string} */
 function frameDetail(source, { routine, label, samples }) {
@@ -154,6 +157,26 @@ export function flameGraph(source, choose) {
   /** @type {(frame: Frame) => boolean} */
   const matches = ({ routine }) => routine?.function.toLowerCase().includes(needle) ?? false;
 
+  /** Marks the nearest drawn caller of each match that is too narrow to see, or outside the zoom. */
+  function markHidden() {
+    for (const match of everyFrame.filter(matches)) {
+      /** @type {Frame | undefined} */
+      let frame = match;
+      while (frame && !(drawn.has(frame) && frame.samples >= SLIVER * top.samples))
+        frame = frame.parent;
+      if (frame && frame !== match) drawn.get(frame)?.classList.add("holds");
+    }
+  }
+
+  function describeMatches() {
+    const [samples, exact] = [matchingSamples(root, matches), source.tree.folds.length === 0];
+    if (samples === 0) return exact ? "No match" : "No match among the frames of this page";
+    const hidden = graph.querySelector(".holds")
+      ? ". An underlined frame has hidden matches below it."
+      : "";
+    return mark({ exact }) + ofAll(source, samples) + hidden;
+  }
+
   function draw() {
     const boxes = layOut(top);
     const room = graph.clientWidth / LETTER_PIXELS;
@@ -174,12 +197,14 @@ export function flameGraph(source, choose) {
         styled(box, { top: `${depth * ROW_PIXELS}px`, left: along(left), width: along(width) }),
       );
     }
+    if (needle) markHidden();
     graph.replaceChildren();
     drawn.forEach((box) => graph.append(box));
     // The graph never shrinks, so that a zoom does not move the rest of the page.
     const height = ((boxes.at(-1)?.depth ?? 0) + 1) * ROW_PIXELS;
     graph.style.height = `${Math.max(height, parseInt(graph.style.height) || 0)}px`;
     reset.disabled = top === root;
+    found.textContent = needle && describeMatches();
   }
 
   /** @type {(frame: Frame) => void} */
@@ -210,14 +235,9 @@ export function flameGraph(source, choose) {
   const reset = button("Zoom out", () => zoom(root));
   const search = searchBox("Highlight", (text) => {
     needle = text;
-    found.textContent =
-      text &&
-      `${mark({ exact: source.tree.folds.length === 0 })}${ofAll(source, matchingSamples(root, matches))} of ${source.name}`;
     draw();
   });
-  // Labels depend on the graph's width, which is known only once the graph is in the page.
-  queueMicrotask(draw);
-  addEventListener("resize", draw);
+  whenSized(graph, draw);
 
   const { frames, all_frames, folds } = source.tree;
   const legend = binaries.map((path, index) => swatch(`tone${index + 1}`, baseName(path)));

@@ -1,9 +1,10 @@
 // CPU time and calls by function, and the callers and callees of the chosen one.
 
-import { FUNCTION, SOURCE, explained, figure, share } from "./columns.js";
+import { CPU_SHARES, FUNCTION, SOURCE, figure, named, share } from "./columns.js";
 import { data, routines, sampling, tables } from "./data.js";
-import { abreast, aside, button, html, panel, present, section } from "./dom.js";
+import { abreast, aside, html, panel, present, section } from "./dom.js";
 import { flameGraph } from "./flame.js";
+import { sourceOf } from "./source.js";
 import { table } from "./table.js";
 import { brief, count, counted, duration, mark, percent } from "./words.js";
 /** @import { Column } from "./columns.js" */
@@ -11,22 +12,50 @@ import { brief, count, counted, duration, mark, percent } from "./words.js";
 /** @import { Child } from "./dom.js" */
 
 const CALLS = figure("Calls", "calls", count, mark);
+const PATH = {
+  ...named("Path", (row) => row.module),
+  show: (/** @type {Row} */ row) => html("span", { class: "path" }, row.module),
+};
 const neighbours = html("div", { id: "neighbours", class: "panel", tabindex: -1 });
 
+/** @type {(routine: Row) => void} */
+function openRoutine(routine) {
+  showNeighbours(routine);
+  neighbours.focus({ preventScroll: true });
+  neighbours.scrollIntoView({ block: "start" });
+}
+
+/** Each function has an address of its own, so that the browser's history has it. */
+function openByAddress() {
+  const routine = routines[Number(/^#function-(\d+)$/.exec(location.hash)?.[1])];
+  if (routine) openRoutine(routine);
+}
+
 /** @type {(routine: Row) => HTMLElement} */
-function routineButton(routine) {
-  const open = () => {
-    showNeighbours(routine);
-    neighbours.focus({ preventScroll: true });
-    neighbours.scrollIntoView({ block: "nearest" });
+function routineLink(routine) {
+  const attributes = {
+    class: "link",
+    href: `#function-${routine.number}`,
+    title: routine.function,
   };
-  return button(brief(routine.function, 48), open, { class: "link", title: routine.function });
+  const link = html("a", attributes, brief(routine.function, 48));
+  link.addEventListener("click", () => location.hash === link.hash && openRoutine(routine));
+  return link;
+}
+
+/**
+ * Scrolls just far enough for the callers and callees to show under the flame graph.
+ * @type {(routine: Row) => void}
+ */
+function showUnderGraph(routine) {
+  showNeighbours(routine);
+  neighbours.querySelector(".abreast")?.scrollIntoView({ block: "nearest" });
 }
 
 /** @type {Column} */
 const ROUTINE = {
   ...FUNCTION,
-  show: (row) => (row.number === undefined ? row.function : routineButton(routines[row.number])),
+  show: (row) => (row.number === undefined ? row.function : routineLink(routines[row.number])),
 };
 
 /**
@@ -58,12 +87,7 @@ function linked(routine, far) {
 
 /** @type {(routine: Row) => void} */
 function showNeighbours(routine) {
-  const columns = [
-    ROUTINE,
-    figure("Time", "ns", duration),
-    explained("Of all CPU time", share("Share", "percent")),
-    CALLS,
-  ];
+  const columns = [ROUTINE, figure("Time", "ns", duration), share("Of CPU time", "percent"), CALLS];
   /** @type {(id: string, title: string, far: 0 | 1) => Child} */
   const side = (id, title, far) => {
     const rows = linked(routine, far);
@@ -78,9 +102,10 @@ function showNeighbours(routine) {
   ];
   neighbours.replaceChildren(
     ...present([
-      html("h3", {}, "Callers and callees of ", html("code", {}, routine.function)),
+      html("h3", {}, "Callers, callees and source of ", html("code", {}, routine.function)),
       aside(facts.filter(Boolean).join(" · ")),
       abreast(side("callers", "Called by", 0), side("callees", "Calls", 1)),
+      ...sourceOf(routine),
     ]),
   );
 }
@@ -91,23 +116,22 @@ function showNeighbours(routine) {
  * @type {(row: Row) => Child}
  */
 export function functionLink(row) {
-  const alike = routines.filter((routine) => routine.function === row.function);
+  const alike = routines.filter(
+    (routine) => routine.function === row.function && routine.module === row.module,
+  );
   return alike.length === 1
-    ? routineButton(alike[0])
+    ? routineLink(alike[0])
     : row.function && html("span", {}, row.function);
 }
 
 export function functionsSection() {
   if (routines.length === 0) return null;
-  showNeighbours(routines[0]);
-  const own = [
-    explained("In its own code, of all CPU time", share("Self", "self_percent")),
-    figure("Self time", "self_ns", duration),
-    explained("With all that it calls", share("Total", "total_percent")),
-  ];
+  showNeighbours(routines.slice(0, 5).find((routine) => routine.file) ?? routines[0]);
+  addEventListener("hashchange", openByAddress);
+  queueMicrotask(openByAddress);
   const list = table(
     { total: data.code.all_functions, rows: routines },
-    [ROUTINE, SOURCE, ...own, figure("Total time", "total_ns", duration), CALLS],
+    [ROUTINE, SOURCE, ...CPU_SHARES, figure("Total time", "total_ns", duration), CALLS],
     "the functions with the most time or calls",
   );
   const hasLines = tables.lines.rows.some((row) => row.line !== undefined && row.self_percent >= 1);
@@ -121,15 +145,21 @@ export function functionsSection() {
     "code",
     "Functions",
     sampling.samples > 0 &&
-      panel("flame", "Flame graph", help, ...flameGraph(source, showNeighbours)),
+      panel("flame", "Flame graph", help, ...flameGraph(source, showUnderGraph)),
     neighbours,
-    panel("functions", "By function", "Choose one to see its callers and callees above.", list),
+    panel(
+      "functions",
+      "By function",
+      "Choose one to see its callers, callees and source above.",
+      list,
+    ),
+    panel("libraries", "By library", "", table(tables.libraries, [PATH, ...CPU_SHARES])),
     hasLines &&
       panel(
         "lines",
         "By line",
         "Time in the kernel counts for the line that entered it.",
-        table(tables.lines, [FUNCTION, SOURCE, ...own], "the lines with the most time"),
+        table(tables.lines, [FUNCTION, SOURCE, ...CPU_SHARES], "the lines with the most time"),
       ),
   );
 }

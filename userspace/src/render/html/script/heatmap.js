@@ -17,6 +17,7 @@ import { along, html, styled, svg } from "./dom.js";
  * @property {number} level The shade goes from 0 to 1.
  * @property {string} tone
  * @property {() => string} detail
+ * @property {[from: number, width: number]} [part] The patch fills only this part of its cell.
  * @property {string} [text] This is written in the cell, if the grid is small.
  */
 
@@ -26,7 +27,7 @@ import { along, html, styled, svg } from "./dom.js";
  * @property {Axis} columns
  * @property {Patch[]} patches
  * @property {(row: number, column: number) => string} name
- * @property {string} empty This says what a cell without a patch means.
+ * @property {(row: number) => string} empty This says what a cell without a patch means.
  * @property {Node[]} legend
  * @property {boolean} [square]
  */
@@ -48,9 +49,9 @@ export const ramp = (low, tone, high) =>
 function paint({ rows, columns, patches }) {
   /** @type {Map<string, string>} */
   const outlines = new Map();
-  for (const { row, column, level, tone } of patches) {
+  for (const { row, column, level, tone, part: [from, width] = [0, 1] } of patches) {
     for (const key of [`ground ${SHADES}`, `${tone} ${Math.round(Math.min(level, 1) * SHADES)}`]) {
-      outlines.set(key, `${outlines.get(key) ?? ""}M${column} ${row}h1v1h-1z`);
+      outlines.set(key, `${outlines.get(key) ?? ""}M${column + from} ${row}h${width}v1h${-width}z`);
     }
   }
   const paths = [...outlines].map(([key, d]) => {
@@ -113,7 +114,7 @@ export function heatmap(heat) {
     at = [row, column];
     over(cursor, row, column);
     const patch = patches.find((patch) => patch.row === row && patch.column === column);
-    readout.textContent = `${heat.name(row, column)}: ${patch?.detail() ?? heat.empty}`;
+    readout.textContent = `${heat.name(row, column)}: ${patch?.detail() ?? heat.empty(row)}`;
   }
   cells.addEventListener("focus", () => read(at[0], at[1]));
   cells.addEventListener("pointermove", ({ clientX, clientY }) => {

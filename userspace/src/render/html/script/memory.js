@@ -15,7 +15,7 @@ import { tables } from "./data.js";
 import { abreast, aside, panel, section, swatch } from "./dom.js";
 import { nodeMatrix } from "./heatmap.js";
 import { table } from "./table.js";
-import { bytes, count, counted, percent } from "./words.js";
+import { address, bytes, count, counted, percent } from "./words.js";
 
 const OBJECT = [
   briefly(
@@ -24,10 +24,10 @@ const OBJECT = [
   ),
   word("Kind", "kind"),
 ];
-const MEMORY_SHARE = explained("Of all memory samples", share("Share", "percent"));
+const MEMORY_SHARE = share("Of all samples", "percent");
 const REMOTE = explained(
   "Of its samples, those from a CPU on another node",
-  share("Remote", "remote_percent", "warm"),
+  share("Remote, of its samples", "remote_percent", "warm"),
 );
 
 /** With one node, nothing can be remote. */
@@ -44,15 +44,17 @@ function trafficMatrix() {
       text: percent(row.percent),
       detail: () => `${percent(row.percent)}, ${counted(row.samples, "sample")}`,
     }),
-    { empty: "no samples", legend: [swatch("cool", "local"), swatch("warm", "remote")] },
+    { empty: () => "no samples", legend: [swatch("cool", "local"), swatch("warm", "remote")] },
   );
 }
 
 export function memorySection() {
   const [summary] = tables.memory_summary.rows;
   if (!summary?.samples) return null;
-  const pages =
-    (summary.touched_pages_estimated ? "~" : "") + counted(summary.touched_pages, "page");
+  // A part of a job has neither of these figures.
+  const { touched_pages: touched, no_address_samples: unplaced } = summary;
+  const about = summary.touched_pages_estimated ? "~" : "";
+  const pages = touched === undefined ? "" : ` on ${about}${counted(touched, "page")}`;
   const objects = table(tables.memory_objects, [
     ...OBJECT,
     { ...SOURCE, title: "Allocated at" },
@@ -68,7 +70,9 @@ export function memorySection() {
   ]);
   const sharing = table(tables.memory_sharing, [
     ...OBJECT,
-    word("Sharing", "sharing"),
+    { ...SOURCE, title: "Allocated at" },
+    figure("Address", "address", address),
+    { ...word("Kind of sharing", "sharing"), show: (row) => `${row.sharing} sharing` },
     MEMORY_SHARE,
     figure("Threads", "threads", count),
     named("Offsets", (row) => row.offsets),
@@ -85,9 +89,9 @@ export function memorySection() {
     "memory",
     "Memory",
     aside(
-      `Source ${summary.source}: ${summary.meaning}. ${counted(summary.samples, "sample")} on ${pages}, `,
-      `${count(summary.approximate_samples)} approximate, ${count(summary.no_node_samples)} without a node; `,
-      `${count(summary.no_address_samples)} more gave no address.`,
+      `Source ${summary.source}: ${summary.meaning}. ${counted(summary.samples, "sample")}${pages}, `,
+      `${count(summary.approximate_samples)} approximate, ${count(summary.no_node_samples)} without a node`,
+      unplaced === undefined ? "." : `; ${count(unplaced)} more gave no address.`,
     ),
     panel("objects", "Data objects", "", objects),
     abreast(
@@ -102,7 +106,7 @@ export function memorySection() {
     panel(
       "sharing",
       "Cache lines that several threads write",
-      "Where the sharing is false, each thread writes its own bytes, and padding cures it.",
+      "In false sharing each thread writes its own bytes of the line, and padding cures it. In true sharing they write the same bytes.",
       sharing,
     ),
   );

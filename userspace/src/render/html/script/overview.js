@@ -1,7 +1,7 @@
 // The first screen: what ran, its main figures, and the findings.
 
-import { sampling, tables, totals } from "./data.js";
-import { aside, html, prose, section } from "./dom.js";
+import { data, routines, sampling, tables, totals } from "./data.js";
+import { along, aside, html, prose, section, styled, swatch } from "./dom.js";
 import { counted, duration, ifEstimated, mark, percent, place, seconds } from "./words.js";
 /** @import { Row } from "./data.js" */
 /** @import { Child } from "./dom.js" */
@@ -32,9 +32,25 @@ const DETAILS = {
   losses: ["caveats", "what was lost"],
 };
 
+/**
+ * Maps a part of the wall time to its name and its tone.
+ * @type {Record<string, string[] | undefined>}
+ */
+export const PARTS = {
+  compute: ["compute", "cool"],
+  mpi: ["MPI", "warm"],
+  openmp: ["waiting in OpenMP", "ink1"],
+  io: ["I/O", "ink4"],
+  lock: ["locks", "ink3"],
+  sleep: ["sleep", "tone3"],
+  runnable: ["waiting for a CPU", "ink5"],
+  sonde: ["sonde", "tone0"],
+};
+
 /** @returns {string} */
 export function subject() {
-  const other = tables.cache_points.total > 0 ? "Cache and memory latency" : "The cost of events";
+  if (data.scaling) return data.scaling.is_weak ? "Weak scaling" : "Strong scaling";
+  const other = totals.machine ? `Latency of ${totals.machine}` : "The cost of events";
   return tables.runs.rows[0]?.command ?? other;
 }
 
@@ -60,7 +76,7 @@ function headlines() {
       "Of all threads, by samples",
     ),
     headline(
-      "In MPI",
+      "In MPI, of app time",
       totals.mpi_percent,
       (value) => mark(totals) + percent(value),
       "Of all ranks' time",
@@ -78,18 +94,31 @@ function headlines() {
       "The busiest rank's share of time outside MPI",
     ),
     headline(
-      "Remote memory",
+      "Remote, of memory samples",
       memory?.remote_percent || null,
       percent,
       "Memory samples whose page was on another NUMA node",
     ),
     headline(
-      "sonde's overhead",
+      "sonde's overhead, of the run",
       totals.overhead_percent,
       (value) => `~${percent(value)}`,
       "Estimated; of several hosts, the highest",
     ),
   );
+}
+
+function splitBar() {
+  const parts = tables.wall_summary.rows.filter((row) => row.percent >= 0.5);
+  if (parts.length === 0) return null;
+  const [bars, names] = [html("div", { class: "parts" }), html("div", { class: "legend" })];
+  names.append(`Of the wall time of ${counted(parts[0].threads, "working thread")}:`);
+  for (const { part, percent: share } of parts) {
+    const [name, tone] = PARTS[part] ?? [part, "tone0"];
+    bars.append(styled(html("i", { class: tone }), { width: along(share / 100) }));
+    names.append(swatch(tone, `${percent(share)} ${name}`));
+  }
+  return html("div", { id: "parts" }, bars, names);
 }
 
 export function masthead() {
@@ -109,10 +138,20 @@ export function masthead() {
       minute: "2-digit",
       timeZoneName: "short",
     }),
-    totals.is_part && "a part of the job; shares are of this part",
     totals.partial && "partial: written while the recording still ran",
   ];
-  return html("header", {}, title, aside(facts.filter(Boolean).join(" · ")), headlines());
+  const part =
+    totals.part &&
+    html("p", { id: "part" }, `This page shows only ${totals.part}. Its shares are of this part.`);
+  return html(
+    "header",
+    {},
+    title,
+    aside(facts.filter(Boolean).join(" · ")),
+    part,
+    headlines(),
+    splitBar(),
+  );
 }
 
 /** @type {(finding: Row, link: (finding: Row) => Child) => HTMLElement} */
@@ -120,7 +159,7 @@ function findingCard(finding, link) {
   const isWarning = finding.seconds === undefined;
   const stake = isWarning
     ? "warning"
-    : `~${seconds(finding.seconds)} at stake (${percent(finding.percent)})`;
+    : `~${seconds(finding.seconds)} at stake (${percent(finding.percent)} of the run)`;
   const at =
     place(finding) && html("span", { title: finding.file ?? finding.module }, place(finding));
   const where = html("span", { class: "where" }, link(finding), at);
@@ -139,6 +178,13 @@ function findingCard(finding, link) {
  */
 export function findingsSection(link) {
   const cards = tables.findings.rows.map((finding) => findingCard(finding, link));
-  const healthy = tables.runs.total > 0 && aside(totals.why_no_findings);
+  const [line] = tables.lines.rows.filter((row) => row.line && row.self_samples >= 25);
+  const [top] = routines.filter((row) => row.self_ns >= 25 * sampling.period_ns);
+  const hint = top && [
+    ` The most CPU time, ${percent(top.self_percent)}, is in `,
+    link(top),
+    line ? `. The hottest line is ${place(line)}.` : ".",
+  ];
+  const healthy = tables.runs.total > 0 && html("p", {}, totals.why_no_findings, ...(hint ?? []));
   return section("findings", "Findings", cards.length > 0 ? html("ol", {}, ...cards) : healthy);
 }

@@ -26,6 +26,11 @@ import {
 /** No cell is fainter than this, so that a single message is seen beside a million. */
 const FAINTEST = 0.12;
 
+/** A cell of the timeline is at least this wide, however little of its time it covers. */
+const THINNEST = 0.03;
+
+const LEFT_OUT = "left out of this page";
+
 /** @type {(title: string, bins: Bins) => Axis} */
 const rankAxis = (title, bins) => ({
   title,
@@ -41,13 +46,19 @@ function timelineMap({ ranks, buckets, width_ns, cells }, view) {
     rows: rankAxis("Rank", ranks),
     columns: { title: "Time", count: buckets.count, tick: start, edges: true },
     name: (row, column) => `From ${start(column)} to ${start(column + 1)}, ${rankName(ranks, row)}`,
-    empty: "not running, or not recorded",
-    legend: [ramp("0%", "warm", "100% in MPI")],
-    patches: cells.map(([row, column, ...shares]) => {
-      const [all, least, most] = shares;
+    empty: () => (totals.part ? `not running, or ${LEFT_OUT}` : "not running, or not recorded"),
+    legend: [ramp("0%", "warm", "100% of app time in MPI")],
+    patches: cells.map(([row, column, ...shares], index) => {
+      const [all, least, most, covered] = shares;
+      // A rank's first cell has its time at its end.
+      const width = Math.max(covered / 100, THINNEST);
+      const isFirst = cells[index - 1]?.[0] !== row && cells[index + 1]?.[0] === row;
+      /** @type {[number, number]} */
+      const part = [isFirst ? 1 - width : 0, width];
+      const cover = covered < 99 ? `, which covers ${percent(covered)} of this interval` : "";
       const range = () => (least < most ? ` (${percent(least)} to ${percent(most)})` : "");
-      const detail = () => `${mark(totals)}${percent(all)} in MPI${range()}`;
-      return { row, column, level: shares[view] / 100, tone: "warm", detail };
+      const detail = () => `${mark(totals)}${percent(all)} of app time in MPI${range()}${cover}`;
+      return { row, column, part, level: shares[view] / 100, tone: "warm", detail };
     }),
   });
 }
@@ -74,7 +85,7 @@ const volume = ([, , messages, sum, unsized_calls], calls_estimated) =>
   unsized_calls === messages ? UNKNOWN : bytesMark({ unsized_calls, calls_estimated }) + bytes(sum);
 
 /** @type {(peers: Peers, byBytes: boolean) => HTMLElement} */
-function peerMap({ ranks, cells, estimated }, byBytes) {
+function peerMap({ ranks, senders, cells, estimated }, byBytes) {
   const about = mark({ estimated });
   const field = byBytes ? 3 : 2;
   const most = cells.reduce((most, cell) => Math.max(most, cell[field]), 0);
@@ -83,7 +94,10 @@ function peerMap({ ranks, cells, estimated }, byBytes) {
     rows: rankAxis("Sender", ranks),
     columns: rankAxis("Receiver", ranks),
     name: (row, column) => `From ${rankName(ranks, row)} to ${rankName(ranks, column)}`,
-    empty: "no messages",
+    empty: (row) => {
+      if (!totals.part) return "no messages";
+      return senders.includes(row) ? "no messages from the ranks on this page" : LEFT_OUT;
+    },
     legend: [ramp("0", "cool", byBytes ? bytes(most) : count(most))],
     patches: cells.map((cell) => ({
       row: cell[0],
@@ -109,7 +123,7 @@ function rankTable() {
     word("Host", "host"),
     figure("App time", "app_ns", duration),
     figure("MPI time", "mpi_ns", duration, mark),
-    share("In MPI", "app_percent", "warm", mark),
+    share("Of app time", "app_percent", "warm", mark),
   ];
   return table(tables.mpi_ranks, columns, "the ranks with the least and the most time in MPI");
 }
@@ -181,7 +195,7 @@ export function ranksSection() {
       panel(
         "matrix",
         "Who sends to whom",
-        "Point-to-point messages, without collectives.",
+        `Point-to-point messages, without collectives.${totals.part ? ` The senders are only ${totals.part}.` : ""}`,
         ...byWorld((world) => world.peers, peerViews),
       ),
       stacked(

@@ -29,7 +29,7 @@ export function recordingSection() {
     named("Kernel", (row) => row.kernel),
     named("Command", (row) => row.command),
     figure("Run time", "duration_ns", duration),
-    figure("sonde's overhead", "overhead_percent", percent, () => "~"),
+    figure("sonde's overhead, of the run", "overhead_percent", percent, () => "~"),
   ]);
   return section(
     "recording",

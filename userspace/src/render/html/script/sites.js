@@ -1,6 +1,7 @@
 // MPI by callsite.
 
 import {
+  CALL,
   FUNCTION,
   SOURCE,
   WORLD,
@@ -22,36 +23,59 @@ import {
   duration,
   ifEstimated,
   ifInexact,
+  rankName,
   ratio,
 } from "./words.js";
 /** @import { Column } from "./columns.js" */
 /** @import { Row, Spread } from "./data.js" */
 
-const CALL = word("Call", "op");
 const WHERE = [briefly(36, FUNCTION), SOURCE, named("Called from", (row) => row.callers)];
+
+const barReadout = html("p", { class: "readout", role: "status" }, "Point at a bar for its time.");
 
 /**
  * Draws a bar for each bin of ranks: solid up to its least time, and faint up to its greatest.
- * @type {(spread: Spread) => SVGElement}
+ * @type {(row: Row, spread: Spread) => SVGElement}
  */
-function spreadPlot({ bins, most: [top] }) {
+function spreadPlot(row, { ranks, bins, most: [top] }) {
   const width = bins.length > 16 ? 1 : 0.85;
   /** @type {(end: number) => string} */
   const outline = (end) =>
     bins
       .map((bin, x) => (bin ? `M${x} 1h${width}v${-bin[end] / (top || 1)}h${-width}z` : ""))
       .join("");
-  return svg(
+  const plot = svg(
     "svg",
     {
       class: "spread",
       viewBox: `0 0 ${bins.length} 1`,
       preserveAspectRatio: "none",
-      "aria-hidden": "true",
+      tabindex: 0,
+      role: "application",
+      "aria-label": "Time by rank. The arrow keys read the bars.",
     },
     svg("path", { class: "warm", d: outline(1), "fill-opacity": 0.35 }),
     svg("path", { class: "warm", d: outline(0) }),
   );
+  let at = 0;
+  /** @type {(index: number) => void} */
+  function read(index) {
+    at = Math.max(0, Math.min(Math.floor(index), bins.length - 1));
+    const times = [...new Set(bins[at]?.map((ns) => ifEstimated(row) + duration(ns)))];
+    const none = totals.part ? "no calls, or left out of this page" : "no calls";
+    barReadout.textContent = `${row.op}, ${rankName(ranks, at)}: ${times.join(" to ") || none}`;
+  }
+  plot.addEventListener("focus", () => read(at));
+  plot.addEventListener("pointermove", ({ clientX }) => {
+    const bounds = plot.getBoundingClientRect();
+    read(((clientX - bounds.left) / bounds.width) * bins.length);
+  });
+  plot.addEventListener("keydown", (event) => {
+    if (event.key !== "ArrowLeft" && event.key !== "ArrowRight") return;
+    event.preventDefault();
+    read(at + (event.key === "ArrowLeft" ? -1 : 1));
+  });
+  return plot;
 }
 
 /** @type {(title: string, end: "least" | "most") => Column} */
@@ -87,13 +111,13 @@ function siteTable() {
       CALL,
       ...WHERE,
       explained("Summed over the ranks", figure("Time", "time_ns", duration, ifEstimated)),
-      explained("Of all ranks' app time", share("Share", "app_percent", "warm", ifEstimated)),
+      explained("Of all ranks", share("Of app time", "app_percent", "warm", ifEstimated)),
       explained("The world that spends the most time here, whose ranks the bars show", WORLD),
       {
         title: "By rank",
         kind: "plot",
         value: (row) => row.spread,
-        show: (row) => spreadPlot(row.spread),
+        show: (row) => spreadPlot(row, row.spread),
       },
       extreme("Least", "least"),
       extreme("Most", "most"),
@@ -128,7 +152,7 @@ export function inFlightSection() {
 }
 
 export function sitesSection() {
-  const width = Math.max(...Object.values(data.spreads).map((spread) => spread?.width ?? 1));
+  const width = Math.max(...Object.values(data.spreads).map((spread) => spread?.ranks.width ?? 1));
   const limit = totals.worlds > 1 ? "up to " : "";
   const bars =
     width > 1
@@ -142,7 +166,7 @@ export function sitesSection() {
       WORLD,
       figure("Late rank", "late_rank", String),
       figure("Others waited", "waited_ns", duration, ifEstimated),
-      share("Share", "app_percent", "warm", ifEstimated),
+      share("Of app time", "app_percent", "warm", ifEstimated),
     ],
     "the longest waits",
     5,
@@ -154,6 +178,7 @@ export function sitesSection() {
       "site-times",
       "Time by callsite",
       `${bars} Uneven bars mean that some ranks wait for others.`,
+      Object.keys(data.spreads).length > 0 && barReadout,
       siteTable(),
     ),
     panel("waits", "Who the others wait for in collectives", "", waits),

@@ -1,6 +1,6 @@
 // A table that can be sorted, filtered and lengthened.
 
-import { aside, button, html, present, searchBox } from "./dom.js";
+import { aside, button, html, present, searchBox, whenSized } from "./dom.js";
 import { UNKNOWN, count } from "./words.js";
 /** @import { Column } from "./columns.js" */
 /** @import { Excerpt, Row } from "./data.js" */
@@ -20,8 +20,12 @@ function sorted(rows, { value }, direction) {
 
 /** @type {(row: Row, columns: Column[]) => HTMLElement} */
 function tableRow(row, columns) {
-  const cells = columns.map(({ kind, value, show }) =>
-    html("td", { class: kind }, value(row) === undefined ? UNKNOWN : show(row)),
+  const cells = columns.map(({ title, kind, value, show }) =>
+    html(
+      "td",
+      { class: kind, "data-title": title },
+      value(row) === undefined ? UNKNOWN : show(row),
+    ),
   );
   return html("tr", {}, ...cells);
 }
@@ -42,14 +46,22 @@ export function table({ total, rows: all }, wanted, kept = "the first", first = 
   let [rows, needle, shown] = [all, "", first];
 
   function draw() {
-    const found = rows.filter(
-      (row) =>
-        !needle ||
-        searched.some(({ value }) => `${value(row) ?? ""}`.toLowerCase().includes(needle)),
-    );
+    const words = needle.split(/\s+/);
+    const found = rows.filter((row) => {
+      const texts = searched.flatMap(({ value, alias }) => [value(row), alias?.(row)]);
+      const text = texts.join(" ").toLowerCase();
+      return words.every((word) => text.includes(word));
+    });
     body.replaceChildren(...found.slice(0, shown).map((row) => tableRow(row, columns)));
     status.textContent = `${count(Math.min(shown, found.length))} of ${count(found.length)}`;
     more.disabled = shown >= found.length;
+    fit();
+  }
+
+  /** A table that is too wide for the window gives each row several lines. */
+  function fit() {
+    element.classList.remove("stacked");
+    element.classList.toggle("stacked", grid.offsetWidth > element.offsetWidth);
   }
 
   /** @type {(column: Column) => HTMLElement} */
@@ -76,9 +88,10 @@ export function table({ total, rows: all }, wanted, kept = "the first", first = 
     needle = text;
     draw();
   });
-  draw();
   const grid = html("table", {}, html("thead", {}, html("tr", {}, ...headings)), body);
-  const element = html("div", { class: "table" }, html("div", { class: "scrolls" }, grid));
+  const element = html("div", { class: "table" }, grid);
+  draw();
+  whenSized(element, fit);
   element.append(
     ...present([
       all.length > first && html("div", { class: "tools" }, filter, more, status),

@@ -1,9 +1,10 @@
 // Where the working threads' time went, on a CPU and off it.
 
-import { FUNCTION, SOURCE, figure, share, word } from "./columns.js";
+import { FUNCTION, SOURCE, figure, named, share, word } from "./columns.js";
 import { data, tables } from "./data.js";
 import { panel, section } from "./dom.js";
 import { flameGraph } from "./flame.js";
+import { PARTS } from "./overview.js";
 import { table } from "./table.js";
 import { bytes, count, duration, percent } from "./words.js";
 
@@ -18,11 +19,11 @@ function wallFlame() {
 export function wallSection() {
   const time = figure("Time", "time_ns", duration);
   const split = table(tables.wall_summary, [
-    word("Part", "part"),
-    share("Share", "percent"),
+    named("Part", (row) => PARTS[row.part]?.[0] ?? row.part),
+    share("Of wall time", "percent"),
     time,
-    figure("Least of a rank", "min_percent", percent),
-    figure("Most", "max_percent", percent),
+    figure("Least, of a rank's time", "min_percent", percent),
+    figure("Most, of a rank's time", "max_percent", percent),
   ]);
   const waits = table(
     tables.waits,
@@ -32,7 +33,7 @@ export function wallSection() {
   const files = table(
     tables.io_files,
     [
-      word("File", "path"),
+      named("File", (row) => row.path),
       time,
       figure("Reads", "reads", count),
       figure("Read", "read_bytes", bytes),

@@ -34,6 +34,8 @@ export const ratio = (value) => value.toFixed(2);
 /** @type {Unit} */
 export const latency = (ns) => fraction(ns, 1000, ["ns", "µs"]);
 /** @type {Unit} */
+export const address = (value) => `0x${value.toString(16)}`;
+/** @type {Unit} */
 export const count = (value) => value.toLocaleString("en-US");
 
 /** @type {(value: number, one: string, many?: string) => string} */
@@ -62,19 +64,22 @@ export const bytesMark = ({ unsized_calls, calls_estimated }) =>
 /** @type {(path: string) => string} */
 export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 
+const CLONE = /(?!^)( \[clone |\.(isra|constprop|part|cold|lto_priv|llvm|_omp_fn)\b)[^:/]*$/;
+
 /**
  * Shortens a function's name to about `letters`. It drops parameters and template arguments first,
- * and then outer scopes. A name that has neither scopes nor parameters stays whole.
+ * then the suffix of a clone, and then outer scopes. A name that has none of those stays whole.
  * @type {(name: string, letters: number) => string}
  */
 export function brief(name, letters) {
-  if (name.length <= letters || !/::|\w\(.*\)$/.test(name)) return name;
+  if (name.length <= letters || !(/::|\w\(.*\)$/.test(name) || CLONE.test(name))) return name;
   let [short, before] = [name.replaceAll("(anonymous namespace)::", ""), ""];
   while (short !== before) {
     before = short;
     // Rust writes a method as `<Type as Trait>::name`.
     short = short.replace(/(?!^)(?<!operator)(<[^<>]*>|\([^()]*\)( const)?)/g, "");
   }
+  if (short.length > letters) short = short.replace(CLONE, "");
   const scopes = short.split("::");
   while (scopes.length > 1 && scopes.join("::").length > letters) scopes.shift();
   return scopes.join("::");
@@ -86,8 +91,10 @@ export function brief(name, letters) {
  */
 export function place({ file, line, module, offset }) {
   if (file && line !== undefined) return `${baseName(file)}:${line}`;
-  if (offset !== undefined) return `+0x${offset.toString(16)}`;
-  return file || module ? baseName(file || module) : undefined;
+  if (offset) return `${baseName(module ?? "")}+${address(offset)}`;
+  // A name in brackets is no file, and the row's function has it already.
+  const path = file ?? (module?.startsWith("[") ? undefined : module);
+  return path && baseName(path);
 }
 
 /** @type {(bins: Bins, index: number) => number} */

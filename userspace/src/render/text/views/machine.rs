@@ -8,8 +8,7 @@ use crate::render::text::field::Field::*;
 #[rustfmt::skip]
 pub const VIEWS: &[View] = &[
     View {
-        table: TableId::MemoryObjects, summary_rows: 3, in_report: true,
-        title: "Memory samples by data object",
+        table: TableId::MemoryObjects, title: "Memory samples by data object",
         fields: &[
             (Column(Percent), "Share"), (Column(Samples), "Samples"),
             (Column(RemotePercent), "Remote"), (Column(Bytes), "Size"),
@@ -18,16 +17,14 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::HeapSites, summary_rows: 0, in_report: true,
-        title: "The heap at its peak, by the line that allocated it",
+        table: TableId::HeapSites, title: "The heap at its peak, by the line that allocated it",
         fields: &[
             (Column(Percent), "Share"), (Column(BytesAtPeak), "At the peak"), (Column(Bytes), "Most"),
             (Column(UnfreedBytes), "Not freed"), (FunctionOrModule, "Function"), (SourceLine, "Source"),
         ],
     },
     View {
-        table: TableId::MemoryProcesses, summary_rows: 0, in_report: true,
-        title: "Memory by process",
+        table: TableId::MemoryProcesses, title: "Memory by process",
         fields: &[
             (Column(PeakRssBytes), "Peak resident"), (Column(RssGrowthBytes), "Late growth"),
             (Column(BytesAtPeak), "Peak heap"), (Column(UnfreedBytes), "Not freed"),
@@ -35,54 +32,47 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MemorySharing, summary_rows: 0, in_report: true,
-        title: "Cache lines that several threads write",
+        table: TableId::MemorySharing, title: "Cache lines that several threads write",
         fields: &[
-            (Column(Sharing), "Sharing"), (Column(Percent), "Share"), (Column(Threads), "Threads"),
-            (Column(Offsets), "Offsets"), (Column(Kind), "Kind"), (Column(Name), "Name"),
-            (Writer, "Written at"),
+            (KindOfSharing, "Sharing"), (Column(Percent), "Share"), (Column(Threads), "Threads"),
+            (Column(Offsets), "Offsets"), (Column(Name), "Name"),
+            (SourceLine, "Allocated at"), (Writer, "Written at"),
         ],
     },
     View {
-        table: TableId::MemoryNodes, summary_rows: 0, in_report: true,
-        title: "Memory samples by node",
+        table: TableId::MemoryNodes, title: "Memory samples by node",
         fields: &[(Column(Node), "Node"), (Column(Samples), "Samples"), (Column(Percent), "Share")],
     },
     View {
-        table: TableId::MemoryTraffic, summary_rows: 0, in_report: true,
-        title: "Memory samples from node to node",
+        table: TableId::MemoryTraffic, title: "Memory samples from node to node",
         fields: &[
             (Column(CpuNode), "CPU node"), (Column(MemoryNode), "Memory node"),
             (Column(Samples), "Samples"), (Column(Percent), "Share"),
         ],
     },
     View {
-        table: TableId::MemoryCpus, summary_rows: 0, in_report: true,
-        title: "Memory samples by CPU",
+        table: TableId::MemoryCpus, title: "Memory samples by CPU",
         fields: &[
             (Column(Cpu), "CPU"), (Column(Node), "Node"), (Column(Percent), "Share"),
             (Column(Samples), "Samples"), (Column(RemotePercent), "Remote"),
         ],
     },
     View {
-        table: TableId::MemoryApps, summary_rows: 0, in_report: true,
-        title: "Memory samples by application",
+        table: TableId::MemoryApps, title: "Memory samples by application",
         fields: &[
             (Column(Percent), "Share"), (Column(Samples), "Samples"),
             (Column(RemotePercent), "Remote"), (Column(App), "Application"),
         ],
     },
     View {
-        table: TableId::MemoryLevels, summary_rows: 0, in_report: true,
-        title: "Memory samples by the level that served them",
+        table: TableId::MemoryLevels, title: "Memory samples by the level that served them",
         fields: &[
             (Column(Level), "Level"), (Column(Samples), "Samples"), (Column(Percent), "Share"),
             (Column(MeanCycles), "Cycles"),
         ],
     },
     View {
-        table: TableId::MemoryFunctions, summary_rows: 0, in_report: true,
-        title: "Memory samples by function",
+        table: TableId::MemoryFunctions, title: "Memory samples by function",
         fields: &[
             (Column(Percent), "Share"), (Column(Samples), "Samples"),
             (Column(RemotePercent), "Remote"), (Column(Writes), "Writes"),
@@ -90,8 +80,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MemoryLines, summary_rows: 0, in_report: false,
-        title: "Memory samples by line",
+        table: TableId::MemoryLines, title: "Memory samples by line",
         fields: &[
             (Column(Percent), "Share"), (Column(Samples), "Samples"),
             (Column(RemotePercent), "Remote"), (Column(Writes), "Writes"),
@@ -99,8 +88,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MemoryThreads, summary_rows: 0, in_report: true,
-        title: "Memory samples by thread",
+        table: TableId::MemoryThreads, title: "Memory samples by thread",
         fields: &[
             (Column(Percent), "Share"), (Column(Samples), "Samples"),
             (Column(RemotePercent), "Remote"), (Column(CpuNodes), "From nodes"),
@@ -108,16 +96,14 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MemoryRanks, summary_rows: 0, in_report: true,
-        title: "Memory samples by rank",
+        table: TableId::MemoryRanks, title: "Memory samples by rank",
         fields: &[
             (Column(Rank), "Rank"), (Column(Percent), "Share"), (Column(Samples), "Samples"),
             (Column(RemotePercent), "Remote"),
         ],
     },
     View {
-        table: TableId::MemoryObjectFunctions, summary_rows: 0, in_report: false,
-        title: "Memory samples by data object and function",
+        table: TableId::MemoryObjectFunctions, title: "Memory samples by data object and function",
         fields: &[
             (Column(Percent), "Share"), (Column(Samples), "Samples"),
             (Column(RemotePercent), "Remote"), (Column(Kind), "Kind"), (Column(Name), "Name"),
@@ -125,8 +111,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MemoryPages, summary_rows: 0, in_report: false,
-        title: "Hottest pages",
+        table: TableId::MemoryPages, title: "Hottest pages",
         fields: &[
             (Column(Samples), "Samples"), (Column(Pid), "PID"), (Column(Address), "Address"),
             (Column(Node), "Node"), (Column(Kind), "Kind"), (Column(Name), "Name"),
@@ -134,7 +119,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::Counters, summary_rows: 3, in_report: true,
+        table: TableId::Counters,
         title: "Events and their cost; they overlap, so the times do not add up",
         fields: &[
             (Column(Event), "Event"), (Column(Count), "Count"), (Column(TypicalS), "Typical"),
@@ -143,13 +128,12 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::Statistics, summary_rows: 0, in_report: true,
+        table: TableId::Statistics,
         title: "Statistics; rates are for each CPU second, not for the whole job",
         fields: &[(Column(Name), "Name"), (Column(Value), "Value")],
     },
     View {
-        table: TableId::CounterProcesses, summary_rows: 0, in_report: true,
-        title: "Events by process",
+        table: TableId::CounterProcesses, title: "Events by process",
         fields: &[
             (Column(Pid), "PID"), (Column(Name), "Name"), (Column(Event), "Event"),
             (Column(Count), "Count"), (Column(TypicalS), "Typical"), (Column(MinS), "Min"),
@@ -157,16 +141,14 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::CounterFunctions, summary_rows: 0, in_report: true,
-        title: "Events by function, from samples",
+        table: TableId::CounterFunctions, title: "Events by function, from samples",
         fields: &[
             (Column(Event), "Event"), (Column(Count), "Count"), (Column(TypicalS), "Typical"),
             (Column(MinS), "Min"), (Column(MaxS), "Max"), (FunctionOrModule, "Function"),
         ],
     },
     View {
-        table: TableId::CounterThreads, summary_rows: 0, in_report: false,
-        title: "Events by thread",
+        table: TableId::CounterThreads, title: "Events by thread",
         fields: &[
             (Column(Pid), "PID"), (Column(Tid), "TID"), (Column(Event), "Event"),
             (Column(Count), "Count"), (Column(TypicalS), "Typical"), (Column(MinS), "Min"),
@@ -174,45 +156,32 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::CounterRanks, summary_rows: 0, in_report: false,
-        title: "Events by rank",
+        table: TableId::CounterRanks, title: "Events by rank",
         fields: &[
             (Column(Rank), "Rank"), (Column(Event), "Event"), (Column(Count), "Count"),
             (Column(TypicalS), "Typical"), (Column(MinS), "Min"), (Column(MaxS), "Max"),
         ],
     },
     View {
-        table: TableId::CounterCpus, summary_rows: 0, in_report: false,
-        title: "Events by CPU",
+        table: TableId::CounterCpus, title: "Events by CPU",
         fields: &[
             (Column(Cpu), "CPU"), (Column(Event), "Event"), (Column(Count), "Count"),
             (Column(TypicalS), "Typical"), (Column(MinS), "Min"), (Column(MaxS), "Max"),
         ],
     },
     View {
-        table: TableId::CallTree, summary_rows: 0, in_report: false,
-        title: "Functions under their callers",
-        fields: &[
-            (Column(Node), "Node"), (Column(Parent), "Parent"), (Column(SelfPercent), "Self%"),
-            (Column(TotalPercent), "Total%"), (FunctionOrModule, "Function"),
-        ],
-    },
-    View {
-        table: TableId::MpiSiteFrames, summary_rows: 0, in_report: false,
-        title: "The callers of each MPI site",
+        table: TableId::MpiSiteFrames, title: "The callers of each MPI site",
         fields: &[
             (Column(Site), "Site"), (Column(Level), "Level"), (FunctionOrModule, "Function"),
             (SourceLine, "Source"),
         ],
     },
     View {
-        table: TableId::CacheLevels, summary_rows: 0, in_report: true,
-        title: "Latency by level",
+        table: TableId::CacheLevels, title: "Latency by level",
         fields: &[(Column(Level), "Level"), (Column(Bytes), "Size"), (Column(Ns), "ns")],
     },
     View {
-        table: TableId::CacheNodes, summary_rows: 0, in_report: true,
-        title: "Latency from node to node",
+        table: TableId::CacheNodes, title: "Latency from node to node",
         fields: &[
             (Column(CpuNode), "CPU node"), (Column(MemoryNode), "Memory node"), (Column(Ns), "ns"),
         ],

@@ -8,10 +8,6 @@ use crate::analyze::TableId;
 
 pub struct View {
     pub table: TableId,
-    /// The summary after a recording shows this many rows.
-    pub summary_rows: usize,
-    /// If this is false, the table is shown only when `--table` names it.
-    pub in_report: bool,
     pub title: &'static str,
     /// Each field comes with its heading.
     pub fields: &'static [(Field, &'static str)],

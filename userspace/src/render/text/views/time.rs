@@ -8,8 +8,7 @@ use crate::render::text::field::Field::*;
 #[rustfmt::skip]
 pub const VIEWS: &[View] = &[
     View {
-        table: TableId::MpiInFlight, summary_rows: 4, in_report: true,
-        title: "MPI calls that had not returned",
+        table: TableId::MpiInFlight, title: "MPI calls that had not returned",
         fields: &[
             (Column(Rank), "Rank"), (Column(Op), "Call"), (Column(WaitedNs), "Waited"),
             (FunctionOrModule, "Function"), (SourceLine, "Source"),
@@ -17,8 +16,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MpiSites, summary_rows: 5, in_report: true,
-        title: "MPI time by callsite",
+        table: TableId::MpiSites, title: "MPI time by callsite",
         fields: &[
             (Column(Op), "Call"), (Column(TimeNs), "Time"), (Column(AppPercent), "App%"),
             (Column(Cov), "COV"), (Column(Calls), "Calls"), (MovedBytes, "Bytes"),
@@ -27,16 +25,14 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::Waits, summary_rows: 0, in_report: true,
-        title: "Waits by line, with those of the working threads first",
+        table: TableId::Waits, title: "Waits by line, with those of the working threads first",
         fields: &[
             (Column(Kind), "Kind"), (Column(TimeNs), "Time"), (Column(CpuNs), "On a CPU"),
             (FunctionOrModule, "Function"), (SourceLine, "Source"),
         ],
     },
     View {
-        table: TableId::IoFiles, summary_rows: 0, in_report: true,
-        title: "I/O by file",
+        table: TableId::IoFiles, title: "I/O by file",
         fields: &[
             (Column(TimeNs), "Time"), (Column(Reads), "Reads"), (Column(ReadBytes), "Read"),
             (Column(Writes), "Writes"), (Column(WrittenBytes), "Written"), (Column(Syncs), "Syncs"),
@@ -44,8 +40,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::OpenmpRegions, summary_rows: 0, in_report: true,
-        title: "OpenMP regions",
+        table: TableId::OpenmpRegions, title: "OpenMP regions",
         fields: &[
             (Column(TimeNs), "Time"), (Column(WaitNs), "All waited"),
             (Column(LoadBalancePercent), "Load balance"), (FunctionOrModule, "Function"),
@@ -53,8 +48,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::WallTime, summary_rows: 0, in_report: true,
-        title: "Wall time by thread",
+        table: TableId::WallTime, title: "Wall time by thread",
         fields: &[
             (Column(Tid), "TID"), (Column(Rank), "Rank"), (Column(ComputeNs), "Compute"),
             (Column(MpiNs), "MPI"), (Column(OpenmpNs), "OpenMP"), (Column(IoNs), "I/O"),
@@ -63,16 +57,14 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MpiRanks, summary_rows: 0, in_report: true,
-        title: "MPI time by rank",
+        table: TableId::MpiRanks, title: "MPI time by rank",
         fields: &[
             (Column(Rank), "Rank"), (Column(Host), "Host"), (Column(Pid), "PID"),
-            (Column(AppNs), "App time"), (Column(MpiNs), "MPI time"), (Column(AppPercent), "MPI%"),
+            (Column(AppNs), "App time"), (Column(MpiNs), "MPI time"), (Column(AppPercent), "In MPI"),
         ],
     },
     View {
-        table: TableId::MpiEfficiency, summary_rows: 0, in_report: true,
-        title: "Efficiency of MPI alone",
+        table: TableId::MpiEfficiency, title: "Efficiency of MPI alone",
         fields: &[
             (Column(Ranks), "Ranks"), (Column(ParallelPercent), "Parallel"),
             (Column(LoadBalancePercent), "Load balance"),
@@ -80,8 +72,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MpiWaits, summary_rows: 0, in_report: true,
-        title: "Who the others wait for in collectives",
+        table: TableId::MpiWaits, title: "Who the others wait for in collectives",
         fields: &[
             (Column(Op), "Call"), (Column(WaitedNs), "All waited"), (Column(AppPercent), "App%"),
             (Column(LateRank), "For rank"), (FunctionOrModule, "Function"), (SourceLine, "Source"),
@@ -89,15 +80,14 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MpiPeers, summary_rows: 0, in_report: true,
-        title: "Messages from rank to rank",
+        table: TableId::MpiPeers, title: "Messages from rank to rank",
         fields: &[
             (Column(From), "From"), (Column(To), "To"), (Column(Messages), "Messages"),
             (Column(Bytes), "Bytes"),
         ],
     },
     View {
-        table: TableId::MpiSizes, summary_rows: 0, in_report: true,
+        table: TableId::MpiSizes,
         title: "MPI calls by communicator and message size; a bin ends at twice its start",
         fields: &[
             (Column(Op), "Call"), (Column(RanksFrom), "Ranks from"),
@@ -106,16 +96,14 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MpiTimeline, summary_rows: 0, in_report: false,
-        title: "MPI time over the run",
+        table: TableId::MpiTimeline, title: "MPI time over the run",
         fields: &[
             (Column(Rank), "Rank"), (Column(StartNs), "From"), (Column(AppNs), "App time"),
-            (Column(MpiNs), "MPI time"), (Column(AppPercent), "MPI%"),
+            (Column(MpiNs), "MPI time"), (Column(AppPercent), "In MPI"),
         ],
     },
     View {
-        table: TableId::MpiOps, summary_rows: 0, in_report: true,
-        title: "MPI time by operation",
+        table: TableId::MpiOps, title: "MPI time by operation",
         fields: &[
             (Column(Op), "Call"), (Column(TimeNs), "Time"), (Column(AppPercent), "App%"),
             (Column(MpiPercent), "MPI%"), (Column(Calls), "Calls"), (Column(MeanNs), "Mean"),
@@ -123,18 +111,16 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::MpiSiteRanks, summary_rows: 0, in_report: false,
-        title: "MPI time by callsite and rank",
+        table: TableId::MpiSiteRanks, title: "MPI time by callsite and rank",
         fields: &[
             (Column(Site), "Site"), (Column(Op), "Call"), (Column(Rank), "Rank"),
-            (Column(TimeNs), "Time"), (Column(AppPercent), "App%"), (Column(Calls), "Calls"),
+            (Column(TimeNs), "Time"), (Column(AppPercent), "Of rank"), (Column(Calls), "Calls"),
             (Column(MinNs), "Min"), (Column(MeanNs), "Mean"), (Column(MaxNs), "Max"),
             (MovedBytes, "Bytes"),
         ],
     },
     View {
-        table: TableId::Functions, summary_rows: 5, in_report: true,
-        title: "Functions",
+        table: TableId::Functions, title: "CPU time by function",
         fields: &[
             (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
             (Column(TotalPercent), "Total%"), (Column(TotalNs), "Total"), (Column(Calls), "Calls"),
@@ -143,8 +129,14 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::KernelFunctions, summary_rows: 0, in_report: true,
-        title: "Functions of [kernel]",
+        table: TableId::Libraries, title: "CPU time by library",
+        fields: &[
+            (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
+            (Column(TotalPercent), "Total%"), (Column(Module), "Path"),
+        ],
+    },
+    View {
+        table: TableId::KernelFunctions, title: "Functions of [kernel]",
         fields: &[
             (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
             (Column(TotalPercent), "Total%"), (Column(TotalNs), "Total"),
@@ -152,8 +144,7 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::Lines, summary_rows: 0, in_report: true,
-        title: "CPU time by line",
+        table: TableId::Lines, title: "CPU time by line",
         fields: &[
             (Column(SelfPercent), "Self%"), (Column(SelfNs), "Self"),
             (Column(TotalPercent), "Total%"), (FunctionOrModule, "Function"),
@@ -161,37 +152,32 @@ pub const VIEWS: &[View] = &[
         ],
     },
     View {
-        table: TableId::CallEdges, summary_rows: 6, in_report: true,
-        title: "Calls",
+        table: TableId::CallEdges, title: "Calls",
         fields: &[
             (Column(Calls), "Calls"), (Column(Caller), "Caller"), (Column(Callee), "Callee"),
             (SourceLine, "Most from"),
         ],
     },
     View {
-        table: TableId::CallShortfalls, summary_rows: 0, in_report: false,
-        title: "Functions whose counts fall short",
+        table: TableId::CallShortfalls, title: "Functions whose counts fall short",
         fields: &[(Column(Function), "Function"), (Column(Cause), "One of the")],
     },
     View {
-        table: TableId::CallSites, summary_rows: 0, in_report: false,
-        title: "Calls by line",
+        table: TableId::CallSites, title: "Calls by line",
         fields: &[
             (Column(Calls), "Calls"), (Column(Caller), "Caller"), (Column(Callee), "Callee"),
             (SourceLine, "From"),
         ],
     },
     View {
-        table: TableId::CpuProcesses, summary_rows: 0, in_report: true,
-        title: "CPU time by process",
+        table: TableId::CpuProcesses, title: "CPU time by process",
         fields: &[
             (Column(Percent), "CPU%"), (Column(CpuNs), "Time"), (Column(Pid), "PID"),
             (Column(Name), "Name"),
         ],
     },
     View {
-        table: TableId::CpuThreads, summary_rows: 0, in_report: true,
-        title: "CPU time by thread",
+        table: TableId::CpuThreads, title: "CPU time by thread",
         fields: &[
             (Column(Percent), "CPU%"), (Column(CpuNs), "Time"), (Column(Pid), "PID"),
             (Column(Tid), "TID"), (Column(Name), "Name"),
