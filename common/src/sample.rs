@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::arch::REGISTER_WORDS;
 use crate::counters::MAX_EVENTS;
 use crate::files::PATH_BYTES;
+use crate::python::Cursor;
 use crate::task::{Image, Pid};
 use crate::waits::{Place, Status};
 
@@ -88,6 +89,8 @@ pub struct UserContext {
     /// The record has room for this many marks and far pages.
     pub marks: u32,
     pub far_pages: u32,
+    /// The walk over Python's frames keeps its place here, since eBPF has too little stack.
+    pub cursor: Cursor,
 }
 
 /// A part of a stack that is too large to copy whole. Large frames hold arrays, and all that unwinding

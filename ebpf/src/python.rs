@@ -5,9 +5,9 @@ use core::ops::ControlFlow;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
-use bytemuck::Zeroable;
 use sonde_common::digest::digest;
 use sonde_common::python::{Cursor, Interpreter, Line, Mark, Reader};
+use sonde_common::sample::UserContext;
 use sonde_common::shared::Shared;
 use sonde_common::task::{Pid, Process};
 
@@ -39,7 +39,7 @@ static PYTHON_STATES: Array<u64> = Array::with_max_entries(1 << STATE_BITS, 0);
 struct Peeker;
 
 impl Reader for Peeker {
-    #[inline(never)]
+    #[inline(always)]
     fn word(self, address: u64) -> u64 {
         let mut word = 0;
         peek_user(&mut word, address);
@@ -64,28 +64,39 @@ pub fn thread_pointer() -> u64 {
     typed_field(current_task(), config!(offsets.task_thread_pointer))
 }
 
-/// Writes up to `room` marks from `offset` on. A shorter list ends in [`Mark::NONE`].
+/// Goes to the running thread's innermost frame.
 #[inline(never)]
-pub fn write_marks(process: &Shared<Process>, record: &mut RingRecord, offset: u32, room: u32) {
-    let Some(python) = interpreter(process) else {
-        record.part(offset).into_iter().for_each(|first| *first = Mark::NONE);
-        return;
-    };
+pub fn start(process: &Shared<Process>, cursor: &mut Cursor) {
+    cursor.next = 0;
+    let Some(python) = interpreter(process) else { return };
     let hash = digest(process.image.get().0.into(), thread_pointer());
     let Some(known) = slot(&PYTHON_STATES, (hash >> (64 - STATE_BITS)) as u32) else { return };
-    let mut cursor = Cursor::zeroed();
     cursor.state = known.get();
     cursor.start(Peeker, python, thread_pointer());
     known.set(cursor.state);
+}
+
+/// Writes up to `room` marks after the [`UserContext`] at `offset`, whose cursor has been [started](start).
+/// A shorter list ends in [`Mark::NONE`].
+///
+/// All frames of a program share 512 bytes of stack, and some of the callers need 320. So
+/// this keeps next to nothing there.
+#[inline(never)]
+pub fn write_marks(process: &Shared<Process>, record: &mut RingRecord, offset: u32, room: u32) {
     repeat(room, move |index| {
-        let mark = cursor.advance(Peeker, &python.layout, process.image.get().0.into());
-        if let Some(own) = record.part(offset + index * size_of::<Mark>() as u32) {
-            *own = mark;
+        let python = interpreter(process);
+        let user = record.part::<UserContext>(offset).map(|user| &raw mut user.cursor);
+        // SAFETY: the cursor lasts as long as the record, and no other part of that overlaps it.
+        let walk = python.zip(user.map(|cursor| unsafe { &mut *cursor }));
+        let at = offset + size_of::<UserContext>() as u32 + index * size_of::<Mark>() as u32;
+        let Some(own) = record.part::<Mark>(at) else { return ControlFlow::Break(()) };
+        *own = Mark::NONE;
+        let Some((python, cursor)) = walk else { return ControlFlow::Break(()) };
+        *own = cursor.advance(Peeker, &python.layout, process.image.get().0.into());
+        if let Some(id) = own.line() {
+            send_once(id, process, python, cursor);
         }
-        if let Some(id) = mark.line() {
-            send_once(id, process, python, &cursor);
-        }
-        if mark == Mark::NONE { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if *own == Mark::NONE { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
 }
 

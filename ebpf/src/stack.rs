@@ -118,8 +118,8 @@ impl Plan {
         (user.marks, user.far_pages) = (self.marks, self.far_pages);
 
         if self.marks != 0 {
-            let at = offset + size_of::<UserContext>() as u32;
-            python::write_marks(process, record, at, self.marks);
+            python::start(process, &mut user.cursor);
+            python::write_marks(process, record, offset, self.marks);
         }
         repeat(self.far_pages, |index| {
             let at = self.pages_offset() + index * size_of::<FarPage>() as u32;

@@ -35,7 +35,9 @@ fn long_names_fit_100_columns_and_the_summary_one_screen(scratch: &Scratch) -> R
 
 fn colour_is_only_for_a_terminal_that_wants_it(scratch: &Scratch) -> Result<()> {
     let sonde = machine::sonde()?.display().to_string();
-    for words in [format!("record -o {PROFILE} -- sh -c true"), format!("report {PROFILE}")] {
+    for words in
+        [format!("record -e page-faults -o {PROFILE} -- sh -c true"), format!("report {PROFILE}")]
+    {
         let is_coloured = |settings: &str, redirection: &str| -> Result<bool> {
             let line = format!("TERM=xterm {settings} {sonde} {words} {redirection}");
             let mut script = scratch.command(machine::program("script")?);

@@ -135,7 +135,8 @@ fn listing<'a>(
 
 fn text_of(code: &Code, file: Id<String>) -> Result<&str, &str> {
     let source = code.sources.iter().find(|source| source.path == file);
-    let source = source.ok_or("the recording did not find it, so its version cannot be checked")?;
+    let source =
+        source.ok_or("the recording could not read it, so its version cannot be checked")?;
     source.digest.as_ref().ok_or("it was newer than the code that ran")?;
     source.text.as_deref().ok_or(source.problem.as_deref().unwrap_or("source was left out"))
 }

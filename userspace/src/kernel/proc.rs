@@ -125,8 +125,12 @@ pub fn sleeping_at(thread: Pid) -> Option<(u64, u64)> {
 
 /// Returns whether the user `uid` may read a process's memory. The kernel gives the file to root
 /// once the process has changed its ids.
-pub fn is_open_to(Pid(pid): Pid, uid: u32) -> bool {
-    uid == 0 || fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|file| file.uid() == uid)
+pub fn is_open_to(pid: Pid, uid: u32) -> bool {
+    uid == 0 || owner(pid) == Some(uid)
+}
+
+pub fn owner(Pid(pid): Pid) -> Option<u32> {
+    Some(fs::metadata(format!("/proc/{pid}/mem")).ok()?.uid())
 }
 
 /// Counts the machine's threads that are running or could be.

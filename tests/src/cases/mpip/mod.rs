@@ -261,7 +261,7 @@ fn what_the_format_cannot_show_is_refused(scratch: &Scratch) -> Result<()> {
         ("report test.sonde -o none.mpiP", "no MPI ranks"),
         ("report test.sonde --format mpip --table mpi_sites", "--table"),
         ("report test.sonde --fixed-point", "--format mpip"),
-        ("cache --format mpip", "sonde report"),
+        ("cache --format mpip", "text, json, csv, html"),
     ] {
         scratch.sonde()?.args(options.split(' ')).finish()?.refused(subject)?;
     }

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_file_that_is_newer_than_its_binary_is_not_shown);
     suite.add(HOST, the_profile_has_the_text_only_if_asked);
     suite.add(HOST, source_is_read_as_the_user_behind_sudo);
+    suite.add(HOST, another_users_program_cannot_name_a_secret_as_its_source);
     suite.add(HOST, a_python_function_has_its_source);
 }
 
@@ -150,6 +151,24 @@ fn source_is_read_as_the_user_behind_sudo(scratch: &Scratch) -> Result<()> {
     ensure!(
         !scratch.stored()?.to_string().contains(LONG_LINE),
         "the collector has read root's file"
+    );
+    Ok(())
+}
+
+fn another_users_program_cannot_name_a_secret_as_its_source(scratch: &Scratch) -> Result<()> {
+    let user = user::User::new(scratch)?;
+    fs::write(scratch.path("secret"), "the password\n")?;
+    fs::set_permissions(scratch.path("secret"), Permissions::from_mode(0o600))?;
+    let code = "int main(void) {\n#line 1 \"secret\"\nfor (;;) {}}";
+    fs::write(scratch.path("liar.c"), code)?;
+    scratch.command("gcc").args(["-g", "liar.c", "-o", "liar"]).succeed()?;
+    let mut job = user.without_sudo()?.args(["sh", "-c", "echo $$ > pid; exec ./liar"]).start()?;
+    let pid = job.wait_for_pid(&scratch.path("pid"))?.to_string();
+    scratch.attach("cpu", &["--keep-source", "--duration", "500ms", "-p", &pid])?.succeed()?;
+    let shown = text(scratch, &["--function", "main"])?;
+    ensure!(
+        shown.contains("secret\nThe source is not shown") && !shown.contains("password"),
+        "{shown}"
     );
     Ok(())
 }

@@ -92,7 +92,7 @@ fn another_way_of_recording_is_no_change(scratch: &Scratch) -> Result<()> {
             );
         }
     }
-    let words = ["report", "--format", "json", "root.sonde", "user.sonde"];
+    let words = ["report", "--mix-jobs", "--format", "json", "root.sonde", "user.sonde"];
     let both = Report::parse(&scratch.sonde()?.args(words).succeed()?.stdout)?;
     both.one("runs", json!({"method": "ebpf"}))?;
     both.note("recorded in different ways").map(drop)

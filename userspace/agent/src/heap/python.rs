@@ -48,5 +48,9 @@ pub fn site(table: Table, thread: &Thread, native: u64, wanted: usize) -> Option
 fn add_line(table: Table, thread: &Thread, id: u64, layout: &Layout, at: &Cursor) -> Option<()> {
     let mut line = Line::zeroed();
     line.fill(&thread.python, layout, at)?;
-    table.add(Kind::PythonLine, id, |own: &Shared<Line>| Some(own.set(line))).map(drop)
+    let fill = |own: &Shared<Line>| {
+        own.set(line);
+        Some(())
+    };
+    table.add(Kind::PythonLine, id, fill).map(drop)
 }

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use nix::unistd::Uid;
 use sonde_common::task::Pid;
 
 use super::Symbolizer;
 use crate::collect::aggregate::locations::Frame;
 use crate::collect::request::{Client, Request};
-use crate::kernel::proc::age_ns;
+use crate::kernel::proc::{age_ns, owner};
 use crate::profile::Id;
 use crate::profile::code::{Location, SourceFile};
 use crate::target::running::Target;
 use crate::target::source_file::SourceReader;
+use crate::target::user::User;
 
 pub struct Sources {
     reader: SourceReader,
@@ -31,8 +33,21 @@ impl Sources {
             Target::Processes(all) => all.iter().filter_map(|&pid| age_ns(Pid(pid))).max(),
             Target::Cgroup(_) | Target::System => age_ns(Pid(1)),
         };
+        // A program may name any file as its source, and a page would then show it. So for another user's
+        // program, only what everybody can read counts.
+        let uid = client.user.as_ref().map_or_else(Uid::effective, |user| user.uid);
+        let is_users = |&pid: &u32| owner(Pid(pid)) == Some(uid.as_raw());
+        let is_own = match &request.target {
+            Target::Command => true,
+            Target::Processes(all) => all.iter().all(is_users),
+            Target::Cgroup(_) | Target::System => false,
+        };
         Self {
-            reader: SourceReader::new(client.user.clone()),
+            reader: SourceReader::new(if is_own {
+                client.user.clone()
+            } else {
+                Some(User::NOBODY)
+            }),
             keeps_text: request.settings.keep_source,
             started: SystemTime::now() - Duration::from_nanos(age_ns.unwrap_or(0)),
             files: BTreeMap::new(),

@@ -90,6 +90,7 @@ fn wrapped(text: &str, first: &str, later: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::field::Field;
     use super::*;
     use crate::profile::Profile;
 
