@@ -162,7 +162,8 @@ fn another_users_program_cannot_name_a_secret_as_its_source(scratch: &Scratch) -
     let code = "int main(void) {\n#line 1 \"secret\"\nfor (;;) {}}";
     fs::write(scratch.path("liar.c"), code)?;
     scratch.command("gcc").args(["-g", "liar.c", "-o", "liar"]).succeed()?;
-    let mut job = user.without_sudo()?.args(["sh", "-c", "echo $$ > pid; exec ./liar"]).start()?;
+    let mut job =
+        user.without_sudo()?.args(["/bin/sh", "-c", "echo $$ > pid; exec ./liar"]).start()?;
     let pid = job.wait_for_pid(&scratch.path("pid"))?.to_string();
     scratch.attach("cpu", &["--keep-source", "--duration", "500ms", "-p", &pid])?.succeed()?;
     let shown = text(scratch, &["--function", "main"])?;
