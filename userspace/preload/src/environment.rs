@@ -26,8 +26,8 @@ impl Environment {
 
     /// Gives the index and the whole string of the variable. Of several, the loader takes the last.
     fn variable(self) -> Option<(usize, *mut [u8])> {
-        // SAFETY: each string goes on up to its zero. The read is volatile so that this does not become `strlen`.
         let bytes = |string: *mut u8| {
+            // SAFETY: each string goes on up to its zero. The read is volatile so that this does not become `strlen`.
             (0..usize::MAX).map(move |at| unsafe { string.add(at).read_volatile() })
         };
         let is_it = |&(_, string): &(usize, *mut u8)| {

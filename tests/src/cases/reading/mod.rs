@@ -99,12 +99,17 @@ fn mpis_internals_fold_into_the_call_in_text_alone(scratch: &Scratch) -> Result<
     ensure!(is_internal(&report.show("functions")?), "JSON is folded");
 
     let wait = format!("amdahl.c:{}", line_of("amdahl.c", "the wait */")?);
-    let own = percentage(line_with(&folded, &["MPI_Allreduce", &wait])?[0])?;
+    let words = line_with(&folded, &["MPI_Allreduce", &wait])?;
+    // The total also has sonde's hooks, which are not folded.
+    let (own, with_hooks) = (percentage(words[0])?, percentage(words[3])?);
     let total = report
         .one("lines", json!({"function": "finish", "line": line_of("amdahl.c", "the wait */")?}))?;
     // The folded share is of fewer samples, since the launcher's are gone.
     let expected = 100.0 * total.real("total_samples")? / job_samples(scratch)?;
-    ensure!(own > 3.0 && (own - expected).abs() < 2.0, "the wait has {own}%, not {expected}%");
+    ensure!(
+        own > 0.5 * with_hooks && (with_hooks - expected).abs() < 1.0,
+        "the wait has {own}% and {with_hooks}%, not {expected}%"
+    );
 
     scratch.copy(&scratch.path(PROFILE), "before")?;
     scratch.record(ALL, &[])?.args(Mpi::Open.job(1, "amdahl.c")?).succeed()?;

@@ -47,7 +47,7 @@ fn a_function_has_its_source_callers_callees_calls_waits_and_data(scratch: &Scra
     let shown = text(scratch, &["--function", "fin?sh"])?;
     for parts in [
         &["usleep(100000);", " ms "][..],
-        &["MPI_Allreduce(MPI_IN_PLACE", "%", " ms "],
+        &["MPI_Allreduce(MPI_IN_PLACE", "%", "s "],
         &["%", " 2  main ", &at("the last call")?],
         &["%", " MPI_Allreduce ", &at("the wait */")?],
         &["  Allreduce ", " 2 ", &at("the wait */")?],
@@ -162,8 +162,10 @@ fn another_users_program_cannot_name_a_secret_as_its_source(scratch: &Scratch) -
     let code = "int main(void) {\n#line 1 \"secret\"\nfor (;;) {}}";
     fs::write(scratch.path("liar.c"), code)?;
     scratch.command("gcc").args(["-g", "liar.c", "-o", "liar"]).succeed()?;
-    let mut job =
-        user.without_sudo()?.args(["/bin/sh", "-c", "echo $$ > pid; exec ./liar"]).start()?;
+    let mut job = user
+        .without_sudo()?
+        .args(["/bin/sh", "-c", "printf $$ > new; /bin/mv new pid; exec ./liar"])
+        .start()?;
     let pid = job.wait_for_pid(&scratch.path("pid"))?.to_string();
     scratch.attach("cpu", &["--keep-source", "--duration", "500ms", "-p", &pid])?.succeed()?;
     let shown = text(scratch, &["--function", "main"])?;

@@ -20,7 +20,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(HOST, a_process_that_joins_and_exits_during_the_run);
     suite.add(HOST.alone(), the_duration_ends_it);
     suite.with_probes(&[Probes::Agent], |suite| {
-        suite.add(EVERYWHERE, its_mpi_processes_and_no_bystander)
+        suite.add(EVERYWHERE.alone(), its_mpi_processes_and_no_bystander)
     });
 }
 
