@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use clap::builder::PossibleValue;
 
 use super::destination::Destination;
 use super::inputs::Inputs;
@@ -23,16 +22,6 @@ enum Format {
     Json,
     /// One table
     Csv,
-}
-
-impl ValueEnum for DiffTableId {
-    fn value_variants<'a>() -> &'a [Self] {
-        Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(self.name().into())
-    }
 }
 
 #[derive(clap::Args)]

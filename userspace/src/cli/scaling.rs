@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
-use clap::builder::PossibleValue;
 
 use super::inputs::Inputs;
 use super::tables::{Format, TableOptions};
@@ -12,16 +10,6 @@ use crate::analyze::Analysis;
 use crate::analyze::scaling::{Point, Scaling, ScalingTableId};
 use crate::render::{csv, html, json, text};
 use crate::store::file;
-
-impl ValueEnum for ScalingTableId {
-    fn value_variants<'a>() -> &'a [Self] {
-        Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(self.name().into())
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use clap::builder::PossibleValue;
 
 use super::destination::{Destination, Sink};
 use super::export::{Export, ExportOptions, format_named_by};
@@ -64,16 +63,6 @@ impl From<Export> for Format {
             Export::Dot => Self::Dot,
             Export::Folded => Self::Folded,
         }
-    }
-}
-
-impl ValueEnum for TableId {
-    fn value_variants<'a>() -> &'a [Self] {
-        Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(self.name().into())
     }
 }
 

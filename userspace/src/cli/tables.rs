@@ -1,16 +1,34 @@
-//! The options of the commands that have only a few tables.
+//! How the command line names tables, and the options of the commands that have only a few.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ValueEnum};
 
 use super::destination::{Destination, Sink};
+use crate::analyze::diff::DiffTableId;
+use crate::analyze::scaling::ScalingTableId;
 use crate::analyze::{Analysis, TableId};
 use crate::profile::Profile;
 use crate::render::text::{self, Extent};
 use crate::render::{csv, html, json};
+
+macro_rules! values_of_table_option {
+    ($($id:ty),*) => {$(
+        impl ValueEnum for $id {
+            fn value_variants<'a>() -> &'a [Self] {
+                Self::ALL
+            }
+
+            fn to_possible_value(&self) -> Option<PossibleValue> {
+                Some(self.name().into())
+            }
+        }
+    )*};
+}
+
+values_of_table_option!(TableId, DiffTableId, ScalingTableId);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {

@@ -65,7 +65,7 @@ pub fn shortened(name: &str, width: usize) -> String {
         return format!("{}..+0x{offset}", String::from_iter(binary.chars().take(room)));
     }
     if name.contains(".so") && !name.contains(['/', ':']) && width > 2 {
-        return name.chars().take(width - 2).chain("..".chars()).collect();
+        return first_part(name, width);
     }
     let mut short = without_parameters(name);
     if short.chars().count() > width {
@@ -82,6 +82,13 @@ pub fn shortened(name: &str, width: usize) -> String {
                 .filter(|own| !own.is_empty());
             format!("..{}", whole.unwrap_or_else(|| end.chars().skip(2).collect()))
         }
+    }
+}
+
+pub fn first_part(text: &str, width: usize) -> String {
+    match text.chars().count() > width {
+        true => text.chars().take(width - 2).chain("..".chars()).collect(),
+        false => text.into(),
     }
 }
 

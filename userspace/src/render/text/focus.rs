@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::field::{Field, cell_text};
-use super::grid::{self, Kind, first_part};
+use super::grid::{self, Kind};
 use super::page::Page;
 use super::wrapped;
 use crate::analyze::columns::Col;
@@ -11,7 +11,7 @@ use crate::analyze::focus::Focus;
 use crate::analyze::listing::Listing;
 use crate::analyze::routine::Routine;
 use crate::analyze::table::{Cell, Row};
-use crate::render::words::{self, inert, shortened};
+use crate::render::words::{self, first_part, inert, shortened};
 
 const MAX_FUNCTIONS: usize = 3;
 const MAX_NAMED: usize = 8;

@@ -9,7 +9,7 @@ use super::field::{Field, Marks};
 use super::palette::Palette;
 use crate::analyze::columns::Col;
 use crate::analyze::table::{Cell, Table};
-use crate::render::words::{self, shortened};
+use crate::render::words::{self, first_part, shortened};
 
 const MIN_NAME_WIDTH: usize = 12;
 const GAP: usize = 2;
@@ -105,11 +105,4 @@ pub fn lay_out(
         writeln!(out, "{}", if index == 0 { palette.headings(line) } else { line.into() })?;
     }
     Ok(())
-}
-
-pub fn first_part(text: &str, width: usize) -> String {
-    match text.chars().count() > width {
-        true => text.chars().take(width - 2).chain("..".chars()).collect(),
-        false => text.into(),
-    }
 }

@@ -5,12 +5,11 @@ use std::io::{self, Write};
 
 use super::WIDTH;
 use super::field::cell_text;
-use super::grid::first_part;
 use crate::analyze::columns::Col;
 use crate::analyze::table::Row;
 use crate::analyze::{Analysis, TableId};
 use crate::profile::job::some_of;
-use crate::render::words::{self, inert};
+use crate::render::words::{self, first_part, inert};
 
 pub fn hosts(analysis: &Analysis) -> usize {
     analysis.profile.runs.iter().map(|run| &run.host).collect::<BTreeSet<_>>().len()
